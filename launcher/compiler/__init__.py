@@ -1,0 +1,1 @@
+"""From a Recipe to a Plan. Pure: nothing here reads a file, the clock or the network."""

@@ -1,0 +1,49 @@
+"""What the job asks Slurm for: the options of each `#SBATCH` block."""
+
+from __future__ import annotations
+
+from launcher.compiler.build import Build
+from launcher.compiler.flags import flag_name, slurm_options
+from launcher.plan import Component
+
+#: Options that would take the job's log or its script away from pdctl.
+_OURS = {"output", "array", "wrap", "parsable", "test-only", "wait"}
+
+
+def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
+    recipe, cluster, environ = b.recipe, b.site.cluster, b.site.environ
+    directives = {flag_name(k): v for k, v in (cluster.default_sbatch_directives | recipe.sbatch_directives).items()}
+    for key in _OURS.intersection(directives):
+        b.error("sbatch", ("sbatch_directives", key), f"pdctl cannot follow a job with --{key}", "remove it")
+    if directives.get("nodes", str(b.layout.nodes)) != str(b.layout.nodes):
+        message = f"sbatch_directives asks for {directives['nodes']} nodes, and the job is planned on {b.layout.nodes}"
+        b.error("sbatch", ("sbatch_directives", "nodes"), message, "remove it; the roles decide the node count")
+    # `%` starts a pattern in Slurm's file names.
+    root = b.site.output_root.replace("%", "%%")
+    if "\\" in root or not root.isprintable():
+        message = f"Slurm cannot write a log under {b.site.output_root!r}"
+        b.error("sbatch", (), message, "choose an output folder with no backslash or control character")
+    whole_job = {
+        "job-name": environ.get("RUNNER_NAME") or recipe.name + ("-rehearsal" if b.mode.rehearse else ""),
+        "output": f"{root}/%j/logs/sweep_%j.log",
+        "open-mode": "append",
+    }
+    # A requeued job would wait, and load the model again, with no one asking for it.
+    whole_job |= {} if "requeue" in directives else {"no-requeue": ""}
+    blocks: list[Component] = []
+    for nodes in b.layout.components:
+        own = {
+            "nodes": nodes,
+            "ntasks": nodes * tasks_per_node,
+            "ntasks-per-node": tasks_per_node,
+            "gpus-per-node": b.layout.gpus_per_node if cluster.use_gpus_per_node_directive else None,
+            "segment": nodes if cluster.use_segment_sbatch_directive else None,
+            "exclusive": "true" if cluster.use_exclusive_sbatch_directive else None,
+            "account": recipe.slurm.account or cluster.default_account or environ.get("SLURM_ACCOUNT"),
+            "time": recipe.slurm.time_limit or cluster.default_time_limit or "01:00:00",
+            "partition": recipe.slurm.partition or cluster.default_partition or environ.get("SLURM_PARTITION"),
+        }
+        texts = ({} if blocks else whole_job) | {key: str(value) for key, value in own.items() if value}
+        ours = [f"--{k}" if k in ("exclusive", "no-requeue") else f"--{k}={v}" for k, v in texts.items() if k not in directives]
+        blocks.append(Component(nodes, (*ours, *slurm_options(directives))))
+    return tuple(blocks)

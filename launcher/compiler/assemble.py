@@ -1,0 +1,113 @@
+"""Compiles one Recipe into a Plan: services, then workers, the router, the readiness gate and the workload."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from launcher.compiler import allocation, engines, routers, services, workloads
+from launcher.compiler.build import TINY_MODEL, Build, Mode
+from launcher.compiler.memory import host_memory_limit
+from launcher.compiler.placement import Layout, place
+from launcher.compiler.ports import Key, Ports
+from launcher.compiler.rehearsal import rehearsal_of
+from launcher.compiler.tiny_model import tiny_model_files
+from launcher.diagnostics import Diagnostic, Refusal
+from launcher.plan import OUTPUT_DIR, SCRATCH, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.recipe.cluster import Site
+from launcher.recipe.schema import Recipe
+from launcher.recipe.source import Source
+
+
+def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
+    """Return the Plan, and how it was built, which has the diagnostics. Raises Refusal if there can be no Plan."""
+    layout = place(recipe, site.cluster, source)
+    if mode.rehearse:
+        recipe = rehearsal_of(recipe)
+    plan, b = _compile(recipe, source, site, mode, layout, ())
+    if b.ports.displaced:
+        pinned = {(p.node, p.number + n) for p in plan.ports if p.pinned for n in range(p.count)}
+        plan, b = _compile(recipe, source, site, mode, layout, pinned)
+    if secrets := secrets_of(source, site):
+        plan = map_texts(plan, lambda text: _with_holes(text, secrets))
+    return plan, b
+
+
+def secrets_of(source: Source, site: Site) -> dict[str, str]:
+    """Return the variables that carry a recipe's secrets into its job, which stores none of them."""
+    values = sorted({*source.secrets, *(site.source.secrets if site.source else ())}, key=lambda s: (-len(s), s))
+    return {f"PDCTL_SECRET_{number}": value for number, value in enumerate(values)}
+
+
+def _compile(
+    recipe: Recipe, source: Source, site: Site, mode: Mode, layout: Layout, reserved: Collection[Key]
+) -> tuple[Plan, Build]:
+    b = Build(recipe, source, site, mode, layout, Ports(mode.local, reserved))
+    if mode.local and not b.on_host:
+        message = "a local run has no containers, and the recipe needs one"
+        fix = "add --rehearse, or set model.container: none to use what this machine has installed"
+        raise Refusal(source.error("local-container", ("model", "container"), message, fix))
+    if site.cluster.model_paths.get(recipe.model.path, recipe.model.path) == TINY_MODEL:
+        b.files += tiny_model_files()
+    router = routers.choose(b)
+    early = services.before_workers(b)
+    endpoints = engines.launch_workers(b)
+    front = router(b, endpoints)
+    late = services.after_frontend(b, early, front.processes)
+    serving = (*early, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
+    gate = routers.readiness_gate(b, front, endpoints)
+    ready_after = tuple(process.name for process in (*(p for p in serving if p.kind == "service"), *gate))
+    work = workloads.compile_workload(b, workloads.Deployment(front, endpoints, serving, ready_after))
+    processes = (*serving, *gate, *work)
+    plan = Plan(
+        name=recipe.name,
+        nodes=layout.nodes,
+        gpus_per_node=layout.gpus_per_node,
+        components=allocation.components(b, layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1),
+        workers=layout.workers,
+        processes=processes,
+        ready_after=ready_after,
+        until=tuple(process.name for process in work) or services.terminal(serving),
+        teardown=_clear_scratch(b, processes),
+        url=front.url,
+        model=b.served_name,
+        ports=tuple(b.ports.claims),
+        port_window=b.ports.window,
+        files=tuple(b.files),
+        host_memory=tuple(b.pinned),
+        host_memory_limit=host_memory_limit(b),
+        env=_job_env(b),
+        directories=(site.configs,) if b.containers else (),
+        output_root=site.output_root,
+        python=site.cluster.python,
+        interface=site.cluster.network_interface,
+        local=mode.local,
+        rehearsal=mode.rehearse,
+    )
+    return plan, b
+
+
+def _job_env(b: Build) -> dict[str, Text]:
+    # A value that depends on the node reaches workers and the benchmark alone.
+    shared = {k: v for k, v in b.recipe.environment.items() if "{node" not in v and not v.startswith(("@fab", "@dram"))}
+    return {**shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": b.site.root}
+
+
+def _clear_scratch(b: Build, processes: tuple[Process, ...]) -> tuple[Process, ...]:
+    """A container's own /tmp goes with it; the host's does not. The supervisor clears its own node's."""
+    on_host = [p for p in processes if p.container is None and p.node != 0 and not b.mode.local]
+    nodes = sorted({p.node for p in on_host if SCRATCH in refs_in([*p.argv, *(step.text for step in p.shell)])})
+    return tuple(
+        Process(f"clear-{node}", "teardown", "teardown", node, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20)
+        for node in nodes
+    )
+
+
+def _with_holes(text: Text, secrets: dict[str, str]) -> Text:
+    for name, value in secrets.items():
+        parts: list[Text] = []
+        for part in parts_of(text):
+            pieces = part.split(value) if isinstance(part, str) else [part]
+            parts += [item for piece in pieces for item in (Ref("secret", name=name), piece)][1:]
+        text = cat(*parts)
+    return text

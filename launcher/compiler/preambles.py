@@ -1,0 +1,47 @@
+"""The shell text that runs in a step before its command: the site's preamble, the setup script, Dynamo's install."""
+
+from __future__ import annotations
+
+import os
+import shlex
+
+from launcher.compiler.build import Build, client
+from launcher.plan import Container, Shell
+
+DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
+#: Installing needs root in the container.
+REMAP_ROOT = "--export=ALL,ENROOT_REMAP_ROOT=yes"
+
+
+def site_preamble(b: Build) -> tuple[Shell, ...]:
+    text = b.site.cluster.default_bash_preamble
+    return (Shell("cluster preamble", text, first=True),) if text and not b.mode.local else ()
+
+
+def setup_script_paths(name: str, configs: str) -> list[str]:
+    return [os.path.join(configs, name), os.path.join(configs, "patches", name)]
+
+
+def prepare(b: Build, container: Container | None) -> tuple[tuple[Shell, ...], tuple[str, ...]]:
+    """Return the shell steps of a worker or Dynamo frontend, and the srun options that they need."""
+    steps = list(site_preamble(b))
+    if name := b.recipe.setup_script:
+        first, second = map(shlex.quote, setup_script_paths(name, "/configs" if container else b.site.configs))
+        steps.append(Shell("setup_script", f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"))
+    # Never on the host: that would change the user's own environment.
+    if not (container and b.recipe.frontend.type == "dynamo" and b.recipe.dynamo.install):
+        return tuple(steps), ()
+    steps.append(Shell("dynamo install", shlex.join([*map(str, client("install", container)), *_origin(b)])))
+    return tuple(steps), (REMAP_ROOT,)
+
+
+def _origin(b: Build) -> list[str]:
+    dynamo = b.recipe.dynamo
+    source = dynamo.source
+    revision = source.sha or source.rev
+    if revision or dynamo.top_of_tree:
+        patches = [f"--patch={patch}" for patch in source.patches]
+        return [f"--git={source.git or DYNAMO_REPOSITORY}", f"--rev={revision or 'HEAD'}", *patches]
+    if source.wheel:
+        return [f"--wheel={source.wheel}"]
+    return [f"--version={source.pypi}"] if source.pypi else []

@@ -1,0 +1,59 @@
+"""Routers: what stands in front of the workers. Each is one module with one function, and one entry here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from launcher.compiler.build import Build, Endpoint, client
+from launcher.compiler.routers import dynamo
+from launcher.compiler.routers.common import Front
+from launcher.diagnostics import Refusal, choose_from
+from launcher.plan import Process, Text
+
+Router = Callable[[Build, Sequence[Endpoint]], Front]
+
+
+def _no_router(b: Build, endpoints: Sequence[Endpoint]) -> Front:
+    if endpoints:
+        message = "frontend.type is none, and the job has workers"
+        raise Refusal(b.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles"))
+    return Front((), b.layout.head, "")
+
+
+ROUTERS: dict[str, Router] = {
+    "dynamo": dynamo.route,
+    "none": _no_router,
+}
+
+
+def choose(b: Build) -> Router:
+    name = b.recipe.frontend.type
+    if name not in ROUTERS:
+        message = f"there is no frontend {name}"
+        raise Refusal(b.source.error("frontend", ("frontend", "type"), message, choose_from(name, ROUTERS)))
+    return ROUTERS[name]
+
+
+def readiness_gate(b: Build, front: Front, endpoints: Sequence[Endpoint]) -> tuple[Process, ...]:
+    """Return the task that ends once every router has every worker, and has answered with several tokens."""
+    if not endpoints:
+        return ()
+    prefill = sum(endpoint.instances for endpoint in endpoints if endpoint.worker.role == "prefill")
+    decode = sum(endpoint.instances for endpoint in endpoints) - prefill
+    argv: list[Text] = [*client("canary"), f"--model={b.served_name}", "--url", front.url]
+    argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
+    argv += [word for router in front.routers for word in ("--router", router)]
+    after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
+    gate = Process(
+        name="canary",
+        role="canary",
+        stage="workload",
+        node=front.node,
+        argv=tuple(argv),
+        log="canary.out",
+        kind="task",
+        after=after,
+        timeout=b.startup_seconds,
+        reports=True,
+    )
+    return (gate,)

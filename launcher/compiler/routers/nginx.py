@@ -1,0 +1,73 @@
+"""nginx, which spreads requests over several routers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from launcher.compiler.build import Build, logs_dir
+from launcher.compiler.containers import container
+from launcher.compiler.preambles import site_preamble
+from launcher.plan import SCRATCH, File, Probe, Process, Shell, Text, address, cat, host
+
+_OPEN_FILES = 1 << 20
+
+
+def nginx(b: Build, node: int, port: Text, routers: Sequence[Text]) -> Process:
+    frontend = b.recipe.frontend
+    image = None if b.on_host and not b.source.has(("frontend", "nginx_container")) else container(b, frontend.nginx_container)
+    b.files.append(File("logs/nginx.conf", _config(b, port, routers)))
+    wanted = b.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
+    # Each stream holds two descriptors, and the usual soft limit is 1,024.
+    limit = f"ulimit -n {_OPEN_FILES}" if wanted else 'ulimit -Sn "$(ulimit -Hn)" || true'
+    return Process(
+        name="nginx",
+        role="nginx",
+        stage="proxy",
+        node=node,
+        argv=("nginx", "-c", cat(logs_dir(image), "/nginx.conf"), "-g", "daemon off;"),
+        log=cat(host(node), "_nginx.out"),
+        shell=(*site_preamble(b), Shell("limits", cat(f'{limit}\nPATH="$PATH:/usr/sbin"\nmkdir -p ', SCRATCH))),
+        container=image,
+        probes=(Probe("tcp", address(node, port)),),
+        timeout=b.startup_seconds,
+        srun=("--container-remap-root",) if image else (),
+    )
+
+
+def _config(b: Build, port: Text, routers: Sequence[Text]) -> Text:
+    frontend = b.recipe.frontend
+    header = "$http_" + frontend.nginx_session_affinity_header.lower().replace("-", "_")
+    sticky = frontend.nginx_session_affinity
+    lines: list[Text] = [
+        f"worker_processes {2 if b.mode.local or b.mode.rehearse else 'auto'};",
+        cat("pid ", SCRATCH, "/nginx.pid;"),
+        "error_log stderr warn;",
+        "events { worker_connections 65535; }",
+        "http {",
+        "  access_log off;",
+        *(cat(f"  {kind}_temp_path ", SCRATCH, f"/{kind};") for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")),
+        "  client_max_body_size 45m;",
+        f"  keepalive_timeout {frontend.nginx_keepalive_timeout};",
+        "  keepalive_requests 1000000;",
+        # Requests with no session would all hash to one router.
+        *([f'  map {header} $session {{ "" $request_id; default {header}; }}'] if sticky else []),
+        "  upstream routers {",
+        *(["    hash $session consistent;"] if sticky else []),
+        # With a count of failures, nginx would shun a router for having been asked before it was up.
+        *(cat("    server ", router, " max_fails=0;") for router in routers),
+        "    keepalive 512;",
+        "  }",
+        "  server {",
+        cat(f"    listen {b.listen}:", port, " backlog=65535;"),
+        "    location / {",
+        "      proxy_pass http://routers;",
+        "      proxy_http_version 1.1;",
+        '      proxy_set_header Connection "";',
+        "      proxy_buffering off;",
+        "      proxy_read_timeout 24h;",
+        "      proxy_send_timeout 24h;",
+        "    }",
+        "  }",
+        "}",
+    ]
+    return cat(*(cat(line, "\n") for line in lines))

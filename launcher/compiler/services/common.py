@@ -1,0 +1,168 @@
+"""What services of every type share: where instances run, their placeholders, their probes and their step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from launcher.compiler.build import Build
+from launcher.compiler.containers import container
+from launcher.compiler.flags import slurm_options
+from launcher.compiler.preambles import site_preamble
+from launcher.compiler.values import fill, node_values, resolve, resolve_env
+from launcher.diagnostics import Refusal, choose_from
+from launcher.plan import ROLES, Container, Probe, Process, Shell, Slot, Text, Worker, address, cat, host, ip, join, url
+from launcher.recipe.document import Path
+from launcher.recipe.schema import Readiness, Service
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A service, and where the recipe declares it: nowhere, if it is implied."""
+
+    service: Service
+    path: Path
+
+    @property
+    def readiness(self) -> Readiness:
+        return self.service.readiness or Readiness()
+
+    @property
+    def probed_port(self) -> int | None:
+        probe = self.readiness.tcp or self.readiness.http
+        return probe.port if probe else self.readiness.port
+
+    def container(self, b: Build, default: str | None = None) -> Container | None:
+        return container(b, self.service.container or default)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One process of a service. `copy` counts the instances on its node."""
+
+    name: str
+    node: int
+    copy: int
+    log: Text
+    values: Mapping[str, Text]
+    gpus: tuple[int, ...] = ()
+
+
+def instances_of(b: Build, entry: Entry, default_place: str) -> Iterator[Instance]:
+    service = entry.service
+    spots = _spots(b, entry, service.placement.node or default_place)
+    nodes = [slot.node for slot, _ in spots]
+    shared: dict[str, Text] = {
+        "role": service.placement.node or default_place,
+        "head_node": host(b.layout.head),
+        "head_ip": ip(b.layout.head),
+        "infra_node": host(b.layout.infra),
+        "infra_ip": ip(b.layout.infra),
+        "gpus_per_node": str(b.layout.gpus_per_node),
+        "pool_node": host(nodes[0]),
+        "pool_ip": ip(nodes[0]),
+        "pool_nodes": join(",", map(host, nodes)),
+        "pool_ips": join(",", map(ip, nodes)),
+        "pool_node_count": str(len(nodes)),
+        **b.service_values,
+    }
+    alone = len(spots) * service.count == 1
+    for index, (slot, worker, copy) in enumerate((*spot, copy) for spot in spots for copy in range(service.count)):
+        values = {**shared, **node_values(b, slot.node), "index": str(index)}
+        suffix = f"_{worker.name}" if worker else ""
+        if worker:
+            values |= {
+                "worker_role": worker.role,
+                "worker_index": str(worker.index),
+                "worker_node_rank": str(worker.slots.index(slot)),
+                "worker_gpus": ",".join(map(str, slot.gpus)),
+                "worker_gpu_count": str(len(slot.gpus)),
+            }
+        suffix += f"_{copy}" if service.count > 1 else ""
+        log = cat(f"service_{service.name}", "" if alone else cat("_", host(slot.node), suffix), ".out")
+        yield Instance(service.name if alone else f"{service.name}-{index}", slot.node, copy, log, values, slot.gpus)
+
+
+def written_probes(b: Build, entry: Entry, node: int, port: Text | None) -> tuple[Probe, ...]:
+    """Return the recipe's own probes, aimed at `port`."""
+    ready = entry.readiness
+    probes = []
+    if ready.http and port:
+        probes.append(Probe("http", url(node, port, "/" + ready.http.path.lstrip("/")), ready.http.status))
+    elif entry.probed_port and port:
+        probes.append(Probe("tcp", address(node, port)))
+    if ready.log:
+        try:
+            re.compile(ready.log.pattern)
+        except (re.error, OverflowError, RecursionError) as error:
+            where = (*entry.path, "readiness", "log", "pattern")
+            b.error("service", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like")
+        probes.append(Probe("log", ready.log.pattern))
+    return tuple(probes)
+
+
+def step(
+    b: Build,
+    entry: Entry,
+    instance: Instance,
+    *,
+    command: Sequence[Text],
+    env: Mapping[str, Text] | None = None,
+    probes: Sequence[Probe] = (),
+    image: str | None = None,
+) -> Process:
+    """Return an instance's step. The recipe's `command` replaces `command`, its `args` follow, and its `env` wins."""
+    service, node, values = entry.service, instance.node, instance.values
+    words = {
+        key: [resolve(b, word, (*entry.path, key, n), node, values) for n, word in enumerate(getattr(service, key))]
+        for key in ("command", "args")
+    }
+    cpus = {"cpus-per-task": str(service.cpus_per_task or "false"), "cpu-bind": service.cpu_bind or "false"}
+    built_in = service.type != "generic"
+    # The first step on a node may have to import its image, which can take far longer than the service does.
+    seconds = service.readiness.timeout_seconds if service.readiness else b.startup_seconds
+    return Process(
+        name=instance.name,
+        role=service.type if built_in else "service",
+        stage=service.type,
+        node=node,
+        argv=(*(words["command"] or command), *words["args"]),
+        log=instance.log,
+        kind="task" if service.terminal else "service",
+        env={**(env or {}), **resolve_env(b, service.env, (*entry.path, "env"), node, values)},
+        shell=(*site_preamble(b), *([Shell("preamble", fill(service.preamble, values))] if service.preamble else [])),
+        container=entry.container(b, image),
+        probes=tuple(probes),
+        timeout=seconds if probes and not service.terminal else 0,
+        critical=(built_in or service.terminal) if service.critical is None else service.critical,
+        srun=slurm_options(cpus, service.srun_options),
+    )
+
+
+def _spots(b: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | None]]:
+    layout, service = b.layout, entry.service
+    where = (*entry.path, "placement")
+    roles = (place,) if place in ROLES else ROLES
+    pool = service.name if service.nodes else service.placement.pool
+    spots: list[tuple[Slot, Worker | None]]
+    if pool and pool not in layout.pools:
+        fix = choose_from(pool, layout.pools) if layout.pools else "give that service `nodes`"
+        raise Refusal(b.source.error("service", (*where, "pool"), f"no service {pool} owns a pool", fix))
+    if service.placement.per == "worker" and not pool:
+        spots = [(slot, worker) for worker in layout.of(*roles) for slot in worker.slots]
+    else:
+        pooled = [node for nodes in layout.pools.values() for node in nodes]
+        places: dict[str, Sequence[int]] = {
+            "head": [layout.head],
+            "infra": [layout.infra],
+            "dedicated": [layout.infra],
+            "compute": [*layout.engine_nodes, *pooled],
+            "all": range(layout.nodes),
+        }
+        nodes = layout.pools[pool] if pool else places[place] if place in places else layout.nodes_of(*roles)
+        spots = [(Slot(node, ()), None) for node in nodes]
+    if not spots:
+        message = f"{service.name} is placed on the {place} nodes, and the job has none"
+        raise Refusal(b.source.error("service", where, message, "place it on a role that has workers, or on head"))
+    return spots

@@ -1,0 +1,138 @@
+"""The Mooncake master, the processes that lend it segments, and the variables of its clients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from launcher.compiler.build import Build
+from launcher.compiler.services.common import Entry, instances_of, step, written_probes
+from launcher.diagnostics import Refusal
+from launcher.plan import Pinned, Probe, Process, Text, address, cat, ip, url
+from launcher.recipe.schema import Service
+from launcher.sizes import GIB, parse_size
+
+SEGMENT = "MOONCAKE_GLOBAL_SEGMENT_SIZE"
+BUFFER = "MOONCAKE_LOCAL_BUFFER_SIZE"
+#: What the store service takes when it is not told.
+STORE_DEFAULTS = {SEGMENT: 3200 << 20, BUFFER: GIB}
+
+_MASTER_PORTS = {"port": 8700, "http_metadata_server_port": 8701, "metrics_port": 8702}
+_FIRST_STORE_PORT = 8800
+
+
+def client_env(b: Build, node: int, written: Mapping[str, Text]) -> dict[str, Text]:
+    """Return `written` with what a client of the job's master needs. Only the master's address cannot be changed."""
+    env: dict[str, Text] = {"MOONCAKE_LOCAL_HOSTNAME": ip(node)} if b.store_env else {}
+    if b.names_addresses:
+        env["MC_TCP_BIND_ADDRESS"] = ip(node)
+    return {**env, **written, **b.store_env}
+
+
+def master(b: Build, entry: Entry) -> list[Process]:
+    service = entry.service
+    if service.external:
+        b.store_env |= {"MOONCAKE_MASTER": service.external}
+        return []
+    instance = next(instances_of(b, entry, "infra"))
+    node = instance.node
+    ports: list[Text] = []
+    for flag, default in _MASTER_PORTS.items():
+        chosen = _option(service.args, flag) or (_option(service.args, "rpc_port") if flag == "port" else None)
+        if chosen and chosen.isdecimal():
+            ports.append(b.pin(node, int(chosen[:9]), instance.name, flag, (*entry.path, "args")))
+        else:
+            ports.append(b.ports.take(node, default, instance.name, flag))
+    rpc, metadata, metrics = ports
+    b.store_env |= {"MOONCAKE_MASTER": address(node, rpc), "MOONCAKE_TE_META_DATA_SERVER": url(node, metadata, "/metadata")}
+    b.service_values |= {"master_port": rpc, "metadata_port": metadata, "master_metrics_url": url(node, metrics, "/metrics")}
+    # An unknown flag is fatal, so on a cluster these are all flags that old releases have too.
+    command = [
+        "mooncake_master",
+        cat("--port=", rpc),
+        "--enable_http_metadata_server=true",
+        cat("--http_metadata_server_port=", metadata),
+        "--eviction_high_watermark_ratio=0.9",
+        "--default_kv_lease_ttl=10000",
+        "--rpc_thread_num=16",
+        "--enable_metric_reporting=true",
+        cat("--metrics_port=", metrics),
+    ]
+    if b.mode.local:
+        command += [f"--{flag}={b.listen}" for flag in ("rpc_address", "http_metadata_server_host", "metrics_host")]
+    process = step(b, entry, instance, command=command, probes=[Probe("tcp", address(node, port)) for port in ports])
+    return [replace(process, log="mooncake_master.out")]
+
+
+def store(b: Build, entry: Entry) -> list[Process]:
+    service = entry.service
+    owner = next((s for s in b.recipe.services if s.type == "mooncake-master" and s.enabled), None)
+    if owner is None or not b.store_env:
+        message = f"{service.name} lends memory to a Mooncake master, and none starts before it"
+        raise Refusal(b.source.error("service", entry.path, message, "add {name: master, type: mooncake-master}"))
+    written = _option(service.args, "port")
+    wanted = int(written[:9]) if written and written.isdecimal() else entry.probed_port
+    # The port is ours to give, unless the recipe's own command takes it in some other way.
+    entry = replace(entry, service=_without_port(entry)) if not service.command else entry
+    processes = []
+    for instance in instances_of(b, entry, "head"):
+        node = instance.node
+        if wanted and (service.command or not (service.count > 1 or b.ports.floating)):
+            port: Text = b.pin(node, wanted, instance.name, "store", (*entry.path, "args" if written else "readiness"))
+        else:
+            port = b.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
+        probes = written_probes(b, entry, node, port) or (() if service.command else (Probe("tcp", address(node, port)),))
+        command = [b.python, "-m", "mooncake.mooncake_store_service", "--port", port]
+        process = step(b, entry, instance, command=command, probes=probes, image=owner.container)
+        env = client_env(b, node, process.env)
+        if not _has_own_settings(entry):
+            for name, default in STORE_DEFAULTS.items():
+                size = _size(b, entry, name, env.get(name, str(default)))
+                # Mooncake's three readers disagree on units; all of them read bytes.
+                env[name] = str(size)
+                b.pinned.append(Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer"))
+        after = () if owner.external else (owner.name,)
+        processes.append(replace(process, env=env, after=after, timeout=process.timeout or b.startup_seconds))
+    return processes
+
+
+def await_capacity(b: Build, processes: Sequence[Process]) -> list[Process]:
+    """Hold the stores back from being ready until the master counts their segments: an open port does not say so."""
+    total = sum(pinned.bytes for pinned in b.pinned if pinned.use == "store segment")
+    metrics = b.service_values.get("master_metrics_url")
+    if not (total and metrics):
+        return list(processes)
+    mounted = Probe("metric", metrics, total, "master_total_capacity_bytes")
+    return [replace(p, probes=(*p.probes, mounted)) if p.role == "mooncake-store" else p for p in processes]
+
+
+def _has_own_settings(entry: Entry) -> bool:
+    """A store with a file or command of its own does not read the variables."""
+    service = entry.service
+    by_flag = any(word.startswith(("--config", "--define", "-D")) for word in service.args)
+    return by_flag or bool(service.command) or "MOONCAKE_CONFIG_PATH" in service.env
+
+
+def _size(b: Build, entry: Entry, name: str, written: Text) -> int:
+    size = parse_size(written)
+    if size is None:
+        b.error("bad-size", (*entry.path, "env", name), f"{name} is {str(written)!r}, which is no size", "write it as 100gb")
+    return size or 0
+
+
+def _option(args: Sequence[str], name: str) -> str | None:
+    """Return the last value of `--name=value` or `--name value`."""
+    found = None
+    for word, following in zip(args, [*args[1:], None], strict=False):
+        key, equals, value = word.partition("=")
+        if key.lstrip("-").replace("-", "_") == name and key.startswith("-"):
+            found = value if equals else following
+    return found
+
+
+def _without_port(entry: Entry) -> Service:
+    args = entry.service.args
+    kept = [w for before, w in zip([None, *args], args, strict=False) if "--port" not in (before, w.partition("=")[0])]
+    return structs.replace(entry.service, args=kept)

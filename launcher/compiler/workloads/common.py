@@ -1,0 +1,106 @@
+"""What workloads share: the deployment that they drive, their required keys, their variables and their step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from launcher.compiler.build import Build, Endpoint, logs_dir
+from launcher.compiler.containers import container
+from launcher.compiler.flags import slurm_options
+from launcher.compiler.preambles import site_preamble
+from launcher.compiler.routers.common import Front
+from launcher.compiler.values import resolve_env
+from launcher.diagnostics import Refusal
+from launcher.plan import ROLES, Container, Process, Text, address, host, ip, join, url
+
+
+@dataclass(frozen=True)
+class Deployment:
+    front: Front
+    endpoints: Sequence[Endpoint]
+    processes: Sequence[Process]
+    ready_after: tuple[str, ...]
+
+
+def require(b: Build, *keys: str) -> None:
+    benchmark = b.recipe.benchmark
+    missing = [key for key in keys if getattr(benchmark, key) in (None, "", [])]
+    if missing:
+        message = f"the {benchmark.type} benchmark needs {' and '.join(missing)}"
+        raise Refusal(b.source.error("benchmark", ("benchmark",), message, f"add benchmark.{missing[0]}"))
+
+
+def concurrencies(b: Build) -> list[int]:
+    written = b.recipe.benchmark.concurrencies or []
+    if isinstance(written, list):
+        return written
+    words = re.split(r"\s*[xX,]\s*|\s+", written.strip())
+    if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
+        message = f"benchmark.concurrencies is {written!r}"
+        fix = "write positive whole numbers, as [4, 8] or 4x8"
+        raise Refusal(b.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
+    return [int(word) for word in words]
+
+
+def client_container(b: Build) -> Container | None:
+    return container(b, b.recipe.benchmark.container_image)
+
+
+def task(
+    b: Build,
+    deployment: Deployment,
+    argv: Sequence[Text],
+    env: Mapping[str, Text] | None = None,
+    reports: bool = False,
+) -> Process:
+    """Return the benchmark's step. The recipe's variables beat `env`."""
+    node, recipe, image = b.layout.client, b.recipe, client_container(b)
+    return Process(
+        name="benchmark",
+        role="benchmark",
+        stage="workload",
+        node=node,
+        argv=tuple(argv),
+        log="benchmark.out",
+        kind="task",
+        env={
+            **_addresses(b, deployment),
+            "PDCTL_LOGS": logs_dir(image),
+            **(env or {}),
+            **resolve_env(b, recipe.environment, ("environment",), node),
+            **resolve_env(b, recipe.benchmark.env, ("benchmark", "env"), node, {}),
+        },
+        shell=site_preamble(b),
+        container=image,
+        after=deployment.ready_after,
+        srun=slurm_options(recipe.srun_options),
+        reports=reports,
+    )
+
+
+def _addresses(b: Build, deployment: Deployment) -> dict[str, Text]:
+    front, kind = deployment.front, b.recipe.frontend.type
+    env: dict[str, Text] = {
+        "SRTCTL_FRONTEND_TYPE": "sglang" if kind == "sglang-router" and b.recipe.schema == 1 else kind,
+        "SRT_WORKER_NODES": join(",", map(host, b.layout.engine_nodes)),
+        "SRT_GPUS_PER_NODE": str(b.layout.gpus_per_node),
+    }
+    if front.port:
+        env |= {"SRT_FRONTEND_HOST": ip(front.node), "SRT_FRONTEND_PORT": front.port, "PDCTL_MODEL": b.served_name}
+    ports = [(e.worker, port) for e in deployment.endpoints if (port := e.system or e.http)]
+    for role in ROLES:
+        if own := [(worker.leader, port) for worker, port in ports if worker.role == role]:
+            env[f"SRT_{role.upper()}_IPS"] = join(",", (ip(node) for node, _ in own))
+            env[f"SRT_{role.upper()}_ENDPOINTS"] = join(",", (address(*place) for place in own))
+    if ports:
+        env["AIPERF_SERVER_METRICS_URLS"] = join(",", (url(worker.leader, port, "/metrics") for worker, port in ports))
+    for service in b.recipe.services:
+        pattern = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
+        if nodes := list(dict.fromkeys(p.node for p in deployment.processes if pattern.fullmatch(p.name))):
+            prefix = "SRT_SERVICE_" + re.sub(r"\W", "_", service.name).upper()
+            env[f"{prefix}_NODES"] = join(",", map(host, nodes))
+            env[f"{prefix}_IPS"] = join(",", map(ip, nodes))
+            env[f"{prefix}_NODE_COUNT"] = str(len(nodes))
+    return env

@@ -1,0 +1,336 @@
+"""The Plan: everything one job will do, as data, and its JSON form.
+
+The compiler writes a Plan on the login node and the supervisor runs it in the job. It names no engine: a job is
+a list of Processes that wait for one another. What cannot be known before the allocation exists is a `Ref`, a typed
+hole in a `Text`, so a user's braces and dollar signs are never interpreted.
+
+This module travels to compute nodes: standard library only, Python 3.9.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from typing import Any, TypeVar, Union
+
+PLAN_VERSION = 1
+ROLES = ("prefill", "decode", "agg")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A value that is filled in inside the job.
+
+    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `output_dir`,
+    `scratch` (a directory on each node's own disk), `python` (the supervisor's), `port` (`name` is an offset into
+    the job's window of free ports) and `secret` (`name` is the variable that carries it).
+
+    A variable or flag whose `optional` hole stays empty is left out.
+    """
+
+    kind: str
+    node: int | None = None
+    name: str = ""
+    optional: bool = False
+
+    def __str__(self) -> str:
+        if self.node is not None:
+            return f"<node{self.node}.{self.kind}>"
+        return f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>"
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Text with holes in it. Build one with `cat`."""
+
+    parts: tuple[str | Ref, ...]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
+
+
+Text = Union[str, Ref, Joined]
+
+JOB_ID = Ref("job_id")
+OUTPUT_DIR = Ref("output_dir")
+SCRATCH = Ref("scratch")
+PYTHON = Ref("python")
+
+
+def parts_of(text: Text) -> tuple[str | Ref, ...]:
+    return text.parts if isinstance(text, Joined) else (text,)
+
+
+def cat(*texts: Text) -> Text:
+    """Concatenate. The result is a plain string unless it has a hole."""
+    parts: list[str | Ref] = []
+    for text in texts:
+        for part in parts_of(text):
+            if isinstance(part, str) and parts and isinstance(parts[-1], str):
+                parts[-1] += part
+            elif part != "":
+                parts.append(part)
+    return Joined(tuple(parts)) if len(parts) > 1 else parts[0] if parts else ""
+
+
+def join(separator: str, texts: Iterable[Text]) -> Text:
+    return cat(*[piece for text in texts for piece in (separator, text)][1:])
+
+
+def ip(node: int) -> Ref:
+    return Ref("ip", node)
+
+
+def host(node: int) -> Ref:
+    return Ref("host", node)
+
+
+def address(node: int, port: Text) -> Text:
+    return cat(ip(node), ":", port)
+
+
+def url(node: int, port: Text, path: str = "") -> Text:
+    return cat("http://", ip(node), ":", port, path)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One condition of a process being ready.
+
+    `tcp`: `target` (host:port) accepts a connection. `http`: the URL `target` answers with status `value`.
+    `metric`: the Prometheus series `name` at the URL `target` is at least `value`. `log`: a line of the process's
+    log matches the regular expression `target`. `file`: the file `target` exists.
+    """
+
+    kind: str
+    target: Text
+    value: int = 0
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Text
+    target: Text
+    flags: str = ""
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    mounts: tuple[Mount, ...] = ()
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Shell text that runs before a command, in the same shell, after the exports unless it is `first`."""
+
+    name: str
+    text: Text
+    first: bool = False
+
+
+@dataclass(frozen=True)
+class Process:
+    """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
+
+    A `service` must run until it is stopped: any exit is a failure. A `task` must exit with 0. Neither fails the
+    job unless it is `critical`. Stages stop in the reverse of the order in which they first appear in the Plan.
+    """
+
+    name: str
+    role: str
+    stage: str
+    node: int
+    argv: tuple[Text, ...]
+    log: Text
+    kind: str = "service"
+    env: Mapping[str, Text] = field(default_factory=dict)
+    unset: tuple[str, ...] = ()
+    shell: tuple[Shell, ...] = ()
+    gpus: tuple[int, ...] = ()
+    container: Container | None = None
+    after: tuple[str, ...] = ()
+    probes: tuple[Probe, ...] = ()
+    #: Seconds for the probes to pass, or for a task to finish. 0 is no limit.
+    timeout: float = 0
+    #: Seconds between SIGTERM and SIGKILL.
+    stop_seconds: float = 30
+    critical: bool = True
+    #: The worker that this process is a part of.
+    worker: str = ""
+    #: An MPI step also covers `more_nodes`, with `tasks` tasks in all.
+    more_nodes: tuple[int, ...] = ()
+    tasks: int = 1
+    srun: tuple[str, ...] = ()
+    #: Whether its log carries lines for the job's record (see `REPORT_PREFIX`).
+    reports: bool = False
+
+
+#: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
+REPORT_PREFIX = "@pdctl "
+
+
+@dataclass(frozen=True)
+class Slot:
+    node: int
+    gpus: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One engine instance, on one node or several."""
+
+    role: str
+    index: int
+    slots: tuple[Slot, ...]
+
+    @property
+    def name(self) -> str:
+        return f"{self.role}-{self.index}"
+
+    @property
+    def leader(self) -> int:
+        return self.slots[0].node
+
+    @property
+    def gpu_count(self) -> int:
+        return sum(len(slot.gpus) for slot in self.slots)
+
+
+@dataclass(frozen=True)
+class Port:
+    """`count` consecutive ports that `owner` listens on. In a floating plan `number` is an offset, unless pinned."""
+
+    node: int
+    number: int
+    owner: str
+    use: str
+    count: int = 1
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class File:
+    """A file that the supervisor writes, relative to the output directory, before anything starts."""
+
+    path: str
+    text: Text
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """Host memory that `owner` holds on a node."""
+
+    node: int
+    bytes: int
+    owner: str
+    use: str
+
+
+@dataclass(frozen=True)
+class Component:
+    """The nodes that one `#SBATCH` block asks for. A heterogeneous job has several."""
+
+    nodes: int
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One job. The deployment is ready after `ready_after`; the job ends after `until`, or never if that is empty."""
+
+    name: str
+    nodes: int
+    gpus_per_node: int
+    components: tuple[Component, ...]
+    workers: tuple[Worker, ...]
+    processes: tuple[Process, ...]
+    ready_after: tuple[str, ...] = ()
+    until: tuple[str, ...] = ()
+    #: Tasks that run after everything has stopped, however the job ended.
+    teardown: tuple[Process, ...] = ()
+    url: Text = ""
+    model: str = ""
+    ports: tuple[Port, ...] = ()
+    #: How many consecutive free ports the job must find; 0 if its ports are fixed.
+    port_window: int = 0
+    files: tuple[File, ...] = ()
+    host_memory: tuple[Pinned, ...] = ()
+    host_memory_limit: int | None = None
+    #: The variables of the batch script, which every step inherits.
+    env: Mapping[str, Text] = field(default_factory=dict)
+    #: Host directories that must exist before submission.
+    directories: tuple[str, ...] = ()
+    output_root: str = ""
+    #: The nodes' own interpreter, and the interface that their addresses come from (default: their host names).
+    python: str = "python3"
+    interface: str = ""
+    local: bool = False
+    rehearsal: bool = False
+
+
+_TYPES = {
+    cls.__name__: cls
+    for cls in (Ref, Joined, Probe, Mount, Container, Shell, Process, Slot, Worker, Port, File, Pinned, Component, Plan)
+}
+
+
+def map_texts(value: T, change: Callable[[Text], Text]) -> T:
+    """Return a copy of a Plan, or of any part of one, with `change` applied to every string and Text."""
+    result: Any = value
+    if isinstance(value, (str, Ref, Joined)):
+        result = change(value)
+    elif isinstance(value, tuple):
+        result = tuple(map_texts(item, change) for item in value)
+    elif isinstance(value, dict):
+        result = {key: map_texts(item, change) for key, item in value.items()}
+    elif is_dataclass(value) and not isinstance(value, type):
+        result = replace(value, **{f.name: map_texts(getattr(value, f.name), change) for f in fields(value)})
+    return result  # type: ignore[no-any-return]
+
+
+def refs_in(texts: Iterable[Text]) -> Iterator[Ref]:
+    return (part for text in texts for part in parts_of(text) if isinstance(part, Ref))
+
+
+def dumps(plan: Plan) -> str:
+    return json.dumps({"version": PLAN_VERSION, "plan": plan}, default=_encode, indent=1) + "\n"
+
+
+def loads(text: str) -> Plan:
+    """Read `plan.json`. Raises ValueError if it is damaged, or from a newer pdctl."""
+    stored = json.loads(text)
+    if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
+        raise ValueError("not a pdctl plan")
+    if stored["version"] > PLAN_VERSION:
+        raise ValueError(f"a plan of version {stored['version']} needs a newer pdctl")
+    try:
+        plan = _decode(stored["plan"])
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"a damaged plan: {error}") from error
+    if not isinstance(plan, Plan):
+        raise ValueError("not a pdctl plan")
+    return plan
+
+
+def _encode(value: Any) -> dict[str, Any]:
+    # Defaults are left out, so a field's default is part of the stored format and never changes.
+    stored = {"@": type(value).__name__}
+    for f in fields(value):
+        default = f.default if f.default_factory is MISSING else f.default_factory()
+        if getattr(value, f.name) != default:
+            stored[f.name] = getattr(value, f.name)
+    return stored
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(map(_decode, value))
+    if not isinstance(value, dict):
+        return value
+    items = {key: _decode(item) for key, item in value.items() if key != "@"}
+    return _TYPES[value["@"]](**items) if "@" in value else items

@@ -1,0 +1,141 @@
+"""The cluster file (srtctl's `srtslurm.yaml`), and the Site: what planning may know of the place it runs in."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from launcher.diagnostics import Refusal, refusal
+from launcher.recipe import yamlfile
+from launcher.recipe.document import Map
+from launcher.recipe.schema import Block, Free, GpusPerNode, HealthCheck, HostSetup, Name, Options
+from launcher.recipe.secrets import find_secrets
+from launcher.recipe.source import Source
+from launcher.recipe.validate import validate
+from launcher.sizes import GIB, parse_size
+
+CLUSTER_FILE = "srtslurm.yaml"
+
+
+class Fabric(Block, frozen=True):
+    """The site's RDMA fabric. What is left out is chosen on each node."""
+
+    devices: list[str] | str = []
+    gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
+    traffic_class: Annotated[int, Meta(ge=0, le=255)] | None = None
+
+
+class Cluster(Block, frozen=True):
+    #: The version of this format.
+    schema: Annotated[int, Meta(ge=1, le=1)] = 1
+    cluster: str | None = None
+    default_account: str | None = None
+    default_partition: str | None = None
+    default_time_limit: str | None = None
+    default_gpu_type: str | None = None
+    gpus_per_node: GpusPerNode | None = None
+    default_sbatch_directives: Options = {}
+    default_health_check: HealthCheck | None = None
+    default_host_setup: HostSetup | None = None
+    default_mounts: dict[str, str] = {}
+    default_bash_preamble: str | None = None
+    model_paths: dict[str, Name] = {}
+    containers: dict[str, Name] = {}
+    network_interface: str = ""
+    visible_devices_env: Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$", description="a variable name")] = (
+        "CUDA_VISIBLE_DEVICES"
+    )
+    use_gpus_per_node_directive: bool = True
+    use_segment_sbatch_directive: bool = True
+    use_exclusive_sbatch_directive: bool = False
+    use_het_jobs: bool = False
+    nginx_raise_ulimit: bool = False
+    srtctl_root: str | None = None
+    output_dir: str | None = None
+    preflight: bool = True
+    git_http_version: str | None = None
+    reporting: Free = {}
+    telemetry: Any = None
+    cloud: Any = None
+    default_gpu_exporter: Any = None
+    default_reuse_container: bool = False
+    release_nodes_before_postprocess: bool = False
+    launcher: str = "slurm"
+    docker_args: Any = None
+    docker_gpus: Any = None
+    # pdctl's own
+    fabric: Fabric | None = None
+    host_memory: str | None = None
+    node_local_paths: list[str] = []
+    python: Name = "python3"
+
+
+@dataclass(frozen=True)
+class Site:
+    """Everything outside the recipe that a Plan depends on. With it, compiling is a pure function."""
+
+    cluster: Cluster = field(default_factory=Cluster)
+    #: The cluster file, if there is one.
+    source: Source | None = None
+    environ: Mapping[str, str] = field(default_factory=dict)
+    cwd: str = "/"
+    #: The folder that holds `configs/`, and the one that gets each job's output directory.
+    root: str = "/"
+    output_root: str = "/outputs"
+    #: The servers' programs that `configs/` holds.
+    programs: frozenset[str] = frozenset()
+
+    @property
+    def configs(self) -> str:
+        return os.path.join(self.root, "configs")
+
+    def expand(self, text: str) -> str:
+        """Expand `$VAR` and a leading `~`. A variable that is not set stays as written."""
+        if (text == "~" or text.startswith("~/")) and "HOME" in self.environ:
+            text = self.environ["HOME"] + text[1:]
+        return re.sub(r"\$(\w+)|\$\{(\w+)\}", lambda m: self.environ.get(m[1] or m[2], m[0]), text)
+
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(os.path.join(self.cwd, self.expand(path)))
+
+
+def load_site(cluster_file: str | None = None, output: str | None = None) -> Site:
+    """Read the cluster file (the one given, else the one found) and this process's surroundings. Raises Refusal."""
+    name = cluster_file or os.environ.get("SRTSLURM_CONFIG") or _find()
+    cluster, source = load_cluster(name) if name else (Cluster(), None)
+    bare = Site(cluster, source, dict(os.environ), os.getcwd())
+    root = bare.absolute(cluster.srtctl_root or os.path.dirname(name or ""))
+    if not cluster.srtctl_root and (cluster_file or os.environ.get("SRTSLURM_CONFIG")):
+        root = bare.cwd  # A file named by its path may be the site's own, in a folder that users cannot write to.
+    outputs = bare.absolute(output or cluster.output_dir or os.path.join(root, "outputs"))
+    programs = frozenset(p for p in ("etcd", "nats-server") if os.path.isfile(os.path.join(root, "configs", p)))
+    return Site(cluster, source, bare.environ, bare.cwd, root, outputs, programs)
+
+
+def load_cluster(name: str) -> tuple[Cluster, Source]:
+    file = yamlfile.read(name)
+    root = Map() if file.root is None else file.root
+    if not isinstance(root, Map):
+        raise refusal("bad-value", "a cluster file must be a mapping", "write `key: value` lines", name, 1)
+    source = Source(name, file.text, root, secrets=find_secrets(root))
+    for twice in file.duplicates:
+        if twice.differs:
+            message = f"{twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
+            raise Refusal(source.error("duplicate-key", twice.line, message, "keep one"))
+    cluster = validate(Cluster, source)
+    if cluster.host_memory is not None and (parse_size(cluster.host_memory) or 0) < GIB:
+        message = f"host_memory must be a size of at least 1 GiB, and is {cluster.host_memory!r}"
+        raise Refusal(source.error("bad-value", ("host_memory",), message, "give its unit, as in 860160MiB"))
+    return cluster, source
+
+
+def _find() -> str | None:
+    here = Path.cwd()
+    found = next((folder for folder in (here, *here.parents[:2]) if (folder / CLUSTER_FILE).is_file()), None)
+    return os.path.relpath(found / CLUSTER_FILE) if found else None

@@ -1,0 +1,107 @@
+"""A YAML document as plain dicts and lists that remember where each entry was written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+Path = tuple[str | int, ...]
+
+
+class Mark(NamedTuple):
+    """Where an entry was written, and a scalar's own spelling (`1.10`, `True`), which its value has lost."""
+
+    line: int | None = None
+    raw: str | None = None
+    #: The key's full name in the file, if schema 1 calls it something else.
+    spelt: str | None = None
+
+
+NOWHERE = Mark()
+
+
+class Map(dict[str, Any]):
+    __slots__ = ("marks",)
+
+    def __init__(self) -> None:
+        self.marks: dict[str, Mark] = {}
+
+    def put(self, key: str, value: Any, mark: Mark = NOWHERE) -> None:
+        self[key] = value
+        self.marks[key] = mark
+
+    def copy(self) -> Map:
+        twin = Map()
+        twin.update(self)
+        twin.marks = self.marks.copy()
+        return twin
+
+    def entries(self) -> Iterator[tuple[str, Any, Mark]]:
+        return ((key, value, self.marks[key]) for key, value in self.items())
+
+    def branch(self, key: str, mark: Mark = NOWHERE) -> Map:
+        """Return the mapping at `key` as a copy that is safe to change; anchors share the original."""
+        value = self.get(key)
+        child = value.copy() if isinstance(value, Map) else Map()
+        self.put(key, child, self.marks[key] if key in self else mark)
+        return child
+
+
+class Seq(list[Any]):
+    __slots__ = ("marks",)
+
+    def __init__(self) -> None:
+        self.marks: list[Mark] = []
+
+    def add(self, value: Any, mark: Mark = NOWHERE) -> None:
+        self.append(value)
+        self.marks.append(mark)
+
+    def copy(self) -> Seq:
+        twin = Seq()
+        twin.extend(self)
+        twin.marks = self.marks.copy()
+        return twin
+
+    def entries(self) -> Iterator[tuple[Any, Mark]]:
+        return zip(self, self.marks, strict=True)
+
+
+def wrap(value: Any, mark: Mark = NOWHERE) -> Any:
+    """Turn plain data into a document whose entries all stand at `mark`."""
+    if isinstance(value, dict) and not isinstance(value, Map):
+        mapping = Map()
+        for key, item in value.items():
+            mapping.put(key, wrap(item, mark), mark)
+        return mapping
+    if isinstance(value, list) and not isinstance(value, Seq):
+        sequence = Seq()
+        for item in value:
+            sequence.add(wrap(item, mark), mark)
+        return sequence
+    return value
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def marks_along(document: Any, path: Path) -> list[Mark]:
+    """Return the mark of each step of `path`, as far as the document has it."""
+    marks = []
+    for step in path:
+        if isinstance(document, Map) and isinstance(step, str) and step in document:
+            marks.append(document.marks[step])
+            document = document[step]
+        elif isinstance(document, Seq) and isinstance(step, int) and step < len(document):
+            marks.append(document.marks[step])
+            document = document[step]
+        else:
+            break
+    return marks
+
+
+def dotted(path: Path) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")

@@ -1,0 +1,102 @@
+"""`--set PATH=VALUE` and `--unset PATH`: edits that apply to every variant of a file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from launcher.diagnostics import Refusal, refusal
+from launcher.recipe import yamlfile
+from launcher.recipe.document import Map, Mark, Path, Seq, dotted, plain, wrap
+
+_STEP = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])*)""")
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: Path
+    value: Any = None
+    #: The value as typed; None for an edit that removes the key.
+    raw: str | None = None
+
+    def __str__(self) -> str:
+        return f"--unset {dotted(self.path)}" if self.raw is None else f"--set {dotted(self.path)}={self.raw}"
+
+
+def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = ()) -> tuple[Edit, ...]:
+    """Return the edits in the order in which they apply: all sets, then all unsets. Raises Refusal."""
+    edits = []
+    for text in sets:
+        path, rest = _path(text, "--set")
+        if not rest.startswith("="):
+            raise refusal("edit", f"--set {dotted(path)} has no value", "write --set PATH=VALUE")
+        edits.append(Edit(path, _value(rest[1:]), rest[1:]))
+    for text in unsets:
+        path, rest = _path(text, "--unset")
+        if rest:
+            raise refusal("edit", f"--unset {dotted(path)} is followed by more text", "write --unset PATH")
+        edits.append(Edit(path))
+    return tuple(edits)
+
+
+def apply_edits(document: Map, edits: Iterable[Edit]) -> Map:
+    for edit in edits:
+        document = _edited(document, edit, 0)
+    return document
+
+
+def _path(text: str, option: str) -> tuple[Path, str]:
+    path: list[str | int] = []
+    at = 0
+    while step := _STEP.match(text, at):
+        path.append(step[1] or step[2] or step[3] or "")
+        path += map(int, re.findall("[0-9]+", step[4]))
+        at = step.end()
+        if len(path) > yamlfile.MAX_DEPTH:
+            break
+        if not text.startswith(".", at):
+            return tuple(path), text[at:]
+        at += 1
+    fix = 'write keys with dots between them, [N] for a list item, and quotes around a key with a dot: a.b[0]."c.d"'
+    raise refusal("edit", f"{option} {text.partition('=')[0]!r} is not a path", fix)
+
+
+def _value(text: str) -> Any:
+    """Read a value as YAML, except that a mapping stays text: on a command line that is JSON for an engine."""
+    try:
+        value = yamlfile.parse(text, "--set").root
+    except Refusal:
+        return text
+    if isinstance(value, Map) or (value is None and text.strip().lower() not in ("null", "~")):
+        return text
+    if isinstance(value, str) and text.lstrip()[:1] not in "\"'":
+        return text  # ` #` and line ends are part of what was typed.
+    return wrap(plain(value))
+
+
+def _edited(node: Any, edit: Edit, depth: int) -> Any:
+    step, last, removing = edit.path[depth], depth + 1 == len(edit.path), edit.raw is None
+    if isinstance(step, int):
+        present = isinstance(node, Seq) and step < len(node)
+    else:
+        node = Map() if node is None and not removing else node
+        present = isinstance(node, Map) and step in node
+    if not present and removing:
+        return node
+    if not present and not (isinstance(node, Map) and isinstance(step, str)):
+        wanted = f"a list with an item {step}" if isinstance(step, int) else "a mapping"
+        message = f"--set {dotted(edit.path)}: {dotted(edit.path[:depth])} is not {wanted}"
+        raise refusal("edit", message, f"set the whole of {dotted(edit.path[:depth])}")
+    node = node.copy()
+    if last and removing:
+        del node[step], node.marks[step]
+    elif last:
+        node[step] = edit.value
+        node.marks[step] = Mark(node.marks[step].line if present else None, edit.raw)
+    else:
+        node[step] = _edited(node[step] if present else None, edit, depth + 1)
+        if not present:
+            node.marks[step] = Mark()
+    return node

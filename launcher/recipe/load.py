@@ -1,0 +1,167 @@
+"""Loads recipes: finds the files that an argument names, and turns each variant of each into a Recipe."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from msgspec import structs
+
+from launcher.diagnostics import Diagnostic, Refusal, has_errors, nearest, refusal
+from launcher.recipe import schema1, variants, yamlfile
+from launcher.recipe.cluster import CLUSTER_FILE
+from launcher.recipe.document import Map, plain
+from launcher.recipe.edits import Edit
+from launcher.recipe.schema import Recipe
+from launcher.recipe.secrets import find_secrets
+from launcher.recipe.source import Source
+from launcher.recipe.validate import validate
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """One topology of a file. `recipe` is None if it has errors; `written` is its document in the file's schema."""
+
+    source: Source
+    recipe: Recipe | None
+    diagnostics: tuple[Diagnostic, ...]
+    written: Map | None = None
+    swept: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name if self.recipe else str(self.source.document.get("name") or "")
+
+
+def load(argument: str, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
+    """Yield each topology of `FILE`, `FILE:SELECTOR`, a folder or `-`. A bad file yields its errors."""
+    name, selector = split_selector(argument)
+    if not os.path.isdir(name):
+        yield from load_file(name, selector, edits)
+        return
+    files = recipe_files(name)
+    if selector:
+        yield _unloaded(name, refusal("selector", "a folder takes no selector", "name one file", name))
+    elif not files:
+        yield _unloaded(name, refusal("no-recipes", "the folder has no .yaml or .yml file", "check the path", name))
+    else:
+        for file in files:
+            yield from load_file(file, None, edits)
+
+
+def split_selector(argument: str) -> tuple[str, str | None]:
+    """Split `FILE:SELECTOR`. Both halves may contain colons, so the file system decides."""
+    if os.path.exists(argument):
+        return argument, None
+    cuts = [at for at, letter in enumerate(argument) if letter == ":"]
+    cut = next((at for at in reversed(cuts) if argument[:at] == "-" or os.path.exists(argument[:at])), None)
+    return (argument, None) if cut is None else (argument[:cut], argument[cut + 1 :] or None)
+
+
+def recipe_files(folder: str) -> list[str]:
+    """Return the recipes below a folder, leaving out hidden files, cluster files and jobs' output directories."""
+    found = []
+    for parent, folders, files in os.walk(folder):
+        if "sbatch_script.sh" in files and parent != folder:
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [
+            os.path.normpath(os.path.join(parent, name))
+            for name in files
+            if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".") and name != CLUSTER_FILE
+        ]
+    return sorted(found)
+
+
+def load_file(name: str, selector: str | None = None, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
+    try:
+        file = yamlfile.read(name)
+    except Refusal as error:
+        yield _unloaded(name, error)
+    else:
+        yield from load_yaml(file, selector, edits)
+
+
+def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
+    try:
+        if not isinstance(file.root, Map):
+            found = "is empty" if file.root is None else "is not a mapping"
+            raise refusal("not-a-recipe", f"the file {found}", "a recipe starts with `name:` and `model:`", file.name, 1)
+        secrets = find_secrets([file.root, *({str(edit.path[-1]): plain(edit.value)} for edit in edits)])
+        source = Source(file.name, file.text, file.root, secrets=secrets)
+        chosen, about_file = variants.expand(source, selector, edits)
+    except Refusal as error:
+        yield _unloaded(file.name, error)
+        return
+    about_file = [*_duplicates(file, source), *about_file]
+    for variant in chosen:
+        here = replace(source, document=variant.document, variant=variant.label)
+        loaded = _load_variant(here)
+        yield replace(loaded, diagnostics=(*about_file, *loaded.diagnostics), swept=variant.swept)
+
+
+def _load_variant(source: Source) -> Loaded:
+    said: list[Diagnostic] = []
+    written = source.document
+    try:
+        version = str(written.get("schema") or 1)
+        if version not in ("1", "2"):
+            raise Refusal(source.error("schema", ("schema",), f"schema {version} is unknown", "write `schema: 2`"))
+        if version == "1":
+            source, said = schema1.translate(source)
+        else:
+            said = list(schema1.leftovers(source))
+        if any(diagnostic.code == "schema-mix" for diagnostic in said):
+            raise Refusal
+        source = _without_stray_variants(source, said)
+        recipe = _normal(validate(Recipe, source, schema1.OWN_KEYS if version == "1" else None))
+    except Refusal as error:
+        said += error.diagnostics
+        return Loaded(source, None, tuple(said), written)
+    return Loaded(source, None if has_errors(said) else recipe, tuple(said), written)
+
+
+def _without_stray_variants(source: Source, said: list[Diagnostic]) -> Source:
+    """Explain variants in a file with no `base`, which are more than unknown keys."""
+    strays = [key for key in source.document if variants.is_variant_key(key)]
+    if not strays:
+        return source
+    document = source.document.copy()
+    misspelt = nearest("base", document)
+    fix = f"rename {misspelt} to base" if misspelt and misspelt not in Recipe.__struct_fields__ else None
+    message = f"{strays[0]} is a variant, and must stand at the top level beside `base:`"
+    said.append(source.error("unknown-key", (strays[0],), message, fix or "put the shared settings under `base:`"))
+    for key in strays:
+        del document[key]
+    return replace(source, document=document)
+
+
+def _normal(recipe: Recipe) -> Recipe:
+    """Lower the case of the words that choose behaviour."""
+
+    def lower(block: object, key: str) -> dict[str, str]:
+        value = getattr(block, key)
+        return {key: value.lower()} if value else {}
+
+    return structs.replace(
+        recipe,
+        resources=structs.replace(recipe.resources, **lower(recipe.resources, "gpu_type")),
+        engine=structs.replace(recipe.engine, **lower(recipe.engine, "type")),
+        frontend=structs.replace(recipe.frontend, **lower(recipe.frontend, "type")),
+        benchmark=structs.replace(recipe.benchmark, **lower(recipe.benchmark, "type")),
+    )
+
+
+def _duplicates(file: yamlfile.YamlFile, source: Source) -> Iterator[Diagnostic]:
+    for twice in file.duplicates[:50]:
+        message = f"duplicate key: {twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
+        if twice.differs:
+            yield source.warning("duplicate-key", twice.line, message + ", and the first value is dropped", "keep one")
+        else:
+            yield source.note("duplicate-key", twice.line, message + ", to the same value", "keep one")
+
+
+def _unloaded(name: str, error: Refusal) -> Loaded:
+    return Loaded(Source(name, "", Map()), None, tuple(replace(d, file=name) for d in error.diagnostics))

@@ -1,0 +1,250 @@
+"""Expands a file into its topologies: `override_*` and `zip_override_*` variants, and sweeps."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from launcher.diagnostics import Diagnostic, Refusal, choose_from, nearest
+from launcher.recipe.document import Map, Mark, Seq
+from launcher.recipe.edits import Edit, apply_edits
+from launcher.recipe.source import Source
+
+MAX_VARIANTS = 2000
+
+_PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One topology's document, still in its file's schema. `label` selects it again."""
+
+    label: str | None
+    document: Map
+    swept: bool = False
+
+
+def expand(source: Source, selector: str | None, edits: Sequence[Edit] = ()) -> tuple[Iterator[Variant], list[Diagnostic]]:
+    """Return the variants that `selector` picks, and remarks about the file as a whole. Raises Refusal."""
+    root = source.document
+    said: list[Diagnostic] = []
+    if "base" in root:
+        bundle = _bundle(source, selector, said)
+    else:
+        root = root.copy()
+        root.pop("lock", None)
+        bundle = [Variant(None, root)]
+    bundle = [Variant(variant.label, apply_edits(variant.document, edits)) for variant in bundle]
+    sweeps = [_sweep_of(source, variant, said) for variant in bundle]
+    _limit(source, sum(math.prod(map(len, sweep.values())) for sweep in sweeps))
+    if selector and "base" not in root and not sweeps[0]:
+        message = f"the selector {selector} selects nothing: the file has no variants"
+        said.append(source.warning("selector", (), message, "leave the selector out"))
+        selector = None
+    pattern = selector if selector and ("sweep:" in selector or "base" not in root) else None
+    points = [
+        (variant, point, label)
+        for variant, sweep in zip(bundle, sweeps, strict=True)
+        for point, label in _points(variant, sweep)
+    ]
+    picked = [entry for entry in points if pattern is None or _matches(entry[2] or "", pattern)]
+    if not picked:
+        raise _no_match(source, str(pattern), [label or "" for _, _, label in points])
+    return (_swept(*entry) for entry in picked), said
+
+
+def merge(base: Map, change: Map) -> Map:
+    """Lay `change` over `base`: mappings merge, anything else replaces, and null deletes."""
+    merged = base.copy()
+    for key, value, mark in change.entries():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, Map) and isinstance(merged.get(key), Map):
+            merged[key] = merge(merged[key], value)
+        else:
+            merged.put(key, value, mark)
+    return merged
+
+
+def is_variant_key(key: str) -> bool:
+    return key.startswith(("override_", "zip_override_"))
+
+
+def _matches(label: str, pattern: str) -> bool:
+    return label == pattern or fnmatchcase(label, pattern.replace("[", "[[]"))
+
+
+def _no_match(source: Source, selector: str, labels: list[str]) -> Refusal:
+    message = f"the selector {selector} matches no variant"
+    return Refusal(source.error("selector", (), message, choose_from(selector, labels[:30])))
+
+
+def _limit(source: Source, count: int) -> None:
+    if count > MAX_VARIANTS:
+        shown = f"{count:,}" if count < 10**15 else "far more"
+        message = f"the file expands to {shown} topologies, and the limit is {MAX_VARIANTS:,}"
+        raise Refusal(source.error("too-many-variants", ("sweep",), message, "shorten its lists, or split the file"))
+
+
+def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> list[Variant]:
+    root = source.document
+    keys = sorted(filter(is_variant_key, root))
+    for key in ("base", *keys):
+        if not isinstance(root[key], Map) and (root[key] is not None or key == "base"):
+            raise Refusal(source.error("bad-value", (key,), f"{key} must be a mapping", "indent its keys beneath it"))
+    said += _strays(source)
+    base = root["base"].copy()
+    if "schema" in root:
+        base.put("schema", root["schema"], root.marks["schema"])
+    widths = {key: _width(source, key) for key in keys if key.startswith("zip_")}
+    _limit(source, len(keys) - len(widths) + sum(widths.values()))
+    labels = [(key, i) for key in keys for i in (range(widths[key]) if key in widths else [None])]
+    names = [key if i is None else f"{key}[{i}]" for key, i in labels]
+    wanted = selector.partition(":sweep:")[0] if selector else "*"
+    if wanted == "base" or not (keys or selector):
+        if not selector:
+            said.append(source.note("selector", ("base",), "the file has no variants, so base runs", ""))
+        return [Variant("base", base)]
+    variants = []
+    for (key, index), label in zip(labels, names, strict=True):
+        if _matches(key, wanted) or _matches(label, wanted):
+            change = root[key] or Map()
+            suffix = key.partition("override_")[2]
+            if index is not None:
+                change, suffix = _column(change, index), f"{suffix}_{index}"
+                if not isinstance(root[key].get("name"), Seq):
+                    change.pop("name", None)
+            document = merge(base, change)
+            if change.get("name") is None:
+                document.put("name", f"{base.get('name') or 'unnamed'}_{suffix}", Mark(root.marks[key].line))
+            variants.append(Variant(label, document))
+    if not variants:
+        raise _no_match(source, wanted, ["base", *names])
+    return variants
+
+
+def _strays(source: Source) -> Iterator[Diagnostic]:
+    """Report the keys beside `base` that are no variant. A block that only holds anchors is fine."""
+    lines = source.text.split("\n")
+    starts = sorted(mark.line or 1 for mark in source.document.marks.values())
+    for key, _, mark in itertools.islice(source.document.entries(), MAX_VARIANTS):
+        if key in ("base", "schema") or is_variant_key(key):
+            continue
+        prefix = "zip_override" if key.lower().startswith("zip") else "override"
+        head = re.split("[-_]", key)[: prefix.count("_") + 1]
+        message = f"{key} has no effect: only base, override_* and zip_override_* are read beside base"
+        if nearest("_".join(head), [prefix], 0.7):
+            fix = f"rename it {prefix}_{key[len('_'.join(head)) + 1 :] or 'NAME'}"
+            yield source.warning("variant-has-no-effect", (key,), message, fix)
+            continue
+        end = next((start for start in starts if start > (mark.line or 1)), len(lines) + 1)
+        if not re.search(r"(^|\s)&\S", "\n".join(lines[(mark.line or 1) - 1 : end - 1])):
+            yield source.warning("variant-has-no-effect", (key,), message, "indent it under base, or remove it")
+
+
+def _axes(group: Map) -> Iterator[tuple[str, Seq, Mark]]:
+    for key, value, mark in group.entries():
+        if isinstance(value, Seq):
+            yield key, value, mark
+        elif isinstance(value, Map):
+            yield from _axes(value)
+
+
+def _width(source: Source, key: str) -> int:
+    axes = list(_axes(source.document[key] or Map()))
+    if not axes:
+        fix = f"give a key a list of values, or rename the group {key.removeprefix('zip_')}"
+        raise Refusal(source.error("zip", (key,), f"{key} has no list to zip", fix))
+    longest, widest, _ = max(axes, key=lambda axis: len(axis[1]))
+    for name, values, mark in axes:
+        if not values or len(values) not in (1, len(widest)):
+            message = f"in {key}, {name} has {len(values)} values and {longest} has {len(widest)}"
+            fix = "give every list one value or the same number; write a value that is a list as [[1, 2]]"
+            raise Refusal(source.error("zip", mark.line or 1, message, fix))
+    return len(widest)
+
+
+def _column(group: Map, index: int) -> Map:
+    column = Map()
+    for key, value, mark in group.entries():
+        if isinstance(value, Seq):
+            at = index if len(value) > 1 else 0
+            column.put(key, value[at], value.marks[at])
+        else:
+            column.put(key, _column(value, index) if isinstance(value, Map) else value, mark)
+    return column
+
+
+def _sweep_of(source: Source, variant: Variant, said: list[Diagnostic]) -> Map:
+    sweep = variant.document.get("sweep")
+    if sweep is None:
+        return Map()
+    here = replace(source, document=variant.document, variant=variant.label)
+    if not isinstance(sweep, Map):
+        raise Refusal(here.error("sweep", ("sweep",), "sweep must be a mapping", "write `name: [values]` beneath it"))
+    body = str({key: value for key, value in variant.document.items() if key != "sweep"})
+    for name, values in sweep.items():
+        if not isinstance(values, Seq) or not values:
+            message = f"sweep.{name} must be a list of values"
+            raise Refusal(here.error("sweep", ("sweep", name), message, f"write {name}: [a, b]"))
+        if f"{{{name}}}" not in body:
+            message = f"sweep.{name} is used nowhere, so it changes only the job's name"
+            fix = f'write "{{{name}}}" where it applies, or remove it'
+            say = here.warning if len(values) > 1 else here.note
+            said.append(say("variant-has-no-effect", ("sweep", name), message, fix))
+    return sweep
+
+
+def _points(variant: Variant, sweep: Map) -> Iterator[tuple[dict[str, tuple[Any, Mark]], str | None]]:
+    if not sweep:
+        yield {}, variant.label
+        return
+    for values in itertools.product(*(list(axis.entries()) for axis in sweep.values())):
+        point = dict(zip(sweep, values, strict=True))
+        label = "sweep:" + ",".join(f"{name}={value}" for name, (value, _) in point.items())
+        yield point, f"{variant.label}:{label}" if variant.label else label
+
+
+def _swept(variant: Variant, point: dict[str, tuple[Any, Mark]], label: str | None) -> Variant:
+    document = variant.document.copy()
+    document.pop("sweep", None)
+    if not point:
+        return Variant(label, document)
+    document, _ = _fill(document, Mark(), point)
+    if document.get("name") is not None:
+        document["name"] = "_".join([str(document["name"]), *(f"{name}{value}" for name, (value, _) in point.items())])
+    return Variant(label, document, swept=True)
+
+
+def _fill(value: Any, mark: Mark, point: dict[str, tuple[Any, Mark]]) -> tuple[Any, Mark]:
+    """Substitute a sweep point. A value that is one whole placeholder keeps its type."""
+    if isinstance(value, Map):
+        if len(value) == 1 and (only := next(iter(value))) in point and value[only] is None:
+            return _fill(f"{{{only}}}", mark, point)  # Unquoted, `{tp}` is a mapping to YAML.
+        mapping = Map()
+        for key, item, at in value.entries():
+            mapping.put(key, *_fill(item, at, point))
+        return mapping, mark
+    if isinstance(value, Seq):
+        sequence = Seq()
+        for item, at in value.entries():
+            sequence.add(*_fill(item, at, point))
+        return sequence, mark
+    if not isinstance(value, str) or "{" not in value:
+        return value, mark
+    if value[1:-1] in point and _PLACEHOLDER.fullmatch(value):
+        swept, at = point[value[1:-1]]
+        return swept, mark._replace(raw=at.raw)
+
+    def spelt(match: re.Match[str]) -> str:
+        if match[1] not in point:
+            return match[0]
+        swept = point[match[1]][0]
+        return ",".join(map(str, swept)) if isinstance(swept, list) else str(swept)
+
+    return _PLACEHOLDER.sub(spelt, value), mark
