@@ -44,6 +44,10 @@ def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
             "partition": recipe.slurm.partition or cluster.default_partition or environ.get("SLURM_PARTITION"),
         }
         texts = ({} if blocks else whole_job) | {key: str(value) for key, value in own.items() if value}
-        ours = [f"--{k}" if k in ("exclusive", "no-requeue") else f"--{k}={v}" for k, v in texts.items() if k not in directives]
+        ours = [
+            f"--{k}" if k in ("exclusive", "no-requeue") else f"--{k}={v}"
+            for k, v in texts.items()
+            if k not in directives
+        ]
         blocks.append(Component(nodes, (*ours, *slurm_options(directives))))
     return tuple(blocks)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from launcher.compiler import allocation, engines, routers, services, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode
@@ -12,11 +11,12 @@ from launcher.compiler.placement import Layout, place
 from launcher.compiler.ports import Key, Ports
 from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.tiny_model import tiny_model_files
-from launcher.diagnostics import Diagnostic, Refusal
+from launcher.diagnostics import Refusal
 from launcher.plan import OUTPUT_DIR, SCRATCH, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
+from launcher.secrets import CARRIER
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
@@ -36,7 +36,7 @@ def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tupl
 def secrets_of(source: Source, site: Site) -> dict[str, str]:
     """Return the variables that carry a recipe's secrets into its job, which stores none of them."""
     values = sorted({*source.secrets, *(site.source.secrets if site.source else ())}, key=lambda s: (-len(s), s))
-    return {f"PDCTL_SECRET_{number}": value for number, value in enumerate(values)}
+    return {f"{CARRIER}{number}": value for number, value in enumerate(values)}
 
 
 def _compile(
@@ -98,7 +98,9 @@ def _clear_scratch(b: Build, processes: tuple[Process, ...]) -> tuple[Process, .
     on_host = [p for p in processes if p.container is None and p.node != 0 and not b.mode.local]
     nodes = sorted({p.node for p in on_host if SCRATCH in refs_in([*p.argv, *(step.text for step in p.shell)])})
     return tuple(
-        Process(f"clear-{node}", "teardown", "teardown", node, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20)
+        Process(
+            f"clear-{node}", "teardown", "teardown", node, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20
+        )
         for node in nodes
     )
 

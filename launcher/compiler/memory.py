@@ -22,5 +22,10 @@ def dram_references(b: Build) -> dict[str, int | None]:
     stated = b.site.environ.get("TOTAL_CPU_DRAM_GB", "")
     limit = host_memory_limit(b) or 0
     total = int(stated) if stated.isdecimal() else int(limit * DRAM_SHARE * gpus / b.layout.gpus_per_node / GB)
-    sizes = {"total-gb": total, "total-bytes": total * GB, "per-gpu-gb": total // gpus, "per-gpu-bytes": total * GB // gpus}
+    sizes = {
+        "total-gb": total,
+        "total-bytes": total * GB,
+        "per-gpu-gb": total // gpus,
+        "per-gpu-bytes": total * GB // gpus,
+    }
     return {f"@dram.{name}": size or None for name, size in sizes.items()}

@@ -11,7 +11,14 @@ from launcher.recipe.schema import Benchmark, Engine, HealthCheck, Model, Profil
 SEGMENT_BYTES = 64 << 20
 TIME_LIMIT = "00:15:00"
 
-_BENCHMARK = {"type": "sa-bench", "isl": 128, "osl": 16, "concurrencies": [4], "num_prompts_mult": 4, "num_warmup_mult": 1}
+_BENCHMARK = {
+    "type": "sa-bench",
+    "isl": 128,
+    "osl": 16,
+    "concurrencies": [4],
+    "num_prompts_mult": 4,
+    "num_warmup_mult": 1,
+}
 
 
 def rehearsal_of(recipe: Recipe) -> Recipe:
@@ -29,7 +36,9 @@ def rehearsal_of(recipe: Recipe) -> Recipe:
         recipe,
         model=Model(path=TINY_MODEL, container=NO_CONTAINER),
         engine=Engine(type="mocker", engine_type="sglang"),
-        roles={name: Role(nodes=role.nodes, workers=role.workers, gpus=role.gpus) for name, role in recipe.roles.items()},
+        roles={
+            name: Role(nodes=role.nodes, workers=role.workers, gpus=role.gpus) for name, role in recipe.roles.items()
+        },
         frontend=frontend,
         services=[_service(service) for service in recipe.services],
         benchmark=replace(Benchmark(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"})),

@@ -26,7 +26,12 @@ def tiny_model_files() -> tuple[File, ...]:
         "added_tokens": [{"id": 0, "content": _END, "special": True, **switches}],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
-        "model": {"type": "BPE", "vocab": {token: n for n, token in enumerate(tokens)}, "merges": [], "ignore_merges": True},
+        "model": {
+            "type": "BPE",
+            "vocab": {token: n for n, token in enumerate(tokens)},
+            "merges": [],
+            "ignore_merges": True,
+        },
     }
     length = 1 << 20
     config = {

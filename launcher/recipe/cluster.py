@@ -15,9 +15,9 @@ from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.schema import Block, Free, GpusPerNode, HealthCheck, HostSetup, Name, Options
-from launcher.recipe.secrets import find_secrets
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
+from launcher.secrets import find_secrets
 from launcher.sizes import GIB, parse_size
 
 CLUSTER_FILE = "srtslurm.yaml"

@@ -92,14 +92,14 @@ def marks_along(document: Any, path: Path) -> list[Mark]:
     """Return the mark of each step of `path`, as far as the document has it."""
     marks = []
     for step in path:
-        if isinstance(document, Map) and isinstance(step, str) and step in document:
-            marks.append(document.marks[step])
-            document = document[step]
-        elif isinstance(document, Seq) and isinstance(step, int) and step < len(document):
-            marks.append(document.marks[step])
-            document = document[step]
+        if isinstance(step, int):
+            present = isinstance(document, Seq) and step < len(document)
         else:
+            present = isinstance(document, Map) and step in document
+        if not present:
             break
+        marks.append(document.marks[step])
+        document = document[step]
     return marks
 
 

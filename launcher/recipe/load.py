@@ -14,9 +14,9 @@ from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.recipe.document import Map, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.schema import Recipe
-from launcher.recipe.secrets import find_secrets
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
+from launcher.secrets import find_secrets
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,9 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
     try:
         if not isinstance(file.root, Map):
             found = "is empty" if file.root is None else "is not a mapping"
-            raise refusal("not-a-recipe", f"the file {found}", "a recipe starts with `name:` and `model:`", file.name, 1)
+            raise refusal(
+                "not-a-recipe", f"the file {found}", "a recipe starts with `name:` and `model:`", file.name, 1
+            )
         secrets = find_secrets([file.root, *({str(edit.path[-1]): plain(edit.value)} for edit in edits)])
         source = Source(file.name, file.text, file.root, secrets=secrets)
         chosen, about_file = variants.expand(source, selector, edits)

@@ -171,7 +171,9 @@ class _Translation:
         for name, role in list(roles.items()):
             if name == "decode" and role.get("nodes") in (0, "0"):
                 role["nodes"] = "colocate"
-            if _is_set(role.get("workers")) or (role.get("nodes") not in (None, 0, "colocate") and "workers" not in role):
+            if _is_set(role.get("workers")) or (
+                role.get("nodes") not in (None, 0, "colocate") and "workers" not in role
+            ):
                 continue
             del roles[name]
             for key in ("env", "args", "extra_args"):
@@ -221,7 +223,9 @@ class _Translation:
             mark = self.mark((*path, "store_config"))
             master.put("options", wrap({"store_config": store["store_config"]}, mark), mark)
         variables = store.get("env")
-        env = self.block(store, (*path, "env"), list(variables) if isinstance(variables, Map) else ["MOONCAKE_PROTOCOL"])
+        env = self.block(
+            store, (*path, "env"), list(variables) if isinstance(variables, Map) else ["MOONCAKE_PROTOCOL"]
+        )
         shared = self.new.get("environment")
         for key, value, mark in env.entries():
             mark = mark._replace(spelt=dotted((*path, "env", key)))

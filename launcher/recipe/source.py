@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.recipe.document import Map, Path, dotted, marks_along
-from launcher.recipe.secrets import hide
+from launcher.secrets import hide
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ class Variant:
     swept: bool = False
 
 
-def expand(source: Source, selector: str | None, edits: Sequence[Edit] = ()) -> tuple[Iterator[Variant], list[Diagnostic]]:
+def expand(
+    source: Source, selector: str | None, edits: Sequence[Edit] = ()
+) -> tuple[Iterator[Variant], list[Diagnostic]]:
     """Return the variants that `selector` picks, and remarks about the file as a whole. Raises Refusal."""
     root = source.document
     said: list[Diagnostic] = []

@@ -138,7 +138,9 @@ class _Builder:
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if event.tag:
                 self.typed(event.tag, line)
-            self.stack.append(_Open(Map() if kind is yaml.MappingStartEvent else Seq(), event.anchor, line, self.values))
+            self.stack.append(
+                _Open(Map() if kind is yaml.MappingStartEvent else Seq(), event.anchor, line, self.values)
+            )
             self.values += 1
             self.check_depth(0, line)
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:

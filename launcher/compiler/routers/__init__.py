@@ -16,7 +16,9 @@ Router = Callable[[Build, Sequence[Endpoint]], Front]
 def _no_router(b: Build, endpoints: Sequence[Endpoint]) -> Front:
     if endpoints:
         message = "frontend.type is none, and the job has workers"
-        raise Refusal(b.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles"))
+        raise Refusal(
+            b.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles")
+        )
     return Front((), b.layout.head, "")
 
 

@@ -23,7 +23,10 @@ def route(b: Build, endpoints: Sequence[Endpoint]) -> Front:
         argv += [f"--http-host={b.listen}"] if b.mode.local else []
         env = dynamo_env(b, node, "frontend")
         if b.recipe.observability.enabled:
-            env |= {"DYN_REQUEST_TRACE": "1", "DYN_REQUEST_TRACE_FILE_PATH": cat(logs_dir(image), "/dynamo-request-trace")}
+            env |= {
+                "DYN_REQUEST_TRACE": "1",
+                "DYN_REQUEST_TRACE_FILE_PATH": cat(logs_dir(image), "/dynamo-request-trace"),
+            }
         env |= resolve_env(b, b.recipe.environment, ("environment",), node)
         env |= resolve_env(b, frontend.env, ("frontend", "env"), node)
         return Process(

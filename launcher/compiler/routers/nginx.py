@@ -14,7 +14,11 @@ _OPEN_FILES = 1 << 20
 
 def nginx(b: Build, node: int, port: Text, routers: Sequence[Text]) -> Process:
     frontend = b.recipe.frontend
-    image = None if b.on_host and not b.source.has(("frontend", "nginx_container")) else container(b, frontend.nginx_container)
+    image = (
+        None
+        if b.on_host and not b.source.has(("frontend", "nginx_container"))
+        else container(b, frontend.nginx_container)
+    )
     b.files.append(File("logs/nginx.conf", _config(b, port, routers)))
     wanted = b.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
     # Each stream holds two descriptors, and the usual soft limit is 1,024.
@@ -45,7 +49,10 @@ def _config(b: Build, port: Text, routers: Sequence[Text]) -> Text:
         "events { worker_connections 65535; }",
         "http {",
         "  access_log off;",
-        *(cat(f"  {kind}_temp_path ", SCRATCH, f"/{kind};") for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")),
+        *(
+            cat(f"  {kind}_temp_path ", SCRATCH, f"/{kind};")
+            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        ),
         "  client_max_body_size 45m;",
         f"  keepalive_timeout {frontend.nginx_keepalive_timeout};",
         "  keepalive_requests 1000000;",

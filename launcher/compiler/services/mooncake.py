@@ -46,8 +46,15 @@ def master(b: Build, entry: Entry) -> list[Process]:
         else:
             ports.append(b.ports.take(node, default, instance.name, flag))
     rpc, metadata, metrics = ports
-    b.store_env |= {"MOONCAKE_MASTER": address(node, rpc), "MOONCAKE_TE_META_DATA_SERVER": url(node, metadata, "/metadata")}
-    b.service_values |= {"master_port": rpc, "metadata_port": metadata, "master_metrics_url": url(node, metrics, "/metrics")}
+    b.store_env |= {
+        "MOONCAKE_MASTER": address(node, rpc),
+        "MOONCAKE_TE_META_DATA_SERVER": url(node, metadata, "/metadata"),
+    }
+    b.service_values |= {
+        "master_port": rpc,
+        "metadata_port": metadata,
+        "master_metrics_url": url(node, metrics, "/metrics"),
+    }
     # An unknown flag is fatal, so on a cluster these are all flags that old releases have too.
     command = [
         "mooncake_master",
@@ -83,7 +90,9 @@ def store(b: Build, entry: Entry) -> list[Process]:
             port: Text = b.pin(node, wanted, instance.name, "store", (*entry.path, "args" if written else "readiness"))
         else:
             port = b.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
-        probes = written_probes(b, entry, node, port) or (() if service.command else (Probe("tcp", address(node, port)),))
+        probes = written_probes(b, entry, node, port) or (
+            () if service.command else (Probe("tcp", address(node, port)),)
+        )
         command = [b.python, "-m", "mooncake.mooncake_store_service", "--port", port]
         process = step(b, entry, instance, command=command, probes=probes, image=owner.container)
         env = client_env(b, node, process.env)
@@ -92,7 +101,9 @@ def store(b: Build, entry: Entry) -> list[Process]:
                 size = _size(b, entry, name, env.get(name, str(default)))
                 # Mooncake's three readers disagree on units; all of them read bytes.
                 env[name] = str(size)
-                b.pinned.append(Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer"))
+                b.pinned.append(
+                    Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer")
+                )
         after = () if owner.external else (owner.name,)
         processes.append(replace(process, env=env, after=after, timeout=process.timeout or b.startup_seconds))
     return processes
@@ -118,7 +129,9 @@ def _has_own_settings(entry: Entry) -> bool:
 def _size(b: Build, entry: Entry, name: str, written: Text) -> int:
     size = parse_size(written)
     if size is None:
-        b.error("bad-size", (*entry.path, "env", name), f"{name} is {str(written)!r}, which is no size", "write it as 100gb")
+        b.error(
+            "bad-size", (*entry.path, "env", name), f"{name} is {str(written)!r}, which is no size", "write it as 100gb"
+        )
     return size or 0
 
 

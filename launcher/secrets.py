@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
 HIDDEN = "REDACTED"
+#: The start of the names of the variables that carry a recipe's secrets into its job.
+CARRIER = "PDCTL_SECRET_"
 
 _NAME = r"(?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key(?:[-_]id)?)"
 _SECRET_NAME = re.compile(rf"(?:^|[-_]){_NAME}$", re.IGNORECASE)
@@ -48,9 +50,15 @@ def _candidates(value: Any) -> Iterator[str]:
             if isinstance(item, (dict, list)) or (isinstance(item, str) and len(item) > 2 * _MIN_LENGTH):
                 yield from _candidates(item)
     elif isinstance(value, list):
-        for before, item in zip([None, *value], value, strict=False):
+        for before, item in zip([None, *value], value):
             if isinstance(item, str) and isinstance(before, str) and before[:1] == "-" and is_secret_name(before):
                 yield item
             yield from _candidates(item)
     elif isinstance(value, str) and any(hint in value.lower() for hint in _HINTS):
         yield from _INLINE.findall(value)
+
+
+def secrets_in_environment(environ: Mapping[str, str]) -> tuple[str, ...]:
+    """Return what a job must keep out of its record: the recipe's secrets, and those that the user exported."""
+    carried = [{"secret": value} for name, value in environ.items() if name.startswith(CARRIER)]
+    return find_secrets([{name: value for name, value in environ.items() if is_secret_name(name)}, *carried])

@@ -1,0 +1,76 @@
+"""The `pdctl` command. Each command is a module with `configure` and `run`, imported only when it is chosen.
+
+Exit status: 0 success; 1 a recipe, check or job failed; 2 wrong usage; 130 interrupted.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from launcher import __version__
+from launcher.cli.output import Output
+from launcher.diagnostics import Refusal
+
+COMMANDS = {
+    "launch": "check and plan everything, then submit one Slurm job per topology",
+    "dry-run": "show the plan that launch would run",
+    "check": "print the diagnostics of recipes, or of folders of them",
+    "status": "show the state of jobs",
+    "wait": "follow jobs until they end",
+    "logs": "print a job's logs",
+    "cancel": "stop jobs",
+}
+ALIASES = {"apply": "launch"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    name = ALIASES.get(words[0], words[0]) if words else None
+    parser = build_parser([name] if name in COMMANDS else [])
+    args = parser.parse_args(words)
+    out = Output(args.json)
+    try:
+        status = int(args.run(args, out))
+        sys.stdout.flush()
+        return status
+    except Refusal as error:
+        out.diagnostics(error.diagnostics)
+        out.object({"status": "error", "error": str(error), "diagnostics": [d.to_json() for d in error.diagnostics]})
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+
+
+def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
+    """Return the parser, with the options of the commands in `configured`."""
+    parser = argparse.ArgumentParser(prog="pdctl", description="Launch disaggregated LLM serving on Slurm.")
+    parser.add_argument("--version", action="version", version=f"pdctl {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        aliases = [alias for alias, target in ALIASES.items() if target == name]
+        command = commands.add_parser(
+            name, aliases=aliases, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        if name in configured:
+            module = importlib.import_module(f"launcher.cli.{name.replace('-', '_')}")
+            # A command's docstring is its help: what it does, then examples.
+            command.description, _, examples = (module.__doc__ or "").partition("\nexamples:")
+            command.epilog = examples and f"examples:{examples}"
+            module.configure(command)
+            command.add_argument(
+                "--json", action="store_true", help="print one JSON object a line, and prose to stderr"
+            )
+            command.set_defaults(run=module.run, parser=command)
+    return parser

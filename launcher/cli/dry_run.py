@@ -1,0 +1,109 @@
+"""Show the plan that launch would run. It uses no network and no Slurm, and writes no file.
+
+A value that only the job can know is shown as <node2.ip>.
+
+examples:
+  pdctl dry-run -f recipe.yaml
+  pdctl dry-run -f recipe.yaml:override_x --commands --script
+"""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+
+from launcher.cli import options
+from launcher.cli.output import Output, printable
+from launcher.diagnostics import plural
+from launcher.pipeline import Topology
+from launcher.plan import ROLES, Plan, Process
+from launcher.sizes import format_size
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_planning(parser)
+    parser.add_argument("--commands", action="store_true", help="also show every command, variable and file")
+    parser.add_argument("--script", action="store_true", help="also show the sbatch script")
+    parser.add_argument("-v", "--verbose", action="store_true", help="the same as --commands --script")
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    failing = ("error", "warning") if args.strict else ("error",)
+    status = 0
+    for topology in options.topologies_of(args):
+        status |= any(diagnostic.severity in failing for diagnostic in topology.diagnostics)
+        plan = topology.plan
+        script = None
+        if plan and not plan.local and (args.script or args.verbose):
+            from launcher.submit.script import render_script
+
+            script = render_script(plan)
+        if out.as_json:
+            out.object(topology.to_json() | ({"script": script} if script else {}))
+            continue
+        if plan and topology.status == "ok":
+            _show(out, topology, plan)
+            if args.commands or args.verbose:
+                _show_commands(out, plan)
+            if script:
+                out.say(script)
+        out.diagnostics(topology.diagnostics)
+    return status
+
+
+def _show(out: Output, topology: Topology, plan: Plan) -> None:
+    groups = [[worker for worker in plan.workers if worker.role == role] for role in ROLES]
+    shape = " + ".join(f"{len(g)} {g[0].role} x {plural(g[0].gpu_count, 'GPU')}" for g in groups if g)
+    where = "folded onto this machine" if plan.local else f"of {plural(plan.gpus_per_node, 'GPU')}"
+    out.say(printable(f"{plan.name}{' (rehearsal)' if plan.rehearsal else ''}  [{topology.label}]"))
+    out.say(f"  {shape or 'no workers'}, on {plural(plan.nodes, 'node')} {where}")
+    workers, others = defaultdict(list), defaultdict(list)
+    memory: dict[int, int] = defaultdict(int)
+    for worker in plan.workers:
+        for rank, slot in enumerate(worker.slots):
+            part = f" ({rank + 1}/{len(worker.slots)})" if len(worker.slots) > 1 else ""
+            workers[slot.node].append((worker.name + part, _span(slot.gpus)))
+    for process in plan.processes:
+        if not process.worker:
+            others[process.node].append(process.name)
+    for pinned in plan.host_memory:
+        memory[pinned.node] += pinned.bytes
+    limit = f" of {format_size(plan.host_memory_limit)}" if plan.host_memory_limit else ""
+    rows = []
+    for node in range(plan.nodes):
+        first, *more = workers[node] or [("-", "")]
+        rows.append((str(node), *first, format_size(memory[node]) + limit if memory[node] else "-", ", ".join(others[node])))
+        rows += [("", *seat, "", "") for seat in more]
+    out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
+    out.say()
+
+
+def _span(gpus: Sequence[int]) -> str:
+    in_a_row = len(gpus) > 1 and list(gpus) == list(range(gpus[0], gpus[-1] + 1))
+    return f"{gpus[0]}-{gpus[-1]}" if in_a_row else ",".join(map(str, gpus))
+
+
+def _show_commands(out: Output, plan: Plan) -> None:
+    out.say("# every step inherits")
+    for name, value in plan.env.items():
+        out.say(f"{name}={shlex.quote(str(value))}")
+    out.say()
+    for process in (*plan.processes, *plan.teardown):
+        _show_process(out, plan, process)
+    for file in plan.files:
+        text = str(file.text)
+        out.say(f"# file {file.path}" + (f"\n{text}" if file.path.startswith("logs/") else f", {len(text):,} bytes\n"))
+
+
+def _show_process(out: Output, plan: Plan, process: Process) -> None:
+    from launcher.runtime.bind import script
+    from launcher.runtime.spawners import srun_options
+
+    after = f", after {', '.join(process.after)}" if process.after else ""
+    out.say(f"# {process.name}: {process.kind} on node {process.node}{after}; log {process.log}")
+    if not plan.local:
+        hosts = [f"<node{node}.host>" for node in (process.node, *process.more_nodes)]
+        out.say(printable("# srun " + " ".join(srun_options(process, hosts))))
+    out.say(script(process) + "\n")

@@ -1,0 +1,143 @@
+"""Follows jobs to their end, with live progress on a terminal and plain lines elsewhere, and sums them up."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+from launcher.cli.output import Output, printable
+from launcher.results.points import read_points
+from launcher.results.status import Status
+from launcher.runtime.events import describe, describe_cause
+from launcher.submit.jobs import Job, LocalJob, poll
+
+_TICK = 0.1
+_SLOWEST_POLL = 15.0
+#: The events that get a line. The job's own log has them all.
+_MILESTONES = ("job_started", "progress", "result", "warning", "serving", "verdict")
+_STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
+
+
+def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_ready: bool = False) -> list[Status]:
+    """Return when all jobs are over. Ctrl-C stops a local run, and only stops following a Slurm job."""
+    start, next_poll = time.monotonic(), 0.0
+    seen = dict.fromkeys(jobs, 0)
+    cancelled = False
+    with _interrupts_cancel([job for job in jobs if isinstance(job, LocalJob)]), _display(out) as (say, show):
+        while True:
+            now = time.monotonic()
+            if now >= next_poll:
+                poll(list(jobs))
+                # The events say what a job does; Slurm is needed for its end, and to notice one that died.
+                ending = any(job.status().has_ended and not job.is_over() for job in jobs)
+                next_poll = now + (0.3 if ending else min(1 + (now - start) / 20, _SLOWEST_POLL))
+            over = [job.is_over() for job in jobs]
+            statuses = [job.status() for job in jobs]
+            for job in jobs:
+                events = job.events()
+                for event in events[seen[job] :]:
+                    next_poll = min(next_poll, now + 0.2) if event["event"] == "ended" else next_poll
+                    if event["event"] in _MILESTONES:
+                        elapsed = event.get("time", 0) - events[0].get("time", 0)
+                        say(printable(f"[{job.run.job_id} {elapsed:5.1f}s] {describe(event)}"))
+                seen[job] = len(events)
+            show(statuses)
+            serving = [until_ready and status.state in ("ready", "benchmarking") for status in statuses]
+            if all(map(any, zip(over, serving, strict=True))):
+                return statuses
+            if fail_fast and not cancelled and any(status.state == "failed" for status in statuses):
+                cancelled = True
+                for job, status in zip(jobs, statuses, strict=True):
+                    if not status.has_ended:
+                        job.cancel()
+            time.sleep(_TICK if len(jobs) < 10 else 1)
+
+
+def summarise(jobs: Sequence[Job], out: Output) -> int:
+    """Print each job's results or cause, then one row for each. Return 0 only if all succeeded."""
+    statuses = [job.status() for job in jobs]
+    for job, status in zip(jobs, statuses, strict=True):
+        show_details(job, status, out)
+    out.say()
+    show_table(statuses, out)
+    return int(any(status.state != "succeeded" for status in statuses))
+
+
+def show_table(statuses: Sequence[Status], out: Output) -> None:
+    rows = [
+        (s.job_id, _name(s), s.state, s.url if s.state == "ready" and s.url else s.detail, s.output_dir)
+        for s in statuses
+    ]
+    out.table(("job", "name", "state", "detail", "output"), rows)
+
+
+def show_details(job: Job, status: Status, out: Output) -> None:
+    points = read_points(job.run.logs)
+    if points or status.cause:
+        out.say("\n" + printable(f"{status.job_id}: {_name(status)}"))
+    if points:
+        columns = {
+            "concurrency>": ("max_concurrency", "d"),
+            "requests>": ("completed", ",d"),
+            "output tok/s>": ("output_throughput", ",.0f"),
+            "total tok/s>": ("total_token_throughput", ",.0f"),
+            "median TTFT ms>": ("median_ttft_ms", ",.1f"),
+            "median TPOT ms>": ("median_tpot_ms", ",.2f"),
+        }
+        rows = [
+            [
+                *(format(p[key], spec) if key in p else "-" for key, spec in columns.values()),
+                "" if p.get("valid", True) else "INVALID",
+            ]
+            for p in points
+        ]
+        out.table([*columns, ""], rows, indent="  ")
+    for line in describe_cause(status.cause):
+        out.say("  " + printable(line))
+
+
+def _name(status: Status) -> str:
+    return status.name + (" (rehearsal)" if status.rehearsal else "")
+
+
+@contextlib.contextmanager
+def _interrupts_cancel(jobs: Sequence[Job]) -> Iterator[None]:
+    def cancel(number: int, frame: object) -> None:
+        for job in jobs:
+            job.cancel()
+
+    earlier = {number: signal.signal(number, cancel) for number in (signal.SIGINT, signal.SIGTERM) if jobs}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _display(out: Output) -> Iterator[tuple[Callable[[str], None], Callable[[Sequence[Status]], None]]]:
+    """Yield a function that prints a line, and one that redraws the jobs beneath the lines."""
+    if not out.is_terminal:
+        yield out.say, lambda statuses: None
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.table import Table
+    from rich.text import Text
+
+    console, spinner = Console(file=out.prose, highlight=False), Spinner("dots")
+    with Live(console=console, transient=True, auto_refresh=False) as live:
+
+        def show(statuses: Sequence[Status]) -> None:
+            grid = Table.grid(padding=(0, 2))
+            for s in sorted(statuses, key=lambda s: s.has_ended)[: max(console.height - 4, 1)]:
+                texts = (Text(printable(t), no_wrap=True, overflow="ellipsis") for t in (_name(s), s.detail))
+                grid.add_row(
+                    " " if s.has_ended else spinner, s.job_id, Text(s.state, _STYLES.get(s.state, "cyan")), *texts
+                )
+            live.update(grid, refresh=True)
+
+        yield lambda line: console.print(Text(line), soft_wrap=True), show

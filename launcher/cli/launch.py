@@ -1,0 +1,114 @@
+"""Check and plan every topology, then submit one Slurm job for each. One error submits nothing.
+
+examples:
+  pdctl launch -f recipe.yaml --wait
+  pdctl launch -f recipe.yaml:override_x --set slurm.time_limit=02:00:00
+  pdctl launch -f recipe.yaml --rehearse --wait
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import replace
+
+from launcher.cli import options
+from launcher.cli.follow import follow, summarise
+from launcher.cli.output import Output, printable
+from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
+from launcher.pipeline import Topology
+from launcher.submit.jobs import Job, LocalJob
+from launcher.submit.launch import launch
+from launcher.submit.preflight import preflight
+
+#: From this many jobs on, a launch on a terminal asks first.
+MANY_JOBS = 5
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_planning(parser)
+    parser.add_argument("--wait", action="store_true", help="follow the jobs to their end; exit with 1 if any fails")
+    parser.add_argument("--fail-fast", action="store_true", help="wait, and cancel the other jobs when one fails")
+    parser.add_argument("--tags", default="", metavar="A,B", help="labels to record with each job")
+    parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    topologies = _checked(args, out)
+    if not _confirmed(args, out, topologies):
+        out.object({"status": "no-submissions"})
+        return 1
+    tags = [tag.strip() for tag in args.tags.split(",") if tag.strip()]
+    jobs: list[Job] = []
+    for topology in topologies:
+        if topology.plan and topology.plan.local and not args.local:
+            out.say("There is no sbatch here and no container is needed, so this runs on this machine.")
+        job = launch(topology, tags)
+        jobs.append(job)
+        _announce(args, out, topology, job, tags)
+        if isinstance(job, LocalJob):
+            state = follow([job], out)[0].state
+            if state == "cancelled" or (state == "failed" and args.fail_fast):
+                break
+    queued = [job for job in jobs if not isinstance(job, LocalJob)]
+    if queued and not (args.wait or args.fail_fast):
+        out.say(f"Follow with: pdctl wait {' '.join(job.run.job_id for job in queued)}")
+        return 0
+    follow(queued, out, args.fail_fast)
+    return summarise(jobs, out)
+
+
+def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
+    """Return the topologies to launch. Raises Refusal if any has an error."""
+    planned = list(options.topologies_of(args))
+    said: list[Diagnostic] = []
+    for topology in planned:
+        said += topology.diagnostics
+        if topology.status == "ok" and not args.no_preflight and topology.site.cluster.preflight:
+            said += preflight(topology)
+    fatal = [
+        replace(d, severity="error")
+        for d in said
+        if d.severity == "error" or (d.stops_launch and not args.rehearse) or (args.strict and d.severity == "warning")
+    ]
+    if fatal:
+        raise Refusal(*Output(False).new(fatal))
+    out.diagnostics(d for d in said if d.severity == "warning")
+    skipped = sum(topology.status == "skipped" for topology in planned)
+    if skipped:
+        out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
+    if skipped == len(planned):
+        raise refusal("no-recipes", "there is nothing to launch", "see the reasons with pdctl check", args.file)
+    return [topology for topology in planned if topology.status == "ok"]
+
+
+def _confirmed(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> bool:
+    if len(topologies) > 1:
+        nodes = sum(topology.plan.nodes for topology in topologies if topology.plan)
+        out.say(f"Launching {len(topologies):,} jobs, {plural(nodes, 'node')} in all.")
+    if len(topologies) < MANY_JOBS or args.yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return True
+    print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Job, tags: list[str]) -> None:
+    run, rehearsal = job.run, bool(topology.plan and topology.plan.rehearsal)
+    # Harnesses take the id from the one place where `Job <digits>` stands, so a name must not add another.
+    name = printable(topology.loaded.name).replace("Job ", "Job\u00a0") + (" (rehearsal)" if rehearsal else "")
+    if isinstance(job, LocalJob):
+        out.say(f"Running {name}; output in {run.path}")
+    else:
+        out.say(f"✅ Job {run.job_id} submitted! {name}; output in {run.path}")
+    submission = {
+        "status": "submitted",
+        "slurm_job_id": run.job_id,
+        "job_name": topology.site.environ.get("RUNNER_NAME") or topology.loaded.name,
+        "output_dir": str(run.path),
+        "metadata_path": str(run.metadata),
+        "config_path": topology.site.absolute(topology.loaded.source.file),
+        "tags": tags or None,
+        "variant": topology.loaded.source.variant,
+        "rehearsal": rehearsal,
+    }
+    out.object(submission)

@@ -1,0 +1,67 @@
+"""The options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from launcher.recipe.cluster import Site, load_site
+from launcher.recipe.edits import Edit, parse_edits
+
+if TYPE_CHECKING:
+    from launcher.pipeline import Topology
+
+
+def add_site(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cluster",
+        metavar="FILE",
+        help="the cluster file (default: $SRTSLURM_CONFIG, or srtslurm.yaml here or up to two folders up)",
+    )
+    parser.add_argument("-o", "--output", metavar="DIR", help="the folder of the jobs' output directories")
+
+
+def add_edits(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="PATH=VALUE", help="change a key in every variant"
+    )
+    parser.add_argument("--unset", action="append", default=[], metavar="PATH", help="remove a key from every variant")
+
+
+def add_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-f", "--file", required=True, metavar="RECIPE", help="FILE, FILE:SELECTOR, a folder, or - for standard input"
+    )
+
+
+def add_planning(parser: argparse.ArgumentParser) -> None:
+    """Add what decides the plan, so that `dry-run` takes every option of `launch` that does."""
+    add_file(parser)
+    add_site(parser)
+    add_edits(parser)
+    parser.add_argument("--local", action="store_true", help="run on this machine, in the foreground")
+    parser.add_argument(
+        "--rehearse", action="store_true", help="put Dynamo's mocker in each worker's place, with no container"
+    )
+    parser.add_argument("--serve-only", action="store_true", help="serve until cancelled, with no benchmark")
+    parser.add_argument("--setup-script", metavar="NAME", help="replace the recipe's setup_script")
+    parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
+    parser.add_argument("--sweep", action="store_true", help="accepted for srtctl's sake; a sweep is always expanded")
+
+
+def site_of(args: argparse.Namespace) -> Site:
+    return load_site(args.cluster, args.output)
+
+
+def edits_of(args: argparse.Namespace) -> tuple[Edit, ...]:
+    script = getattr(args, "setup_script", None)
+    return (*parse_edits(args.set, args.unset), *([Edit(("setup_script",), script, script)] if script else []))
+
+
+def topologies_of(args: argparse.Namespace) -> Iterator[Topology]:
+    from launcher.compiler.build import Mode
+    from launcher.pipeline import plan_all
+
+    return plan_all([args.file], site_of(args), Mode(args.local, args.rehearse, args.serve_only), edits_of(args))

@@ -1,0 +1,37 @@
+"""Show the state of jobs: of all in the output folder, or of those named, with their results or cause.
+
+examples:
+  pdctl status
+  pdctl status 4711 --json
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+
+from launcher.cli import options
+from launcher.cli.follow import show_details, show_table
+from launcher.cli.output import Output
+from launcher.submit.jobs import all_jobs, find_job, poll
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help="a job id or an output directory")
+    options.add_site(parser)
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    root = options.site_of(args).output_root
+    jobs = [find_job(name, root) for name in args.jobs] or all_jobs(root)
+    poll(jobs)
+    statuses = [job.status() for job in jobs]
+    for status in statuses:
+        out.object(asdict(status))
+    if not jobs:
+        out.say(f"There are no jobs in {root}.")
+    elif not out.as_json:
+        show_table(statuses, out)
+        for job, status in zip(jobs if args.jobs else (), statuses, strict=False):
+            show_details(job, status, out)
+    return 0

@@ -1,0 +1,35 @@
+"""Follow jobs until they end. The exit status is 0 only if all succeeded. Ctrl-C leaves Slurm jobs running.
+
+examples:
+  pdctl wait 4711 4712
+  pdctl wait 4711 --ready --json
+"""
+
+from __future__ import annotations
+
+import argparse
+from dataclasses import asdict
+
+from launcher.cli import options
+from launcher.cli.follow import follow, show_table, summarise
+from launcher.cli.output import Output
+from launcher.submit.jobs import find_job
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("jobs", nargs="+", metavar="JOB", help="a job id or an output directory")
+    parser.add_argument("--ready", action="store_true", help="wait only until the deployments serve")
+    parser.add_argument("--fail-fast", action="store_true", help="cancel the other jobs when one fails")
+    options.add_site(parser)
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    root = options.site_of(args).output_root
+    jobs = [find_job(name, root) for name in args.jobs]
+    statuses = follow(jobs, out, args.fail_fast, args.ready)
+    for status in statuses:
+        out.object(asdict(status))
+    if args.ready and not any(status.state in ("failed", "cancelled") for status in statuses):
+        show_table(statuses, out)
+        return 0
+    return summarise(jobs, out)

@@ -1,0 +1,16 @@
+"""Processes of a job that pdctl brings itself. Each module's `main` is a command of `runtime.pyz`.
+
+They use the standard library of Python 3.9, and what the serving image has only inside the function that needs it.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from launcher.plan import REPORT_PREFIX
+
+
+def report(event: str, message: str, **fields: Any) -> None:
+    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log."""
+    print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)

@@ -1,0 +1,128 @@
+"""Load, compile, check: from what `-f` names to topologies. `dry-run`, `check` and `launch` all start here."""
+
+from __future__ import annotations
+
+import itertools
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from launcher.checks import check
+from launcher.compiler.assemble import compile_plan
+from launcher.compiler.build import NO_CONTAINER, Mode
+from launcher.diagnostics import Diagnostic, Refusal, has_errors
+from launcher.plan import Plan
+from launcher.recipe.cluster import Site
+from launcher.recipe.edits import Edit
+from launcher.recipe.load import Loaded, load
+from launcher.recipe.schema import Recipe
+
+#: Errors that come of one sweep point's numbers, and say nothing of the file.
+POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism"}
+
+
+@dataclass(frozen=True)
+class Topology:
+    """One job that a file describes. It has a `plan` if it could be compiled, even if a check then refused it."""
+
+    loaded: Loaded
+    site: Site
+    plan: Plan | None
+    status: Literal["ok", "skipped", "error"]
+    diagnostics: tuple[Diagnostic, ...]
+
+    @property
+    def label(self) -> str:
+        """What `-f` takes to select it."""
+        source = self.loaded.source
+        return f"{source.file}:{source.variant}" if source.variant else source.file
+
+    def to_json(self) -> dict[str, Any]:
+        plan = self.plan
+        pinned: dict[int, int] = dict.fromkeys(range(plan.nodes if plan else 0), 0)
+        for item in plan.host_memory if plan else ():
+            pinned[item.node] += item.bytes
+        return {
+            "file": self.loaded.source.file,
+            "variant": self.loaded.source.variant,
+            "name": self.loaded.name,
+            "status": self.status,
+            "nodes": plan.nodes if plan else 0,
+            "local": bool(plan and plan.local),
+            "rehearsal": bool(plan and plan.rehearsal),
+            "workers": [
+                {"role": w.role, "index": w.index, "slots": [[slot.node, slot.gpus] for slot in w.slots]}
+                for w in (plan.workers if plan else ())
+            ],
+            "processes": [
+                {
+                    "name": p.name,
+                    "role": p.role,
+                    "kind": p.kind,
+                    "node": p.node,
+                    "argv": list(map(str, p.argv)),
+                    "env": {name: str(value) for name, value in p.env.items()},
+                    "container": str(p.container.image) if p.container else None,
+                    "after": p.after,
+                    "log": str(p.log),
+                }
+                for p in (plan.processes if plan else ())
+            ],
+            "host_memory": [
+                {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit}
+                for node, size in pinned.items()
+            ],
+            "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
+        }
+
+
+def plan_all(
+    arguments: Iterable[str], site: Site, mode: Mode | None = None, edits: Sequence[Edit] = (), guess_local: bool = True
+) -> Iterator[Topology]:
+    """Yield every topology that the arguments name. Bad input yields a topology whose status is `error`.
+
+    With `guess_local`, a recipe that needs no container is planned for this machine if there is no `sbatch`.
+    """
+    mode = mode or Mode()
+    slurmless = guess_local and not shutil.which("sbatch")
+    for argument in arguments:
+        for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):
+            yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless) for loaded in group])
+
+
+def plan_one(loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False) -> Topology:
+    said, plan = list(loaded.diagnostics), None
+    if loaded.recipe:
+        if slurmless and (mode.rehearse or _needs_no_container(loaded.recipe, site)):
+            mode = replace(mode, local=True)
+        try:
+            # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
+            plan, b = compile_plan(loaded.recipe, loaded.source, site, Mode() if mode.rehearse else mode)
+            said += b.said + check(b, plan)
+            if mode.rehearse:
+                plan, b = compile_plan(loaded.recipe, loaded.source, site, mode)
+                said += b.said
+        except Refusal as error:
+            said += error.diagnostics
+    return Topology(loaded, site, plan, "error" if has_errors(said) else "ok", tuple(dict.fromkeys(said)))
+
+
+def _needs_no_container(recipe: Recipe, site: Site) -> bool:
+    return site.cluster.containers.get(recipe.model.container, recipe.model.container).lower() == NO_CONTAINER
+
+
+def _with_points_skipped(topologies: list[Topology]) -> Iterator[Topology]:
+    """A sweep crosses its lists, so some points cannot start. They are skipped, and the others run."""
+    some_run = any(topology.status == "ok" and topology.loaded.swept for topology in topologies)
+    for topology in topologies:
+        errors = {d.code for d in topology.diagnostics if d.severity == "error"}
+        if not (topology.loaded.swept and errors and (some_run or errors <= POINT_ERRORS)):
+            yield topology
+            continue
+        reasons = [
+            replace(d, severity="warning", message=f"skipped: {d.message}") if some_run else d
+            for d in topology.diagnostics
+            if d.severity == "error"
+        ]
+        yield replace(topology, status="skipped", diagnostics=tuple(reasons))

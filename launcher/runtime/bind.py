@@ -1,0 +1,105 @@
+"""Fills a Plan's holes from the Facts, and writes a process as the shell script that starts it."""
+
+from __future__ import annotations
+
+import os
+import random
+import shlex
+import socket
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from launcher.plan import Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.runtime.cause import Cause, Failure
+from launcher.runtime.facts import Facts
+
+# Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
+_WINDOWS = range(20000, 32000)
+
+
+def bind(plan: Plan, facts: Facts) -> Plan:
+    """Return the Plan with no hole left but secrets, which stay in the environment. Raises Failure."""
+
+    def value(ref: Ref) -> str:
+        if ref.kind == "port":
+            return str(int(facts.job["first_port"]) + int(ref.name))
+        return (facts.job if ref.node is None else facts.nodes[ref.node]).get(ref.kind, "")
+
+    def filled(part: str | Ref) -> Text:
+        if isinstance(part, str) or part.kind == "secret":
+            return part
+        if not (value(part) or part.optional):
+            node = None if part.node is None else facts.nodes[part.node]["host"]
+            message = f"the plan needs {part}, and {node or 'the job'} has none"
+            raise Failure(Cause("unbound_value", message, "write the value in the recipe", node=node))
+        return value(part)
+
+    def is_absent(text: Text) -> bool:
+        return any(ref.optional and not value(ref) for ref in refs_in([text]))
+
+    processes = tuple(_without(process, is_absent) for process in plan.processes)
+    return map_texts(replace(plan, processes=processes), lambda text: cat(*map(filled, parts_of(text))))
+
+
+def _without(process: Process, is_absent: Callable[[Text], bool]) -> Process:
+    argv: list[Text] = []
+    for word in process.argv:
+        if not is_absent(word):
+            argv.append(word)
+        elif argv and not str(word).startswith("-") and str(argv[-1]).startswith("--"):
+            argv.pop()
+    return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
+
+
+def revealed(text: Text) -> str:
+    """Return bound text with its secrets in it, for use in memory."""
+    return "".join(part if isinstance(part, str) else os.environ.get(part.name, "") for part in parts_of(text))
+
+
+def script(process: Process) -> str:
+    """Return the bash script of a step.
+
+    Variables are exported inside the step because an image's own would beat those that srun passes. Every word is
+    quoted, and a secret is expanded by the shell, so that it stands in no command line of ours.
+    """
+
+    def shell(first: bool) -> Iterator[str]:
+        for step in process.shell:
+            if step.first == first:
+                complaint = shlex.quote(f"pdctl: {step.name} failed")
+                yield f'eval {_quoted(step.text)} || {{ status=$?; echo {complaint} >&2; exit "$status"; }}'
+
+    lines = [
+        *shell(first=True),
+        *(f"export {name}={_quoted(value)}" for name, value in process.env.items()),
+        *(f"unset {name}" for name in process.unset),
+        *shell(first=False),
+        "exec " + " ".join(map(_quoted, process.argv)),
+    ]
+    return "\n".join(lines)
+
+
+def _quoted(text: Text) -> str:
+    return "".join(
+        f'"${part.name}"' if isinstance(part, Ref) and part.kind == "secret" else shlex.quote(str(part))
+        for part in parts_of(text)
+    )
+
+
+def free_window(size: int) -> int:
+    """Return the first of `size` consecutive ports that are free here. The place is random, since runs race for it."""
+    for _ in range(200 if size < len(_WINDOWS) else 0):
+        first = random.SystemRandom().choice(_WINDOWS[: len(_WINDOWS) - size])
+        if all(is_free(port) for port in range(first, first + size)):
+            return first
+    raise Failure(Cause("port_in_use", f"there are not {size} free ports in a row", "stop other runs on this machine"))
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

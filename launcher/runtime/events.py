@@ -1,0 +1,104 @@
+"""The job's one record, `events.jsonl`: the supervisor appends to it, and status and progress are read from it.
+
+Each line is an object with `time` (seconds since 1970) and `event`:
+
+    job_started   version, job_id, nodes    surveyed
+    started       process, role, node, log  ready      process
+    exited        process, status           progress   process, message
+    result        process, and figures      warning    message
+    serving       url                       benchmarking
+    stopped       process, status
+    verdict       state, cause              ended      state
+
+A reader skips events and fields that it does not know.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from launcher.secrets import hide
+
+EVENTS_VERSION = 1
+
+Event = dict[str, Any]
+
+
+class Record:
+    """Appends events, and says each in the job's log. A full disk must not keep the job from stopping."""
+
+    def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:
+        self.path = path
+        self.secrets = tuple(form for secret in secrets for form in (secret, json.dumps(secret)[1:-1]))
+
+    def add(self, event: str, **fields: Any) -> None:
+        line = hide(json.dumps({"time": round(time.time(), 3), "event": event, **fields}), self.secrets)
+        with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8") as stream:
+            stream.write(line + "\n")
+        with contextlib.suppress(OSError, ValueError):
+            if text := describe(json.loads(line)):
+                print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
+
+
+def parse_events(lines: Iterable[str]) -> list[Event]:
+    """Return the events among `lines`. A job that was killed may have left half a line."""
+    events = []
+    for line in lines:
+        with contextlib.suppress(ValueError):
+            event = json.loads(line)
+            if isinstance(event, dict) and isinstance(event.get("event"), str):
+                events.append(event)
+    return events
+
+
+def read_events(path: Path) -> list[Event]:
+    try:
+        return parse_events(path.read_text(encoding="utf-8", errors="replace").split("\n"))
+    except FileNotFoundError:
+        return []
+
+
+_SENTENCES = {
+    "started": "{process} started on {node}",
+    "ready": "{process} is ready",
+    "exited": "{process} exited with status {status}",
+    "progress": "{process}: {message}",
+    "result": "{process}: {message}",
+    "warning": "warning: {message}",
+    "serving": "the deployment is ready at {url}",
+    "benchmarking": "the benchmark starts",
+}
+
+
+def describe(event: Event) -> str:
+    """Return an event in words, or nothing if it is not worth a line."""
+    kind = event["event"]
+    if kind == "job_started":
+        return (
+            f"{'rehearsal' if event.get('rehearsal') else 'job'} started on {', '.join(dict.fromkeys(event['nodes']))}"
+        )
+    if kind == "verdict":
+        return f"stopping: {event['cause']['message'] if event.get('cause') else 'the job ' + _PAST[event['state']]}"
+    if kind == "ended":
+        return "\n".join([f"the job {_PAST[event['state']]}", *describe_cause(event.get("cause"))])
+    try:
+        return _SENTENCES.get(kind, "").format_map(event)
+    except KeyError:
+        return ""
+
+
+_PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+
+
+def describe_cause(cause: dict[str, Any] | None) -> list[str]:
+    if not cause:
+        return []
+    place = " on ".join(str(cause[key]) for key in ("process", "node") if cause.get(key))
+    lines = [f"cause[{cause['kind']}]: {cause['message']}", *([f"   in: {place}"] if place else [])]
+    lines += [f"   | {line}" for line in cause.get("evidence") or ()]
+    return lines + ([f"   fix: {cause['fix']}"] if cause.get("fix") else [])

@@ -1,0 +1,151 @@
+"""The two ways to start and signal a step: `srun` in a Slurm job, or a process group on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from launcher.plan import Mount, Plan, Process
+from launcher.runtime.bind import revealed, script
+from launcher.runtime.cause import Cause, Failure
+
+#: A step's name, and the process that stands for it here.
+Steps = Mapping[str, "subprocess.Popen[bytes]"]
+
+
+class Spawner(Protocol):
+    #: The name of each of the Plan's nodes.
+    hosts: list[str]
+
+    def command(self, process: Process) -> list[str]: ...
+
+    def terminate(self, steps: Steps) -> None:
+        """Send SIGTERM to the steps' own processes."""
+
+    def kill(self, steps: Steps) -> None: ...
+
+    def ending(self) -> str | None:
+        """Return Slurm's state of the job, if Slurm is ending it."""
+
+    def mark_cancelled(self) -> None: ...
+
+
+class LocalSpawner:
+    def __init__(self, plan: Plan) -> None:
+        self.hosts = ["localhost"] * plan.nodes
+
+    def command(self, process: Process) -> list[str]:
+        return ["bash", "-c", script(process)]
+
+    def terminate(self, steps: Steps) -> None:
+        _signal_groups(steps, signal.SIGTERM)
+
+    def kill(self, steps: Steps) -> None:
+        _signal_groups(steps, signal.SIGKILL)
+
+    def ending(self) -> str | None:
+        return None
+
+    def mark_cancelled(self) -> None:
+        """A local run has no scheduler to tell."""
+
+
+class SlurmSpawner:
+    def __init__(self, plan: Plan, job_id: str) -> None:
+        self.job_id = job_id
+        # The recipe's `environment` may replace PATH for the steps.
+        self._srun = shutil.which("srun") or "srun"
+        self._split = len(plan.components) > 1
+        self.hosts: list[str] = []
+        self._group_of: dict[str, int] = {}
+        for group, component in enumerate(plan.components):
+            nodelist = os.environ.get("SLURM_JOB_NODELIST" + (f"_HET_GROUP_{group}" if self._split else ""), "")
+            names = _ask("scontrol", "show", "hostnames", nodelist).split()
+            if len(names) < component.nodes:
+                message = f"the plan has {component.nodes} nodes, and Slurm gave {len(names)}"
+                raise Failure(Cause("allocation", message, "submit the job with pdctl launch, and leave --nodes alone"))
+            self.hosts += names[: component.nodes]
+            self._group_of.update(dict.fromkeys(names, group))
+
+    def command(self, process: Process) -> list[str]:
+        hosts = [self.hosts[node] for node in (process.node, *process.more_nodes)]
+        group = [f"--het-group={self._group_of[hosts[0]]}"] if self._split else []
+        return [self._srun, *group, *srun_options(process, hosts), "bash", "-c", script(process)]
+
+    def terminate(self, steps: Steps) -> None:
+        # SIGTERM to srun would kill its task outright.
+        self._signal(steps, "TERM")
+
+    def kill(self, steps: Steps) -> None:
+        running = {name: step for name, step in steps.items() if step.poll() is None}
+        self._signal(running, "KILL")
+        for step in running.values():
+            # For a step that Slurm has not created yet, or can no longer reach.
+            step.terminate()
+
+    def ending(self) -> str | None:
+        for field in _ask("scontrol", "-o", "show", "job", self.job_id).split():
+            if field.startswith("JobState=") and field != "JobState=RUNNING":
+                return field.partition("=")[2]
+        return None
+
+    def mark_cancelled(self) -> None:
+        _ask("scancel", self.job_id)
+
+    def _signal(self, steps: Steps, name: str) -> None:
+        if not steps:
+            return
+        listed = [line.split(" ", 1) for line in _ask("squeue", "-hs", "-j", self.job_id, "-o", "%i %j").splitlines()]
+        ids = {row[1].strip(): row[0] for row in listed if len(row) == 2 and row[1].strip() in steps}
+        if ids:
+            _ask("scancel", f"--signal={name}", *ids.values())
+        for step_name, step in steps.items():
+            if step_name not in ids and step.poll() is None:
+                step.terminate()
+
+
+def srun_options(process: Process, hosts: Sequence[str]) -> list[str]:
+    options = [
+        "--overlap",
+        f"--job-name={process.name}",
+        f"--nodes={len(hosts)}",
+        f"--ntasks={process.tasks}",
+        f"--ntasks-per-node={-(-process.tasks // len(hosts))}",
+        f"--nodelist={','.join(hosts)}",
+        "--kill-on-bad-exit=1",
+        "--export=ALL",
+    ]
+    if process.container:
+        options += [
+            f"--container-image={revealed(process.container.image)}",
+            "--no-container-entrypoint",
+            "--no-container-mount-home",
+            f"--container-mounts={','.join(map(_mount, process.container.mounts))}",
+        ]
+    # pyxis complains of its other options in a step with no image.
+    return options + [str(option) for option in process.srun if process.container or "container-" not in str(option)]
+
+
+def _mount(mount: Mount) -> str:
+    return ":".join(str(part) for part in (mount.source, mount.target, mount.flags) if part)
+
+
+def _ask(*command: str) -> str:
+    """Run a Slurm command. One that fails or hangs answers nothing, and the caller goes on without."""
+    # Variables such as SQUEUE_STATES are the user's preferences, and would filter the answer.
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20, env=env).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+def _signal_groups(steps: Steps, number: int) -> None:
+    for step in steps.values():
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(step.pid, number)

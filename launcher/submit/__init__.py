@@ -1,0 +1,1 @@
+"""The login node's side of a job: its output directory, its submission or local run, and its state."""

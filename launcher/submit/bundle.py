@@ -1,0 +1,34 @@
+"""`runtime.pyz`: the part of pdctl that travels with a job, so that it needs no install and survives an upgrade."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from functools import cache
+from pathlib import Path
+
+_PARTS = ("plan.py", "secrets.py", "sizes.py", "web.py", "runtime/*.py", "clients/*.py")
+# Any Python can read this much, and so say that it is too old.
+_MAIN = """\
+import importlib
+import sys
+
+if sys.version_info < (3, 9):
+    sys.exit("pdctl needs Python 3.9 or newer here, and %s is %s" % (sys.executable, sys.version.split()[0]))
+module = {"supervise": "runtime.job", "survey": "runtime.survey"}.get(sys.argv[1], "clients." + sys.argv[1])
+if __name__ == "__main__":
+    sys.exit(importlib.import_module("launcher." + module).main(sys.argv[2:]))
+"""
+
+
+@cache
+def bundle() -> bytes:
+    package = Path(__file__).parent.parent
+    sources = {"__main__.py": _MAIN.encode(), "launcher/__init__.py": b""}
+    for path in sorted(path for part in _PARTS for path in package.glob(part)):
+        sources[path.relative_to(package.parent).as_posix()] = path.read_bytes()
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, source in sources.items():
+            archive.writestr(zipfile.ZipInfo(name), source)
+    return data.getvalue()

@@ -1,0 +1,101 @@
+"""Starts one topology: as a Slurm job, or as a run on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from launcher.compiler.assemble import secrets_of
+from launcher.diagnostics import Refusal, refusal
+from launcher.pipeline import Topology
+from launcher.plan import Plan
+from launcher.runtime.rundir import RunDir
+from launcher.submit.jobs import Job, LocalJob, remember
+from launcher.submit.outputs import write_outputs
+from launcher.submit.preflight import local_path
+from launcher.submit.script import render_script
+from launcher.submit.slurm import ScriptExecutor
+
+#: How many job ids to give up because an earlier run has their directory.
+_MAX_TAKEN_IDS = 500
+
+
+def launch(topology: Topology, tags: Sequence[str] = ()) -> Job:
+    """Return the started job. Raises Refusal, and then leaves neither a job nor a directory behind."""
+    plan = topology.plan
+    if plan is None or topology.status != "ok":
+        raise Refusal(*topology.diagnostics)
+    try:
+        for directory in (plan.output_root, *plan.directories):
+            os.makedirs(directory, exist_ok=True)
+        job = (_start_here if plan.local else _submit)(topology, plan, tags)
+    except OSError as error:
+        message = f"cannot write {error.filename or plan.output_root}: {error.strerror}"
+        raise refusal("output", message, "choose another folder with -o, or set srtctl_root") from None
+    except Refusal as error:
+        source = topology.loaded.source
+        raise Refusal(*(replace(d, file=source.file, variant=source.variant) for d in error.diagnostics)) from None
+    remember(job.run)
+    return job
+
+
+def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
+    executor = ScriptExecutor(plan.output_root)
+    script = render_script(plan)
+    for _ in range(_MAX_TAKEN_IDS):
+        queued = executor.submit_held(script, secrets_of(topology.loaded.source, topology.site))
+        run = RunDir(Path(plan.output_root, queued.job_id), queued.job_id)
+        try:
+            with _claimed(run):
+                write_outputs(run, topology, plan, script, tags)
+                if "--hold" not in plan.components[0].options:
+                    queued.release()
+        except FileExistsError:
+            # Ids repeat across clusters and reinstalls. Harnesses look in `<root>/<id>`, so it is the id that yields.
+            queued.cancel(check=False)
+        except BaseException:
+            queued.cancel(check=False)
+            raise
+        else:
+            return Job(run)
+    raise refusal(
+        "output", f"{plan.output_root} already has a run for every id that Slurm gives", "choose another with -o"
+    )
+
+
+def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
+    for number in itertools.count(1):
+        run = RunDir(Path(plan.output_root, f"local-{number}"), f"local-{number}")
+        with contextlib.suppress(FileExistsError), _claimed(run):
+            write_outputs(run, topology, plan, None, tags)
+            break
+    env = {**os.environ, "PATH": local_path(), **secrets_of(topology.loaded.source, topology.site)}
+    with open(run.job_log, "ab") as log:
+        # In a session of its own, Ctrl-C reaches it once, through us, and its processes stop in order.
+        supervisor = subprocess.Popen(
+            [sys.executable, run.bundle, "supervise", run.path, run.job_id, f"--parent={os.getpid()}"],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            env=env,
+            start_new_session=True,
+        )
+    return LocalJob(run, supervisor)
+
+
+@contextlib.contextmanager
+def _claimed(run: RunDir) -> Iterator[None]:
+    """Make the directory, which must be new, and remove it again if filling it fails."""
+    run.path.mkdir()
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(run.path, ignore_errors=True)
+        raise

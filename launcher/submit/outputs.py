@@ -1,0 +1,78 @@
+"""Fills a job's output directory."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from launcher import __version__
+from launcher import plan as plans
+from launcher.pipeline import Topology
+from launcher.plan import ROLES, Plan
+from launcher.recipe.document import plain
+from launcher.runtime.rundir import RunDir
+from launcher.secrets import hide
+from launcher.submit.bundle import bundle
+
+#: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.
+METADATA_VERSION = 1
+
+
+def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str]) -> None:
+    """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
+    source = topology.loaded.source
+    run.logs.mkdir()
+    run.job_log.touch()
+    run.bundle.write_bytes(bundle())
+    resolved = yaml.dump(
+        plain(topology.loaded.written), Dumper=_DUMPER, sort_keys=False, allow_unicode=True, width=10**6
+    )
+    texts = {
+        run.plan: plans.dumps(plan),
+        run.config: hide(source.text, source.secrets),
+        run.path / "recipe.lock.yaml": hide(resolved, source.secrets),
+        run.metadata: json.dumps(_metadata(run, topology, plan, tags), indent=1) + "\n",
+    }
+    if source.variant:
+        label = re.sub(r"[^\w.=-]+", "_", source.variant.partition("override_")[2] or source.variant).strip("_")
+        texts[run.path / f"config_{label[:200]}.yaml"] = hide(resolved, source.secrets)
+    if script:
+        texts[run.script] = script
+    for path, text in texts.items():
+        path.write_text(text, encoding="utf-8", errors="surrogateescape")
+
+
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
+
+def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) -> dict[str, Any]:
+    recipe, source = topology.loaded.recipe, topology.loaded.source
+    assert recipe is not None
+    resources: dict[str, Any] = {"gpu_type": recipe.resources.gpu_type, "gpus_per_node": plan.gpus_per_node}
+    for role in ROLES:
+        workers = [worker for worker in plan.workers if worker.role == role]
+        resources[f"{role}_nodes"] = len({slot.node for worker in workers for slot in worker.slots})
+        resources[f"{role}_workers"] = len(workers)
+        resources[f"gpus_per_{role}"] = workers[0].gpu_count if workers else 0
+    optional = {"tags": list(tags), "setup_script": recipe.setup_script}
+    return {
+        "version": "2.0",
+        "orchestrator": True,
+        "pdctl": {"format": METADATA_VERSION, "version": __version__, "file": source.file, "variant": source.variant},
+        "job_id": run.job_id,
+        "job_name": plan.name,
+        "generated_at": time.strftime("%Y-%m-%d %H:%M:%S"),
+        "local": plan.local,
+        "rehearsal": plan.rehearsal,
+        "model": {key: hide(getattr(recipe.model, key), source.secrets) for key in ("path", "container", "precision")},
+        "resources": resources,
+        "backend_type": recipe.engine.type,
+        "frontend_type": recipe.frontend.type,
+        "benchmark": {key: getattr(recipe.benchmark, key) for key in ("type", "isl", "osl")},
+        **{key: value for key, value in optional.items() if value},
+    }

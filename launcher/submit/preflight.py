@@ -1,0 +1,127 @@
+"""What can be verified from here just before a launch: that the files and programs that a Plan names exist."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections.abc import Iterator
+
+from launcher.compiler.containers import SPECIAL_SOURCES
+from launcher.compiler.preambles import setup_script_paths
+from launcher.diagnostics import Diagnostic, choose_from
+from launcher.pipeline import Topology
+from launcher.plan import Plan
+from launcher.recipe.cluster import Site
+from launcher.recipe.document import Path
+
+_LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
+#: How to get what a local run needs.
+_SOURCES = {
+    "dynamo": _LOCAL_EXTRA,
+    "mooncake": _LOCAL_EXTRA,
+    "mooncake_master": _LOCAL_EXTRA,
+    "nginx": "install nginx, or add --set frontend.enable_multiple_frontends=false",
+    "etcd": "install etcd (Debian: etcd-server)",
+    "nats-server": "install nats-server",
+}
+_LIBRARY_PACKAGES = {"libibverbs": "libibverbs1", "libnuma": "libnuma1", "libcurl": "libcurl4"}
+
+
+def preflight(topology: Topology) -> Iterator[Diagnostic]:
+    plan = topology.plan
+    if plan is not None:
+        yield from _paths(topology, plan)
+        yield from _local_programs(topology, plan) if plan.local else _servers(topology, plan)
+
+
+def local_path() -> str:
+    """Return the PATH of a local run, on which pdctl's own environment comes first."""
+    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath), "/usr/sbin"])
+
+
+def _is_missing(site: Site, path: str) -> bool:
+    node_local = any(
+        f"{path}/".startswith(site.absolute(top).rstrip("/") + "/") for top in site.cluster.node_local_paths
+    )
+    return not (node_local or os.path.exists(path))
+
+
+def _paths(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
+    site, source, recipe = topology.site, topology.loaded.source, topology.loaded.recipe
+    assert recipe is not None
+    elsewhere = "; if only the nodes have it, list it under node_local_paths in the cluster file"
+
+    def missing(what: str, path: str, where: Path, fix: str = "correct the path") -> Iterator[Diagnostic]:
+        if _is_missing(site, path):
+            yield source.error("missing-path", where, f"{what} {path} does not exist", fix + elsewhere)
+
+    model = site.expand(site.cluster.model_paths.get(recipe.model.path, recipe.model.path))
+    if not plan.rehearsal and not model.startswith(("hf:", "builtin:")):
+        aliases = site.cluster.model_paths
+        fix = "correct the path"
+        if recipe.model.path not in aliases and not model.startswith(("/", ".")):
+            fix = f"add {model} to model_paths in the cluster file" + (
+                f" ({choose_from(model, aliases)})" if aliases else ""
+            )
+        yield from missing("the model", site.absolute(model), ("model", "path"), fix)
+    containers = {process.container for process in plan.processes if process.container}
+    for image in sorted({str(container.image) for container in containers}):
+        if image.startswith("/"):
+            yield from missing("the image", image, ("model", "container"))
+    for mount in dict.fromkeys(mount for container in containers for mount in container.mounts):
+        if (
+            isinstance(mount.source, str)
+            and mount.source not in (*SPECIAL_SOURCES, *plan.directories)
+            and mount.target != "/model"
+        ):
+            entries = [n for n, entry in enumerate(recipe.extra_mount) if str(mount.target) in entry.split(":")]
+            yield from missing(
+                "the mount", mount.source, ("extra_mount", entries[0]) if entries else ("container_mounts",)
+            )
+    if recipe.setup_script and not plan.rehearsal:
+        places = setup_script_paths(recipe.setup_script, site.configs)
+        inside = setup_script_paths(recipe.setup_script, "/configs")
+        targets = [str(m.target) for c in containers for m in c.mounts if m.source != site.configs]
+        mounted = any(f"{path}/".startswith(f"{target}/") for path in inside for target in targets)
+        if not mounted and all(_is_missing(site, place) for place in places):
+            message = f"the setup script {recipe.setup_script} is not in {site.configs} or its patches folder"
+            yield source.error("missing-path", ("setup_script",), message, "put it there, or add --unset setup_script")
+
+
+def _servers(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
+    for process in plan.processes:
+        if process.argv[0] in ("etcd", "nats-server"):
+            home = "the image" if process.container else "the nodes"
+            message = f"{topology.site.configs} has no {process.argv[0]}, so {home} must have it"
+            yield topology.loaded.source.note("program", (), message, "")
+
+
+def _local_programs(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
+    source = topology.loaded.source
+    programs = {p.argv[0] for p in plan.processes if isinstance(p.argv[0], str) and "PATH" not in p.env}
+    modules = {
+        str(p.argv[2]).partition(".")[0]
+        for p in plan.processes
+        if p.argv[1:2] == ("-m",) and not isinstance(p.argv[0], str)
+    }
+    absent = [name for name in sorted(programs) if not shutil.which(name, path=local_path())]
+    absent += [name for name in sorted(modules) if not importlib.util.find_spec(name)]
+    for name in absent:
+        yield source.error("program", (), f"this machine has no {name}", _SOURCES.get(name, "install it"))
+    if "mooncake_master" in programs and not absent and (libraries := missing_mooncake_libraries()):
+        message = f"Mooncake needs system libraries that this machine lacks: {' '.join(libraries)}"
+        yield source.error("program", (), message, f"on Debian or Ubuntu: sudo apt-get install {' '.join(libraries)}")
+
+
+def missing_mooncake_libraries() -> list[str]:
+    """Return the Debian packages of the libraries that Mooncake's programs cannot find."""
+    spec = importlib.util.find_spec("mooncake")
+    if not (spec and spec.submodule_search_locations and shutil.which("ldd")):
+        return []
+    files = [os.path.join(spec.submodule_search_locations[0], name) for name in ("mooncake_master", "store.so")]
+    listing = subprocess.run(["ldd", *files], capture_output=True, text=True, check=False).stdout
+    names = {line.split()[0] for line in listing.splitlines() if "not found" in line}
+    return sorted(_LIBRARY_PACKAGES.get(name.partition(".")[0], name) for name in names)

@@ -1,0 +1,133 @@
+"""Slurm from the login node, through submitit: submit a rendered script, read states, cancel.
+
+Nothing is pickled and nothing of submitit runs on a node. Its watcher reads `sacct` alone, which many clusters lack,
+so ours asks `squeue` first.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from submitit.core.utils import FailedSubmissionError
+from submitit.slurm.slurm import SlurmExecutor, SlurmInfoWatcher, SlurmJob
+
+from launcher.diagnostics import refusal
+
+#: Slurm knows no such job: it ended a while ago on a cluster with no accounting.
+FORGOTTEN = "FORGOTTEN"
+#: Slurm did not answer.
+UNKNOWN = "UNKNOWN"
+ENDED = {
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL"),
+    *("DEADLINE", "REVOKED", FORGOTTEN),
+}
+
+
+def run_slurm(*command: str, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
+    """Run a Slurm command. One that is missing or hangs has failed like any other."""
+    # The user's own defaults for these commands would filter their answers.
+    clean = {k: v for k, v in (env or os.environ).items() if not k.startswith(("SQUEUE_", "SCANCEL_", "SACCT_"))}
+    try:
+        return subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=300, env=clean, stdin=subprocess.DEVNULL
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+class Watcher(SlurmInfoWatcher):
+    """Asks once for all jobs that have not ended."""
+
+    def update(self) -> None:
+        asked = sorted(self._registered - self._finished)
+        if not asked:
+            return
+        self._num_calls += 1
+        queue = run_slurm("squeue", "-h", "--states=all", "-j", ",".join(asked), "-o", "%i|%T|%r")
+        found = _rows(queue.stdout)
+        # With one job asked for, an id that has left the queue is an error.
+        if queue.returncode == 0 or "Invalid job id" in queue.stderr:
+            gone = [job_id for job_id in asked if job_id not in found]
+            if gone:
+                found |= _rows(run_slurm("sacct", "-nPX", "-j", ",".join(gone), "-o", "JobID,State,Reason").stdout)
+            found = {job_id: {"State": FORGOTTEN} for job_id in gone} | found
+        self._info_dict.update(found)
+        self._last_status_check = time.time()
+        self._finished.update(job_id for job_id in asked if self.is_done(job_id, mode="cache"))
+
+    def is_done(self, job_id: str, mode: str = "standard") -> bool:
+        return self.get_state(job_id, mode) in ENDED
+
+
+def _rows(listing: str) -> dict[str, dict[str, str]]:
+    """A heterogeneous job is listed as `12+0` and `12+1`; its first component speaks for it."""
+    rows = [line.split("|", 2) for line in listing.splitlines() if line.count("|") >= 2]
+    return {
+        job_id.removesuffix("+0"): {"State": state.partition(" ")[0], "Reason": reason}
+        for job_id, state, reason in rows
+    }
+
+
+WATCHER = Watcher(delay_s=30)
+
+
+class QueuedJob(SlurmJob[None]):
+    watcher = WATCHER
+
+    def cancel(self, check: bool = True) -> None:
+        done = run_slurm("scancel", self.job_id)
+        if check and done.returncode:
+            raise refusal("slurm", f"scancel failed: {done.stderr.strip()}", "try again when Slurm answers")
+
+    def release(self) -> None:
+        done = run_slurm("scontrol", "release", self.job_id)
+        if done.returncode:
+            raise refusal("slurm", f"scontrol could not release the job: {done.stderr.strip()}", "launch it again")
+
+
+class ScriptExecutor(SlurmExecutor):
+    """Submits a script as it is."""
+
+    job_class = QueuedJob
+
+    def __init__(self, output_root: str) -> None:
+        if not (shutil.which("sbatch") and shutil.which("srun")):
+            fix = "run this on a login node, or add --rehearse to try the topology on this machine"
+            raise refusal("no-slurm", "there is no sbatch here, and the recipe needs Slurm", fix)
+        super().__init__(Path(output_root) / "%j")
+
+    def submit_held(self, script: str, secrets: Mapping[str, str], options: Sequence[str] = ()) -> QueuedJob:
+        """Submit a job that waits for `release`: its directory is named after its id, and must exist first."""
+        with tempfile.NamedTemporaryFile("w", suffix=".sbatch", encoding="utf-8", errors="surrogateescape") as file:
+            file.write(script)
+            file.flush()
+            # Variables beat a script's directives. These would take the job's log, name or end away from us.
+            ours = {"SBATCH_OUTPUT", "SBATCH_JOB_NAME", "SBATCH_WAIT", "SBATCH_ARRAY_INX"}
+            env = {name: value for name, value in os.environ.items() if name not in ours} | dict(secrets)
+            done = run_slurm("sbatch", "--hold", *options, file.name, env=env)
+        try:
+            if done.returncode == 0:
+                return QueuedJob(self.folder, self._get_job_id_from_submission_command(done.stdout))
+        except FailedSubmissionError:
+            pass
+        said = " ".join((done.stderr or done.stdout).split())
+        raise refusal("sbatch", f"sbatch refused the job: {said}", _sbatch_fix(said))
+
+
+def _sbatch_fix(said: str) -> str:
+    fixes = {
+        "--segment": "this Slurm has no --segment: set use_segment_sbatch_directive: false in the cluster file",
+        "topology configuration": "set sbatch_directives.segment to a divisor of the node count, 18 or less",
+        "partition": "set slurm.partition, or default_partition in the cluster file",
+        "account": "set slurm.account, or default_account in the cluster file",
+        "generic resource": "set use_gpus_per_node_directive: false in the cluster file",
+        "time limit": "lower slurm.time_limit",
+        "node count": "use fewer nodes, or a larger partition",
+    }
+    return next((fix for words, fix in fixes.items() if words in said.lower()), "see the script with dry-run --script")

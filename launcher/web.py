@@ -1,0 +1,34 @@
+"""Small HTTP requests to a job's own servers, which never go through a proxy. Runs on nodes: standard library only."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+#: What `fetch` raises when a server is not there, or not itself.
+UNREACHABLE = (OSError, http.client.HTTPException)
+
+
+def fetch(url: str, body: Any = None, timeout: float = 10) -> tuple[int, str]:
+    """GET `url`, or POST `body` to it as JSON. Return the status and the text of the answer."""
+    parts = urlsplit(url)
+    connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
+    try:
+        path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        if body is None:
+            connection.request("GET", path)
+        else:
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+        answer = connection.getresponse()
+        return answer.status, answer.read().decode("utf-8", "replace")
+    finally:
+        connection.close()
+
+
+def metric_total(text: str, name: str) -> float | None:
+    """Return the sum of a Prometheus series over its labels, or None if `text` lacks it."""
+    values = re.findall(rf"^{re.escape(name)}(?:\{{.*\}})? +([-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?)", text, re.MULTILINE)
+    return sum(map(float, values)) if values else None
