@@ -74,7 +74,9 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
     rows = []
     for node in range(plan.nodes):
         first, *more = workers[node] or [("-", "")]
-        rows.append((str(node), *first, format_size(memory[node]) + limit if memory[node] else "-", ", ".join(others[node])))
+        rows.append(
+            (str(node), *first, format_size(memory[node]) + limit if memory[node] else "-", ", ".join(others[node]))
+        )
         rows += [("", *seat, "", "") for seat in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
     out.say()

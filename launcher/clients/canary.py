@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,8 @@ TOKENS = 8
 _PROMPT = "The capital of France is"
 # The first request may compile kernels.
 _ANSWER_SECONDS = 600
+#: A router that has all its workers and still refuses requests after this long is not going to stop.
+_REFUSAL_SECONDS = 120
 
 
 def _dynamo(url: str) -> tuple[int, int]:
@@ -51,24 +54,26 @@ def main(argv: list[str]) -> int:
             _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode)
         report("progress", f"all {args.prefill + args.decode} workers have registered")
     for url in dict.fromkeys([*args.router, args.url]):
-        _until(_no_answer, url, args.model)
+        if not _until(_no_answer, url, args.model, seconds=_REFUSAL_SECONDS):
+            return 1
     report("progress", f"a request came back with {TOKENS} tokens")
     return 0
 
 
-def _until(obstacle: Callable[..., str | None], *args: Any) -> None:
-    """Try until nothing is in the way, and report each new obstacle. The supervisor holds the deadline."""
-    last, pause = None, 0.05
-    while True:
+def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = math.inf) -> bool:
+    """Try until nothing is in the way, and report each new obstacle. The supervisor holds the overall deadline."""
+    last, pause, deadline = None, 0.05, time.monotonic() + seconds
+    while time.monotonic() < deadline:
         try:
             now = obstacle(*args)
         except (*UNREACHABLE, ValueError, AttributeError, TypeError) as error:
             now = f"no usable answer from the router: {error}"
         if now is None:
-            return
+            return True
         if now != last:
             report("progress", last := now)
         time.sleep(pause := min(pause * 1.03, 2))
+    return False
 
 
 def _missing_workers(count: Callable[[str], tuple[int, int]], url: str, prefill: int, decode: int) -> str | None:

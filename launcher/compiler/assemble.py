@@ -67,7 +67,7 @@ def _compile(
         workers=layout.workers,
         processes=processes,
         ready_after=ready_after,
-        until=tuple(process.name for process in work) or services.terminal(serving),
+        until=tuple(process.name for process in work if process.kind == "task") or services.terminal(serving),
         teardown=_clear_scratch(b, processes),
         url=front.url,
         model=b.served_name,

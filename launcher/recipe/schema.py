@@ -178,6 +178,8 @@ class Benchmark(Block, frozen=True):
     reuse_http_connections: bool = False
     slow_down_sleep_time: float | None = None
     slow_down_wait_time: float | None = None
+    seed: Count = 0
+    client_processes: Annotated[int, Meta(ge=1, le=256)] | None = None
     # custom
     command: str | None = None
     container_image: Name | None = None

@@ -226,6 +226,8 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
     begun = error.context_mark.line + 1 if error.context_mark else at
     if "\t" in lines[at - 1][: len(lines[at - 1]) - len(lines[at - 1].lstrip())]:
         return refusal("yaml", "this line is indented with a tab", "indent with spaces", name, at)
+    if "nesting depth" in problem:
+        return refusal("too-deep", f"values nest over {MAX_DEPTH} deep", "flatten them", name, at)
     if "quoted scalar" in context and "escape" not in problem:
         return refusal("yaml", "the quote that opens here is never closed", "close it", name, begun)
     if "simple key" in context:

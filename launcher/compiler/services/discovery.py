@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build, logs_dir
 from launcher.compiler.services.common import Entry, instances_of, step
-from launcher.plan import SCRATCH, File, Probe, Process, Ref, Text, address, cat, ip, url
+from launcher.plan import SCRATCH, File, Probe, Process, Text, address, cat, ip, url
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)
@@ -51,9 +51,9 @@ def dynamo_env(b: Build, node: int, role: str) -> dict[str, Text]:
         env["DYNAMO_WHEEL_NAME"] = f"ai_dynamo-{dynamo.source.wheel}-py3-none-any.whl"
     if b.names_addresses:
         env["DYN_TCP_RPC_HOST"] = env["DYN_EVENT_PLANE_HOST"] = ip(node)
-        # Dynamo 1.4 takes only an interface here.
-        env["DYN_TCP_RESPONSE_STREAM_HOST"] = Ref("interface", node)
     if b.mode.local:
+        # Dynamo 1.4 takes only an interface here, and of any other than loopback it picks a link-local address.
+        env["DYN_TCP_RESPONSE_STREAM_HOST"] = "lo"
         env["DYN_SYSTEM_HOST"] = b.listen
     if not isinstance(b.model_source, str):
         env["HF_HUB_OFFLINE"] = "1"
@@ -87,6 +87,8 @@ def etcd(b: Build, entry: Entry) -> list[Process]:
         *("--listen-peer-urls", peers),
         *("--initial-advertise-peer-urls", peers),
         *("--initial-cluster", cat("default=", peers)),
+        # It has no one to lose an election to, and by default waits a second before it holds one.
+        *("--heartbeat-interval", "20", "--election-timeout", "100"),
     ]
     process = step(b, entry, instance, command=command, probes=[Probe("http", url(node, port, "/health"), 200)])
     return [replace(process, log="infra.out")]

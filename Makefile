@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light
+
+.PHONY: demo test lint libraries clean
+
+demo: libraries
+	$(BIN)/pdctl launch -f recipes/quickstart.yaml --local
+
+# As root, the tests also build a Slurm cluster. ARGS go to pytest.
+test: $(VENV)/.dev libraries
+	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
+	$(BIN)/pytest -n 2 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	@scripts/system-packages shellcheck
+	shellcheck .ci/run tests/lab/slurm-lab $$(grep -ls '^#!.*bash' scripts/*)
+
+# Mooncake links against libraries that a fresh Debian lacks.
+libraries: $(VENV)/.local
+	@scripts/system-packages $$($(BIN)/python -c \
+		'from launcher.submit.preflight import missing_mooncake_libraries as m; print(*m())')
+
+$(VENV)/.local: pyproject.toml
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/system-packages python3-venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[local]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.local
+	$(BIN)/pip install -q -e '.[local,dev]'
+	@touch $@
+
+clean:
+	rm -rf $(VENV) .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -1,0 +1,94 @@
+"""Real SGLang on a CPU, under Dynamo, on the lab."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from tests.support import sglang
+from tests.support.recipes import MASTER, changed
+
+pytestmark = pytest.mark.sglang
+
+ASK = """
+import json, os, time, urllib.request
+
+def ask(text, tokens):
+    body = {"model": "smol", "messages": [{"role": "user", "content": text}], "max_tokens": tokens, "temperature": 0}
+    url = "http://{SRT_FRONTEND_HOST}:{SRT_FRONTEND_PORT}/v1/chat/completions".format(**os.environ)
+    request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+    return json.load(urllib.request.urlopen(request, timeout=200))
+
+print("ANSWER", json.dumps(ask("What is the capital of France?", 12)))
+"""
+KEYS = """
+for _ in range(60):
+    metrics = urllib.request.urlopen("http://{SRT_SERVICE_MOONCAKE_MASTER_IPS}:8702/metrics".format(**os.environ)).read()
+    if b"master_key_count 0" not in metrics:
+        break
+    time.sleep(0.5)
+print(metrics.decode())
+"""
+
+
+def asking(script):
+    return {"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": {"SCRIPT": script}}
+
+
+def answer(run):
+    return json.loads(re.search("ANSWER (.*)", run.log("benchmark.out"))[1])
+
+
+def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
+    hicache = {
+        "enable-hierarchical-cache": True,
+        "hicache-ratio": 2,
+        "hicache-io-backend": "direct",
+        "hicache-mem-layout": "page_first_direct",
+        "hicache-storage-backend": "mooncake",
+    }
+    store = {"MOONCAKE_PROTOCOL": "tcp", "MC_FORCE_TCP": "1", "MOONCAKE_GLOBAL_SEGMENT_SIZE": str(256 << 20)}
+    recipe = changed(
+        sglang.cpu_recipe(login.cwd),
+        roles={"prefill": {"args": hicache, "env": store}},
+        services=[MASTER],
+        benchmark=asking(ASK + KEYS),
+    )
+    (run,) = login.launch(recipe, "--wait", timeout=500)
+
+    assert "Paris" in answer(run)["choices"][0]["message"]["content"]
+    nodes = {event["process"]: event["node"] for event in run.events("started")}
+    assert nodes["prefill-0"] != nodes["decode-0"]
+    assert "Prefill batch" in run.log("*_prefill_w0.out")
+    assert "TcpTransport" in run.log("*_decode_w0.out")
+    assert int(re.search(r"^master_key_count (\d+)", run.log("benchmark.out"), re.MULTILINE)[1]) > 0
+    assert lab.final_state(run) == "COMPLETED"
+    run.assert_nothing_left()
+
+
+def test_one_worker_runs_across_two_nodes(login, lab):
+    # SmolLM2's nine attention heads do not divide by two, so this is a made-up model with random weights.
+    model = login.cwd / "model"
+    shutil.copytree(sglang.MODEL, model, ignore=shutil.ignore_patterns("*.safetensors", ".cache"))
+    shutil.copy(sglang.SHIM / "tiny-qwen3-config.json", model / "config.json")
+    recipe = sglang.cpu_recipe(login.cwd)
+    agg = {
+        "workers": 1,
+        "gpus": 2,
+        "args": sglang.FLAGS | {"tp-size": 2, "load-format": "dummy"},
+        "env": recipe["roles"]["decode"]["env"] | {"SGLANG_CPU_OMP_THREADS_BIND": "0|1"},
+    }
+    benchmark = {"type": "sa-bench", "isl": 64, "osl": 6, "concurrencies": [2], "num_prompts_mult": 2}
+    roles = {"prefill": None, "decode": None, "agg": agg}
+    (run,) = login.launch(
+        changed(recipe, model={"path": str(model)}, roles=roles, benchmark=benchmark), "--wait", timeout=500
+    )
+
+    assert len({event["node"] for event in run.events("started") if event["role"] == "agg"}) == 2
+    assert "TP1" in run.log("*_agg_w0.out")
+    result = run.results()["results_concurrency_2_gpus_2.json"]
+    assert (result["completed"], result["chat_template"]) == (4, True)
+    assert 0.75 * 64 <= result["total_input_tokens"] / 4 <= 66
+    assert lab.final_state(run) == "COMPLETED"
+    run.assert_nothing_left()

@@ -1,0 +1,98 @@
+"""Fixtures, and the choice of tests that this machine can run. With PDCTL_TEST_ALL=1, leaving any out is an error."""
+
+import importlib.util
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import sglang
+from tests.support.command import Pdctl, Run
+from tests.support.lab import SCRIPT, Lab
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
+_LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")
+
+
+def _left_out():
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    absent = [name for name in _LAB_PROGRAMS if not shutil.which(name, path=path)]
+    reasons = {
+        "stack": not importlib.util.find_spec("dynamo") and "they need pdctl's `local` extra",
+        "lab": "they need root" if os.geteuid() else absent and f"they need {', '.join(absent)}",
+        "sglang": not ("PDCTL_TEST_ENV" in os.environ and sglang.PYTHON.exists())
+        and "run scripts/sglang-env DIR and set PDCTL_TEST_ENV=DIR",
+        "cases": not (SHARED / "cases").is_dir() and "set PDCTL_TEST_SHARED to the folder that has cases/",
+    }
+    return {mark: reason for mark, reason in reasons.items() if reason}
+
+
+def pytest_configure(config):
+    if os.environ.get("PDCTL_TEST_ALL") and _left_out():
+        raise pytest.UsageError(f"PDCTL_TEST_ALL is set, and these tests cannot run: {_left_out()}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        for fixture, mark in (("lab", "lab"), ("shared", "cases")):
+            if fixture in item.fixturenames:
+                item.add_marker(mark)
+    marks = list(_left_out())
+    dropped = [item for item in items if any(map(item.get_closest_marker, marks))]
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = [item for item in items if item not in dropped]
+
+
+def pytest_terminal_summary(terminalreporter):
+    for mark, reason in _left_out().items():
+        terminalreporter.write_line(f"Left out the {mark} tests: {reason}.", yellow=True)
+
+
+@pytest.fixture
+def pdctl(tmp_path):
+    """The command on this machine. A local run that a failed test leaves is stopped."""
+    yield Pdctl(tmp_path)
+    for path in tmp_path.glob("outputs/local-*"):
+        for process in Run(path).processes():
+            process.kill()
+
+
+@pytest.fixture(scope="session")
+def lab():
+    # Munge's socket needs a short path.
+    with Lab(tempfile.mkdtemp(prefix="pdctl-lab-")) as running:
+        yield running
+
+
+@pytest.fixture
+def login(lab, tmp_path):
+    """The command on the lab's login node."""
+    yield Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
+    lab.clear()
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of public recipes and scored cases, which is not part of the project."""
+    return SHARED
+
+
+@pytest.fixture
+def score(shared, pdctl):
+    """Score pdctl on a set of cases, and return the closing line. Any miss fails the test."""
+
+    def run(kind, cases):
+        done = pdctl.shell(shared / "score", kind, shared / "cases" / cases, timeout=600)
+        assert done.status == 0, done.out[-6000:] + done.err[-2000:]
+        return done.out.splitlines()[-1]
+
+    return run

@@ -1,0 +1,127 @@
+"""Runs on this machine: the quickstart with real Dynamo and Mooncake, and the supervisor with plain commands."""
+
+import json
+import re
+import signal
+
+import psutil
+import pytest
+
+from launcher.plan import loads
+from tests.support.command import Run
+from tests.support.recipes import BARE, REPO, changed
+
+
+def service(name, script, **more):
+    return {"name": name, "command": ["bash", "-c", script], "critical": True, "start": "before_workers", **more}
+
+
+@pytest.mark.stack
+def test_the_quickstart_ends_in_a_table_of_results(pdctl):
+    done = pdctl("launch", "-f", REPO / "recipes/quickstart.yaml", "--local")
+
+    run = Run(pdctl.cwd / "outputs/local-1")
+    assert sorted(result["completed"] for result in run.results().values()) == [5, 20, 80]
+    assert re.search(r"concurrency +requests +output tok/s.*\n +1 +5 ", done.out)
+    assert "Mooncake Store Service is running" in run.log("service_store.out")
+    assert pdctl("status", "local-1", "--json").objects[0]["state"] == "succeeded"
+    run.assert_nothing_left()
+
+
+@pytest.mark.stack
+def test_servers_listen_on_loopback_and_ctrl_c_leaves_no_process(pdctl):
+    command = pdctl.start("launch", "-f", REPO / "recipes/quickstart.yaml", "--local", "--serve-only")
+    run = Run(pdctl.cwd / "outputs/local-1")
+    run.await_event("serving")
+    first = json.loads((run.path / "facts.json").read_text())["job"]["first_port"]
+    uses = {int(first) + port.number: port.use for port in loads((run.path / "plan.json").read_text()).ports}
+    sockets = [c.laddr for p in run.processes() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    exposed = {uses[address.port] for address in sockets if address.port in uses and address.ip != "127.0.0.1"}
+    assert set(uses) <= {address.port for address in sockets}
+    assert exposed <= {"http_metadata_server_port", "store", "bootstrap"}  # These programs take no address.
+
+    command.send_signal(signal.SIGINT)
+    assert command.wait(60) == 1
+    assert not run.processes()
+    assert pdctl.status(run)["state"] == "cancelled"
+
+
+def test_processes_start_when_their_needs_are_ready_and_stop_in_reverse(pdctl):
+    def noting(name):
+        note = "echo {} >> order"
+        script = (
+            f"trap '{note.format('stop-' + name)}; exit' TERM; sleep 0.3; {note.format(name)}; echo up; sleep 99 & wait"
+        )
+        return service(name, script, readiness={"log": {"pattern": "^up"}})
+
+    services = [noting("late") | {"start": "after_frontend"}, noting("early")]
+    pdctl.launch(changed(BARE, services=services, benchmark={"command": "echo work >> order"}), "--local")
+    assert (pdctl.cwd / "order").read_text().split() == ["early", "late", "work", "stop-late", "stop-early"]
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_any_exit_of_a_service_fails_the_job(pdctl, status):
+    recipe = changed(BARE, services=[service("quitter", f"echo bye; exit {status}")], benchmark={"command": "sleep 99"})
+    (run,) = pdctl.launch(recipe, "--local", status=1)
+
+    cause = pdctl.status(run)["cause"]
+    assert (cause["process"], cause["evidence"]) == ("quitter", ["bye"])
+    assert f"status {status}" in cause["message"]
+    run.assert_nothing_left()
+
+
+def test_a_service_that_is_not_critical_may_exit(pdctl):
+    recipe = changed(BARE, services=[service("quitter", "exit 1", critical=False)], benchmark={"command": "sleep 0.5"})
+    (run,) = pdctl.launch(recipe, "--local")
+    assert "not critical" in run.events("warning")[0]["message"]
+
+
+def test_a_service_that_never_becomes_ready_says_what_is_awaited(pdctl):
+    silent = service("silent", "sleep 99 # {port}", readiness={"port": 9999, "timeout_seconds": 0.5})
+    (run,) = pdctl.launch(changed(BARE, services=[silent]), "--local", status=1)
+    assert "nothing listens on 127.0.0.1:" in pdctl.status(run)["cause"]["message"]
+    assert "benchmark" not in [event["process"] for event in run.events("started")]
+
+
+def test_a_run_ends_with_the_command_that_started_it(pdctl):
+    command = pdctl.start(
+        "launch", "-f", pdctl.write("r.yaml", changed(BARE, benchmark={"command": "sleep 99"})), "--local"
+    )
+    run = Run(pdctl.cwd / "outputs/local-1")
+    run.await_event("started")
+    command.kill()
+    command.wait()
+    run.assert_nothing_left()
+
+
+def test_with_no_sbatch_a_recipe_with_no_container_runs_here(pdctl):
+    (pdctl.cwd / "bin").mkdir()
+    (pdctl.cwd / "bin/bash").symlink_to("/bin/bash")
+    pdctl.env["PATH"] = str(pdctl.cwd / "bin")
+    recipe = pdctl.write("r.yaml", BARE)
+    assert "runs on this machine" in pdctl("launch", "-f", recipe).out
+    pdctl("launch", "-f", recipe)
+    assert [job["job_id"] for job in pdctl("status", "--json").objects] == ["local-1", "local-2"]
+
+    in_container = pdctl.write("c.yaml", changed(BARE, model={"container": "some/image"}))
+    assert "no sbatch" in pdctl("launch", "-f", in_container, status=1).err
+
+
+def test_a_secret_reaches_its_process_and_no_file(pdctl):
+    secret = "hf_" + "s3cr3t" * 4
+    command = f'echo "$HF_TOKEN" > seen; curl() {{ echo "$2" >> seen; }}; curl --api-key {secret}x'
+    recipe = changed(BARE, environment={"HF_TOKEN": secret}, benchmark={"command": command})
+    (run,) = pdctl.launch(recipe, "--local")
+
+    assert (pdctl.cwd / "seen").read_text().split() == [secret, secret + "x"]
+    assert not [path for path in run.path.rglob("*") if path.is_file() and secret.encode() in path.read_bytes()]
+    assert secret not in pdctl("dry-run", "-f", "recipe.yaml", "-v").out
+
+
+def test_logs_and_unknown_jobs(pdctl):
+    (run,) = pdctl.launch(changed(BARE, benchmark={"command": "seq 5"}), "--local")
+    assert pdctl("logs", run.id, "benchmark", "-n", "2").out == "4\n5\n"
+    assert "the job succeeded" in pdctl("logs", run.path).out
+    assert "did you mean benchmark" in pdctl("logs", run.id, "benchmrk", status=1).err
+    assert "no job 404" in pdctl("status", "404", status=1).err
+    pdctl("status", "--nonsense", status=2)

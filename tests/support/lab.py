@@ -1,0 +1,53 @@
+"""The Slurm lab (see tests/lab/slurm-lab), as the tests use it."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from tests.support.command import eventually
+
+SCRIPT = Path(__file__).parents[1] / "lab" / "slurm-lab"
+
+
+class Lab:
+    def __init__(self, directory, nodes=10, conf=""):
+        self.env = {"SLURM_LAB_DIR": str(directory), "SLURM_LAB_CONF": conf}
+        self.nodes = nodes
+
+    def __enter__(self):
+        self("up", str(self.nodes))
+        return self
+
+    def __exit__(self, *error):
+        self("down")
+
+    def __call__(self, *args):
+        done = subprocess.run([SCRIPT, *args], env=os.environ | self.env, capture_output=True, text=True, timeout=120)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def slurm(self, *command):
+        return self("run", *command)
+
+    def queue(self):
+        """Return the jobs that have not ended."""
+        return self.slurm("squeue", "-h", "-o", "%A").split()
+
+    def field(self, run, name):
+        return re.search(rf"\b{name}=(.*?)(?= \w+=|$)", self.slurm("scontrol", "show", "job", run.id), re.MULTILINE)[1]
+
+    def final_state(self, run, seconds=120):
+        eventually(lambda: run.id not in self.queue(), seconds, f"the end of job {run.id}")
+        return self.field(run, "JobState")
+
+    def clear(self):
+        if jobs := self.queue():
+            self.slurm("scancel", *jobs)
+            eventually(lambda: not self.queue(), 90, "an empty queue")
+
+
+def fake_image(path, **variables):
+    """Write an image for the pyxis stand-in: the host's files, with these variables."""
+    path.write_text("".join(["#fake-image\n", *(f"{name}={value}\n" for name, value in variables.items())]))
+    return str(path)

@@ -1,0 +1,63 @@
+"""Real SGLang on a CPU, in the environment that scripts/sglang-env builds."""
+
+import os
+from pathlib import Path
+
+from tests.support.lab import fake_image
+
+ENV = Path(os.environ.get("PDCTL_TEST_ENV") or Path.home() / ".cache" / "pdctl-test")
+PYTHON = ENV / "sglang" / "bin" / "python3"
+MODEL = ENV / "SmolLM2-135M-Instruct"
+SHIM = Path(__file__).parents[1] / "lab" / "cpu-shim"
+
+VARIABLES = {
+    "PYTHONPATH": str(SHIM),
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "OMP_NUM_THREADS": "1",
+    "HF_HUB_OFFLINE": "1",
+    "TRITON_INTERPRET": "1",
+    "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
+    "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
+}
+FLAGS = {
+    "served-model-name": "smol",
+    "device": "cpu",
+    "attention-backend": "torch_native",
+    "sampling-backend": "pytorch",
+    "grammar-backend": "none",
+    "max-total-tokens": 4096,
+    "context-length": 2048,
+    "disable-overlap-schedule": True,
+    "enable-metrics": True,
+}
+TRANSFER = {"disaggregation-transfer-backend": "mooncake_tcp"}
+
+
+def cpu_recipe(folder):
+    """Return a recipe with one prefill and one decode worker, each on its own node, in a stand-in container."""
+    # The stand-in drops writes, so the image gets a mounted cache for bytecode and compiled extensions.
+    cache = ENV / "cache"
+    cache.mkdir(exist_ok=True)
+    caches = {"PYTHONPYCACHEPREFIX": "/cache/bytecode", "TORCH_EXTENSIONS_DIR": "/cache/extensions"}
+    image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **VARIABLES, **caches)
+    # The lab has no default route for the programs to guess their addresses from.
+    env = {
+        "SGLANG_HOST_IP": "{node_ip}",
+        "MC_TCP_BIND_ADDRESS": "{node_ip}",
+        "GLOO_SOCKET_IFNAME": "@fabric.socket-ifname",
+    }
+    decode = {"disaggregation-decode-retraction-backup": "cpu_tensor"}
+    return {
+        "schema": 2,
+        "name": "smol",
+        "model": {"path": str(MODEL), "container": image},
+        "resources": {"gpus_per_node": 1},
+        "extra_mount": [f"{cache}:/cache"],
+        "dynamo": {"install": False},
+        "frontend": {"enable_multiple_frontends": False},
+        "health_check": {"max_attempts": 40},
+        "roles": {
+            "prefill": {"workers": 1, "env": env, "args": FLAGS | TRANSFER},
+            "decode": {"workers": 1, "env": env, "args": FLAGS | TRANSFER | decode},
+        },
+    }
