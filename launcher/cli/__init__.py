@@ -24,6 +24,17 @@ COMMANDS = {
     "wait": "follow jobs until they end",
     "logs": "print a job's logs",
     "cancel": "stop jobs",
+    "explain": "name the cause of a failure, and its fix",
+    "doctor": "survey this machine, a partition or a copy of sysfs",
+    "report": "compare the results of jobs, as a table, CSV, JSON or a page",
+    "export": "write or check InferenceX's files from a recipe",
+    "preflight": "check recipes, and that their models, images and mounts exist",
+    "render": "print the sbatch script of each topology",
+    "resolve-override": "write each variant of a file as a recipe of its own",
+    "migrate": "rewrite a schema-1 recipe in schema 2",
+    "schema": "print the JSON Schema of recipes, for editors",
+    "setup": "fetch etcd and NATS for the compute nodes",
+    "record-flags": "record the flags of an image's or environment's SGLang, for the checks",
 }
 ALIASES = {"apply": "launch"}
 

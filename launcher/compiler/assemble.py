@@ -6,7 +6,8 @@ from collections.abc import Collection
 
 from launcher.compiler import allocation, engines, routers, services, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode
-from launcher.compiler.memory import host_memory_limit
+from launcher.compiler.fabric import with_fabric
+from launcher.compiler.memory import host_memory_limit, with_engine_memory
 from launcher.compiler.placement import Layout, place
 from launcher.compiler.ports import Key, Ports
 from launcher.compiler.rehearsal import rehearsal_of
@@ -84,7 +85,7 @@ def _compile(
         local=mode.local,
         rehearsal=mode.rehearse,
     )
-    return plan, b
+    return with_fabric(b, with_engine_memory(b, plan)), b
 
 
 def _job_env(b: Build) -> dict[str, Text]:

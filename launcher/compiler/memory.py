@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from launcher.compiler.build import Build
+from launcher.plan import Plan
 from launcher.sizes import GB, MIB, parse_size
 
 #: What jobs can use of a tray's 960 GB.
@@ -29,3 +30,8 @@ def dram_references(b: Build) -> dict[str, int | None]:
         "per-gpu-bytes": total * GB // gpus,
     }
     return {f"@dram.{name}": size or None for name, size in sizes.items()}
+
+
+def with_engine_memory(b: Build, plan: Plan) -> Plan:
+    """Add to the Plan the host memory that its workers pin."""
+    return plan

@@ -35,10 +35,10 @@ TRANSFER = {"disaggregation-transfer-backend": "mooncake_tcp"}
 
 def cpu_recipe(folder):
     """Return a recipe with one prefill and one decode worker, each on its own node, in a stand-in container."""
-    # The stand-in drops writes, so the image gets a mounted cache for bytecode and compiled extensions.
+    # The stand-in drops writes, so the image gets a mounted cache for compiled extensions.
     cache = ENV / "cache"
     cache.mkdir(exist_ok=True)
-    caches = {"PYTHONPYCACHEPREFIX": "/cache/bytecode", "TORCH_EXTENSIONS_DIR": "/cache/extensions"}
+    caches = {"TORCH_EXTENSIONS_DIR": "/cache/extensions"}
     image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **VARIABLES, **caches)
     # The lab has no default route for the programs to guess their addresses from.
     env = {
