@@ -12,5 +12,8 @@ from launcher.plan import REPORT_PREFIX
 
 
 def report(event: str, message: str, **fields: Any) -> None:
-    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log."""
+    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log.
+
+    A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
+    """
     print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)

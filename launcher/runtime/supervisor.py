@@ -75,6 +75,8 @@ class Child:
     #: Whether what waits for it may start, and whether its exit has been dealt with.
     ready: bool = False
     gone: bool = False
+    #: The cause that it reported itself.
+    reported: Cause | None = None
 
 
 class Supervisor:
@@ -230,6 +232,8 @@ class Supervisor:
 
     def _fail(self, child: Child, kind: str, message: str, fix: str) -> None:
         process = child.process
+        if process.critical and child.reported:
+            raise Failure(child.reported)
         if process.critical:
             evidence = last_lines(self.run.logs / str(process.log), 8)
             raise Failure(Cause(kind, message, fix, process.name, self.spawner.hosts[process.node], evidence))
@@ -242,5 +246,10 @@ class Supervisor:
                 with contextlib.suppress(ValueError, TypeError, KeyError):
                     if line.startswith(REPORT_PREFIX):
                         report = json.loads(line[len(REPORT_PREFIX) :])
-                        if report["event"] in ("progress", "result", "warning"):
+                        if report["event"] == "cause":
+                            culprit = self.children.get(report.get("culprit"), child).process
+                            node = self.spawner.hosts[culprit.node]
+                            words = (report["kind"], report["message"], report.get("fix", ""))
+                            child.reported = Cause(*words, culprit.name, node, tuple(report.get("evidence", ())))
+                        elif report["event"] in ("progress", "result", "warning"):
                             self.record.add(**{**report, "process": child.process.name})

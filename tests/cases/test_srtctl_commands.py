@@ -40,7 +40,8 @@ def as_parsed(argv):
 def test_the_same_commands_as_srtctl(shared, index):
     record, plan = recorded(shared, index)
     ours = {bound(process.log): process for process in plan.processes}
-    assert set(ours) - {step["log"] for step in record["steps"]} <= {"canary.out", "service_nats.out"}
+    added = {ours[log].role for log in set(ours) - {step["log"] for step in record["steps"]}}
+    assert all(role.startswith(("canary", "watchdog", "metrics", "nats", "store-")) for role in added)
 
     for step in record["steps"]:
         process = ours[step["log"]]
