@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from launcher.compiler import allocation, engines, routers, services, workloads
+from launcher.compiler import allocation, engines, profiling, routers, services, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode
 from launcher.compiler.fabric import with_fabric
 from launcher.compiler.memory import host_memory_limit, with_engine_memory
@@ -58,8 +58,10 @@ def _compile(
     serving = (*early, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
     gate = routers.readiness_gate(b, front, endpoints)
     ready_after = tuple(process.name for process in (*(p for p in serving if p.kind == "service"), *gate))
+    armed = profiling.starter(b, endpoints, ready_after)
+    ready_after += tuple(process.name for process in armed)
     work = workloads.compile_workload(b, workloads.Deployment(front, endpoints, serving, ready_after))
-    processes = (*serving, *gate, *work)
+    processes = (*serving, *gate, *armed, *work)
     plan = Plan(
         name=recipe.name,
         nodes=layout.nodes,

@@ -18,6 +18,7 @@ from launcher.recipe.source import Source
 
 NO_CONTAINER = "none"
 TINY_MODEL = "builtin:tiny"
+PUBLIC_PORT = 8000
 BUNDLE = "runtime.pyz"
 BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
 
@@ -72,10 +73,10 @@ class Build:
     def error(self, code: str, where: Path, message: str, fix: str) -> None:
         self.said.append(self.source.error(code, where, message, fix))
 
-    def next(self, *key: object) -> int:
-        """Return how many times `key` has been asked for before."""
-        self._counts[key] += 1
-        return self._counts[key] - 1
+    def next(self, *key: object, step: int = 1) -> int:
+        """Return how many times `key` has been asked for before, each time counting as its `step`."""
+        self._counts[key] += step
+        return self._counts[key] - step
 
     def role(self, name: str) -> Role:
         return next(role for key, role in self.recipe.roles.items() if key == name)
@@ -97,6 +98,11 @@ class Build:
             self.error("port-clash", where, message, "leave the port for pdctl to choose, or give each its own")
         return str(number)
 
+    def public_port(self, node: int, owner: str) -> Text:
+        if self.ports.floating:
+            return self.ports.take(node, PUBLIC_PORT, owner, "public")
+        return self.pin(node, PUBLIC_PORT, owner, "public", ("frontend",))
+
     def alias(self, image: str) -> str:
         return self.site.expand(self.site.cluster.containers.get(image, image))
 
@@ -109,6 +115,12 @@ class Build:
     def names_addresses(self) -> bool:
         """Whether programs are told their node's address. An image that works by guessing it is left to."""
         return self.on_host or self.site.cluster.fabric is not None
+
+    @property
+    def serves_directly(self) -> bool:
+        """Whether the one worker takes clients' requests itself."""
+        kind = self.recipe.frontend.type
+        return kind in ("sglang", "vllm") or (kind == "trtllm_serve" and bool(self.layout.of("agg")))
 
     @property
     def listen(self) -> str:
@@ -133,6 +145,14 @@ class Build:
         if isinstance(self.model_source, str) and self.model_source.startswith("hf:"):
             return self.model_source.removeprefix("hf:")
         return "/model" if container else self.model_source
+
+    @cached_property
+    def staged_model(self) -> str | None:
+        """Where each worker's node gets its own copy of the model."""
+        folder, source = self.recipe.model.stage_dir, self.model_source
+        if not folder or not isinstance(source, str) or source.startswith("hf:"):
+            return None
+        return f"{self.site.absolute(folder).rstrip('/')}/{source.rpartition('/')[2]}"
 
     @cached_property
     def served_name(self) -> str:

@@ -52,6 +52,10 @@ class Demand:
     gpus: int
     nodes: int
     needs: int
+    #: How many workers share the node that holds what is left of each beyond its whole nodes; 0 if each rounds up.
+    share_tail: int = 0
+    #: The GPUs of each worker, where the recipe lists them.
+    indices: tuple[tuple[int, ...], ...] = ()
 
 
 def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
@@ -82,6 +86,8 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
         workers += placed
         end += length
     engine_nodes = tuple(range(first, end))
+    if listed := next((demand.role for demand in demands if demand.indices), None):
+        _refuse_shared_gpus(source, workers, listed)
 
     pools = {}
     for service in services:
@@ -145,9 +151,40 @@ def _demands(recipe: Recipe, source: Source, size: int) -> list[Demand]:
             raise Refusal(source.error("workers-do-not-fit", ("roles", name, "workers"), message, fix))
         alone = gpus >= size or recipe.resources.spread_workers
         needs = workers * ceil(gpus / size) if alone else ceil(workers / (size // gpus))
+        share_tail = 0
+        if recipe.schema == 2 and (role.engine or recipe.engine).type == "trtllm" and gpus > size and gpus % size:
+            share_tail = 1 if recipe.resources.spread_workers else size // (gpus % size)
+            needs = workers * (gpus // size) + ceil(workers / share_tail)
         nodes = 0 if role.nodes == "colocate" else role.nodes or needs
-        demands.append(Demand(name, workers, gpus, nodes, needs))
+        demands.append(Demand(name, workers, gpus, nodes, needs, share_tail, _indices(source, name, role, gpus, size)))
     return demands
+
+
+def _indices(source: Source, name: str, role: Role, gpus: int, size: int) -> tuple[tuple[int, ...], ...]:
+    """Read `gpu_indices`: one list for every worker of the role, or a list for each."""
+    written = role.gpu_indices
+    if not written:
+        return ()
+    lists = written if isinstance(written[0], list) else [written] * (role.workers or 0)
+
+    def fits(own: object) -> bool:
+        return isinstance(own, list) and len(own) == gpus == len({n for n in own if type(n) is int and 0 <= n < size})
+
+    if len(lists) != role.workers or not all(map(fits, lists)):
+        message = f"gpu_indices must give each of {plural(role.workers or 0, name + ' worker')} {plural(gpus, 'GPU')}"
+        fix = f"write one list of {gpus} different numbers below {size}, or one such list for each worker"
+        raise Refusal(source.error("placement", ("roles", name, "gpu_indices"), message, fix))
+    return tuple(map(tuple, lists))
+
+
+def _refuse_shared_gpus(source: Source, workers: list[Worker], role: str) -> None:
+    holders: dict[tuple[int, int], Worker] = {}
+    for worker in workers:
+        for node, gpu in ((slot.node, gpu) for slot in worker.slots for gpu in slot.gpus):
+            if (other := holders.setdefault((node, gpu), worker)) is not worker:
+                message = f"{other.name} and {worker.name} both get GPU {gpu} of node {node}"
+                fix = "give each worker a list of its own, or set resources.spread_workers"
+                raise Refusal(source.error("placement", ("roles", role, "gpu_indices"), message, fix))
 
 
 def _is_heterogeneous(
@@ -202,6 +239,20 @@ def _pack(demands: list[Demand], size: int, first: int, spread: bool, room: int)
     for demand in demands:
         if demand.role == "decode" and offset and node + 1 < room:
             node, offset = node + 1, 0
+        if demand.share_tail:
+            # Slurm numbers a step's tasks in the order of its nodes, and the ranks on whole nodes must come first.
+            whole, rest = divmod(demand.gpus, size)
+            for index in range(demand.workers):
+                turn = index % demand.share_tail
+                if not turn:
+                    start = node + bool(offset)
+                    node = start + whole * min(demand.share_tail, demand.workers - index)
+                own = [Slot(first + start + turn * whole + n, tuple(range(size))) for n in range(whole)]
+                offset = (turn + 1) * rest
+                workers.append(
+                    Worker(demand.role, index, (*own, Slot(first + node, tuple(range(offset - rest, offset)))))
+                )
+            continue
         for index in range(demand.workers):
             if offset and offset + demand.gpus > size:
                 node, offset = node + 1, 0
@@ -213,5 +264,7 @@ def _pack(demands: list[Demand], size: int, first: int, spread: bool, room: int)
                 offset += demand.gpus
                 if spread or offset == size:
                     node, offset = node + 1, 0
+            if demand.indices:
+                slots = (Slot(slots[0].node, demand.indices[index]),)
             workers.append(Worker(demand.role, index, slots))
     return workers, node + bool(offset)

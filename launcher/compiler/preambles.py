@@ -6,7 +6,7 @@ import os
 import shlex
 
 from launcher.compiler.build import Build, client
-from launcher.plan import Container, Shell
+from launcher.plan import SCRATCH, Container, Shell, Text, cat
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.
@@ -22,17 +22,31 @@ def setup_script_paths(name: str, configs: str) -> list[str]:
     return [os.path.join(configs, name), os.path.join(configs, "patches", name)]
 
 
-def prepare(b: Build, container: Container | None) -> tuple[tuple[Shell, ...], tuple[str, ...]]:
+def prepare(b: Build, container: Container | None, ranks: int = 1) -> tuple[tuple[Shell, ...], tuple[str, ...]]:
     """Return the shell steps of a worker or Dynamo frontend, and the srun options that they need."""
     steps = list(site_preamble(b))
     if name := b.recipe.setup_script:
         first, second = map(shlex.quote, setup_script_paths(name, "/configs" if container else b.site.configs))
-        steps.append(Shell("setup_script", f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"))
+        text = f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"
+        # The ranks of a step share their node's container, and with no container all steps share the node.
+        shared = ranks > 1 or not container
+        steps.append(
+            Shell("setup_script", _once(text, "setup-$SLURM_STEP_ID" if container else "setup") if shared else text)
+        )
     # Never on the host: that would change the user's own environment.
     if not (container and b.recipe.frontend.type == "dynamo" and b.recipe.dynamo.install):
         return tuple(steps), ()
     steps.append(Shell("dynamo install", shlex.join([*map(str, client("install", container)), *_origin(b)])))
     return tuple(steps), (REMAP_ROOT,)
+
+
+def _once(text: str, name: str) -> Text:
+    """Return shell text that runs `text` for the first to come on a node, while the others wait for its outcome."""
+    mark = cat(SCRATCH, f'/"{name}"')
+    attempt = cat("[ -e ", mark, f".status ] || {{ {{ {text}; }} 9>&-; echo $? >", mark, ".status; }")
+    return cat(
+        "mkdir -p ", SCRATCH, " && (flock 9 && { ", attempt, '; exit "$(cat ', mark, '.status)"; }) 9>', mark, ".lock"
+    )
 
 
 def _origin(b: Build) -> list[str]:

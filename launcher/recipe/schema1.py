@@ -100,6 +100,8 @@ class _Translation:
         origin = blocks["dynamo"].get("source")
         if isinstance(origin, Map) and ("rev" in origin or "wheel" in origin or blocks["dynamo"].get("top_of_tree")):
             origin.pop("pypi", None)
+        if str(backend.get("type")).lower() == "trtllm" and "publish_metrics" not in backend:
+            backend.put("publish_metrics", False)
         self.engine_flags(backend)
         self.drop_empty_roles()
         self.kv_events(backend)

@@ -5,19 +5,22 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from launcher.compiler.build import Build, logs_dir
 from launcher.compiler.containers import container
 from launcher.compiler.flags import slurm_options
 from launcher.compiler.preambles import prepare
+from launcher.compiler.profiling import Profiler, profiler
 from launcher.compiler.services.discovery import dynamo_env
 from launcher.compiler.services.mooncake import client_env
 from launcher.compiler.values import resolve, resolve_env
 from launcher.plan import Container, Probe, Process, Slot, Text, Worker, cat, host, ip
+from launcher.recipe.document import Path
 
 _QUIET_LOG = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
 # Ports that count processes start again after this many, to stay in their ranges; a node never has as many.
-_PORT_CYCLE = 200
+PORT_CYCLE = 200
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,22 @@ class Seat:
     name: str
     container: Container | None
     system_port: Text | None
+    #: Variables that are the same for all of the worker's processes.
+    shared: Mapping[str, Text]
+
+    @property
+    def model(self) -> Text:
+        return self.b.staged_model or self.b.model(self.container)
+
+    @cached_property
+    def profiler(self) -> Profiler:
+        return profiler(self.b, self.worker.role, self.stem, self.container)
+
+    def overrule(self, where: Path) -> None:
+        """Say that what the recipe has at `where` gives way to a value of ours."""
+        if not self.b.next("overruled", where):
+            message = f"{self.b.source.spell(where)} is not passed on: pdctl sets it for each process"
+            self.b.said.append(self.b.source.note("overruled", where, message, "remove it"))
 
     def port(self, wanted: int, use: str, count: int = 1) -> Text:
         return self.b.ports.take(self.slot.node, wanted, self.name, use, count)
@@ -44,8 +63,10 @@ class Seat:
             return self.b.pin(self.slot.node, number, self.name, use, flags.path(flag))
         return self.port(wanted, use)
 
-    def http_port(self) -> Text:
-        return self.chosen_port("port", 6100 + 32 * self.b.next("http", self.slot.node), "HTTP")
+    def http_port(self, flag: str = "port") -> Text:
+        if self.b.serves_directly:
+            return self.b.public_port(self.slot.node, self.name)
+        return self.chosen_port(flag, 6100 + 32 * self.b.next("http", self.slot.node), "HTTP")
 
     def bootstrap_port(self, flag: str) -> Text | None:
         if self.worker.role != "prefill":
@@ -65,7 +86,9 @@ class Seat:
 
     @property
     def stem(self) -> Text:
-        return cat(host(self.slot.node), f"_{self.worker.role}_w{self.worker.index}")
+        # Only a worker with several processes on a node needs more than srtctl's name to tell their logs apart.
+        gpu = "" if self.slot in self.worker.slots else f"_gpu{self.slot.gpus[0]}"
+        return cat(host(self.slot.node), f"_{self.worker.role}_w{self.worker.index}{gpu}")
 
     @property
     def config_dump(self) -> Text:
@@ -77,29 +100,35 @@ class Seat:
         defaults: Mapping[str, Text] | None = None,
         probes: Sequence[Probe] = (),
         mask_gpus: bool = True,
+        forced: Mapping[str, Text] | None = None,
+        ranks: int = 1,
     ) -> Process:
-        """Return the step. The recipe's variables beat `defaults`."""
+        """Return the step, of `ranks` tasks. The recipe's variables beat `defaults`, and `forced` beats both."""
         b, node, role = self.b, self.slot.node, self.b.role(self.worker.role)
         env: dict[str, Text] = {"HEAD_NODE_IP": ip(b.layout.head)}
         if self.system_port:
             env |= dynamo_env(b, node, self.worker.role)
             env |= {"DYN_SYSTEM_PORT": self.system_port}
             env.setdefault("DYN_LOG", _QUIET_LOG)
-        env |= defaults or {}
+        env |= {**self.shared, **self.profiler.env, **(defaults or {})}
         written = resolve_env(b, role.env, ("roles", self.worker.role, "env"), node)
         env |= client_env(b, node, written | resolve_env(b, b.recipe.environment, ("environment",), node))
+        for name, value in (forced or {}).items():
+            if name in role.env or name in b.recipe.environment:
+                self.overrule(("roles", self.worker.role, "env", name) if name in role.env else ("environment", name))
+            env[name] = value
         if mask_gpus and len(self.slot.gpus) < b.layout.gpus_per_node:
             env[b.site.cluster.visible_devices_env] = ",".join(map(str, self.slot.gpus))
-        shell, srun = prepare(b, self.container)
+        shell, srun = prepare(b, self.container, ranks)
         return Process(
             name=self.name,
             role=self.worker.role,
             stage="workers",
             node=node,
-            argv=tuple(argv),
+            argv=(*self.profiler.prefix, *argv),
             log=cat(self.stem, ".out"),
             env=env,
-            shell=shell,
+            shell=(*shell, *self.profiler.shell),
             gpus=self.slot.gpus,
             container=self.container,
             after=b.before_workers,
@@ -114,12 +143,28 @@ class Seat:
 def seats(b: Build, worker: Worker, slots: Sequence[Slot] | None = None) -> list[Seat]:
     """Return a seat for each of `slots`, by default the worker's nodes. The first bears the worker's name."""
     found = []
+    shared = _kvbm_env(b, worker)
     for rank, slot in enumerate(slots or worker.slots):
-        serial = b.next("worker process") % _PORT_CYCLE
+        serial = b.next("worker process") % PORT_CYCLE
         name = f"{worker.name}.{rank}" if rank else worker.name
         system = b.ports.take(slot.node, 7500 + serial, name, "Dynamo") if under_dynamo(b) else None
-        found.append(Seat(b, worker, slot, rank, serial, name, container(b, b.role(worker.role).container), system))
+        image = container(b, b.role(worker.role).container)
+        found.append(Seat(b, worker, slot, rank, serial, name, image, system, shared))
     return found
+
+
+def _kvbm_env(b: Build, worker: Worker) -> dict[str, Text]:
+    """Give the worker's block manager ports of its own: by default, those of one node would all take the same."""
+    role, engine = b.role(worker.role), b.engine(worker.role)
+    connector = role.args.get("connector", engine.connector) if engine.type == "vllm" else None
+    if "kvbm" not in (str(connector).lower(), (role.env | b.recipe.environment).get("DYN_CONNECTOR", "").lower()):
+        return {}
+    first = 5600 + 2 * (b.next("worker process", step=0) % PORT_CYCLE)
+    return {
+        "DYN_KVBM_LEADER_ZMQ_HOST": ip(worker.leader) if len(worker.slots) > 1 else "127.0.0.1",
+        "DYN_KVBM_LEADER_ZMQ_PUB_PORT": b.ports.take(worker.leader, first, worker.name, "KVBM"),
+        "DYN_KVBM_LEADER_ZMQ_ACK_PORT": b.ports.take(worker.leader, first + 1, worker.name, "KVBM"),
+    }
 
 
 def under_dynamo(b: Build) -> bool:

@@ -43,7 +43,7 @@ def launch(b: Build, worker: Worker) -> Endpoint:
     settings = [*_ALWAYS, *(key for key in _WHEN_SET if getattr(engine, key) != getattr(_DEFAULT, key))]
     own: dict[str, Text | None] = {"disaggregation-mode": disaggregation_mode(worker), "bootstrap-ports": bootstrap}
     own |= {flag_name(key): str(getattr(engine, key)) for key in settings}
-    argv = [b.python, "-m", "dynamo.mocker", "--model-path", b.model(seat.container), "--model-name", b.served_name]
+    argv = [b.python, "-m", "dynamo.mocker", "--model-path", seat.model, "--model-name", b.served_name]
     argv += options(own, unless=flags)
     argv += [f"--no-{flag_name(key)}" for key in _SWITCHES if not getattr(engine, key)]
     argv += seat.role_flags(without=("model-path", "model-name"))

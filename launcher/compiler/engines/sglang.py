@@ -21,6 +21,10 @@ def has_dp_attention(flags: Flags) -> bool:
     return flags.integer(*DP) > 1 and bool(flags.find("enable-dp-attention", "attn-dp-size"))
 
 
+def speaks_grpc(flags: Flags) -> bool:
+    return bool(flags.find("grpc-mode", "smg-grpc-mode"))
+
+
 def launch(b: Build, worker: Worker) -> Endpoint:
     flags, group = b.flags(worker.role), seats(b, worker)
     leader = group[0]
@@ -32,7 +36,7 @@ def launch(b: Build, worker: Worker) -> Endpoint:
     for seat in group:
         node = seat.slot.node
         fixed = {
-            "model-path": b.model(seat.container),
+            "model-path": seat.model,
             "served-model-name": b.served_name,
             "port": "0" if seat.rank else http,
             "nccl-port": seat.port(17500 + seat.serial, "NCCL"),
@@ -55,8 +59,8 @@ def launch(b: Build, worker: Worker) -> Endpoint:
         argv += options(fixed) + options(defaults, unless=flags)
         argv += seat.role_flags(without=(*OURS, BOOTSTRAP) if bootstrap else OURS)
         env = {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if b.names_addresses else {}
-        probes = [] if dynamo or seat.rank else [Probe("http", url(node, http, "/health"), 200)]
-        processes.append(seat.process(argv, env, probes))
+        up = Probe("tcp", address(node, http)) if speaks_grpc(flags) else Probe("http", url(node, http, "/health"), 200)
+        processes.append(seat.process(argv, env, [] if dynamo or seat.rank else [up]))
     return Endpoint(worker, tuple(processes), http, bootstrap, leader.system_port)
 
 

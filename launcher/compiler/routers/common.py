@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from launcher.compiler.build import Build
+from launcher.compiler.build import Build, Endpoint
+from launcher.compiler.containers import container
 from launcher.compiler.flags import as_text
+from launcher.compiler.preambles import site_preamble
 from launcher.compiler.routers.nginx import nginx
-from launcher.compiler.values import resolve
-from launcher.plan import Process, Text, address, url
+from launcher.compiler.values import resolve, resolve_env
+from launcher.plan import Probe, Process, Text, address, cat, host, url
 
-PUBLIC_PORT = 8000
 _PORT_BEHIND_NGINX = 8180
 
 
@@ -31,24 +32,18 @@ class Front:
         return url(self.node, self.port) if self.port else ""
 
 
-def public_port(b: Build, node: int, owner: str) -> Text:
-    if b.ports.floating:
-        return b.ports.take(node, PUBLIC_PORT, owner, "public")
-    return b.pin(node, PUBLIC_PORT, owner, "public", ("frontend",))
-
-
 def front_of(b: Build, kind: str, registry: str, make: Callable[[int, str, int, Text], Process]) -> Front:
     """Return one router, or several behind nginx. `make` takes a router's index, name, node and port."""
     layout, frontend = b.layout, b.recipe.frontend
     others = [node for node in layout.engine_nodes if node != layout.head]
     if not frontend.enable_multiple_frontends or len(layout.engine_nodes) < 2:
         node, name = layout.frontend, f"{kind}-0"
-        port = public_port(b, node, name)
+        port = b.public_port(node, name)
         return Front((make(0, name, node, port),), node, port, (url(node, port),), registry)
     nodes = others[: frontend.num_additional_frontends + 1]
     ports = [b.ports.take(node, _PORT_BEHIND_NGINX, f"{kind}-{n}", "router") for n, node in enumerate(nodes)]
     routers = [make(n, f"{kind}-{n}", node, port) for n, (node, port) in enumerate(zip(nodes, ports, strict=True))]
-    port = public_port(b, layout.head, "nginx")
+    port = b.public_port(layout.head, "nginx")
     proxy = nginx(b, layout.head, port, list(map(address, nodes, ports)))
     return Front((*routers, proxy), layout.head, port, tuple(map(url, nodes, ports)), registry)
 
@@ -65,3 +60,29 @@ def frontend_flags(b: Build, node: int, ours: tuple[str, ...]) -> list[Text]:
         items = [] if value is True else value if isinstance(value, list) else [value]
         argv += [f"--{key.lstrip('-')}", *(resolve(b, as_text(item), where, node) for item in items)]
     return argv
+
+
+def router_process(b: Build, name: str, node: int, port: Text, argv: Sequence[Text], log: str) -> Process:
+    frontend = b.recipe.frontend
+    return Process(
+        name=name,
+        role="frontend",
+        stage="routers",
+        node=node,
+        argv=(*(("numactl", "--cpunodebind=0", "--membind=0") if frontend.numa_bind else ()), *argv),
+        log=cat(host(node), f"_{log}.out"),
+        env=resolve_env(b, b.recipe.environment, ("environment",), node)
+        | resolve_env(b, frontend.env, ("frontend", "env"), node),
+        shell=site_preamble(b),
+        container=container(b, frontend.container_image),
+        probes=(Probe("http", url(node, port, "/health"), 200),),
+        timeout=b.startup_seconds,
+    )
+
+
+def static_router(
+    b: Build, endpoints: Sequence[Endpoint], index: int, name: str, node: int, port: Text, argv: Sequence[Text]
+) -> Process:
+    """Return a router that is told its workers. It starts after them, or its own patience would limit their load."""
+    workers = tuple(process.name for endpoint in endpoints for process in endpoint.processes)
+    return replace(router_process(b, name, node, port, argv, f"router_{index}"), after=workers)

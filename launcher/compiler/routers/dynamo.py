@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from launcher.compiler.build import Build, Endpoint, logs_dir
 from launcher.compiler.containers import container
+from launcher.compiler.documents import yaml_text
+from launcher.compiler.flags import Flags
 from launcher.compiler.preambles import prepare
-from launcher.compiler.routers.common import Front, front_of, frontend_flags
+from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
 from launcher.compiler.services.discovery import dynamo_env
-from launcher.compiler.values import resolve_env
-from launcher.plan import Probe, Process, Text, cat, host, url
+from launcher.plan import Container, File, Process, Text, cat
 
 
 def route(b: Build, endpoints: Sequence[Endpoint]) -> Front:
     frontend = b.recipe.frontend
     image = container(b, frontend.container_image)
     shell, srun = prepare(b, image)
+    policy = _policy(b, image)
 
     def make(index: int, name: str, node: int, port: Text) -> Process:
         argv = [b.python, "-m", "dynamo.frontend", cat("--http-port=", port)]
@@ -27,23 +30,26 @@ def route(b: Build, endpoints: Sequence[Endpoint]) -> Front:
                 "DYN_REQUEST_TRACE": "1",
                 "DYN_REQUEST_TRACE_FILE_PATH": cat(logs_dir(image), "/dynamo-request-trace"),
             }
-        env |= resolve_env(b, b.recipe.environment, ("environment",), node)
-        env |= resolve_env(b, frontend.env, ("frontend", "env"), node)
-        return Process(
-            name=name,
-            role="frontend",
-            stage="routers",
-            node=node,
-            argv=(*argv, *frontend_flags(b, node, ("http-port",))),
-            log=cat(host(node), f"_frontend_{index}.out"),
-            env=env,
-            shell=shell,
-            container=image,
-            after=b.discovery,
-            probes=(Probe("http", url(node, port, "/health"), 200),),
-            timeout=b.startup_seconds,
-            # TensorRT-LLM's images start MPI when Python does, which fails in a step that has none.
-            srun=(*srun, "--mpi=pmix") if image and b.recipe.engine.type == "trtllm" else srun,
-        )
+        argv += [*policy, *frontend_flags(b, node, ("http-port",))]
+        process = router_process(b, name, node, port, argv, f"frontend_{index}")
+        # TensorRT-LLM's images start MPI when Python does, which fails in a step that has none.
+        mpi = ("--mpi=pmix",) if image and any(b.engine(role).type == "trtllm" for role in b.recipe.roles) else ()
+        return replace(process, env={**env, **process.env}, shell=shell, after=b.discovery, srun=(*srun, *mpi))
 
     return front_of(b, "frontend", "dynamo", make)
+
+
+def _policy(b: Build, image: Container | None) -> list[Text]:
+    """Return the flag for a routing policy that the recipe holds, or names by its path."""
+    frontend = b.recipe.frontend
+    policy, selection = frontend.router_policy_config, frontend.worker_selection
+    if not (policy or selection):
+        return []
+    where = ("frontend", "router_policy_config" if policy else "worker_selection")
+    if Flags(frontend.args, ()).find("router-policy-config") or (selection and policy and not isinstance(policy, dict)):
+        b.error("frontend", where, "the router is given two policy files", "keep one of them")
+    if policy and not isinstance(policy, dict):
+        return ["--router-policy-config", str(policy)]
+    document = {**(policy or {}), **({"worker_selection": selection} if selection else {})}
+    b.files.append(File("logs/router_policy_config.yaml", yaml_text(document)))
+    return ["--router-policy-config", cat(logs_dir(image), "/router_policy_config.yaml")]

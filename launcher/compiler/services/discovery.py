@@ -29,10 +29,17 @@ def needs_nats(b: Build) -> bool:
     if recipe.schema != 1 or recipe.dynamo.event_plane or b.on_host:
         return False
     # Schema-1 recipes count on NATS being there, which older releases use for events unasked.
-    source = recipe.dynamo.source
-    installed = (source.wheel or source.pypi) if recipe.dynamo.install else recipe.identity.frameworks.get("dynamo")
-    version = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", installed or "")
-    return not version or (int(version[1]), int(version[2])) < _ZMQ_BY_DEFAULT
+    return (dynamo_release(b) or (0, 0)) < _ZMQ_BY_DEFAULT
+
+
+def dynamo_release(b: Build) -> tuple[int, int] | None:
+    """Return the release that the job installs, or that the recipe says its image has."""
+    dynamo = b.recipe.dynamo
+    named = (
+        (dynamo.source.wheel or dynamo.source.pypi) if dynamo.install else b.recipe.identity.frameworks.get("dynamo")
+    )
+    version = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", named or "")
+    return (int(version[1]), int(version[2])) if version else None
 
 
 def prepare_local(b: Build) -> None:

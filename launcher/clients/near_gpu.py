@@ -1,0 +1,30 @@
+"""Runs a command on the CPUs that are nearest to this MPI rank's GPU. Every thread that it starts inherits them."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def main(argv: list[str], devices: Path = Path("/sys/bus/pci/devices")) -> int:
+    try:
+        rank = int(os.environ.get("SLURM_LOCALID", "0"))
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpu = visible.split(",")[rank] if visible else str(rank)
+        query = ["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader", "-i", gpu]
+        bus = subprocess.run(query, capture_output=True, text=True, check=True, timeout=120).stdout.strip()
+        # nvidia-smi writes the PCI domain with eight digits, and sysfs with four.
+        os.sched_setaffinity(0, cpus_in((devices / bus[-12:].lower() / "local_cpulist").read_text()))
+    except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
+        print(f"pdctl: numa_cpu_bind found no CPUs for this rank's GPU: {error}", file=sys.stderr)
+    else:
+        os.execvp(argv[0], argv)
+    return 1
+
+
+def cpus_in(text: str) -> set[int]:
+    """Read a kernel's list of CPUs, such as `0-3,8`."""
+    spans = [part.split("-") for part in text.strip().split(",")]
+    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
