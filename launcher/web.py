@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import re
@@ -32,3 +33,15 @@ def metric_total(text: str, name: str) -> float | None:
     """Return the sum of a Prometheus series over its labels, or None if `text` lacks it."""
     values = re.findall(rf"^{re.escape(name)}(?:\{{.*\}})? +([-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?)", text, re.MULTILINE)
     return sum(map(float, values)) if values else None
+
+
+_SAMPLE = re.compile(r"^([A-Za-z_:][\w:]*)(?<!_bucket)(?<!_created)(\{.*\})? +([-+]?[0-9.]+(?:[eE][-+]?[0-9]+)?)", re.M)
+
+
+def parse_metrics(text: str) -> dict[str, float]:
+    """Return each finite series of a Prometheus page by its name and labels, without the buckets of histograms."""
+    values = {}
+    for name, labels, number in _SAMPLE.findall(text):
+        with contextlib.suppress(ValueError):
+            values[name + labels] = float(number)
+    return values

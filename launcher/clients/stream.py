@@ -1,13 +1,24 @@
-"""One streamed completion over a plain socket, timed as its bytes arrive."""
+"""Streamed completions over plain sockets, timed as their bytes arrive.
+
+This is the load client's inner loop: a token costs one callback, and no JSON is parsed unless the event may hold
+an error or the token counts.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import json
+import re
 import time
+from array import array
+from collections.abc import MutableSequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
+
+# Quotes inside a token's text are escaped, so these match only the event's own structure.
+_NEEDS_PARSING = re.compile(rb'"(?:error"|usage": ?\{|choices": ?\[\])').search
+_LONGEST_LINE = 1 << 24
 
 
 @dataclass
@@ -15,7 +26,7 @@ class Reply:
     """Times are those of `time.perf_counter`. `chunks` has one for each event that carried a choice."""
 
     sent: float
-    chunks: list[float] = field(default_factory=list)
+    chunks: MutableSequence[float] = field(default_factory=lambda: array("d"))
     input_tokens: int = 0
     output_tokens: int = 0
     error: str | None = None
@@ -24,51 +35,172 @@ class Reply:
 def encode_request(url: str, path: str, body: dict[str, Any]) -> bytes:
     data = json.dumps(body, separators=(",", ":")).encode()
     head = f"POST {path} HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\nContent-Type: application/json\r\n"
-    return f"{head}Content-Length: {len(data)}\r\nConnection: close\r\n\r\n".encode() + data
+    return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
 
 
 async def complete(url: str, request: bytes) -> Reply:
-    """Send a request, and return what came of it. A failure is in the reply's `error`."""
-    address = urlsplit(url)
-    reply = Reply(time.perf_counter())
-    try:
-        reader, writer = await asyncio.open_connection(address.hostname, address.port, limit=1 << 22)
+    """Send a request on a connection of its own, and return what came of it. A failure is in the reply's `error`."""
+    return await Channel(url).complete(request)
+
+
+class Channel:
+    """Sends one request after another: on one connection if `reuse`, and otherwise each on a new one."""
+
+    def __init__(self, url: str, reuse: bool = False) -> None:
+        self._address, self._reuse = urlsplit(url), reuse
+        self._connection: _Connection | None = None
+        #: The request in flight, or the last.
+        self.reply: Reply | None = None
+
+    async def complete(self, request: bytes) -> Reply:
+        reply = self.reply = Reply(time.perf_counter())
+        kept = False
         try:
-            writer.write(request)
-            await _read(reader, reply)
+            connection = self._connection
+            if connection and not connection.transport.is_closing():
+                await connection.send(request, reply)
+            # A server may close an idle connection just as it is used again.
+            if not (connection and connection.reply is reply and (connection.has_answered or connection.was_aborted)):
+                self.close()
+                reply.error = None
+                host, port = self._address.hostname or "", self._address.port or 80
+                _, connection = await asyncio.get_running_loop().create_connection(_Connection, host, port)
+                self._connection = connection
+                await connection.send(request, reply)
+            kept = self._reuse and not reply.error
+        except OSError as error:
+            reply.error = f"{type(error).__name__}: {error}"[:300]
         finally:
-            writer.close()
-    except (OSError, EOFError, ValueError, asyncio.LimitOverrunError) as error:
-        reply.error = f"{type(error).__name__}: {error}"[:300]
-    return reply
+            if not kept:
+                self.close()
+        return reply
+
+    def abort(self, reason: str) -> None:
+        """Fail the request in flight."""
+        if self._connection:
+            self._connection.was_aborted = True
+            self._connection.finish(reason)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.transport.close()
+            self._connection = None
 
 
-async def _read(reader: asyncio.StreamReader, reply: Reply) -> None:
-    head = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").lower()
-    if head.split()[1:2] != ["200"]:
-        reply.error = f"HTTP {head.splitlines()[0][9:]}: {(await reader.read(200)).decode('utf-8', 'replace')}"
-        return
-    chunked, rest = "transfer-encoding: chunked" in head, b""
-    while data := await (_chunk(reader) if chunked else reader.read(1 << 16)):
+class _Connection(asyncio.Protocol):
+    """Reads HTTP/1.1 responses that hold server-sent events."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.reply = Reply(0)
+        self.was_aborted = False
+        self._done: asyncio.Future[None] | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.has_answered = self._in_body = self._is_chunked = self._saw_end = False
+        #: Bytes not yet decoded, and the start of a line of the body.
+        self._unread = self._line = b""
+        #: What the body still lacks, if it has a length.
+        self._missing: int | None = None
+        self._refusal = ""
+
+    def send(self, request: bytes, reply: Reply) -> asyncio.Future[None]:
+        self._reset()
+        self.reply, self._done = reply, asyncio.get_running_loop().create_future()
+        if self.transport.is_closing():
+            self.finish("the connection closed before the request was sent")
+        else:
+            self.transport.write(request)
+        return self._done
+
+    def finish(self, error: str | None = None) -> None:
+        if self._done and not self._done.done():
+            if self._refusal:
+                error = f"HTTP {self._refusal}: {self._line[:200].decode('utf-8', 'replace')}"
+            self.reply.error = self.reply.error or error or (None if self._saw_end else "the stream ended early")
+            self._done.set_result(None)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.finish(f"{type(exc).__name__}: {exc}" if exc and not self._saw_end else None)
+
+    def data_received(self, data: bytes) -> None:
         now = time.perf_counter()
-        *lines, rest = (rest + data).split(b"\n")
-        for line in lines:
-            if line.startswith(b"event: error"):
-                reply.error = "the stream carried an error"
-            if not line.startswith(b"data:"):
-                continue
-            if line[5:].strip() == b"[DONE]":
+        data = self._unread + data
+        try:
+            if not self._in_body:
+                self.has_answered = True
+                head, blank, rest = data.partition(b"\r\n\r\n")
+                if not blank:
+                    self._unread = data
+                    return
+                self._read_head(head.decode("latin-1"))
+                data = rest
+            if self._is_chunked:
+                self._read_chunks(data, now)
+            else:
+                self._unread = b""
+                self._read_events(data, now)
+                if self._missing is not None:
+                    self._missing -= len(data)
+                if self._saw_end if self._missing is None else self._missing <= 0:
+                    self.finish()
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            self.finish(f"the reply is not a stream of completions ({type(error).__name__}: {error})"[:300])
+
+    def _read_head(self, head: str) -> None:
+        status, _, headers = head.partition("\r\n")
+        headers = headers.lower()
+        length = re.search(r"^content-length: *([0-9]+)", headers, re.MULTILINE)
+        self._in_body, self._is_chunked = True, bool(re.search(r"^transfer-encoding:.*chunked", headers, re.MULTILINE))
+        self._missing = int(length[1]) if length else None
+        self._refusal = "" if status.split()[1:2] == ["200"] else status.partition(" ")[2] or "?"
+
+    def _read_chunks(self, data: bytes, now: float) -> None:
+        start = 0
+        while (gap := data.find(b"\r\n", start)) >= 0:
+            size = int(data[start:gap].partition(b";")[0], 16)
+            if size < 0:
+                raise ValueError("a chunk of negative size")
+            if len(data) < gap + size + 4:
+                break
+            if not size:
+                self.finish()
                 return
-            event = json.loads(line[5:])
-            if event.get("error"):
-                reply.error = json.dumps(event["error"])[:300]
-            if event.get("choices"):
-                reply.chunks.append(now)
-            if usage := event.get("usage"):
-                reply.input_tokens, reply.output_tokens = usage["prompt_tokens"], usage["completion_tokens"]
-    reply.error = reply.error or "the stream ended early"
+            self._read_events(data[gap + 2 : gap + 2 + size], now)
+            start = gap + size + 4
+        self._unread = data[start:]
 
+    def _read_events(self, data: bytes, now: float) -> None:
+        if self._refusal:
+            self._line = (self._line + data)[:200]
+            return
+        *lines, self._line = (self._line + data).split(b"\n")
+        if len(self._line) > _LONGEST_LINE:
+            raise ValueError("an endless line")
+        for line in lines:
+            if not line:
+                continue
+            if line.startswith(b"data:"):
+                if b'"choices"' in line and not _NEEDS_PARSING(line):
+                    self.reply.chunks.append(now)
+                else:
+                    self._read_event(line[5:].strip(), now)
+            elif line.startswith(b"event: error"):
+                self.reply.error = "the stream carried an error"
 
-async def _chunk(reader: asyncio.StreamReader) -> bytes:
-    size = int((await reader.readuntil(b"\r\n")).partition(b";")[0], 16)
-    return (await reader.readexactly(size + 2))[:-2] if size else b""
+    def _read_event(self, text: bytes, now: float) -> None:
+        if text == b"[DONE]":
+            self._saw_end = True
+            return
+        event, reply = json.loads(text or b"{}"), self.reply
+        if event.get("error") or event.get("object") == "error":
+            reply.error = json.dumps(event.get("error") or event)[:300]
+        if event.get("choices"):
+            reply.chunks.append(now)
+        if usage := event.get("usage"):
+            reply.input_tokens, reply.output_tokens = int(usage["prompt_tokens"]), int(usage["completion_tokens"])

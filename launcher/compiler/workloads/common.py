@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from launcher.compiler.build import Build, Endpoint, logs_dir
+from launcher.compiler.build import Build, Endpoint, client, logs_dir
 from launcher.compiler.containers import container
 from launcher.compiler.flags import slurm_options
 from launcher.compiler.preambles import site_preamble
 from launcher.compiler.routers.common import Front
 from launcher.compiler.values import resolve_env
 from launcher.diagnostics import Refusal
-from launcher.plan import ROLES, Container, Process, Text, address, host, ip, join, url
+from launcher.plan import ROLES, Container, Process, Text, address, cat, host, ip, join, url
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,46 @@ def task(
         srun=slurm_options(recipe.srun_options),
         reports=reports,
     )
+
+
+def client_command(b: Build, deployment: Deployment, name: str) -> list[Text]:
+    """Return the start of the command of one of `launcher.clients`, aimed at the deployment."""
+    if not deployment.endpoints:
+        message = f"the {b.recipe.benchmark.type} benchmark needs workers, and the job has none"
+        raise Refusal(b.source.error("benchmark", ("benchmark", "type"), message, "add roles, or use type: custom"))
+    return [*client(name, client_container(b), b.python), f"--model={b.served_name}", "--url", deployment.front.url]
+
+
+def measuring_command(b: Build, deployment: Deployment, name: str, folder: str) -> list[Text]:
+    """Return the start of the command of a client that writes points into `folder` (see `launcher.clients.outcome`)."""
+    image = client_container(b)
+    # Harnesses read the GPU counts from the name of a result file.
+    prefill, decode, agg = (sum(w.gpu_count for w in b.layout.of(role)) for role in ROLES)
+    gpus = f"gpus_{agg}" if agg else f"gpus_{prefill + decode}_ctx_{prefill}_gen_{decode}"
+    argv = [*client_command(b, deployment, name), f"--name={b.recipe.name}", "--tokenizer", b.model(image)]
+    argv += ["--results", cat(logs_dir(image), "/", folder), "--suffix", gpus]
+    argv += [cat(f"--worker={e.worker.name}=", address) for e in deployment.endpoints if (address := worker_url(e))]
+    return argv + ["--rehearsal"] * b.mode.rehearse
+
+
+def worker_url(endpoint: Endpoint) -> Text | None:
+    """Return where a worker answers for its health, load and metrics."""
+    port = endpoint.system or endpoint.http
+    return url(endpoint.worker.leader, port) if port else None
+
+
+def client_path(b: Build, path: str) -> str:
+    """Return a file of the recipe as the benchmark's step names it."""
+    return path if client_container(b) else b.site.absolute(path)
+
+
+def checked(step: Process) -> list[Process]:
+    """Put a look at a client's tools and files before its step: they should fail before the model loads, not after."""
+    end = step.argv.index("--") if "--" in step.argv else len(step.argv)
+    name = f"{step.name}-check"
+    argv = (*step.argv[:end], "--check", *step.argv[end:])
+    check = replace(step, name=name, role="benchmark-check", argv=argv, log=f"{name}.out", after=(), timeout=1800)
+    return [check, replace(step, after=(*step.after, name))]
 
 
 def _addresses(b: Build, deployment: Deployment) -> dict[str, Text]:

@@ -1,32 +1,75 @@
-"""`sa-bench`: requests of fixed lengths at each concurrency, sent by pdctl's own client."""
+"""`sa-bench`: requests of fixed lengths, or of a data set, at each concurrency, sent by pdctl's own client."""
 
 from __future__ import annotations
 
-from launcher.compiler.build import Build, client, logs_dir
+import re
+from pathlib import PurePosixPath
+
+from launcher.clients.prompts import is_built_in
+from launcher.compiler.build import Build
 from launcher.compiler.flags import options
-from launcher.compiler.workloads.common import Deployment, client_container, concurrencies, require, task
-from launcher.plan import Process, Text, cat
+from launcher.compiler.workloads.common import (
+    Deployment,
+    checked,
+    client_path,
+    concurrencies,
+    measuring_command,
+    require,
+    task,
+)
+from launcher.plan import Process, Text, cat, url
 
 
 def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    require(b, "isl", "osl", "concurrencies")
-    benchmark, image = b.recipe.benchmark, client_container(b)
-    # Harnesses read the GPU counts from the name of a result file.
-    prefill, decode, agg = (sum(w.gpu_count for w in b.layout.of(role)) for role in ("prefill", "decode", "agg"))
-    gpus = f"gpus_{agg}" if agg else f"gpus_{prefill + decode}_ctx_{prefill}_gen_{decode}"
-    settings: dict[str, Text | None] = {
-        "url": deployment.front.url,
-        "tokenizer": b.model(image),
-        "isl": str(benchmark.isl),
-        "osl": str(benchmark.osl),
+    benchmark = b.recipe.benchmark
+    settings: dict[str, Text | None]
+    if benchmark.dataset_name == "custom":
+        require(b, "dataset_path", "concurrencies")
+        settings = {"dataset": client_path(b, benchmark.dataset_path or "")}
+        folder = "sa-bench_custom_" + re.sub(r"[^\w.-]", "_", PurePosixPath(benchmark.dataset_path or "").stem)
+    else:
+        require(b, "isl", "osl", "concurrencies")
+        settings = {"isl": str(benchmark.isl), "osl": str(benchmark.osl)}
+        settings["range-ratio"] = str(benchmark.random_range_ratio)
+        folder = f"sa-bench_isl_{benchmark.isl}_osl_{benchmark.osl}"
+        if benchmark.dataset_path:
+            _warn(b, "dataset_path", "is not read: the prompts are random", "set benchmark.dataset_name: custom")
+    settings |= {
         "concurrencies": ",".join(map(str, concurrencies(b))),
         "request-rate": str(benchmark.req_rate),
-        "range-ratio": str(benchmark.random_range_ratio),
         "prompts-mult": str(benchmark.num_prompts_mult),
         "warmup-mult": str(benchmark.num_warmup_mult),
-        "results": cat(logs_dir(image), f"/sa-bench_isl_{benchmark.isl}_osl_{benchmark.osl}"),
-        "suffix": gpus,
+        "seed": str(benchmark.seed),
+        "processes": str(benchmark.client_processes) if benchmark.client_processes else None,
+        "custom-tokenizer": benchmark.custom_tokenizer,
+        "tokenizer-mode": benchmark.tokenizer_mode,
     }
-    switches = {"chat-template": benchmark.use_chat_template, "rehearsal": b.mode.rehearse}
-    argv = [*client("load", image, b.python), f"--model={b.served_name}", *options(settings)]
-    return [task(b, deployment, [*argv, *(f"--{name}" for name, on in switches.items() if on)], reports=True)]
+    switches = {"chat-template": benchmark.use_chat_template, "reuse-connections": benchmark.reuse_http_connections}
+    argv = [*measuring_command(b, deployment, "load", folder), *options(settings), *_slow_down(b, deployment)]
+    step = task(b, deployment, [*argv, *(f"--{name}" for name, on in switches.items() if on)], reports=True)
+    if benchmark.tokenizer_mode not in (None, "auto", "hf", "slow", "deepseek_v4"):
+        fix = "use auto, slow or deepseek_v4, or name a class in benchmark.custom_tokenizer"
+        _warn(b, "tokenizer_mode", "is not one that the client knows, so it loads the model's own tokenizer", fix)
+    can_be_missing = "dataset" in settings or not is_built_in(benchmark.custom_tokenizer)
+    return checked(step) if can_be_missing else [step]
+
+
+def _slow_down(b: Build, deployment: Deployment) -> list[Text]:
+    """SGLang's decode workers can be held back while prefill fills their batches."""
+    sleep, wait = b.recipe.benchmark.slow_down_sleep_time, b.recipe.benchmark.slow_down_wait_time
+    if sleep is None and wait is None:
+        return []
+    key = "slow_down_wait_time" if sleep is None else "slow_down_sleep_time"
+    if not (sleep and wait and sleep > 0 and wait > 0):
+        _warn(b, key, "has no effect alone", "set slow_down_sleep_time and slow_down_wait_time, both above 0")
+        return []
+    served = b.recipe.frontend.type.startswith("sglang")
+    targets = [url(e.worker.leader, e.http) for e in deployment.endpoints if e.worker.role == "decode" and e.http]
+    if not (served and targets):
+        _warn(b, key, "has no effect: it needs decode workers behind SGLang's router", "remove it")
+        return []
+    return ["--slow-down", str(sleep), str(wait), *(cat("--slow-down-worker=", target) for target in targets)]
+
+
+def _warn(b: Build, key: str, what: str, fix: str) -> None:
+    b.said.append(b.source.warning("benchmark", ("benchmark", key), f"benchmark.{key} {what}", fix))

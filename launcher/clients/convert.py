@@ -1,0 +1,85 @@
+"""The results of aiperf, SGLang's client and lm-eval, under the keys of sa-bench's files and of pdctl's scores."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_STATISTICS = {"mean": "avg", "median": "p50", "std": "std", "p90": "p90", "p99": "p99"}
+# What aiperf calls inter-token latency is each request's mean, which is TPOT.
+_AIPERF_LATENCIES = {
+    "ttft": "time_to_first_token",
+    "tpot": "inter_token_latency",
+    "itl": "inter_chunk_latency",
+    "e2el": "request_latency",
+}
+
+
+def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> dict[str, Any]:
+    """Convert `profile_export_aiperf.json`. A run on a trace's own schedule has a concurrency of 0."""
+
+    def figure(name: str, statistic: str = "avg") -> float:
+        return float((export.get(name) or {}).get(statistic) or 0)
+
+    completed, duration = round(figure("request_count")), figure("benchmark_duration")
+    inputs = figure("total_isl") or figure("input_sequence_length") * completed
+    errors = [entry.get("error_details") or {} for entry in export.get("error_summary") or ()]
+    result: dict[str, Any] = {
+        "backend": "aiperf",
+        "max_concurrency": _concurrency(export.get("input_config")) if concurrency is None else concurrency,
+        "duration": duration,
+        "completed": completed,
+        "failed": round(figure("error_request_count")),
+        "first_error": str(errors[0].get("message"))[:300] if errors else None,
+        "total_input_tokens": round(inputs),
+        "total_output_tokens": round(figure("total_osl") or figure("output_sequence_length") * completed),
+        "request_throughput": figure("request_throughput"),
+        "output_throughput": figure("output_token_throughput"),
+        "total_token_throughput": figure("output_token_throughput") + (inputs / duration if duration else 0),
+    }
+    result["num_prompts"] = completed + result["failed"]
+    if "goodput" in export:
+        result["request_goodput"] = figure("goodput")
+    for ours, theirs in _AIPERF_LATENCIES.items():
+        result |= {f"{s}_{ours}_ms": figure(theirs, key) for s, key in _STATISTICS.items() if figure(theirs, key)}
+    return result
+
+
+def _concurrency(config: Any) -> int:
+    """Where aiperf records it has moved between versions. Its last phase is the measured one."""
+    if isinstance(config, dict) and isinstance(config.get("concurrency"), int):
+        return int(config["concurrency"])
+    items = list(config.values()) if isinstance(config, dict) else config if isinstance(config, list) else []
+    return next(filter(None, map(_concurrency, reversed(items))), 0)
+
+
+def from_sglang(line: Mapping[str, Any], sent: int) -> dict[str, Any]:
+    """Convert what SGLang's client writes to `--output-file`, for a run of `sent` requests."""
+    same = ("max_concurrency", "duration", "completed", "total_input_tokens", "total_output_tokens")
+    result = {key: line[key] for key in (*same, "request_throughput", "output_throughput")}
+    result |= {
+        "backend": "sglang",
+        "isl": line.get("random_input_len"),
+        "osl": line.get("random_output_len"),
+        "num_prompts": sent,
+        "failed": sent - line["completed"],
+        "total_token_throughput": line["input_throughput"] + line["output_throughput"],
+    }
+    # It takes the requested lengths on trust, so a stream with no text shows only in its own count of what came.
+    if line.get("total_output_tokens_retokenized") == 0:
+        result["total_output_tokens"] = 0
+    for key, value in line.items():
+        if re.fullmatch(r"(mean|median|std|p90|p99)_(ttft|tpot|itl|e2e_latency)_ms", key) and value and value == value:
+            result[key.replace("e2e_latency", "e2el")] = value
+    return result
+
+
+def from_lm_eval(results: Mapping[str, Any]) -> dict[str, float]:
+    """Return each score in lm-eval's `results_*.json`, by its task, metric and filter."""
+    return {
+        f"{task} {key}".removesuffix(",none"): float(value)
+        for task, figures in results["results"].items()
+        for key, value in figures.items()
+        if "," in key and "stderr" not in key and isinstance(value, (int, float))
+    }

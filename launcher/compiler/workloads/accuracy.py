@@ -1,0 +1,109 @@
+"""Evaluations: the accuracy types of `benchmark`, and the one that a harness asks for with EVAL_ONLY or RUN_EVAL."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from launcher.compiler.build import Build, logs_dir
+from launcher.compiler.flags import options
+from launcher.compiler.values import fill
+from launcher.compiler.workloads.common import (
+    Deployment,
+    checked,
+    client_command,
+    client_container,
+    concurrencies,
+    task,
+)
+from launcher.plan import Process, Text
+from launcher.secrets import find_secrets, is_secret_name
+
+_GSM8K = {"num_examples": 1319, "num_shots": 5, "max_tokens": 16384, "num_threads": 512}
+#: Each type, and srtctl's values for the keys that a recipe leaves out.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "gsm8k": _GSM8K,
+    # Worked examples and no chat template, as an earlier srtctl had it.
+    "gsm8k-bench": {**_GSM8K, "max_tokens": 512, "api": "completion"},
+    "gpqa": {"num_examples": 198, "max_tokens": 32768, "repeat": 8, "num_threads": 128},
+    "mmlu": {"num_examples": 200, "max_tokens": 2048, "repeat": 8, "num_threads": 512},
+    "longbenchv2": {"max_context_length": 128000, "num_threads": 16, "max_tokens": 16384},
+}
+_KEYS = (*_GSM8K, "repeat", "temperature", "top_p", "top_k", "max_context_length", "categories")
+#: What InferenceX's evaluation reads from the environment that the job was submitted in.
+_HARNESS_VARIABLES = re.compile(
+    r"RUN_EVAL|EVAL_ONLY|IS_MULTINODE|FRAMEWORK|PRECISION|MODEL_PREFIX|RUNNER_TYPE|RESULT_FILENAME|SPEC_DECODING|[IO]SL"
+    r"|MODEL|MODEL_PATH|(EVAL_)?MAX_MODEL_LEN|(PREFILL|DECODE)_(TP|EP|DP_ATTN|NUM_WORKERS)"
+)
+_DEFAULT_CONCURRENCY = 128
+
+
+def tasks(b: Build, deployment: Deployment) -> list[Process]:
+    benchmark = b.recipe.benchmark
+    settings = dict(DEFAULTS[benchmark.type])
+    if benchmark.type == "gsm8k" and b.recipe.engine.type == "vllm":
+        settings |= {"max_tokens": 256, "temperature": 0, "api": "completion"}
+    settings |= {key: value for key in _KEYS if (value := getattr(benchmark, key)) is not None}
+    words = {k.replace("_", "-"): ",".join(v) if isinstance(v, list) else str(v) for k, v in settings.items()}
+    argv = _command(b, deployment, benchmark.type.removesuffix("-bench"))
+    return checked(task(b, deployment, [*argv, *(f"--{key}={value}" for key, value in words.items())], reports=True))
+
+
+def lm_eval(b: Build, deployment: Deployment) -> list[Process]:
+    return _with_check(b, _harness(b, deployment))
+
+
+def asked_for(b: Build, deployment: Deployment, variable: str) -> bool:
+    wanted = b.site.environ.get(variable, "").lower() == "true"
+    return wanted and bool(deployment.endpoints) and not (b.mode.serve_only or b.mode.rehearse)
+
+
+def instead(b: Build, deployment: Deployment) -> list[Process]:
+    return _with_check(b, replace(_harness(b, deployment), name="eval", role="eval", log="eval.out"))
+
+
+def afterwards(b: Build, deployment: Deployment, work: Sequence[Process]) -> Process:
+    """The benchmark's results stand whatever becomes of this."""
+    after = tuple(process.name for process in work if process.kind == "task")
+    return replace(_harness(b, deployment), name="eval", role="eval", log="eval.out", after=after, critical=False)
+
+
+def _with_check(b: Build, step: Process) -> list[Process]:
+    return [step] if b.recipe.post_eval.command else checked(step)
+
+
+def _command(b: Build, deployment: Deployment, name: str) -> list[Text]:
+    image = client_container(b)
+    argv = [*client_command(b, deployment, "evaluate"), "--eval", name, "--logs", logs_dir(image)]
+    return argv + ["--install"] * bool(image)
+
+
+def _harness(b: Build, deployment: Deployment) -> Process:
+    environ, benchmark, post_eval = b.site.environ, b.recipe.benchmark, b.recipe.post_eval
+    workspace = environ.get("INFMAX_WORKSPACE")
+    if workspace:
+        workspace = "/infmax-workspace" if client_container(b) else b.site.absolute(workspace)
+    if post_eval.command:
+        if not workspace and any("{infmax_workspace}" in word for word in post_eval.command):
+            message = "post_eval.command names {infmax_workspace}, and INFMAX_WORKSPACE is not set"
+            b.said.append(b.source.warning("benchmark", ("post_eval", "command"), message, "export INFMAX_WORKSPACE"))
+        values = {"endpoint": deployment.front.url, "infmax_workspace": workspace or "/infmax-workspace"}
+        argv = [fill(word, values) for word in post_eval.command]
+    else:
+        given = {key: getattr(benchmark, key) for key in _KEYS if benchmark.type == "lm-eval"}
+        argv = [*_command(b, deployment, "lm-eval"), *options({"workspace": workspace or None})]
+        argv += [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value is not None]
+    # Every step inherits the submitter's variables, but an image's own would win. A secret is left to inheritance,
+    # since the plan is a file.
+    env = {
+        name: value
+        for name, value in sorted(environ.items())
+        if (_HARNESS_VARIABLES.fullmatch(name) or name in post_eval.passthrough_env)
+        and not (is_secret_name(name) or find_secrets({name: value}))
+    }
+    env["MODEL_NAME"] = b.served_name
+    env["EVAL_CONC"] = environ.get("EVAL_CONC") or str(max(concurrencies(b), default=_DEFAULT_CONCURRENCY))
+    # InferenceX's scripts are given a port alone, and look for it on their own node.
+    return replace(task(b, deployment, argv, env, reports=True), node=deployment.front.node)

@@ -1,0 +1,157 @@
+"""The workloads that aiperf sends: shared prefixes, Mooncake's traces, a trace of one's own, and agents' sessions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from launcher.compiler.build import Build, logs_dir
+from launcher.compiler.flags import Flags, options
+from launcher.compiler.values import resolve
+from launcher.compiler.workloads.common import (
+    Deployment,
+    checked,
+    client_container,
+    client_path,
+    concurrencies,
+    measuring_command,
+    require,
+    task,
+)
+from launcher.diagnostics import Refusal
+from launcher.plan import Process, Text, cat
+
+_RELEASE = "https://raw.githubusercontent.com/kvcache-ai/Mooncake/main/FAST25-release"
+_PREFIX_RATIOS = (0.1, 0.3, 0.5, 0.7, 0.9)
+_PREFIXES = 20
+#: Flags of aiperf that give it something to send.
+_DATA_FLAGS = ("input-file", "public-dataset", "scenario")
+#: Those that the client sets for each run.
+_OUR_FLAGS = ("url", "artifact-dir", "output-artifact-dir", "concurrency", "profile-export-prefix")
+
+
+def router(b: Build, deployment: Deployment) -> list[Process]:
+    """The same lengths at several shares of common prefix: what routing by cache gains."""
+    benchmark = b.recipe.benchmark
+    isl, osl, count = benchmark.isl or 14000, benchmark.osl or 200, benchmark.num_requests or 200
+    runs: list[str] = []
+    for number, ratio in enumerate(_prefix_ratios(b)):
+        shared = min(int(isl * ratio), isl - 1)
+        for level in _levels(b, default=20):
+            # Each run has a seed of its own, or it would find the last one's prompts in the cache.
+            own = {"synthetic-input-tokens-mean": isl - shared, "random-seed": benchmark.seed + len(runs) + number}
+            own |= {"prefix-prompt-length": shared, "num-prefix-prompts": _PREFIXES} if shared else {}
+            runs.append(_run(f"_prefix_{ratio:g}", level, own))
+    flags = {
+        "synthetic-input-tokens-stddev": "0",
+        "output-tokens-mean": str(osl),
+        "request-count": str(count),
+        "num-dataset-entries": str(count),
+        "extra-inputs": "ignore_eos:true",
+    }
+    return _steps(b, deployment, f"router-bench_{isl}_{osl}", runs, flags)
+
+
+def mooncake_router(b: Build, deployment: Deployment) -> list[Process]:
+    """One of Mooncake's public traces, at the times that it records."""
+    benchmark = b.recipe.benchmark
+    name, ours = f"{benchmark.mooncake_workload}_trace.jsonl", []
+    trace: Text = cat(logs_dir(client_container(b)), "/traces/", name)
+    if benchmark.trace_file:
+        trace = client_path(b, benchmark.trace_file)
+    else:
+        ours = ["--download", f"{_RELEASE}/{'arxiv-trace' if name.startswith('mooncake') else 'traces'}/{name}"]
+    flags = {**_trace_flags(b), "fixed-schedule": ""}
+    folder = f"mooncake-router_{benchmark.mooncake_workload}"
+    return _steps(b, deployment, folder, [_run("", 0, {})], flags, ["--trace", trace, *ours])
+
+
+def trace_replay(b: Build, deployment: Deployment) -> list[Process]:
+    require(b, "trace_file", "concurrencies")
+    return _replay(b, deployment, "trace-replay")
+
+
+def agentic(b: Build, deployment: Deployment) -> list[Process]:
+    """Sessions of many turns: by AgentPerf's own client if the recipe has a checkout of it, and otherwise by aiperf."""
+    benchmark = b.recipe.benchmark
+    if not benchmark.concurrency:
+        require(b, "concurrencies")
+    checkout, config = (
+        getattr(benchmark, key, None) or benchmark.env.get(key.upper())
+        for key in ("agentperf_client_dir", "agentperf_config")
+    )
+    if checkout and config:
+        argv = measuring_command(b, deployment, "agentperf", "agentperf")
+        argv += ["--checkout", client_path(b, checkout), "--config", client_path(b, config)]
+        return checked(task(b, deployment, [*argv, "--concurrencies", ",".join(map(str, _levels(b)))], reports=True))
+    if checkout or config or not (benchmark.trace_file or Flags(benchmark.aiperf_args, ()).find(*_DATA_FLAGS)):
+        message = "the agentperf benchmark has no sessions to send"
+        fix = "set agentperf_client_dir and agentperf_config for AgentPerf's client, or trace_file for aiperf"
+        raise Refusal(b.source.error("benchmark", ("benchmark",), message, fix))
+    return _replay(b, deployment, "agentperf")
+
+
+def _replay(b: Build, deployment: Deployment, kind: str) -> list[Process]:
+    trace = b.recipe.benchmark.trace_file
+    runs = [_run("", level, {}) for level in _levels(b)]
+    flags = {**(_trace_flags(b) if trace else {}), "extra-inputs": "ignore_eos:true"}
+    if not trace:
+        return _steps(b, deployment, kind, runs, flags)
+    folder = f"{kind}_" + re.sub(r"[^\w.-]", "_", PurePosixPath(trace).stem)
+    return _steps(b, deployment, folder, runs, flags, ["--trace", client_path(b, trace)])
+
+
+def _trace_flags(b: Build) -> dict[str, str]:
+    benchmark = b.recipe.benchmark
+    return {
+        "custom-dataset-type": "mooncake_trace",
+        # srtctl's seed, so that the same trace gives the same text.
+        "random-seed": str(benchmark.seed or 42),
+        "goodput": f"time_to_first_token:{benchmark.ttft_threshold_ms} "
+        f"inter_token_latency:{benchmark.itl_threshold_ms}",
+    }
+
+
+def _levels(b: Build, default: int = 1) -> list[int]:
+    benchmark = b.recipe.benchmark
+    return [benchmark.concurrency] if benchmark.concurrency else concurrencies(b) or [default]
+
+
+def _prefix_ratios(b: Build) -> Sequence[float]:
+    written = b.recipe.benchmark.prefix_ratios or _PREFIX_RATIOS
+    try:
+        ratios = [float(word) for word in (written.replace(",", " ").split() if isinstance(written, str) else written)]
+    except ValueError:
+        ratios = []
+    if not ratios or not all(0 <= ratio <= 1 for ratio in ratios):
+        message, fix = f"benchmark.prefix_ratios is {written!r}", "write shares from 0 to 1, as [0.1, 0.5, 0.9]"
+        raise Refusal(b.source.error("benchmark", ("benchmark", "prefix_ratios"), message, fix))
+    return ratios
+
+
+def _run(ending: str, concurrency: int, flags: Mapping[str, Any]) -> str:
+    return "--run=" + ",".join([ending, str(concurrency), *(f"--{name}={value}" for name, value in flags.items())])
+
+
+def _steps(
+    b: Build,
+    deployment: Deployment,
+    folder: str,
+    runs: Sequence[str],
+    flags: Mapping[str, str],
+    ours: Sequence[Text] = (),
+) -> list[Process]:
+    benchmark = b.recipe.benchmark
+    written = Flags(benchmark.aiperf_args, ("benchmark", "aiperf_args"))
+    if name := written.find(*_OUR_FLAGS):
+        b.error("benchmark", written.path(name), f"pdctl sets aiperf's --{name} for each run", "remove it")
+    argv = [*measuring_command(b, deployment, "aiperf", folder), *runs, *ours]
+    argv += options({"package": benchmark.aiperf_package})
+    # Nothing is installed on the host unless the recipe names what.
+    argv += ["--install"] if client_container(b) or benchmark.aiperf_package else []
+    defaults = {"endpoint-type": "chat", "streaming": "", "tokenizer-trust-remote-code": "", **flags}
+    theirs = [word for word in options(defaults, unless=written) if word != ""]
+    theirs += written.render(lambda text, where: resolve(b, text, where, b.layout.client))
+    return checked(task(b, deployment, [*argv, "--", *theirs], reports=True))

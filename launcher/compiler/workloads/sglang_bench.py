@@ -1,0 +1,30 @@
+"""`sglang-bench`: SGLang's own load client, under whichever name the image has it."""
+
+from __future__ import annotations
+
+from launcher.compiler.build import Build
+from launcher.compiler.flags import options
+from launcher.compiler.workloads.common import Deployment, checked, concurrencies, measuring_command, require, task
+from launcher.plan import Process
+
+# srtctl's count, so that figures compare.
+_REQUESTS = 128
+
+
+def tasks(b: Build, deployment: Deployment) -> list[Process]:
+    require(b, "isl", "osl", "concurrencies")
+    benchmark = b.recipe.benchmark
+    argv = measuring_command(b, deployment, "sglang_bench", f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}")
+    argv += ["--concurrencies", ",".join(map(str, concurrencies(b)))]
+    argv += ["--requests", str(benchmark.num_requests or _REQUESTS)]
+    theirs = {
+        "backend": "sglang-oai",
+        # `random` downloads ShareGPT, and compute nodes often have no network.
+        "dataset-name": "random-ids",
+        "random-input-len": str(benchmark.isl),
+        "random-output-len": str(benchmark.osl),
+        "random-range-ratio": "1",
+        "request-rate": str(benchmark.req_rate),
+        "warmup-requests": "0",
+    }
+    return checked(task(b, deployment, [*argv, "--", *options(theirs)], reports=True))
