@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -49,6 +50,11 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
     parser.add_argument("--sweep", action="store_true", help="accepted for srtctl's sake; a sweep is always expanded")
+    parser.add_argument(
+        "--mock", action="store_true", help="srtctl's name for a run with no cluster: --rehearse --local"
+    )
+    parser.add_argument("--mock-tick-s", type=float, help=argparse.SUPPRESS)
+    parser.add_argument("--bash", action="store_true", help=argparse.SUPPRESS)
 
 
 def site_of(args: argparse.Namespace) -> Site:
@@ -64,4 +70,12 @@ def topologies_of(args: argparse.Namespace) -> Iterator[Topology]:
     from launcher.compiler.build import Mode
     from launcher.pipeline import plan_all
 
+    if args.bash:
+        args.parser.error(
+            "pdctl has no --bash: --local runs with no Slurm, and `dry-run --commands` shows each command"
+        )
+    if args.mock_tick_s is not None:
+        print("--mock-tick-s has no effect: a rehearsal runs real processes at their own pace.", file=sys.stderr)
+    if args.mock:
+        args.local = args.rehearse = True
     return plan_all([args.file], site_of(args), Mode(args.local, args.rehearse, args.serve_only), edits_of(args))

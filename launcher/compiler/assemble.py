@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from launcher.compiler import allocation, engines, profiling, routers, services, workloads
+from launcher.compiler import allocation, engines, groundwork, profiling, routers, services, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode
+from launcher.compiler.containers import needs_wheelhouse, wheelhouse
 from launcher.compiler.fabric import with_fabric
 from launcher.compiler.memory import host_memory_limit, with_engine_memory
 from launcher.compiler.placement import Layout, place
 from launcher.compiler.ports import Key, Ports
 from launcher.compiler.rehearsal import rehearsal_of
+from launcher.compiler.services.discovery import with_schema1_nats
 from launcher.compiler.tiny_model import tiny_model_files
 from launcher.diagnostics import Refusal
 from launcher.plan import OUTPUT_DIR, SCRATCH, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
@@ -51,17 +54,19 @@ def _compile(
     if site.cluster.model_paths.get(recipe.model.path, recipe.model.path) == TINY_MODEL:
         b.files += tiny_model_files()
     router = routers.choose(b)
+    b.recipe = with_schema1_nats(b)
     early = services.before_workers(b)
+    model = groundwork.fetch_model(b)
     endpoints = engines.launch_workers(b)
     front = router(b, endpoints)
     late = services.after_frontend(b, early, front.processes)
-    serving = (*early, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
+    serving = (*early, *model, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
     gate = routers.readiness_gate(b, front, endpoints)
     ready_after = tuple(process.name for process in (*(p for p in serving if p.kind == "service"), *gate))
     armed = profiling.starter(b, endpoints, ready_after)
     ready_after += tuple(process.name for process in armed)
     work = workloads.compile_workload(b, workloads.Deployment(front, endpoints, serving, ready_after))
-    processes = (*serving, *gate, *armed, *work)
+    processes = groundwork.with_host_setup(b, (*serving, *gate, *armed, *(_named_as_before(b, p) for p in work)))
     plan = Plan(
         name=recipe.name,
         nodes=layout.nodes,
@@ -71,7 +76,7 @@ def _compile(
         processes=processes,
         ready_after=ready_after,
         until=tuple(process.name for process in work if process.kind == "task") or services.terminal(serving),
-        teardown=_clear_scratch(b, processes),
+        teardown=(*groundwork.host_teardown(b), *_clear_scratch(b, processes)),
         url=front.url,
         model=b.served_name,
         ports=tuple(b.ports.claims),
@@ -80,7 +85,7 @@ def _compile(
         host_memory=tuple(b.pinned),
         host_memory_limit=host_memory_limit(b),
         env=_job_env(b),
-        directories=(site.configs,) if b.containers else (),
+        directories=(site.configs, *([wheelhouse(site)] if needs_wheelhouse(b) else [])) if b.containers else (),
         output_root=site.output_root,
         python=site.cluster.python,
         interface=site.cluster.network_interface,
@@ -88,6 +93,13 @@ def _compile(
         rehearsal=mode.rehearse,
     )
     return with_fabric(b, with_engine_memory(b, plan)), b
+
+
+def _named_as_before(b: Build, task: Process) -> Process:
+    """Only a recipe's own command sees that schema 2 renamed the SGLang router, so a migration changes no other."""
+    if task.env.get("SRTCTL_FRONTEND_TYPE") != "sglang-router" or b.recipe.benchmark.type == "custom":
+        return task
+    return replace(task, env={**task.env, "SRTCTL_FRONTEND_TYPE": "sglang"})
 
 
 def _job_env(b: Build) -> dict[str, Text]:

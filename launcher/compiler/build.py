@@ -152,7 +152,11 @@ class Build:
         folder, source = self.recipe.model.stage_dir, self.model_source
         if not folder or not isinstance(source, str) or source.startswith("hf:"):
             return None
-        return f"{self.site.absolute(folder).rstrip('/')}/{source.rpartition('/')[2]}"
+        staged = f"{self.site.absolute(folder).rstrip('/')}/{source.rpartition('/')[2]}"
+        if f"{staged}/".startswith(f"{source}/") or any(letter in staged for letter in ",:"):
+            fix = "name a folder outside the model, on the nodes' own disks, with no comma or colon in its path"
+            self.error("bad-value", ("model", "stage_dir"), f"the model cannot be staged as {staged}", fix)
+        return staged
 
     @cached_property
     def served_name(self) -> str:

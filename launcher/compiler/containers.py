@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from launcher.compiler.build import BUNDLE, BUNDLE_IN_CONTAINER, NO_CONTAINER, Build
 from launcher.compiler.values import fill
 from launcher.plan import JOB_ID, OUTPUT_DIR, Container, Mount, Text, cat, ip
+from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
 
 #: Sources that pyxis reads as words, not paths.
@@ -24,6 +26,27 @@ def container(b: Build, image: str | None = None) -> Container | None:
         mounts = next(iter(b.containers.values())).mounts if b.containers else _mounts(b)
         b.containers[name] = Container(name, mounts)
     return b.containers[name]
+
+
+def worker_container(b: Build, image: str | None) -> Container | None:
+    """A worker's `/model` is its node's own copy, if there is one. Other nodes do not have that folder."""
+    shared = container(b, image)
+    if not (shared and b.staged_model):
+        return shared
+    return replace(
+        shared, mounts=tuple(Mount(b.staged_model, m.target) if m.target == "/model" else m for m in shared.mounts)
+    )
+
+
+def wheelhouse(site: Site) -> str:
+    """Return the folder of Dynamo's wheels that were fetched beforehand."""
+    return os.path.join(site.root, "wheelhouse", "dynamo")
+
+
+def needs_wheelhouse(b: Build) -> bool:
+    dynamo = b.recipe.dynamo
+    released = not (dynamo.top_of_tree or dynamo.source.rev or dynamo.source.sha)
+    return bool(dynamo.source.wheel) or (dynamo.install and released and b.recipe.frontend.type == "dynamo")
 
 
 def _mounts(b: Build) -> tuple[Mount, ...]:
@@ -52,6 +75,8 @@ def _mounts(b: Build) -> tuple[Mount, ...]:
         add(b.model_source, "/model", ("model", "path"))
     add(site.configs, "/configs", ())
     add(cat(OUTPUT_DIR, f"/{BUNDLE}"), BUNDLE_IN_CONTAINER, (), "ro")
+    if needs_wheelhouse(b):
+        add(wheelhouse(site), "/srtctl-wheels", ())
     if workspace := site.environ.get("INFMAX_WORKSPACE"):
         add(site.absolute(workspace), "/infmax-workspace", ())
     for source, target in site.cluster.default_mounts.items():

@@ -36,7 +36,13 @@ def prepare(b: Build, container: Container | None, ranks: int = 1) -> tuple[tupl
     # Never on the host: that would change the user's own environment.
     if not (container and b.recipe.frontend.type == "dynamo" and b.recipe.dynamo.install):
         return tuple(steps), ()
-    steps.append(Shell("dynamo install", shlex.join([*map(str, client("install", container)), *_origin(b)])))
+    version = b.site.cluster.git_http_version
+    git = (
+        ["env", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.version", f"GIT_CONFIG_VALUE_0={version}"]
+        if version
+        else []
+    )
+    steps.append(Shell("dynamo install", shlex.join([*git, *map(str, client("install", container)), *_origin(b)])))
     return tuple(steps), (REMAP_ROOT,)
 
 
@@ -53,6 +59,23 @@ def _origin(b: Build) -> list[str]:
     dynamo = b.recipe.dynamo
     source = dynamo.source
     revision = source.sha or source.rev
+    named = [key for key in ("rev", "wheel", "pypi") if getattr(source, key)] + ["top_of_tree"] * dynamo.top_of_tree
+    if not b.next("dynamo source"):
+        where = ("dynamo", "source")
+        if len(named) > 1:
+            keys = [b.source.spell(("dynamo", key) if key == "top_of_tree" else (*where, key)) for key in named]
+            b.error(
+                "dynamo-source",
+                (*where, named[0]),
+                f"{' and '.join(keys)} each say which Dynamo to install",
+                "keep one",
+            )
+        elif (source.patches or source.git) and not (revision or dynamo.top_of_tree):
+            path = (*where, "patches" if source.patches else "git")
+            b.error("dynamo-source", path, f"{b.source.spell(path)} needs a commit to build", "name one, or remove it")
+        elif source.wheel and (source.wheel.endswith(".whl") or "/" in source.wheel):
+            message = f"{b.source.spell((*where, 'wheel'))} takes a version, not a file's name"
+            b.error("dynamo-source", (*where, "wheel"), message, "write it as 1.2.0.dev20260426")
     if revision or dynamo.top_of_tree:
         patches = [f"--patch={patch}" for patch in source.patches]
         return [f"--git={source.git or DYNAMO_REPOSITORY}", f"--rev={revision or 'HEAD'}", *patches]

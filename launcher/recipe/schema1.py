@@ -64,8 +64,9 @@ def leftovers(source: Source) -> Iterator[Diagnostic]:
                 yield source.error("schema-mix", path, message, f"{fix}, or remove `schema: 2`")
 
 
-def translate(source: Source) -> tuple[Source, list[Diagnostic]]:
-    work = _Translation(source)
+def translate(source: Source, keep: frozenset[str] = frozenset()) -> tuple[Source, list[Diagnostic]]:
+    """Roles with no workers are dropped, except those in `keep`."""
+    work = _Translation(source, keep)
     work.run()
     return replace(source, document=work.new), work.said
 
@@ -75,8 +76,9 @@ def _is_set(value: Any) -> bool:
 
 
 class _Translation:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, keep: frozenset[str]) -> None:
         self.old = source
+        self.keep = keep
         self.new = source.document.copy()
         self.said: list[Diagnostic] = []
 
@@ -173,9 +175,10 @@ class _Translation:
         for name, role in list(roles.items()):
             if name == "decode" and role.get("nodes") in (0, "0"):
                 role["nodes"] = "colocate"
-            if _is_set(role.get("workers")) or (
-                role.get("nodes") not in (None, 0, "colocate") and "workers" not in role
-            ):
+            uncounted = role.get("nodes") not in (None, 0, "colocate") and "workers" not in role
+            if _is_set(role.get("workers")) or uncounted or name in self.keep:
+                if role.get("nodes") == 0 and not _is_set(role.get("workers")):
+                    del role["nodes"]
                 continue
             del roles[name]
             for key in ("env", "args", "extra_args"):

@@ -77,6 +77,11 @@ def is_variant_key(key: str) -> bool:
     return key.startswith(("override_", "zip_override_"))
 
 
+def file_suffix(label: str) -> str:
+    """Return what stands for a variant in a file's name: `x` for `override_x`, `x_0` for `zip_override_x[0]`."""
+    return re.sub(r"[^\w.=-]+", "_", label.partition("override_")[2] or label).strip("_")[:200]
+
+
 def _matches(label: str, pattern: str) -> bool:
     return label == pattern or fnmatchcase(label, pattern.replace("[", "[[]"))
 
@@ -103,7 +108,7 @@ def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> lis
     base = root["base"].copy()
     if "schema" in root:
         base.put("schema", root["schema"], root.marks["schema"])
-    widths = {key: _width(source, key) for key in keys if key.startswith("zip_")}
+    widths = {key: width(source, key) for key in keys if key.startswith("zip_")}
     _limit(source, len(keys) - len(widths) + sum(widths.values()))
     labels = [(key, i) for key in keys for i in (range(widths[key]) if key in widths else [None])]
     names = [key if i is None else f"{key}[{i}]" for key, i in labels]
@@ -157,7 +162,7 @@ def _axes(group: Map) -> Iterator[tuple[str, Seq, Mark]]:
             yield from _axes(value)
 
 
-def _width(source: Source, key: str) -> int:
+def width(source: Source, key: str) -> int:
     axes = list(_axes(source.document[key] or Map()))
     if not axes:
         fix = f"give a key a list of values, or rename the group {key.removeprefix('zip_')}"

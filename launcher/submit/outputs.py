@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-import re
+import shutil
 import time
 from collections.abc import Sequence
 from typing import Any
-
-import yaml
 
 from launcher import __version__
 from launcher import plan as plans
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan
-from launcher.recipe.document import plain
+from launcher.recipe.document import Map
+from launcher.recipe.variants import file_suffix
+from launcher.recipe.writer import write
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import hide
 from launcher.submit.bundle import bundle
@@ -29,9 +29,7 @@ def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | Non
     run.logs.mkdir()
     run.job_log.touch()
     run.bundle.write_bytes(bundle())
-    resolved = yaml.dump(
-        plain(topology.loaded.written), Dumper=_DUMPER, sort_keys=False, allow_unicode=True, width=10**6
-    )
+    resolved = write(topology.loaded.written or Map())
     texts = {
         run.plan: plans.dumps(plan),
         run.config: hide(source.text, source.secrets),
@@ -39,15 +37,14 @@ def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | Non
         run.metadata: json.dumps(_metadata(run, topology, plan, tags), indent=1) + "\n",
     }
     if source.variant:
-        label = re.sub(r"[^\w.=-]+", "_", source.variant.partition("override_")[2] or source.variant).strip("_")
-        texts[run.path / f"config_{label[:200]}.yaml"] = hide(resolved, source.secrets)
+        texts[run.path / f"config_{file_suffix(source.variant)}.yaml"] = hide(resolved, source.secrets)
     if script:
         texts[run.script] = script
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8", errors="surrogateescape")
-
-
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+        # Harnesses archive logs/ alone, and expect it to say what ran.
+        if path != run.plan:
+            shutil.copyfile(path, run.logs / path.name)
 
 
 def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) -> dict[str, Any]:

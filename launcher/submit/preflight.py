@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterator
+from dataclasses import replace
 
 from launcher.compiler.containers import SPECIAL_SOURCES
 from launcher.compiler.preambles import setup_script_paths
@@ -35,6 +36,13 @@ def preflight(topology: Topology) -> Iterator[Diagnostic]:
     if plan is not None:
         yield from _paths(topology, plan)
         yield from _local_programs(topology, plan) if plan.local else _servers(topology, plan)
+
+
+def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
+    """Return a topology's diagnostics as a launch weighs them. With `look`, also those of its files."""
+    said = [*topology.diagnostics, *(preflight(topology) if look and topology.status == "ok" else ())]
+    real = not (topology.plan and topology.plan.rehearsal)
+    return [replace(d, severity="error") if d.stops_launch and real else d for d in said]
 
 
 def local_path() -> str:
@@ -96,7 +104,7 @@ def _servers(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
         if process.argv[0] in ("etcd", "nats-server"):
             home = "the image" if process.container else "the nodes"
             message = f"{topology.site.configs} has no {process.argv[0]}, so {home} must have it"
-            yield topology.loaded.source.note("program", (), message, "")
+            yield topology.loaded.source.note("program", (), message, "or run pdctl setup --arch ARCH")
 
 
 def _local_programs(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.containers import container
+from launcher.compiler.containers import worker_container
 from launcher.compiler.flags import slurm_options
 from launcher.compiler.preambles import prepare
 from launcher.compiler.profiling import Profiler, profiler
@@ -40,7 +40,7 @@ class Seat:
 
     @property
     def model(self) -> Text:
-        return self.b.staged_model or self.b.model(self.container)
+        return (None if self.container else self.b.staged_model) or self.b.model(self.container)
 
     @cached_property
     def profiler(self) -> Profiler:
@@ -148,7 +148,7 @@ def seats(b: Build, worker: Worker, slots: Sequence[Slot] | None = None) -> list
         serial = b.next("worker process") % PORT_CYCLE
         name = f"{worker.name}.{rank}" if rank else worker.name
         system = b.ports.take(slot.node, 7500 + serial, name, "Dynamo") if under_dynamo(b) else None
-        image = container(b, b.role(worker.role).container)
+        image = worker_container(b, b.role(worker.role).container)
         found.append(Seat(b, worker, slot, rank, serial, name, image, system, shared))
     return found
 

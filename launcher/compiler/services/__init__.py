@@ -6,20 +6,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.compiler.services import discovery, generic, mooncake
+from launcher.compiler.services import discovery, generic, known, mooncake
 from launcher.compiler.services.common import Entry
 from launcher.diagnostics import Refusal, choose_from
 from launcher.plan import Process
 from launcher.recipe.schema import Service
 
-#: Each type, the phase that it starts in, and its processes. The types start in this order within a phase.
+#: Each type, the phase that it starts in, and its processes.
 TYPES: dict[str, tuple[str, Callable[[Build, Entry], list[Process]]]] = {
     "etcd": ("infra", discovery.etcd),
     "nats": ("infra", discovery.nats),
     "mooncake-master": ("before_workers", mooncake.master),
     "mooncake-store": ("before_workers", mooncake.store),
     "generic": ("after_frontend", generic.instances),
+    "ray": ("before_workers", known.ray),
+    **{name: (kind.phase, known.instances) for name, kind in known.KINDS.items()},
 }
+#: These start first within a phase, in this order. The others start in the recipe's.
+_FIRST = ("etcd", "nats", "mooncake-master", "mooncake-store")
 
 
 def before_workers(b: Build) -> list[Process]:
@@ -58,7 +62,7 @@ def _entries(b: Build) -> list[Entry]:
     taken = {word for entry in declared for word in (entry.service.name, entry.service.type)}
     implied = [Entry(Service(name, name), ()) for name in discovery.implied(b) if name not in taken]
     enabled = [entry for entry in (*implied, *declared) if entry.service.enabled]
-    return sorted(enabled, key=lambda entry: list(TYPES).index(entry.service.type))
+    return sorted(enabled, key=lambda entry: (*_FIRST, entry.service.type).index(entry.service.type))
 
 
 def _phase(b: Build, phase: str, earlier: Sequence[Process]) -> list[Process]:
@@ -68,9 +72,9 @@ def _phase(b: Build, phase: str, earlier: Sequence[Process]) -> list[Process]:
         if (entry.service.start or default_phase) != phase:
             continue
         made = compile_entry(b, entry)
-        if entry.service.type == "generic":
+        if entry.service.type not in _FIRST:
             # Its place in the list is the only way that a recipe has to say what it needs.
             needs = tuple(process.name for process in (*earlier, *processes))
-            made = [replace(process, after=needs, stage=f"{phase} services") for process in made]
+            made = [replace(process, after=(*needs, *process.after), stage=f"{phase} services") for process in made]
         processes += made
     return processes

@@ -119,7 +119,7 @@ def step(
         for key in ("command", "args")
     }
     cpus = {"cpus-per-task": str(service.cpus_per_task or "false"), "cpu-bind": service.cpu_bind or "false"}
-    built_in = service.type != "generic"
+    built_in = service.type in ("etcd", "nats", "mooncake-master", "mooncake-store")
     # The first step on a node may have to import its image, which can take far longer than the service does.
     seconds = service.readiness.timeout_seconds if service.readiness else b.startup_seconds
     return Process(

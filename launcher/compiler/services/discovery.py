@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from msgspec import structs
+
 from launcher.compiler.build import Build, logs_dir
 from launcher.compiler.services.common import Entry, instances_of, step
 from launcher.plan import SCRATCH, File, Probe, Process, Text, address, cat, ip, url
+from launcher.recipe.schema import Recipe, Service
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)
@@ -24,12 +27,18 @@ def needs_nats(b: Build) -> bool:
     recipe = b.recipe
     envs = [recipe.environment, recipe.frontend.env, *(role.env for role in recipe.roles.values())]
     planes = [env.get(f"DYN_{plane}_PLANE") for env in envs for plane in ("REQUEST", "EVENT")]
-    if "nats" in (recipe.dynamo.request_plane, recipe.dynamo.event_plane, *planes):
-        return True
-    if recipe.schema != 1 or recipe.dynamo.event_plane or b.on_host:
-        return False
-    # Schema-1 recipes count on NATS being there, which older releases use for events unasked.
-    return (dynamo_release(b) or (0, 0)) < _ZMQ_BY_DEFAULT
+    return "nats" in (recipe.dynamo.request_plane, recipe.dynamo.event_plane, *planes)
+
+
+def with_schema1_nats(b: Build) -> Recipe:
+    """Schema-1 recipes count on NATS being there, which older releases use for events unasked. This declares it."""
+    recipe = b.recipe
+    if recipe.schema != 1 or recipe.frontend.type != "dynamo" or recipe.dynamo.event_plane or b.on_host:
+        return recipe
+    declared = any("nats" in (service.name, service.type) for service in recipe.services)
+    if declared or needs_nats(b) or (dynamo_release(b) or (0, 0)) >= _ZMQ_BY_DEFAULT:
+        return recipe
+    return structs.replace(recipe, services=[*recipe.services, Service("nats", "nats")])
 
 
 def dynamo_release(b: Build) -> tuple[int, int] | None:

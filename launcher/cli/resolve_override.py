@@ -1,0 +1,74 @@
+"""Write each variant of a file as a recipe of its own, named <stem>_<variant>.yaml, beside the file.
+
+examples:
+  pdctl resolve-override -f recipe.yaml
+  pdctl resolve-override -f recipe.yaml:override_x --set slurm.time_limit=02:00:00 --stdout
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from pathlib import Path
+
+from launcher.cli import options
+from launcher.cli.output import Output, printable
+from launcher.diagnostics import Refusal, refusal
+from launcher.recipe import yamlfile
+from launcher.recipe.load import Loaded, load
+from launcher.recipe.variants import file_suffix
+from launcher.recipe.writer import write
+from launcher.submit.files import replace_file
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    options.add_file(parser)
+    options.add_edits(parser)
+    parser.add_argument("--stdout", action="store_true", help="print the recipes, with --- between them")
+    parser.add_argument("-o", "--output", metavar="DIR", help="write the files into this folder")
+    parser.add_argument("--force", action="store_true", help="replace files that are there with other content")
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    variants = list(load(args.file, options.edits_of(args)))
+    if errors := [d for loaded in variants for d in loaded.diagnostics if d.severity == "error"]:
+        raise Refusal(*Output(False).new(errors))
+    recipes = [(loaded, _text(loaded)) for loaded in variants]
+    if args.stdout or (variants[0].source.file == "-" and not args.output):
+        for loaded, text in recipes:
+            out.object({"file": loaded.source.file, "variant": loaded.source.variant, "recipe": text})
+        if not out.as_json:
+            print("---\n".join(text for _, text in recipes), end="")
+        return 0
+    files: dict[Path, tuple[Loaded, bytes]] = {}
+    for loaded, text in recipes:
+        if label := loaded.source.variant:
+            origin, data = Path(loaded.source.file), text.encode()
+            path = Path(
+                args.output or origin.parent, f"{origin.stem.lstrip('-') or 'recipe'}_{file_suffix(label)}.yaml"
+            )
+            if path in files:
+                raise refusal("output", f"two variants would both be {path}", "select one, or use --stdout", origin)
+            if not args.force and os.path.lexists(path) and not _holds(path, data):
+                raise refusal("output", f"{path} exists, with other content", "add --force to replace it", origin)
+            files[path] = (loaded, data)
+    if not files:
+        raise refusal("selector", "there is no variant to resolve", "add --stdout to print the recipe", args.file)
+    for path, (loaded, data) in files.items():
+        # It has the file's secrets, so it gets the file's permissions.
+        replace_file(path, data, like=loaded.source.file)
+        out.object({"file": loaded.source.file, "variant": loaded.source.variant, "path": str(path)})
+        out.say(printable(f"Wrote {path}"))
+    return 0
+
+
+def _text(loaded: Loaded) -> str:
+    assert loaded.written is not None
+    return write(loaded.written, yamlfile.parse(loaded.source.text, loaded.source.file))
+
+
+def _holds(path: Path, data: bytes) -> bool:
+    try:
+        return path.read_bytes() == data
+    except OSError:
+        return False
