@@ -240,6 +240,73 @@ class Component:
 
 
 @dataclass(frozen=True)
+class Rails:
+    """What a site says of its RDMA fabric. What it leaves out is chosen on each node."""
+
+    devices: tuple[str, ...] = ()
+    gid_index: int | None = None
+    traffic_class: int | None = None
+    #: Of several addresses on a device, use one in this network, or on an interface that matches this pattern.
+    subnet: str = ""
+    netdevs: str = ""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A value about the fabric that the recipe wrote itself, under `name`. The survey verifies it.
+
+    `kind` is its spelling: `devices`, `nccl_devices`, `ucx_devices`, `gid_index`, `interface` or `nccl_interface`.
+    """
+
+    kind: str
+    name: str
+    value: str
+    #: Whether the job cannot work if it is wrong.
+    vital: bool = True
+    #: The devices that a GID index is used with, if the recipe names them.
+    devices: str = ""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the job needs of each of `nodes`. They are surveyed as a step with this container and shell sees them."""
+
+    nodes: tuple[int, ...]
+    container: Container | None = None
+    shell: tuple[Shell, ...] = ()
+    srun: tuple[str, ...] = ()
+    #: Paths on the host, each after what it is.
+    paths: tuple[tuple[str, str], ...] = ()
+    programs: tuple[str, ...] = ()
+    modules: tuple[str, ...] = ()
+    gpus: tuple[int, ...] = ()
+    #: `chosen`: the devices that the survey chooses. `any`: a program looks for itself. `wanted`: it can do without.
+    rdma: str = ""
+    settings: tuple[Setting, ...] = ()
+    #: The most that one process registers with each RDMA device.
+    locked_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a job verifies before it starts anything."""
+
+    needs: tuple[Needs, ...] = ()
+    rails: Rails = Rails()
+    #: Whether a worker of several nodes needs them in one NVLink domain, and whether all workers need the same.
+    nvlink_workers: tuple[str, ...] = ()
+    nvlink_transfer: bool = False
+    #: The processes whose `mask_variable` counts among the GPUs that the job was granted.
+    masked: tuple[str, ...] = ()
+    mask_variable: str = "CUDA_VISIBLE_DEVICES"
+    #: Kinds of problem that are only warned of.
+    tolerated: tuple[str, ...] = ()
+    #: How many more times the job submits itself without the nodes that are to blame, and the ids that it has had.
+    retries: int = 0
+    attempts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Plan:
     """One job. The deployment is ready after `ready_after`; the job ends after `until`, or never if that is empty."""
 
@@ -269,14 +336,16 @@ class Plan:
     #: The nodes' own interpreter, and the interface that their addresses come from (default: their host names).
     python: str = "python3"
     interface: str = ""
+    survey: Survey = Survey()
     local: bool = False
     rehearsal: bool = False
 
 
-_TYPES = {
+_TYPES: dict[str, type] = {
     cls.__name__: cls
     for cls in (Ref, Joined, Probe, Mount, Container, Shell, Process, Slot, Worker, Port, File, Pinned, Component, Plan)
 }
+_TYPES.update({cls.__name__: cls for cls in (Rails, Setting, Needs, Survey)})
 
 
 def map_texts(value: T, change: Callable[[Text], Text]) -> T:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from launcher.compiler.build import Build
 from launcher.compiler.flags import flag_name, slurm_options
+from launcher.compiler.traffic import NVL72
 from launcher.plan import Component
+from launcher.runtime.domains import choose_segment
 
 #: Options that would take the job's log or its script away from pdctl.
 _OURS = {"output", "array", "wrap", "parsable", "test-only", "wait"}
@@ -32,12 +34,14 @@ def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
     whole_job |= {} if "requeue" in directives else {"no-requeue": ""}
     blocks: list[Component] = []
     for nodes in b.layout.components:
+        span = range(first := sum(block.nodes for block in blocks), first + nodes)
+        segmented = cluster.use_segment_sbatch_directive and "segment" not in directives
         own = {
             "nodes": nodes,
             "ntasks": nodes * tasks_per_node,
             "ntasks-per-node": tasks_per_node,
             "gpus-per-node": b.layout.gpus_per_node if cluster.use_gpus_per_node_directive else None,
-            "segment": nodes if cluster.use_segment_sbatch_directive else None,
+            "segment": _segment(b, span) if segmented else None,
             "exclusive": "true" if cluster.use_exclusive_sbatch_directive else None,
             "account": recipe.slurm.account or cluster.default_account or environ.get("SLURM_ACCOUNT"),
             "time": recipe.slurm.time_limit or cluster.default_time_limit or "01:00:00",
@@ -51,3 +55,18 @@ def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
         ]
         blocks.append(Component(nodes, (*ours, *slurm_options(directives))))
     return tuple(blocks)
+
+
+def _segment(b: Build, span: range) -> int | None:
+    rack, nodes = b.site.cluster.rack_nodes, len(span)
+    sizes = [len(worker.slots) for worker in b.layout.workers if worker.leader in span]
+    segment = choose_segment(nodes, sizes, rack)
+    if segment is None and b.gpu_type in NVL72 and not b.mode.local:
+        more = next(count for count in range(1, rack * nodes) if choose_segment(nodes + count, sizes, rack))
+        message = (
+            f"no --segment divides {nodes} nodes and keeps every worker within a rack of {rack}, so none is asked for; "
+            "if Slurm's choice splits a worker, the job's survey stops it"
+        )
+        fix = f"set resources.het_jobs: true, or raise a role's nodes by {more}"
+        b.said.append(b.source.warning("segment", ("roles",), message, fix))
+    return segment

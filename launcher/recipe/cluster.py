@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import os
 import re
 from collections.abc import Mapping
@@ -11,12 +12,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from launcher.diagnostics import Refusal, refusal
+from launcher.diagnostics import Refusal, choose_from, refusal
+from launcher.plan import Rails
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.schema import Block, Free, GpusPerNode, HealthCheck, HostSetup, Name, Options
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
+from launcher.runtime.problems import TOLERABLE
 from launcher.secrets import find_secrets
 from launcher.sizes import GIB, parse_size
 
@@ -29,6 +32,14 @@ class Fabric(Block, frozen=True):
     devices: list[str] | str = []
     gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
     traffic_class: Annotated[int, Meta(ge=0, le=255)] | None = None
+    subnet: str = ""
+    netdevs: str = ""
+
+    @property
+    def rails(self) -> Rails:
+        written = self.devices if isinstance(self.devices, str) else ",".join(self.devices)
+        devices = tuple(dict.fromkeys(written.replace(",", " ").split()))
+        return Rails(devices, self.gid_index, self.traffic_class, self.subnet, self.netdevs)
 
 
 class Cluster(Block, frozen=True):
@@ -74,6 +85,8 @@ class Cluster(Block, frozen=True):
     host_memory: str | None = None
     node_local_paths: list[str] = []
     python: Name = "python3"
+    rack_nodes: Annotated[int, Meta(ge=1, le=1024)] = 18
+    survey_tolerates: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -132,7 +145,27 @@ def load_cluster(name: str) -> tuple[Cluster, Source]:
     if cluster.host_memory is not None and (parse_size(cluster.host_memory) or 0) < GIB:
         message = f"host_memory must be a size of at least 1 GiB, and is {cluster.host_memory!r}"
         raise Refusal(source.error("bad-value", ("host_memory",), message, "give its unit, as in 860160MiB"))
+    _check_fabric(cluster, source)
     return cluster, source
+
+
+def _check_fabric(cluster: Cluster, source: Source) -> None:
+    def refuse(where: tuple[str | int, ...], message: str, fix: str) -> Refusal:
+        return Refusal(source.error("bad-value", where, message, fix))
+
+    for index, kind in enumerate(cluster.survey_tolerates):
+        if kind not in TOLERABLE:
+            message = f"{kind} is no problem that the survey can let pass"
+            raise refuse(("survey_tolerates", index), message, choose_from(kind, TOLERABLE))
+    rails = (cluster.fabric or Fabric()).rails
+    for device in rails.devices:
+        if not re.fullmatch(r"[\w.-]+(:[0-9]{1,3})?", device):
+            fix = "write names from /sys/class/infiniband, as in [mlx5_0, mlx5_1]"
+            raise refuse(("fabric", "devices"), f"{device!r} is no device name", fix)
+    try:
+        ipaddress.ip_network(rails.subnet or "::/0", strict=False)
+    except ValueError:
+        raise refuse(("fabric", "subnet"), f"{rails.subnet!r} is no network", "write it as 10.1.0.0/16") from None
 
 
 def _find() -> str | None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import random
 import shlex
-import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from launcher.plan import Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.cause import Cause, Failure
 from launcher.runtime.facts import Facts
+from launcher.runtime.survey import is_free
 
 # Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
 _WINDOWS = range(20000, 32000)
@@ -23,7 +23,9 @@ def bind(plan: Plan, facts: Facts) -> Plan:
     def value(ref: Ref) -> str:
         if ref.kind == "port":
             return str(int(facts.job["first_port"]) + int(ref.name))
-        return (facts.job if ref.node is None else facts.nodes[ref.node]).get(ref.kind, "")
+        if ref.node is None:
+            return facts.job.get(ref.kind, "")
+        return facts.nodes[ref.node].get(f"{ref.kind} {ref.name}" if ref.name else ref.kind, "")
 
     def filled(part: str | Ref) -> Text:
         if isinstance(part, str) or part.kind == "secret":
@@ -37,7 +39,9 @@ def bind(plan: Plan, facts: Facts) -> Plan:
     def is_absent(text: Text) -> bool:
         return any(ref.optional and not value(ref) for ref in refs_in([text]))
 
+    masked, variable = set(plan.survey.masked), plan.survey.mask_variable
     processes = tuple(_without(process, is_absent) for process in plan.processes)
+    processes = tuple(_within(p, variable, facts.nodes[p.node]) if p.name in masked else p for p in processes)
     return map_texts(replace(plan, processes=processes), lambda text: cat(*map(filled, parts_of(text))))
 
 
@@ -49,6 +53,15 @@ def _without(process: Process, is_absent: Callable[[Text], bool]) -> Process:
         elif argv and not str(word).startswith("-") and str(argv[-1]).startswith("--"):
             argv.pop()
     return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
+
+
+def _within(process: Process, variable: str, node: Mapping[str, str]) -> Process:
+    """A Plan counts GPUs from 0, and Slurm may have granted, say, 2 and 3 without hiding the others."""
+    granted = node["granted_gpus"].split(",") if node.get("granted_gpus") else []
+    mask = [int(index) for index in str(process.env[variable]).split(",")]
+    if max(mask) >= len(granted):
+        return process
+    return replace(process, env={**process.env, variable: ",".join(granted[index] for index in mask)})
 
 
 def revealed(text: Text) -> str:
@@ -93,13 +106,3 @@ def free_window(size: int) -> int:
         if all(is_free(port) for port in range(first, first + size)):
             return first
     raise Failure(Cause("port_in_use", f"there are not {size} free ports in a row", "stop other runs on this machine"))
-
-
-def is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("", port))
-        except OSError:
-            return False
-    return True

@@ -1,34 +1,62 @@
-"""What a job does before its first process starts: survey the nodes, and bind the Plan to what was found."""
+"""What a job does before its first process starts: survey the nodes, and bind the Plan to what was found.
+
+Every node is surveyed on the host first. That takes no container, so it can name the path for want of which a container
+would not start, and it measures the NVLink domains that decide which host runs which image. Then the nodes are surveyed
+again inside their containers, and what a process will see there replaces what the host saw.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
-from launcher.plan import Plan, Process
+from launcher.plan import SCRATCH, Needs, Plan, Process, Text, refs_in
 from launcher.runtime.bind import bind, free_window, revealed
-from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, Facts, facts_from
+from launcher.runtime.cause import Cause, Failure
+from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, Facts, facts_from, fixed_ports, needs_of
+from launcher.runtime.problems import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.retry import resubmit
+from launcher.runtime.seating import seat
 from launcher.runtime.supervisor import Supervisor
+from launcher.runtime.survey import survey
+from launcher.runtime.verify import files
 
-_SURVEY_SECONDS = 300
+_HOST_SECONDS = 300
+#: A node's first container may have to import its image.
+_CONTAINER_SECONDS = 3600
+#: An image need not have a Python that can run the survey.
+_IN_CONTAINER = 'python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true'
+#: What a container cannot see, or sees wrongly.
+_OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
+
+Record = dict[str, Any]
 
 
 def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
-    """Return the bound Plan, with its files written."""
+    """Return the bound Plan, with its files written. Raises Failure if the job cannot run on these nodes."""
     run = supervisor.run
-    facts = Facts([LOOPBACK] * plan.nodes) if plan.local else _survey(plan, supervisor)
     job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
     if plan.port_window:
         job["first_port"] = str(free_window(plan.port_window))
-    facts = replace(facts, job=job)
+    # Enroot's hooks read the job's variables, so the survey must have them too.
+    outline = bind(Plan(plan.name, 0, 0, (), (), (), env=plan.env), Facts((), job))
+    supervisor.env = {**os.environ, **{name: revealed(value) for name, value in outline.env.items()}}
+    run.surveys.mkdir(parents=True, exist_ok=True)
+    first_host = supervisor.spawner.hosts[0]
+    surveys, unseen = (_survey_here(plan, supervisor), []) if plan.local else _survey_nodes(plan, supervisor, job)
+    facts = facts_from(plan, surveys)
+    facts = replace(facts, job=job, problems=[*facts.problems, *unseen])
     run.facts.write_text(json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")
-    for warning in facts.warnings:
-        supervisor.record.add("warning", message=warning)
-    supervisor.record.add("surveyed")
+    _judge(plan, supervisor, facts.problems)
+    supervisor.record.add("surveyed", nodes=supervisor.spawner.hosts)
+    if supervisor.spawner.hosts[0] != first_host:
+        plan = _clearing_first_node(plan)
     plan = bind(plan, facts)
-    supervisor.env = {**os.environ, **{name: revealed(value) for name, value in plan.env.items()}}
     for file in plan.files:
         path = run.path / str(file.path)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -36,29 +64,128 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     return plan
 
 
-def _survey(plan: Plan, supervisor: Supervisor) -> Facts:
+def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
+    for problem, nodes in grouped(problem for problem in problems if not problem.fatal):
+        supervisor.record.add("warning", message=f"{nodes}: {problem.message}; {problem.fix}", kind=problem.kind)
+    fatal = [problem for problem in problems if problem.fatal]
+    if not fatal:
+        return
+    if exclude := blamed_nodes(fatal):
+        supervisor.record.add("blamed", nodes=exclude)
+        # Another try is of use only if it leaves every problem behind.
+        if plan.survey.retries and all(problem.node in exclude for problem in fatal):
+            resubmit(plan, supervisor.run, supervisor.record, exclude)
+    raise Failure(cause_of(fatal))
+
+
+def _request(plan: Plan) -> Record:
+    """Every node is asked about all that any needs, since its place in the Plan is not settled yet."""
+    every = plan.survey.needs
+    return {
+        "ports": sorted({port.number + n for port in fixed_ports(plan) for n in range(port.count)}),
+        "paths": sorted({str(path) for needs in every for _, path in needs.paths}),
+        "programs": sorted({str(program) for needs in every for program in needs.programs}),
+        "modules": sorted({module for needs in every if not needs.container for module in needs.modules}),
+        "mask_variable": plan.survey.mask_variable,
+    }
+
+
+def _survey_here(plan: Plan, supervisor: Supervisor) -> list[Record]:
+    wanted = {"resolve": False, "gpus": any(needs.gpus for needs in plan.survey.needs)}
+    found = {**survey({**_request(plan), **wanted}), "node": LOOPBACK["host"]}
+    (supervisor.run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
+    return [found] * plan.nodes
+
+
+def _survey_nodes(plan: Plan, supervisor: Supervisor, job: Mapping[str, str]) -> tuple[list[Record], list[Problem]]:
+    """Return a survey for each of the Plan's nodes, and give each its host."""
     run, hosts = supervisor.run, supervisor.spawner.hosts
-    steps, first = [], 0
-    for index, component in enumerate(plan.components):
-        steps.append(
-            Process(
-                name=f"survey-{index}",
-                role="survey",
-                stage="survey",
-                node=first,
-                more_nodes=tuple(range(first + 1, first + component.nodes)),
-                tasks=component.nodes,
-                argv=(sys.executable, str(run.bundle), "survey"),
-                log="survey.out",
-                kind="task",
-                timeout=_SURVEY_SECONDS,
-            )
+    needs, request = needs_of(plan), _request(plan)
+
+    def run_steps(view: str, nodes: Sequence[int], argv: tuple[Text, ...]) -> None:
+        steps = Plan(plan.name, 0, 0, (), (), tuple(_steps(plan, needs, view, nodes, argv)))
+        known = Facts([{"host": host, "ip": host} for host in hosts], job)
+        supervisor.run_tasks(bind(steps, known).processes)
+
+    def result(node: int, view: str) -> Record | None:
+        try:
+            return dict(json.loads((run.surveys / f"{hosts[node]}.{view}.json").read_bytes()))
+        except (OSError, ValueError):
+            return None
+
+    command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
+    run_steps("host", range(plan.nodes), command)
+    surveys = [result(node, "host") or _silent(hosts[node]) for node in range(plan.nodes)]
+    order = seat(plan, surveys)
+    surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
+
+    inside = [
+        node for node in range(plan.nodes) if needs[node].container and not any(files(needs[node], surveys[node]))
+    ]
+    modules = sorted({module for node in inside for module in needs[node].modules})
+    request = {"programs": request["programs"], "modules": modules}
+    run_steps("container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request)))
+    unseen = []
+    for node in inside:
+        if seen := result(node, "container"):
+            surveys[node] = merged(surveys[node], seen)
+        else:
+            message = "the image has no Python 3.9 or newer, so only the host was surveyed"
+            unseen.append(Problem("program_missing", message, "see logs/survey.out", node=hosts[node]))
+    return surveys, unseen
+
+
+def _silent(host: str) -> Record:
+    message = f"the survey of {host} did not reach the output directory"
+    raise Failure(Cause("survey_failed", message, "use an output folder that all nodes share", "survey", host))
+
+
+def merged(host: Record, container: Record) -> Record:
+    """Return a node as the processes in its container will see it."""
+    return {
+        **container,
+        **{key: host[key] for key in _OF_THE_HOST},
+        # An image can have CUDA without nvidia-smi.
+        "gpus": container["gpus"] or host["gpus"],
+        "granted_gpus": container["granted_gpus"] if container["gpus"] else host["granted_gpus"],
+        "imex": {**host["imex"], "channel": container["imex"]["channel"]},
+        "host_has_rdma": bool(host["rdma"]),
+        "in_container": True,
+    }
+
+
+def _steps(
+    plan: Plan, needs: Sequence[Needs], view: str, nodes: Sequence[int], argv: tuple[Text, ...]
+) -> Iterator[Process]:
+    """Yield one step for all nodes that are entered in the same way, in each component of the job."""
+    component = [index for index, part in enumerate(plan.components) for _ in range(part.nodes)]
+    groups: dict[tuple[int, Needs], list[int]] = defaultdict(list)
+    for node in nodes:
+        own = needs[node]
+        entered = view == "container" or not own.container
+        groups[component[node], Needs((), own.container, own.shell, own.srun) if entered else Needs(())].append(node)
+    for index, ((_, way), members) in enumerate(groups.items()):
+        yield Process(
+            name=f"survey-{view}-{index}" if way.container else f"survey-{index}",
+            role="survey",
+            stage="survey",
+            node=members[0],
+            more_nodes=tuple(members[1:]),
+            tasks=len(members),
+            argv=argv,
+            log="survey.out",
+            kind="task",
+            shell=way.shell,
+            container=way.container,
+            srun=way.srun,
+            timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
         )
-        first += component.nodes
-    supervisor.run_tasks(steps)
-    surveys = {}
-    for line in (run.logs / "survey.out").read_text(errors="replace").splitlines():
-        if line.startswith("{"):
-            survey = json.loads(line)
-            surveys[survey["node"]] = survey
-    return facts_from(plan, [surveys[host] for host in hosts])
+
+
+def _clearing_first_node(plan: Plan) -> Plan:
+    """The Plan counts on the supervisor to clear node 0's scratch, and that is now another host's."""
+    on_host = [process for process in plan.processes if process.node == 0 and not process.container]
+    if not any(SCRATCH in refs_in(process.argv) for process in on_host):
+        return plan
+    clear = Process("clear-0", "teardown", "teardown", 0, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20)
+    return replace(plan, teardown=(*plan.teardown, clear))

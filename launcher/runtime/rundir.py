@@ -42,6 +42,11 @@ class RunDir:
         return self.path / "facts.json"
 
     @property
+    def surveys(self) -> Path:
+        """What each node reported of itself. It is under `logs/`, which containers can write to."""
+        return self.logs / "survey"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 

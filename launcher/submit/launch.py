@@ -15,23 +15,27 @@ from pathlib import Path
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
-from launcher.plan import Plan
+from launcher.plan import Component, Plan
 from launcher.runtime.rundir import RunDir
 from launcher.submit.jobs import Job, LocalJob, remember
 from launcher.submit.outputs import write_outputs
 from launcher.submit.preflight import local_path
 from launcher.submit.script import render_script
-from launcher.submit.slurm import ScriptExecutor
+from launcher.submit.slurm import NoSegments, ScriptExecutor
 
 #: How many job ids to give up because an earlier run has their directory.
 _MAX_TAKEN_IDS = 500
 
 
-def launch(topology: Topology, tags: Sequence[str] = ()) -> Job:
-    """Return the started job. Raises Refusal, and then leaves neither a job nor a directory behind."""
+def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Job:
+    """Return the started job. Raises Refusal, and then leaves neither a job nor a directory behind.
+
+    If its survey blames some of its nodes, a Slurm job submits itself again without them, up to `retries` times.
+    """
     plan = topology.plan
     if plan is None or topology.status != "ok":
         raise Refusal(*topology.diagnostics)
+    plan = replace(plan, survey=replace(plan.survey, retries=retries))
     try:
         for directory in (plan.output_root, *plan.directories):
             os.makedirs(directory, exist_ok=True)
@@ -50,7 +54,10 @@ def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     executor = ScriptExecutor(plan.output_root)
     script = render_script(plan)
     for _ in range(_MAX_TAKEN_IDS):
-        queued = executor.submit_held(script, secrets_of(topology.loaded.source, topology.site))
+        try:
+            queued = executor.submit_held(script, secrets_of(topology.loaded.source, topology.site))
+        except NoSegments:
+            return _submit(topology, _without_segments(plan), tags)
         run = RunDir(Path(plan.output_root, queued.job_id), queued.job_id)
         try:
             with _claimed(run):
@@ -68,6 +75,11 @@ def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     raise refusal(
         "output", f"{plan.output_root} already has a run for every id that Slurm gives", "choose another with -o"
     )
+
+
+def _without_segments(plan: Plan) -> Plan:
+    kept = [tuple(o for o in part.options if not str(o).startswith("--segment")) for part in plan.components]
+    return replace(plan, components=tuple(map(Component, (part.nodes for part in plan.components), kept)))
 
 
 def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:

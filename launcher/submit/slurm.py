@@ -7,6 +7,7 @@ so ours asks `squeue` first.
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -91,6 +92,20 @@ class QueuedJob(SlurmJob[None]):
             raise refusal("slurm", f"scontrol could not release the job: {done.stderr.strip()}", "launch it again")
 
 
+class NoSegments(Exception):
+    """This Slurm cannot take `--segment`."""
+
+
+def _lacks_segments(said: str) -> bool:
+    """The option came with Slurm 24.05, and means something only to the topology/block plugin."""
+    if re.search(r"(unrecognized|unknown|invalid) option.*--segment", said, re.IGNORECASE):
+        return True
+    if not re.search(r"segment|topology", said, re.IGNORECASE):
+        return False
+    topology = run_slurm("scontrol", "show", "topology")
+    return topology.returncode == 0 and "BlockName=" not in topology.stdout
+
+
 class ScriptExecutor(SlurmExecutor):
     """Submits a script as it is."""
 
@@ -111,6 +126,8 @@ class ScriptExecutor(SlurmExecutor):
             ours = {"SBATCH_OUTPUT", "SBATCH_JOB_NAME", "SBATCH_WAIT", "SBATCH_ARRAY_INX"}
             env = {name: value for name, value in os.environ.items() if name not in ours} | dict(secrets)
             done = run_slurm("sbatch", "--hold", *options, file.name, env=env)
+        if done.returncode and "\n#SBATCH --segment" in script and _lacks_segments(done.stderr):
+            raise NoSegments
         try:
             if done.returncode == 0:
                 return QueuedJob(self.folder, self._get_job_id_from_submission_command(done.stdout))
@@ -122,7 +139,7 @@ class ScriptExecutor(SlurmExecutor):
 
 def _sbatch_fix(said: str) -> str:
     fixes = {
-        "--segment": "this Slurm has no --segment: set use_segment_sbatch_directive: false in the cluster file",
+        "segment": "correct sbatch_directives.segment, or set use_segment_sbatch_directive: false in the cluster file",
         "topology configuration": "set sbatch_directives.segment to a divisor of the node count, 18 or less",
         "partition": "set slurm.partition, or default_partition in the cluster file",
         "account": "set slurm.account, or default_account in the cluster file",

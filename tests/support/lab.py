@@ -14,6 +14,7 @@ class Lab:
     def __init__(self, directory, nodes=10, conf=""):
         self.env = {"SLURM_LAB_DIR": str(directory), "SLURM_LAB_CONF": conf}
         self.nodes = nodes
+        self._mounts = []
 
     def __enter__(self):
         self("up", str(self.nodes))
@@ -41,7 +42,14 @@ class Lab:
         eventually(lambda: run.id not in self.queue(), seconds, f"the end of job {run.id}")
         return self.field(run, "JobState")
 
+    def mount(self, node, folder, path):
+        """Let the jobs of one node see `folder` at `path`, until the lab is cleared."""
+        self("mount", node, str(folder), str(path))
+        self._mounts.append((node, str(path)))
+
     def clear(self):
+        while self._mounts:
+            self("unmount", *self._mounts.pop())
         if jobs := self.queue():
             self.slurm("scancel", *jobs)
             eventually(lambda: not self.queue(), 90, "an empty queue")

@@ -1,0 +1,161 @@
+"""Survey this machine, nodes of a partition or a copy of sysfs, as a job's first step would.
+
+It shows the RDMA devices and GID index that pdctl would choose, the GPUs, and what is wrong, with the fix. Whether a
+problem stops a job depends on what the job needs, so the exit status is 0 unless --strict is given.
+
+examples:
+  pdctl doctor
+  pdctl doctor --nodes 4 --partition gb300 --container /images/sglang.sqsh
+  pdctl doctor --nodes 4 --write srtslurm.yaml
+  pdctl doctor --sysfs saved/sys
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from launcher.cli import options
+from launcher.cli.output import Output, printable
+from launcher.diagnostics import refusal
+from launcher.plan import Needs, Rails
+from launcher.recipe.cluster import Site
+from launcher.runtime import sysfs, verify
+from launcher.runtime.facts import address_problems, agreed, between_nodes, interface_of
+from launcher.runtime.gpus import domain_of, granted
+from launcher.runtime.problems import Problem, table
+from launcher.runtime.rdma import Choice, Node, bonds_under, choose
+from launcher.runtime.seating import imex_problems
+from launcher.runtime.survey import survey
+from launcher.sizes import MIB, format_size
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--sysfs", metavar="DIR", help="read a copy of /sys; this covers RDMA alone")
+    parser.add_argument("-N", "--nodes", type=_count, metavar="N", help="survey N nodes through Slurm")
+    parser.add_argument("-w", "--nodelist", metavar="NODES", help="survey these nodes through Slurm")
+    parser.add_argument("-p", "--partition", help="the partition (default: the cluster file's, or Slurm's)")
+    parser.add_argument("-A", "--account", help="the account (default: the cluster file's, or Slurm's)")
+    parser.add_argument("--container", metavar="IMAGE", help="survey the nodes inside this image, or alias of one")
+    parser.add_argument("--write", metavar="FILE", help="write a first cluster file, which must not exist yet")
+    parser.add_argument("--strict", action="store_true", help="exit with 1 if there is any problem")
+    options.add_site(parser)
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text[:9]) > 0):
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of nodes")
+    return int(text[:9])
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    site = options.site_of(args)
+    if args.write and os.path.lexists(args.write):
+        raise refusal("exists", f"{args.write} exists already", "name a new file, and copy over what you want")
+    surveys = _surveys(args, site, out)
+    rails = agreed(site.cluster.fabric.rails if site.cluster.fabric else Rails(), surveys)
+    choices = {found["node"]: choose(found, rails) for found in surveys}
+    problems = [replace(p, node=found["node"]) for found in surveys for p in _problems(found, site, rails)]
+    problems += [*between_nodes(choices, vital=True), *imex_problems([s for s in surveys if domain_of(s)])]
+    for found in surveys:
+        choice, own = choices[found["node"]], [p for p in problems if p.node == found["node"]]
+        out.object(
+            {
+                "node": found["node"],
+                "devices": choice.devices,
+                "gid_index": choice.gid_index,
+                "problems": [problem.message for problem in own],
+                "fixes": [{"kind": problem.kind, "fix": problem.fix} for problem in own],
+                "links": [asdict(link) for link in choice.links],
+                "survey": found,
+            }
+        )
+    if not out.as_json:
+        _show(out, surveys, choices, site)
+        out.say("\n".join(["", *map(printable, table(problems))]) if problems else "\nNo problems.")
+    if args.write:
+        _write(args, site, surveys, rails)
+        out.say(f"Wrote {args.write}")
+    return int(bool(args.strict and problems))
+
+
+def _surveys(args: argparse.Namespace, site: Site, out: Output) -> list[dict[str, Any]]:
+    asked = {key: getattr(args, key) for key in ("nodes", "nodelist", "partition", "account") if getattr(args, key)}
+    if args.sysfs is not None:
+        if asked or args.container:
+            args.parser.error("--sysfs reads a folder here, and takes none of Slurm's options")
+        if not os.path.isdir(args.sysfs):
+            raise refusal("doctor", f"{args.sysfs} is no folder", "name the folder that holds class/infiniband")
+        return [{"node": os.path.basename(os.path.abspath(args.sysfs)), **sysfs.scan(args.sysfs)}]
+    if not (asked or args.container):
+        return [survey({"mask_variable": site.cluster.visible_devices_env, "resolve": False})]
+    from launcher.submit.partition import survey_partition
+
+    image = args.container and site.expand(site.cluster.containers.get(args.container, args.container))
+    out.say("Asking Slurm for the nodes; this waits in the queue like any job.")
+    image = site.absolute(image) if image and os.path.isfile(image) else image
+    return survey_partition(site, [f"--{key}={value}" for key, value in asked.items()], image)
+
+
+def _problems(found: Node, site: Site, rails: Rails) -> Iterator[Problem]:
+    yield from choose(found, rails).problems
+    if "addresses" in found:
+        yield from address_problems(found, site.cluster.network_interface)
+        yield from verify.memlock(Needs((), rdma="wanted"), rails, found)
+        if found["gpus"] is not None:
+            yield from verify.gpus(range(site.cluster.gpus_per_node or len(granted(found)) or 1), found)
+
+
+def _show(out: Output, surveys: Sequence[Node], choices: dict[str, Choice], site: Site) -> None:
+    whole = [found for found in surveys if "addresses" in found]
+    domains = list(dict.fromkeys(filter(None, map(domain_of, whole))))
+    if whole:
+        headings = ("node", "address", "GPUs", "NVLink domain", "IMEX", "peermem", "memlock", "free memory>", "NUMA>")
+        out.table(headings, (_node_row(found, site, domains) for found in whole))
+    rows = []
+    for found in surveys:
+        for link in choices[found["node"]].links:
+            bonds = [f"{b} ({'+'.join(found['net'][b]['bond']['members'])})" for b in bonds_under(found, link.netdev)]
+            on = " on ".join([*([link.netdev] if link.netdev not in bonds_under(found, link.netdev) else []), *bonds])
+            values = (link.gid_index, link.address, on, link.mtu, found["rdma"][link.device]["numa"])
+            layer = "RoCE" if link.layer == "Ethernet" else link.layer
+            rate = f"{link.gbps:g}" if link.gbps else "-"
+            port = f"{link.device}:{link.port}"
+            rows.append((found["node"], port, layer, rate, *("-" if v in (None, "") else v for v in values)))
+    if rows:
+        if whole:
+            out.say()
+        out.table(("node", "RDMA port", "link", "Gb/s a link>", "GID>", "address", "interface", "MTU>", "NUMA>"), rows)
+
+
+def _node_row(found: Node, site: Site, domains: list[str]) -> Sequence[object]:
+    interface, devices = interface_of(found, site.cluster.network_interface), granted(found)
+    used = sum(device["used_mib"] or 0 for device in devices) * MIB
+    return (
+        found["node"],
+        f"{found['addresses'][interface]} ({interface})" if interface else "-",
+        f"{len(devices)} x {devices[0]['name']}, {format_size(used)} used" if devices else "-",
+        f"#{domains.index(domain_of(found)) + 1}" if domain_of(found) else "-",
+        "yes" if found["imex"]["channel"] else "no",
+        "yes" if found["peermem"] else "no",
+        "unlimited" if found["memlock"] is None else format_size(found["memlock"]),
+        format_size(found["memory"]["available"] or 0),
+        sum(bool(node["cpus"]) for node in found["numa"].values()) or "-",
+    )
+
+
+def _write(args: argparse.Namespace, site: Site, surveys: Sequence[Node], rails: Rails) -> None:
+    from launcher.submit.first_cluster_file import cluster_file
+
+    cluster = site.cluster
+    text = cluster_file(
+        surveys, rails, args.partition or cluster.default_partition, args.account or cluster.default_account
+    )
+    try:
+        with open(args.write, "x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise refusal("output", f"cannot write {args.write}: {error.strerror}", "name another file") from None
