@@ -13,6 +13,7 @@ import sys
 from dataclasses import replace
 
 from launcher.cli import options
+from launcher.cli.attempts import follow_attempts
 from launcher.cli.follow import follow, summarise
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
@@ -29,8 +30,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     options.add_planning(parser)
     parser.add_argument("--wait", action="store_true", help="follow the jobs to their end; exit with 1 if any fails")
     parser.add_argument("--fail-fast", action="store_true", help="wait, and cancel the other jobs when one fails")
+    parser.add_argument(
+        "--retries",
+        type=_count,
+        default=0,
+        metavar="N",
+        help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
+    )
     parser.add_argument("--tags", default="", metavar="A,B", help="labels to record with each job")
     parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 3):
+        raise argparse.ArgumentTypeError(f"{text!r} is no number from 0 to 99")
+    return int(text)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
@@ -43,7 +57,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     for topology in topologies:
         if topology.plan and topology.plan.local and not args.local:
             out.say("There is no sbatch here and no container is needed, so this runs on this machine.")
-        job = launch(topology, tags)
+        job = launch(topology, tags, args.retries)
         jobs.append(job)
         _announce(args, out, topology, job, tags)
         if isinstance(job, LocalJob):
@@ -54,8 +68,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if queued and not (args.wait or args.fail_fast):
         out.say(f"Follow with: pdctl wait {' '.join(job.run.job_id for job in queued)}")
         return 0
-    follow(queued, out, args.fail_fast)
-    return summarise(jobs, out)
+    last = dict(zip(queued, follow_attempts(queued, out, args.fail_fast), strict=True))
+    return summarise([last.get(job, job) for job in jobs], out)
 
 
 def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
