@@ -276,7 +276,7 @@ class Needs:
     shell: tuple[Shell, ...] = ()
     srun: tuple[str, ...] = ()
     #: Paths on the host, each after what it is.
-    paths: tuple[tuple[str, str], ...] = ()
+    paths: tuple[tuple[str, Text], ...] = ()
     programs: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()
     gpus: tuple[int, ...] = ()

@@ -80,7 +80,8 @@ def _needs(b: Build, processes: Sequence[Process], clients: dict[str, StoreClien
     own = [clients[process.name] for process in vital if process.name in clients]
     return Needs(
         nodes=(),
-        container=container,
+        container=container
+        and replace(container, mounts=tuple(m for m in container.mounts if _is_early(m.source, m.target))),
         shell=site_preamble(b) if prepared else (),
         srun=tuple(o for o in (seen.srun if seen and container else ()) if re.match(r"--(no-)?container-(?!save)", o)),
         paths=() if b.mode.local else tuple(dict.fromkeys(_paths(b, vital))),
@@ -97,6 +98,11 @@ def _needs(b: Build, processes: Sequence[Process], clients: dict[str, StoreClien
     )
 
 
+def _is_early(*texts: Text) -> bool:
+    """Whether texts are known before the survey."""
+    return all(ref.node is None for ref in refs_in(texts))
+
+
 def _is_plain(process: Process) -> bool:
     """Whether a process finds its program where the survey would. A script or variable of its own may change that."""
     paths = ("PATH", "PYTHONPATH", "PYTHONHOME")
@@ -111,7 +117,7 @@ def _programs(processes: Sequence[Process]) -> Iterator[str]:
             yield program
 
 
-def _paths(b: Build, processes: Sequence[Process]) -> Iterator[tuple[str, str]]:
+def _paths(b: Build, processes: Sequence[Process]) -> Iterator[tuple[str, Text]]:
     model = b.model_source
     for container in {
         process.container.image: process.container for process in processes if process.container
@@ -119,7 +125,7 @@ def _paths(b: Build, processes: Sequence[Process]) -> Iterator[tuple[str, str]]:
         if container.image.startswith("/"):
             yield "the image", container.image
         for mount in container.mounts:
-            if isinstance(mount.source, str) and mount.source not in SPECIAL_SOURCES:
+            if mount.source not in SPECIAL_SOURCES and _is_early(mount.source):
                 yield "the model" if mount.source == model else "the mount", mount.source
     fetched = any(s.type == "generic" and s.start in ("infra", "before_workers") for s in b.recipe.services)
     if isinstance(model, str) and model.startswith("/") and not fetched and any(p.worker for p in processes):

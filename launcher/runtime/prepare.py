@@ -13,14 +13,16 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
-from launcher.plan import SCRATCH, Needs, Plan, Process, Text, refs_in
+from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.bind import bind, free_window, revealed
 from launcher.runtime.cause import Cause, Failure
 from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, Facts, facts_from, fixed_ports, needs_of
 from launcher.runtime.problems import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.retry import resubmit
+from launcher.runtime.rundir import RunDir
 from launcher.runtime.seating import seat
 from launcher.runtime.supervisor import Supervisor
 from launcher.runtime.survey import survey
@@ -43,13 +45,15 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
     if plan.port_window:
         job["first_port"] = str(free_window(plan.port_window))
-    # Enroot's hooks read the job's variables, so the survey must have them too.
-    outline = bind(Plan(plan.name, 0, 0, (), (), (), env=plan.env), Facts((), job))
-    supervisor.env = {**os.environ, **{name: revealed(value) for name, value in outline.env.items()}}
+    known = partial(_with_job, job)
+    # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
+    supervisor.env = {**os.environ, **{name: revealed(known(value)) for name, value in plan.env.items()}}
+    _write(run, [file for file in plan.files if isinstance(file.text, str)])
     run.surveys.mkdir(parents=True, exist_ok=True)
     first_host = supervisor.spawner.hosts[0]
-    surveys, unseen = (_survey_here(plan, supervisor), []) if plan.local else _survey_nodes(plan, supervisor, job)
-    facts = facts_from(plan, surveys)
+    asking = replace(plan, survey=map_texts(plan.survey, known))
+    surveys, unseen = (_survey_here(asking, supervisor), []) if plan.local else _survey_nodes(asking, supervisor)
+    facts = facts_from(asking, surveys)
     facts = replace(facts, job=job, problems=[*facts.problems, *unseen])
     run.facts.write_text(json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")
     _judge(plan, supervisor, facts.problems)
@@ -57,11 +61,19 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     if supervisor.spawner.hosts[0] != first_host:
         plan = _clearing_first_node(plan)
     plan = bind(plan, facts)
-    for file in plan.files:
+    _write(run, plan.files)
+    return plan
+
+
+def _with_job(job: Mapping[str, str], text: Text) -> Text:
+    return cat(*(part if isinstance(part, str) else job.get(part.kind, part) for part in parts_of(text)))
+
+
+def _write(run: RunDir, texts: Sequence[File]) -> None:
+    for file in texts:
         path = run.path / str(file.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(str(file.text), encoding="utf-8")
-    return plan
 
 
 def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
@@ -83,8 +95,8 @@ def _request(plan: Plan) -> Record:
     every = plan.survey.needs
     return {
         "ports": sorted({port.number + n for port in fixed_ports(plan) for n in range(port.count)}),
-        "paths": sorted({str(path) for needs in every for _, path in needs.paths}),
-        "programs": sorted({str(program) for needs in every for program in needs.programs}),
+        "paths": sorted({path for needs in every for _, path in needs.paths if isinstance(path, str)}),
+        "programs": sorted({name for needs in every for name in needs.programs if isinstance(name, str)}),
         "modules": sorted({module for needs in every if not needs.container for module in needs.modules}),
         "mask_variable": plan.survey.mask_variable,
     }
@@ -97,42 +109,50 @@ def _survey_here(plan: Plan, supervisor: Supervisor) -> list[Record]:
     return [found] * plan.nodes
 
 
-def _survey_nodes(plan: Plan, supervisor: Supervisor, job: Mapping[str, str]) -> tuple[list[Record], list[Problem]]:
+def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], list[Problem]]:
     """Return a survey for each of the Plan's nodes, and give each its host."""
     run, hosts = supervisor.run, supervisor.spawner.hosts
     needs, request = needs_of(plan), _request(plan)
-
-    def run_steps(view: str, nodes: Sequence[int], argv: tuple[Text, ...]) -> None:
-        steps = Plan(plan.name, 0, 0, (), (), tuple(_steps(plan, needs, view, nodes, argv)))
-        known = Facts([{"host": host, "ip": host} for host in hosts], job)
-        supervisor.run_tasks(bind(steps, known).processes)
-
-    def result(node: int, view: str) -> Record | None:
-        try:
-            return dict(json.loads((run.surveys / f"{hosts[node]}.{view}.json").read_bytes()))
-        except (OSError, ValueError):
-            return None
-
     command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
-    run_steps("host", range(plan.nodes), command)
-    surveys = [result(node, "host") or _silent(hosts[node]) for node in range(plan.nodes)]
+    supervisor.run_tasks(list(_steps(plan, needs, "host", range(plan.nodes), command)))
+    surveys = [_result(run, host, "host") or _silent(host) for host in hosts]
     order = seat(plan, surveys)
     surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
 
-    inside = [
-        node for node in range(plan.nodes) if needs[node].container and not any(files(needs[node], surveys[node]))
-    ]
+    inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
     modules = sorted({module for node in inside for module in needs[node].modules})
-    request = {"programs": request["programs"], "modules": modules}
-    run_steps("container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request)))
+    request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
+    steps = list(_steps(plan, needs, "container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request))))
+    try:
+        supervisor.run_tasks(steps)
+    except Failure as failure:
+        _blame_for_container(plan, supervisor, steps, failure.cause)
+        raise
     unseen = []
     for node in inside:
-        if seen := result(node, "container"):
+        if seen := _result(run, hosts[node], "container"):
             surveys[node] = merged(surveys[node], seen)
         else:
             message = "the image has no Python 3.9 or newer, so only the host was surveyed"
             unseen.append(Problem("program_missing", message, "see logs/survey.out", node=hosts[node]))
     return surveys, unseen
+
+
+def _result(run: RunDir, host: str, view: str) -> Record | None:
+    try:
+        return dict(json.loads((run.surveys / f"{host}.{view}.json").read_bytes()))
+    except (OSError, ValueError):
+        return None
+
+
+def _blame_for_container(plan: Plan, supervisor: Supervisor, steps: Sequence[Process], cause: Cause) -> None:
+    """Where an image starts on some nodes, the others are at fault."""
+    for step in steps:
+        hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
+        silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
+        if step.name == cause.process and len(silent) < len(hosts):
+            message, fix = "the container does not start here, and does elsewhere", "read logs/survey.out"
+            _judge(plan, supervisor, [Problem("container_start_failed", message, fix, True, h, True) for h in silent])
 
 
 def _silent(host: str) -> Record:
@@ -177,7 +197,8 @@ def _steps(
             kind="task",
             shell=way.shell,
             container=way.container,
-            srun=way.srun,
+            # One node's failure must not take the others' answers with it.
+            srun=(*way.srun, "--kill-on-bad-exit=0"),
             timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
         )
 

@@ -142,6 +142,26 @@ def test_a_program_that_the_image_lacks_blames_no_node_and_is_not_retried(login,
     assert len(list(run.path.parent.iterdir())) == 1
 
 
+def test_a_container_that_starts_on_one_node_only_blames_the_other(login, lab):
+    image = fake_image(login.cwd / "image.sqsh", PATH=login.environment()["PATH"])
+    login.write("srtslurm.yaml", {"default_bash_preamble": '[ "$SLURMD_NODENAME" != node02 ]'})
+    (run,) = login.launch(on_nodes(2, model={"container": image}), "--wait", status=1)
+
+    blame = cause(login, run)
+    assert (blame["kind"], blame["node"]) == ("container_start_failed", "node02")
+    assert blame["fix"].endswith("--exclude=node02")
+
+
+def test_the_two_components_of_a_heterogeneous_job_are_surveyed(login, lab):
+    give_sysfs(login, lab, node01=BONDS, node02=[sysfs.infiniband("mlx5_4")])
+    role = {"env": {"DEVICES": "@fabric.rdma-devices", "INDEX": "@fabric.rdma-gid-index"}}
+    roles = {"prefill": role, "decode": role}
+    (run,) = login.launch(changed(SGLANG, model=engine_image(login), resources={"het_jobs": True}, roles=roles))
+
+    seen = [given(run, f"*_{name}_*.out")["env"] for name in roles]
+    assert [(env["DEVICES"], env.get("INDEX")) for env in seen] == [("mlx5_bond_0", "3"), ("mlx5_4", None)]
+
+
 def test_workers_are_seated_by_measured_domain(login, lab):
     tools = login.cwd / "tools"
     tools.mkdir()

@@ -100,7 +100,7 @@ def test_what_runs_is_the_dry_run_with_the_nodes_facts_and_cancel_ends_it(login,
 
     live = {p.environ().get("SLURM_JOB_NAME", "") + "\0".join(p.cmdline()[1:]): p for p in run.processes()}
     services = [process for process in planned["processes"] if process["kind"] == "service"]
-    assert len(services) == 6
+    assert {"etcd", "store", "prefill-0", "decode-0", "frontend-0", "store-watch"} <= {p["name"] for p in services}
     for process in services:
         words = "\0".join(map(bound, process["argv"][1:]))
         (actual,) = [p for key, p in live.items() if key.endswith(words) and p.name() != "srun"]
