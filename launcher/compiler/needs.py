@@ -51,7 +51,7 @@ def _tolerated(b: Build) -> tuple[str, ...]:
     setup = b.recipe.host_setup or b.site.cluster.default_host_setup
     if setup and setup.commands:
         # They run after the survey, and may well be there to mount a folder or to clear a node.
-        kinds += ["path_missing", "port_in_use", "gpu_busy", "host_memory_exhausted"]
+        kinds += ["path_missing", "port_in_use", "gpu_busy", "host_memory_exhausted", "imex_not_working"]
     if b.mode.rehearse:
         # Its segments stay empty, and so take no memory.
         kinds.append("host_memory_exhausted")

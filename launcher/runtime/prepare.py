@@ -19,7 +19,7 @@ from typing import Any
 from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.bind import bind, free_window, revealed
 from launcher.runtime.cause import Cause, Failure
-from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, Facts, facts_from, fixed_ports, needs_of
+from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, facts_from, fixed_ports, needs_of
 from launcher.runtime.problems import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir

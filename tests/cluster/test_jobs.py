@@ -55,7 +55,8 @@ def test_three_prefill_and_two_decode_in_containers_behind_nginx_over_nats(login
     assert result[0] == "results_concurrency_2_gpus_14_ctx_6_gen_8.json"
     assert (result[1]["completed"], result[1]["failed"]) == (6, 0)
     stopped = [event["process"].partition("-")[0] for event in run.events("stopped")]
-    assert list(dict.fromkeys(stopped)) == [
+    assert run.events("stopped")[0]["process"] == "store-watch"
+    assert [name for name in dict.fromkeys(stopped[1:]) if name != "metrics"] == [
         "nginx",
         "frontend",
         "prefill",
