@@ -134,6 +134,26 @@ class Shell:
 
 
 @dataclass(frozen=True)
+class Restart:
+    """How often a worker is started again after it fails, or `always` after any exit. The pause doubles each time."""
+
+    always: bool
+    attempts: int
+    pause: float
+    longest_pause: float
+
+
+@dataclass(frozen=True)
+class Watch:
+    """How long a process may be frozen, silent or stalled, and the regular expressions to look for in workers' logs."""
+
+    stall_seconds: float = 600
+    fatal: tuple[str, ...] = ()
+    #: A pattern, and the phase of loading that it shows.
+    phases: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
 class Process:
     """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
 
@@ -160,6 +180,7 @@ class Process:
     #: Seconds between SIGTERM and SIGKILL.
     stop_seconds: float = 30
     critical: bool = True
+    restart: Restart | None = None
     #: The worker that this process is a part of.
     worker: str = ""
     #: An MPI step also covers `more_nodes`, with `tasks` tasks in all.
@@ -172,6 +193,8 @@ class Process:
 
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
 REPORT_PREFIX = "@pdctl "
+#: The variable by which a process shows which job and step it belongs to.
+STEP_MARK = "PDCTL_STEP"
 
 
 @dataclass(frozen=True)
@@ -320,6 +343,7 @@ class Plan:
     until: tuple[str, ...] = ()
     #: Tasks that run after everything has stopped, however the job ended.
     teardown: tuple[Process, ...] = ()
+    watch: Watch = Watch()
     url: Text = ""
     model: str = ""
     ports: tuple[Port, ...] = ()
@@ -341,11 +365,7 @@ class Plan:
     rehearsal: bool = False
 
 
-_TYPES: dict[str, type] = {
-    cls.__name__: cls
-    for cls in (Ref, Joined, Probe, Mount, Container, Shell, Process, Slot, Worker, Port, File, Pinned, Component, Plan)
-}
-_TYPES.update({cls.__name__: cls for cls in (Rails, Setting, Needs, Survey)})
+_TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}
 
 
 def map_texts(value: T, change: Callable[[Text], Text]) -> T:

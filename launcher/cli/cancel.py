@@ -44,4 +44,4 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 
 def _has_reacted(job: Job) -> bool:
-    return job.is_over() or any(event["event"] == "verdict" for event in job.events())
+    return job.is_over() or any(e["event"] == "verdict" and e["state"] != "requeued" for e in job.events())

@@ -16,7 +16,7 @@ from launcher.submit.jobs import Job, LocalJob, poll
 _TICK = 0.1
 _SLOWEST_POLL = 15.0
 #: The events that get a line. The job's own log has them all.
-_MILESTONES = ("job_started", "progress", "result", "warning", "serving", "verdict")
+_MILESTONES = ("job_started", "phase", "progress", "result", "warning", "serving", "verdict")
 _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
 
 

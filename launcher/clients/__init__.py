@@ -6,6 +6,7 @@ They use the standard library of Python 3.9, and what the serving image has only
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from launcher.plan import REPORT_PREFIX
@@ -17,3 +18,19 @@ def report(event: str, message: str, **fields: Any) -> None:
     A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
     """
     print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
+
+
+class Suspicions:
+    """Tells the supervisor when a process comes under suspicion, and when it is cleared. It decides what follows."""
+
+    def __init__(self) -> None:
+        self._open: set[tuple[str, str]] = set()
+
+    def update(self, current: Mapping[tuple[str, str], tuple[str, float]]) -> None:
+        """`current` maps a process and a kind of suspicion to what is wrong, and for how many seconds."""
+        for culprit, kind in self._open - set(current):
+            report("cleared", "", culprit=culprit, kind=kind)
+        for (culprit, kind), (message, seconds) in current.items():
+            if (culprit, kind) not in self._open:
+                report("suspect", message, culprit=culprit, kind=kind, seconds=seconds)
+        self._open = set(current)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from launcher.compiler import allocation, engines, groundwork, profiling, routers, services, workloads
+from launcher.compiler import allocation, engines, groundwork, profiling, routers, services, watch, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode
 from launcher.compiler.containers import needs_wheelhouse, wheelhouse
 from launcher.compiler.fabric import with_fabric
@@ -16,7 +16,7 @@ from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.services.discovery import with_schema1_nats
 from launcher.compiler.tiny_model import tiny_model_files
 from launcher.diagnostics import Refusal
-from launcher.plan import OUTPUT_DIR, SCRATCH, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
@@ -61,7 +61,7 @@ def _compile(
     front = router(b, endpoints)
     late = services.after_frontend(b, early, front.processes)
     serving = (*early, *model, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
-    gate = routers.readiness_gate(b, front, endpoints)
+    gate = watch.readiness_gate(b, front, endpoints)
     ready_after = tuple(process.name for process in (*(p for p in serving if p.kind == "service"), *gate))
     armed = profiling.starter(b, endpoints, ready_after)
     ready_after += tuple(process.name for process in armed)
@@ -76,7 +76,7 @@ def _compile(
         processes=processes,
         ready_after=ready_after,
         until=tuple(process.name for process in work if process.kind == "task") or services.terminal(serving),
-        teardown=(*groundwork.host_teardown(b), *_clear_scratch(b, processes)),
+        teardown=tuple(groundwork.host_teardown(b)),
         url=front.url,
         model=b.served_name,
         ports=tuple(b.ports.claims),
@@ -92,7 +92,8 @@ def _compile(
         local=mode.local,
         rehearsal=mode.rehearse,
     )
-    return with_fabric(b, with_engine_memory(b, plan)), b
+    plan = with_fabric(b, with_engine_memory(b, plan))
+    return watch.with_watch(b, plan, front, endpoints), b
 
 
 def _named_as_before(b: Build, task: Process) -> Process:
@@ -106,18 +107,6 @@ def _job_env(b: Build) -> dict[str, Text]:
     # A value that depends on the node reaches workers and the benchmark alone.
     shared = {k: v for k, v in b.recipe.environment.items() if "{node" not in v and not v.startswith(("@fab", "@dram"))}
     return {**shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": b.site.root}
-
-
-def _clear_scratch(b: Build, processes: tuple[Process, ...]) -> tuple[Process, ...]:
-    """A container's own /tmp goes with it; the host's does not. The supervisor clears its own node's."""
-    on_host = [p for p in processes if p.container is None and p.node != 0 and not b.mode.local]
-    nodes = sorted({p.node for p in on_host if SCRATCH in refs_in([*p.argv, *(step.text for step in p.shell)])})
-    return tuple(
-        Process(
-            f"clear-{node}", "teardown", "teardown", node, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20
-        )
-        for node in nodes
-    )
 
 
 def _with_holes(text: Text, secrets: dict[str, str]) -> Text:

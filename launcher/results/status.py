@@ -8,17 +8,14 @@ from typing import Any
 
 from launcher.runtime.cause import Cause
 from launcher.runtime.events import Event, describe
+from launcher.runtime.logscan import scan_file
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.signatures import slurm_cause
 from launcher.runtime.tail import last_lines
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 _STATE_AFTER = {"job_started": "starting", "serving": "ready", "benchmarking": "benchmarking"}
-_SLURM_CAUSES = {
-    "TIMEOUT": ("time_limit", "the job reached its time limit", "raise slurm.time_limit"),
-    "NODE_FAIL": ("node_lost", "Slurm lost one of the job's nodes", "submit the job again"),
-    "OUT_OF_MEMORY": ("host_memory_exhausted", "the job ran out of host memory", 'set sbatch_directives.mem: "0"'),
-}
 
 
 @dataclass(frozen=True)
@@ -54,17 +51,36 @@ def status_of(
         elif kind in ("verdict", "ended"):
             verdict = event
     detail = next((text for text in map(describe, reversed(events)) if text), "" if reason == "None" else reason)
+    if verdict and verdict["state"] == "requeued":
+        state, url, verdict = "pending", None, None
     if verdict and (is_over or verdict["event"] == "ended"):
         state, cause = verdict["state"], verdict.get("cause")
-    elif is_over and scheduler == "CANCELLED":
-        state = "cancelled"
-    elif is_over:
-        silent = ("supervisor_lost", "the job ended without a verdict", f"read {run.job_log}")
-        state, cause = (
-            "failed",
-            Cause(*_SLURM_CAUSES.get(scheduler, silent), evidence=last_lines(run.job_log, 5)).to_json(),
-        )
+    # The supervisor is only signalled, and may not have learnt why; or it was killed, and learnt nothing.
+    if is_over and (not verdict or state == "cancelled"):
+        state, cause = _ended_from_outside(run, scheduler, started=bool(events), cancelled=bool(verdict))
     if state in FINAL_STATES:
         detail = cause["message"] if cause else ""
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
     return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+
+
+def _ended_from_outside(
+    run: RunDir, scheduler: str, started: bool, cancelled: bool
+) -> tuple[str, dict[str, Any] | None]:
+    """Where Slurm has forgotten the job, the lines that it wrote in the job's log still tell."""
+    try:
+        finding = scan_file(run.job_log, last_bytes=4096)
+    except OSError:
+        finding = None
+    logged = finding.cause() if finding and finding.is_cause else None
+    if cancelled and logged and logged.kind not in ("time_limit", "node_lost", "preempted"):
+        logged = None
+    last = last_lines(run.job_log, 5)
+    if cause := slurm_cause(scheduler) or (None if scheduler == "CANCELLED" else logged):
+        return "failed", cause.to_json()
+    # A job that left no trace never ran: it was cancelled in the queue.
+    untouched = scheduler not in ("FAILED", "COMPLETED") and not (started or last)
+    if cancelled or scheduler == "CANCELLED" or untouched or any("CANCELLED AT" in line for line in last):
+        return "cancelled", None
+    fix = f"read {run.job_log}; if it is empty, check that the nodes can write to that folder"
+    return "failed", Cause("supervisor_lost", "the job ended without a verdict", fix, evidence=last).to_json()

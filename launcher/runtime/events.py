@@ -7,7 +7,7 @@ Each line is an object with `time` (seconds since 1970) and `event`:
     exited        process, status           progress   process, message
     result        process, and figures      warning    message
     serving       url                       benchmarking
-    stopped       process, status
+    stopped       process, status           phase      process, message
     verdict       state, cause              ended      state
 
 A reader skips events and fields that it does not know.
@@ -16,7 +16,9 @@ A reader skips events and fields that it does not know.
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
+import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,6 +27,7 @@ from typing import Any
 from launcher.secrets import hide
 
 EVENTS_VERSION = 1
+_RESERVE_BYTES = 64 << 10
 
 Event = dict[str, Any]
 
@@ -36,10 +39,24 @@ class Record:
         self.path = path
         self.secrets = tuple(form for secret in secrets for form in (secret, json.dumps(secret)[1:-1]))
 
+        #: Whether an event could not be written for want of space.
+        self.is_full = False
+        # Room that is given back when the disk fills, so that the verdict can still be written.
+        self._reserve = path.with_name(".reserve")
+        with contextlib.suppress(OSError):
+            self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+
     def add(self, event: str, **fields: Any) -> None:
         line = hide(json.dumps({"time": round(time.time(), 3), "event": event, **fields}), self.secrets)
-        with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8") as stream:
-            stream.write(line + "\n")
+        if event in ("verdict", "ended"):
+            with contextlib.suppress(OSError):
+                self._reserve.unlink()
+        try:
+            with open(self.path, "a", encoding="utf-8") as stream:
+                # A write that failed may have left half a line.
+                stream.write("\n" * self.is_full + line + "\n")
+        except OSError as error:
+            self.is_full |= error.errno in (errno.ENOSPC, errno.EDQUOT)
         with contextlib.suppress(OSError, ValueError):
             if text := describe(json.loads(line)):
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
@@ -68,6 +85,7 @@ _SENTENCES = {
     "ready": "{process} is ready",
     "exited": "{process} exited with status {status}",
     "progress": "{process}: {message}",
+    "phase": "{process}: {message}",
     "result": "{process}: {message}",
     "warning": "warning: {message}",
     "serving": "the deployment is ready at {url}",
@@ -92,7 +110,7 @@ def describe(event: Event) -> str:
         return ""
 
 
-_PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled"}
+_PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled", "requeued": "was requeued"}
 
 
 def describe_cause(cause: dict[str, Any] | None) -> list[str]:

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import secrets
 import shutil
+import sys
 import traceback
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from launcher import plan as plans
 from launcher.plan import Plan, Process
+from launcher.runtime.attempts import set_aside_earlier_attempt
 from launcher.runtime.cause import Cause, Failure
 from launcher.runtime.events import EVENTS_VERSION, Record
 from launcher.runtime.prepare import prepare
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.spawners import LocalSpawner, SlurmSpawner, Spawner
-from launcher.runtime.supervisor import Interrupted, Supervisor, Wakeup
+from launcher.runtime.signatures import slurm_cause
+from launcher.runtime.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
+from launcher.runtime.supervisor import Interrupted, Supervisor
+from launcher.runtime.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
 
-#: What Slurm's state of a job that it is ending means.
-_ENDINGS = {
-    "TIMEOUT": Cause("time_limit", "the job reached its time limit", "raise slurm.time_limit"),
-    "NODE_FAIL": Cause("node_lost", "Slurm lost one of the job's nodes", "submit the job again"),
-    "PREEMPTED": Cause("preempted", "Slurm gave the nodes to another job", "submit the job again"),
-}
+#: A failed job has nothing left to finish, and its nodes are idle while it stops.
+_STOP_SECONDS_AFTER_FAILURE = 10
+#: Slurm kills a job 30 s after it has signalled it, by default.
+_STOP_SECONDS_UNDER_SLURM = 27
 
 
 def main(argv: list[str]) -> int:
@@ -35,6 +40,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     wakeup = Wakeup(args.parent)
     run = RunDir(args.output_dir, args.job_id)
+    set_aside_earlier_attempt(run)
     record = Record(run.events, secrets_in_environment(os.environ))
     plan = plans.loads(run.plan.read_text(encoding="utf-8"))
     try:
@@ -62,7 +68,7 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     try:
         plan = prepare(plan, supervisor, scratch)
         teardown = plan.teardown
-        supervisor.supervise(plan)
+        supervisor.supervise(replace(plan, processes=(*_sentinels(plan, supervisor, scratch), *plan.processes)))
     except Failure as failure:
         state, cause = "failed", failure.cause
     except Interrupted:
@@ -73,15 +79,30 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     # When Slurm ends a job it signals every step at once, so a worker's exit can be seen before our own signal.
     ending = spawner.ending() if state != "succeeded" else None
     if ending:
-        cause = _ENDINGS.get(ending)
-        state = "failed" if cause else "cancelled"
+        cause = slurm_cause(ending)
+        state = "requeued" if ending == REQUEUED else "failed" if cause else "cancelled"
+        cause = cause and replace(cause, node=spawner.lost_nodes() or None)
     verdict = {"state": state, "cause": cause.to_json() if cause else None}
     record.add("verdict", **verdict)
-    supervisor.stop()
-    if not ending:
+    if ending:
+        supervisor.stop(_STOP_SECONDS_UNDER_SLURM, in_order=False)
+    else:
+        supervisor.stop(_STOP_SECONDS_AFTER_FAILURE if state == "failed" else math.inf)
         supervisor.tear_down(teardown)
     shutil.rmtree(scratch, ignore_errors=True)
     record.add("ended", **verdict)
     if state == "cancelled" and not ending:
         spawner.mark_cancelled()
     return int(state != "succeeded")
+
+
+def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Process]:
+    """One step over all nodes of each component. It comes first in the Plan, and so stops last."""
+    argv = (sys.executable, str(supervisor.run.bundle), "sentinel", f"--mark={supervisor.mark}", f"--scratch={scratch}")
+    sentinel = Process("sentinel", "sentinel", "sentinel", 0, argv, "sentinel.out", critical=False, reports=True)
+    first = 0
+    for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
+        name = f"sentinel-{index}"
+        others = tuple(range(first + 1, first + count))
+        yield replace(sentinel, name=name, log=f"{name}.out", node=first, more_nodes=others, tasks=count)
+        first += count

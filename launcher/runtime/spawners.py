@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +14,9 @@ from typing import Protocol
 from launcher.plan import Mount, Plan, Process
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.cause import Cause, Failure
+
+REQUEUED = "REQUEUED"
+_STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}
 
 #: A step's name, and the process that stands for it here.
 Steps = Mapping[str, "subprocess.Popen[bytes]"]
@@ -32,6 +36,9 @@ class Spawner(Protocol):
     def ending(self) -> str | None:
         """Return Slurm's state of the job, if Slurm is ending it."""
 
+    def lost_nodes(self) -> str:
+        """Return the job's nodes that Slurm holds to be down."""
+
     def mark_cancelled(self) -> None: ...
 
 
@@ -50,6 +57,9 @@ class LocalSpawner:
 
     def ending(self) -> str | None:
         return None
+
+    def lost_nodes(self) -> str:
+        return ""
 
     def mark_cancelled(self) -> None:
         """A local run has no scheduler to tell."""
@@ -89,10 +99,20 @@ class SlurmSpawner:
             step.terminate()
 
     def ending(self) -> str | None:
-        for field in _ask("scontrol", "-o", "show", "job", self.job_id).split():
-            if field.startswith("JobState=") and field != "JobState=RUNNING":
-                return field.partition("=")[2]
-        return None
+        # The job's name comes first on the line and is the user's text, so the last match is the real field.
+        line = _ask("scontrol", "-o", "show", "job", self.job_id).partition("\n")[0]
+        fields = re.findall(r" JobState=(\w+) Reason=(\S*) .*? Restarts=([0-9]+) ", line)
+        if not fields or fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING"):
+            return None
+        state, reason, restarts = fields[-1]
+        if restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
+            return REQUEUED
+        # Until its steps have ended a job is COMPLETING, and only the reason says why.
+        return _STATE_BY_REASON.get(reason, str(state))
+
+    def lost_nodes(self) -> str:
+        down = _ask("sinfo", "-hN", "-n", ",".join(self.hosts), "-t", "down,no_respond", "-o", "%N")
+        return ",".join(sorted(set(down.split())))
 
     def mark_cancelled(self) -> None:
         _ask("scancel", self.job_id)

@@ -1,82 +1,44 @@
 """The supervisor: starts each process of a Plan when what it needs is ready, and stops them all in reverse.
 
-One loop owns all state. Signal handlers and probe threads only wake it. It knows no engine: a service that exits,
-with any status, or a task that exits with another than 0, fails the job, and the first such failure is the cause.
+One loop owns all state. Signal handlers and probe threads only wake it. It knows no engine: the job fails when a
+service exits with any status, a task exits with another than 0, a worker logs a fatal line, start-up makes no more
+progress past its deadline, or a watcher's suspicion of a process outlasts `stall_seconds`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import json
+import math
 import os
-import select
-import signal
+import secrets
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
 
-from launcher.plan import REPORT_PREFIX, Plan, Process
-from launcher.runtime import probes
+from launcher.plan import STEP_MARK, Plan, Process, Watch
+from launcher.runtime import blame, probes
+from launcher.runtime.blame import Suspect
 from launcher.runtime.cause import Cause, Failure
+from launcher.runtime.child import Child
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.shutdown import stop_group, wait_for
 from launcher.runtime.spawners import Spawner
-from launcher.runtime.tail import Tail, last_lines, size_of
+from launcher.runtime.tail import last_lines, size_of
+from launcher.runtime.wakeup import Wakeup
 
 _TICK = 0.25
 #: How long a failed task waits for the service that may have caused it to be seen dead.
 _BLAME_SECONDS = 1.0
-_KILL_SECONDS = 10.0
+#: How long a worker has to finish the traceback that its fatal line starts.
+_TRACEBACK_SECONDS = 0.3
 
 
 class Interrupted(Exception):
     """The job was told to end."""
-
-
-class Wakeup:
-    """Sleeps until a signal comes, a child exits or a probe passes, and counts the requests to end."""
-
-    def __init__(self, parent: int | None = None) -> None:
-        self._signals = 0
-        self._parent = parent
-        self._read, self._write = os.pipe()
-        for end in (self._read, self._write):
-            os.set_blocking(end, False)
-        signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, self._count)
-
-    @property
-    def requests(self) -> int:
-        """A local run also ends with the command that started it."""
-        return self._signals or int(self._parent not in (None, os.getppid()))
-
-    def wake(self) -> None:
-        with contextlib.suppress(BlockingIOError):
-            os.write(self._write, b".")
-
-    def sleep(self, seconds: float) -> None:
-        if select.select([self._read], [], [], max(seconds, 0))[0]:
-            os.read(self._read, 4096)
-
-    def _count(self, number: int, frame: object) -> None:
-        self._signals += 1
-
-
-@dataclass
-class Child:
-    process: Process
-    handle: subprocess.Popen[bytes]
-    started: float
-    reports: Tail | None
-    prober: probes.Prober | None
-    #: Whether what waits for it may start, and whether its exit has been dealt with.
-    ready: bool = False
-    gone: bool = False
-    #: The cause that it reported itself.
-    reported: Cause | None = None
 
 
 class Supervisor:
@@ -86,30 +48,37 @@ class Supervisor:
         self.spawner = spawner
         self.wakeup = wakeup
         self.env: Mapping[str, str] = os.environ
+        #: Every process that a step starts inherits this, which is how the sentinels know ours from others'.
+        self.mark = secrets.token_hex(8)
         self.children: dict[str, Child] = {}
         self._stages: list[str] = []
+        self._watch = Watch()
+        self._serving = False
+        self._progressed = -math.inf
+        self._suspects: dict[tuple[str, str], Suspect] = {}
+        self._waiting: list[Process] = []
+        self._not_before: dict[str, float] = {}
+        self._restarts: Counter[str] = Counter()
 
     def supervise(self, plan: Plan) -> None:
         """Run a bound Plan until its work is done. Raises Failure or Interrupted; `stop` must follow in any case."""
         self._stages = list(dict.fromkeys(process.stage for process in plan.processes))
-        waiting = list(plan.processes)
-        serving = False
+        self._waiting = list(plan.processes)
+        self._watch = plan.watch
         while True:
             self._observe()
-            if not serving and self._are_ready(plan.ready_after):
-                serving = True
+            if not self._serving and self._are_ready(plan.ready_after):
+                self._serving = True
                 self.record.add("serving", url=str(plan.url))
                 if plan.until:
                     self.record.add("benchmarking")
             if plan.until and self._are_ready(plan.until):
-                return
-            startable = [process for process in waiting if self._are_ready(process.after)]
-            for process in startable:
-                self._start(process)
-            if startable:
-                waiting = [process for process in waiting if process.name not in self.children]
-            else:
-                self.wakeup.sleep(_TICK)
+                # A process that is frozen as the work ends would have failed the job a little later.
+                if not any(suspect.kind == "frozen" for suspect in self._suspects.values()):
+                    return
+            elif self._start_what_can():
+                continue
+            self.wakeup.sleep(_TICK)
 
     def run_tasks(self, tasks: Sequence[Process]) -> None:
         """Run tasks side by side, and return when all have ended."""
@@ -121,67 +90,73 @@ class Supervisor:
                 return
             self.wakeup.sleep(_TICK)
 
-    def stop(self) -> None:
-        """Stop everything, the last stage first. Each request to end after the first one skips the waiting."""
+    def stop(self, seconds: float = math.inf, in_order: bool = True) -> None:
+        """Stop everything, the last stage first, giving each stage at most `seconds`.
+
+        Each request to end after the first one skips the waiting.
+        """
         patience = max(self.wakeup.requests, 1)
-        stages = [*self._stages, *(child.process.stage for child in self.children.values())]
-        for stage in reversed(list(dict.fromkeys(stages))):
-            group = [child for child in self.children.values() if child.process.stage == stage]
-            steps = {child.process.name: child.handle for child in group if child.handle.poll() is None}
-            self.spawner.terminate(steps)
-            deadline = time.monotonic() + max((child.process.stop_seconds for child in group), default=0)
-            self._await(steps.values(), deadline, patience)
-            self.spawner.kill({child.process.name: child.handle for child in group if not child.gone})
-            self._await(steps.values(), time.monotonic() + _KILL_SECONDS)
-            for child in group:
-                child.handle.kill()
-                self._relay(child)
-                child.gone = True
-                if child.prober:
-                    child.prober.cancelled.set()
-                if child.process.name in steps:
-                    self.record.add("stopped", process=child.process.name, status=child.handle.poll())
+        # A stopped process cannot act on SIGTERM, and others would wait for it while they stop.
+        frozen = {suspect.culprit for suspect in self._suspects.values() if suspect.kind == "frozen"}
+        self._stop([self.children[name] for name in frozen], 0, patience)
+        stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in self.children.values())]))
+        for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
+            self._stop([child for child in self.children.values() if child.process.stage in wave], seconds, patience)
 
     def tear_down(self, tasks: Sequence[Process]) -> None:
         """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
         for task in tasks:
             with contextlib.suppress(Failure):
-                handle = self._start(task).handle
-                self._await([handle], time.monotonic() + task.timeout)
-                if handle.poll() != 0:
+                child = self._start(task)
+                wait_for([child], self.wakeup, time.monotonic() + task.timeout)
+                if child.handle.poll() != 0:
                     self.record.add("warning", message=f"{task.name} did not succeed; see {task.log}")
                 self.stop()
 
-    def _await(self, handles: Iterable[subprocess.Popen[bytes]], deadline: float, patience: int | None = None) -> None:
-        while any(handle.poll() is None for handle in handles) and time.monotonic() < deadline:
-            if patience is not None and self.wakeup.requests > patience:
-                return
-            self.wakeup.sleep(min(_TICK, deadline - time.monotonic()))
+    def _stop(self, group: Sequence[Child], seconds: float, patience: int) -> None:
+        running = [child for child in group if child.handle.poll() is None]
+        stop_group(group, self.spawner, self.wakeup, seconds, patience)
+        for child in group:
+            self._relay(child)
+        for child in running:
+            self.record.add("stopped", process=child.name, status=child.handle.poll())
+        names = {child.name for child in group}
+        self._suspects = {key: suspect for key, suspect in self._suspects.items() if suspect.culprit not in names}
 
     def _are_ready(self, names: Iterable[str]) -> bool:
         return all(name in self.children and self.children[name].ready for name in names)
 
+    def _start_what_can(self) -> bool:
+        now = time.monotonic()
+        startable = [p for p in self._waiting if self._are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
+        for process in startable:
+            # Starting a rack's processes takes a while, and a signal must not wait for the last.
+            if self.wakeup.requests:
+                raise Interrupted
+            self._waiting.remove(process)
+            self._start(process)
+        return bool(startable)
+
     def _start(self, process: Process) -> Child:
         log, node = self.run.logs / str(process.log), self.spawner.hosts[process.node]
         offset = size_of(log)
+        command = self.spawner.command(replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"}))
         try:
             with open(log, "ab") as stream:
                 handle = subprocess.Popen(
-                    self.spawner.command(process),
+                    command,
                     stdin=subprocess.DEVNULL,
                     stdout=stream,
-                    stderr=subprocess.STDOUT,
+                    stderr=stream,
                     env=self.env,
                     start_new_session=True,
                 )
         except (OSError, ValueError) as error:
             message = f"{process.name} could not be started: {error}"
-            raise Failure(
-                Cause("start_failed", message, "check the output directory's disk", process.name, node)
-            ) from error
+            cause = Cause("start_failed", message, "check the output directory's disk", process.name, node)
+            raise Failure(blame.disk_full(self.run.path) if blame.is_full(self.run.path) else cause) from error
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
-        child = Child(process, handle, time.monotonic(), Tail(log, offset) if process.reports else None, prober)
-        child.ready = process.kind == "service" and not prober
+        child = Child(process, node, handle, log, offset, prober, ready=process.kind == "service" and not prober)
         self.children[process.name] = child
         self.record.add("started", process=process.name, role=process.role, node=node, log=log.name, pid=handle.pid)
         if prober:
@@ -191,6 +166,8 @@ class Supervisor:
     def _observe(self) -> None:
         if self.wakeup.requests:
             raise Interrupted
+        if self.record.is_full or blame.is_full(self.run.path):
+            raise Failure(blame.disk_full(self.run.path))
         # Services first: when one dies, the tasks that use it fail too.
         for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
             if child.gone:
@@ -199,25 +176,44 @@ class Supervisor:
             self._relay(child)
             if status is not None:
                 self._exited(child, status)
-            elif not child.ready:
+            elif self._engine_is_well(child) and not child.ready:
                 self._check_progress(child)
+        if any(suspect.seconds >= self._watch.stall_seconds for suspect in self._suspects.values()):
+            suspect = blame.likeliest(self._suspects.values()) or next(iter(self._suspects.values()))
+            child = self.children[suspect.culprit]
+            self._fail(child, suspect.cause(child))
+
+    def _engine_is_well(self, child: Child) -> bool:
+        phase = child.phase
+        fatal = child.read_engine_log(self._watch, loading=not self._serving)
+        if child.phase != phase:
+            self._progressed = time.monotonic()
+            self.record.add("phase", process=child.name, message=child.phase)
+        if fatal:
+            time.sleep(_TRACEBACK_SECONDS)
+            self._fail(child, self._cause(child, "fatal_log_line", f"{child.name} logged: {fatal}"))
+        return not fatal
 
     def _check_progress(self, child: Child) -> None:
-        process = child.process
+        process, now = child.process, time.monotonic()
         pending = child.prober.pending if child.prober else None
         if process.kind == "service" and not pending:
             child.ready = True
             self.record.add("ready", process=process.name)
-        elif process.timeout and time.monotonic() - child.started > process.timeout:
+        elif process.timeout and now - child.started > process.timeout:
+            if not self._serving and now - self._progressed < self._watch.stall_seconds:
+                return  # A model that is still loading is worth more than the deadline.
             late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
-            message = f"after {process.timeout:g} s, {process.name} {late}"
-            self._fail(child, "startup_timeout", message, "if it is only slow, raise health_check.max_attempts")
+            message = f"after {now - child.started:.0f} s, {process.name} {late}"
+            cause = self._cause(
+                child, "startup_timeout", message, "if it is only slow, raise health_check.max_attempts"
+            )
+            phases = [f"{c.name}: {c.phase or 'no phase logged'}" for c in self.children.values() if c.process.worker]
+            self._fail(child, replace(cause, evidence=(*cause.evidence[-3:], *phases[:20])) if phases else cause)
 
     def _exited(self, child: Child, status: int) -> None:
         process = child.process
-        child.gone = True
-        if child.prober:
-            child.prober.cancelled.set()
+        child.retire()
         self.spawner.kill({process.name: child.handle})
         self.record.add("exited", process=process.name, status=status)
         if process.kind == "task" and status == 0:
@@ -225,31 +221,61 @@ class Supervisor:
             return
         deadline = time.monotonic() + (_BLAME_SECONDS if process.kind == "task" and process.critical else 0)
         while time.monotonic() < deadline:
-            self.wakeup.sleep(deadline - time.monotonic())
+            self.wakeup.sleep(min(_TICK, deadline - time.monotonic()))
             self._observe()
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        self._fail(child, "process_exited", f"{process.name} {how}", f"read logs/{process.log}")
+        self._fail(child, self._cause(child, "process_exited", f"{process.name} {how}"))
 
-    def _fail(self, child: Child, kind: str, message: str, fix: str) -> None:
+    def _cause(self, child: Child, kind: str, message: str, fix: str = "") -> Cause:
+        return Cause(
+            kind, message, fix or f"read logs/{child.log.name}", child.name, child.node, last_lines(child.log, 8)
+        )
+
+    def _fail(self, child: Child, seen: Cause) -> None:
+        """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
         process = child.process
-        if process.critical and child.reported:
-            raise Failure(child.reported)
-        if process.critical:
-            evidence = last_lines(self.run.logs / str(process.log), 8)
-            raise Failure(Cause(kind, message, fix, process.name, self.spawner.hosts[process.node], evidence))
-        child.ready = True
-        self.record.add("warning", message=f"{message}; it is not critical")
+        unit = [
+            c for c in self.children.values() if c is child or (process.worker and c.process.worker == process.worker)
+        ]
+        policy, attempt = process.restart, self._restarts[process.worker or process.name]
+        again = policy and attempt < policy.attempts and (policy.always or child.handle.returncode != 0)
+        if not again and (process.critical or self._cannot_do_without(process)):
+            raise Failure(blame.root_cause(seen, child, self.children, self._suspects.values(), self.run.path))
+        self._stop(unit, 0, self.wakeup.requests)
+        if policy and again:
+            self._restarts[process.worker or process.name] += 1
+            pause = min(policy.pause * 2 ** min(attempt, 30), policy.longest_pause)
+            self._waiting += [member.process for member in unit]
+            self._not_before.update({member.name: time.monotonic() + pause for member in unit})
+            self.record.add(
+                "warning", message=f"{seen.message}; restart {attempt + 1} of {policy.attempts} in {pause:g} s"
+            )
+        else:
+            child.ready = True
+            self.record.add("warning", message=f"{seen.message}; it is not critical")
+
+    def _cannot_do_without(self, process: Process) -> bool:
+        """A deployment never gets ready with a worker missing, and serves nothing once a role has none."""
+        alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
+        peers = [other for other in alive if other.role == process.role and other.worker != process.worker]
+        return bool(process.worker) and not (self._serving and peers)
 
     def _relay(self, child: Child) -> None:
-        for lines in iter(child.reports.lines, []) if child.reports else ():
-            for line in lines:
-                with contextlib.suppress(ValueError, TypeError, KeyError):
-                    if line.startswith(REPORT_PREFIX):
-                        report = json.loads(line[len(REPORT_PREFIX) :])
-                        if report["event"] == "cause":
-                            culprit = self.children.get(report.get("culprit"), child).process
-                            node = self.spawner.hosts[culprit.node]
-                            words = (report["kind"], report["message"], report.get("fix", ""))
-                            child.reported = Cause(*words, culprit.name, node, tuple(report.get("evidence", ())))
-                        elif report["event"] in ("progress", "result", "warning"):
-                            self.record.add(**{**report, "process": child.process.name})
+        for report in child.reports():
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                self._take(child, report)
+
+    def _take(self, child: Child, report: dict[str, Any]) -> None:
+        event, culprit = report["event"], self.children.get(report.get("culprit", ""), child)
+        if event == "cause":
+            words = (report["kind"], report["message"], report.get("fix", ""))
+            child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
+        elif event == "suspect" and report["kind"] in blame.SUSPICIONS and culprit is not child and not culprit.gone:
+            since = max(time.monotonic() - float(report["seconds"]), culprit.started)
+            self._suspects[culprit.name, report["kind"]] = Suspect(
+                culprit.name, report["kind"], report["message"], since
+            )
+        elif event == "cleared":
+            self._suspects.pop((culprit.name, report["kind"]), None)
+        elif event in ("progress", "result", "warning"):
+            self.record.add(**{**report, "process": child.name})

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from launcher.runtime.events import Event, parse_events
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.tail import Tail
 from launcher.submit.slurm import ENDED, FORGOTTEN, WATCHER, QueuedJob, run_slurm
+
+_EPILOG_SECONDS = 120
 
 
 class Job:
@@ -52,12 +55,16 @@ class Job:
     def is_over(self) -> bool:
         """Whether it has ended, and its nodes are given back."""
         state = self.scheduler_state()[0]
-        return state in ENDED or (state == "UNKNOWN" and self.status().has_ended)
+        if state in ENDED or not self.status().has_ended:
+            return state in ENDED
+        # Long after its end, the job that Slurm knows by this id is another one.
+        return state == "UNKNOWN" or time.time() - self.events()[-1].get("time", 0) > _EPILOG_SECONDS
 
     def cancel(self, at_once: bool = False) -> None:
         """Ask the job to end. A running one stops its processes in order; asked again, Slurm ends it."""
         events = [event["event"] for event in self.events()]
-        orderly = self.scheduler_state()[0] == "RUNNING" and "job_started" in events and "verdict" not in events
+        stages = [event for event in events if event in ("job_started", "verdict")]
+        orderly = self.scheduler_state()[0] == "RUNNING" and stages[-1:] == ["job_started"]
         if at_once or not orderly or run_slurm("scancel", "--batch", "--signal=INT", self.run.job_id).returncode:
             self.queued.cancel()
 

@@ -56,28 +56,3 @@ def choose(b: Build) -> Router:
         )
         raise refuse(message, f"use the {'sglang-router' if name == 'sglang' else 'dynamo'} frontend")
     return ROUTERS[name]
-
-
-def readiness_gate(b: Build, front: Front, endpoints: Sequence[Endpoint]) -> tuple[Process, ...]:
-    """Return the task that ends once every router has every worker, and has answered with several tokens."""
-    if not endpoints:
-        return ()
-    prefill = sum(endpoint.instances for endpoint in endpoints if endpoint.worker.role == "prefill")
-    decode = sum(endpoint.instances for endpoint in endpoints) - prefill
-    argv: list[Text] = [*client("canary"), f"--model={b.served_name}", "--url", front.url]
-    argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
-    argv += [word for router in front.routers for word in ("--router", router)]
-    after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
-    gate = Process(
-        name="canary",
-        role="canary",
-        stage="workload",
-        node=front.node,
-        argv=tuple(argv),
-        log="canary.out",
-        kind="task",
-        after=after,
-        timeout=b.startup_seconds,
-        reports=True,
-    )
-    return (gate,)

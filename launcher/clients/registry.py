@@ -1,0 +1,36 @@
+"""The workers that a router lists."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from launcher.web import fetch
+
+#: For each worker: whether it is a prefill one, and its host if the router says.
+Listing = list[tuple[bool, str]]
+
+
+def _dynamo(url: str) -> Listing:
+    return [
+        (entry["component"] == "prefill", str((entry.get("transport") or {}).get("tcp", "")).rpartition(":")[0])
+        for entry in json.loads(fetch(url + "/health")[1]).get("instances") or []
+        if entry.get("endpoint") == "generate"
+        and entry.get("component") in ("prefill", "backend", "decode", "tensorrt_llm")
+    ]
+
+
+def _sglang_router(url: str) -> Listing:
+    # With --dp-aware it lists a worker once for each rank, as `url@rank`.
+    kinds = {
+        str(worker.get("url")).partition("@")[0]: str(worker.get("worker_type")).lower()
+        for worker in json.loads(fetch(url + "/workers")[1]).get("workers") or []
+        if worker.get("is_healthy", True)
+    }
+    return [(kind.startswith("prefill"), urlsplit(address).hostname or "") for address, kind in kinds.items()]
+
+
+REGISTRIES: dict[str, Callable[[str], Listing]] = {"dynamo": _dynamo, "sglang-router": _sglang_router}
+#: What reading a router's answer raises if it is not what it should be.
+GARBLED = (ValueError, AttributeError, TypeError, KeyError)

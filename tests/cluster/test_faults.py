@@ -1,0 +1,171 @@
+"""A seeded sample of the fault matrix, and every way in which Slurm ends a job. bench/faults.py runs the whole matrix."""
+
+import os
+import random
+import signal
+
+import pytest
+
+from tests.support import faults, sglang
+from tests.support.command import Pdctl, eventually
+from tests.support.faults import main_process
+from tests.support.lab import SCRIPT, Lab
+from tests.support.recipes import BARE, MOCKER, changed
+
+_rng = random.Random(6)
+_signals = _rng.sample([*faults.SIGNALS, "SIGSTOP", "SIGKILL"], 5)
+_phases = _rng.sample([*faults.PHASES, "benchmarking", "starting"], 5)
+#: Each victim, signal and phase at least once.
+SAMPLE = list(zip(faults.VICTIMS, _signals, _phases, strict=True))
+
+#: Stops slowly, says so, and leaves a child in a session of its own.
+TIDY = "setsid sleep 999 & trap 'sleep 1; echo tidied; exit' TERM; echo up; while :; do sleep 0.1; done"
+SERVING = changed(
+    BARE,
+    benchmark=None,
+    services=[
+        {
+            "name": "tidy",
+            "command": ["bash", "-c", TIDY],
+            "nodes": 2,
+            "critical": True,
+            "readiness": {"log": {"pattern": "^up"}},
+        }
+    ],
+)
+
+
+@pytest.mark.stack
+@pytest.mark.parametrize(("victim", "signal_name", "phase"), SAMPLE)
+def test_a_fault_fails_the_job_and_is_blamed_on_its_process(login, lab, victim, signal_name, phase):
+    cause, _ = faults.strike(login, lab, victim, signal_name, phase)
+    assert cause["kind"] == "frozen" or signal_name != "SIGSTOP"
+
+
+@pytest.mark.stack
+def test_every_worker_is_exercised_and_a_restarted_one_serves_again(login, lab):
+    restart = {"policy": "always", "max_restarts": 1, "backoff_seconds": 0}
+    roles = {"prefill": {"workers": 2, "gpus": 2, "critical": False}, "decode": {"restart": restart}}
+    (run,) = login.launch(changed(MOCKER, roles=roles, frontend={"args": {"router-mode": "kv"}}))
+    run.await_event("serving")
+    for port in (7500, 7501):
+        assert 'dynamo_component_requests_total{dynamo_component="prefill"' in lab.slurm(
+            "python3", "-c", GET, f"node01:{port}/metrics"
+        )
+    assert not run.events("warning")
+
+    main_process(run, "prefill-1").kill()
+    first = main_process(run, "decode-0")
+    first.kill()
+    eventually(lambda: len([e for e in run.events("started") if e["process"] == "decode-0"]) == 2, what="the restart")
+    eventually(lambda: run.log("*_decode_w0.out").count("Registered endpoint 'dynamo.backend.generate'") == 2, 90)
+    assert login.status(run)["state"] == "ready"
+
+    main_process(run, "decode-0").kill()
+    assert lab.final_state(run) == "FAILED"
+    assert login.status(run)["cause"]["process"] == "decode-0"
+
+
+GET = """
+import http.client, sys
+host, _, path = sys.argv[1].partition("/")
+connection = http.client.HTTPConnection(host)
+connection.request("GET", "/" + path)
+print(connection.getresponse().read().decode())
+"""
+
+
+@pytest.mark.sglang
+def test_a_page_size_mismatch_in_real_sglang_fails_at_readiness(login, lab):
+    # With the size on one role only, the checks must assume that the other derives the same.
+    recipe = changed(sglang.cpu_recipe(login.cwd), roles={"prefill": {"args": {"page-size": 16}}})
+    (run,) = login.launch(recipe, "--wait", status=1, timeout=600)
+
+    cause = login.status(run)["cause"]
+    assert (cause["kind"], cause["process"]) == ("prefill_decode_mismatch", "decode-0"), run.story()
+    assert not run.events("serving")
+    assert "loading weights" in " ".join(event["message"] for event in run.events("phase"))
+    assert lab.final_state(run) == "FAILED"
+    run.assert_nothing_left()
+
+
+@pytest.mark.parametrize("how", ["scancel", "pdctl"])
+def test_a_cancelled_job_gives_its_processes_time_and_leaves_none(login, lab, how):
+    (run,) = login.launch(SERVING)
+    run.await_event("serving")
+    lab.slurm("scancel", run.id) if how == "scancel" else login("cancel", run.id)
+
+    assert lab.final_state(run) == "CANCELLED"
+    assert run.log("service_tidy*").count("tidied") == 2
+    assert login.status(run)["state"] == "cancelled"
+    run.assert_nothing_left()
+
+
+def test_cancelling_at_random_moments_never_hangs(login, lab):
+    rng = random.Random(1)
+    for _ in range(4):
+        (run,) = login.launch(SERVING)
+        events = rng.randrange(9)
+        eventually(lambda: len(run.events()) >= events)  # noqa: B023
+        lab.slurm("scancel", run.id)
+        assert lab.final_state(run, 60) == "CANCELLED"
+        assert login.status(run)["state"] == "cancelled"
+        run.assert_nothing_left()
+
+
+def test_a_killed_supervisor_is_a_failure_and_leaves_nothing(login, lab):
+    (run,) = login.launch(SERVING)
+    run.await_event("serving")
+    os.kill(run.events("job_started")[0]["pid"], signal.SIGKILL)
+
+    assert lab.final_state(run) == "FAILED"
+    assert login.status(run)["cause"]["kind"] == "supervisor_lost"
+    run.assert_nothing_left()
+
+
+def test_a_requeued_job_keeps_each_attempts_logs(login, lab):
+    (run,) = login.launch(changed(SERVING, sbatch_directives={"requeue": ""}))
+    run.await_event("serving")
+    lab.slurm("scontrol", "requeue", run.id)
+    eventually(lambda: lab.field(run, "JobState") == "PENDING")
+    assert login.status(run)["state"] == "pending"
+
+    lab.slurm("scontrol", "update", f"JobId={run.id}", "StartTime=now")
+    eventually(lambda: len(run.events("serving")) == 2, 200, "the second attempt")
+    assert login.status(run)["state"] == "ready"
+    assert "up" in (run.path / "attempts/1/service_tidy_node01.out").read_text()
+    assert run.story().count("job started on") == 2
+
+
+def test_fail_fast_cancels_the_other_jobs(login, lab):
+    bundle = {"schema": 2, "base": BARE}
+    bundle |= {"override_a": {"benchmark": {"command": "sleep 999"}}, "override_b": {"benchmark": {"command": "false"}}}
+    runs = login.launch(bundle, "--fail-fast", status=1)
+    assert [lab.final_state(run) for run in runs] == ["CANCELLED", "FAILED"]
+
+
+@pytest.mark.lab
+def test_the_time_limit_and_a_lost_node_are_named(tmp_path):
+    with Lab(tmp_path / "l", 4, "MinJobAge=2\nSlurmdTimeout=6") as lab:
+        login = Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
+        lost, late = (login.launch(SERVING)[0] for _ in range(2))
+        for run in (lost, late):
+            run.await_event("serving")
+        node = lost.events("job_started")[0]["nodes"][1]
+        lab("kill-node", node)
+        lab.slurm("scontrol", "update", f"JobId={late.id}", "EndTime=now+1")
+
+        statuses = login("wait", lost.id, late.id, "--json", status=1).objects
+        assert [status["cause"]["kind"] for status in statuses] == ["node_lost", "time_limit"], lost.story()
+        assert statuses[0]["cause"]["node"] == node
+        (late.path / "events.jsonl").unlink()
+        login.prefix = []  # Off the cluster, only its log can tell.
+        assert login("explain", late.path / f"logs/sweep_{late.id}.log", "--json").objects[0]["kind"] == "time_limit"
+
+
+def test_a_full_disk_is_the_cause(login, lab):
+    (login.cwd / "small").mkdir()
+    recipe = login.write("r.yaml", changed(BARE, benchmark={"command": 'cat /dev/zero > "$PDCTL_LOGS/big"; sleep 99'}))
+    script = f"mount -t tmpfs -o size=2m tmpfs small; pdctl launch -f {recipe} --local -o small >&2; pdctl status small/* --json"
+    (status,) = login.shell("unshare", "--mount", "sh", "-c", script).objects
+    assert (status["state"], status["cause"]["kind"]) == ("failed", "disk_full")
