@@ -131,7 +131,7 @@ def _requests_served(worker: WorkerAddress) -> float | None:
 
 
 def _a_worker_fails(workers: Sequence[WorkerAddress]) -> str | None:
-    """Ask SGLang's own servers, as its router does: a prefill and a decode worker get one request, and meet in a room."""
+    """Ask SGLang's own servers as its router does: a prefill and a decode worker get the same request."""
     prefill = [worker for worker in workers if worker.role == "prefill"]
     others = [worker for worker in workers if worker.role != "prefill"]
 

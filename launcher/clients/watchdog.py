@@ -178,7 +178,7 @@ class RegistryPulse(Pulse):
 
 
 def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findings:
-    """Return the stalled worker, if any. Prefill and decode wait for each other, so one role's work excuses the other."""
+    """Return the stalled worker, if any. The two roles wait for each other, so one's work excuses the other."""
     quiet = {}
     for pulse in pulses:
         excuses = [other.worked for other in pulses if other.worker.role != pulse.worker.role]

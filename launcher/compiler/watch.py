@@ -1,4 +1,4 @@
-"""What keeps a job's verdict true: the readiness gate, the watchdog, what to look for in engines' logs, and restarts."""
+"""What keeps a job's verdict true: the readiness gate, the watchdog, what engines' logs say, and restarts."""
 
 from __future__ import annotations
 

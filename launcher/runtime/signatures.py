@@ -69,7 +69,7 @@ SIGNATURES = (
             r"No suitable GID found on",
             r"Failed to query GID",
             r"has no GID table entries",
-            r"ibv_modify_qp failed.*(?:next state RTR|No such device|Network is unreachable|Invalid argument|timed out)",
+            r"ibv_modify_qp failed.*(?:state RTR|No such device|unreachable|Invalid argument|timed out)",
             r"ibv_create_ah.* failed",
             r"invalid (?:local |peer )?GID",
         ),
@@ -132,7 +132,7 @@ SIGNATURES = (
     Signature(
         "rdma_path_unreachable",
         "RDMA packets do not get from one node's device to the other's",
-        "if the rails are isolated, set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role or use one rail; else compare MTUs",
+        "on isolated rails set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role, or use one rail; else compare MTUs",
         (
             r"transport retry counter exceeded",
             r"IBV_WC_RETRY_EXC_ERR",
@@ -142,7 +142,7 @@ SIGNATURES = (
     Signature(
         "memlock_limit",
         "memory could not be registered for RDMA: the locked-memory limit is too low",
-        "run `ulimit -l unlimited` before submitting or in the preamble; if that is refused, slurmd's limit must be raised",
+        "run `ulimit -l unlimited` in the preamble; if that is refused, slurmd's own limit must be raised",
         (
             r"Failed to register (?:local )?memory.*Cannot allocate memory",
             r"Failed to create (?:completion queue|QP).*Cannot allocate memory",
@@ -167,7 +167,7 @@ SIGNATURES = (
     Signature(
         "imex_not_working",
         "multi-node NVLink memory cannot be shared: the job has no working IMEX channel",
-        "check that nvidia-imex runs on each node, and that the job and its container get /dev/nvidia-caps-imex-channels",
+        "check that nvidia-imex runs on each node, and that the container gets /dev/nvidia-caps-imex-channels",
         (
             r"MNNVL .*is available but not (?:working|supported)",
             r"cuMemImportFromShareableHandle.*(?:fail|error)",
@@ -180,7 +180,7 @@ SIGNATURES = (
     Signature(
         "host_memory_exhausted",
         "the node ran out of host memory",
-        'lower hicache-size (it is per rank) or the Mooncake segments, and ask for all memory with sbatch_directives.mem: "0"',
+        'lower hicache-size (it is per rank) or the Mooncake segments, and set sbatch_directives.mem: "0"',
         (
             r"Not enough host memory",
             r"Detected \d+ oom.kill event",
@@ -199,7 +199,7 @@ SIGNATURES = (
     Signature(
         "gpu_memory_exhausted",
         "a GPU ran out of memory",
-        "lower mem-fraction-static or the CUDA graph batch size; if the weights leave no room, use more GPUs for a worker",
+        "lower mem-fraction-static or the CUDA graph batch size; if the weights leave no room, use more GPUs",
         (
             r"CUDA (?:error: )?out of memory",
             r"OutOfMemoryError",
@@ -247,7 +247,7 @@ SIGNATURES = (
     Signature(
         "discovery_unavailable",
         "Dynamo cannot reach etcd or NATS",
-        "leave ETCD_ENDPOINTS and NATS_SERVER to pdctl, read infra.out, and declare a nats service if this Dynamo needs one",
+        "leave ETCD_ENDPOINTS and NATS_SERVER to pdctl, read infra.out, and declare nats if Dynamo needs it",
         (
             r"Unable to create (?:a )?(?:primary )?lease",
             r"Check etcd server status",
@@ -277,7 +277,7 @@ SIGNATURES = (
     Signature(
         "engine_arguments",
         "the program refused its arguments",
-        "remove or rename the flag, or use the image that the recipe was written for; pdctl check knows SGLang's by version",
+        "remove or rename the flag, or use the image that the recipe was written for; see pdctl check",
         (
             r"unrecognized arguments: ",
             r"error: argument -",

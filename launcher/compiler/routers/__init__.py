@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from launcher.compiler.build import Build, Endpoint, client
+from launcher.compiler.build import Build, Endpoint
 from launcher.compiler.engines import ENGINES
 from launcher.compiler.routers import direct, dynamo, sglang, trtllm
 from launcher.compiler.routers.common import Front
 from launcher.diagnostics import Refusal, choose_from
-from launcher.plan import Process, Text
 
 Router = Callable[[Build, Sequence[Endpoint]], Front]
 

@@ -1,0 +1,79 @@
+"""Runs the whole fault matrix, 50 cancellations and 20 healthy jobs under CPU load on the lab. Needs root.
+
+python -m bench.faults [matrix] [cancel] [healthy]
+"""
+
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support import faults
+from tests.support.command import Pdctl
+from tests.support.lab import SCRIPT, Lab
+from tests.support.recipes import MASTER, MOCKER, SHORT_BENCHMARK, changed
+
+WHOLE_JOB = changed(
+    MOCKER,
+    services=[MASTER],
+    health_check={"stall_seconds": faults.STALL_SECONDS, "max_attempts": 60},
+    benchmark=SHORT_BENCHMARK,
+)
+
+
+def matrix(login: Pdctl, lab: Lab) -> int:
+    misses = 0
+    for victim, signal_name, phase in faults.MATRIX:
+        try:
+            cause, seconds = faults.strike(login, lab, victim, signal_name, phase)
+            outcome = f"{cause['kind']} after {seconds:.2f} s"
+            misses += seconds > (faults.STALL_SECONDS + 5 if signal_name == "SIGSTOP" else 1)
+        except AssertionError as error:
+            outcome, misses = f"MISS\n{error}", misses + 1
+            lab.clear()
+        print(f"{victim:16} {signal_name} {phase:13} {outcome}", flush=True)
+    return misses
+
+
+def cancel(login: Pdctl, lab: Lab) -> int:
+    """Cancel at any moment of a job's life, in turn with scancel and with pdctl."""
+    start = time.monotonic()
+    login.launch(WHOLE_JOB, "--wait")
+    life, rng, slowest = time.monotonic() - start, random.Random(0), 0.0
+    for turn in range(50):
+        (run,) = login.launch(WHOLE_JOB)
+        time.sleep(rng.uniform(0, life))
+        start = time.monotonic()
+        login("cancel", run.id) if turn % 2 else login.shell("scancel", run.id)
+        state = lab.final_state(run, 90)
+        slowest = max(slowest, time.monotonic() - start)
+        # A job that had succeeded when the request came has still succeeded.
+        assert login.status(run)["state"] in ("cancelled", "succeeded") and state != "FAILED", run.story()
+        run.assert_nothing_left()
+    print(f"50 cancellations: no hang and no leftover; the slowest took {slowest:.1f} s", flush=True)
+    return 0
+
+
+def healthy(login: Pdctl, lab: Lab) -> int:
+    hogs = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        runs = [login.launch(WHOLE_JOB, "--wait", status=None)[0] for _ in range(20)]
+    finally:
+        for hog in hogs:
+            hog.kill()
+    alarms = [run for run in runs if login.status(run)["state"] != "succeeded"]
+    print(*(run.story() for run in alarms), f"20 healthy jobs under load: {len(alarms)} false alarms", flush=True)
+    return len(alarms)
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (matrix, cancel, healthy)}
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 2) as lab:
+        login = Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env))
+        return int(sum(parts[name](login, lab) for name in sys.argv[1:] or parts) > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

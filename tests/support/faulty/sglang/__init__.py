@@ -1,0 +1,1 @@
+"""A stand-in for SGLang that has faults on demand."""
