@@ -75,8 +75,9 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="sentinel")
     parser.add_argument("--mark", required=True)
     parser.add_argument("--scratch", required=True, help="a directory to remove at the end")
+    parser.add_argument("--parent", type=int, default=os.getppid(), help="clear up when this process is gone")
     args = parser.parse_args(argv)
-    told_to_end, parent = threading.Event(), os.getppid()
+    told_to_end, parent = threading.Event(), args.parent
     signal.signal(signal.SIGTERM, lambda number, frame: told_to_end.set())
     census, suspicions = Census(args.mark), Suspicions()
     while os.getppid() == parent and not told_to_end.wait(_PERIOD):

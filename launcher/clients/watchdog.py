@@ -32,7 +32,7 @@ _IN_FLIGHT = "dynamo_component_inflight_requests"
 _HEARTBEAT = "sglang:scheduler_idle_seconds_total"
 #: For an engine that exports no counter of prefill chunks, or is compiling kernels.
 _WORK_IN_LOG = re.compile(rb"Prefill batch|Decode batch|DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun")
-_PAUSE_IN_LOG = re.compile(rb"(pause_generation|release_memory_occ|/slow_down)|(continue_generation|resume_memory_occ)")
+_PAUSE_IN_LOG = re.compile(rb"T /(?:(pause_generation|release_memory_occ)|(continue_generation|resume_memory_occ))")
 #: A moment's silence is no news.
 _SUSPECT_AFTER = 2.0
 _LOG_BYTES = 8 << 20
@@ -110,7 +110,7 @@ class WorkerPulse(Pulse):
         #: When it last did work, when it last had none to do, and when its scheduler last showed life.
         self.worked = self.rested = self.beat = time.monotonic()
         self.is_paused = False
-        self._offset = self._log_size()
+        self._offset = 0
 
     @property
     def pending(self) -> float:

@@ -37,8 +37,9 @@ class Suspect:
     culprit: str
     kind: str
     message: str
-    #: On the clock of `time.monotonic`.
+    #: When the suspicion began, and when the process did, on the clock of `time.monotonic`.
     since: float
+    started: float
 
     @property
     def seconds(self) -> float:
@@ -50,9 +51,9 @@ class Suspect:
 
 
 def likeliest(suspects: Iterable[Suspect]) -> Suspect | None:
-    """Return the suspect that best explains the others."""
+    """Return the suspect that best explains the others. Of two silent ones, the later may wait for the earlier."""
     credible = [s for s in suspects if s.kind != "unresponsive" or s.seconds >= _SILENT_SECONDS]
-    return min(credible, key=lambda s: (list(SUSPICIONS).index(s.kind), s.since), default=None)
+    return min(credible, key=lambda s: (list(SUSPICIONS).index(s.kind), s.started), default=None)
 
 
 def root_cause(
@@ -61,6 +62,8 @@ def root_cause(
     """Return the cause behind `seen`, which is how `failed` was seen to fail."""
     if is_full(output):
         return replace(disk_full(output), evidence=(seen.message,))
+    if seen.kind in SUSPICIONS:
+        return seen
     suspect = likeliest(s for s in suspects if s.kind in ("frozen", "unresponsive") and s.culprit != failed.name)
     # SIGKILL comes from outside, or from the process's own clean-up, which its log explains.
     killed = failed.handle.returncode in (-9, 137)

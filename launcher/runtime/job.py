@@ -99,7 +99,10 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
 def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Process]:
     """One step over all nodes of each component. It comes first in the Plan, and so stops last."""
     argv = (sys.executable, str(supervisor.run.bundle), "sentinel", f"--mark={supervisor.mark}", f"--scratch={scratch}")
-    sentinel = Process("sentinel", "sentinel", "sentinel", 0, argv, "sentinel.out", critical=False, reports=True)
+    parent = (f"--parent={os.getpid()}",) if plan.local else ()
+    sentinel = Process(
+        "sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "sentinel.out", critical=False, reports=True
+    )
     first = 0
     for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
         name = f"sentinel-{index}"

@@ -26,7 +26,7 @@ class Signature:
 
 
 #: A line with one of these tells of something that the program got over.
-HARMLESS = r"skipping tactic|autotuner|falling back|fall back to|will retry|retrying|server_args=|ignore import error"
+HARMLESS = r"skipping tactic|autotuner|falling back|fall back to|retrying|retry \d+/|server_args=|ignore import error"
 
 _RDMA_SETUP = (
     r"No available RNIC",
@@ -84,7 +84,7 @@ SIGNATURES = (
         (
             (
                 (r"has no active ports", r"port\b.* is not active", r" is not active \(state"),
-                (*_RDMA_SETUP, r"Found 0 HCAs"),
+                (*_RDMA_SETUP, r"nvlink_transport.*(?:not found|fail)"),
             ),
             (
                 (

@@ -272,9 +272,8 @@ class Supervisor:
             child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
         elif event == "suspect" and report["kind"] in blame.SUSPICIONS and culprit is not child and not culprit.gone:
             since = max(time.monotonic() - float(report["seconds"]), culprit.started)
-            self._suspects[culprit.name, report["kind"]] = Suspect(
-                culprit.name, report["kind"], report["message"], since
-            )
+            suspect = Suspect(culprit.name, report["kind"], report["message"], since, culprit.started)
+            self._suspects[culprit.name, suspect.kind] = suspect
         elif event == "cleared":
             self._suspects.pop((culprit.name, report["kind"]), None)
         elif event in ("progress", "result", "warning"):

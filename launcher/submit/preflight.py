@@ -113,7 +113,7 @@ def _local_programs(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
     modules = {
         str(p.argv[2]).partition(".")[0]
         for p in plan.processes
-        if p.argv[1:2] == ("-m",) and not isinstance(p.argv[0], str)
+        if p.argv[1:2] == ("-m",) and not isinstance(p.argv[0], str) and "PYTHONPATH" not in p.env
     }
     absent = [name for name in sorted(programs) if not shutil.which(name, path=local_path())]
     absent += [name for name in sorted(modules) if not importlib.util.find_spec(name)]
