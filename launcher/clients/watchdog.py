@@ -18,17 +18,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from launcher.clients import Suspicions
+from launcher.clients.drain import held
 from launcher.clients.registry import GARBLED, REGISTRIES
 from launcher.clients.workers import WorkerAddress, add_workers, workers_of
-from launcher.web import UNREACHABLE, fetch
+from launcher.web import UNREACHABLE, fetch, parse_metrics
 
-_SERIES = re.compile(r"^((?:sglang|vllm|trtllm|dynamo_component)[:_]\w+)(\{.*\})? (\S+)", re.MULTILINE)
-_HELD = re.compile(r"num_(running|queue|waiting|\w+_queue)_reqs$|num_requests_(running|waiting)$|^num_reqs$")
+_GAUGE = re.compile(r"num_(running|queue|\w+_queue)_reqs$|num_requests_(running|waiting)$")
 _WORK = re.compile(r"tokens_total$|response_bytes_total$|usage|num_(used_|total_)?tokens$|latency_seconds_count$")
-_IN_FLIGHT = "dynamo_component_inflight_requests"
 _HEARTBEAT = "sglang:scheduler_idle_seconds_total"
 #: For an engine that exports no counter of prefill chunks, or is compiling kernels.
 _WORK_IN_LOG = re.compile(rb"Prefill batch|Decode batch|DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun")
@@ -42,36 +40,28 @@ Findings = dict[tuple[str, str], tuple[str, float]]
 
 @dataclass(frozen=True)
 class Reading:
-    """Requests that the engine holds (None if it does not say), those that Dynamo has handed it, and its counters."""
+    """A worker's counters of work, its scheduler's idle time, and the engine's own gauge of requests if it has one."""
 
-    held: float | None = None
-    in_flight: float = 0
     work: tuple[float, ...] = ()
     heartbeat: float | None = None
-
-
-def reading_of(series: Sequence[tuple[str, float]]) -> Reading:
-    held = [value for name, value in series if _HELD.search(name)]
-    beats = [value for name, value in series if name == _HEARTBEAT]
-    in_flight = sum(value for name, value in series if name == _IN_FLIGHT)
-    work = tuple(value for name, value in sorted(series) if _WORK.search(name) and value == value)
-    return Reading(sum(held) if held else None, in_flight, work, sum(beats) if beats else None)
+    gauge: float | None = None
 
 
 def read_worker(url: str, timeout: float) -> Reading:
     """Read a worker's metrics, or its loads if it was started without any."""
     status, text = fetch(url + "/metrics", timeout=timeout)
+    series: list[tuple[str, float]] = []
     if status == 200:
         # A worker's other endpoints answer the router's queries, which is no work on a request.
-        ours = [m for m in _SERIES.findall(text) if "dynamo_endpoint" not in m[1] or '"generate"' in m[1]]
-        return reading_of([(name, float(value)) for name, _, value in ours])
-    for path in ("/v1/loads", "/get_load"):
-        status, text = fetch(url + path, timeout=timeout)
-        if status == 200:
-            loads: Any = json.loads(text)
-            ranks = loads.get("loads", [loads]) if isinstance(loads, dict) else loads
-            return reading_of([(k, v) for rank in ranks for k, v in rank.items() if isinstance(v, (int, float))])
-    return Reading()
+        ours = {k: v for k, v in parse_metrics(text).items() if "dynamo_endpoint" not in k or '"generate"' in k}
+        series = [(key.partition("{")[0], value) for key, value in sorted(ours.items())]
+    elif (answer := fetch(url + "/v1/loads", timeout=timeout))[0] == 200:
+        ranks = json.loads(answer[1])["loads"]
+        series = [(key, value) for rank in ranks for key, value in rank.items() if isinstance(value, (int, float))]
+    beats = [value for name, value in series if name == _HEARTBEAT]
+    gauges = [value for name, value in series if _GAUGE.search(name)]
+    work = tuple(value for name, value in series if _WORK.search(name) and "cpu" not in name and "memory" not in name)
+    return Reading(work, sum(beats) if beats else None, sum(gauges) if gauges else None)
 
 
 class Pulse(threading.Thread):
@@ -107,16 +97,11 @@ class WorkerPulse(Pulse):
         super().__init__(worker.name, worker.url, period, timeout)
         self.worker, self.may_pause = worker, may_pause
         self.reading = Reading()
+        self.pending = 0
         #: When it last did work, when it last had none to do, and when its scheduler last showed life.
         self.worked = self.rested = self.beat = time.monotonic()
         self.is_paused = False
         self._offset = 0
-
-    @property
-    def pending(self) -> float:
-        # Requests wait in Dynamo while a trainer has paused the engine behind it.
-        held = self.reading.held
-        return held if held is not None and self.may_pause else max(held or 0, self.reading.in_flight)
 
     def ask(self) -> None:
         before, self.reading = self.reading, read_worker(self.url, self.timeout)
@@ -125,7 +110,11 @@ class WorkerPulse(Pulse):
             self.beat = now
         if self.reading.work != before.work or self._log_shows_work():
             self.worked = now
-        elif not self.pending or self.is_paused:
+            return
+        # Requests wait in front of an engine that a trainer has paused, and the engine itself has none.
+        excused = self.is_paused or (self.may_pause and self.reading.gauge == 0)
+        self.pending = 0 if excused else held(self.url) or 0
+        if not self.pending:
             self.rested = now
 
     def refused(self) -> None:
@@ -189,7 +178,7 @@ def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findin
     # A scheduler that still counts idle time is waiting for one that does not.
     waiting = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds / 2]
     worst = min(waiting, key=lambda pulse: (now - pulse.beat < seconds / 2, pulse.worker.role != "prefill"))
-    message = f"{worst.process} holds {worst.pending:.0f} requests and has produced no token"
+    message = f"{worst.process} holds requests ({worst.pending}) and has produced no token"
     return {(worst.process, "stalled"): (message, max(quiet[pulse] for pulse in stuck))}
 
 
