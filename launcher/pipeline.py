@@ -8,18 +8,27 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from launcher.checks import check
+from msgspec import structs
+
+from launcher.checks import check, check_roles
+from launcher.checks.evidence import Evidence
+from launcher.checks.silence import unsilenced
+from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
-from launcher.compiler.build import NO_CONTAINER, Mode
+from launcher.compiler.build import NO_CONTAINER, Build, Mode
+from launcher.compiler.engine_setup import setups_of
+from launcher.compiler.placement import Layout, place
+from launcher.compiler.ports import Ports
 from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import Loaded, load
 from launcher.recipe.schema import Recipe
+from launcher.recipe.source import Source
 
 #: Errors that come of one sweep point's numbers, and say nothing of the file.
-POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism"}
+POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}
 
 
 @dataclass(frozen=True)
@@ -86,26 +95,51 @@ def plan_all(
     """
     mode = mode or Mode()
     slurmless = guess_local and not shutil.which("sbatch")
+    evidence = Evidence(site)
     for argument in arguments:
         for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):
-            yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless) for loaded in group])
+            entries = list(group)
+            for index, diagnostic in repeats(entries):
+                entries[index] = replace(entries[index], diagnostics=(*entries[index].diagnostics, diagnostic))
+            yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, evidence) for loaded in entries])
 
 
-def plan_one(loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False) -> Topology:
-    said, plan = list(loaded.diagnostics), None
-    if loaded.recipe:
-        if slurmless and (mode.rehearse or _needs_no_container(loaded.recipe, site)):
+def plan_one(
+    loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, evidence: Evidence | None = None
+) -> Topology:
+    said, plan, evidence = list(loaded.diagnostics), None, evidence or Evidence(site)
+    recipe, source = loaded.recipe, loaded.source
+    refused: list[Diagnostic] = []
+    if recipe:
+        if slurmless and (mode.rehearse or _needs_no_container(recipe, site)):
             mode = replace(mode, local=True)
         try:
             # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
-            plan, b = compile_plan(loaded.recipe, loaded.source, site, Mode() if mode.rehearse else mode)
-            said += b.said + check(b, plan)
+            plan, b = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
+            said += b.said + check(b, plan, evidence)
             if mode.rehearse:
-                plan, b = compile_plan(loaded.recipe, loaded.source, site, mode)
+                plan, b = compile_plan(recipe, source, site, mode)
                 said += b.said
         except Refusal as error:
-            said += error.diagnostics
+            refused += error.diagnostics
+            said += _without_plan(recipe, source, site, mode, evidence)
+    said = refused + unsilenced(source, said, errors_too=recipe is not None)
     return Topology(loaded, site, plan, "error" if has_errors(said) else "ok", tuple(dict.fromkeys(said)))
+
+
+def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, evidence: Evidence) -> list[Diagnostic]:
+    """Return what the roles' own rules find, so that one mistake does not hide the next."""
+    try:
+        b = Build(recipe, source, site, mode, _roomy_layout(recipe, source, site), Ports(mode.local))
+        return [d for d in check_roles(setups_of(b), evidence) if d.severity != "note"]
+    except Refusal:
+        return []
+
+
+def _roomy_layout(recipe: Recipe, source: Source, site: Site) -> Layout:
+    """Place the workers, giving those of a stated size as many nodes as they need."""
+    roles = {name: structs.replace(role, nodes=None) if role.gpus else role for name, role in recipe.roles.items()}
+    return place(structs.replace(recipe, roles=roles), site.cluster, source)
 
 
 def _needs_no_container(recipe: Recipe, site: Site) -> bool:

@@ -33,7 +33,7 @@ def idle_gpus(s: Setup) -> Iterator[Diagnostic]:
         return
     idle = plural((s.gpus - s.ranks) * len(s.workers), "GPU")
     message = f"each {s.role} worker has {_gpus(s)} and uses {s.ranks} ({_product(s)}), which leaves {idle} idle"
-    if s.attention_dp > 1 and s.engine == "sglang":
+    if s.attention_dp > 1 and s.engine == "sglang" and s.ranks * s.attention_dp <= s.gpus:
         message += f": with enable-dp-attention, {s.key(DP)} splits the ranks and adds none"
     fix = f"set {_gpus_key(s)} to {s.ranks}"
     if s.gpus % (s.ranks // s.tp) == 0:

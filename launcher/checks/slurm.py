@@ -1,0 +1,74 @@
+"""What the recipe asks of Slurm, read as Slurm reads it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+
+from launcher.compiler.build import Build
+from launcher.compiler.engine_setup import Setup
+from launcher.compiler.flags import flag_name
+from launcher.diagnostics import Diagnostic, plural
+from launcher.recipe.document import Path
+
+_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
+#: Numbers that are far likelier to be hours than the minutes that Slurm takes them for.
+_HOURS = (*range(1, 15), 16, 18, 24, 36, 48, 72)
+_LOAD_SECONDS = 10 * 60
+
+
+def slurm_seconds(text: str) -> int | None:
+    """Read M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. No limit is 0, and anything else is None."""
+    if text.lower() in ("infinite", "unlimited", "-1"):
+        return 0
+    found = _TIME.fullmatch(text)
+    if not found:
+        return None
+    parts = [int(part) for part in found[2].split(":")]
+    units = (3600, 60, 1) if found[1] or len(parts) == 3 else (60, 1)
+    return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
+
+
+def time_limit(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+    directive = next((key for key in b.recipe.sbatch_directives if flag_name(key) == "time"), None)
+    path: Path = ("sbatch_directives", directive) if directive else ("slurm", "time_limit")
+    source, text = b.source, b.recipe.sbatch_directives[directive] if directive else b.recipe.slurm.time_limit
+    if directive and b.recipe.slurm.time_limit not in (None, text):
+        message = f"slurm.time_limit does nothing: sbatch_directives.{directive} replaces the time limit"
+        yield source.warning("no-effect", ("slurm", "time_limit"), message, "keep one")
+    if text is None and b.site.source:
+        source, path, text = b.site.source, ("default_time_limit",), b.site.cluster.default_time_limit
+    if text is None or b.mode.local:
+        return
+    name, seconds = source.spell(path), slurm_seconds(text)
+    if seconds is None:
+        hours = re.fullmatch(r"([0-9]{1,3}) *h\w*", text)
+        fix = f'write hours, minutes and seconds, as in "{int(hours[1]) if hours else 4:02}:00:00"'
+        yield source.error("time-limit", path, f"{name} is {text!r}, which is no time limit that Slurm reads", fix)
+    elif seconds and any(s.engine != "mocker" for s in roles.values()):
+        first, _, rest = text.partition(":")
+        if "-" not in text and ":" not in rest and (int(first) in _HOURS or seconds < _LOAD_SECONDS):
+            message = f"Slurm reads {name} {text!r} as {_spoken(seconds)}, not as hours and minutes"
+            yield source.warning("time-limit", path, message, f'for hours, write "{first}:{rest or "00"}:00"')
+        elif seconds < _LOAD_SECONDS:
+            message = f"the time limit, {name} {text!r}, is {_spoken(seconds)}, and a model seldom loads so fast"
+            yield source.warning("time-limit", path, message, 'write hours first, as in "04:00:00"')
+
+
+def gpu_requests(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+    size = b.layout.gpus_per_node
+    if b.gpu_type in ("gb200", "gb300") and size > 4:
+        message = f"gpus_per_node is {size}, and a {b.gpu_type} node has 4 GPUs"
+        fix = "set resources.gpus_per_node to 4 and raise the node counts, or correct gpu_type"
+        yield b.source.warning("gpus-per-node", ("resources", "gpus_per_node"), message, fix)
+    for key, value in b.recipe.sbatch_directives.items():
+        count = re.fullmatch(r"(?:gpu:)?(?:[A-Za-z]\w*:)?([0-9]{1,4})", value)
+        if flag_name(key) in ("gpus-per-node", "gres") and count and int(count[1]) < size and roles:
+            message = f"sbatch_directives.{key} asks for {count[1]} GPUs a node, and the workers are placed on {size}"
+            fix = "remove it, and set resources.gpus_per_node"
+            yield b.source.error("gpus-per-node", ("sbatch_directives", key), message, fix)
+
+
+def _spoken(seconds: int) -> str:
+    minutes, rest = divmod(seconds, 60)
+    return " ".join(plural(count, unit) for count, unit in ((minutes, "minute"), (rest, "second")) if count)

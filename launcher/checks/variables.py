@@ -1,0 +1,108 @@
+"""Environment variables: misspelt, overridden, never expanded, or with a value that their reader misreads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+from launcher.checks.catalogue import TITLES, shipped
+from launcher.compiler.build import Build
+from launcher.compiler.engine_setup import Setup
+from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
+from launcher.recipe.document import Path
+from launcher.sizes import parse_size
+
+#: Mooncake tests only whether these are set.
+PRESENCE = ("MC_FORCE_TCP", "MC_FORCE_HCA", "MC_FORCE_MNNVL", "MC_ENABLE_DEST_DEVICE_AFFINITY", "MC_STORE_USE_HUGEPAGE")
+_CHOICES = {
+    "MC_MTU": ("512", "1024", "2048", "4096"),
+    "MC_STORE_HUGEPAGE_SIZE": ("2MB", "1GB"),
+    "DYN_REQUEST_PLANE": ("tcp", "nats", "http"),
+    "DYN_EVENT_PLANE": ("zmq", "nats"),
+}
+_PROTOCOLS = ("tcp", "rdma", "efa", "nvlink", "nvlink_intra", "nvmeof", "ascend", "cxl", "hip", "barex", "ub")
+_WHOLE = ("MC_GID_INDEX", "NCCL_IB_GID_INDEX", "MC_IB_TC", "MC_IB_SL", "NCCL_IB_TC", "MC_MAX_MR_SIZE", "MC_SLICE_SIZE")
+#: NCCL reads these as numbers, and falls back to its default on `true`.
+_NCCL_SWITCHES = ("NCCL_MNNVL_ENABLE", "NCCL_CUMEM_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_IB_DISABLE", "NCCL_P2P_DISABLE")
+_OTHERS = """MOONCAKE_MASTER MOONCAKE_PROTOCOL MOONCAKE_DEVICE MOONCAKE_GLOBAL_SEGMENT_SIZE MOONCAKE_LOCAL_BUFFER_SIZE
+    MOONCAKE_LOCAL_HOSTNAME MOONCAKE_TE_META_DATA_SERVER MOONCAKE_CONFIG_PATH MC_TE_METRIC MC_NUM_QP_PER_EP
+    MC_TCP_BIND_ADDRESS WITH_NVIDIA_PEERMEM NCCL_DEBUG NCCL_IB_HCA NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME NCCL_P2P_LEVEL
+    NCCL_SHM_DISABLE UCX_NET_DEVICES UCX_TLS UCX_IB_GID_INDEX UCX_CUDA_IPC_ENABLE_MNNVL CUDA_VISIBLE_DEVICES
+    PYTORCH_CUDA_ALLOC_CONF PYTORCH_ALLOC_CONF PYTHONUNBUFFERED HF_HUB_OFFLINE HF_HUB_CACHE TRTLLM_ENABLE_PDL
+    TLLM_LOG_LEVEL TRTLLM_SERVER_DISABLE_GC TRTLLM_WORKER_DISABLE_GC DYN_SYSTEM_PORT"""
+_KNOWN = frozenset((*PRESENCE, *_CHOICES, *_WHOLE, *_NCCL_SWITCHES, *_OTHERS.split()))
+_OFF = ("0", "false", "no", "off", "")
+
+
+def values(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+    engine = b.recipe.engine.type
+    blocks: list[tuple[Path, Mapping[str, str]]] = [(("environment",), b.recipe.environment)]
+    blocks += [(("roles", role, "env"), b.role(role).env) for role in roles]
+    blocks += [(("services", n, "env"), s.env) for n, s in enumerate(b.recipe.services) if s.enabled]
+    for block, env in blocks:
+        for name, value in env.items():
+            if finding := _judge(engine, name, value):
+                severity, code, message, fix = finding
+                yield b.source.say(severity, code, (*block, name), message, fix)
+
+
+def overridden(s: Setup) -> Iterator[Diagnostic]:
+    shared = s.b.recipe.environment
+    for name, value in s.b.role(s.role).env.items():
+        if shared.get(name, value) != value:
+            path = ("roles", s.role, "env", name)
+            message = f"{s.source.spell(path)} does nothing: the top-level environment sets {name} too, and wins"
+            yield s.source.warning("no-effect", path, message, "remove it from environment, and set it in each role")
+
+
+def store_addresses(s: Setup) -> Iterator[Diagnostic]:
+    master, host = s.env.get("MOONCAKE_MASTER"), s.env.get("MOONCAKE_LOCAL_HOSTNAME")
+    if master and "MOONCAKE_MASTER" in s.b.store_env and master.value != s.b.store_env["MOONCAKE_MASTER"]:
+        message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
+        yield s.source.warning("no-effect", master.path, message, "remove it, or remove the job's master")
+    if host and "{" not in host.value and s.b.layout.nodes > 1 and not s.b.mode.local:
+        message = f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, and other nodes connect to it"
+        yield s.source.warning("bad-variable", host.path, message, 'remove it, or write "{node_ip}"')
+
+
+@lru_cache(maxsize=4096)
+def _judge(engine: str, name: str, value: str) -> tuple[Severity, str, str, str] | None:
+    shown = f"{name} is {value[:60]!r}"
+    if value.startswith("@"):
+        return None
+    if name in PRESENCE and value.lower() in _OFF:
+        return "warning", "switch-is-on", f"{shown}, which turns it on: Mooncake tests only that it is set", "remove it"
+    if name in _WHOLE and not re.fullmatch(r"-?[0-9]+", value):
+        fix = f"write {parse_size(value)}" if parse_size(value) else "write a whole number, or remove it"
+        return "warning", "bad-variable", f"{shown}, and only its leading digits are read", fix
+    if name in _NCCL_SWITCHES and not value.isdecimal():
+        return "warning", "bad-variable", f"{shown}, and NCCL reads only a number", 'write "1" or "0"'
+    if name in _CHOICES and value.lower() not in (choice.lower() for choice in _CHOICES[name]):
+        return "error", "bad-variable", f"{shown}, which is not one of its values", choose_from(value, _CHOICES[name])
+    if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
+        return (
+            "error",
+            "bad-variable",
+            f"{shown}, which is no transport of Mooncake",
+            choose_from(value, _PROTOCOLS[:2]),
+        )
+    if re.search(r"\$\{?[A-Z_]{3,}", value) and not name.endswith(("_COMMAND", "_CMD")):
+        message = f"{name} has a $VARIABLE in its value, which reaches the process as written"
+        return "warning", "bad-variable", message, "write the value out, or export it in the setup script"
+    close = _misspelt(engine, name)
+    message = f"{name} is not a variable that pdctl knows, and is very like one that is"
+    return ("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
+
+
+@lru_cache(maxsize=4096)
+def _misspelt(engine: str, name: str) -> str | None:
+    """Programs read far more variables than any list has, so only a slip of a letter or two is reported."""
+    known = _KNOWN | shipped(engine).variables if engine in TITLES else _KNOWN
+    if name in known:
+        return None
+    letters = name.upper()
+    near = [k for k in known if abs(len(k) - len(name)) <= 2 and (k[:4] == letters[:4] or k[-6:] == letters[-6:])]
+    close = nearest(name, sorted(near), max(0.9, 1 - 1.6 / len(name)))
+    # A different digit, or SGL_ for SGLANG_, is another variable and no slip.
+    return close if close and re.sub(r"\d", "", close) != re.sub(r"\d", "", name) else None

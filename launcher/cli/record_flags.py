@@ -1,0 +1,105 @@
+"""Record the flags of the SGLang or vLLM in an image or environment, from its own parser.
+
+Later checks of a recipe that names the image use the record in place of pdctl's catalogues: a fork's own flags and
+choices pass, and a flag that the image lacks is an error. Records are kept in configs/flags/.
+
+examples:
+  pdctl record-flags dynamo-sglang                  # in a one-node Slurm job
+  pdctl record-flags --python ~/xorl/bin/python     # for `container: none`
+  pdctl record-flags me/fork:1 --run 'docker run --rm me/fork:1 python3'
+"""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import msgspec
+
+from launcher.checks.catalogue import TITLES, Stored
+from launcher.checks.evidence import record_path
+from launcher.cli import options
+from launcher.cli.output import Output
+from launcher.clients import flag_probe
+from launcher.compiler.build import NO_CONTAINER
+from launcher.diagnostics import refusal
+from launcher.recipe.cluster import Site
+from launcher.secrets import hide
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "image", nargs="?", default=NO_CONTAINER, metavar="IMAGE", help="as recipes name it (default: none, the host)"
+    )
+    parser.add_argument("--engine", choices=list(TITLES), default="sglang")
+    how = parser.add_mutually_exclusive_group()
+    how.add_argument("--python", metavar="PATH", help="ask this interpreter, and start no job")
+    how.add_argument("--run", dest="command_line", metavar="COMMAND", help="a command that starts the image's Python")
+    options.add_site(parser)
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    site = options.site_of(args)
+    try:
+        python = [args.python] if args.python else shlex.split(args.command_line or "") or _python_of(site, args.image)
+    except ValueError as error:
+        args.parser.error(f"--run: {error}")
+    out.say(f"Asking {shlex.join(python)}")
+    stored = _ask(python, args.engine, site)
+    path = record_path(site, args.engine, args.image)
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        # A check that runs meanwhile must not read half of it.
+        with open(f"{path}.{os.getpid()}", "wb") as file:
+            file.write(msgspec.json.encode(stored))
+        os.replace(file.name, path)
+    except OSError as error:
+        raise refusal(
+            "flag-record", f"cannot write it: {error.strerror}", "check the folder's permissions", path
+        ) from None
+    version = stored.releases[0]
+    out.say(f"Recorded {len(stored.flags)} flags of {TITLES[args.engine]} {version} for {args.image} in {path}")
+    out.object(
+        {"image": args.image, "engine": args.engine, "version": version, "flags": len(stored.flags), "file": path}
+    )
+    return 0
+
+
+def _python_of(site: Site, image: str) -> list[str]:
+    cluster = site.cluster
+    name = site.expand(cluster.containers.get(image, image))
+    if name.lower() == NO_CONTAINER:
+        return [sys.executable]
+    wanted = {
+        "account": cluster.default_account or site.environ.get("SLURM_ACCOUNT"),
+        "partition": cluster.default_partition or site.environ.get("SLURM_PARTITION"),
+        # An engine may load its GPU libraries as it is imported.
+        "gpus-per-node": (cluster.gpus_per_node or 1) if cluster.use_gpus_per_node_directive else None,
+        "container-image": site.absolute(name) if name.startswith(("./", "../")) else name,
+    }
+    fixed = ["--nodes=1", "--ntasks=1", "--time=30", "--job-name=pdctl-record-flags", "--no-container-mount-home"]
+    return ["srun", *fixed, *(f"--{key}={value}" for key, value in wanted.items() if value), "python3"]
+
+
+def _ask(python: list[str], engine: str, site: Site) -> Stored:
+    command = [*python, "-c", inspect.getsource(flag_probe), engine]
+    fix = "name an interpreter that has the engine with --python, or a command that starts one with --run"
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    except OSError as error:
+        raise refusal("flag-record", f"cannot run {python[0]}: {error.strerror}", fix) from None
+    try:
+        record = json.loads(done.stdout.rpartition(flag_probe.MARK)[2].partition("\n")[0])
+        return msgspec.convert(record | {"releases": [record["version"]]}, Stored)
+    except (ValueError, TypeError, KeyError, msgspec.MsgspecError):
+        last = done.stderr.strip().splitlines() or ["it printed no record"]
+        reason = next((line for line in reversed(last) if not line.startswith("srun:")), last[-1])
+        message = (
+            f"{TITLES[engine]}'s parser could not be read: {hide(reason, site.source.secrets if site.source else ())}"
+        )
+        raise refusal("flag-record", message, fix) from None
