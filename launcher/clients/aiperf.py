@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
-import time
+import tempfile
 import urllib.request
 from pathlib import Path
 
@@ -32,13 +32,31 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
     if args.trace:
         tools.need_file(args.trace, "trace_file")
     with tools.program("aiperf", args.package or "aiperf", args.install, pinned=bool(args.package)) as aiperf:
-        return 0 if args.check else _measure(args, aiperf, theirs)
+        if args.check:
+            return 0
+        with tempfile.TemporaryDirectory(prefix="pdctl-tokenizer-") as cache:
+            return _measure(args, aiperf, theirs, Path(cache))
 
 
-def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str]) -> int:
+def _as_cached(folder: str, cache: Path) -> tuple[str, dict[str, str]]:
+    """Return a name for the tokenizer in `folder`, and the variables under which it is found.
+
+    aiperf 0.13 turns a trace into text in processes that look only in Hugging Face's cache, and fail on a folder.
+    """
+    repository, revision = cache / "models--pdctl--tokenizer", "0" * 40
+    for part in ("refs", "snapshots"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs" / "main").write_text(revision)
+    (repository / "snapshots" / revision).symlink_to(os.path.abspath(folder))
+    return "pdctl/tokenizer", {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
+
+
+def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str], cache: Path) -> int:
     points = Points(args, args.results.name.partition("_")[0].removesuffix("-bench"))
     given = {word.partition("=")[0] for word in theirs}
-    defaults = {"--model": args.model, "--tokenizer": args.tokenizer, "--ui": "none", "--input-file": args.trace}
+    needs_cache = args.trace and os.path.isdir(args.tokenizer) and "--tokenizer" not in given
+    tokenizer, env = _as_cached(args.tokenizer, cache) if needs_cache else (args.tokenizer, {})
+    defaults = {"--model": args.model, "--tokenizer": tokenizer, "--ui": "none", "--input-file": args.trace}
     shared = [f"{flag}={value}" for flag, value in defaults.items() if value and flag not in given]
     if (metrics := os.environ.get("AIPERF_SERVER_METRICS_URLS")) and not any("server-metrics" in w for w in given):
         shared += ["--server-metrics", *metrics.split(",")]
@@ -51,12 +69,12 @@ def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str]) -> int:
             own += ["--no-fixed-schedule"] if args.trace and not any("fixed-schedule" in w for w in given) else []
         artifacts = args.results.parent / "artifacts" / f"{args.results.name}{ending}_c{level}_{number}"
         report("progress", f"aiperf, run {number + 1} of {len(args.run)}")
-        start = time.time()
         command = [aiperf, "profile", f"--url={args.url}", f"--artifact-dir={artifacts}", *shared, *own, *theirs]
-        output = tools.run(command)
+        output = tools.run(command, env=env)
         export = tools.read_result(artifacts / "profile_export_aiperf.json", "aiperf", output)
-        window = {"benchmark_start_time_unix": start, "benchmark_end_time_unix": time.time()}
-        if not points.add(from_aiperf(export, int(level)) | window, ending):
+        if export.get("was_cancelled") or export.get("is_complete") is False:
+            raise tools.no_result("aiperf", "stopped before its run was complete", output)
+        if not points.add(from_aiperf(export, int(level)), ending):
             break
     return points.status()
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 _STATISTICS = {"mean": "avg", "median": "p50", "std": "std", "p90": "p90", "p99": "p99"}
@@ -39,6 +41,9 @@ def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> di
         "total_token_throughput": figure("output_token_throughput") + (inputs / duration if duration else 0),
     }
     result["num_prompts"] = completed + result["failed"]
+    with contextlib.suppress(KeyError, TypeError, ValueError):
+        for edge in ("start", "end"):
+            result[f"benchmark_{edge}_time_unix"] = datetime.fromisoformat(export[f"{edge}_time"]).timestamp()
     if "goodput" in export:
         result["request_goodput"] = figure("goodput")
     for ours, theirs in _AIPERF_LATENCIES.items():

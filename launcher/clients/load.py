@@ -106,10 +106,11 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
     how = (level, args.processes, args.reuse_connections, args.stall_seconds)
     batch = send(args.url, warmup, *how) if warmup else None
     # Where the warm-up fails, it stands for the point: there is no use in measuring.
-    if not (batch and any(reply.error for reply in batch.replies)):
+    if batch and (failed := [reply for reply in batch.replies if reply.error]):
+        failed[0].error = f"in the warm-up, {failed[0].error}"
+    else:
         with _slowed(args) as begin:
             batch = send(args.url, measured, *how, on_start=begin)
-    assert batch
     result = {
         "backend": "pdctl",
         "best_of": 1,

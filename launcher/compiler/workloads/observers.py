@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from launcher.compiler.build import Build, client, logs_dir
 from launcher.compiler.workloads.common import Deployment, worker_url
-from launcher.plan import JOB_ID, Process, Text, cat
+from launcher.plan import JOB_ID, Process, Ref, Text, cat, url
 
 
 def metrics(b: Build, deployment: Deployment) -> list[Process]:
@@ -46,10 +46,20 @@ def echo(b: Build, work: Sequence[Process]) -> list[Process]:
 
 def _routers(b: Build, deployment: Deployment) -> list[tuple[str, Text]]:
     """Dynamo's frontend has its metrics on its own port. Other routers claim a port for them."""
-    found: list[tuple[str, Text]] = []
     if b.recipe.frontend.type == "dynamo":
-        found = [(f"frontend-{n}", cat(router, "/metrics")) for n, router in enumerate(deployment.front.routers)]
-    return found
+        return [(f"frontend-{n}", cat(router, "/metrics")) for n, router in enumerate(deployment.front.routers)]
+    return [
+        (
+            p.owner,
+            url(
+                p.node,
+                Ref("port", name=str(p.number)) if b.ports.floating and not p.pinned else str(p.number),
+                "/metrics",
+            ),
+        )
+        for p in b.ports.claims
+        if p.use == "router metrics"
+    ]
 
 
 def _observer(b: Build, name: str, argv: Sequence[Text], log: Text, after: tuple[str, ...]) -> Process:

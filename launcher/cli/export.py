@@ -1,0 +1,165 @@
+"""Write or check InferenceX's files from a recipe, so that nothing is typed twice.
+
+With -f alone it prints the master config's entry. --check holds an existing master config against the recipe, and
+--changelog holds perf-changelog.yaml against a git base, after adding an entry to it if --append is given.
+
+examples:
+  pdctl export inferencex -f recipes/gb300/deepseek-v4-pro-store.yaml
+  pdctl export inferencex -f RECIPE --check configs/nvidia-master.yaml --runners configs/runners.yaml
+  pdctl export inferencex -f RECIPE --changelog perf-changelog.yaml --append "Add 1P1D with HiCache" --pr 2301
+  pdctl export inferencex --changelog perf-changelog.yaml --base origin/main --pr 2301
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+from collections.abc import Sequence
+
+from launcher.cli.options import add_edits, add_site, edits_of, site_of
+from launcher.cli.output import Output, printable, write_file
+from launcher.compiler.assemble import compile_plan
+from launcher.compiler.build import Mode
+from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
+from launcher.pipeline import plan_all
+from launcher.results import changelog, master
+from launcher.results.inferencex import AGENTIC, FIXED, Declared, Given, declare, entries
+from launcher.secrets import hide
+
+_GIVEN = {
+    "key": "the entry's key (default: <model prefix>-<precision>-<gpu>-<framework>)",
+    "model": "the model's name on Hugging Face (default: identity.model.repo, or its served name)",
+    "model-prefix": "InferenceX's short name for the model, such as dsr1",
+    "image": "the image, where the recipe has only an alias or a file",
+    "runner": "the runner's label, such as cluster:gb200-nv",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("target", choices=["inferencex"])
+    parser.add_argument("-f", "--file", action="append", metavar="RECIPE", help="FILE, FILE:SELECTOR or a folder")
+    add_site(parser)
+    add_edits(parser)
+    entry = parser.add_argument_group("the master config")
+    entry.add_argument("--check", metavar="FILE", help="compare the rows of this master config with their recipes")
+    for name, meaning in _GIVEN.items():
+        entry.add_argument(f"--{name}", help=meaning)
+    entry.add_argument("--runners", metavar="FILE", help="InferenceX's runners.yaml, for the nodes' memory")
+    entry.add_argument("--scenario", choices=(FIXED, AGENTIC), help=f"default: {FIXED} if the recipe has lengths")
+    entry.add_argument("--concurrencies", type=_numbers, default=(), help="where the recipe has none: 4,8,16")
+    entry.add_argument(
+        "--link", choices=("srt-recipe", "config-file"), default="srt-recipe", help="how a row names its recipe"
+    )
+    log = parser.add_argument_group("the changelog")
+    log.add_argument("--changelog", metavar="FILE", help="check this perf-changelog.yaml")
+    log.add_argument("--append", action="append", metavar="TEXT", help="first add an entry with this description")
+    log.add_argument("--base", metavar="REVISION", help="default: origin/main, or else main or HEAD")
+    log.add_argument("--pr", type=_number, help="this pull request's number (default: from $GITHUB_REF)")
+    log.add_argument("--on-main", action="store_true", help="refuse the placeholder XXX, as the main branch does")
+
+
+def run(args: argparse.Namespace, out: Output) -> int:
+    if not args.file and (args.check or not args.changelog or (args.append and not args.key)):
+        args.parser.error("give a recipe with -f")
+    if not args.changelog and (args.append or args.base or args.pr or args.on_main):
+        args.parser.error("--append, --base, --pr and --on-main need --changelog")
+    given = Given(*(getattr(args, name) for name in Given.__dataclass_fields__))
+    declared, secrets = _declared(args, given, out) if args.file else ([], [])
+    made = entries(declared, given.link)
+    failed = False
+    if args.check:
+        count, said = master.check(args.check, declared, given)
+        failed = _conclude(out, said, f"{args.check}: {plural(count, 'row')} checked") or not count
+    elif declared and not args.changelog:
+        out.diagnostics(_hints(declared))
+        for key, entry in made.items():
+            out.object(json.loads(hide(json.dumps({"key": key, "entry": entry}), secrets)))
+        if not out.as_json:
+            out.say(hide("".join(map(_remark, declared)) + master.as_yaml(made), secrets).rstrip("\n"))
+    if args.changelog and not (failed and args.append):
+        is_agentic = bool(declared) and all(one.scenario == AGENTIC for one in declared)
+        failed |= _changelog(args, out, [args.key] if args.key else list(made), is_agentic)
+    return 1 if failed else 0
+
+
+def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list[Declared], list[str]]:
+    declared, errors = [], []
+    secrets: list[str] = []
+    for topology in plan_all(args.file, site_of(args), edits=edits_of(args), guess_local=False):
+        loaded, said = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
+        if topology.status == "ok" and loaded.recipe:
+            if loaded.swept and not (args.check or args.changelog):
+                message = "InferenceX cannot select a sweep's point, so its row's link will not work"
+                said.append(loaded.source.warning("inferencex", 1, message, "write the points as override_ variants"))
+            plan, b = compile_plan(loaded.recipe, loaded.source, topology.site, Mode())
+            declared.append(declare(b, plan, given))
+            said += declared[-1].said
+            secrets += loaded.source.secrets
+        errors += [d for d in said if d.severity == "error"]
+        out.diagnostics(said)
+    if errors:
+        raise Refusal(*errors)
+    if not declared:
+        raise refusal("inferencex", "none of its topologies can start", "see pdctl check", args.file[0])
+    return declared, secrets
+
+
+def _hints(declared: Sequence[Declared]) -> list[Diagnostic]:
+    """Name what had to be left empty, or is in the site's own words."""
+    said = []
+    for one in declared:
+        gaps = {
+            "the recipe has no concurrencies": (not one.row["conc-list"], "pass --concurrencies"),
+            "the recipe has no precision": (not one.entry["precision"], "add model.precision"),
+            "the recipe has no GPU type": (one.entry["runner"] in ("", "cluster:-nv"), "add resources.gpu_type"),
+            f"{one.entry['model']} is no name on Hugging Face": ("/" not in one.entry["model"], "pass --model"),
+            f"{one.entry['image']} is no image's name": (not re.match(r"\w.*[:@]", one.entry["image"]), "pass --image"),
+        }
+        said += [
+            Diagnostic("warning", "inferencex", one.file, None, gap, fix) for gap, (holds, fix) in gaps.items() if holds
+        ]
+    return said
+
+
+def _remark(one: Declared) -> str:
+    if not (one.dram and (share := one.dram.utilization)):
+        return ""
+    label = printable(os.path.basename(one.file) + (f":{one.variant}" if one.variant else ""))
+    unused = "" if one.scenario == AGENTIC else f"; only {AGENTIC} declares it"
+    return f"# {label}: {one.dram}, so dram-utilization: {share:.2f} ({one.dram.declared_gb(share):,} GB){unused}\n"
+
+
+def _changelog(args: argparse.Namespace, out: Output, keys: list[str], is_agentic: bool) -> bool:
+    name, from_ci = args.changelog, re.fullmatch(r"refs/pull/([0-9]{1,9})/\w+", os.environ.get("GITHUB_REF", ""))
+    pr = args.pr or (int(from_ci[1]) if from_ci else None)
+    before = changelog.read(name)
+    revision, base = changelog.base_text(name, args.base)
+    text = changelog.appended(before, keys, args.append, pr, is_agentic) if args.append else before
+    count, said = changelog.check(name, text, base, pr, args.on_main)
+    summary = f"{name}: {count} new {'entry' if count == 1 else 'entries'} against {revision}"
+    if text != before and has_errors(said):
+        summary = f"{name}: nothing was appended"
+    elif text != before:
+        write_file(name, text)
+    return _conclude(out, said, summary)
+
+
+def _conclude(out: Output, said: Sequence[Diagnostic], summary: str) -> bool:
+    for diagnostic in said:
+        out.object(diagnostic.to_json())
+    out.diagnostics(said)
+    errors = sum(diagnostic.severity == "error" for diagnostic in said)
+    out.say(printable(f"{summary}, {plural(errors, 'error')}"))
+    return bool(errors)
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is no positive whole number")
+    return int(text)
+
+
+def _numbers(text: str) -> list[int]:
+    return [_number(word) for word in re.split(r"[x, ]+", text.strip())]

@@ -1,0 +1,104 @@
+"""Whether prefill or decode held a point back.
+
+Where the workers' queues were sampled, it is the role that requests waited for. Otherwise it is the phase that has
+grown more since the job's lowest concurrency; that can mistake a decode worker with no room for a slow prefill.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from launcher.results.collect import Point
+from launcher.results.points import number
+from launcher.results.runs import Run
+
+#: The series that count waiting requests, in the order of choice; a worker must have the first of a set. SGLang's
+#: other queues hold requests that wait for the other role.
+_QUEUES = {
+    "prefill": (("sglang:num_queue_reqs",), ("sglang_queues_waiting",), ("vllm:num_requests_waiting",)),
+    "decode": (
+        ("sglang:num_decode_prealloc_queue_reqs", "sglang:num_queue_reqs"),
+        ("sglang_disagg_decode_prealloc_queue_reqs", "sglang_queues_waiting"),
+        ("vllm:num_requests_waiting",),
+    ),
+}
+_NAMES = {name for choices in _QUEUES.values() for names in choices for name in names}
+#: A queue counts from this share of the concurrency, and a latency from this much growth.
+_QUEUED_SHARE, _GROWTH = 0.05, 0.1
+
+#: For each role and worker: when it was sampled, and how many requests waited.
+_Samples = dict[str, dict[str, list[tuple[float, float]]]]
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    #: `prefill`, `decode` or `neither`.
+    role: str
+    evidence: str
+
+
+def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
+    valid = [point for point in points if not point.reason]
+    samples = _queues(run) if valid and "decode" in run.pools else {}
+    found = {point: _by_queues(point, samples) or _by_latencies(point, valid) for point in valid}
+    return {point: bottleneck for point, bottleneck in found.items() if bottleneck}
+
+
+def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
+    start, end = (number(point.result.get(f"benchmark_{edge}_time_unix")) or 0 for edge in ("start", "end"))
+    waiting = {}
+    for role in _QUEUES:
+        during = [[count for time, count in own if start <= time <= end] for own in samples.get(role, {}).values()]
+        if not during or min(map(len, during)) < 2:
+            return None
+        waiting[role] = sum(map(statistics.fmean, during))
+    role = max(waiting, key=lambda role: waiting[role])
+    if waiting[role] < max(0.5, _QUEUED_SHARE * (point.concurrency or 0)):
+        return None
+    said = f"on average {waiting['prefill']:,.1f} requests waited for prefill and {waiting['decode']:,.1f} for decode"
+    return Bottleneck(role, said)
+
+
+def _by_latencies(point: Point, others: Sequence[Point]) -> Bottleneck | None:
+    lower = [p for p in others if p.workload == point.workload and 0 < (p.concurrency or 0) < (point.concurrency or 0)]
+    base = min(lower, key=lambda p: p.concurrency or 0, default=None)
+    if not (base and point.rollout is None and (before := _phases(base)) and (now := _phases(point))):
+        return None
+    first, rest = now[0] - before[0], now[1] - before[1]
+    role = "neither" if max(first, rest) < _GROWTH * sum(before) else "prefill" if first > rest else "decode"
+    said = f"against concurrency {base.concurrency}, {first * 1000:+,.0f} ms to the first token"
+    return Bottleneck(role, f"{said} and {rest * 1000:+,.0f} ms after it")
+
+
+def _phases(point: Point) -> tuple[float, float] | None:
+    """Return the seconds that a typical request spent before its first token, and after it."""
+    metrics, result = point.metrics, point.result
+    tokens, completed = number(result.get("total_output_tokens")), number(result.get("completed"))
+    if "median_ttft" not in metrics or not (tokens and completed):
+        return None
+    return metrics["median_ttft"], metrics.get("median_tpot", 0) * (tokens / completed - 1)
+
+
+def _queues(run: Run) -> _Samples:
+    name = (run.option("metrics", "--output") or "").partition("/logs/")[2]
+    samples: _Samples = defaultdict(lambda: defaultdict(list))
+    current: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    with contextlib.suppress(OSError), open(run.logs / (name or "raw_prometheus.jsonl"), "rb") as stream:
+        for line in stream:
+            # A job that was killed leaves half a line, and srtctl's file of this name has another form.
+            with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+                sample = json.loads(line)
+                source = sample["source"]
+                role, known = source.partition("-")[0], current[source]
+                for series, value in sample["values"].items() if role in _QUEUES else ():
+                    if (family := series.partition("{")[0]) in _NAMES:
+                        known[family][series] = value or 0
+                if names := next((names for names in _QUEUES.get(role, ()) if known.get(names[0])), None):
+                    waiting = sum(sum(known[family].values()) for family in names)
+                    samples[role][source].append((float(sample["time"]), waiting))
+    return samples

@@ -1,0 +1,146 @@
+"""Everything that a job measured, as rows of a report: points, rollouts and scores, and the files that are skipped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from launcher.clients.convert import from_aiperf, from_lm_eval
+from launcher.clients.rollup import gpus_in
+from launcher.results.points import (
+    RESULT_FILES,
+    Gpus,
+    Unreadable,
+    as_result,
+    number,
+    published,
+    read_json,
+    why_invalid,
+)
+from launcher.results.runs import ROLLOUT_FILES, Run
+
+_AIPERF_FILE = "profile_export_aiperf.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One result, or one that a failed job owes. It is valid unless it has a `reason`."""
+
+    run: Run
+    workload: str
+    concurrency: int | None
+    reason: str | None
+    file: Path | None = None
+    result: Mapping[str, Any] = field(default_factory=dict)
+    gpus: Gpus | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    rollout: int | None = None
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """A result knows that it is a rehearsal's even when it has left its job's folder."""
+        is_unmarked = self.result.get("rehearsal") is True and "rehearsal" not in self.run.marks
+        return ("rehearsal", *self.run.marks) if is_unmarked else self.run.marks
+
+
+@dataclass(frozen=True)
+class Score:
+    run: Run
+    metric: str
+    value: float
+    tool: str
+
+
+@dataclass
+class Collected:
+    points: list[Point] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+    #: Each file that was skipped, and why.
+    skipped: list[tuple[Path, str]] = field(default_factory=list)
+
+
+def collect(runs: Iterable[Run]) -> Collected:
+    found = Collected()
+    for run in runs:
+        points, scores = [], []
+        for path in _files(run):
+            try:
+                data = read_json(path)
+                if path.parent.name in ("accuracy", "eval_results"):
+                    scores += _scores(run, data)
+                else:
+                    points.append(_point(run, path, data))
+            except Unreadable as error:
+                found.skipped.append((path, str(error)))
+        points.sort(key=lambda point: (point.workload, point.rollout or 0, point.concurrency or 0))
+        found.points += [*points, *_owed(run, points, bool(scores))]
+        found.scores += scores
+    return found
+
+
+def _files(run: Run) -> list[Path]:
+    if run.only:
+        return sorted([*run.only.glob(RESULT_FILES), *run.only.glob("rollout_*.json")]) or [run.only]
+    logs = run.logs
+    results = sorted([*logs.glob(f"*/{RESULT_FILES}"), *logs.glob(ROLLOUT_FILES)])
+    # pdctl converts what aiperf and lm-eval leave. srtctl, and a recipe's own command, do not.
+    if not results:
+        exports = (path for depth in (1, 2, 3) for path in logs.glob("*/" * depth + _AIPERF_FILE))
+        results = sorted(path for path in exports if "warmup" not in path.parent.name)
+    return results + (sorted(logs.glob("accuracy/scores_*.json")) or sorted(logs.glob("eval_results/results*.json")))
+
+
+def _point(run: Run, path: Path, data: dict[str, Any]) -> Point:
+    rollout, workload = None, path.parent.name
+    if path.name == _AIPERF_FILE:
+        try:
+            result = as_result(from_aiperf(data) if "request_count" in data or "error_request_count" in data else {})
+        except (AttributeError, TypeError, ValueError, OverflowError):
+            raise Unreadable("it is not in aiperf's format") from None
+        # srtctl puts the concurrency and the time in the folder's name.
+        workload = "aiperf " + re.sub(r"(_(c|conc_?)[0-9]+)?(_[0-9]{8}_[0-9]{6})?$", "", workload)
+    elif named := re.fullmatch(r"rollout_([0-9]{1,9})\.json", path.name):
+        result = as_result(data, "duration")
+        stated = number(result.get("rollout_id"))
+        rollout = int(named[1] if stated is None else stated)
+    else:
+        result = as_result(data, "max_concurrency")
+    # srtctl names an aggregated result after its nodes' GPUs, used or not, so the job's own count comes first.
+    gpus, (total, prefill, decode) = run.gpus, gpus_in(path.name) or (0, 0, 0)
+    if total and (not gpus or (prefill and decode and not run.plan)):
+        gpus = Gpus.of(prefill, decode, 0) if prefill and decode else Gpus.of(0, 0, total)
+    concurrency = int(number(result.get("max_concurrency")) or 0)
+    return Point(run, workload, concurrency, why_invalid(result), path, result, gpus, published(result, gpus), rollout)
+
+
+def _scores(run: Run, data: dict[str, Any]) -> list[Score]:
+    try:
+        scores = data["scores"] if "scores" in data else from_lm_eval(data)
+        tool = str(data.get("tool", "lm-eval"))
+        return [Score(run, metric, value, tool) for metric, value in scores.items() if number(value) is not None]
+    except (KeyError, AttributeError, TypeError, OverflowError):
+        raise Unreadable("it has no scores") from None
+
+
+def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
+    """A job that failed must not drop out of a comparison unseen."""
+    state, cause = run.verdict
+    if run.only or state == "succeeded" or (state in ("unknown", "unfinished") and (points or has_scores)):
+        return
+    # A deployment that only serves owes nothing, and ends by being cancelled.
+    if run.plan and not run.plan.until:
+        return
+    reasons = {"unknown": "the job left no result", "unfinished": "the job has not ended, and has no result"}
+    reason = reasons.get(state) or (
+        f"the job failed: {cause}" if cause and state == "failed" else f"the job is {state}"
+    )
+    workload = points[0].workload if points else (run.option("benchmark", "--results") or "").rpartition("/")[2]
+    planned = [int(word) for word in re.findall(r"[0-9]{1,9}", run.option("benchmark", "--concurrencies") or "")]
+    missing = [level for level in planned if all(point.concurrency != level for point in points)]
+    owed = Point(run, workload, None, reason, gpus=run.gpus)
+    yield from (replace(owed, concurrency=level) for level in missing)
+    if not (missing or planned or any(point.reason for point in points)):
+        yield owed

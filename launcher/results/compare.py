@@ -1,0 +1,147 @@
+"""Two runs side by side: what differed in their plans, and in their results."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from launcher.plan import Plan, Text
+from launcher.results.collect import Point
+from launcher.results.runs import Run
+from launcher.secrets import hide
+
+_METRICS = {
+    "tput_per_gpu": ("tok/s/GPU", 1),
+    "median_intvty": ("tok/s/user", 1),
+    "median_ttft": ("median TTFT ms", 1000),
+    "p99_ttft": ("p99 TTFT ms", 1000),
+    "median_tpot": ("median TPOT ms", 1000),
+}
+#: Addresses and ports follow from the placement, which is compared on its own.
+_PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """None: the run does not have it."""
+
+    key: str
+    first: str | None
+    second: str | None
+
+
+@dataclass(frozen=True)
+class Figure:
+    point: str
+    metric: str
+    first: float
+    second: float
+
+    @property
+    def change(self) -> str:
+        return f"{self.second / self.first - 1:+.1%}" if self.first else "-"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    first: Run
+    second: Run
+    settings: list[Setting]
+    figures: list[Figure]
+    notes: list[str]
+
+
+def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
+    notes = []
+    if first.marks != second.marks:
+        kinds = [" and ".join(run.marks) or "ordinary" for run in (first, second)]
+        notes.append(f"These do not measure the same thing: the first is {kinds[0]}, the second {kinds[1]}.")
+    if first.plan and second.plan:
+        left, right = dict(_of_plan(first.plan)), dict(_of_plan(second.plan))
+    elif first.loaded and second.loaded:
+        left, right = _of_recipe(first), _of_recipe(second)
+        notes.append("srtctl keeps no plan, so their recipes are compared.")
+    else:
+        left, right = {}, {}
+        notes.append("One of them has neither a plan nor a recipe that loads, so their settings are not compared.")
+    left, right = {"workers": first.topology, **left}, {"workers": second.topology, **right}
+    settings = [Setting(key, left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)]
+    ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))
+    figures: list[Figure] = []
+    for label in ours | theirs:
+        pair = ours.get(label), theirs.get(label)
+        if pair[0] and pair[1] and not (pair[0].reason or pair[1].reason):
+            figures += _figures(label, pair[0], pair[1])
+            continue
+        for run, point in zip((first, second), pair, strict=True):
+            if not point or point.reason:
+                notes.append(f"{label}, in job {run.job_id}: {point.reason if point else 'not measured'}")
+    return Comparison(first, second, settings, figures, notes)
+
+
+def _label(point: Point) -> str:
+    which = f"concurrency {point.concurrency}" if point.rollout is None else f"rollout {point.rollout}"
+    return f"{point.workload}, {which}" if point.concurrency or point.rollout is not None else point.workload or "job"
+
+
+def _figures(label: str, first: Point, second: Point) -> Iterator[Figure]:
+    if first.rollout is not None:
+        yield Figure(label, "seconds", first.result["duration"], second.result["duration"])
+    for key, (name, scale) in _METRICS.items():
+        if key in first.metrics and key in second.metrics:
+            yield Figure(label, name, first.metrics[key] * scale, second.metrics[key] * scale)
+
+
+def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
+    """The processes of a role are alike, so its first stands for them."""
+    yield from {"nodes": str(plan.nodes), "model": plan.model}.items()
+    roles = [process.role for process in plan.processes]
+    for role in dict.fromkeys(roles):
+        if role in ("canary", "watchdog", "metrics", "echo", "benchmark-check"):
+            continue
+        process = plan.processes[roles.index(role)]
+        yield f"{role} processes", str(roles.count(role))
+        yield f"{role} container", str(process.container.image) if process.container else "none"
+        named = {**_flags(process.argv), **{name: str(value) for name, value in process.env.items()}}
+        for name, value in named.items():
+            is_derived = role == "benchmark" and name.startswith(("--name", "--suffix", "--results", "SRT_"))
+            if not (_PLACED.search(name) or _PLACED.search(value) or is_derived):
+                yield f"{role} {name}", value
+    for file in plan.files:
+        if not file.path.startswith("model/"):
+            for line in str(file.text).splitlines():
+                if not _PLACED.search(line):
+                    yield f"{file.path}: {line.strip()[:200]}", "present"
+    for component in plan.components:
+        yield from (
+            (f"sbatch {k}", v) for k, v in _flags(component.options).items() if k not in ("command", "--job-name")
+        )
+
+
+def _flags(argv: Sequence[Text]) -> dict[str, str]:
+    flags: dict[str, list[str]] = {}
+    values = flags["command"] = []
+    for word in map(str, argv):
+        if word.startswith("--"):
+            name, _, word = word.partition("=")
+            values = flags.setdefault(name, [])
+        values += [word] if word else []
+    return {name: " ".join(words) or "on" for name, words in flags.items()}
+
+
+def _of_recipe(run: Run) -> dict[str, str]:
+    assert run.loaded
+    secrets = run.loaded.source.secrets
+
+    def leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
+        if isinstance(value, dict):
+            for name, item in value.items():
+                yield from leaves(item, f"{key}.{name}".lstrip("."))
+        elif value is not None and key not in ("name", "schema"):
+            yield key, hide(str(value), secrets)
+
+    return dict(leaves(msgspec.to_builtins(run.loaded.recipe), ""))

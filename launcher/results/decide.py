@@ -1,0 +1,160 @@
+"""From points to a decision: which may be compared, the Pareto front, and the best within latency limits."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from launcher.results.bottleneck import Bottleneck, bottlenecks
+from launcher.results.collect import Collected, Point, collect
+from launcher.results.runs import Run
+
+#: The axes of the front: tokens a second for one user, and for one GPU.
+X, Y = "median_intvty", "tput_per_gpu"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most seconds that `statistic` (such as `p99`) of each latency (`ttft`, `tpot`, `e2el`) may be."""
+
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    statistic: str = "median"
+
+    def strain(self, point: Point) -> float:
+        """Return the largest share of a limit that a point uses. A latency that was not measured meets no limit."""
+        shares = (point.metrics.get(f"{self.statistic}_{name}", math.inf) / most for name, most in self.seconds.items())
+        return max(shares, default=0)
+
+    def __str__(self) -> str:
+        limits = (f"{name.upper()} <= {most * 1000:,g} ms" for name, most in self.seconds.items())
+        return f"{self.statistic} {' and '.join(limits)}"
+
+
+@dataclass(frozen=True)
+class Group:
+    """Points that may be compared: one model and workload, and the same marks."""
+
+    title: str
+    marks: tuple[str, ...]
+    points: tuple[Point, ...]
+    front: frozenset[Point]
+    best: frozenset[Point]
+    #: The decision, in sentences.
+    verdict: tuple[str, ...]
+
+    @property
+    def is_rollouts(self) -> bool:
+        return any(point.rollout is not None for point in self.points)
+
+
+@dataclass(frozen=True)
+class Report:
+    runs: Sequence[Run]
+    found: Collected
+    groups: Sequence[Group]
+    limits: Limits
+    bottlenecks: Mapping[Point, Bottleneck]
+
+
+def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> Report:
+    found = collect(runs)
+    by_run: dict[Run, list[Point]] = defaultdict(list)
+    alike: dict[tuple[str, str, tuple[str, ...]], list[Point]] = defaultdict(list)
+    for point in found.points:
+        by_run[point.run].append(point)
+    # A job that left no result has not said which model it served, so it joins the first that shares the rest.
+    for point in sorted(found.points, key=lambda point: not point.file):
+        model = str(point.result.get("model_id", ""))
+        if not point.file:
+            keys = [key for key, own in alike.items() if key[1:] == (point.workload, point.marks)]
+            model = next((key[0] for key in keys if alike[key][-1].run is point.run), keys[0][0] if keys else "")
+        kind = "rollouts" if point.rollout is not None else "all points"
+        alike[("", kind, ()) if together else (model, point.workload, point.marks)].append(point)
+    order = {point: number for number, point in enumerate(found.points)}
+    groups = [
+        _group(", ".join(filter(None, key[:2])) or "no workload", sorted(points, key=order.__getitem__), limits)
+        for key, points in alike.items()
+    ]
+    held_back = {point: why for run, points in by_run.items() for point, why in bottlenecks(run, points).items()}
+    return Report(runs, found, groups, limits, held_back)
+
+
+def pareto_front(points: Sequence[Point]) -> list[Point]:
+    """Return the valid points that no other beats on one axis and matches on the other, most interactive first."""
+    front: list[Point] = []
+    for point in sorted(filter(is_plotted, points), key=_place, reverse=True):
+        if not front or point.metrics[Y] > front[-1].metrics[Y] or _place(point) == _place(front[-1]):
+            front.append(point)
+    return front
+
+
+def is_plotted(point: Point) -> bool:
+    return not point.reason and X in point.metrics and Y in point.metrics
+
+
+def describe(point: Point) -> str:
+    run = point.run
+    return f"{run.name} ({', '.join(filter(None, (f'job {run.job_id}', run.topology)))})"
+
+
+def _place(point: Point) -> tuple[float, float]:
+    return point.metrics[X], point.metrics[Y]
+
+
+def _group(title: str, points: list[Point], limits: Limits) -> Group:
+    marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
+    is_rollouts = any(point.rollout is not None for point in points)
+    best, verdict = _soonest(points) if is_rollouts else _best(points, limits)
+    if len({point.marks for point in points}) > 1:
+        verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
+    front = frozenset(() if is_rollouts else pareto_front(points))
+    return Group(title, marks, tuple(points), front, frozenset(best), tuple(verdict))
+
+
+def _best(points: list[Point], limits: Limits) -> tuple[list[Point], list[str]]:
+    valid = [point for point in points if not point.reason and Y in point.metrics]
+    if not (limits.seconds and valid):
+        return [], []
+    if within := [point for point in valid if limits.strain(point) <= 1]:
+        best = max(within, key=lambda point: (point.metrics[Y], -limits.strain(point)))
+        figure = f"{best.metrics[Y]:,.0f} tokens/s per GPU"
+        return [best], [f"Best with {limits}: {describe(best)} at concurrency {best.concurrency}, {figure}."]
+    nearest = min(valid, key=limits.strain)
+    if math.isinf(over := limits.strain(nearest)):
+        return [], [f"No point has the figures to hold against {limits}."]
+    where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
+    return [], [f"No point meets {limits}. The nearest is {where}, {over - 1:.0%} over."]
+
+
+def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:
+    """Rollouts differ in length, so jobs are compared on those that all of them replayed."""
+    failed = {point.run for point in points if point.reason} | {p.run for p in points if p.run.verdict[0] == "failed"}
+    by_run: dict[Run, dict[int | None, Point]] = defaultdict(dict)
+    for point in points:
+        if point.run not in failed:
+            by_run[point.run][point.rollout] = point
+    if not by_run:
+        return [], []
+    shared = set.intersection(*map(set, by_run.values()))
+    if not shared:
+        return [], ["These jobs replayed no rollout in common, so they are not ranked."]
+
+    def mean(run: Run, key: str) -> float:
+        values = (by_run[run][rollout].result.get(key) for rollout in shared)
+        return statistics.fmean(value if isinstance(value, (int, float)) else 0 for value in values)
+
+    ranked = sorted(by_run, key=lambda run: mean(run, "duration"))
+    best = [by_run[ranked[0]][rollout] for rollout in shared]
+    said = [
+        f"Finishes rollouts soonest: {describe(best[0])}, {mean(ranked[0], 'duration'):,.1f} s each over {len(shared)}"
+    ]
+    if len(ranked) > 1:
+        said[0] += f"; next is {ranked[1].name}, {mean(ranked[1], 'duration'):,.1f} s"
+    said[0] += "."
+    tokens = [mean(run, "total_output_tokens") for run in ranked]
+    if max(tokens) > 1.05 * min(tokens):
+        said.append("The same rollouts had different numbers of tokens: these jobs may have replayed different dumps.")
+    return best, said

@@ -1,0 +1,279 @@
+"""InferenceX's master config, derived from plans: what each topology declares there, and the entries that hold it."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from launcher.compiler.build import Build
+from launcher.compiler.engine_setup import DP, EP, Setup, setups_of
+from launcher.compiler.workloads.common import concurrencies
+from launcher.diagnostics import Diagnostic, refusal
+from launcher.plan import Plan
+from launcher.recipe import yamlfile
+from launcher.sizes import GB, MIB
+
+FIXED, AGENTIC = "fixed-seq-len", "agentic-coding"
+#: What a worker's block means by a key that it leaves out.
+POOL_DEFAULTS = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False, "pp": 1, "dcp-size": 1, "pcp-size": 1}
+#: InferenceX counts no more of a node's memory than this.
+_MOST_DRAM = 2_861_022 * MIB
+_RECIPE_ROOTS = ("srt-slurm-recipes", "recipes")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a recipe does not say, or says in its own site's words."""
+
+    key: str | None = None
+    model: str | None = None
+    model_prefix: str | None = None
+    image: str | None = None
+    runner: str | None = None
+    #: The path of InferenceX's `runners.yaml`.
+    runners: str | None = None
+    scenario: str | None = None
+    concurrencies: Sequence[int] = ()
+    #: `srt-recipe`, or the earlier `config-file`.
+    link: str = "srt-recipe"
+
+
+@dataclass(frozen=True)
+class Dram:
+    """The bytes pinned on the fullest node, the bytes that InferenceX counts there, and its workers' share of it."""
+
+    pinned: int
+    available: int
+    gpus: int
+    gpus_per_node: int
+
+    def declared_gb(self, utilization: float) -> int:
+        return int(self.available * utilization * self.gpus / self.gpus_per_node / GB)
+
+    @property
+    def utilization(self) -> float | None:
+        """The smallest value of two decimals that covers what is pinned, or None if 1 does not."""
+        return next((n / 100 for n in range(1, 101) if self.declared_gb(n / 100) * GB >= self.pinned), None)
+
+    def __str__(self) -> str:
+        return f"{self.pinned / GB:,.0f} GB pinned on a node"
+
+
+@dataclass(frozen=True)
+class Declared:
+    """One topology as InferenceX wants it said: the keys of its entry, of its scenario and of its row."""
+
+    key: str
+    file: str
+    variant: str | None
+    entry: Mapping[str, Any]
+    scenario: str
+    lengths: Mapping[str, int]
+    row: Mapping[str, Any]
+    #: By role: `prefill` and `decode`, or `agg`.
+    pools: Mapping[str, Mapping[str, Any]]
+    #: `hicache` or another, if KV is offloaded to host memory; and then how much, if that is known.
+    offload: str | None
+    dram: Dram | None
+    said: Sequence[Diagnostic] = field(default=())
+
+
+def declare(b: Build, plan: Plan, given: Given) -> Declared:
+    recipe, setups, said = b.recipe, setups_of(b), []
+    if not setups:
+        raise refusal("inferencex", "the recipe has no workers to declare", "add roles", b.source.file, 1)
+    first, is_disaggregated = next(iter(setups.values())), "agg" not in setups
+    lengths = {key: getattr(recipe.benchmark, key) or _number(b, key.upper()) for key in ("isl", "osl")}
+    scenario = given.scenario or (FIXED if all(lengths.values()) else AGENTIC)
+    if scenario == FIXED and not all(lengths.values()):
+        said.append(b.source.error("inferencex", ("benchmark",), f"{FIXED} needs lengths", "add benchmark.isl and osl"))
+    model = given.model or recipe.identity.model.repo or _model(b)
+    prefix = given.model_prefix or _prefix(model)
+    cluster = b.site.cluster.cluster or f"{b.gpu_type}-nv"
+    runner = given.runner or (f"cluster:{cluster}" if scenario == AGENTIC else b.gpu_type)
+    engine = {"trtllm": "trt"}.get(first.engine, first.engine)
+    framework = f"dynamo-{engine}" if recipe.frontend.type == "dynamo" else engine + "-disagg" * is_disaggregated
+    entry: dict[str, Any] = {
+        "image": given.image or recipe.identity.container.image or recipe.model.container,
+        "model": model,
+        "model-prefix": prefix,
+        "runner": runner,
+        "precision": recipe.model.precision,
+        "framework": framework,
+        "multinode": True,
+        "disagg": is_disaggregated,
+    }
+    origin = recipe.dynamo.source
+    version = (origin.sha or origin.rev or origin.wheel or origin.pypi) if recipe.dynamo.install else None
+    if recipe.frontend.type == "dynamo" and (version := version or recipe.identity.frameworks.get("dynamo")):
+        entry["router"] = {"name": "dynamo-router", "version": version}
+    if is_disaggregated:
+        entry["kv-p2p-transfer"] = _transfer(first)
+    levels = [*given.concurrencies] or concurrencies(b) or _levels(b)
+    is_speculative = any(map(_speculates, setups.values()))
+    row: dict[str, Any] = {**({"spec-decoding": "mtp"} if is_speculative else {}), "conc-list": levels}
+    offload = _offload(setups)
+    dram = _dram(plan, _available(given, runner) or plan.host_memory_limit) if offload else None
+    if scenario == AGENTIC:
+        row |= (
+            {"kv-offloading": "dram", "kv-offload-backend": {"name": offload}} if offload else {"kv-offloading": "none"}
+        )
+        if offload and not dram:
+            message = "dram-utilization cannot be derived: the size of the cache, or of the node's memory, is not known"
+            fix = "give the cache a size (hicache-size), and pass --runners or set host_memory in the cluster file"
+            said.append(b.source.warning("inferencex", first.path("enable-hierarchical-cache"), message, fix))
+        elif dram and not dram.utilization:
+            message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
+            said.append(b.source.error("inferencex", first.path("hicache-size"), message, "make the cache smaller"))
+    pools = {role: _pool(setup) for role, setup in setups.items()}
+    parts = (prefix, recipe.model.precision, b.gpu_type, framework, scenario == AGENTIC and "agentic")
+    key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp") if part)
+    lengths = lengths if scenario == FIXED else {}
+    return Declared(key, b.source.file, b.source.variant, entry, scenario, lengths, row, pools, offload, dram, said)
+
+
+def entries(declared: Sequence[Declared], link: str) -> dict[str, dict[str, Any]]:
+    """Return the master config's entries. Topologies that agree on an entry's own keys are rows of one."""
+    groups: dict[str, list[Declared]] = {}
+    for one in declared:
+        groups.setdefault(json.dumps([one.key, one.entry]), []).append(one)
+    result, taken = {}, Counter[str]()
+    for group in groups.values():
+        key = group[0].key
+        taken[key] += 1
+        folder = os.path.commonpath([os.path.dirname(recipe_path(one.file)) for one in group]) or "."
+        scenarios: dict[str, list[dict[str, Any]]] = {}
+        for one in group:
+            utilization = one.dram.utilization if one.dram and one.scenario == AGENTIC else None
+            head = {**one.lengths, **({"dram-utilization": utilization} if utilization else {})}
+            blocks = scenarios.setdefault(one.scenario, [])
+            block = next(
+                (block for block in blocks if {**block, "search-space": 0} == {**head, "search-space": 0}), None
+            )
+            if block is None:
+                blocks.append(block := {**head, "search-space": []})
+            block["search-space"].append(_row(one, link, folder))
+        place = {"srt-recipe-dir": folder} if link == "srt-recipe" else {}
+        result[key if taken[key] == 1 else f"{key}-{taken[key]}"] = {**group[0].entry, **place, "scenarios": scenarios}
+    return result
+
+
+def recipe_path(file: str) -> str:
+    """Return a recipe's path under the folder in which InferenceX keeps them, or its name if it is not in one."""
+    parts = os.path.abspath(file).split(os.sep)
+    root = next((root for root in _RECIPE_ROOTS if root in parts[:-1]), None)
+    return "/".join(parts[len(parts) - parts[::-1].index(root) :]) if root else parts[-1]
+
+
+def _row(one: Declared, link: str, folder: str) -> dict[str, Any]:
+    selector = f":{one.variant}" if one.variant else ""
+    pools = {role: dict(pool) for role, pool in one.pools.items()}
+    if link == "srt-recipe":
+        named = {"worker" if role == "agg" else role: pool for role, pool in pools.items()}
+        return {**one.row, "srt-recipe": os.path.relpath(recipe_path(one.file), folder) + selector, **named}
+    # Before there was a `worker` block, an aggregated job was all prefill.
+    if "agg" in pools:
+        pools = {"prefill": pools["agg"], "decode": {**pools["agg"], "num-worker": 0}}
+    pools["prefill"]["additional-settings"] = [f"CONFIG_FILE=recipes/{recipe_path(one.file)}{selector}"]
+    return {**one.row, **pools}
+
+
+def _pool(s: Setup) -> dict[str, Any]:
+    """InferenceX counts a pool's GPUs as num-worker x tp x pp x pcp-size, so its `tp` is not always the engine's."""
+    workers, tp, ep, pcp, is_split = len(s.workers), s.tp, 1, 1, s.attention_dp > 1
+    if s.engine == "sglang":
+        workers *= s.ranks // (s.tp * s.pp)
+        ep = s.tp if s.ep_follows_tp else s.integer(EP)
+        implied = any(s.on(f"enable-{name}") for name in ("nsa-prefill-context-parallel", "prefill-context-parallel"))
+        pcp = s.integer("attention-context-parallel-size", max(s.tp // s.attention_dp, 1) if implied else 1)
+        tp = max(tp // pcp, 1)
+    elif s.engine == "vllm":
+        tp, pcp, is_split = s.tp * s.integer(DP), s.integer("prefill-context-parallel-size"), s.integer(DP) > 1
+        ep = tp if s.on("enable-expert-parallel") else 1
+    elif s.engine == "trtllm":
+        ep, pcp = s.integer("moe-expert-parallel-size"), s.integer("context-parallel-size")
+    if not s.ranks_are_known:
+        tp = max(s.gpus // (s.pp * pcp), 1)
+    optional = {"pp": s.pp, "dcp-size": s.integer("decode-context-parallel-size"), "pcp-size": pcp}
+    return {"num-worker": workers, "tp": tp, "ep": ep, "dp-attn": is_split} | {
+        k: v for k, v in optional.items() if v > 1
+    }
+
+
+def _speculates(s: Setup) -> bool:
+    return "speculative-algorithm" in s or any(
+        w.key.replace("_", "-").startswith("speculative-config") and w.value for w in s.written
+    )
+
+
+def _transfer(s: Setup) -> str:
+    if s.engine == "sglang":
+        return str(s.get("disaggregation-transfer-backend", "mooncake"))
+    if s.engine == "vllm":
+        named = str(s.get("kv-transfer-config") or s.get("connector") or s.b.engine(s.role).connector).lower()
+        return "mooncake" if "mooncake" in named and "nixl" not in named else "nixl"
+    backend = str(s.get("cache-transceiver-config.backend", "default")).lower()
+    return "nixl" if backend == "default" else backend
+
+
+def _offload(setups: Mapping[str, Setup]) -> str | None:
+    if any(setup.on("enable-hierarchical-cache") for setup in setups.values()):
+        return "hicache"
+    connectors = " ".join(str(setup.get("kv-transfer-config")) for setup in setups.values()).lower()
+    names = {"mooncakestore": "mooncake", "lmcache": "lmcache", "offload": "native"}
+    return next((name for word, name in names.items() if word in connectors), None)
+
+
+def _dram(plan: Plan, available: int | None) -> Dram | None:
+    """One `dram-utilization` stands for every node, so it is the fullest one's."""
+    gpus, pinned = Counter[int](), Counter[int]()
+    for slot in (slot for worker in plan.workers for slot in worker.slots):
+        gpus[slot.node] += len(slot.gpus)
+    for item in plan.host_memory:
+        pinned[item.node] += item.bytes
+    nodes = [node for node in gpus if pinned[node]]
+    if not (nodes and available):
+        return None
+    node = max(nodes, key=lambda node: pinned[node] / gpus[node])
+    return Dram(pinned[node], min(available, _MOST_DRAM), gpus[node], plan.gpus_per_node)
+
+
+def _available(given: Given, runner: str) -> int | None:
+    if not given.runners:
+        return None
+    root, name = yamlfile.read(given.runners).root, runner.removeprefix("cluster:")
+    for section in ("clusters", "hardware"):
+        hosts = root.get(section) if isinstance(root, dict) else None
+        for label in (runner, name, f"cluster:{name}", f"{name}-nv", f"cluster:{name}-nv"):
+            host = hosts.get(label) if isinstance(hosts, dict) else None
+            if isinstance(host, dict) and isinstance(size := host.get("available-cpu-dram-mib"), int):
+                return size * MIB
+    message = f"it gives no available-cpu-dram-mib for {runner}"
+    raise refusal("inferencex", message, "name one of its clusters with --runner", given.runners, 1)
+
+
+def _model(b: Build) -> str:
+    return b.recipe.model.path.removeprefix("hf:") if b.recipe.model.path.startswith("hf:") else b.served_name
+
+
+def _prefix(model: str) -> str:
+    """InferenceX's short names: dsr1, dsv4, gptoss, qwen3.5, kimik2.5."""
+    name = re.sub(r"^deepseek-?", "ds", model.rpartition("/")[2].lower())
+    short = re.match(r"gpt-oss|[a-z]+-?[a-z]?[0-9]+(\.[0-9]+)?", name)
+    return (short[0] if short else name).replace("-", "")
+
+
+def _number(b: Build, variable: str) -> int:
+    text = b.recipe.benchmark.env.get(variable, "")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def _levels(b: Build) -> list[int]:
+    env = b.recipe.benchmark.env
+    written = env.get("CONC_LIST") or env.get("CONC") or str(b.recipe.benchmark.concurrency or "")
+    return [int(word) for word in re.findall(r"[0-9]{1,9}", written)]

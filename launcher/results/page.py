@@ -1,0 +1,126 @@
+"""The report as one HTML page that needs no other file, no network and no script."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from launcher.results import charts, rows
+from launcher.results.compare import Comparison
+from launcher.results.decide import Report, is_plotted
+from launcher.results.runs import Run
+
+#: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
+MOST_CHARTS, MOST_JOBS = 6, 200
+MARKS = {
+    "rehearsal": "A rehearsal: Dynamo's mocker stood in for every worker. These figures say nothing about any GPU.",
+    "mocker": "Mocker figures: the engine was simulated. They say nothing about any GPU.",
+    "deterministic": "Deterministic inference, which costs speed. These runs are not compared with ordinary ones.",
+}
+
+
+@dataclass(frozen=True)
+class _Node:
+    name: str
+    #: Stretches of GPUs: the worker that has them, its role, and how many.
+    gpus: list[tuple[str, str, int]]
+    others: list[str]
+
+
+@dataclass(frozen=True)
+class _Bar:
+    """From the start of a role's first process until its last was ready, in seconds since the job started."""
+
+    role: str
+    count: int
+    start: float
+    end: float
+    is_ready: bool
+
+
+def render(report: Report, comparison: Comparison | None) -> str:
+    drawable = [group for group in report.groups if not group.is_rollouts and any(map(is_plotted, group.points))]
+    drawn = sorted(drawable, key=lambda group: -len(group.points))[:MOST_CHARTS]
+    sections = []
+    for number, group in enumerate(report.groups):
+        is_drawn = any(group is other for other in drawn)
+        styles = charts.styles_of(group) if is_drawn else {}
+        sections.append(
+            {
+                "group": group,
+                "chart": charts.draw(group, styles, str(number)) if is_drawn else None,
+                "styles": styles,
+                "has_others": any(is_plotted(point) and point.run not in styles for point in group.points),
+                "headings": rows.headings(group),
+                "rows": [(p, rows.cells(report, group, p), report.bottlenecks.get(p)) for p in group.points],
+                "faults": rows.faults(group),
+            }
+        )
+    notable = {p.run for group in report.groups for p in group.points if p.reason or p in group.front | group.best}
+    shown = set(sorted(report.runs, key=lambda run: run not in notable)[:MOST_JOBS])
+    jobs = [_job(run) for run in report.runs if run in shown]
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
+    left_out = {"charts": len(drawable) - len(drawn), "jobs": len(report.runs) - len(jobs)}
+    return template.render(
+        report=report, sections=sections, jobs=jobs, comparison=comparison, marks=MARKS, left_out=left_out
+    )
+
+
+def _job(run: Run) -> dict[str, Any]:
+    bars, ready = _timeline(run)
+    span = max([ready or 0, *(bar.end for bar in bars), 0.001])
+    return {"run": run, "nodes": _nodes(run), "bars": bars, "ready": ready, "span": span}
+
+
+def _nodes(run: Run) -> list[_Node]:
+    plan = run.plan
+    names = next((event.get("nodes") for event in run.events if event["event"] == "job_started"), None)
+    owners = {(s.node, gpu): worker for worker in run.workers for s in worker.slots for gpu in s.gpus}
+    width = plan.gpus_per_node if plan else max([run.resource("gpus_per_node"), *(gpu + 1 for _, gpu in owners)])
+    others: dict[int, list[str]] = defaultdict(list)
+    for process in plan.processes if plan else ():
+        others[process.node] += [] if process.worker else [process.name]
+    nodes = []
+    for node in range(plan.nodes if plan else max((node + 1 for node, _ in owners), default=0)):
+        gpus: list[tuple[str, str, int]] = []
+        for gpu in range(min(width, 256)):
+            worker = owners.get((node, gpu))
+            owner = (worker.name, worker.role) if worker else ("idle", "idle")
+            gpus.append((*owner, gpus.pop()[2] + 1 if gpus and gpus[-1][:2] == owner else 1))
+        is_named = isinstance(names, list) and len(set(map(str, names))) > node and not (plan and plan.local)
+        nodes.append(_Node(str(names[node]) if is_named and names else f"node {node}", gpus, others[node]))
+    return nodes
+
+
+def _timeline(run: Run) -> tuple[list[_Bar], float | None]:
+    """Return the bars of a job's start, and when the deployment was ready."""
+    origin = run.events[0]["time"] if run.events else 0
+    started: dict[str, dict[str, float]] = defaultdict(dict)
+    ready: dict[str, float] = {}
+    now, serving = 0.0, None
+    for event in run.events:
+        now, kind, name = event["time"] - origin, event["event"], str(event.get("process"))
+        if kind in ("serving", "verdict"):
+            serving = now if kind == "serving" else None
+            break
+        if kind == "started":
+            started[str(event.get("role"))][name] = now
+        elif kind == "ready" or (kind == "exited" and event.get("status") == 0):
+            ready.setdefault(name, now)
+    # A worker with no probe of its own is known to be ready only when the deployment is.
+    bars = [
+        _Bar(
+            role,
+            len(own),
+            min(own.values()),
+            max(ready.get(name, now) for name in own),
+            serving is not None or own.keys() <= ready.keys(),
+        )
+        for role, own in started.items()
+    ]
+    return bars, serving

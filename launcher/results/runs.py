@@ -1,0 +1,173 @@
+"""Jobs as their output directories tell them, srtctl's included: finding them, and what they ran on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from launcher import plan as plans
+from launcher.diagnostics import Refusal
+from launcher.plan import ROLES, Plan, Worker
+from launcher.results.points import RESULT_FILES, Gpus, Unreadable, number, read_json
+from launcher.runtime.events import Event, read_events
+
+if TYPE_CHECKING:
+    from launcher.recipe.load import Loaded
+
+ROLLOUT_FILES = "replay/rollout_*.json"
+_DEEPEST = 6
+
+
+class Run:
+    """One job. Each of its files is read when first needed, and any may be absent or damaged."""
+
+    def __init__(self, path: Path, logs: Path, only: Path | None = None) -> None:
+        self.path, self.logs = path, logs
+        #: The one result file, or folder of them, that was asked for.
+        self.only = only
+        self.metadata = _metadata(path) or _metadata(logs) or {}
+        self.job_id = str(self.metadata.get("job_id") or path.name)
+        self.name = str(self.metadata.get("job_name") or (self.plan and self.plan.name) or path.name)
+
+    @cached_property
+    def plan(self) -> Plan | None:
+        with contextlib.suppress(OSError, ValueError, RecursionError):
+            return plans.loads((self.path / "plan.json").read_text(encoding="utf-8", errors="replace"))
+        return None
+
+    @cached_property
+    def events(self) -> list[Event]:
+        with contextlib.suppress(OSError):
+            return [event for event in read_events(self.path / "events.jsonl") if number(event.get("time"))]
+        return []
+
+    @cached_property
+    def verdict(self) -> tuple[str, str | None]:
+        """Its state, and why it failed. srtctl records neither."""
+        event = next((event for event in reversed(self.events) if event["event"] in ("verdict", "ended")), None)
+        if not event:
+            return "unfinished" if self.events or "pdctl" in self.metadata else "unknown", None
+        cause = event.get("cause")
+        return str(event.get("state")), str(cause.get("message")) if isinstance(cause, dict) else None
+
+    @cached_property
+    def marks(self) -> tuple[str, ...]:
+        """What keeps its figures from being compared with an ordinary run's."""
+        is_rehearsal = bool(self.metadata.get("rehearsal"))
+        marks = {
+            "rehearsal": is_rehearsal,
+            "mocker": not is_rehearsal and self.metadata.get("backend_type") == "mocker",
+            "deterministic": self.metadata.get("deterministic") is True,
+        }
+        return tuple(mark for mark, holds in marks.items() if holds)
+
+    @cached_property
+    def loaded(self) -> Loaded | None:
+        """The recipe that it was launched from."""
+        from launcher.recipe.load import load_file
+
+        # srtctl's lock file has keys of its own, so it comes last.
+        for folder in dict.fromkeys((self.path, self.logs)):
+            locked = [folder / "recipe.lock.yaml"] if "pdctl" in self.metadata else []
+            for path in (*locked, *sorted(folder.glob("config_*.yaml")), folder / "config.yaml"):
+                found = [entry for entry in load_file(str(path)) if entry.recipe] if path.is_file() else []
+                if chosen := found if len(found) == 1 else [entry for entry in found if entry.name == self.name]:
+                    return chosen[0]
+        return None
+
+    @cached_property
+    def workers(self) -> tuple[Worker, ...]:
+        """Where its workers ran. For srtctl's jobs that follows from the recipe."""
+        if self.plan:
+            return self.plan.workers
+        from launcher.compiler.placement import place
+        from launcher.recipe.cluster import Cluster
+
+        with contextlib.suppress(Refusal):
+            if self.loaded and self.loaded.recipe:
+                cluster = Cluster(gpus_per_node=self.resource("gpus_per_node") or None)
+                return place(self.loaded.recipe, cluster, self.loaded.source).workers
+        return ()
+
+    def resource(self, key: str) -> int:
+        resources = self.metadata.get("resources")
+        return int(number(resources.get(key)) or 0) if isinstance(resources, dict) else 0
+
+    @cached_property
+    def pools(self) -> dict[str, tuple[int, int]]:
+        """Each role's number of workers, and the GPUs of one."""
+        stated = {role: (self.resource(f"{role}_workers"), self.resource(f"gpus_per_{role}")) for role in ROLES}
+        stated = {role: pool for role, pool in stated.items() if pool[0]}
+        if stated and all(gpus for _, gpus in stated.values()):
+            return stated
+        by_role = {role: [worker for worker in self.workers if worker.role == role] for role in ROLES}
+        return {role: (len(own), own[0].gpu_count) for role, own in by_role.items() if own}
+
+    @cached_property
+    def gpus(self) -> Gpus | None:
+        return Gpus.of(*(count * each for count, each in (self.pools.get(role, (0, 0)) for role in ROLES)))
+
+    @property
+    def topology(self) -> str:
+        """Such as `2Px4 + 1Dx8`: workers, and the GPUs of each."""
+        return " + ".join(f"{count}{role[0].upper()}x{each}" for role, (count, each) in self.pools.items())
+
+    def option(self, process: str, name: str) -> str | None:
+        """Return the value of an option of one of the plan's processes."""
+        words = next(
+            (list(map(str, p.argv)) for p in (self.plan.processes if self.plan else ()) if p.name == process), []
+        )
+        return words[words.index(name) + 1] if name in words[:-1] else None
+
+
+def find_runs(paths: Iterable[Path]) -> list[Run]:
+    """Return each job at or under the paths, once. A path may also be a job's `logs/`, or a result or folder in it."""
+    runs: dict[tuple[Path, Path | None], Run] = {}
+    seen: set[Path] = set()
+    for path in paths:
+        for run in _visit(path.resolve(), seen, _DEEPEST):
+            runs.setdefault((run.logs, run.only), run)
+    return [run for run in runs.values() if not run.only or (run.logs, None) not in runs]
+
+
+def _visit(path: Path, seen: set[Path], depth: int) -> Iterator[Run]:
+    if path in seen:
+        return
+    seen.add(path)
+    logs = path / "logs"
+    if os.path.isfile(path):
+        yield _around(path.parent.parent, path)
+    elif os.path.isdir(logs) and (_has_results(logs) or _metadata(path)):
+        yield Run(path, logs)
+    elif any(path.glob(RESULT_FILES)) or any(path.glob("rollout_*.json")):
+        yield _around(path.parent, path)
+    elif _has_results(path) or _metadata(path):
+        yield _around(path)
+    elif depth:
+        with contextlib.suppress(OSError):
+            names = [entry.name for entry in os.scandir(path) if entry.is_dir() and not entry.name.startswith(".")]
+            for name in sorted(names, key=lambda name: (len(name), name)):
+                yield from _visit((path / name).resolve(), seen, depth - 1)
+
+
+def _around(logs: Path, only: Path | None = None) -> Run:
+    return Run(logs.parent if logs.name == "logs" else logs, logs, only)
+
+
+def _has_results(logs: Path) -> bool:
+    patterns = (f"*/{RESULT_FILES}", ROLLOUT_FILES, "artifacts/*/profile_export_aiperf.json", "eval_results/results*")
+    return any(any(logs.glob(pattern)) for pattern in patterns)
+
+
+def _metadata(folder: Path) -> dict[str, Any] | None:
+    for path in sorted(folder.glob("*[0-9].json")):
+        if re.fullmatch(r"(local-)?[0-9_+]+", path.stem):
+            with contextlib.suppress(Unreadable):
+                if "job_id" in (metadata := read_json(path)):
+                    return metadata
+    return None
