@@ -31,6 +31,7 @@ READS = {
         "longbenchv2": f"{_SAMPLING} max_context_length categories",
         "router": "isl osl num_requests concurrency prefix_ratios",
         "mooncake-router": f"{_AIPERF} mooncake_workload",
+        "replay": "dump rollouts evaluations offload concurrency",
         "trace-replay": f"{_AIPERF} trace_file concurrencies",
     }.items()
 }

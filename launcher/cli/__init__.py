@@ -25,6 +25,7 @@ COMMANDS = {
     "logs": "print a job's logs",
     "cancel": "stop jobs",
     "explain": "name the cause of a failure, and its fix",
+    "endpoints": "print the addresses of a running deployment, or a trainer's flags for it",
     "doctor": "survey this machine, a partition or a copy of sysfs",
     "report": "compare the results of jobs, as a table, CSV, JSON or a page",
     "export": "write or check InferenceX's files from a recipe",

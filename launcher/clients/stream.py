@@ -200,7 +200,7 @@ class _Connection(asyncio.Protocol):
         event, reply = json.loads(text or b"{}"), self.reply
         if event.get("error") or event.get("object") == "error":
             reply.error = json.dumps(event.get("error") or event)[:300]
-        if event.get("choices"):
+        if event.get("choices") or event.get("meta_info"):
             reply.chunks.append(now)
-        if usage := event.get("usage"):
+        if usage := event.get("usage") or event.get("meta_info"):
             reply.input_tokens, reply.output_tokens = int(usage["prompt_tokens"]), int(usage["completion_tokens"])

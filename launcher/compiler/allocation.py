@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from launcher.compiler.build import Build
+from launcher.compiler.build import Build, shares_nodes
 from launcher.compiler.flags import flag_name, slurm_options
 from launcher.compiler.traffic import NVL72
 from launcher.plan import Component
@@ -32,6 +32,7 @@ def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
     }
     # A requeued job would wait, and load the model again, with no one asking for it.
     whole_job |= {} if "requeue" in directives else {"no-requeue": ""}
+    wants_gpus = b.layout.workers or b.layout.pools or not shares_nodes(recipe)
     blocks: list[Component] = []
     for nodes in b.layout.components:
         span = range(first := sum(block.nodes for block in blocks), first + nodes)
@@ -40,7 +41,7 @@ def components(b: Build, tasks_per_node: int) -> tuple[Component, ...]:
             "nodes": nodes,
             "ntasks": nodes * tasks_per_node,
             "ntasks-per-node": tasks_per_node,
-            "gpus-per-node": b.layout.gpus_per_node if cluster.use_gpus_per_node_directive else None,
+            "gpus-per-node": b.layout.gpus_per_node if cluster.use_gpus_per_node_directive and wants_gpus else None,
             "segment": _segment(b, span) if segmented else None,
             "exclusive": "true" if cluster.use_exclusive_sbatch_directive else None,
             "account": recipe.slurm.account or cluster.default_account or environ.get("SLURM_ACCOUNT"),

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from launcher.compiler import allocation, engines, groundwork, profiling, routers, services, watch, workloads
-from launcher.compiler.build import TINY_MODEL, Build, Mode
+from launcher.compiler import allocation, engines, groundwork, profiling, rl, routers, services, watch, workloads
+from launcher.compiler.build import TINY_MODEL, Build, Mode, shares_nodes
 from launcher.compiler.containers import needs_wheelhouse, wheelhouse
 from launcher.compiler.fabric import with_fabric
+from launcher.compiler.handoff import Handoff
 from launcher.compiler.memory import host_memory_limit, with_engine_memory
 from launcher.compiler.placement import Layout, place
 from launcher.compiler.ports import Key, Ports
@@ -46,7 +47,7 @@ def secrets_of(source: Source, site: Site) -> dict[str, str]:
 def _compile(
     recipe: Recipe, source: Source, site: Site, mode: Mode, layout: Layout, reserved: Collection[Key]
 ) -> tuple[Plan, Build]:
-    b = Build(recipe, source, site, mode, layout, Ports(mode.local, reserved))
+    b = Build(recipe, source, site, mode, layout, Ports(mode.local, shares_nodes(recipe), reserved))
     if mode.local and not b.on_host:
         message = "a local run has no containers, and the recipe needs one"
         fix = "add --rehearse, or set model.container: none to use what this machine has installed"
@@ -63,9 +64,16 @@ def _compile(
     serving = (*early, *model, *(p for endpoint in endpoints for p in endpoint.processes), *front.processes, *late)
     gate = watch.readiness_gate(b, front, endpoints)
     ready_after = tuple(process.name for process in (*(p for p in serving if p.kind == "service"), *gate))
+    handoff = Handoff(b, front, endpoints, [process for process in early if process.role == "mooncake-store"])
+    b.files.append(handoff.file())
+    serving = tuple(rl.with_output_store(handoff, process) for process in serving)
+    gate += rl.leak_probe(handoff, ready_after)
+    ready_after += tuple(process.name for process in gate[1:])
     armed = profiling.starter(b, endpoints, ready_after)
     ready_after += tuple(process.name for process in armed)
     work = workloads.compile_workload(b, workloads.Deployment(front, endpoints, serving, ready_after))
+    work = [handoff.give(p) if p.role == "benchmark" and recipe.benchmark.type == "custom" else p for p in work]
+    work += rl.trainers(handoff, ready_after)
     processes = groundwork.with_host_setup(b, (*serving, *gate, *armed, *(_named_as_before(b, p) for p in work)))
     plan = Plan(
         name=recipe.name,

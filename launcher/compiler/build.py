@@ -170,6 +170,13 @@ class Build:
         path = self.model_source
         return path.removeprefix("hf:").rstrip("/").rpartition("/")[2] if isinstance(path, str) else "tiny"
 
+    @cached_property
+    def has_output_store(self) -> bool:
+        """Whether the Mooncake store holds engines' outputs for a trainer, not a KV cache."""
+        return declares_output_store(self.recipe) or any(
+            self.flags(worker.role).get("output-store-backend") == "mooncake" for worker in self.layout.workers
+        )
+
     @property
     def health(self) -> HealthCheck:
         return self.recipe.health_check or self.site.cluster.default_health_check or HealthCheck()
@@ -181,6 +188,15 @@ class Build:
     @property
     def gpu_type(self) -> str:
         return self.recipe.resources.gpu_type or (self.site.cluster.default_gpu_type or "").lower()
+
+
+def declares_output_store(recipe: Recipe) -> bool:
+    return any(s.type == "mooncake-master" and s.enabled and s.options.get("output_store") for s in recipe.services)
+
+
+def shares_nodes(recipe: Recipe) -> bool:
+    """An output store with no engines is there to sit beside other jobs."""
+    return recipe.resources.shared_nodes or (not recipe.roles and declares_output_store(recipe))
 
 
 def logs_dir(container: Container | None) -> Text:

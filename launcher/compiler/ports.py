@@ -1,7 +1,7 @@
 """Gives out ports, so that no two processes of a node get the same one.
 
 On a cluster a port is srtctl's number where that is free. A local run folds all nodes onto loopback, so its ports
-are offsets into a window of free ports that the job finds when it starts.
+are offsets into a window of free ports that the job finds when it starts. So are those of a job that shares its nodes.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ Key = tuple[int, int]
 
 
 class Ports:
-    def __init__(self, floating: bool, reserved: Collection[Key] = ()) -> None:
-        self.floating = floating
+    def __init__(self, folded: bool, shared: bool = False, reserved: Collection[Key] = ()) -> None:
+        self.folded = folded
+        self.floating = folded or shared
         self.reserved = reserved
         self.claims: list[Port] = []
         self.window = 0
@@ -46,7 +47,7 @@ class Ports:
         return clash
 
     def _keys(self, node: int, number: int, count: int) -> list[Key]:
-        return [(0 if self.floating else node, port) for port in range(number, number + count)]
+        return [(0 if self.folded else node, port) for port in range(number, number + count)]
 
     def _hold(self, claim: Port) -> None:
         self.claims.append(claim)

@@ -31,7 +31,7 @@ PHASES = (
     (r"The server is fired up|Registered base model|Application startup complete", "loaded"),
 )
 #: Benchmarks whose client is ours, and never pauses an engine.
-_NEVER_PAUSE = ("sa-bench", "sglang-bench")
+_NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
 
 
 def readiness_gate(b: Build, front: Front, endpoints: Sequence[Endpoint]) -> tuple[Process, ...]:
@@ -47,7 +47,9 @@ def readiness_gate(b: Build, front: Front, endpoints: Sequence[Endpoint]) -> tup
     native = all(b.engine(role).type == "sglang" and not b.flags(role).find("grpc-mode") for role in roles)
     argv += ["--direct"] if native and not endpoints[0].system else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
-    gate = Process("canary", "canary", "workload", front.node, (*argv, *_workers(b, endpoints)), "canary.out", "task")
+    gate = Process(
+        "canary", "canary", "workload", front.node, (*argv, *worker_arguments(b, endpoints)), "canary.out", "task"
+    )
     return (replace(gate, after=after, timeout=b.startup_seconds, reports=True),)
 
 
@@ -81,12 +83,13 @@ def _watchdog(
             asked = b.service_values.get("master_metrics_url")
         if asked and not process.worker and process.kind == "service":
             argv += ["--server", process.name, asked]
-    argv += _workers(b, endpoints)
+    argv += worker_arguments(b, endpoints)
     dog = Process("watchdog", "watchdog", "workload", front.node, tuple(argv), "watchdog.out")
     return replace(dog, after=plan.ready_after, reports=True)
 
 
-def _workers(b: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
+def worker_arguments(b: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
+    """Return the workers as `launcher.clients.workers` reads them."""
     words: list[Text] = []
     for endpoint in endpoints:
         worker, port = endpoint.worker, endpoint.system or endpoint.http

@@ -37,6 +37,8 @@ class Resources(Block, frozen=True):
     gpus_per_node: GpusPerNode | None = None
     spread_workers: bool = False
     het_jobs: bool | None = None
+    #: Other jobs may run on its nodes, so its ports are picked from those that are free.
+    shared_nodes: bool = False
 
 
 class Engine(Block, frozen=True):
@@ -184,6 +186,11 @@ class Benchmark(Block, frozen=True):
     command: str | None = None
     container_image: Name | None = None
     env: Env = {}
+    # replay
+    dump: str | None = None
+    rollouts: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    evaluations: bool = False
+    offload: bool = False
     # accuracy
     num_examples: Positive | None = None
     num_shots: Count | None = None
@@ -282,6 +289,7 @@ class HealthCheck(Block, frozen=True):
     fatal_log_markers: bool = True
     extra_fatal_log_patterns: list[str] = []
     stall_seconds: Seconds | None = None
+    slot_leak_probe: bool = False
 
 
 class ModelIdentity(Block, frozen=True):

@@ -17,6 +17,7 @@ from launcher.pipeline import Topology
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
+from launcher.submit.dumps import check_dumps
 
 _LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
 #: How to get what a local run needs.
@@ -35,6 +36,8 @@ def preflight(topology: Topology) -> Iterator[Diagnostic]:
     plan = topology.plan
     if plan is not None:
         yield from _paths(topology, plan)
+        if any(process.argv[2:3] == ("replay",) for process in plan.processes):
+            yield from check_dumps(topology)
         yield from _local_programs(topology, plan) if plan.local else _servers(topology, plan)
 
 

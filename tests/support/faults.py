@@ -51,8 +51,10 @@ def strike(login, lab, victim, signal_name, phase):
         run.await_event("serving") if phase == "serving" else run.await_event("progress", process="benchmark")
         main_process(run, "watchdog")
     process = main_process(run, victim)
-    struck = time.time()
     process.send_signal(getattr(signal, signal_name))
+    if signal_name == "SIGTERM":
+        eventually(lambda: not process.is_running(), 120, "its exit")  # It may finish its requests first.
+    struck = time.time()
 
     assert lab.final_state(run, 180) == "FAILED", run.story()
     status = login.status(run)

@@ -233,7 +233,11 @@ def test_the_shipped_recipes_pass_with_the_shipped_cluster_files(hardware):
     at = load_site(str(REPO / f"slurm/{hardware}.yaml"))
     planned = list(plan_all([str(REPO / "recipes")], at, guess_local=False))
     assert len(planned) >= 5
-    assert [str(d) for topology in planned for d in topology.diagnostics if d.severity != "note"] == []
+    said = [d for topology in planned for d in topology.diagnostics if d.severity != "note"]
+    # The fork's flag is a warning until its parser is recorded.
+    assert [
+        str(d) for d in said if (d.severity, d.excerpt.split(":")[0].strip()) != ("warning", "rl-on-policy-target")
+    ] == []
 
 
 def test_the_dry_run_shows_workers_at_a_glance_and_writes_nothing(pdctl):

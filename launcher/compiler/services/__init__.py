@@ -19,6 +19,8 @@ TYPES: dict[str, tuple[str, Callable[[Build, Entry], list[Process]]]] = {
     "mooncake-master": ("before_workers", mooncake.master),
     "mooncake-store": ("before_workers", mooncake.store),
     "generic": ("after_frontend", generic.instances),
+    # It starts when the deployment is ready, which `rl.trainers` sees to.
+    "trainer": ("when_ready", generic.instances),
     "ray": ("before_workers", known.ray),
     **{name: (kind.phase, known.instances) for name, kind in known.KINDS.items()},
 }
@@ -69,7 +71,7 @@ def _phase(b: Build, phase: str, earlier: Sequence[Process]) -> list[Process]:
     processes: list[Process] = []
     for entry in _entries(b):
         default_phase, compile_entry = TYPES[entry.service.type]
-        if (entry.service.start or default_phase) != phase:
+        if (entry.service.start or default_phase) != phase or default_phase == "when_ready":
             continue
         made = compile_entry(b, entry)
         if entry.service.type not in _FIRST:

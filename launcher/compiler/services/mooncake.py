@@ -46,9 +46,10 @@ def master(b: Build, entry: Entry) -> list[Process]:
         else:
             ports.append(b.ports.take(node, default, instance.name, flag))
     rpc, metadata, metrics = ports
+    # An output store's clients find segments by handshake, so those who lend them must register in the same way.
     b.store_env |= {
         "MOONCAKE_MASTER": address(node, rpc),
-        "MOONCAKE_TE_META_DATA_SERVER": url(node, metadata, "/metadata"),
+        "MOONCAKE_TE_META_DATA_SERVER": "P2PHANDSHAKE" if b.has_output_store else url(node, metadata, "/metadata"),
     }
     b.service_values |= {
         "master_port": rpc,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from launcher.compiler.build import Build
-from launcher.compiler.workloads import accuracy, aiperf, custom, observers, sa_bench, sglang_bench
+from launcher.compiler.workloads import accuracy, aiperf, custom, observers, replay, sa_bench, sglang_bench
 from launcher.compiler.workloads.common import Deployment
 from launcher.diagnostics import Refusal, choose_from
 from launcher.plan import Process
@@ -16,6 +16,7 @@ WORKLOADS: dict[str, Callable[[Build, Deployment], list[Process]]] = {
     "manual": lambda b, deployment: [],
     "sa-bench": sa_bench.tasks,
     "custom": custom.tasks,
+    "replay": replay.tasks,
     "sglang-bench": sglang_bench.tasks,
     "router": aiperf.router,
     "mooncake-router": aiperf.mooncake_router,
