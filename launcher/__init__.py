@@ -1,3 +1,20 @@
-"""pdctl: a recipe is compiled into a complete Plan before anything runs, and the job runs that Plan."""
+"""pdctl: a recipe is compiled into a complete Plan before anything runs, and the job runs that Plan.
 
+The Python API (see `launcher.api`) is imported when it is first used, so that the command starts quickly.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from launcher.api import Job, Refusal, check, launch, load, plan_recipe
+
+__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe"]
 __version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'launcher' has no attribute {name!r}")
+    from launcher import api
+
+    return getattr(api, name)

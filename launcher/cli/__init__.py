@@ -17,6 +17,7 @@ from launcher.cli.output import Output
 from launcher.diagnostics import Refusal
 
 COMMANDS = {
+    "init": "write a recipe and a cluster file to start from",
     "launch": "check and plan everything, then submit one Slurm job per topology",
     "dry-run": "show the plan that launch would run",
     "check": "print the diagnostics of recipes, or of folders of them",
@@ -36,8 +37,13 @@ COMMANDS = {
     "schema": "print the JSON Schema of recipes, for editors",
     "setup": "fetch etcd and NATS for the compute nodes",
     "record-flags": "record the flags of an image's or environment's SGLang, for the checks",
+    "completion": "print the completion script of a shell",
 }
 ALIASES = {"apply": "launch"}
+_EXAMPLES = """examples:
+  pdctl init
+  pdctl dry-run -f recipe.yaml
+  pdctl launch -f recipe.yaml --wait"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -67,7 +73,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     """Return the parser, with the options of the commands in `configured`."""
-    parser = argparse.ArgumentParser(prog="pdctl", description="Launch disaggregated LLM serving on Slurm.")
+    parser = argparse.ArgumentParser(
+        prog="pdctl",
+        description="Launch disaggregated LLM serving on Slurm.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     parser.add_argument("--version", action="version", version=f"pdctl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
@@ -84,5 +95,5 @@ def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
             command.add_argument(
                 "--json", action="store_true", help="print one JSON object a line, and prose to stderr"
             )
-            command.set_defaults(run=module.run, parser=command)
+            command.set_defaults(run=module.run, parser=command, whole_parser=lambda: build_parser(list(COMMANDS)))
     return parser

@@ -10,17 +10,15 @@ from __future__ import annotations
 
 import argparse
 import sys
-from dataclasses import replace
 
 from launcher.cli import options
 from launcher.cli.attempts import follow_attempts
 from launcher.cli.follow import follow, summarise
 from launcher.cli.output import Output, printable
-from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
+from launcher.diagnostics import plural
 from launcher.pipeline import Topology
 from launcher.submit.jobs import Job, LocalJob
-from launcher.submit.launch import launch
-from launcher.submit.preflight import preflight
+from launcher.submit.launch import launch, launchable
 
 #: From this many jobs on, a launch on a terminal asks first.
 MANY_JOBS = 5
@@ -75,25 +73,11 @@ def run(args: argparse.Namespace, out: Output) -> int:
 def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
     """Return the topologies to launch. Raises Refusal if any has an error."""
     planned = list(options.topologies_of(args))
-    said: list[Diagnostic] = []
-    for topology in planned:
-        said += topology.diagnostics
-        if topology.status == "ok" and not args.no_preflight and topology.site.cluster.preflight:
-            said += preflight(topology)
-    fatal = [
-        replace(d, severity="error")
-        for d in said
-        if d.severity == "error" or (d.stops_launch and not args.rehearse) or (args.strict and d.severity == "warning")
-    ]
-    if fatal:
-        raise Refusal(*Output(False).new(fatal))
-    out.diagnostics(d for d in said if d.severity == "warning")
-    skipped = sum(topology.status == "skipped" for topology in planned)
-    if skipped:
+    topologies, warnings = launchable(planned, not args.no_preflight, args.strict)
+    out.diagnostics(warnings)
+    if skipped := len(planned) - len(topologies):
         out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
-    if skipped == len(planned):
-        raise refusal("no-recipes", "there is nothing to launch", "see the reasons with pdctl check", args.file)
-    return [topology for topology in planned if topology.status == "ok"]
+    return topologies
 
 
 def _confirmed(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> bool:

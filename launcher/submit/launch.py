@@ -13,18 +13,36 @@ from dataclasses import replace
 from pathlib import Path
 
 from launcher.compiler.assemble import secrets_of
-from launcher.diagnostics import Refusal, refusal
+from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Component, Plan
 from launcher.runtime.rundir import RunDir
 from launcher.submit.jobs import Job, LocalJob, remember
 from launcher.submit.outputs import write_outputs
-from launcher.submit.preflight import local_path
+from launcher.submit.preflight import local_path, obstacles
 from launcher.submit.script import render_script
 from launcher.submit.slurm import NoSegments, ScriptExecutor
 
 #: How many job ids to give up because an earlier run has their directory.
 _MAX_TAKEN_IDS = 500
+
+
+def launchable(
+    planned: Sequence[Topology], look: bool, strict: bool = False
+) -> tuple[list[Topology], list[Diagnostic]]:
+    """Return the topologies to launch, and their warnings. Raises Refusal if any has an error: then none is launched.
+
+    With `look`, their files must exist too, unless the cluster file turns that off.
+    """
+    said = [d for topology in planned for d in obstacles(topology, look and topology.site.cluster.preflight)]
+    if fatal := [
+        replace(d, severity="error") for d in said if d.severity == "error" or (strict and d.severity == "warning")
+    ]:
+        raise Refusal(*{(d.file, d.line, d.message): d for d in fatal}.values())
+    topologies = [topology for topology in planned if topology.status == "ok"]
+    if not topologies:
+        raise refusal("no-recipes", "there is nothing to launch", "see the reasons with pdctl check")
+    return topologies, [d for d in said if d.severity == "warning"]
 
 
 def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Job:
