@@ -5,11 +5,12 @@ The Python API (see `launcher.api`) is imported when it is first used, so that t
 
 from typing import TYPE_CHECKING, Any
 
+from launcher.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from launcher.api import Job, Refusal, check, launch, load, plan_recipe
 
 __all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe"]
-__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -12,9 +12,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from launcher import __version__
 from launcher.cli.output import Output
 from launcher.diagnostics import Refusal
+from launcher.version import __version__
 
 COMMANDS = {
     "init": "write a recipe and a cluster file to start from",

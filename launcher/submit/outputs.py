@@ -8,7 +8,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from launcher import __version__
 from launcher import plan as plans
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan
@@ -18,6 +17,7 @@ from launcher.recipe.writer import write
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import hide
 from launcher.submit.bundle import bundle
+from launcher.version import __version__
 
 #: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.
 METADATA_VERSION = 1

@@ -8,9 +8,9 @@ from functools import cache
 
 import jinja2
 
-from launcher import __version__
 from launcher.plan import Plan
 from launcher.shipped import shipped
+from launcher.version import __version__
 
 
 def render_script(plan: Plan) -> str:
