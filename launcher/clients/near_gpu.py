@@ -1,4 +1,4 @@
-"""Runs a command on the CPUs that are nearest to this MPI rank's GPU. Every thread that it starts inherits them."""
+"""Runs a command on the CPUs that are nearest to this MPI rank's GPU. With `--memory`, in their memory too."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ def main(argv: list[str], devices: Path = Path("/sys/bus/pci/devices")) -> int:
         query = ["nvidia-smi", "--query-gpu=pci.bus_id", "--format=csv,noheader", "-i", gpu]
         bus = subprocess.run(query, capture_output=True, text=True, check=True, timeout=120).stdout.strip()
         # nvidia-smi writes the PCI domain with eight digits, and sysfs with four.
-        os.sched_setaffinity(0, cpus_in((devices / bus[-12:].lower() / "local_cpulist").read_text()))
+        device = devices / bus[-12:].lower()
+        # Bound before it starts, the command passes this on to every thread.
+        os.sched_setaffinity(0, cpus_in((device / "local_cpulist").read_text()))
+        if argv[0] == "--memory":
+            argv = ["numactl", f"--membind={(device / 'numa_node').read_text().strip()}", *argv[1:]]
     except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
         print(f"pdctl: numa_cpu_bind found no CPUs for this rank's GPU: {error}", file=sys.stderr)
     else:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from launcher.compiler.build import Build, Endpoint, client, logs_dir
 from launcher.diagnostics import Refusal
-from launcher.plan import Container, Process, Shell, Text, cat, url
+from launcher.plan import Container, Process, Shell, Text, Worker, cat, url
 from launcher.recipe.schema import Steps
 
 #: A role, and its key under `profiling`.
@@ -25,15 +26,24 @@ class Profiler:
     shell: tuple[Shell, ...] = ()
 
 
-def profiler(b: Build, role: str, stem: Text, container: Container | None) -> Profiler:
+def profiler(b: Build, worker: Worker, rank: int, stem: Text, container: Container | None) -> Profiler:
+    role = worker.role
     settings, engine = b.recipe.profiling, b.engine(role).type
     if settings.type == "none":
         return Profiler()
     _validate(b, role)
+    if not _is_selected(b, worker, rank):
+        return Profiler()
     folder = cat(logs_dir(container), f"/profiles/{role}")
     env: dict[str, Text] = {"PROFILING_MODE": role, "PROFILE_TYPE": settings.type}
     flags: dict[str, Text] = {}
-    nsys: list[Text] = ["nsys", "profile", "--trace=cuda,nvtx", "--cuda-graph-trace=node", "--force-overwrite=true"]
+    nsys: list[Text] = [
+        "nsys",
+        "profile",
+        f"--trace={settings.nsys_trace}",
+        "--cuda-graph-trace=node",
+        "--force-overwrite=true",
+    ]
     if settings.type == "nsys-time":
         env["PROFILE_BENCHMARK_DURATION_SECS"] = str(settings.benchmark_duration_secs)
         # By default nsys ends the program when the capture is over.
@@ -41,7 +51,7 @@ def profiler(b: Build, role: str, stem: Text, container: Container | None) -> Pr
     else:
         start, stop = _span(b, role)
         env |= {f"PROFILE_{role.upper()}_START_STEP": str(start), f"PROFILE_{role.upper()}_STOP_STEP": str(stop)}
-        nsys += ["--capture-range=cudaProfilerApi", "--capture-range-end=stop"]
+        nsys += ["--capture-range=cudaProfilerApi", f"--capture-range-end={settings.capture_range_end}"]
         if engine == "trtllm":
             env |= {"TLLM_PROFILE_START_STOP": f"{start}-{stop}", "TLLM_LLMAPI_ENABLE_NVTX": "1"}
         elif engine == "vllm":
@@ -52,18 +62,28 @@ def profiler(b: Build, role: str, stem: Text, container: Container | None) -> Pr
         elif settings.type == "torch":
             env["SGLANG_TORCH_PROFILER_DIR"] = folder
     # The engines do their work in child processes, and every rank of an MPI step writes a report of its own.
-    nsys += [] if engine == "trtllm" else ["--trace-fork-before-exec=true"]
-    rank = "_rank%q{SLURM_PROCID}" if engine == "trtllm" and not b.mode.local else ""
-    nsys += [*settings.extra_nsys_args, "-o", cat(folder, "/", stem, "_profile", rank)]
+    forks = engine != "trtllm" if settings.trace_fork_before_exec is None else settings.trace_fork_before_exec
+    nsys += ["--trace-fork-before-exec=true"] if forks else []
+    task = "_rank%q{SLURM_PROCID}" if engine == "trtllm" and not b.mode.local else ""
+    nsys += [*settings.extra_nsys_args, "-o", cat(folder, "/", stem, "_profile", task)]
     env["PDCTL_PROFILES"] = folder
-    shell = (Shell("profiles", 'mkdir -p "$PDCTL_PROFILES"'),)
-    return Profiler(() if settings.type == "torch" else tuple(nsys), flags, env, shell)
+    shell = [Shell("profiles", 'mkdir -p "$PDCTL_PROFILES"')]
+    if settings.nsys_library_paths and settings.type != "torch":
+        paths = shlex.quote(":".join(settings.nsys_library_paths))
+        shell.append(
+            Shell("nsys libraries", f'export LD_LIBRARY_PATH={paths}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
+        )
+    return Profiler(() if settings.type == "torch" else tuple(nsys), flags, env, tuple(shell))
 
 
 def starter(b: Build, endpoints: Sequence[Endpoint], after: tuple[str, ...]) -> tuple[Process, ...]:
     """Return the task that arms every worker's profiler once the deployment is ready. TensorRT-LLM arms its own."""
     kind = b.recipe.profiling.type
     argv: list[Text] = []
+    profiled = {e.worker.role for e in endpoints if any("PROFILE_TYPE" in process.env for process in e.processes)}
+    for role in dict.fromkeys(e.worker.role for e in endpoints if kind != "none" and e.worker.role not in profiled):
+        message = f"profiling.{_BLOCKS[role]} selects a process that the job does not have"
+        b.error("profiling", ("profiling", _BLOCKS[role]), message, "count worker_index and worker_rank from 0")
     for endpoint in endpoints if kind in ("nsys", "torch") else ():
         role = endpoint.worker.role
         engine = b.engine(role).type
@@ -72,8 +92,10 @@ def starter(b: Build, endpoints: Sequence[Endpoint], after: tuple[str, ...]) -> 
         request = (
             {"start_step": start, "num_steps": stop - start, "activities": activities} if engine == "sglang" else {}
         )
-        if engine != "trtllm":
-            for process in endpoint.processes[: endpoint.instances]:
+        # A process that takes requests arms the others of its worker, unless each takes its own.
+        for process in endpoint.processes[: endpoint.instances] if engine != "trtllm" else ():
+            group = [process] if endpoint.instances > 1 else endpoint.processes
+            if any("PROFILE_TYPE" in member.env for member in group):
                 port = process.env.get("DYN_SYSTEM_PORT") if endpoint.system else endpoint.http
                 argv += ["--worker", process.name, url(process.node, port or ""), json.dumps(request)]
     if not argv:
@@ -85,8 +107,17 @@ def starter(b: Build, endpoints: Sequence[Endpoint], after: tuple[str, ...]) -> 
     )
 
 
+def _steps(b: Build, role: str) -> Steps:
+    return getattr(b.recipe.profiling, _BLOCKS[role]) or Steps()
+
+
+def _is_selected(b: Build, worker: Worker, rank: int) -> bool:
+    steps = _steps(b, worker.role)
+    return steps.capture_scope == "all" or (steps.worker_index, steps.worker_rank) == (worker.index, rank)
+
+
 def _span(b: Build, role: str) -> tuple[int, int]:
-    steps: Steps = getattr(b.recipe.profiling, _BLOCKS[role]) or Steps()
+    steps = _steps(b, role)
     return steps.start_step or 0, steps.stop_step or 0
 
 

@@ -101,10 +101,10 @@ def _difference(base: Map, target: Map, lines: range) -> Map:
     for key, value, mark in target.entries():
         if isinstance(value, Map) and isinstance(base.get(key), Map):
             if inner := _difference(base[key], value, lines):
-                change.put(key, inner, mark if mark.line in lines else Mark())
+                change.put(key, inner, mark if (mark.line or 0) in lines else Mark())
             continue
         same = key in base and fingerprint(base[key], base.marks[key]) == fingerprint(value, mark)
-        if not same or (mark.line in lines and value is not None):
+        if not same or ((mark.line or 0) in lines and value is not None):
             change.put(key, value, mark)
     for key in base:
         if key not in target:

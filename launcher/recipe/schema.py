@@ -60,7 +60,7 @@ class Engine(Block, frozen=True):
     publish_events_and_metrics: bool | None = None
     sequential_node_start: Count = 0
     numa_cpu_bind: bool = False
-    numa_memory_bind: bool | None = None
+    numa_memory_bind: bool | Literal["local"] | None = None
     # mocker
     engine_type: str = "vllm"
     speedup_ratio: float = 100.0
@@ -151,6 +151,11 @@ class Dynamo(Block, frozen=True):
     top_of_tree: bool = False
     source: DynamoSource = field(default_factory=DynamoSource)
     sidecar: Any = None
+    sidecar_port: PortNumber | None = None
+    sidecar_binary: str | None = None
+    sidecar_startup_timeout: Seconds | None = None
+    sidecar_context_length: Positive | None = None
+    sidecar_args: list[str] = []
 
 
 class Benchmark(Block, frozen=True):
@@ -210,6 +215,8 @@ class Benchmark(Block, frozen=True):
     ttft_threshold_ms: Positive = 2000
     itl_threshold_ms: Positive = 25
     trace_file: str | None = None
+    agentperf_client_dir: str | None = None
+    agentperf_config: str | None = None
 
 
 class ServicePlacement(Block, frozen=True):
@@ -232,11 +239,16 @@ class LogProbe(Block, frozen=True):
     pattern: str
 
 
+class FileProbe(Block, frozen=True):
+    path: Name
+
+
 class Readiness(Block, frozen=True):
     port: PortNumber | None = None
     tcp: TcpProbe | None = None
     http: HttpProbe | None = None
     log: LogProbe | None = None
+    file: FileProbe | None = None
     timeout_seconds: Seconds = 120
     interval_seconds: Seconds = 2
 
@@ -322,6 +334,10 @@ class Observability(Block, frozen=True):
 class Steps(Block, frozen=True):
     start_step: Count | None = None
     stop_step: Count | None = None
+    #: `selected` profiles one process: number `worker_rank` of worker `worker_index`.
+    capture_scope: Literal["all", "selected"] = "all"
+    worker_index: Count = 0
+    worker_rank: Count = 0
 
 
 class Profiling(Block, frozen=True):
@@ -330,6 +346,10 @@ class Profiling(Block, frozen=True):
     decode: Steps | None = None
     aggregated: Steps | None = None
     extra_nsys_args: list[str] = []
+    nsys_trace: str = "cuda,nvtx"
+    trace_fork_before_exec: bool | None = None
+    capture_range_end: str = "stop"
+    nsys_library_paths: list[str] = []
     delay_secs: Count | None = None
     duration_secs: Positive | None = None
     benchmark_duration_secs: Positive = 300

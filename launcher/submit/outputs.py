@@ -58,7 +58,7 @@ def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) 
         resources[f"{role}_nodes"] = len({slot.node for worker in workers for slot in worker.slots})
         resources[f"{role}_workers"] = len(workers)
         resources[f"gpus_per_{role}"] = workers[0].gpu_count if workers else 0
-    optional = {"tags": list(tags), "setup_script": recipe.setup_script}
+    optional = {"cluster": topology.site.cluster.cluster, "tags": list(tags), "setup_script": recipe.setup_script}
     return {
         "version": "2.0",
         "orchestrator": True,

@@ -44,7 +44,7 @@ class Seat:
 
     @cached_property
     def profiler(self) -> Profiler:
-        return profiler(self.b, self.worker.role, self.stem, self.container)
+        return profiler(self.b, self.worker, self.rank, self.stem, self.container)
 
     def overrule(self, where: Path) -> None:
         """Say that what the recipe has at `where` gives way to a value of ours."""

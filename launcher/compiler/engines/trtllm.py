@@ -32,11 +32,12 @@ def launch(b: Build, worker: Worker) -> Endpoint:
     env = {"TRTLLM_EPLB_SHM_NAME": cat("moe_shared_", JOB_ID, f"_{worker.role}_{worker.index}")}
     env |= store_config_env(seat, always=False)
     argv: list[Text] = []
-    if engine.numa_cpu_bind:
+    own_memory = engine.numa_memory_bind == "local"
+    if engine.numa_cpu_bind or own_memory:
         env["TLLM_NUMA_AWARE_WORKER_AFFINITY"] = "0"
-        argv += client("near_gpu", seat.container)
+        argv += [*client("near_gpu", seat.container), *(["--memory"] if own_memory else [])]
     automatic = b.gpu_type in _GPU_MEMORY_IS_NUMA and worker.role != "agg"
-    if automatic if engine.numa_memory_bind is None else engine.numa_memory_bind:
+    if automatic if engine.numa_memory_bind is None else engine.numa_memory_bind is True:
         argv += ["numactl", "-m", "0,1"]
     # With no srun to start its ranks, TensorRT-LLM spawns them itself.
     argv += command if b.mode.local else ["trtllm-llmapi-launch", *command]
@@ -68,12 +69,15 @@ def _engine_file(seat: Seat) -> Text:
         settings = resolved(b, b.role(role).args, ("roles", role, "args"), seat.slot.node)
         if b.recipe.observability.enabled:
             settings = {"enable_iter_perf_stats": True, "return_perf_metrics": True, **settings}
+        elif _publishing(b, role) == ["--publish-metrics"]:
+            # That flag alone would turn on statistics that cost every iteration some time.
+            settings = {"enable_iter_perf_stats": False, **settings}
         b.files.append(File(f"logs/{name}", yaml_text(settings)))
     return cat(logs_dir(seat.container), "/", name)
 
 
 def _dynamo(seat: Seat, config: Text) -> list[Text]:
-    b, engine = seat.b, seat.b.engine(seat.worker.role)
+    b = seat.b
     flags = {
         "model-path": seat.model,
         "served-model-name": b.served_name,
@@ -81,13 +85,16 @@ def _dynamo(seat: Seat, config: Text) -> list[Text]:
         "extra-engine-args": config,
         "request-plane": b.recipe.dynamo.request_plane,
     }
-    argv = [b.python, "-m", "dynamo.trtllm", *options(flags)]
+    return [b.python, "-m", "dynamo.trtllm", *options(flags), *_publishing(b, seat.worker.role)]
+
+
+def _publishing(b: Build, role: str) -> list[str]:
+    engine = b.engine(role)
     both = engine.publish_events_and_metrics
     if both or (both is None and b.recipe.observability.enabled):
-        argv.append("--publish-events-and-metrics")
-    elif both is None and engine.publish_metrics and (dynamo_release(b) or _METRICS_ALONE) >= _METRICS_ALONE:
-        argv.append("--publish-metrics")
-    return argv
+        return ["--publish-events-and-metrics"]
+    has_flag = under_dynamo(b) and (dynamo_release(b) or _METRICS_ALONE) >= _METRICS_ALONE
+    return ["--publish-metrics"] if both is None and engine.publish_metrics and has_flag else []
 
 
 def _serve(seat: Seat, port: Text, config: Text) -> list[Text]:

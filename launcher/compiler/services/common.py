@@ -6,13 +6,29 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from launcher.compiler.build import Build
+from launcher.compiler.build import Build, logs_dir
 from launcher.compiler.containers import container
 from launcher.compiler.flags import slurm_options
 from launcher.compiler.preambles import site_preamble
 from launcher.compiler.values import fill, node_values, resolve, resolve_env
 from launcher.diagnostics import Refusal, choose_from
-from launcher.plan import ROLES, Container, Probe, Process, Shell, Slot, Text, Worker, address, cat, host, ip, join, url
+from launcher.plan import (
+    ROLES,
+    Container,
+    Probe,
+    Process,
+    Shell,
+    Slot,
+    Text,
+    Worker,
+    address,
+    cat,
+    host,
+    ip,
+    join,
+    parts_of,
+    url,
+)
 from launcher.recipe.document import Path
 from launcher.recipe.schema import Readiness, Service
 
@@ -99,7 +115,25 @@ def written_probes(b: Build, entry: Entry, node: int, port: Text | None) -> tupl
             where = (*entry.path, "readiness", "log", "pattern")
             b.error("service", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like")
         probes.append(Probe("log", ready.log.pattern))
+    if ready.file:
+        probes.append(Probe("file", _on_the_host(b, entry, fill(ready.file.path, node_values(b, node)))))
     return tuple(probes)
+
+
+def _on_the_host(b: Build, entry: Entry, path: Text) -> Text:
+    """Return a service's file as the supervisor sees it. A relative path is in the job's `logs/`."""
+    first, *rest = parts_of(path)
+    if not str(first).startswith("/"):
+        return cat(logs_dir(None), "/", path)
+    image = entry.container(b)
+    if image is None:
+        return path
+    mounts = [mount for mount in image.mounts if str(first).startswith(f"{mount.target}/")]
+    if mount := max(mounts, key=lambda mount: len(str(mount.target)), default=None):
+        return cat(mount.source, str(first).removeprefix(str(mount.target)), *rest)
+    message = f"{path} is inside the container, where pdctl cannot see it"
+    b.error("service", (*entry.path, "readiness", "file"), message, "write the marker under /logs")
+    return path
 
 
 def step(
