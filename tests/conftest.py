@@ -18,6 +18,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# The tests start pdctl hundreds of times, and should not compile it each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
 _LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")
 

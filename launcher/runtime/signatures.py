@@ -309,6 +309,12 @@ SIGNATURES = (
         (r"Page size mismatch", r"KV cache dtype mismatch", r"PD layout mismatch", r"compatibility hash mismatch"),
     ),
     Signature(
+        "slot_leak",
+        "the engine leaks request slots",
+        "use SGLang 0.5.10 or newer, or take its fix of merge_batch into the fork; disable-overlap-schedule avoids it",
+        (r"req_to_token_pool memory leak detected",),
+    ),
+    Signature(
         "model_unavailable",
         "the model's files cannot be read",
         "check model.path on that node; for a model on the hub, export HF_TOKEN and check that the nodes reach it",

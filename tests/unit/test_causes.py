@@ -56,6 +56,7 @@ FAILURES = [
     ("engine_arguments", "ERROR: unknown command line flag 'metrics_host'"),
     ("slurm_segment", "sbatch: unrecognized option '--segment=4'"),
     ("prefill_decode_mismatch", "RuntimeError: Page size mismatch: prefill server has page_size=16"),
+    ("slot_leak", "ValueError: req_to_token_pool memory leak detected!available_size=2047, total_size=2048"),
     ("model_unavailable", "huggingface_hub.errors.GatedRepoError: 401 Client Error."),
     ("program_missing", "bash: line 9: exec: etcd: not found"),
     ("disk_full", "OSError: [Errno 122] Disk quota exceeded"),
