@@ -25,7 +25,7 @@ SETTINGS = [
     changed(SGLANG, frontend={"enable_multiple_frontends": True, "nginx_session_affinity": True}),
     changed(SGLANG, frontend={"enable_multiple_frontends": True}, roles={"decode": {"workers": 3}}),
     changed(SGLANG, host_setup={"commands": ["true"]}, frontend={"placement": {"node": "dedicated"}}),
-    changed(SGLANG, profiling=PROFILED),
+    changed(SGLANG, profiling=PROFILED, resources={"gpus_per_node": 8}),
     changed(SGLANG, profiling={"type": "nsys-time", "delay_secs": 1, "duration_secs": 1}),
     changed(SGLANG, resources={"gpu_type": None, "gpus_per_node": None}, model={"path": "x", "container": "x"}),
     changed(SGLANG, engine="vllm", roles={"prefill": VLLM, "decode": VLLM | {"workers": 2}}, services=[MASTER]),
@@ -58,6 +58,7 @@ BLOCKS = (
     "default_h",
 )
 VALUES = {
+    "default_gpu_type": "gb300",
     "nginx_keepalive_timeout": "7s",
     "gpu_indices": [3, 2, 1, 0],
     "host_memory": "500GiB",
