@@ -1,0 +1,46 @@
+"""Runs a job's clients from the bundle, as a node does: with no installed package at all."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from launcher.plan import REPORT_PREFIX
+from launcher.submit.bundle import bundle
+
+
+@dataclass
+class Ran:
+    status: int
+    out: str
+    logs: Path
+
+    def reports(self, event):
+        lines = [line.removeprefix(REPORT_PREFIX) for line in self.out.splitlines() if line.startswith(REPORT_PREFIX)]
+        return [report for report in map(json.loads, lines) if report["event"] == event]
+
+    @property
+    def results(self):
+        found = [json.loads(path.read_text()) for path in self.logs.glob("*/*results_concurrency_*.json")]
+        return sorted(found, key=lambda result: result["max_concurrency"])
+
+
+def command(folder, name, *args, python=(sys.executable, "-S")):
+    (folder / "logs").mkdir(parents=True, exist_ok=True)
+    (folder / "runtime.pyz").write_bytes(bundle())
+    return [*map(str, python), str(folder / "runtime.pyz"), name, *map(str, args)]
+
+
+def run(folder, name, *args, env=None, **options):
+    environ = {**os.environ, "PYTHONPATH": "", "HF_HUB_OFFLINE": "1", **{k: str(v) for k, v in (env or {}).items()}}
+    words = command(folder, name, *args, **options)
+    done = subprocess.run(words, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
+    assert done.returncode == 0 or REPORT_PREFIX in done.stdout, done.stdout
+    return Ran(done.returncode, done.stdout, folder / "logs")
+
+
+def measure(folder, name, url, *args, tokenizer="/nonexistent", **options):
+    common = [f"--url={url}", "--model=m", f"--tokenizer={tokenizer}", "--suffix=gpus_12_ctx_4_gen_8"]
+    return run(folder, name, *common, f"--results={folder}/logs/isl_osl", *args, **options)

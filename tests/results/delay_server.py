@@ -1,0 +1,117 @@
+"""An OpenAI-style server whose delays are known and whose faults are chosen. It prints its port, and serves loopback.
+
+`GET /seen` returns what it was sent. It ends when its standard input closes.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import json
+import resource
+import subprocess
+import sys
+
+
+@contextlib.contextmanager
+def serving(**options):
+    """Yield the URL of a server with these options."""
+    words = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    with subprocess.Popen([sys.executable, __file__, *words], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        try:
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}"
+        finally:
+            server.kill()
+
+
+def event(value):
+    data = b"data: " + (value if isinstance(value, bytes) else json.dumps(value).encode()) + b"\n\n"
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+class Server:
+    def __init__(self, args):
+        self.args = args
+        self.seen = {"requests": [], "slow_down": [], "connections": 0, "most_streams": 0}
+        self.count = self.streams = self.scrapes = 0
+        self.gate = asyncio.Event()
+
+    async def connection(self, reader, writer):
+        is_new = True
+        with contextlib.suppress(OSError, asyncio.IncompleteReadError), contextlib.closing(writer):
+            while not writer.is_closing():
+                head = (await reader.readuntil(b"\r\n\r\n")).decode().lower()
+                start = asyncio.get_running_loop().time()
+                length = int(head.partition("content-length:")[2].partition("\r")[0] or 0)
+                path, body = head.split()[1], json.loads(await reader.readexactly(length) or "{}")
+                if path.endswith("completions"):
+                    self.seen["connections"] += is_new
+                    is_new = False
+                    await self.complete(writer, body, start)
+                else:
+                    self.answer(writer, *self.page(path, body))
+
+    def page(self, path, body):
+        if path == "/slow_down":
+            self.seen["slow_down"].append([body["forward_sleep_time"], self.count])
+        if path == "/metrics":
+            self.scrapes += 1
+            held = f'dynamo_component_inflight_requests{{dynamo_endpoint="generate"}} {self.streams + self.args.held}'
+            return 200, f'# TYPE x gauge\n{held}\nwait_bucket{{le="1"}} 4\nscrapes_total {self.scrapes}\n'
+        if path == "/v1/models":
+            return 200, '{"data": [{"id": "m"}]}'
+        return (200, json.dumps(self.seen)) if path in ("/seen", "/slow_down") else (404, "no such page")
+
+    def answer(self, writer, status, text):
+        writer.write(f"HTTP/1.1 {status} X\r\nContent-Length: {len(text)}\r\n\r\n{text}".encode())
+
+    async def complete(self, writer, body, start):
+        args, loop = self.args, asyncio.get_running_loop()
+        self.count += 1
+        if self.count <= args.remember:
+            self.seen["requests"].append(body)
+        fault = args.fault if self.count in args.faulty or not args.faulty else None
+        if fault == "refuse":
+            return self.answer(writer, 503, "no capacity")
+        tokens = (body.get("max_tokens") or body["max_completion_tokens"]) - (fault == "short")
+        is_chat = "messages" in body
+        choice = {"index": 0, **({"delta": {"content": " a"}} if is_chat else {"text": " a"}), "finish_reason": None}
+        common = {"id": "x", "object": "chat.completion.chunk" if is_chat else "text_completion", "model": "m"}
+        token = event({**common, "choices": [choice], "usage": None})
+        self.streams += 1
+        self.seen["most_streams"] = max(self.seen["most_streams"], self.streams)
+        try:
+            writer.write(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n")
+            if self.streams >= args.gate:
+                self.gate.set()
+            await self.gate.wait()
+            for number in range(0 if fault == "empty" else tokens):
+                await asyncio.sleep(3600 if fault == "hang" else start + args.ttft + number * args.tpot - loop.time())
+                writer.write(token)
+                if fault == "cut":
+                    return writer.close()
+        finally:
+            self.streams -= 1
+        if fault == "error":
+            writer.write(event({"error": {"message": "the transfer failed"}}))
+        usage = {"prompt_tokens": len(body.get("prompt", "a")), "completion_tokens": tokens}
+        writer.write(event({**common, "choices": [], "usage": usage}) + event(b"[DONE]") + b"0\r\n\r\n")
+        return None
+
+
+async def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--ttft", type=float, default=0)
+    parser.add_argument("--tpot", type=float, default=0)
+    parser.add_argument("--gate", type=int, default=0, help="send no token until this many streams are open at once")
+    parser.add_argument("--held", type=int, default=0, help="requests that its metrics claim it still holds")
+    parser.add_argument("--fault", choices=["refuse", "short", "empty", "cut", "error", "hang"])
+    parser.add_argument("--faulty", type=json.loads, default=[], help="which requests, from 1; by default all")
+    parser.add_argument("--remember", type=int, default=1000)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    listener = await asyncio.start_server(Server(parser.parse_args()).connection, "127.0.0.1", 0, backlog=8192)
+    print(listener.sockets[0].getsockname()[1], flush=True)
+    await asyncio.to_thread(sys.stdin.read)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,187 @@
+"""The workloads that run other tools: their plans, and what pdctl makes of a tool that leaves nothing.
+
+aiperf and lm-eval are too large to install for every test run, so scripts stand in for their failures here;
+bench/tools.py runs the real ones.
+"""
+
+import json
+import os
+import sys
+
+import pytest
+
+from launcher.compiler.tiny_model import tiny_model_files
+from tests.results import clients
+from tests.results.delay_server import serving
+from tests.results.outputs import put
+from tests.support import sglang
+from tests.support.recipes import MASTER, SGLANG, SHORT_BENCHMARK, argv, changed, env, plan_of, process, said, site
+
+UNUSED = "http://127.0.0.1:1"
+
+
+def plan(benchmark, **options):
+    return plan_of(changed(SGLANG, benchmark=benchmark), **options)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "words"),
+    [
+        ({"type": "sglang-bench", "isl": 9, "osl": 2, "concurrencies": "4x8"}, "--concurrencies 4,8"),
+        ({"type": "router", "isl": 1000, "prefix_ratios": "0.9"}, "--prefix-prompt-length=900"),
+        ({"type": "mooncake-router", "mooncake_workload": "toolagent"}, "/traces/toolagent_trace.jsonl"),
+        ({"type": "trace-replay", "trace_file": "/t.jsonl", "concurrencies": [4]}, "time_to_first_token:2000"),
+        ({"type": "agentperf", "concurrency": 2, "aiperf_args": {"public_dataset": "x"}}, "--public-dataset x"),
+        ({"type": "lm-eval"}, "--eval lm-eval"),
+        ({"type": "gsm8k", "num_shots": 0}, "--num-examples=1319 --num-shots=0"),
+        ({"type": "gpqa"}, "--repeat=8"),
+        ({"type": "mmlu"}, "--max-tokens=2048"),
+        ({"type": "longbenchv2", "categories": ["a", "b"]}, "--categories=a,b"),
+    ],
+)
+def test_each_type_is_checked_while_the_model_loads(benchmark, words):
+    made = plan(benchmark)
+    assert words in " ".join(argv(made, "benchmark"))
+    assert process(made, "benchmark-check").after == ()
+    assert [word for word in argv(made, "benchmark-check") if word != "--check"] == argv(made, "benchmark")
+    assert {"canary", "benchmark-check"} <= set(process(made, "benchmark").after)
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "words"),
+    [
+        ({"type": "sglang-bench", "isl": 9}, "needs osl and concurrencies"),
+        ({"type": "trace-replay", "concurrencies": [1]}, "needs trace_file"),
+        ({"type": "sa-bench", "dataset_name": "custom", "concurrencies": [1]}, "needs dataset_path"),
+        ({"type": "agentperf", "concurrency": 2}, "no sessions"),
+        ({"type": "router", "prefix_ratios": [50]}, "prefix_ratios is"),
+        ({"type": "router", "aiperf_args": {"url": "x"}}, "pdctl sets aiperf's --url"),
+    ],
+)
+def test_a_benchmark_that_cannot_run_is_refused(benchmark, words):
+    (error,) = said(changed(SGLANG, benchmark=benchmark))
+    assert words in error.message
+
+
+def test_the_harness_chooses_the_evaluation():
+    after = plan(SHORT_BENCHMARK, at=site({"RUN_EVAL": "true", "PREFILL_TP": "4", "INFMAX_WORKSPACE": "/ix"}))
+    assert (process(after, "eval").after, process(after, "eval").critical) == (("benchmark",), False)
+    assert {"PREFILL_TP": "4", "EVAL_CONC": "2", "MODEL_NAME": "m"}.items() <= env(after, "eval").items()
+    assert argv(after, "eval")[-2:] == ["--workspace", "/infmax-workspace"]
+    instead = plan(SHORT_BENCHMARK, at=site({"EVAL_ONLY": "true"}))
+    assert (instead.until, process(instead, "eval").critical) == (("eval-check", "eval"), True)
+    assert plan(SHORT_BENCHMARK, at=site({"EVAL_ONLY": "true"}), rehearse=True).until == ("benchmark",)
+
+
+def test_what_is_sampled():
+    recipe = changed(SGLANG, services=[MASTER], frontend={"type": "sglang-router"})
+    made = plan_of(recipe)
+    assert argv(made, "metrics")[-3:] == [
+        "decode-0=http://<node1.ip>:6100/v1/loads?format=prometheus",
+        "router-0=http://<node0.ip>:29000/metrics",
+        "mooncake-master=http://<node0.ip>:8702/metrics",
+    ]
+    assert (process(made, "metrics").critical, made.until) == (False, ())
+    assert "metrics" not in {
+        p.name for p in plan_of(changed(recipe, observability={"scrape_metrics": False})).processes
+    }
+    assert "no file in" in said(changed(recipe, observability={"scrape_output": "../plan.json"}))[0].message
+
+
+def stand_in(folder, name, script):
+    put(folder / "bin" / name, f"#!{sys.executable}\nimport json, os, sys\n{script}\n").chmod(0o755)
+    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+
+
+def writes(flag, name, value):
+    """Return a script that writes a file into the folder that its `flag` names."""
+    folder = f"folder = next(w.partition('=')[2] for w in sys.argv if w.startswith('{flag}='))"
+    return f"{folder}\npath = folder + '/{name}'\nos.makedirs(os.path.dirname(path), exist_ok=True)\njson.dump({value}, open(path, 'w'))"
+
+
+def exports(**figures):
+    return writes("--artifact-dir", "profile_export_aiperf.json", {k: {"avg": v} for k, v in figures.items()})
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("pass", "exited with status 0 and left no result"),
+        ("sys.exit(4)", "exited with status 4"),
+        (exports(request_count=5, benchmark_duration=1), "no tokens came back"),
+        (exports(request_count=5, error_request_count=2, total_osl=50), "2 of 7 requests failed"),
+    ],
+    ids=["nothing", "status", "no tokens", "errors"],
+)
+def test_aiperf_without_a_whole_result_fails_the_job(tmp_path, script, words):
+    ran = clients.measure(tmp_path, "aiperf", UNUSED, "--run=,4", env=stand_in(tmp_path, "aiperf", script))
+    (cause,) = ran.reports("cause")
+    assert (ran.status, cause["kind"]) == (1, "invalid_benchmark")
+    assert words in cause["message"]
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (("aiperf", "--run=,4"), "aiperf is not on PATH"),
+        (("aiperf", "--run=,4", "--trace=/absent.jsonl"), "/absent.jsonl does not exist"),
+        (("sglang_bench", "--concurrencies=1", "--requests=1"), "has none of"),
+        (("agentperf", "--concurrencies=1", "--checkout=/absent", "--config=/absent"), "does not exist"),
+    ],
+)
+def test_the_check_finds_what_is_missing(tmp_path, args, words):
+    ran = clients.measure(tmp_path, args[0], UNUSED, *args[1:], "--check", env={"PATH": "/absent"})
+    assert ran.status == 1
+    assert words in ran.reports("cause")[0]["message"]
+
+
+def evaluate(folder, name, *args, **options):
+    return clients.run(
+        folder, "evaluate", f"--url={UNUSED}", "--model=m", f"--logs={folder}/logs", f"--eval={name}", *args, **options
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "tool", "script"),
+    [
+        ("gsm8k", "lm_eval", "pass"),
+        ("gsm8k", "lm_eval", writes("--output_path", "results_1.json", {"results": {}})),
+        ("gpqa", "sgl-eval", writes("--out-dir", "a/metrics.json", {"aggregate": {"score": 0}})),
+    ],
+    ids=["nothing", "no score", "no tokens"],
+)
+def test_an_evaluation_without_a_score_fails_the_job(tmp_path, name, tool, script):
+    ran = evaluate(tmp_path, name, env=stand_in(tmp_path, tool, script))
+    assert (ran.status, ran.reports("cause")[0]["kind"]) == (1, "invalid_benchmark")
+
+
+def test_inferencexs_evaluation_leaves_its_files_in_eval_results(tmp_path):
+    results = json.dumps({"results": {"gsm8k": {"exact_match,none": 0.5}}})
+    library = f"""run_eval() {{ [ "$4 $EVAL_CONCURRENT_REQUESTS" = "1 8" ] && echo '{results}' > results_new.json; }}
+append_lm_eval_summary() {{ echo "{{}}" > meta_env.json; }}\n"""
+    workspace = put(tmp_path / "ix/benchmarks/benchmark_lib.sh", library).parents[1]
+    put(workspace / "results_earlier.json", "{}")
+    ran = evaluate(tmp_path, "lm-eval", f"--workspace={workspace}", env={"EVAL_CONC": 8})
+    assert ran.reports("result")[0]["message"] == "gsm8k exact_match: 0.5000"
+    assert sorted(os.listdir(ran.logs / "eval_results")) == ["meta_env.json", "results_new.json"]
+
+
+@pytest.mark.sglang
+def test_sglangs_own_client(tmp_path):
+    for file in tiny_model_files():
+        put(tmp_path / file.path, file.text)
+    words = argv(plan({"type": "sglang-bench", "isl": 32, "osl": 8, "concurrencies": [2]}), "benchmark")
+    options = {"tokenizer": tmp_path / "model", "env": sglang.VARIABLES, "python": [sglang.PYTHON]}
+    with serving(tpot=0.002) as url:
+        ran = clients.measure(
+            tmp_path, "sglang_bench", url, "--concurrencies=2", "--requests=6", *words[words.index("--") :], **options
+        )
+    (result,) = ran.results
+    assert (ran.status, result["completed"], result["total_input_tokens"], result["total_output_tokens"]) == (
+        0,
+        6,
+        192,
+        48,
+    )
+    assert result["total_token_throughput"] == pytest.approx(240 / result["duration"])
+    assert result["median_e2el_ms"] > result["median_ttft_ms"] > 0
