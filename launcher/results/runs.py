@@ -42,7 +42,7 @@ class Run:
 
     @cached_property
     def events(self) -> list[Event]:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, RecursionError):
             return [event for event in read_events(self.path / "events.jsonl") if number(event.get("time"))]
         return []
 

@@ -57,8 +57,6 @@ class Server:
             self.scrapes += 1
             held = f'dynamo_component_inflight_requests{{dynamo_endpoint="generate"}} {self.streams + self.args.held}'
             return 200, f'# TYPE x gauge\n{held}\nwait_bucket{{le="1"}} 4\nscrapes_total {self.scrapes}\n'
-        if path == "/v1/models":
-            return 200, '{"data": [{"id": "m"}]}'
         return (200, json.dumps(self.seen)) if path in ("/seen", "/slow_down") else (404, "no such page")
 
     def answer(self, writer, status, text):

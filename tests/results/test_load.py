@@ -2,6 +2,7 @@
 
 import asyncio
 import csv
+import itertools
 import json
 import random
 import statistics
@@ -96,7 +97,7 @@ def test_connections_are_reused_when_asked(tmp_path, switches, connections):
 def test_requests_arrive_at_the_rate():
     args = type("Args", (), {"url": "http://127.0.0.1:1", "model": "m"})
     requests = load_client._requests(load_client._Source(args, None, [("a", 1)] * 4000), 4000, 50, "seed")
-    gaps = [later.at - earlier.at for earlier, later in zip(requests, requests[1:], strict=False)]
+    gaps = [later.at - earlier.at for earlier, later in itertools.pairwise(requests)]
     assert [statistics.fmean(gaps), statistics.pstdev(gaps)] == pytest.approx([0.02, 0.02], rel=0.1)
 
 

@@ -1,6 +1,6 @@
 """The workloads that run other tools: their plans, and what pdctl makes of a tool that leaves nothing.
 
-aiperf and lm-eval are too large to install for every test run, so scripts stand in for their failures here;
+These tools are too large to install for every test run, so scripts stand in for their failures here;
 bench/tools.py runs the real ones.
 """
 
@@ -10,9 +10,7 @@ import sys
 
 import pytest
 
-from launcher.compiler.tiny_model import tiny_model_files
 from tests.results import clients
-from tests.results.delay_server import serving
 from tests.results.outputs import put
 from tests.support import sglang
 from tests.support.recipes import MASTER, SGLANG, SHORT_BENCHMARK, argv, changed, env, plan_of, process, said, site
@@ -96,7 +94,8 @@ def stand_in(folder, name, script):
 def writes(flag, name, value):
     """Return a script that writes a file into the folder that its `flag` names."""
     folder = f"folder = next(w.partition('=')[2] for w in sys.argv if w.startswith('{flag}='))"
-    return f"{folder}\npath = folder + '/{name}'\nos.makedirs(os.path.dirname(path), exist_ok=True)\njson.dump({value}, open(path, 'w'))"
+    path = f"path = folder + '/{name}'\nos.makedirs(os.path.dirname(path), exist_ok=True)"
+    return f"{folder}\n{path}\njson.dump({value}, open(path, 'w'))"
 
 
 def exports(**figures):
@@ -167,21 +166,30 @@ append_lm_eval_summary() {{ echo "{{}}" > meta_env.json; }}\n"""
 
 
 @pytest.mark.sglang
-def test_sglangs_own_client(tmp_path):
-    for file in tiny_model_files():
-        put(tmp_path / file.path, file.text)
-    words = argv(plan({"type": "sglang-bench", "isl": 32, "osl": 8, "concurrencies": [2]}), "benchmark")
-    options = {"tokenizer": tmp_path / "model", "env": sglang.VARIABLES, "python": [sglang.PYTHON]}
-    with serving(tpot=0.002) as url:
-        ran = clients.measure(
-            tmp_path, "sglang_bench", url, "--concurrencies=2", "--requests=6", *words[words.index("--") :], **options
-        )
-    (result,) = ran.results
-    assert (ran.status, result["completed"], result["total_input_tokens"], result["total_output_tokens"]) == (
-        0,
-        6,
-        192,
-        48,
+def test_sglangs_tools_are_found_and_have_the_flags_that_they_are_given(tmp_path):
+    real = {"python": [sglang.PYTHON]}
+    assert (
+        clients.measure(tmp_path, "sglang_bench", UNUSED, "--concurrencies=1", "--requests=1", "--check", **real).status
+        == 0
     )
-    assert result["total_token_throughput"] == pytest.approx(240 / result["duration"])
-    assert result["median_e2el_ms"] > result["median_ttft_ms"] > 0
+    (source,) = {path.resolve() for path in sglang.ENV.glob("sglang/lib/*/site-packages/sglang/benchmark/serving.py")}
+    words = argv(plan({"type": "sglang-bench", "isl": 32, "osl": 8, "concurrencies": [2]}), "benchmark")
+    assert all(f'"{word}"' in source.read_text() for word in words[words.index("--") + 1 :] if "-" in word)
+    assert (
+        evaluate(tmp_path, "gsm8k", "--num-shots=5", "--top-k=20", "--check", env={"PATH": "/absent"}, **real).out == ""
+    )
+    assert "knows longbench_v2" in evaluate(tmp_path, "longbenchv2", "--check", **real).reports("cause")[0]["message"]
+
+
+@pytest.mark.parametrize("module", ["bench_serving", "benchmark/serving", "benchmark/server_traffic"])
+def test_sglangs_client_under_each_of_its_names(tmp_path, module):
+    line = {"max_concurrency": 2, "duration": 2, "completed": 5, "total_input_tokens": 160, "total_output_tokens": 40}
+    line |= {"request_throughput": 2.5, "input_throughput": 80, "output_throughput": 20, "median_e2e_latency_ms": 7}
+    path = "next(w[14:] for w in sys.argv if w.startswith('--output-file='))"
+    put(tmp_path / f"site/sglang/{module}.py", f"import json, sys\njson.dump({line}, open({path}, 'w'))")
+    ran = clients.measure(
+        tmp_path, "sglang_bench", UNUSED, "--concurrencies=2", "--requests=6", env={"PYTHONPATH": tmp_path / "site"}
+    )
+    assert [(r["total_token_throughput"], r["median_e2el_ms"], r["invalid_reason"]) for r in ran.results] == [
+        (100, 7, "1 of 6 requests failed")
+    ]

@@ -1,0 +1,147 @@
+"""The measurements in docs/results.md. Run it from the repository's root: python -m bench.measure NAME
+
+    accuracy   the load client's TTFT and TPOT against a server with known delays
+    agreement  the load client against aiperf, on one deployment of Dynamo's mocker
+    rate       chunks for each second of CPU, of the load client and of aiperf
+    report     how long `pdctl report` takes over 1,000 results
+
+`agreement` and `rate` need `aiperf` on PATH. Runs are repeated and the clients take turns, since a machine's load
+moves every figure.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import resource
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from launcher.compiler.tiny_model import tiny_model_files
+from tests.results import clients
+from tests.results.delay_server import serving
+from tests.results.outputs import pdctl_job, put, result
+from tests.support.command import Pdctl, Run, eventually
+from tests.support.recipes import MOCKER, changed
+
+
+def scratch(folder):
+    return Path(tempfile.mkdtemp(dir=folder))
+
+
+def tokenizer(folder):
+    for file in tiny_model_files():
+        put(folder / file.path, file.text)
+    return folder / "model"
+
+
+def only_result(ran):
+    assert ran.status == 0, ran.out[-3000:]
+    return ran.results[0]
+
+
+def ours(folder, url, streams, rounds, isl, osl, seed=0, model="m", **options):
+    words = [f"--concurrencies={streams}", f"--prompts-mult={rounds}", f"--isl={isl}", f"--osl={osl}"]
+    words += ["--range-ratio=1", "--warmup-mult=0", "--processes=1", f"--seed={seed}", f"--model={model}"]
+    return only_result(clients.measure(scratch(folder), "load", url, *words, **options))
+
+
+def theirs(folder, url, streams, rounds, isl, osl, seed=0, model="m"):
+    words = [f"--run=,{streams}", f"--model={model}", "--", "--endpoint-type=completions", "--streaming"]
+    words += [f"--isl={isl}", f"--osl={osl}", f"--random-seed={seed}", "--extra-inputs=ignore_eos:true"]
+    words += [f"--request-count={streams * rounds}", f"--num-dataset-entries={streams * rounds}"]
+    words += ["--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics", "--workers-max=1"]
+    # aiperf cannot load a tokenizer's folder in offline mode.
+    options = {"tokenizer": tokenizer(folder), "env": {"HF_HUB_OFFLINE": ""}}
+    return only_result(clients.measure(scratch(folder), "aiperf", url, *words, **options))
+
+
+def spread(values, spec=",.2f"):
+    return f"{statistics.median(values):{spec}} ({min(values):{spec}} to {max(values):{spec}})"
+
+
+def accuracy(folder, repeats):
+    for streams in (1, 32):
+        with serving(ttft=0.5, tpot=0.02) as url:
+            runs = [ours(folder, url, streams, 5, 1024, 32) for _ in range(repeats)]
+        for key, known in (("median_ttft_ms", 500), ("median_tpot_ms", 20)):
+            errors = [100 * (run[key] / known - 1) for run in runs]
+            print(f"{streams} streams, {key} of {known}: error {spread(errors, '+.2f')} %")
+
+
+@contextlib.contextmanager
+def deployment(folder):
+    """Yield the URL of a mocker deployment on this machine, at the speed of the engine that it simulates."""
+    pdctl = Pdctl(scratch(folder))
+    recipe = pdctl.write("recipe.yaml", changed(MOCKER, engine={"speedup_ratio": 1}))
+    with pdctl.start("launch", "-f", recipe, "--local", stdout=subprocess.DEVNULL) as job:
+        try:
+            path = eventually(lambda: next(pdctl.cwd.glob("outputs/local-*"), None))
+            yield Run(path).await_event("serving")["url"]
+        finally:
+            job.send_signal(signal.SIGINT)
+
+
+def agreement(folder, repeats):
+    with deployment(folder) as url:
+        text = {"tokenizer": tokenizer(folder), "python": [sys.executable]}
+        ours(folder, url, 8, 1, 512, 16, 999, "tiny", **text)
+        pairs = [
+            (ours(folder, url, 8, 10, 512, 128, n, "tiny", **text), theirs(folder, url, 8, 10, 512, 128, n, "tiny"))
+            for n in range(repeats)
+        ]
+    for key in ("output_throughput", "total_token_throughput", *(f"median_{k}_ms" for k in ("ttft", "tpot", "e2el"))):
+        first, second = ([pair[side][key] for pair in pairs] for side in (0, 1))
+        apart = statistics.median(first) / statistics.median(second) - 1
+        print(f"{key}: pdctl {spread(first)}, aiperf {spread(second)}: {apart:+.1%}")
+
+
+def cpu_seconds():
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return used.ru_utime + used.ru_stime
+
+
+def rate(folder, repeats):
+    """A short run's CPU time is taken from a long one's, so that neither client is charged for starting."""
+    for pace, tpot in (("a chunk every 5 ms", 0.005), ("as fast as the server can", 0)):
+        rates = {ours: [], theirs: []}
+        with serving(tpot=tpot, remember=0) as url:
+            for client in [*rates] * repeats:
+                costs = []
+                for osl in (8, 2008):
+                    before = cpu_seconds()
+                    chunks = client(folder, url, 64, 2, 16, osl)["total_output_tokens"]
+                    costs.append((chunks, cpu_seconds() - before))
+                rates[client].append((costs[1][0] - costs[0][0]) / (costs[1][1] - costs[0][1]))
+        print(f"{pace}: pdctl {spread(rates[ours], ',.0f')}, aiperf {spread(rates[theirs], ',.0f')} chunks/s a core")
+
+
+def report(folder, repeats):
+    for job in range(200):
+        points = [result(4**n, 900 * (n + 1) + job, 90 * 2**n, 8 + n + job / 50) for n in range(5)]
+        pdctl_job(folder / "outputs", job, f"topology-{job}", points)
+    for words in (["--json"], ["--csv", "r.csv", "--html", "r.html"]):
+        walls, cpus = [], []
+        for _ in range(repeats):
+            start, before = time.perf_counter(), cpu_seconds()
+            lines = Pdctl(folder)("report", "outputs", *words).out.splitlines()
+            walls.append(time.perf_counter() - start)
+            cpus.append(cpu_seconds() - before)
+        assert "--json" not in words or sum(json.loads(line)["valid"] for line in lines) == 1000
+        print(f"report {' '.join(words)}: {spread(walls)} s, of which CPU {spread(cpus)} s")
+
+
+if __name__ == "__main__":
+    measurements = {function.__name__: function for function in (accuracy, agreement, rate, report)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("name", choices=measurements)
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="pdctl-bench-") as place:
+        measurements[args.name](Path(place), args.repeats)
+    print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}; median (least to most) of {args.repeats}")

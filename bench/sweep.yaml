@@ -1,0 +1,24 @@
+# The sweep behind docs/report.png: three topologies, with Dynamo's mocker in each worker's place.
+# Its figures say nothing about any GPU.
+schema: 2
+base:
+  name: split
+  model: {path: "builtin:tiny", container: none}
+  engine: {type: mocker, engine_type: sglang, speedup_ratio: 1}
+  frontend: {enable_multiple_frontends: false}
+  benchmark: {type: sa-bench, isl: 1024, osl: 64, concurrencies: [2, 8, 32, 64], num_prompts_mult: 3, num_warmup_mult: 1}
+
+override_1p1d:
+  roles:
+    prefill: {workers: 1, gpus: 4}
+    decode: {workers: 1, gpus: 4}
+
+override_2p1d:
+  roles:
+    prefill: {workers: 2, gpus: 2}
+    decode: {workers: 1, gpus: 4}
+
+override_2p2d:
+  roles:
+    prefill: {workers: 2, gpus: 4}
+    decode: {workers: 2, gpus: 4}
