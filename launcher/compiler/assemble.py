@@ -14,7 +14,7 @@ from launcher.compiler.memory import host_memory_limit, with_engine_memory
 from launcher.compiler.placement import Layout, place
 from launcher.compiler.ports import Key, Ports
 from launcher.compiler.rehearsal import rehearsal_of
-from launcher.compiler.services.discovery import with_schema1_nats
+from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.tiny_model import tiny_model_files
 from launcher.diagnostics import Refusal
 from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of
@@ -114,7 +114,7 @@ def _named_as_before(b: Build, task: Process) -> Process:
 def _job_env(b: Build) -> dict[str, Text]:
     # A value that depends on the node reaches workers and the benchmark alone.
     shared = {k: v for k, v in b.recipe.environment.items() if "{node" not in v and not v.startswith(("@fab", "@dram"))}
-    return {**shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": b.site.root}
+    return {**wheel_env(b), **shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": b.site.root}
 
 
 def _with_holes(text: Text, secrets: dict[str, str]) -> Text:

@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+import yaml
 
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import Cluster, Site
@@ -36,31 +37,55 @@ def as_parsed(argv):
     return program, flags
 
 
-@pytest.mark.parametrize("index", [0, 1])
+#: What srtctl gives every worker, and we only those that run under Dynamo.
+DYNAMO_ONLY = ("ETCD_ENDPOINTS", "NATS_SERVER", "DYN_")
+
+
+def expected_env(step, process, dynamo):
+    # We name etcd and NATS by address, not by host name.
+    env = {name: bound(re.sub(r"//node(\d+):", r"//<node\1.ip>:", value)) for name, value in step["env"].items()}
+    env = {name: value for name, value in env.items() if name not in step["unset"]}
+    if "TRTLLM_EPLB_SHM_NAME" in env:
+        env["TRTLLM_EPLB_SHM_NAME"] = "moe_shared_<job_id>_" + process.worker.replace("-", "_")
+        env["DYN_REQUEST_PLANE"] = "tcp"
+    return {name: value for name, value in env.items() if dynamo or not name.startswith(DYNAMO_ONLY)}
+
+
+@pytest.mark.parametrize("index", range(6))
 def test_the_same_commands_as_srtctl(shared, index):
     record, plan = recorded(shared, index)
     ours = {bound(process.log): process for process in plan.processes}
+    dynamo = not any("_router_" in log for log in ours)
     added = {ours[log].role for log in set(ours) - {step["log"] for step in record["steps"]}}
-    assert all(role.startswith(("canary", "watchdog", "metrics", "nats", "store-")) for role in added)
+    assert not added & {"prefill", "decode", "agg", "frontend", "nginx", "etcd", "mooncake-master"}
 
     for step in record["steps"]:
+        if step["log"] == "infra.out" and not dynamo:
+            assert "infra.out" not in ours
+            continue
         process = ours[step["log"]]
         assert [f"node{node}" for node in (process.node, *process.more_nodes)] == step["nodes"]
-        # We name etcd and NATS by address, not by host name.
-        theirs = {k: re.sub(r"//node(\d+):", r"//<node\1.ip>:", v) for k, v in step["env"].items()}
+        assert process.tasks == int(step["srun"][step["srun"].index("--ntasks") + 1])
+        theirs = expected_env(step, process, dynamo)
         env = {name: bound(value) for name, value in process.env.items()}
         if process.role in ("etcd", "benchmark", "nginx"):
-            assert {name: env.get(name) for name in theirs} == theirs
+            inherited = {name: bound(value) for name, value in plan.env.items()}
+            assert {name: (inherited | env).get(name) for name in theirs} == theirs
             continue
-        assert env == {name: bound(value) for name, value in theirs.items()}
+        assert (env, list(process.unset)) == (theirs, step["unset"])
         assert [shell.name for shell in process.shell] == [name for name in step["before"] if name != "fingerprint"]
-        (program, flags), (their_program, their_flags) = (
-            as_parsed(list(map(bound, process.argv))),
-            as_parsed(step["argv"]),
-        )
+        if process.tasks > 1:
+            assert {"--mpi=pmix", "--oversubscribe", "--cpu-bind=verbose,none"} <= set(process.srun)
+        program, flags = as_parsed(map(bound, process.argv))
+        their_program, their_flags = as_parsed(step["argv"])
         if their_flags.pop("--dump-config-to", None):
             assert flags.pop("--dump-config-to")[0].startswith("/logs/")
+        if "--prefill" in their_flags:
+            # srtctl tells the router a bootstrap port that this recipe has moved.
+            their_program[0], their_flags["--prefill"][1] = "python3", "31000"
         assert (program, flags) == (their_program, their_flags)
 
+    files = {file.path: str(file.text) for file in plan.files}
+    assert {name: yaml.safe_load(files[f"logs/{name}"]) for name in record["engine_files"]} == record["engine_files"]
     theirs = {option.replace("<srtctl>", "/work") for option in record["sbatch"] if not option.endswith("=default")}
     assert set(plan.components[0].options) == theirs | {"--open-mode=append", "--no-requeue"}

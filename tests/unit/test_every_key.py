@@ -58,6 +58,7 @@ BLOCKS = (
     "default_h",
 )
 VALUES = {
+    "survey_tolerates": ["gpu_busy"],
     "default_gpu_type": "gb300",
     "nginx_keepalive_timeout": "7s",
     "gpu_indices": [3, 2, 1, 0],

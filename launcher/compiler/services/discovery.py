@@ -56,15 +56,19 @@ def prepare_local(b: Build) -> None:
         b.discovery_env |= {"DYN_DISCOVERY_BACKEND": "file", "DYN_FILE_KV": cat(SCRATCH, "/discovery")}
 
 
+def wheel_env(b: Build) -> dict[str, Text]:
+    """Recipes' own scripts read these to learn which nightly is staged."""
+    version = None if b.on_host else b.recipe.dynamo.source.wheel
+    return {"DYNAMO_VERSION": version, "DYNAMO_WHEEL_NAME": f"ai_dynamo-{version}-py3-none-any.whl"} if version else {}
+
+
 def dynamo_env(b: Build, node: int, role: str) -> dict[str, Text]:
     """Return the variables of a Dynamo worker or frontend."""
     dynamo, watch = b.recipe.dynamo, b.recipe.observability
     env = {**b.discovery_env, "DYN_REQUEST_PLANE": dynamo.request_plane, "DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}
     if dynamo.event_plane:
         env["DYN_EVENT_PLANE"] = dynamo.event_plane
-    if dynamo.source.wheel and not b.on_host:
-        env["DYNAMO_VERSION"] = dynamo.source.wheel
-        env["DYNAMO_WHEEL_NAME"] = f"ai_dynamo-{dynamo.source.wheel}-py3-none-any.whl"
+    env |= wheel_env(b)
     if b.names_addresses:
         env["DYN_TCP_RPC_HOST"] = env["DYN_EVENT_PLANE_HOST"] = ip(node)
     if b.mode.local:
