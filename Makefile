@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light
 
-.PHONY: demo test lint libraries clean
+.PHONY: demo test lint bench faults libraries clean
 
 demo: libraries
 	$(BIN)/pdctl launch -f recipes/quickstart.yaml --local
@@ -20,6 +20,12 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 	@scripts/system-packages shellcheck
 	shellcheck .ci/run tests/lab/slurm-lab $$(grep -ls '^#!.*bash' scripts/*)
+
+bench: $(VENV)/.dev libraries
+	$(BIN)/python -m bench.speed
+
+faults: $(VENV)/.dev libraries
+	$(BIN)/python -m bench.faults
 
 # Mooncake links against libraries that a fresh Debian lacks.
 libraries: $(VENV)/.local

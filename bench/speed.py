@@ -1,0 +1,172 @@
+"""Measures pdctl's speed as ratios to baselines that are timed in the same run. The lab's parts need root.
+
+    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting]
+
+`check` reads the public recipes in $PDCTL_TEST_SHARED. The exit status is 1 if a goal is missed.
+"""
+
+import json
+import os
+import re
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from tests.support.command import BIN, Pdctl, eventually
+from tests.support.lab import SCRIPT, Lab
+from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, changed, plan_of
+
+#: A measure, its figure, its goal, and what the figure is made of.
+Row = tuple[str, float, float, str]
+
+_LOAD_ALL = """
+import pathlib, sys, yaml
+for path in pathlib.Path(sys.argv[1]).rglob("*.yaml"):
+    yaml.load(path.read_bytes(), yaml.CSafeLoader)
+"""
+
+
+def timed(*command: object) -> tuple[float, int]:
+    """Return a command's seconds and its peak memory in MB."""
+    start = time.perf_counter()
+    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    usage = os.wait4(child.pid, 0)[2]
+    return time.perf_counter() - start, usage.ru_maxrss // 1024
+
+
+def compared(name: str, goal: float, ours: Callable[[], float], baseline: Callable[[], float], turns: int) -> Row:
+    """Take turns, so that whatever else the machine does falls on both."""
+    pairs = [(ours(), baseline()) for _ in range(turns)]
+    first, second = (statistics.median(times) for times in zip(*pairs, strict=True))
+    return name, first / second, goal, f"{first:.3f} s against {second:.3f} s, medians of {turns}"
+
+
+def dry_run() -> Iterator[Row]:
+    command = (BIN / "pdctl", "dry-run", "-f", REPO / "recipes/gb300/qwen3.5-store.yaml")
+    memory = timed(*command)[1]
+    baseline = (sys.executable, "-c", "import yaml, json, argparse")
+    yield compared("dry-run of 10 nodes", 4, lambda: timed(*command)[0], lambda: timed(*baseline)[0], 21)
+    yield "dry-run, MB", memory, 60, "peak"
+
+
+def check() -> Iterator[Row]:
+    if "PDCTL_TEST_SHARED" not in os.environ:
+        print("check: left out; set PDCTL_TEST_SHARED")
+        return
+    folder = Path(os.environ["PDCTL_TEST_SHARED"], "cases/public")
+    ours, baseline = (BIN / "pdctl", "check", folder), (sys.executable, "-c", _LOAD_ALL, folder)
+    yield compared("check of the public recipes", 8, lambda: timed(*ours)[0], lambda: timed(*baseline)[0], 3)
+
+
+def planning() -> Iterator[Row]:
+    def plan(nodes: int) -> float:
+        decode = {"workers": nodes // 4, "gpus": 8, "args": {"tp-size": 8}}
+        recipe = changed(SGLANG, roles={"prefill": {"workers": nodes // 2}, "decode": decode})
+        start = time.perf_counter()
+        assert plan_of(recipe).nodes == nodes
+        return time.perf_counter() - start
+
+    plan(72)
+    yield compared("planning 720 nodes, against 72", 12, lambda: plan(720), lambda: plan(72), 5)
+
+
+@contextmanager
+def cluster(nodes: int) -> Iterator[tuple[Pdctl, Lab]]:
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), nodes) as lab:
+        yield Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env)), lab
+
+
+def start() -> Iterator[Row]:
+    """The baseline starts the same servers at once, and waits with the same canary."""
+    recipe = changed(MOCKER, roles={"prefill": {"workers": 3}, "decode": {"workers": 2}})
+    with cluster(5) as (login, lab):
+        (first,) = login.launch(recipe)
+        first.await_event("serving")
+        lab.clear()
+        facts = json.loads((first.path / "facts.json").read_text())
+        lines = ["#!/bin/bash", "#SBATCH --nodes=5 --gpus-per-node=4 --output=/dev/null"]
+        for process in login("dry-run", "-f", "recipe.yaml", "--json").objects[0]["processes"]:
+            words = ["env", *(f"{name}={value}" for name, value in process["env"].items()), *process["argv"]]
+            step = f"srun --overlap -N1 -n1 -w <node{process['node']}.host> {shlex.join(words)}"
+            if process["role"] == "canary":
+                lines.append(f"{step} && touch ready")
+            elif process["role"] in ("etcd", "prefill", "decode", "frontend"):
+                lines.append(f"{step} &")
+        script = re.sub(r"<node(\d+)\.(\w+)>", lambda match: facts["nodes"][int(match[1])][match[2]], "\n".join(lines))
+        script = script.replace("<scratch>", f"{login.cwd}/etcd-'$SLURM_JOB_ID'")
+        login.write("baseline.sh", re.sub(r"<(\w+)>", lambda match: facts["job"][match[1]], script) + "\nwait\n")
+
+        def ours() -> float:
+            begun = time.time()
+            (run,) = login.launch(recipe)
+            seconds = run.await_event("serving")["time"] - begun
+            lab.clear()
+            return float(seconds)
+
+        def baseline() -> float:
+            ready, begun = login.cwd / "ready", time.time()
+            login.shell("sbatch", "baseline.sh")
+            eventually(ready.exists, 120)
+            seconds = ready.stat().st_mtime - begun
+            ready.unlink()
+            lab.clear()
+            return seconds
+
+        yield compared("submit to ready, 3P+2D", 1.5, ours, baseline, 3)
+
+
+def serving() -> Iterator[Row]:
+    recipe = changed(
+        MOCKER, roles={"prefill": {"workers": 12}, "decode": {"workers": 6}}, health_check={"max_attempts": 60}
+    )
+    with cluster(18) as (login, _):
+        (run,) = login.launch(recipe)
+        ready = run.await_event("serving", 600)["time"] - run.events()[0]["time"]
+        time.sleep(3)
+        supervisor = psutil.Process(run.events("job_started")[0]["pid"])
+        supervisor.cpu_percent()
+        time.sleep(20)
+        share, memory = supervisor.cpu_percent(), supervisor.memory_info().rss / 1e6
+        assert login.status(run)["state"] == "ready"
+    yield "supervisor of 18 nodes, % of a core", share, 2, f"over 20 s; the rack was ready after {ready:.0f} s"
+    yield "supervisor of 18 nodes, MB", memory, 60, "resident"
+
+
+def submitting() -> Iterator[Row]:
+    with cluster(1) as (login, lab):
+
+        def submit(jobs: int) -> float:
+            later = {"sbatch_directives": {"begin": "now+1hour"}, "benchmark": {"command": "echo {n}"}}
+            recipe = changed(BARE, later, sweep={"n": list(range(jobs))})
+            begun = time.perf_counter()
+            assert len(login.launch(recipe)) == jobs
+            seconds = time.perf_counter() - begun
+            lab.clear()
+            return seconds
+
+        yield compared("submitting 200 jobs, against 20", 12, lambda: submit(200), lambda: submit(20), 1)
+
+
+def main() -> int:
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting)}
+    missed = 0
+    for name in sys.argv[1:] or list(parts)[: 3 if os.geteuid() else None]:
+        for measure, figure, goal, how in parts[name]():
+            missed += figure > goal
+            print(f"{measure:38} {figure:6.1f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
+    if os.geteuid() and not sys.argv[1:]:
+        print("start, serving, submitting: left out; the lab needs root")
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
