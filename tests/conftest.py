@@ -1,5 +1,6 @@
 """Fixtures, and the choice of tests that this machine can run. With PDCTL_TEST_ALL=1, leaving any out is an error."""
 
+import compileall
 import importlib.util
 import os
 import shutil
@@ -18,8 +19,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# The tests start pdctl hundreds of times, and should not compile it each time.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The tests start pdctl hundreds of times, and should not compile it each time. Nothing else may write bytecode: a
+# folder that changes beneath a stand-in container's overlay vanishes for it.
+compileall.compile_dir(Path(__file__).parents[1] / "launcher", quiet=1)
+os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 
 SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
 _LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")

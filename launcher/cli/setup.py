@@ -2,9 +2,9 @@
 
 examples:
   pdctl setup --arch aarch64
-  pdctl setup --arch aarch64 --list            the files to bring to a closed site
+  pdctl setup --arch aarch64 --list            # the files to bring to a closed site
   pdctl setup --arch aarch64 --from downloads/
-  pdctl setup --srtctl .venv/bin               answer to the name srtctl too
+  pdctl setup --srtctl .venv/bin               # answer to the name srtctl too
 """
 
 from __future__ import annotations

@@ -79,7 +79,7 @@ print(connection.getresponse().read().decode())
 def test_a_page_size_mismatch_in_real_sglang_fails_at_readiness(login, lab):
     # With the size on one role only, the checks must assume that the other derives the same.
     recipe = changed(sglang.cpu_recipe(login.cwd), roles={"prefill": {"args": {"page-size": 16}}})
-    (run,) = login.launch(recipe, "--wait", status=1, timeout=600)
+    (run,) = login.launch(sglang.with_tiny_model(recipe, login.cwd), "--wait", status=1, timeout=600)
 
     cause = login.status(run)["cause"]
     assert (cause["kind"], cause["process"]) == ("prefill_decode_mismatch", "decode-0"), run.story()

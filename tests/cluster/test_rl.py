@@ -71,7 +71,7 @@ def test_real_sglang_behind_its_router_passes_the_probe_and_replays_with_offload
         health_check={"slot_leak_probe": True},
         benchmark={"type": "replay", "dump": "dump.pt", "rollouts": 2, "offload": True},
     )
-    (run,) = login.launch(recipe, "--wait", timeout=600)
+    (run,) = login.launch(sglang.with_tiny_model(recipe, login.cwd), "--wait", timeout=600)
 
     assert "no worker leaks" in run.story()
     second = replays(run)["rollout_1"]

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
@@ -68,21 +67,17 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
 
 
 def test_one_worker_runs_across_two_nodes(login, lab):
-    # SmolLM2's nine attention heads do not divide by two, so this is a made-up model with random weights.
-    model = login.cwd / "model"
-    shutil.copytree(sglang.MODEL, model, ignore=shutil.ignore_patterns("*.safetensors", ".cache"))
-    shutil.copy(sglang.SHIM / "tiny-qwen3-config.json", model / "config.json")
     recipe = sglang.cpu_recipe(login.cwd)
     agg = {
         "workers": 1,
         "gpus": 2,
-        "args": sglang.FLAGS | {"tp-size": 2, "load-format": "dummy"},
+        "args": sglang.FLAGS | {"tp-size": 2},
         "env": recipe["roles"]["decode"]["env"] | {"SGLANG_CPU_OMP_THREADS_BIND": "0|1"},
     }
     benchmark = {"type": "sa-bench", "isl": 64, "osl": 6, "concurrencies": [2], "num_prompts_mult": 2}
     roles = {"prefill": None, "decode": None, "agg": agg}
     (run,) = login.launch(
-        changed(recipe, model={"path": str(model)}, roles=roles, benchmark=benchmark), "--wait", timeout=500
+        sglang.with_tiny_model(changed(recipe, roles=roles, benchmark=benchmark), login.cwd), "--wait", timeout=500
     )
 
     assert len({event["node"] for event in run.events("started") if event["role"] == "agg"}) == 2

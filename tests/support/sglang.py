@@ -1,9 +1,11 @@
 """Real SGLang on a CPU, in the environment that scripts/sglang-env builds."""
 
 import os
+import shutil
 from pathlib import Path
 
 from tests.support.lab import fake_image
+from tests.support.recipes import changed
 
 ENV = Path(os.environ.get("PDCTL_TEST_ENV") or Path.home() / ".cache" / "pdctl-test")
 PYTHON = ENV / "sglang" / "bin" / "python3"
@@ -61,3 +63,12 @@ def cpu_recipe(folder):
             "decode": {"workers": 1, "env": env, "args": FLAGS | TRANSFER | decode},
         },
     }
+
+
+def with_tiny_model(recipe, folder):
+    """Swap in a made-up model with random weights. It is far quicker, and its heads divide by two."""
+    model = folder / "model"
+    shutil.copytree(MODEL, model, ignore=shutil.ignore_patterns("*.safetensors", ".cache"))
+    shutil.copy(SHIM / "tiny-qwen3-config.json", model / "config.json")
+    roles = {role: {"args": {"load-format": "dummy"}} for role in recipe["roles"]}
+    return changed(recipe, model={"path": str(model)}, roles=roles)
