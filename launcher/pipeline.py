@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from msgspec import structs
 
-from launcher.checks import check, check_roles
+from launcher.checks import LAYOUT_RULES, check, check_roles
 from launcher.checks.evidence import Evidence
 from launcher.checks.silence import unsilenced
 from launcher.checks.variants import repeats
@@ -23,12 +25,18 @@ from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.edits import Edit
-from launcher.recipe.load import Loaded, load
+from launcher.recipe.load import Loaded, load, recipe_files
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 
 #: Errors that come of one sweep point's numbers, and say nothing of the file.
 POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}
+
+#: A topology's file, status and diagnostics.
+Diagnosis = tuple[str, str, tuple[Diagnostic, ...]]
+_FILES_WORTH_SHARING = 100
+#: A login node is shared with others.
+_MOST_CORES = 4
 
 
 @dataclass(frozen=True)
@@ -104,6 +112,27 @@ def plan_all(
             yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, evidence) for loaded in entries])
 
 
+def diagnose_all(arguments: Sequence[str], site: Site, edits: Sequence[Edit] = ()) -> Iterator[Diagnosis]:
+    """Yield what `check` needs of every topology, in order. A large folder is shared out over several cores."""
+    names = [name for word in arguments for name in (recipe_files(word) if os.path.isdir(word) else None) or [word]]
+    cores = min(len(os.sched_getaffinity(0)), _MOST_CORES) if len(names) >= _FILES_WORTH_SHARING else 1
+    if cores == 1 or "-" in names:
+        yield from _diagnose(names, site, edits)
+        return
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    batches = [names[start : start + 4] for start in range(0, len(names), 4)]
+    with ProcessPoolExecutor(cores, get_context("fork")) as pool:
+        for found in pool.map(partial(_diagnose, site=site, edits=edits), batches):
+            yield from found
+
+
+def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit]) -> list[Diagnosis]:
+    planned = plan_all(names, site, edits=edits, guess_local=False)
+    return [(topology.loaded.source.file, topology.status, topology.diagnostics) for topology in planned]
+
+
 def plan_one(
     loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, evidence: Evidence | None = None
 ) -> Topology:
@@ -114,6 +143,8 @@ def plan_one(
         if slurmless and (mode.rehearse or _needs_no_container(recipe, site)):
             mode = replace(mode, local=True)
         try:
+            if loaded.swept and (reasons := _cannot_start(recipe, source, site, mode)):
+                return Topology(loaded, site, None, "error", (*said, *reasons))
             # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
             plan, b = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
             said += b.said + check(b, plan, evidence)
@@ -125,6 +156,13 @@ def plan_one(
             said += _without_plan(recipe, source, site, mode, evidence)
     said = refused + unsilenced(source, said, errors_too=recipe is not None)
     return Topology(loaded, site, plan, "error" if has_errors(said) else "ok", tuple(dict.fromkeys(said)))
+
+
+def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> list[Diagnostic]:
+    """Most points of a crossed sweep fail on their numbers alone, and are not worth compiling. Raises Refusal."""
+    b = Build(recipe, source, site, mode, place(recipe, site.cluster, source), Ports(mode.local))
+    said = [d for setup in setups_of(b).values() for rule in LAYOUT_RULES for d in rule(setup)]
+    return [d for d in unsilenced(source, said, errors_too=True) if d.severity == "error" and d.code in POINT_ERRORS]
 
 
 def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, evidence: Evidence) -> list[Diagnostic]:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from typing import Any, TypeVar, Union
 
 PLAN_VERSION = 1
@@ -67,23 +68,32 @@ def parts_of(text: Text) -> tuple[str | Ref, ...]:
 def cat(*texts: Text) -> Text:
     """Concatenate. The result is a plain string unless it has a hole."""
     parts: list[str | Ref] = []
+    pending = ""
     for text in texts:
+        if isinstance(text, str):
+            pending += text
+            continue
         for part in parts_of(text):
-            if isinstance(part, str) and parts and isinstance(parts[-1], str):
-                parts[-1] += part
-            elif part != "":
-                parts.append(part)
-    return Joined(tuple(parts)) if len(parts) > 1 else parts[0] if parts else ""
+            if isinstance(part, str):
+                pending += part
+            else:
+                parts += (pending, part) if pending else (part,)
+                pending = ""
+    if pending or not parts:
+        parts.append(pending)
+    return Joined(tuple(parts)) if len(parts) > 1 else parts[0]
 
 
 def join(separator: str, texts: Iterable[Text]) -> Text:
     return cat(*[piece for text in texts for piece in (separator, text)][1:])
 
 
+@cache
 def ip(node: int) -> Ref:
     return Ref("ip", node)
 
 
+@cache
 def host(node: int) -> Ref:
     return Ref("host", node)
 
@@ -383,7 +393,7 @@ def map_texts(value: T, change: Callable[[Text], Text]) -> T:
 
 
 def refs_in(texts: Iterable[Text]) -> Iterator[Ref]:
-    return (part for text in texts for part in parts_of(text) if isinstance(part, Ref))
+    return (part for text in texts if not isinstance(text, str) for part in parts_of(text) if isinstance(part, Ref))
 
 
 def dumps(plan: Plan) -> str:

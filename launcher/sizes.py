@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from decimal import Decimal
 
 KIB, MIB, GIB, TIB = 1 << 10, 1 << 20, 1 << 30, 1 << 40
 GB = 10**9
@@ -15,7 +14,10 @@ _SIZE = re.compile(r"([0-9]{1,20}(?:\.[0-9]{1,20})?) *(?:([kmgt])(?:i?b)?|b)?")
 def parse_size(value: object) -> int | None:
     """Return the bytes in `4096`, `512mb`, `1.5g` or `100GiB`, or None. Every unit is a power of 1024."""
     match = _SIZE.fullmatch(str(value).strip().lower())
-    return int(Decimal(match[1]) * _UNITS[match[2] or ""]) if match else None
+    if not match:
+        return None
+    whole, _, fraction = match[1].partition(".")
+    return int(int(whole + fraction) * _UNITS[match[2] or ""] // 10 ** len(fraction))
 
 
 def format_size(count: float) -> str:

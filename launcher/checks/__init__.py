@@ -31,8 +31,8 @@ from launcher.plan import Plan
 
 Rule = Callable[[Build, Plan], Iterable[Diagnostic]]
 
-#: Rules about one role's engine.
-ROLE_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
+#: Rules about one role's ranks and GPUs.
+LAYOUT_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
     parallelism.ranks_exceed_gpus,
     parallelism.idle_gpus,
     parallelism.ranks_over_nodes,
@@ -42,6 +42,10 @@ ROLE_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
     parallelism.trtllm_experts,
     parallelism.pipeline_with_speculation,
     parallelism.prefill_chunks,
+)
+#: Rules about one role's engine.
+ROLE_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
+    *LAYOUT_RULES,
     allocation.visible_gpus,
     flag_values.memory_fraction,
     flag_values.sizes,

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import glob
-import hashlib
 import json
 import os
 import re
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,7 @@ def record_path(site: Site, engine: str, image: str) -> str:
     name = site.expand(site.cluster.containers.get(image, image))
     name = site.absolute(name) if name.startswith(("./", "../")) else name
     readable = re.sub(r"[^A-Za-z0-9.]+", "-", name)[-60:].strip("-.")
-    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+    digest = f"{zlib.crc32(name.encode(errors='replace')):08x}"
     return os.path.join(site.configs, "flags", f"{engine}-{readable}-{digest}.json")
 
 

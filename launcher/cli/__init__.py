@@ -6,6 +6,7 @@ Exit status: 0 success; 1 a recipe, check or job failed; 2 wrong usage; 130 inte
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -47,6 +48,8 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Importing and planning make many objects and almost no cycles, so the collector's rounds are mostly wasted.
+    gc.set_threshold(200_000)
     words = list(sys.argv[1:] if argv is None else argv)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from launcher.cli import options
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import Diagnostic, plural
-from launcher.pipeline import plan_all
+from launcher.pipeline import diagnose_all
 
 _SEVERITIES = ("error", "warning", "note")
 _PLACES_SHOWN = 5
@@ -41,10 +41,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
     found: list[Diagnostic] = []
     statuses: Counter[str] = Counter()
     files = set()
-    for topology in plan_all(args.paths, options.site_of(args), edits=options.edits_of(args), guess_local=False):
-        statuses[topology.status] += 1
-        files.add(topology.loaded.source.file)
-        for diagnostic in out.new(topology.diagnostics):
+    for file, status, diagnostics in diagnose_all(args.paths, options.site_of(args), options.edits_of(args)):
+        statuses[status] += 1
+        files.add(file)
+        for diagnostic in out.new(diagnostics):
             found.append(diagnostic)
             out.object(diagnostic.to_json())
     if args.github:

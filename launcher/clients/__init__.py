@@ -20,6 +20,13 @@ def report(event: str, message: str, **fields: Any) -> None:
     print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
 
 
+def is_built_in(custom_tokenizer: str | None) -> bool:
+    """Whether a recipe's `custom_tokenizer` needs no class from the image: srtctl's own are DeepSeek-V4's template."""
+    return not custom_tokenizer or custom_tokenizer.lower().replace("_", "").endswith(
+        ("deepseekv4tokenizer", "deepseekv4")
+    )
+
+
 class Suspicions:
     """Tells the supervisor when a process comes under suspicion, and when it is cleared. It decides what follows."""
 

@@ -9,7 +9,7 @@ import random
 from pathlib import Path
 from typing import Any
 
-from launcher.clients import report
+from launcher.clients import is_built_in, report
 from launcher.clients.tools import Unusable, need_file
 
 # Low ids are special in most vocabularies.
@@ -20,13 +20,6 @@ _LEAD = 4
 _DATASET_OUTPUT_TOKENS = 128
 # DeepSeek-V4 has no template in its files. This is one user turn, without thinking, as its engines encode it.
 _DEEPSEEK_V4 = ("<\uff5cbegin\u2581of\u2581sentence\uff5c><\uff5cUser\uff5c>", "<\uff5cAssistant\uff5c></think>")
-
-
-def is_built_in(custom_tokenizer: str | None) -> bool:
-    """Whether a recipe's `custom_tokenizer` needs no class from the image: srtctl's own are DeepSeek-V4's template."""
-    return not custom_tokenizer or custom_tokenizer.lower().replace("_", "").endswith(
-        ("deepseekv4tokenizer", "deepseekv4")
-    )
 
 
 class Prompts:

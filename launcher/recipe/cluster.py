@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -162,6 +160,8 @@ def _check_fabric(cluster: Cluster, source: Source) -> None:
         if not re.fullmatch(r"[\w.-]+(:[0-9]{1,3})?", device):
             fix = "write names from /sys/class/infiniband, as in [mlx5_0, mlx5_1]"
             raise refuse(("fabric", "devices"), f"{device!r} is no device name", fix)
+    import ipaddress
+
     try:
         ipaddress.ip_network(rails.subnet or "::/0", strict=False)
     except ValueError:
@@ -169,6 +169,5 @@ def _check_fabric(cluster: Cluster, source: Source) -> None:
 
 
 def _find() -> str | None:
-    here = Path.cwd()
-    found = next((folder for folder in (here, *here.parents[:2]) if (folder / CLUSTER_FILE).is_file()), None)
-    return os.path.relpath(found / CLUSTER_FILE) if found else None
+    places = (os.path.join(*[os.pardir] * up, CLUSTER_FILE) for up in range(3))
+    return next(filter(os.path.isfile, places), None)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from launcher.compiler.build import Build, logs_dir
@@ -18,6 +16,7 @@ from launcher.compiler.workloads.common import (
     concurrencies,
     measuring_command,
     require,
+    stem_of,
     task,
 )
 from launcher.diagnostics import Refusal
@@ -99,7 +98,7 @@ def _replay(b: Build, deployment: Deployment, kind: str) -> list[Process]:
     flags = {**(_trace_flags(b) if trace else {}), "extra-inputs": "ignore_eos:true"}
     if not trace:
         return _steps(b, deployment, kind, runs, flags)
-    folder = f"{kind}_" + re.sub(r"[^\w.-]", "_", PurePosixPath(trace).stem)
+    folder = f"{kind}_" + stem_of(trace)
     return _steps(b, deployment, folder, runs, flags, ["--trace", client_path(b, trace)])
 
 

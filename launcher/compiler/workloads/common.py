@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -104,6 +105,11 @@ def worker_url(endpoint: Endpoint) -> Text | None:
     """Return where a worker answers for its health, load and metrics."""
     port = endpoint.system or endpoint.http
     return url(endpoint.worker.leader, port) if port else None
+
+
+def stem_of(path: str) -> str:
+    """Return a file's name without its ending, fit to name a folder."""
+    return re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(path.rstrip("/")))[0])
 
 
 def client_path(b: Build, path: str) -> str:

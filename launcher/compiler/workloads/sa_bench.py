@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from pathlib import PurePosixPath
-
-from launcher.clients.prompts import is_built_in
+from launcher.clients import is_built_in
 from launcher.compiler.build import Build
 from launcher.compiler.flags import options
 from launcher.compiler.workloads.common import (
@@ -15,6 +12,7 @@ from launcher.compiler.workloads.common import (
     concurrencies,
     measuring_command,
     require,
+    stem_of,
     task,
 )
 from launcher.plan import Process, Text, cat, url
@@ -26,7 +24,7 @@ def tasks(b: Build, deployment: Deployment) -> list[Process]:
     if benchmark.dataset_name == "custom":
         require(b, "dataset_path", "concurrencies")
         settings = {"dataset": client_path(b, benchmark.dataset_path or "")}
-        folder = "sa-bench_custom_" + re.sub(r"[^\w.-]", "_", PurePosixPath(benchmark.dataset_path or "").stem)
+        folder = "sa-bench_custom_" + stem_of(benchmark.dataset_path or "")
     else:
         require(b, "isl", "osl", "concurrencies")
         settings = {"isl": str(benchmark.isl), "osl": str(benchmark.osl)}
