@@ -81,7 +81,8 @@ _OPTIONS = {
     "generic": (),
     "etcd": (),
     "nats": ("max_payload_mb",),
-    "mooncake-master": ("store_config", "device_names_by_gpu"),
+    "mooncake-master": ("store_config", "device_names_by_gpu", "output_store"),
+    "trainer": ("framework",),
     "mooncake-store": (),
 }
 _SINGLE = ("etcd", "nats", "mooncake-master")
@@ -173,7 +174,7 @@ def _of_service(b: Build, service: Service, where: Path) -> Iterator[Diagnostic]
             say = source.error if kind in _OPTIONS else source.warning
             fix = choose_from(key, known) if known else "remove it"
             yield say("unknown-key", path, f"pdctl knows no option {key} of a {kind} service", fix)
-        elif kind == "mooncake-master" and not any(
+        elif key in ("store_config", "device_names_by_gpu") and not any(
             b.engine(w.role).type in ("vllm", "trtllm") for w in b.layout.workers
         ):
             yield _no_effect(source, path, "only vLLM and TensorRT-LLM read it; SGLang takes variables")

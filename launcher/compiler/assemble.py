@@ -100,7 +100,7 @@ def _compile(
         local=mode.local,
         rehearsal=mode.rehearse,
     )
-    plan = with_fabric(b, with_engine_memory(b, plan))
+    plan = groundwork.with_staged_model(b, with_fabric(b, with_engine_memory(b, plan)))
     return watch.with_watch(b, plan, front, endpoints), b
 
 

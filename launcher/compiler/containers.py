@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 
 from launcher.compiler.build import BUNDLE, BUNDLE_IN_CONTAINER, NO_CONTAINER, Build
 from launcher.compiler.values import fill
@@ -26,16 +25,6 @@ def container(b: Build, image: str | None = None) -> Container | None:
         mounts = next(iter(b.containers.values())).mounts if b.containers else _mounts(b)
         b.containers[name] = Container(name, mounts)
     return b.containers[name]
-
-
-def worker_container(b: Build, image: str | None) -> Container | None:
-    """A worker's `/model` is its node's own copy, if there is one. Other nodes do not have that folder."""
-    shared = container(b, image)
-    if not (shared and b.staged_model):
-        return shared
-    return replace(
-        shared, mounts=tuple(Mount(b.staged_model, m.target) if m.target == "/model" else m for m in shared.mounts)
-    )
 
 
 def wheelhouse(site: Site) -> str:

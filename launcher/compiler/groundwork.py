@@ -9,7 +9,7 @@ from launcher.compiler.build import Build, client
 from launcher.compiler.containers import container
 from launcher.compiler.preambles import site_preamble
 from launcher.compiler.values import resolve_env
-from launcher.plan import Process, Shell, cat, host
+from launcher.plan import Plan, Process, Shell, cat, host
 from launcher.recipe.schema import HostSetup
 
 _CACHES = ("HF_HUB_CACHE", "HF_HOME")
@@ -65,6 +65,18 @@ def fetch_model(b: Build) -> list[Process]:
     tasks = _stage(b) if b.staged_model else _download(b)
     b.before_workers += tuple(task.name for task in tasks)
     return tasks
+
+
+def with_staged_model(b: Build, plan: Plan) -> Plan:
+    """Make each worker's `/model` its node's copy. This comes last: the survey runs before there is one to mount."""
+
+    def staged(process: Process) -> Process:
+        if not (process.worker and process.container and b.staged_model):
+            return process
+        mounts = [replace(m, source=b.staged_model) if m.target == "/model" else m for m in process.container.mounts]
+        return replace(process, container=replace(process.container, mounts=tuple(mounts)))
+
+    return replace(plan, processes=tuple(map(staged, plan.processes)))
 
 
 def _stage(b: Build) -> list[Process]:

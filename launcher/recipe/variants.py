@@ -16,6 +16,8 @@ from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.source import Source
 
 MAX_VARIANTS = 2000
+#: Each variant is a copy of what they share, so their number times its values has a limit too.
+MAX_EXPANDED = 2_000_000
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
@@ -96,6 +98,14 @@ def _limit(source: Source, count: int) -> None:
         shown = f"{count:,}" if count < 10**15 else "far more"
         message = f"the file expands to {shown} topologies, and the limit is {MAX_VARIANTS:,}"
         raise Refusal(source.error("too-many-variants", ("sweep",), message, "shorten its lists, or split the file"))
+    if count > 1 and count * _size(source.document.get("base", source.document)) > MAX_EXPANDED:
+        message = f"the file's {count:,} topologies hold over {MAX_EXPANDED:,} values together"
+        raise Refusal(source.error("too-large", ("base",), message, "split the file"))
+
+
+def _size(value: Any) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return 1 + sum(map(_size, items))
 
 
 def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> list[Variant]:

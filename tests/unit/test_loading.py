@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.diagnostics import Refusal
+from launcher.pipeline import plan_all
 from launcher.recipe.cluster import load_site
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.load import load, split_selector
@@ -19,6 +20,7 @@ from tests.support.recipes import (
     flag,
     plan_of,
     said,
+    site,
     text_of,
     topologies,
     write,
@@ -207,3 +209,44 @@ def test_an_unknown_key_in_the_cluster_file_is_an_error(tmp_path):
     file = write(tmp_path / "c.yaml", "default_account: a\ndefault_partiton: p\n")
     with pytest.raises(Refusal, match=r"c\.yaml:2: error[^$]*did you mean default_partition"):
         load_site(str(file))
+
+
+CLEAN = """\
+name: saved
+model: {path: /models/m, container: /images/i.sqsh, precision: fp8}
+resources: {gpu_type: gb300, agg_nodes: 1, agg_workers: 1}
+slurm:
+  time_limit: "4:00:00"
+backend:
+  aggregated_environment:
+    SECONDS: "1800"
+    RATIO: "1.10"
+    SWITCH: "True"
+  sglang_config:
+    aggregated:
+      tp-size: 4
+"""
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.encode("utf-8-sig"),
+        lambda text: text.replace("\n", "  # Größe, 日本語 ✅\n").encode(),
+        lambda text: text.replace('"', "").encode(),
+        lambda text: text.replace("gb300", "GB300").encode(),
+        lambda text: text.replace("tp-size", "tp_size").encode(),
+    ],
+    ids=["crlf", "bom", "comments", "unquoted", "upper case", "underscore"],
+)
+def test_a_recipe_as_people_save_it_gives_the_clean_plan(tmp_path, save):
+    (tmp_path / "r.yaml").write_bytes(save(CLEAN))
+    (topology,) = plan_all([str(tmp_path / "r.yaml")], site())
+    assert (topology.status, topology.plan) == ("ok", plan_of(CLEAN))
+
+
+def test_many_variants_of_a_large_base_are_refused_before_any_is_copied():
+    base = "base:\n" + "".join(f"  key{n}: 1\n" for n in range(5000))
+    (error,) = said(base + "".join(f"override_{n}: {{}}\n" for n in range(1000)))
+    assert (error.code, error.line) == ("too-large", 1)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.containers import worker_container
+from launcher.compiler.containers import container
 from launcher.compiler.flags import slurm_options
 from launcher.compiler.preambles import prepare
 from launcher.compiler.profiling import Profiler, profiler
@@ -148,7 +148,7 @@ def seats(b: Build, worker: Worker, slots: Sequence[Slot] | None = None) -> list
         serial = b.next("worker process") % PORT_CYCLE
         name = f"{worker.name}.{rank}" if rank else worker.name
         system = b.ports.take(slot.node, 7500 + serial, name, "Dynamo") if under_dynamo(b) else None
-        image = worker_container(b, b.role(worker.role).container)
+        image = container(b, b.role(worker.role).container)
         found.append(Seat(b, worker, slot, rank, serial, name, image, system, shared))
     return found
 
