@@ -54,7 +54,7 @@ def parse(listing: str, fields: Sequence[str] = FIELDS + FABRIC_FIELDS) -> list[
 def _domain(row: Mapping[str, str]) -> str:
     """GPUs reach one another if cluster and clique both match. A cluster of zeros is NVLink within one node."""
     state, cluster, clique = (row.get(field, "") for field in FABRIC_FIELDS)
-    known = state == "Completed" and cluster.strip("0-") and "N/A" not in cluster and number(clique) is not None
+    known = state.lower() == "completed" and cluster.strip("0-") and "N/A" not in cluster and number(clique) is not None
     return f"{cluster}/{clique}" if known else ""
 
 
