@@ -12,13 +12,16 @@ host_memory: 860160MiB
 default_sbatch_directives:
   cpus-per-task: "144"
   mem: "0"
-# Slurm 24.05 or newer, with topology/block. Set it to false elsewhere.
+# It takes effect on Slurm 24.05 or newer with topology/block, and is left out where sbatch lacks it.
 use_segment_sbatch_directive: true
 
 # The trays' own interpreter, 3.9 or newer. Nothing needs to be installed in it.
 python: python3
 # The interface that has each node's address. Empty: the one that its host name resolves to.
 network_interface: ""
+# Each node's RDMA devices and GID index are found by the job's survey; see them with `pdctl doctor --nodes 2`.
+# Where a RoCE front-end card stands beside RoCE rails, list the rails: {devices: [mlx5_bond_0, mlx5_bond_1]}.
+fabric: {}
 # Folders that the login node cannot see.
 node_local_paths: [/scratch]
 

@@ -137,9 +137,6 @@ def _devices(named: tuple[str, ...], node: Node) -> list[Problem]:
     addressed = all(port["gids"] for _, port in ports)
     for problem in choose(node, Rails(named)).problems:
         problems.append(replace(problem, fatal=False) if problem.kind == "wrong_gid" and addressed else problem)
-    for name in named:
-        if ":" in name:
-            problems.append(Problem("rdma_device_missing", f"{name} has a port", "name devices alone here", True))
     return problems
 
 

@@ -101,8 +101,8 @@ def test_another_mtu_is_a_warning(nodes):
     ("role", "kind"),
     [
         ({"args": {"disaggregation-ib-device": "mlx5_0,mlx5_9"}}, "rdma_device_missing"),
-        ({"args": {"disaggregation-ib-device": '{"0": "mlx5_0", "1": "mlx5_9"}'}}, "rdma_device_missing"),
-        ({"env": {"MOONCAKE_DEVICE": "mlx5_0:1"}}, "rdma_device_missing"),
+        ({"args": {"disaggregation-ib-device": '{"0":"mlx5_0","1":"mlx5_0","2":"x","3":"x"}'}}, "rdma_device_missing"),
+        ({"env": {"MOONCAKE_DEVICE": "mlx5_1"}}, "rdma_device_missing"),
         ({"env": {"MC_GID_INDEX": "1"}}, "wrong_gid"),
         ({"env": {"MC_GID_INDEX": "2"}}, "wrong_gid"),
         ({"env": {"NCCL_IB_GID_INDEX": "9"}}, "wrong_gid"),
