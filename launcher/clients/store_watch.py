@@ -125,6 +125,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="store_watch")
     parser.add_argument("--metrics", required=True)
     parser.add_argument("--record", required=True)
+    parser.add_argument("--planned-bytes", type=int, default=0)
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--lender", nargs=4, action="append", default=[], metavar=("PROCESS", "IP", "LOG", "TRAITS"))
     args = parser.parse_args(argv)
@@ -142,7 +143,7 @@ def main(argv: list[str]) -> int:
         status = 1
     with contextlib.suppress(*UNREACHABLE):
         watch.measure(timeout=2)
-    _record(watch.use, args.record, args.rehearsal, sound=not status)
+    _record({**watch.use, "planned_bytes": args.planned_bytes}, args.record, args.rehearsal, sound=not status)
     return status
 
 
@@ -167,6 +168,10 @@ def _record(use: dict[str, int], path: str, rehearsal: bool, sound: bool) -> Non
         f"{use['puts']:,} puts, {use['gets']:,} gets, {use['evicted_keys']:,} evictions"
     )
     report("progress", message, **use)
+    # Workers mount theirs as they load, and round the size down.
+    if sound and use["capacity_bytes"] < 0.99 * use["planned_bytes"]:
+        sizes = (format_size(use[key]) for key in ("capacity_bytes", "planned_bytes"))
+        report("warning", "the store reached only {} of the {} planned; see the workers' logs".format(*sizes))
     if sound and not use["puts"]:
         why = "SGLang uses it only with enable-hierarchical-cache and hicache-storage-backend: mooncake"
         report("warning", "the store stayed empty" + (", as in any rehearsal" if rehearsal else f"; {why}"))

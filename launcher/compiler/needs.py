@@ -12,7 +12,9 @@ from launcher.compiler.build import Build
 from launcher.compiler.containers import SPECIAL_SOURCES
 from launcher.compiler.preambles import site_preamble
 from launcher.compiler.traffic import IB_DEVICE, StoreClient, option, transfer, uses_gpus, variables, wants_nvlink
+from launcher.diagnostics import choose_from
 from launcher.plan import Needs, Plan, Process, Rails, Setting, Survey, Text, refs_in
+from launcher.runtime.problems import TOLERABLE
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
@@ -48,6 +50,12 @@ def survey_of(b: Build, plan: Plan, clients: Sequence[StoreClient]) -> Survey:
 
 def _tolerated(b: Build) -> tuple[str, ...]:
     kinds = list(b.site.cluster.survey_tolerates)
+    for index, kind in enumerate(kinds):
+        if kind not in TOLERABLE and b.site.source:
+            message = f"survey_tolerates has {kind}, which is no problem that the survey can let pass"
+            b.said.append(
+                b.site.source.error("bad-value", ("survey_tolerates", index), message, choose_from(kind, TOLERABLE))
+            )
     setup = b.recipe.host_setup or b.site.cluster.default_host_setup
     if setup and setup.commands:
         # They run after the survey, and may well be there to mount a folder or to clear a node.

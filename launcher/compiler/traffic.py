@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from launcher.compiler.build import Build
+from launcher.compiler.engine_setup import Setup
+from launcher.compiler.memory import rank_pins, store_is_set_by_flag, uses_store
 from launcher.compiler.values import resolve
 from launcher.plan import Process, Text
-from launcher.sizes import GIB, MIB, parse_size
+from launcher.sizes import parse_size
 
 #: The hardware whose racks are NVLink domains.
 NVL72 = ("gb200", "gb300")
@@ -89,23 +91,16 @@ def store_client(b: Build, process: Process) -> StoreClient | None:
             parse_size(env.get(name, 0)) or 0 for name in (_KEYS["global_segment_size"], _KEYS["local_buffer_size"])
         ]
         return _client(process, env, "tcp", sum(sizes))
-    if b.engine(process.role).type != "sglang":
-        written = _store_config(b, process)
-        size = parse_size(written.get(_KEYS["global_segment_size"], 0)) or 0
-        return _client(process, {**env, **written}, "rdma", size) if written else None
-    flags = b.flags(process.role)
-    cached = flags.find("enable-hierarchical-cache", "disaggregation-decode-enable-offload-kvcache")
-    elsewhere = "SGLANG_HICACHE_MOONCAKE_CONFIG_PATH" in env or any(
-        key in str(flags.get("hicache-storage-backend-extra-config", default=""))
-        for key in ("master_server_address", "client_server_address", "@")
-    )
-    if flags.get("hicache-storage-backend") != "mooncake" or not cached or elsewhere:
+    if "MOONCAKE_MASTER" not in env:
         return None
-    # SGLang divides the segment among a worker's ranks, or among some of them.
-    ranks = b.layout.of(process.role)[0].gpu_count
-    return _client(
-        process, env, "rdma", (parse_size(env.get(_KEYS["global_segment_size"], 4 * GIB)) or 0) // ranks + 16 * MIB
-    )
+    setup = Setup(b, process.role)
+    size = sum(pin.bytes for pin in rank_pins(setup) if pin.use in ("worker segment", "worker buffer"))
+    if setup.engine != "sglang":
+        written = _store_config(b, process)
+        used = uses_store(setup) or setup.engine == "trtllm"
+        return _client(process, {**env, **written}, "rdma", size) if written and used else None
+    elsewhere = "SGLANG_HICACHE_MOONCAKE_CONFIG_PATH" in env or store_is_set_by_flag(setup)
+    return _client(process, env, "rdma", size) if uses_store(setup) and not elsewhere else None
 
 
 def _client(process: Process, env: Mapping[str, Text], default: str, size: int) -> StoreClient:

@@ -10,14 +10,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from launcher.diagnostics import Refusal, choose_from, refusal
+from launcher.diagnostics import Refusal, refusal
 from launcher.plan import Rails
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.schema import Block, Free, GpusPerNode, HealthCheck, HostSetup, Name, Options
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
-from launcher.runtime.problems import TOLERABLE
 from launcher.secrets import find_secrets
 from launcher.sizes import GIB, parse_size
 
@@ -151,10 +150,6 @@ def _check_fabric(cluster: Cluster, source: Source) -> None:
     def refuse(where: tuple[str | int, ...], message: str, fix: str) -> Refusal:
         return Refusal(source.error("bad-value", where, message, fix))
 
-    for index, kind in enumerate(cluster.survey_tolerates):
-        if kind not in TOLERABLE:
-            message = f"{kind} is no problem that the survey can let pass"
-            raise refuse(("survey_tolerates", index), message, choose_from(kind, TOLERABLE))
     rails = (cluster.fabric or Fabric()).rails
     for device in rails.devices:
         if not re.fullmatch(r"[\w.-]+(:[0-9]{1,3})?", device):

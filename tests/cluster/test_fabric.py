@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -218,22 +217,31 @@ def test_an_rdma_store_without_rdma_fails_before_any_worker_starts(login, lab, s
 
 
 @pytest.mark.stack
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_segment_that_goes_fails_the_job(login, lab, number):
-    services = (MASTER | {"args": ["--client_ttl=4"]}, STORE | {"placement": {"pool": "pool"}})
-    (run,) = login.launch(on_nodes(2, *services, benchmark={"command": "sleep 600"}))
+def test_a_killed_segment_fails_the_job(login, lab):
+    (run,) = login.launch(
+        on_nodes(2, MASTER, STORE | {"placement": {"pool": "pool"}}, benchmark={"command": "sleep 600"})
+    )
     run.await_event("benchmarking")
     stores = [p for p in run.processes() if "mooncake.mooncake_store_service" in p.cmdline()]
     (store,) = [p for p in stores if p.environ()["SLURMD_NODENAME"] == "node02"]
-    store.send_signal(number)
+    store.kill()
 
-    blame = run.await_event("verdict")["cause"]
-    if number == signal.SIGSTOP:
-        assert blame["kind"] == "store_segment_lost"
-        if store.is_running():
-            store.kill()
-    assert (blame["process"], blame["node"]) == ("store-1", "node02")
     assert lab.final_state(run) == "FAILED"
+    assert [cause(login, run)[key] for key in ("process", "node")] == ["store-1", "node02"]
+
+
+@pytest.mark.stack
+def test_a_segment_that_leaves_the_store_while_its_process_lives_fails_the_job(login, lab):
+    services = (MASTER | {"args": ["--client_ttl=6"]}, STORE | {"placement": {"pool": "pool"}})
+    (run,) = login.launch(on_nodes(2, *services, benchmark={"command": "sleep 600"}))
+    run.await_event("benchmarking")
+    no_way_to_the_master = ("ipproto", "tcp", "dport", "8700", "blackhole")
+    lab("on", "node02", "ip", "rule", "add", *no_way_to_the_master)
+    try:
+        blame = run.await_event("verdict")["cause"]
+    finally:
+        lab("on", "node02", "ip", "rule", "del", *no_way_to_the_master)
+    assert (blame["kind"], blame["process"], blame["node"]) == ("store_segment_lost", "store-1", "node02")
 
 
 @pytest.mark.stack
@@ -252,7 +260,9 @@ def test_with_only_workers_segments_the_checks_lend_each_other_one(login, lab):
     lab.final_state(run)
 
     assert [event["remote_segments"] for event in run.events("progress") if "object_bytes" in event] == [1, 1]
-    assert any("the store stayed empty" in event["message"] for event in run.events("warning"))
+    warnings = " ".join(event["message"] for event in run.events("warning"))
+    assert "the store stayed empty" in warnings
+    assert "the store reached only 0 B of the 1.1 GB planned" in warnings
 
 
 def test_doctor_surveys_a_partition_and_writes_a_cluster_file_that_loads(login, lab):

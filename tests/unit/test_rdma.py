@@ -129,7 +129,6 @@ def test_doctor_surveys_this_machine(pdctl):
     [
         ("fabric:\n  subnet: 10.0.0/33\n", "srtslurm.yaml:2: error[bad-value]: '10.0.0/33' is no network"),
         ("fabric:\n  devices: [a;b]\n", "srtslurm.yaml:2: error[bad-value]: 'a;b' is no device name"),
-        ("survey_tolerates: [gpu_bussy]\n", "did you mean gpu_busy?"),
         ("{}", "nowhere is no folder"),
     ],
 )

@@ -79,6 +79,13 @@ def test_a_port_that_is_down_on_one_node_is_its_fault_and_on_all_is_the_sites_bu
     assert fatal(lenient, nodes(RAILS, ONE_DOWN)) == []
 
 
+def test_a_kind_that_cannot_be_tolerated_is_refused_with_its_line(pdctl):
+    pdctl.write("srtslurm.yaml", "survey_tolerates:\n  - gpu_bussy\n")
+    said = pdctl("dry-run", "-f", pdctl.write("r.yaml", SGLANG), status=1).err
+    assert "srtslurm.yaml:2: error[bad-value]" in said
+    assert "did you mean gpu_busy?" in said
+
+
 def test_infiniband_gets_no_index_and_peermem_follows_the_module(nodes):
     plan = bound(plan_of(SGLANG, at=FABRIC), nodes(RAILS, {"peermem": True}))
     assert not [name for name in env(plan, "prefill-0") if "GID" in name or name.endswith("_TC")]

@@ -24,7 +24,9 @@ def with_store_checks(b: Build, plan: Plan, clients: Sequence[StoreClient]) -> t
     known = [c for c in clients if c.process.worker or (c.process in early and c.process.critical)]
     checks = _checks(b, plan, master, early, known) if known and master.name in b.before_workers else []
     checked = tuple(check.process.name for check in checks)
+    planned = sum(held.bytes for held in plan.host_memory if held.use in ("store segment", "worker segment"))
     watcher = _watcher(b, master, stores, clients, checked)
+    watcher = replace(watcher, argv=(*watcher.argv, f"--planned-bytes={planned}"))
     store_names = {master.name, *(store.name for store in stores)}
 
     def held_back(process: Process) -> Process:
