@@ -67,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         out.object({"status": "error", "error": str(error), "diagnostics": [d.to_json() for d in error.diagnostics]})
         return 1
     except KeyboardInterrupt:
+        if name in ("launch", "wait"):
+            print("\nJobs that were submitted go on; pdctl cancel stops them.", file=sys.stderr)
         return 130
     except BrokenPipeError:
         # The reader has gone, as `head` does. Python would complain again while it exits.

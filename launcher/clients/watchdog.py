@@ -192,7 +192,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--pause-file", type=Path, required=True, help="no worker is stalled while it exists")
     add_workers(parser)
     args = parser.parse_args(argv)
-    seconds, period = args.stall_seconds, min(max(args.stall_seconds / 8, 0.25), 2.0)
+    seconds, period = args.stall_seconds, min(max(args.stall_seconds / 30, 0.25), 10.0)
     workers = [WorkerPulse(worker, period, seconds, args.may_pause) for worker in workers_of(args)]
     pulses = [*workers, *(Pulse(name, url, period, seconds) for name, url in args.server)]
     registry = RegistryPulse(args.registry[1], args.registry[0], workers_of(args), period) if args.registry else None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -22,6 +24,9 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
+
+#: Steps that the supervisor adds itself.
+_OURS = re.compile(r"(sentinel|survey|survey-container)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
@@ -101,7 +106,19 @@ def _compile(
         rehearsal=mode.rehearse,
     )
     plan = groundwork.with_staged_model(b, with_fabric(b, with_engine_memory(b, plan)))
-    return watch.with_watch(b, plan, front, endpoints), b
+    plan = watch.with_watch(b, plan, front, endpoints)
+    _check_names(b, plan)
+    return plan, b
+
+
+def _check_names(b: Build, plan: Plan) -> None:
+    """The supervisor knows a process by its name, and a service's is the user's."""
+    counts = Counter(process.name for process in (*plan.processes, *plan.teardown))
+    for index, service in enumerate(b.recipe.services):
+        own = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
+        if service.enabled and any(own.fullmatch(name) for name in counts if counts[name] > 1 or _OURS.fullmatch(name)):
+            message = f"the service {service.name} has the name of another of the job's processes"
+            b.error("service", ("services", index, "name"), message, "rename it")
 
 
 def _named_as_before(b: Build, task: Process) -> Process:

@@ -31,6 +31,8 @@ from launcher.runtime.tail import last_lines, size_of
 from launcher.runtime.wakeup import Wakeup
 
 _TICK = 0.25
+#: On Lustre, asking for free space asks every server.
+_DISK_SECONDS = 5
 #: How long a failed task waits for the service that may have caused it to be seen dead.
 _BLAME_SECONDS = 1.0
 #: How long a worker has to finish the traceback that its fatal line starts.
@@ -54,7 +56,7 @@ class Supervisor:
         self._stages: list[str] = []
         self._watch = Watch()
         self._serving = False
-        self._progressed = -math.inf
+        self._progressed = self._next_disk_check = -math.inf
         self._suspects: dict[tuple[str, str], Suspect] = {}
         self._waiting: list[Process] = []
         self._not_before: dict[str, float] = {}
@@ -166,8 +168,7 @@ class Supervisor:
     def _observe(self) -> None:
         if self.wakeup.requests:
             raise Interrupted
-        if self.record.is_full or blame.is_full(self.run.path):
-            raise Failure(blame.disk_full(self.run.path))
+        self._check_disk()
         # Services first: when one dies, the tasks that use it fail too.
         for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
             if child.gone:
@@ -182,6 +183,13 @@ class Supervisor:
             suspect = blame.likeliest(self._suspects.values()) or next(iter(self._suspects.values()))
             child = self.children[suspect.culprit]
             self._fail(child, suspect.cause(child))
+
+    def _check_disk(self) -> None:
+        due = time.monotonic() >= self._next_disk_check
+        if due:
+            self._next_disk_check = time.monotonic() + _DISK_SECONDS
+        if self.record.is_full or (due and blame.is_full(self.run.path)):
+            raise Failure(blame.disk_full(self.run.path))
 
     def _engine_is_well(self, child: Child) -> bool:
         phase = child.phase

@@ -249,3 +249,9 @@ def test_the_dry_run_shows_workers_at_a_glance_and_writes_nothing(pdctl):
     everything = pdctl("dry-run", "-f", recipe, "-v").out
     assert all(text in everything for text in ("--tp-size 16", "export DYN_TOKENIZER=fastokens", "#SBATCH --nodes=7"))
     assert list(pdctl.cwd.iterdir()) == []
+
+
+@pytest.mark.parametrize("name", ["canary", "decode-0", "sentinel-0"])
+def test_a_service_cannot_take_another_processs_name(name):
+    (error,) = said(changed(SGLANG, services=[{"name": name, "command": ["true"]}]))
+    assert error.fix == "rename it"
