@@ -183,9 +183,10 @@ def _report(protocol: str, own: str, size: int, seconds: dict[str, Sequence[floa
     remote = {name: times for name, times in seconds.items() if name.rpartition(":")[0] != own.rpartition(":")[0]}
     timed = remote or seconds
     put, get = (size * len(timed) / sum(times[way] for times in timed.values()) for way in (0, 1))
+    count = f"each of {len(seconds)} segments" if len(seconds) > 1 else "1 segment"
     where = f"{len(remote)} on other nodes" if remote else "all on this node"
     message = (
-        f"{format_size(size)} came back unchanged over {protocol} from each of {len(seconds)} segments ({where}): "
+        f"{format_size(size)} came back unchanged over {protocol} from {count} ({where}): "
         f"put {format_size(put)}/s, get {format_size(get)}/s"
     )
     figures = {"put_bytes_per_second": round(put), "get_bytes_per_second": round(get), "object_bytes": size}
