@@ -50,7 +50,9 @@ def main(argv: list[str]) -> int:
                 if os.access(done.parent, os.W_OK):
                     done.write_text(request)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        print(f"pdctl: Dynamo could not be installed: {error}", file=sys.stderr)
+        # A command may hold a repository's password, and has said for itself what went wrong.
+        reason = "see above" if isinstance(error, subprocess.CalledProcessError) else error
+        print(f"pdctl: Dynamo could not be installed: {reason}", file=sys.stderr)
         return 1
     return 0
 

@@ -19,7 +19,7 @@ from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.tiny_model import tiny_model_files
 from launcher.diagnostics import Refusal
-from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of
+from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
@@ -40,6 +40,10 @@ def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tupl
         plan, b = _compile(recipe, source, site, mode, layout, pinned)
     if secrets := secrets_of(source, site):
         plan = map_texts(plan, lambda text: _with_holes(text, secrets))
+        for file in plan.files:
+            if any(ref.kind == "secret" for ref in refs_in([file.text])):
+                message = f"{file.path} would have to hold a secret of the recipe, and pdctl writes none into a file"
+                b.error("secret", (), message, "give it to the program in a variable")
     return plan, b
 
 

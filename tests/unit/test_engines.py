@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -275,3 +276,21 @@ def test_a_rank_is_bound_to_the_cpus_of_its_own_gpu(tmp_path):
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "2,3", "SLURM_LOCALID": "1"}
     command = [sys.executable, "-c", code, tmp_path, "grep", "Cpus_allowed_list", "/proc/self/status"]
     assert subprocess.check_output(command, env=os.environ | variables, text=True).split()[1] == str(cpu)
+
+
+def test_a_secret_is_not_left_out_of_an_engine_file_in_silence():
+    (error,) = said(aggregated("trtllm", "dynamo", {"gpus": 1, "args": {"hub_token": "hf_made_up_value"}}))
+    assert "trtllm_config_agg.yaml" in error.message
+    assert "hf_made_up_value" not in str(error)
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_steps_that_share_a_node_run_the_setup_script_once_and_all_get_its_outcome(tmp_path, status):
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs/it's.sh").write_text(f"sleep 0.2; echo ran >>{tmp_path}/runs; exit {status}")
+    host = changed(SGLANG, model={"container": "none"}, setup_script="it's.sh")
+    (step,) = process(plan_of(host, at=replace(site(), root=str(tmp_path))), "decode-0").shell
+    text = str(step.text).replace("<scratch>", str(tmp_path / "scratch"))
+    racers = [subprocess.Popen(["bash", "-c", text]) for _ in range(4)]
+    assert [racer.wait(60) for racer in racers] == [status] * 4
+    assert (tmp_path / "runs").read_text() == "ran\n"

@@ -32,6 +32,9 @@ def launch(b: Build, worker: Worker) -> Endpoint:
     bootstrap = leader.bootstrap_port(BOOTSTRAP)
     rendezvous = _rendezvous(leader, flags, http)
     dynamo, several = under_dynamo(b), len(group) > 1
+    for name in ("model-path", "model", "nccl-port", *(["port"] if b.serves_directly else [])):
+        if name in flags.keys and str(flags.get(name)).rstrip("/") not in (leader.model, http):
+            leader.overrule(flags.path(name))
     processes = []
     for seat in group:
         node = seat.slot.node
