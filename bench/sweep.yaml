@@ -4,9 +4,9 @@ schema: 2
 base:
   name: split
   model: {path: "builtin:tiny", container: none}
-  engine: {type: mocker, engine_type: sglang, speedup_ratio: 1}
+  engine: {type: mocker, engine_type: sglang, speedup_ratio: 1, num_gpu_blocks_override: 200000}
   frontend: {enable_multiple_frontends: false}
-  benchmark: {type: sa-bench, isl: 1024, osl: 64, concurrencies: [2, 8, 32, 64], num_prompts_mult: 3, num_warmup_mult: 1}
+  benchmark: {type: sa-bench, isl: 1024, osl: 64, concurrencies: [2, 8, 16, 32], num_prompts_mult: 3, num_warmup_mult: 1}
 
 override_1p1d:
   roles:
@@ -15,10 +15,10 @@ override_1p1d:
 
 override_2p1d:
   roles:
-    prefill: {workers: 2, gpus: 2}
+    prefill: {workers: 2, gpus: 4}
     decode: {workers: 1, gpus: 4}
 
-override_2p2d:
+override_1p2d:
   roles:
-    prefill: {workers: 2, gpus: 4}
+    prefill: {workers: 1, gpus: 4}
     decode: {workers: 2, gpus: 4}

@@ -70,7 +70,7 @@ def client(folder, url, name):
             "lm-eval": ["--eval=lm-eval"],
             "lm-eval-completions": ["--eval=gsm8k", "--api=completion", "--num-shots=1", "--temperature=0"],
             "sgl-eval": ["--eval=gpqa", "--repeat=2"],
-            "sglang-run-eval": ["--eval=gsm8k", "--num-shots=2", "--repeat=2"],
+            "sglang-run-eval": ["--eval=gsm8k", "--num-shots=2", "--repeat=2", "--api=completion"],
         }[name]
         words += [f"--url={url}", "--model=tiny", f"--logs={here}/logs", "--max-tokens=8", "--num-examples=4"]
         with contextlib.ExitStack() as undo:

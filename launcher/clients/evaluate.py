@@ -44,7 +44,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--workspace", type=Path, help="InferenceX's checkout")
     for name in _SETTINGS:
         parser.add_argument(f"--{name}", dest=name)
-    for name in ("install", "check"):
+    for name in ("install", "check", "strict-api"):
         parser.add_argument(f"--{name}", action="store_true")
     return tools.guarded(lambda: _run(parser.parse_args(argv)))
 
@@ -53,6 +53,9 @@ def _run(args: argparse.Namespace) -> int:
     settings = {name: value for name in _SETTINGS if (value := getattr(args, name)) is not None}
     name = "longbench_v2" if args.eval == "longbenchv2" else args.eval
     source = tools.module_source(_RUN_EVAL) or ""
+    # Its chat requests then ask for `return_meta_info`, and Dynamo refuses every one of them.
+    if args.strict_api and "record_meta_info=True" in source and "api" not in settings:
+        source = ""
     if args.workspace:
         tool, scores = "lm-eval", _harness(args)
     elif f'eval_name == "{name}"' in source and ("api" not in settings or '"--api"' in source):

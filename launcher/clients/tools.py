@@ -86,16 +86,24 @@ def program(name: str, package: str, may_install: bool, pinned: bool = False) ->
     with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
         report("progress", f"installing {package}")
         try:
-            # The image's pip serves, since many images lack what `venv` needs to add one.
+            # The image's installer serves, since many images lack what `venv` needs to add one.
             run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder])
-            # Without --force-reinstall, pip writes no program for a package that the image has already.
-            pip = [f"{folder}/bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-            run([*pip, package])
+            install = _installer(f"{folder}/bin/python")
+            run([*install, package])
+            # No program is written for a package that the image has already.
             if not os.path.exists(f"{folder}/bin/{name}"):
-                run([*pip, "--force-reinstall", "--no-deps", package])
+                run([*install, "--force-reinstall", "--no-deps", package])
         except Unusable as error:
             raise Unusable(f"{package} could not be installed", fix, error.fields["evidence"]) from error
         yield f"{folder}/bin/{name}"
+
+
+def _installer(python: str) -> list[str]:
+    if not importlib.util.find_spec("pip") and shutil.which("uv"):
+        return ["uv", "pip", "install", "--quiet", "--python", python]
+    # A new environment sees the system's packages, but not those of the environment that made it.
+    pip = [python, "-m", "pip"] if sys.prefix == sys.base_prefix else [sys.executable, "-m", "pip", "--python", python]
+    return [*pip, "install", "--quiet", "--disable-pip-version-check"]
 
 
 def module_source(name: str) -> str | None:

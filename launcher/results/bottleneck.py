@@ -1,7 +1,8 @@
 """Whether prefill or decode held a point back.
 
 Where the workers' queues were sampled, it is the role that requests waited for. Otherwise it is the phase that has
-grown more since the job's lowest concurrency; that can mistake a decode worker with no room for a slow prefill.
+grown more since the job's lowest concurrency. But a first token is also late when decode has no room for the request,
+so by latencies alone prefill is at most a suspect.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ _QUEUES = {
 _NAMES = {name for choices in _QUEUES.values() for names in choices for name in names}
 #: A queue counts from this share of the concurrency, and a latency from this much growth.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1
+#: Workers that are busy for less of the time build no lasting queue.
+_IDLE_PREFILL = 0.7
 
 #: For each role and worker: when it was sampled, and how many requests waited.
 _Samples = dict[str, dict[str, list[tuple[float, float]]]]
@@ -40,6 +43,10 @@ class Bottleneck:
     #: `prefill`, `decode` or `neither`.
     role: str
     evidence: str
+    is_certain: bool = True
+
+    def __str__(self) -> str:
+        return self.role + ("" if self.is_certain else "?")
 
 
 def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
@@ -72,7 +79,14 @@ def _by_latencies(point: Point, others: Sequence[Point]) -> Bottleneck | None:
     first, rest = now[0] - before[0], now[1] - before[1]
     role = "neither" if max(first, rest) < _GROWTH * sum(before) else "prefill" if first > rest else "decode"
     said = f"against concurrency {base.concurrency}, {first * 1000:+,.0f} ms to the first token"
-    return Bottleneck(role, f"{said} and {rest * 1000:+,.0f} ms after it")
+    said += f" and {rest * 1000:+,.0f} ms after it"
+    if role != "prefill" or "agg" in point.run.pools:
+        return Bottleneck(role, said)
+    # No prefill takes longer than a whole first token did at the lowest load, which bounds how busy its workers were.
+    workers, seconds = point.run.pools.get("prefill", (0, 0))[0], number(point.result.get("duration"))
+    if workers and seconds and (busy := point.result["completed"] / seconds * before[0] / workers) < _IDLE_PREFILL:
+        return Bottleneck("decode", f"{said}, with prefill busy at most {busy:.0%} of the time: decode had no room")
+    return Bottleneck(role, f"{said}; only the workers' queues could show whether decode had no room", False)
 
 
 def _phases(point: Point) -> tuple[float, float] | None:

@@ -63,7 +63,17 @@ def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run,
         axes.plot(
             *places([point for point in points if point in group.best]), "o", label="best within the limits", **ring
         )
-    for point in points if len(points) <= _MOST_LABELS else front[:: len(front) // _MOST_LABELS + 1]:
+    width, height = (max(values) or 1 for values in places(points))
+    labelled: list[Point] = []
+    for point in [*front, *(points if len(points) <= _MOST_LABELS else ())]:
+        gaps = (
+            (abs(p.metrics[X] - point.metrics[X]) / width, abs(p.metrics[Y] - point.metrics[Y]) / height)
+            for p in labelled
+        )
+        # Labels that overlap cannot be read.
+        if any(across < 0.04 and up < 0.04 for across, up in gaps):
+            continue
+        labelled.append(point)
         colour = styles[point.run][0] if point.run in styles else "#555"
         where = point.metrics[X], point.metrics[Y]
         axes.annotate(str(point.concurrency or ""), where, (7, 6), textcoords="offset points", color=colour, size=8)

@@ -112,7 +112,8 @@ def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
             if not (_PLACED.search(name) or _PLACED.search(value) or is_derived):
                 yield f"{role} {name}", value
     for file in plan.files:
-        if not file.path.startswith("model/"):
+        # These two only restate the model and the placement.
+        if not file.path.startswith(("model/", "endpoints.json")):
             for line in str(file.text).splitlines():
                 if not _PLACED.search(line):
                     yield f"{file.path}: {line.strip()[:200]}", "present"

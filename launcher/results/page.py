@@ -108,7 +108,8 @@ def _timeline(run: Run) -> tuple[list[_Bar], float | None]:
         if kind in ("serving", "verdict"):
             serving = now if kind == "serving" else None
             break
-        if kind == "started":
+        # A sentinel only watches its node, and is never waited for.
+        if kind == "started" and event.get("role") != "sentinel":
             started[str(event.get("role"))][name] = now
         elif kind == "ready" or (kind == "exited" and event.get("status") == 0):
             ready.setdefault(name, now)

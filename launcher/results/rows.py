@@ -40,6 +40,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "prefill_gpus": gpus and gpus.prefill,
                 "decode_gpus": gpus and gpus.decode,
                 "bottleneck": held and held.role,
+                "bottleneck_certain": held and held.is_certain,
                 "bottleneck_evidence": held and held.evidence,
                 "client_bottleneck": point.result.get("client_bottleneck") is True,
                 **{key: point.result.get(key) for key in _COPIED},
@@ -94,7 +95,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
         *which,
         *(figure("tput_per_gpu", ",.0f"), figure("output_tput_per_gpu", ",.1f"), figure("median_intvty", ",.1f")),
         *(figure("median_ttft", ",.1f", 1000), figure("median_tpot", ",.2f", 1000)),
-        held.role if held else "-",
+        str(held or "-"),
         ", ".join(note for note, holds in notes.items() if holds),
     ]
 

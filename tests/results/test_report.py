@@ -127,9 +127,13 @@ def test_rollouts_are_ranked_on_those_that_all_replayed(report, tmp_path):
 
 
 def test_the_bottleneck_by_queues_and_else_by_latencies(report, tmp_path):
-    window = {"benchmark_start_time_unix": 200, "benchmark_end_time_unix": 210}
+    window = {"benchmark_start_time_unix": 200, "benchmark_end_time_unix": 210, "duration": 4}
+    # At 2 requests a second, a prefill of at most 100 ms cannot be what they waited for.
+    idle = pdctl_job(tmp_path, 2, "b", [result(4), result(16, ttft=3000)])
+    assert pick(report(idle, "--json").rows, "bottleneck") == [(None,), ("decode",)]
     folder = pdctl_job(tmp_path, 1, "a", [result(4), result(16, ttft=3000, **window), result(32, tpot=30), result(8)])
     assert pick(report(folder, "--json").rows, "bottleneck") == [(None,), ("neither",), ("prefill",), ("decode",)]
+    assert "prefill?" in report(folder).out
     # The first token is late because decode has no room, which only the queues can show.
     samples = [
         {"time": 190, "source": "prefill-0", "values": {'sglang:num_queue_reqs{dp="0"}': 50}},

@@ -4,9 +4,11 @@ These tools are too large to install for every test run, so scripts stand in for
 bench/tools.py runs the real ones.
 """
 
+import importlib.util
 import json
 import os
 import sys
+import zipfile
 
 import pytest
 
@@ -178,6 +180,8 @@ def test_sglangs_tools_are_found_and_have_the_flags_that_they_are_given(tmp_path
     assert (
         evaluate(tmp_path, "gsm8k", "--num-shots=5", "--top-k=20", "--check", env={"PATH": "/absent"}, **real).out == ""
     )
+    behind_dynamo = evaluate(tmp_path, "gsm8k", "--strict-api", "--check", env={"PATH": "/absent"}, **real)
+    assert "lm_eval is not on PATH" in behind_dynamo.reports("cause")[0]["message"]
     assert "knows longbench_v2" in evaluate(tmp_path, "longbenchv2", "--check", **real).reports("cause")[0]["message"]
 
 
@@ -193,3 +197,17 @@ def test_sglangs_client_under_each_of_its_names(tmp_path, module):
     assert [(r["total_token_throughput"], r["median_e2el_ms"], r["invalid_reason"]) for r in ran.results] == [
         (100, 7, "1 of 6 requests failed")
     ]
+
+
+def test_a_named_package_is_installed_apart_and_run(tmp_path):
+    wheel, info = tmp_path / "aiperf-1-py3-none-any.whl", "aiperf-1.dist-info"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("mine.py", "def main():\n    raise SystemExit(7)\n")
+        archive.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: aiperf\nVersion: 1\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/entry_points.txt", "[console_scripts]\naiperf = mine:main\n")
+        archive.writestr(f"{info}/RECORD", "")
+    options = {"env": stand_in(tmp_path, "aiperf", "pass") | {"PIP_NO_INDEX": 1}, "python": [sys.executable]}
+    ran = clients.measure(tmp_path, "aiperf", UNUSED, "--run=,1", "--install", f"--package={wheel}", **options)
+    assert ran.reports("cause")[0]["message"] == "aiperf exited with status 7"
+    assert not importlib.util.find_spec("mine")

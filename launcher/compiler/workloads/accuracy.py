@@ -77,7 +77,7 @@ def _with_check(b: Build, step: Process) -> list[Process]:
 def _command(b: Build, deployment: Deployment, name: str) -> list[Text]:
     image = client_container(b)
     argv = [*client_command(b, deployment, "evaluate"), "--eval", name, "--logs", logs_dir(image)]
-    return argv + ["--install"] * bool(image)
+    return argv + ["--install"] * bool(image) + ["--strict-api"] * (b.recipe.frontend.type == "dynamo")
 
 
 def _harness(b: Build, deployment: Deployment) -> Process:

@@ -77,10 +77,7 @@ def agentic(b: Build, deployment: Deployment) -> list[Process]:
     benchmark = b.recipe.benchmark
     if not benchmark.concurrency:
         require(b, "concurrencies")
-    checkout, config = (
-        getattr(benchmark, key, None) or benchmark.env.get(key.upper())
-        for key in ("agentperf_client_dir", "agentperf_config")
-    )
+    checkout, config = benchmark.agentperf_client_dir, benchmark.agentperf_config
     if checkout and config:
         argv = measuring_command(b, deployment, "agentperf", "agentperf")
         argv += ["--checkout", client_path(b, checkout), "--config", client_path(b, config)]
