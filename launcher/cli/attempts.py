@@ -40,6 +40,13 @@ def follow_attempts(jobs: Sequence[Job], out: Output, fail_fast: bool = False, u
     return last
 
 
+def last_attempt(job: Job) -> Job:
+    """Return the attempt that stands for a job now."""
+    while run := _next(job):
+        job = Job(run)
+    return job
+
+
 def _next(job: Job) -> RunDir | None:
     event = next((event for event in job.events() if event["event"] == "retried"), None)
     return RunDir(Path(event["output_dir"]), event["job_id"]) if event else None

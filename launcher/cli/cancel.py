@@ -11,6 +11,7 @@ import time
 from dataclasses import asdict
 
 from launcher.cli import options
+from launcher.cli.attempts import last_attempt
 from launcher.cli.output import Output
 from launcher.submit.jobs import Job, find_job, poll
 
@@ -25,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
-    jobs = [find_job(name, root) for name in args.jobs]
+    jobs = [last_attempt(find_job(name, root)) for name in args.jobs]
     poll(jobs)
     running = [job for job in jobs if not (job.is_over() or job.status().has_ended)]
     for job in running:

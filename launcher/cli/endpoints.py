@@ -14,7 +14,7 @@ import shlex
 from typing import Any
 
 from launcher.cli import options
-from launcher.cli.follow import follow
+from launcher.cli.attempts import follow_attempts, last_attempt
 from launcher.cli.output import Output
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.sizes import format_size
@@ -31,9 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    job = find_job(args.job, options.site_of(args).output_root)
+    job = last_attempt(find_job(args.job, options.site_of(args).output_root))
     if args.wait:
-        follow([job], Output(as_json=True), until_ready=True)
+        (job,) = follow_attempts([job], Output(as_json=True), until_ready=True)
     found = _addresses(job)
     trainers, variables = found.pop("trainers"), found.pop("variables")
     if args.trainer:

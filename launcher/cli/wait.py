@@ -11,7 +11,8 @@ import argparse
 from dataclasses import asdict
 
 from launcher.cli import options
-from launcher.cli.follow import follow, show_table, summarise
+from launcher.cli.attempts import follow_attempts
+from launcher.cli.follow import show_table, summarise
 from launcher.cli.output import Output
 from launcher.submit.jobs import find_job
 
@@ -25,8 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
-    jobs = [find_job(name, root) for name in args.jobs]
-    statuses = follow(jobs, out, args.fail_fast, args.ready)
+    jobs = follow_attempts([find_job(name, root) for name in args.jobs], out, args.fail_fast, args.ready)
+    statuses = [job.status() for job in jobs]
     for status in statuses:
         out.object(asdict(status))
     if args.ready and not any(status.state in ("failed", "cancelled") for status in statuses):

@@ -2,13 +2,14 @@
 
 Each line is an object with `time` (seconds since 1970) and `event`:
 
-    job_started   version, job_id, nodes    surveyed
-    started       process, role, node, log  ready      process
-    exited        process, status           progress   process, message
-    result        process, and figures      warning    message
-    serving       url                       benchmarking
-    stopped       process, status           phase      process, message
-    verdict       state, cause              ended      state
+    job_started   version, job_id, nodes      surveyed      nodes, in the Plan's order
+    blamed        nodes                       retried       job_id, output_dir, exclude
+    started       process, role, node, log    ready         process
+    phase         process, message            progress      process, message
+    result        process, message            warning       message
+    serving       url                         benchmarking
+    exited        process, status             stopped       process, status
+    verdict       state, cause                ended         state, cause
 
 A reader skips events and fields that it does not know.
 """
