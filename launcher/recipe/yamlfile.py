@@ -226,6 +226,13 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
     begun = error.context_mark.line + 1 if error.context_mark else at
     if "\t" in lines[at - 1][: len(lines[at - 1]) - len(lines[at - 1].lstrip())]:
         return refusal("yaml", "this line is indented with a tab", "indent with spaces", name, at)
+    # Text pasted from a page or a chat. The parser may stumble only on the line after.
+    for number in (at, begun, max(at - 1, 1)):
+        if space := re.match("[^#\"']*?([\xa0\u2000-\u200b\u202f\u3000])", lines[min(number, len(lines)) - 1]):
+            message = f"this line has the character {space[1]!a}, which only looks like a space"
+            return refusal("yaml", message, "replace it with a space", name, number)
+    if lines[at - 1].startswith("```"):
+        return refusal("yaml", "this line is a Markdown fence", "remove it, and the one at the end", name, at)
     if "nesting depth" in problem:
         return refusal("too-deep", f"values nest over {MAX_DEPTH} deep", "flatten them", name, at)
     if "quoted scalar" in context and "escape" not in problem:

@@ -80,3 +80,16 @@ def test_a_large_file_is_refused_unread(tmp_path):
         stream.truncate(1 << 33)
     with pytest.raises(Refusal, match="over 1 MiB"):
         yamlfile.read(str(tmp_path / "r.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "words"),
+    [
+        ("a:\xa01\nb: 2\n", 1, "looks like a space"),
+        ("a: 1\nb:\xa02\nc: 3\n", 2, "looks like a space"),
+        ("```yaml\na: 1\n```\n", 1, "Markdown"),
+    ],
+)
+def test_pasted_text_is_named(text, line, words):
+    with pytest.raises(Refusal, match=f"r.yaml:{line}: .*{words}"):
+        yamlfile.parse(text, "r.yaml")
