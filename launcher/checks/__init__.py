@@ -46,6 +46,7 @@ LAYOUT_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
 #: Rules about one role's engine.
 ROLE_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
     *LAYOUT_RULES,
+    parallelism.requests_per_rank,
     allocation.visible_gpus,
     flag_values.memory_fraction,
     flag_values.sizes,
@@ -91,7 +92,9 @@ JOB_RULES: tuple[Callable[[Build, Mapping[str, Setup]], Iterable[Diagnostic]], .
     variables.values,
     benchmark.unread_keys,
     benchmark.implausible_values,
+    engine_flags.router_flags,
     slurm.time_limit,
+    slurm.unquoted_time,
     slurm.gpu_requests,
     labels.names,
     labels.comments,

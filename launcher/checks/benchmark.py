@@ -45,8 +45,9 @@ def request_lengths(s: Setup) -> Iterator[Diagnostic]:
     limit = _tokens(s, name)
     if not isl or not limit or isl + osl <= limit:
         return
-    # A prefill worker makes one token.
-    if s.role == "prefill" and isl <= limit and (s.engine != "sglang" or s.b.recipe.frontend.type == "dynamo"):
+    # A prefill worker makes one token, though behind sglang-router it is sent the whole request.
+    least = isl if s.engine == "trtllm" else isl + 1
+    if s.role == "prefill" and least <= limit and (s.engine != "sglang" or s.b.recipe.frontend.type == "dynamo"):
         return
     message = (
         f"the benchmark's requests reach {isl + osl:,} tokens (isl {isl} + osl {osl}), and the context length of "

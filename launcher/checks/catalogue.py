@@ -13,6 +13,8 @@ import msgspec
 from launcher.compiler.build import Build
 
 TITLES = {"sglang": "SGLang", "vllm": "vLLM"}
+#: The catalogue of each frontend type that has one, and its program's name.
+ROUTERS = {"dynamo": ("ai-dynamo", "Dynamo's frontend"), "sglang-router": ("sglang-router", "sglang-router")}
 
 #: Images whose tag is the engine's version. Dynamo's and NGC's carry versions of their own.
 _STOCK = re.compile(r"(?:^|[/#+])(?:lmsysorg[/+_-](sglang)|vllm[/+_-](vllm)-openai)[:+_-]v?(\d+\.\d+\.\d+)(.*)$")
@@ -98,7 +100,7 @@ class Release(NamedTuple):
 
     @property
     def title(self) -> str:
-        name = f"{TITLES[self.catalogue.engine]} {self.version}".strip()
+        name = f"{(TITLES | dict(ROUTERS.values()))[self.catalogue.engine]} {self.version}".strip()
         return f"the recorded {name}" if self.recorded else name
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from launcher.checks.catalogue import TITLES, Flag, Release, bits_of
+from launcher.checks.catalogue import ROUTERS, TITLES, Flag, Release, bits_of, shipped
 from launcher.checks.equivalents import equivalent, misplaced
+from launcher.compiler.build import Build
 from launcher.compiler.engine_setup import Setting, Setup, common_name
 from launcher.compiler.flags import as_text, flag_name
 from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
@@ -50,13 +51,35 @@ def flags(s: Setup, release: Release) -> Iterator[Diagnostic]:
         value = setting.value
         if value is None or value is False:
             continue
-        words = () if value is True else tuple(map(as_text, value if isinstance(value, list) else [value]))
-        finding = _judge(release, dynamo, setting.key, words)
+        finding = _judge(release, dynamo, setting.key, _words(value))
         if finding and finding.code == "unknown-flag" and (elsewhere := misplaced(s, setting)):
             yield elsewhere
         elif finding:
             message = finding.message.replace("{key}", f"{setting.key} in {s.role}", 1)
             yield s.source.say(finding.severity, finding.code, setting.path, message, finding.fix)
+
+
+def router_flags(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+    """The router's release is never known, so only a near miss of a flag's name is reported."""
+    if b.recipe.frontend.type not in ROUTERS or not b.recipe.frontend.args:
+        return
+    catalogue = shipped(ROUTERS[b.recipe.frontend.type][0])
+    release = Release(catalogue, catalogue.everything)
+    for key, value in b.recipe.frontend.args.items():
+        path, name = ("frontend", "args", key), key.lstrip("-")
+        if value is None or value is False:
+            continue
+        if found := catalogue.matches(name, release.bits):
+            if bad := _bad_value(release, found, name, _words(value)):
+                message = bad.message.replace("{key}", f"frontend.args.{key}", 1)
+                yield b.source.say(bad.severity, bad.code, path, message, bad.fix.replace(f" ({_RECORD})", ""))
+        elif close := nearest(name, catalogue.by_name, 0.9):
+            message = f"frontend.args.{key} is not a flag of {release.title}"
+            yield b.source.warning("unknown-flag", path, message, f"did you mean {close}?")
+
+
+def _words(value: object) -> tuple[str, ...]:
+    return () if value is True else tuple(map(as_text, value if isinstance(value, list) else [value]))
 
 
 def spelt_twice(s: Setup, release: Release) -> Iterator[Diagnostic]:
@@ -168,7 +191,8 @@ def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) ->
 
 
 def _bad_word(release: Release, flag: Flag, name: str, word: str) -> Finding | None:
-    if word.startswith(("@dram.", "@fabric.")):
+    # vLLM and Dynamo read `None` as no value, in flags of any type.
+    if word.startswith(("@dram.", "@fabric.")) or (word == "None" and release.catalogue.engine != "sglang"):
         return None
     if placeholder := re.fullmatch(r"\$?\{(\w+)\}|\$(\w+)|\{\"(\w+)\":null\}", word):
         what = "flags are not expanded by a shell" if word[0] == "$" else "no sweep has that parameter"

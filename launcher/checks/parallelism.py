@@ -49,10 +49,10 @@ def ranks_over_nodes(s: Setup) -> Iterator[Diagnostic]:
         message = f"{s.role} has {s.show(DP)} on {s.nodes} nodes, which SGLang allows only with DP attention"
         fix = f"add enable-dp-attention: true and set {s.key(TP)} to {s.gpus // s.pp}, or run several smaller workers"
         yield s.source.error("parallelism", s.path(DP), message, fix)
-    elif s.ranks % s.nodes:
-        message = f"the {plural(s.ranks, 'rank')} of a {s.role} worker ({_product(s)}) cannot be split over "
+    elif s.ranks % s.nodes or (s.engine == "vllm" and s.integer(DP) > 1 and s.ranks < s.gpus):
+        message = f"the {plural(s.ranks, 'rank')} of a {s.role} worker ({_product(s)}) do not fill "
         fix = f"raise {s.key(TP)} to use all {s.gpus} GPUs, or lower {_gpus_key(s)}"
-        yield s.source.error("parallelism", s.path(*s.factors), f"{message}its {s.nodes} nodes", fix)
+        yield s.source.error("parallelism", s.path(*s.factors), f"{message}its {s.nodes} nodes evenly", fix)
 
 
 def attention_groups(s: Setup) -> Iterator[Diagnostic]:
@@ -136,6 +136,13 @@ def prefill_chunks(s: Setup) -> Iterator[Diagnostic]:
     message = f"in {s.role}, {s.show('chunked-prefill-size')}{split} is no multiple of {s.show('page-size')}"
     step = page * s.attention_dp
     yield s.source.error("parallelism", s.path("chunked-prefill-size"), message, f"use {max(chunk // step, 1) * step}")
+
+
+def requests_per_rank(s: Setup) -> Iterator[Diagnostic]:
+    name = "max-running-requests"
+    if s.engine == "sglang" and 0 < s.integer(name, 0) < s.attention_dp:
+        message = f"{s.show(name)} in {s.role} is split over {s.attention_dp} DP attention ranks, leaving each none"
+        yield s.source.warning("implausible-value", s.path(name), message, f"raise it to {s.attention_dp} or more")
 
 
 def _must_divide_tp(s: Setup, name: str, when: str = "") -> Iterator[Diagnostic]:

@@ -55,6 +55,14 @@ def time_limit(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
             yield source.warning("time-limit", path, message, 'write hours first, as in "04:00:00"')
 
 
+def unquoted_time(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+    """pdctl reads 4:00:00 as it looks. YAML 1.1 makes it 14400, and recipes move between tools."""
+    text, path = b.recipe.slurm.time_limit or "", ("slurm", "time_limit")
+    if re.fullmatch(r"[1-9][0-9]{0,3}(:[0-5][0-9]){2}", text) and f"time_limit: {text}" in b.source.text:
+        message = f"without quotes, srtctl reads the time limit {text} as the number {slurm_seconds(text)}, of minutes"
+        yield b.source.warning("time-limit", path, message, f'write time_limit: "{text}"')
+
+
 def gpu_requests(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
     size = b.layout.gpus_per_node
     if b.gpu_type in ("gb200", "gb300") and size > 4:

@@ -70,7 +70,9 @@ def store_users(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
                 name = _BACKEND if s.engine == "sglang" else "kv-transfer-config"
                 message = f"{s.key(name)} makes {s.role} a client of a Mooncake store, and the job has no master"
                 block = "backend.mooncake_kv_store" if b.recipe.schema == 1 else "a service of type mooncake-master"
-                say = b.source.warning if b.recipe.setup_script or services else b.source.error
+                # A script or a service of the recipe's own may be the master.
+                own = b.recipe.setup_script or any(service.type == "generic" for _, service in services)
+                say = b.source.warning if own else b.source.error
                 yield say("store-without-master", s.path(name), message, f"add {block}, or set MOONCAKE_MASTER")
     elif not users and any(s.engine != "mocker" for s in roles.values()):
         path = ("services", master)

@@ -54,7 +54,8 @@ def settings_agree(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]
         if "auto" in meant:
             if "bfloat16" in meant:
                 continue
-            severity = "warning"  # A quantised checkpoint can make `auto` the other side's type.
+            # A quantised checkpoint can make `auto` the other side's type.
+            severity = severity if b.recipe.model.precision.lower() in ("bf16", "fp16") else "warning"
         written = decode if name in decode else prefill
         one, other = (
             f"{value}{'' if name in s else ' (its default)'}"

@@ -19,6 +19,11 @@ from typing import Any
 
 #: Engines log on standard output while they are imported, so the record is the line that starts with this.
 MARK = "@pdctl-flags "
+#: The routers, by their distributions' names, and where each one parses.
+_ROUTERS = {
+    "ai-dynamo": ("dynamo.frontend.main", "parse_args"),
+    "sglang-router": ("sglang_router.launch_router", "parse_router_args"),
+}
 _VLLM_SERVERS = ("vllm.entrypoints.openai.cli_args", "vllm.entrypoints.common.cli_args")
 
 
@@ -47,27 +52,32 @@ def vllm_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def dynamo_parser(engine: str) -> argparse.ArgumentParser | None:
-    """Dynamo builds its parser inside `parse_args`, so that is stopped where it first parses."""
+def caught_parser(module: str, function: str) -> argparse.ArgumentParser:
+    """Return the parser that a program builds inside `function`, which is stopped where it first parses."""
 
     def catch(parser: argparse.ArgumentParser, *_: Any, **__: Any) -> Any:
         raise _Caught(parser)
 
-    original = argparse.ArgumentParser.parse_known_args
+    parse, original = getattr(importlib.import_module(module), function), argparse.ArgumentParser.parse_known_args
+    argparse.ArgumentParser.parse_known_args = catch  # type: ignore[assignment, method-assign]
     try:
-        parse = importlib.import_module(f"dynamo.{engine}.args").parse_args
-        argparse.ArgumentParser.parse_known_args = catch  # type: ignore[assignment, method-assign]
         result = parse([]) if inspect.signature(parse).parameters else parse()
         if inspect.iscoroutine(result):
             asyncio.run(result)
     except _Caught as caught:
         found: argparse.ArgumentParser = caught.args[0]
         return found
-    except Exception as error:
-        print(f"Dynamo's own flags are left out: {error!r}", file=sys.stderr)
     finally:
         argparse.ArgumentParser.parse_known_args = original  # type: ignore[method-assign]
-    return None
+    raise RuntimeError(f"{module}.{function} parsed nothing")
+
+
+def dynamo_parser(engine: str) -> argparse.ArgumentParser | None:
+    try:
+        return caught_parser(f"dynamo.{engine}.args", "parse_args")
+    except Exception as error:
+        print(f"Dynamo's own flags are left out: {error!r}", file=sys.stderr)
+        return None
 
 
 def variables(engine: str) -> list[str]:
@@ -125,6 +135,9 @@ def _flags(parser: argparse.ArgumentParser) -> list[dict[str, Any]]:
 
 
 def record(engine: str) -> dict[str, Any]:
+    if engine in _ROUTERS:
+        flags = _flags(caught_parser(*_ROUTERS[engine]))
+        return {"engine": engine, "version": metadata.version(engine), "flags": flags, "dynamo": [], "variables": []}
     flags = _flags(sglang_parser() if engine == "sglang" else vllm_parser())
     dynamo = dynamo_parser(engine)
     known = {name for flag in flags for name in flag["names"]}
