@@ -17,6 +17,7 @@ from launcher.cli.follow import follow, summarise
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
+from launcher.secrets import hide
 from launcher.submit.jobs import Job, LocalJob
 from launcher.submit.launch import launch, launchable
 
@@ -98,7 +99,7 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
         out.say(f"Running {name}; output in {run.path}")
     else:
         out.say(f"✅ Job {run.job_id} submitted! {name}; output in {run.path}")
-    submission = {
+    submission: dict[str, object] = {
         "status": "submitted",
         "slurm_job_id": run.job_id,
         "job_name": topology.site.environ.get("RUNNER_NAME") or topology.loaded.name,
@@ -109,4 +110,6 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
         "variant": topology.loaded.source.variant,
         "rehearsal": rehearsal,
     }
+    if edits := options.edits_of(args):
+        submission["applied_overrides"] = [hide(str(edit), topology.loaded.source.secrets) for edit in edits]
     out.object(submission)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import replace
 
 from launcher.compiler import allocation, engines, groundwork, profiling, rl, routers, services, watch, workloads
 from launcher.compiler.build import TINY_MODEL, Build, Mode, shares_nodes
@@ -19,7 +18,7 @@ from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.tiny_model import tiny_model_files
 from launcher.diagnostics import Refusal
-from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.plan import OUTPUT_DIR, Plan, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
@@ -83,7 +82,7 @@ def _compile(
     work = workloads.compile_workload(b, workloads.Deployment(front, endpoints, serving, ready_after))
     work = [handoff.give(p) if p.role == "benchmark" and recipe.benchmark.type == "custom" else p for p in work]
     work += rl.trainers(handoff, ready_after)
-    processes = groundwork.with_host_setup(b, (*serving, *gate, *armed, *(_named_as_before(b, p) for p in work)))
+    processes = groundwork.with_host_setup(b, (*serving, *gate, *armed, *work))
     plan = Plan(
         name=recipe.name,
         nodes=layout.nodes,
@@ -123,13 +122,6 @@ def _check_names(b: Build, plan: Plan) -> None:
         if service.enabled and any(own.fullmatch(name) for name in counts if counts[name] > 1 or _OURS.fullmatch(name)):
             message = f"the service {service.name} has the name of another of the job's processes"
             b.error("service", ("services", index, "name"), message, "rename it")
-
-
-def _named_as_before(b: Build, task: Process) -> Process:
-    """Only a recipe's own command sees that schema 2 renamed the SGLang router, so a migration changes no other."""
-    if task.env.get("SRTCTL_FRONTEND_TYPE") != "sglang-router" or b.recipe.benchmark.type == "custom":
-        return task
-    return replace(task, env={**task.env, "SRTCTL_FRONTEND_TYPE": "sglang"})
 
 
 def _job_env(b: Build) -> dict[str, Text]:

@@ -120,7 +120,10 @@ class SlurmSpawner:
     def _signal(self, steps: Steps, name: str) -> None:
         if not steps:
             return
-        listed = [line.split(" ", 1) for line in _ask("squeue", "-hs", "-j", self.job_id, "-o", "%i %j").splitlines()]
+        # Each component of a heterogeneous job has an id of its own, and steps of its own.
+        others = [value for key, value in os.environ.items() if key.startswith("SLURM_JOB_ID_HET_GROUP_")]
+        jobs = ",".join(dict.fromkeys([self.job_id, *others]))
+        listed = [line.split(" ", 1) for line in _ask("squeue", "-hs", "-j", jobs, "-o", "%i %j").splitlines()]
         ids = {row[1].strip(): row[0] for row in listed if len(row) == 2 and row[1].strip() in steps}
         if ids:
             _ask("scancel", f"--signal={name}", *ids.values())

@@ -80,6 +80,7 @@ def test_a_heterogeneous_job_with_host_setup(login, lab):
     assert "#SBATCH hetjob" in (run.path / "sbatch_script.sh").read_text()
     sides = [nodes(run)["prefill-0"], nodes(run)["decode-0"]]
     assert sides[0] != sides[1]
+    assert [event["status"] for event in run.events("stopped") if event["process"] == "decode-0"] == [0]
     assert [result["completed"] for result in run.results().values()] == [6]
     marks = (login.cwd / "marks").read_text().splitlines()
     assert [sorted(marks[:2]), sorted(marks[2:])] == [

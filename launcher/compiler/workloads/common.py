@@ -128,8 +128,10 @@ def checked(step: Process) -> list[Process]:
 
 def _addresses(b: Build, deployment: Deployment) -> dict[str, Text]:
     front, kind = deployment.front, b.recipe.frontend.type
+    # Only a recipe's own command sees that schema 2 renamed the SGLang router, so a migration changes no other.
+    renamed = b.recipe.schema == 2 and b.recipe.benchmark.type == "custom"
     env: dict[str, Text] = {
-        "SRTCTL_FRONTEND_TYPE": "sglang" if kind == "sglang-router" and b.recipe.schema == 1 else kind,
+        "SRTCTL_FRONTEND_TYPE": "sglang" if kind == "sglang-router" and not renamed else kind,
         "SRT_WORKER_NODES": join(",", map(host, b.layout.engine_nodes)),
         "SRT_GPUS_PER_NODE": str(b.layout.gpus_per_node),
     }
