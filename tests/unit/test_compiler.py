@@ -122,6 +122,24 @@ def test_no_accepted_plan_gives_a_gpu_or_a_port_to_two_processes(recipe, local):
     assert plans.loads(plans.dumps(plan)) == plan
 
 
+@given(layouts(), st.sampled_from(["vllm", "trtllm"]), st.booleans())
+def test_nor_does_a_plan_of_the_other_engines(recipe, engine, replicas):
+    size = (
+        "tensor_parallel_size" if engine == "trtllm" else "data-parallel-size" if replicas else "tensor-parallel-size"
+    )
+    roles = {name: role | {"args": {size: role["gpus"]}, "kv_events": False} for name, role in recipe["roles"].items()}
+    (topology,) = topologies(recipe | {"engine": engine, "roles": roles})
+    if topology.status != "ok":
+        assert {d.code for d in topology.diagnostics if d.severity == "error"} == {"workers-do-not-fit"}
+        return
+    plan = topology.plan
+    gpus = Counter((node, gpu) for p in plan.processes for node in (p.node, *p.more_nodes) for gpu in p.gpus)
+    assert set(gpus.values()) == {1}
+    assert len(gpus) == sum(role["workers"] * role["gpus"] for role in roles.values())
+    ports = Counter((claim.node, claim.number + n) for claim in plan.ports for n in range(claim.count))
+    assert set(ports.values()) == {1}
+
+
 def test_a_pinned_port_moves_ours_aside_and_clashes_with_itself():
     pinned = {"args": {"disaggregation-bootstrap-port": 7500}}
     plan = plan_of(changed(SGLANG, roles={"prefill": pinned}))
