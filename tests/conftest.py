@@ -23,6 +23,8 @@ settings.load_profile("seeded")
 # folder that changes beneath a stand-in container's overlay vanishes for it.
 compileall.compile_dir(Path(__file__).parents[1] / "launcher", quiet=1)
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+# No test asks a real registry about an image.
+os.environ["PDCTL_OFFLINE"] = "1"
 
 SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
 _LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")

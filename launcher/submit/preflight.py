@@ -10,6 +10,7 @@ import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
 
+from launcher.checks.silence import unsilenced
 from launcher.compiler.containers import SPECIAL_SOURCES
 from launcher.compiler.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic, choose_from
@@ -18,6 +19,7 @@ from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
 from launcher.submit.dumps import check_dumps
+from launcher.submit.registry import missing_images
 
 _LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
 #: How to get what a local run needs.
@@ -32,13 +34,14 @@ _SOURCES = {
 _LIBRARY_PACKAGES = {"libibverbs": "libibverbs1", "libnuma": "libnuma1", "libcurl": "libcurl4"}
 
 
-def preflight(topology: Topology) -> Iterator[Diagnostic]:
+def preflight(topology: Topology) -> list[Diagnostic]:
     plan = topology.plan
-    if plan is not None:
-        yield from _paths(topology, plan)
-        if any(process.argv[2:3] == ("replay",) for process in plan.processes):
-            yield from check_dumps(topology)
-        yield from _local_programs(topology, plan) if plan.local else _servers(topology, plan)
+    if plan is None:
+        return []
+    said = [*_paths(topology, plan), *(_local_programs if plan.local else _servers)(topology, plan)]
+    if any(process.argv[2:3] == ("replay",) for process in plan.processes):
+        said += check_dumps(topology)
+    return [d for d in unsilenced(topology.loaded.source, said) if d in said] + missing_images(topology)
 
 
 def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:

@@ -58,3 +58,9 @@ _WORD = st.from_regex(r"[a-z][a-z0-9]{0,5}", fullmatch=True)
 def test_both_spellings_of_a_reference_read_alike(host, name, tag, separator):
     assert parse_reference(f"{host}.test{separator}org/{name}:{tag}") == (f"{host}.test", f"org/{name}", tag)
     assert parse_reference(f"/{name}/{tag}.sqsh") is parse_reference(name) is None
+
+
+def test_a_deleted_tag_stops_the_launch(host, pdctl):
+    pdctl.env["PDCTL_OFFLINE"] = ""
+    recipe = pdctl.write("r.yaml", changed(SGLANG, model={"path": "hf:a/b", "container": f"{host}/org/sglang:nightly"}))
+    assert "error[missing-image]" in pdctl("launch", "-f", recipe, status=1).err

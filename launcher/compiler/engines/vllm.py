@@ -47,7 +47,7 @@ def launch(b: Build, worker: Worker) -> Endpoint:
     per_replica = balanced and engine.dp_launch_mode == "per_gpu"
     group = seats(b, worker, _replicas(worker, replica)[:size] if per_replica else None)
     leader = group[0]
-    local = max(len(leader.slot.gpus) // replica, 1) if balanced else 1
+    local = min(max(len(leader.slot.gpus) // replica, 1), size) if balanced else 1
     http = None if dynamo else leader.http_port()
     meeting: dict[str, Text | None] = {}
     if size > 1 and dynamo:
