@@ -1,7 +1,7 @@
 """The measurements in docs/results.md. Run it from the repository's root: python -m bench.measure NAME
 
     accuracy   the load client's TTFT and TPOT against a server with known delays
-    agreement  the load client against aiperf, on one deployment of Dynamo's mocker
+    agreement  the load client against aiperf, on one deployment of Dynamo's mocker; agreement_alone has one stream
     rate       chunks for each second of CPU, of the load client and of aiperf
     report     how long `pdctl report` takes over 1,000 results
 
@@ -45,9 +45,10 @@ def only_result(ran):
     return ran.results[0]
 
 
-def ours(folder, url, streams, rounds, isl, osl, seed=0, model="m", **options):
+def ours(folder, url, streams, rounds, isl, osl, seed=0, model="m", arrivals="inf", **options):
     words = [f"--concurrencies={streams}", f"--prompts-mult={rounds}", f"--isl={isl}", f"--osl={osl}"]
     words += ["--range-ratio=1", "--warmup-mult=0", "--processes=1", f"--seed={seed}", f"--model={model}"]
+    words.append(f"--request-rate={arrivals}")
     return only_result(clients.measure(scratch(folder), "load", url, *words, **options))
 
 
@@ -66,12 +67,13 @@ def spread(values, spec=",.2f"):
 
 
 def accuracy(folder, repeats):
-    for streams in (1, 32):
+    """Streams of one length that start together stay together, and each burst queues at the server's one thread."""
+    for streams, arrivals in ((1, "inf"), (32, 25), (32, "inf")):
         with serving(ttft=0.5, tpot=0.02) as url:
-            runs = [ours(folder, url, streams, 5, 1024, 32) for _ in range(repeats)]
+            runs = [ours(folder, url, streams, 5, 1024, 32, arrivals=arrivals) for _ in range(repeats)]
         for key, known in (("median_ttft_ms", 500), ("median_tpot_ms", 20)):
             errors = [100 * (run[key] / known - 1) for run in runs]
-            print(f"{streams} streams, {key} of {known}: error {spread(errors, '+.2f')} %")
+            print(f"{streams} streams, {arrivals} requests/s, {key} of {known}: error {spread(errors, '+.2f')} %")
 
 
 @contextlib.contextmanager
@@ -87,18 +89,24 @@ def deployment(folder):
             job.send_signal(signal.SIGINT)
 
 
-def agreement(folder, repeats):
+def agreement(folder, repeats, streams=8):
     with deployment(folder) as url:
+        ours(folder, url, 8, 1, 512, 16, 999, "tiny")
         text = {"tokenizer": tokenizer(folder), "python": [sys.executable]}
-        ours(folder, url, 8, 1, 512, 16, 999, "tiny", **text)
-        pairs = [
-            (ours(folder, url, 8, 10, 512, 128, n, "tiny", **text), theirs(folder, url, 8, 10, 512, 128, n, "tiny"))
-            for n in range(repeats)
-        ]
+        pairs, load = [], (streams, max(48 // streams, 6), 512, 16 * streams)
+        for seed in range(repeats):
+            pairs.append((ours(folder, url, *load, seed, "tiny", **text), theirs(folder, url, *load, seed, "tiny")))
+            keys = ("output_throughput", "median_ttft_ms", "median_tpot_ms")
+            print(f"  {keys}: {[[round(side[key], 2) for key in keys] for side in pairs[-1]]}", flush=True)
     for key in ("output_throughput", "total_token_throughput", *(f"median_{k}_ms" for k in ("ttft", "tpot", "e2el"))):
         first, second = ([pair[side][key] for pair in pairs] for side in (0, 1))
         apart = statistics.median(first) / statistics.median(second) - 1
         print(f"{key}: pdctl {spread(first)}, aiperf {spread(second)}: {apart:+.1%}")
+
+
+def agreement_alone(folder, repeats):
+    """One stream, so that TTFT does not depend on which requests happen to be prefilled together."""
+    agreement(folder, repeats, 1)
 
 
 def cpu_seconds():
@@ -108,17 +116,17 @@ def cpu_seconds():
 
 def rate(folder, repeats):
     """A short run's CPU time is taken from a long one's, so that neither client is charged for starting."""
-    for pace, tpot in (("a chunk every 5 ms", 0.005), ("as fast as the server can", 0)):
-        rates = {ours: [], theirs: []}
-        with serving(tpot=tpot, remember=0) as url:
-            for client in [*rates] * repeats:
-                costs = []
-                for osl in (8, 2008):
-                    before = cpu_seconds()
-                    chunks = client(folder, url, 64, 2, 16, osl)["total_output_tokens"]
-                    costs.append((chunks, cpu_seconds() - before))
-                rates[client].append((costs[1][0] - costs[0][0]) / (costs[1][1] - costs[0][1]))
-        print(f"{pace}: pdctl {spread(rates[ours], ',.0f')}, aiperf {spread(rates[theirs], ',.0f')} chunks/s a core")
+    rates = {ours: [], theirs: []}
+    with serving(remember=0) as url:
+        for client in [*rates] * repeats:
+            costs = []
+            for osl in (8, 2008):
+                before = cpu_seconds()
+                chunks = client(folder, url, 64, 1, 16, osl)["total_output_tokens"]
+                costs.append((chunks, cpu_seconds() - before))
+            rates[client].append((costs[1][0] - costs[0][0]) / (costs[1][1] - costs[0][1]))
+            print(f"  {client.__name__}: (chunks, CPU seconds) {costs}", flush=True)
+    print(f"chunks a CPU second: pdctl {spread(rates[ours], ',.0f')}, aiperf {spread(rates[theirs], ',.0f')}")
 
 
 def report(folder, repeats):
@@ -137,11 +145,12 @@ def report(folder, repeats):
 
 
 if __name__ == "__main__":
-    measurements = {function.__name__: function for function in (accuracy, agreement, rate, report)}
+    measurements = {function.__name__: function for function in (accuracy, agreement, agreement_alone, rate, report)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=measurements)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="pdctl-bench-") as place:
         measurements[args.name](Path(place), args.repeats)
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}; median (least to most) of {args.repeats}")

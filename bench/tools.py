@@ -8,6 +8,7 @@ noise, so every score is near 0; what it shows is that each tool takes its flags
 import contextlib
 import hashlib
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -82,6 +83,7 @@ def client(folder, url, name):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     names = sys.argv[1:] or [*JOBS, *CLIENTS]
     if unknown := set(names) - {*JOBS, *CLIENTS}:
         sys.exit(f"no such tool: {', '.join(unknown)}; choose from {', '.join([*JOBS, *CLIENTS])}")
