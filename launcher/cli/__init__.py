@@ -74,10 +74,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The reader has gone, as `head` does. Python would complain again while it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+    finally:
+        if argv is None:
+            gc.freeze()  # The process is about to end, and need not search its objects for cycles first.
 
 
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
-    """Return the parser, with the options of the commands in `configured`."""
+    """Return the parser of the commands in `configured`, or with none, one that only lists them all."""
     parser = argparse.ArgumentParser(
         prog="pdctl",
         description="Launch disaggregated LLM serving on Slurm.",
@@ -86,10 +89,10 @@ def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"pdctl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
+    for name in configured or COMMANDS:
         aliases = [alias for alias, target in ALIASES.items() if target == name]
         command = commands.add_parser(
-            name, aliases=aliases, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+            name, aliases=aliases, help=COMMANDS[name], formatter_class=argparse.RawDescriptionHelpFormatter
         )
         if name in configured:
             module = importlib.import_module(f"launcher.cli.{name.replace('-', '_')}")

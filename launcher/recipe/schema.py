@@ -1,6 +1,7 @@
-"""The recipe: srtctl's schema 2, and the few keys that pdctl adds. Schema 1 is translated into this."""
+"""The recipe: srtctl's schema 2, and the few keys that pdctl adds. Schema 1 is translated into this.
 
-from __future__ import annotations
+Annotations here are not postponed: evaluating them from text would take a tenth of a dry run.
+"""
 
 from typing import Annotated, Any, Literal
 
