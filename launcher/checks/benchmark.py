@@ -29,8 +29,8 @@ READS = {
         "gpqa": _SAMPLING,
         "mmlu": _SAMPLING,
         "longbenchv2": f"{_SAMPLING} max_context_length categories",
-        "router": "isl osl num_requests concurrency prefix_ratios",
-        "mooncake-router": f"{_AIPERF} mooncake_workload",
+        "router": "isl osl num_requests concurrency prefix_ratios concurrencies aiperf_args aiperf_package",
+        "mooncake-router": f"{_AIPERF} mooncake_workload trace_file",
         "replay": "dump rollouts evaluations offload concurrency",
         "trace-replay": f"{_AIPERF} trace_file concurrencies",
     }.items()
