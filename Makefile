@@ -11,7 +11,7 @@ demo: libraries
 # As root, the tests also build a Slurm cluster. ARGS go to pytest.
 test: $(VENV)/.dev libraries
 	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
