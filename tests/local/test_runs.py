@@ -18,6 +18,7 @@ def service(name, script, **more):
 
 @pytest.mark.stack
 def test_the_quickstart_ends_in_a_table_of_results(pdctl):
+    pdctl.env["HOME"] = "/proc/none"  # As a service account has.
     done = pdctl("launch", "-f", REPO / "recipes/quickstart.yaml", "--local")
 
     run = Run(pdctl.cwd / "outputs/local-1")

@@ -12,13 +12,16 @@ from launcher.compiler.flags import Flags
 from launcher.compiler.preambles import prepare
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
 from launcher.compiler.services.discovery import dynamo_env
-from launcher.plan import Container, File, Process, Text, cat
+from launcher.plan import SCRATCH, Container, File, Process, Shell, Text, cat
 
 
 def route(b: Build, endpoints: Sequence[Endpoint]) -> Front:
     frontend = b.recipe.frontend
     image = container(b, frontend.container_image)
     shell, srun = prepare(b, image)
+    if image is None:
+        # It keeps model cards under HOME, and where it cannot write there it answers 404 for ever.
+        shell += (Shell("home", cat('[ -w "$HOME" ] || export HOME=', SCRATCH)),)
     policy = _policy(b, image)
 
     def make(index: int, name: str, node: int, port: Text) -> Process:
