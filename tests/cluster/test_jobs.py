@@ -56,7 +56,7 @@ def test_three_prefill_and_two_decode_in_containers_behind_nginx_over_nats(login
     assert (result[1]["completed"], result[1]["failed"]) == (6, 0)
     stopped = [event["process"].partition("-")[0] for event in run.events("stopped")]
     assert run.events("stopped")[0]["process"] == "store-watch"
-    assert [name for name in dict.fromkeys(stopped[1:]) if name != "metrics"] == [
+    assert [name for name in dict.fromkeys(stopped[1:]) if name not in ("metrics", "watchdog")] == [
         "nginx",
         "frontend",
         "prefill",
@@ -65,6 +65,7 @@ def test_three_prefill_and_two_decode_in_containers_behind_nginx_over_nats(login
         "mooncake",
         "nats",
         "etcd",
+        "sentinel",
     ]
     run.assert_nothing_left()
 
