@@ -161,11 +161,16 @@ def _mount(mount: Mount) -> str:
 def _ask(*command: str) -> str:
     """Run a Slurm command. One that fails or hangs answers nothing, and the caller goes on without."""
     # Variables such as SQUEUE_STATES are the user's preferences, and would filter the answer.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
-    try:
-        return subprocess.run(command, capture_output=True, text=True, timeout=20, env=env).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))}
+    # When Slurm ends the job it signals everything in it, the command that is asking why included.
+    for _ in range(3):
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, timeout=20, env=env)
+        except (OSError, subprocess.TimeoutExpired):
+            break
+        if done.returncode >= 0:
+            return done.stdout
+    return ""
 
 
 def _signal_groups(steps: Steps, number: int) -> None:

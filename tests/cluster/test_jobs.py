@@ -1,17 +1,20 @@
 """Whole jobs on the Slurm lab, with real Dynamo, etcd, NATS, nginx and Mooncake."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import sglang
-from tests.support.command import Run
+from tests.support.command import Run, eventually
 from tests.support.lab import fake_image
 from tests.support.recipes import BARE, MASTER, MOCKER, SHORT_BENCHMARK, STORE, changed
 
@@ -100,12 +103,20 @@ def test_what_runs_is_the_dry_run_with_the_nodes_facts_and_cancel_ends_it(login,
         text = re.sub(r"<node(\d+)\.(\w+)>", lambda m: facts["nodes"][int(m[1])][m[2]], text)
         return re.sub(r"<(\w+)>", lambda m: facts["job"][m[1]], text)
 
-    live = {p.environ().get("SLURM_JOB_NAME", "") + "\0".join(p.cmdline()[1:]): p for p in run.processes()}
+    def running(words):
+        found = []
+        for p in run.processes():
+            with contextlib.suppress(psutil.Error):
+                if "\0".join(p.cmdline()[1:]).endswith(words) and p.name() != "srun":
+                    found.append(p)
+        return found
+
     services = [process for process in planned["processes"] if process["kind"] == "service"]
     assert {"etcd", "store", "prefill-0", "decode-0", "frontend-0", "store-watch"} <= {p["name"] for p in services}
     for process in services:
         words = "\0".join(map(bound, process["argv"][1:]))
-        (actual,) = [p for key, p in live.items() if key.endswith(words) and p.name() != "srun"]
+        # The watchdog and the metrics' reader only start once the job is ready.
+        (actual,) = eventually(partial(running, words), what=process["name"])
         wanted = {name: bound(value) for name, value in process["env"].items()}
         assert {name: actual.environ().get(name) for name in wanted} == wanted
         assert actual.environ()["SLURMD_NODENAME"] == facts["nodes"][process["node"]]["host"]
