@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support import faults, sglang
 from tests.support.command import Pdctl, eventually
 from tests.support.faults import main_process
 from tests.support.lab import SCRIPT, Lab
-from tests.support.recipes import BARE, MOCKER, changed
+from tests.support.recipes import BARE, MOCKER, SGLANG, changed, plan_of
 
 _rng = random.Random(6)
 _signals = _rng.sample([*faults.SIGNALS, "SIGSTOP", "SIGKILL"], 5)
@@ -84,7 +85,10 @@ def test_a_page_size_mismatch_in_real_sglang_fails_at_readiness(login, lab):
     cause = login.status(run)["cause"]
     assert (cause["kind"], cause["process"]) == ("prefill_decode_mismatch", "decode-0"), run.story()
     assert not run.events("serving")
-    assert "loading weights" in " ".join(event["message"] for event in run.events("phase"))
+    # Only the latest phase of each reading is recorded, and a tiny model can load between two readings.
+    assert "loaded" in [event["message"] for event in run.events("phase")]
+    log = login("logs", run.id, "decode-0").out
+    assert "loading weights" in [label for pattern, label in plan_of(SGLANG).watch.phases if re.search(pattern, log)]
     assert lab.final_state(run) == "FAILED"
     run.assert_nothing_left()
 
