@@ -1,0 +1,181 @@
+diagnostics: ['line 8: note[engine-version]', 'line 8: note[gpu-memory]']
+plan:
+  name: slime-forge-load
+  nodes: 2
+  gpus_per_node: 4
+  components:
+  - nodes: 2
+    options: [--job-name=slime-forge-load, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue,
+      --nodes=2, --ntasks=2, --ntasks-per-node=1, --gpus-per-node=4, --segment=2, '--time=01:00:00']
+  workers:
+  - role: agg
+    index: 0
+    slots:
+    - node: 0
+      gpus: [0, 1, 2, 3]
+  processes:
+  - name: agg-0
+    role: agg
+    stage: workers
+    node: 0
+    argv: [python3, -m, sglang.launch_server, --model-path, /model, --served-model-name, Qwen3-32B, --port, '6100', --nccl-port,
+      '17500', --host, 0.0.0.0, --tp-size, '4']
+    log: <node0.host>_agg_w0.out
+    env: {HEAD_NODE_IP: <node0.ip>}
+    gpus: [0, 1, 2, 3]
+    container:
+      image: /images/slime.sqsh
+      mounts:
+      - {source: <output_dir>/logs, target: /logs}
+      - {source: /models/Qwen3-32B, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+      - {source: /work/dumps, target: /dumps, flags: ro}
+    probes:
+    - {kind: http, target: 'http://<node0.ip>:6100/health', value: 200}
+    timeout: 1800
+    worker: agg-0
+  - name: router-0
+    role: frontend
+    stage: routers
+    node: 0
+    argv: [python3, -m, sglang_router.launch_router, --worker-urls, 'http://<node0.ip>:6100', --host, 0.0.0.0, --port, '8000']
+    log: <node0.host>_router_0.out
+    container:
+      image: /images/slime.sqsh
+      mounts:
+      - {source: <output_dir>/logs, target: /logs}
+      - {source: /models/Qwen3-32B, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+      - {source: /work/dumps, target: /dumps, flags: ro}
+    after: [agg-0]
+    probes:
+    - {kind: http, target: 'http://<node0.ip>:8000/health', value: 200}
+    timeout: 1800
+  - name: canary
+    role: canary
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, canary, --model=Qwen3-32B, --url, 'http://<node0.ip>:8000', --registry, sglang-router,
+      --prefill, '0', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --worker, agg-0, 'http://<node0.ip>:6100',
+      '-', <output_dir>/logs/<node0.host>_agg_w0.out]
+    log: canary.out
+    kind: task
+    after: [router-0, agg-0]
+    timeout: 1800
+    reports: true
+  - name: metrics
+    role: metrics
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, metrics, --output, <output_dir>/logs/raw_prometheus.jsonl, --interval, '1.0',
+      'agg-0=http://<node0.ip>:6100/metrics', 'agg-0=http://<node0.ip>:6100/v1/loads?format=prometheus', 'router-0=http://<node0.ip>:29000/metrics']
+    log: metrics.out
+    after: [agg-0, router-0, canary]
+    stop_seconds: 5
+    critical: false
+  - name: slime
+    role: trainer
+    stage: workload
+    node: 1
+    argv: [bash, -c, 'python3 /root/slime/train.py $PDCTL_TRAINER_FLAGS --hf-checkpoint /model --actor-num-nodes 1 --actor-num-gpus-per-node
+        4 --num-rollout 3 --rollout-function-path slime.rollout.forge_load.generate_rollout --load-forge-rollout-data ''/dumps/rollout_data/{rollout_id}.pt''']
+    log: service_slime.out
+    kind: task
+    env: {PDCTL_ROUTER_URL: 'http://<node0.ip>:8000', PDCTL_MODEL: Qwen3-32B, PDCTL_ENGINE_ADDRS: '<node0.ip>:6100', PDCTL_NODE_IP: <node1.ip>,
+      PDCTL_TRAINER_FLAGS: '--rollout-external-engine-addrs <node0.ip>:6100'}
+    container:
+      image: /images/slime.sqsh
+      mounts:
+      - {source: <output_dir>/logs, target: /logs}
+      - {source: /models/Qwen3-32B, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+      - {source: /work/dumps, target: /dumps, flags: ro}
+    after: [agg-0, router-0, canary]
+  - name: watchdog
+    role: watchdog
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --may-pause,
+      --registry, sglang-router, 'http://<node0.ip>:8000', --server, router-0, 'http://<node0.ip>:8000/health', --worker,
+      agg-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
+    log: watchdog.out
+    after: [agg-0, router-0, canary]
+    reports: true
+  ready_after: [agg-0, router-0, canary]
+  until: [slime]
+  watch:
+    fatal: [' hit an exception: ', Received sigquit from a child process]
+    phases:
+    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
+    - [Load weight begin|Starting to load model|Loading weights, loading weights]
+    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
+    - [Load weight end|Model loading took|Model init total, weights loaded]
+    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
+    - ['Allocating .{0,40}host memory', allocating host memory]
+    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - [Autotuning process starts|torch\.compile takes, tuning kernels]
+    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - [The server is fired up|Registered base model|Application startup complete, loaded]
+  url: http://<node0.ip>:8000
+  model: Qwen3-32B
+  ports:
+  - {node: 0, number: 6100, owner: agg-0, use: HTTP}
+  - {node: 0, number: 17500, owner: agg-0, use: NCCL}
+  - {node: 0, number: 8000, owner: router-0, use: public, pinned: true}
+  - {node: 0, number: 29000, owner: router-0, use: router metrics}
+  files:
+  - {path: endpoints.json, text: "{\n  \"version\": 1,\n  \"model\": \"Qwen3-32B\",\n  \"router\": {\n    \"type\": \"sglang-router\"\
+      ,\n    \"url\": \"http://<node0.ip>:8000\",\n    \"host\": \"<node0.ip>\",\n    \"port\": \"8000\"\n  },\n  \"workers\"\
+      : [\n    {\n      \"name\": \"agg-0\",\n      \"role\": \"agg\",\n      \"gpus\": 4,\n      \"api\": \"native\",\n \
+      \     \"url\": \"http://<node0.ip>:6100\",\n      \"bootstrap_port\": null\n    }\n  ],\n  \"store\": null,\n  \"variables\"\
+      : {\n    \"PDCTL_ROUTER_URL\": \"http://<node0.ip>:8000\",\n    \"PDCTL_MODEL\": \"Qwen3-32B\",\n    \"PDCTL_ENGINE_ADDRS\"\
+      : \"<node0.ip>:6100\"\n  },\n  \"trainers\": {\n    \"slime\": {\n      \"flags\": [\n        \"--rollout-external-engine-addrs\"\
+      ,\n        \"<node0.ip>:6100\"\n      ],\n      \"refusals\": []\n    },\n    \"miles\": {\n      \"flags\": [\n   \
+      \     \"--rollout-external-engine-addrs\",\n        \"<node0.ip>:6100\",\n        \"--rollout-num-gpus\",\n        \"\
+      4\",\n        \"--rollout-num-gpus-per-engine\",\n        \"4\"\n      ],\n      \"refusals\": []\n    }\n  }\n}\n"}
+  host_memory_limit: 901943132160
+  env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
+  directories: [/work/configs]
+  output_root: /work/outputs
+  survey:
+    needs:
+    - nodes: [0]
+      container:
+        image: /images/slime.sqsh
+        mounts:
+        - {source: <output_dir>/logs, target: /logs}
+        - {source: /models/Qwen3-32B, target: /model}
+        - {source: /work/configs, target: /configs}
+        - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+        - {source: /work/dumps, target: /dumps, flags: ro}
+      paths:
+      - [the image, /images/slime.sqsh]
+      - [the mount, <output_dir>/logs]
+      - [the model, /models/Qwen3-32B]
+      - [the mount, /work/configs]
+      - [the mount, <output_dir>/runtime.pyz]
+      - [the mount, /work/dumps]
+      programs: [python3]
+      modules: [sglang, sglang_router]
+      gpus: [0, 1, 2, 3]
+    - nodes: [1]
+      container:
+        image: /images/slime.sqsh
+        mounts:
+        - {source: <output_dir>/logs, target: /logs}
+        - {source: /models/Qwen3-32B, target: /model}
+        - {source: /work/configs, target: /configs}
+        - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+        - {source: /work/dumps, target: /dumps, flags: ro}
+      paths:
+      - [the image, /images/slime.sqsh]
+      - [the mount, <output_dir>/logs]
+      - [the model, /models/Qwen3-32B]
+      - [the mount, /work/configs]
+      - [the mount, <output_dir>/runtime.pyz]
+      - [the mount, /work/dumps]
+      programs: [bash]
