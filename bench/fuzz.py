@@ -17,12 +17,12 @@ from pathlib import Path
 import yaml
 
 from launcher import cli
-from launcher.clients.dumps import BadDump, read_dump
 from launcher.diagnostics import Refusal
+from launcher.programs.bench.dumps import BadDump, read_dump
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.load import split_selector
-from launcher.runtime import logscan
-from launcher.runtime.signatures import SIGNATURES
+from launcher.runtime.diagnose import logscan
+from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.sizes import parse_size
 from tests.support import sysfs as trees
 from tests.support.dumps import SAMPLES, write_dump

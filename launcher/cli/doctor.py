@@ -23,13 +23,13 @@ from launcher.cli.output import Output, printable
 from launcher.diagnostics import refusal
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
-from launcher.runtime import sysfs, verify
-from launcher.runtime.facts import address_problems, agreed, between_nodes, interface_of
-from launcher.runtime.gpus import domain_of, granted
-from launcher.runtime.problems import Problem, table
-from launcher.runtime.rdma import Choice, Node, bonds_under, choose
-from launcher.runtime.seating import imex_problems
-from launcher.runtime.survey import survey
+from launcher.runtime.survey import sysfs, verify
+from launcher.runtime.survey.facts import address_problems, agreed, between_nodes, interface_of
+from launcher.runtime.survey.gpus import domain_of, granted
+from launcher.runtime.survey.node import survey
+from launcher.runtime.survey.problems import Problem, table
+from launcher.runtime.survey.rdma import Choice, Node, bonds_under, choose
+from launcher.runtime.survey.seating import imex_problems
 from launcher.sizes import MIB, format_size
 
 

@@ -101,7 +101,7 @@ def _show_commands(out: Output, plan: Plan) -> None:
 
 def _show_process(out: Output, plan: Plan, process: Process) -> None:
     from launcher.runtime.bind import script
-    from launcher.runtime.spawners import srun_options
+    from launcher.runtime.supervise.spawners import srun_options
 
     after = f", after {', '.join(process.after)}" if process.after else ""
     out.say(f"# {process.name}: {process.kind} on node {process.node}{after}; log {process.log}")

@@ -23,9 +23,9 @@ from launcher.cli.output import Output, printable, write_file
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Mode
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
+from launcher.export.inferencex import changelog, master
+from launcher.export.inferencex.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
 from launcher.pipeline import plan_all
-from launcher.results import changelog, master
-from launcher.results.inferencex import AGENTIC, FIXED, Declared, Given, declare, entries
 from launcher.secrets import hide
 
 _GIVEN = {

@@ -25,9 +25,9 @@ from launcher.checks.catalogue import TITLES, Stored
 from launcher.checks.evidence import record_path
 from launcher.cli import options
 from launcher.cli.output import Output
-from launcher.clients import flag_probe
 from launcher.compiler.build import NO_CONTAINER
 from launcher.diagnostics import refusal
+from launcher.programs.setup import flag_probe
 from launcher.recipe.cluster import Site
 from launcher.secrets import hide
 

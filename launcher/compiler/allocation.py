@@ -6,7 +6,7 @@ from launcher.compiler.build import Build, shares_nodes
 from launcher.compiler.flags import flag_name, slurm_options
 from launcher.compiler.traffic import NVL72
 from launcher.plan import Component
-from launcher.runtime.domains import choose_segment
+from launcher.runtime.survey.domains import choose_segment
 
 #: Options that would take the job's log or its script away from pdctl.
 _OURS = {"output", "array", "wrap", "parsable", "test-only", "wait"}

@@ -205,5 +205,5 @@ def logs_dir(container: Container | None) -> Text:
 
 
 def client(name: str, container: Container | None = None, python: Text = PYTHON) -> tuple[Text, ...]:
-    """Return the start of the command that runs one of `launcher.clients`."""
+    """Return the start of the command that runs one of `launcher.programs`."""
     return ("python3", BUNDLE_IN_CONTAINER, name) if container else (python, cat(OUTPUT_DIR, f"/{BUNDLE}"), name)

@@ -14,7 +14,7 @@ from launcher.compiler.preambles import site_preamble
 from launcher.compiler.traffic import IB_DEVICE, StoreClient, option, transfer, uses_gpus, variables, wants_nvlink
 from launcher.diagnostics import choose_from
 from launcher.plan import Needs, Plan, Process, Rails, Setting, Survey, Text, refs_in
-from launcher.runtime.problems import TOLERABLE
+from launcher.runtime.survey.problems import TOLERABLE
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")

@@ -89,7 +89,7 @@ def _watchdog(
 
 
 def worker_arguments(b: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
-    """Return the workers as `launcher.clients.workers` reads them."""
+    """Return the workers as `launcher.programs.health.workers` reads them."""
     words: list[Text] = []
     for endpoint in endpoints:
         worker, port = endpoint.worker, endpoint.system or endpoint.http

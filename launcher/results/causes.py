@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from launcher.runtime.cause import Cause
-from launcher.runtime.logscan import Finding, scan_file
-from launcher.runtime.signatures import SIGNATURES
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose.logscan import Finding, scan_file
+from launcher.runtime.diagnose.signatures import SIGNATURES
 
 _STEP_LOG = re.compile(r"(?P<node>.+)_(?P<role>prefill|decode|agg|frontend|router|nginx)(?:_w?(?P<index>[0-9]+))?\.out")
 _CLOCK = re.compile(r"(?<![0-9:])([0-2][0-9]):([0-5][0-9]):([0-5][0-9])(?![0-9:])")

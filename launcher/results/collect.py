@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from launcher.clients.convert import from_aiperf, from_lm_eval
-from launcher.clients.rollup import gpus_in
+from launcher.programs.bench.convert import from_aiperf, from_lm_eval
+from launcher.programs.bench.rollup import gpus_in
 from launcher.results.points import (
     RESULT_FILES,
     Gpus,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from launcher.clients.rollup import csv_text
+from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report
 

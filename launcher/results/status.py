@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from launcher.runtime.cause import Cause
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose.logscan import scan_file
+from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import Event, describe
-from launcher.runtime.logscan import scan_file
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.signatures import slurm_cause
 from launcher.runtime.tail import last_lines
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")

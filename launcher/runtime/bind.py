@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from launcher.plan import Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
-from launcher.runtime.cause import Cause, Failure
-from launcher.runtime.facts import Facts
-from launcher.runtime.survey import is_free
+from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.survey.facts import Facts
+from launcher.runtime.survey.node import is_free
 
 # Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
 _WINDOWS = range(20000, 32000)

@@ -16,14 +16,14 @@ from pathlib import Path
 from launcher import plan as plans
 from launcher.plan import Plan, Process
 from launcher.runtime.attempts import set_aside_earlier_attempt
-from launcher.runtime.cause import Cause, Failure
+from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
 from launcher.runtime.prepare import prepare
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.signatures import slurm_cause
-from launcher.runtime.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
-from launcher.runtime.supervisor import Interrupted, Supervisor
-from launcher.runtime.wakeup import Wakeup
+from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
+from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
+from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
 
 #: A failed job has nothing left to finish, and its nodes are idle while it stops.

@@ -18,15 +18,15 @@ from typing import Any
 
 from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.bind import bind, free_window, revealed
-from launcher.runtime.cause import Cause, Failure
-from launcher.runtime.facts import FACTS_VERSION, LOOPBACK, facts_from, fixed_ports, needs_of
-from launcher.runtime.problems import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.seating import seat
-from launcher.runtime.supervisor import Supervisor
-from launcher.runtime.survey import survey
-from launcher.runtime.verify import files
+from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.runtime.survey.facts import FACTS_VERSION, LOOPBACK, facts_from, fixed_ports, needs_of
+from launcher.runtime.survey.node import survey
+from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.survey.seating import seat
+from launcher.runtime.survey.verify import files
 
 _HOST_SECONDS = 300
 #: A node's first container may have to import its image.

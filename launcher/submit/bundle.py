@@ -7,15 +7,31 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-_PARTS = ("plan.py", "secrets.py", "sizes.py", "web.py", "runtime/*.py", "clients/*.py")
+_PARTS = ("plan.py", "files.py", "secrets.py", "sizes.py", "web.py", "runtime/**/*.py", "programs/**/*.py")
+#: Each subcommand, and the module whose `main` it runs.
+SUBCOMMANDS = {
+    "supervise": "runtime.job",
+    "survey": "runtime.survey.node",
+    "store_check": "programs.store.check",
+    "store_watch": "programs.store.watch",
+    **{
+        name: f"programs.{package}.{name}"
+        for package, names in {
+            "bench": "agentperf aiperf echo evaluate load metrics replay sglang_bench start_profile",
+            "health": "canary leak_probe sentinel watchdog",
+            "setup": "checkout download install near_gpu stage",
+        }.items()
+        for name in names.split()
+    },
+}
 # Any Python can read this much, and so say that it is too old.
-_MAIN = """\
+_MAIN = f"""\
 import importlib
 import sys
 
 if sys.version_info < (3, 9):
     sys.exit("pdctl needs Python 3.9 or newer here, and %s is %s" % (sys.executable, sys.version.split()[0]))
-module = {"supervise": "runtime.job", "survey": "runtime.survey"}.get(sys.argv[1], "clients." + sys.argv[1])
+module = {SUBCOMMANDS!r}[sys.argv[1]]
 if __name__ == "__main__":
     sys.exit(importlib.import_module("launcher." + module).main(sys.argv[2:]))
 """

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from launcher.clients.dumps import BadDump, read_dump, rollouts_of
 from launcher.compiler.flags import Flags
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
+from launcher.programs.bench.dumps import BadDump, read_dump, rollouts_of
 
 _WHERE = ("benchmark", "dump")
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from launcher.plan import Rails
-from launcher.runtime.facts import interface_of
-from launcher.runtime.rdma import Node, choose
+from launcher.runtime.survey.facts import interface_of
+from launcher.runtime.survey.rdma import Node, choose
 from launcher.sizes import GIB, MIB
 
 #: The part of a node's memory that is left to jobs.

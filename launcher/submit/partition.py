@@ -15,7 +15,7 @@ from launcher.compiler.flags import slurm_options
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import Site
 from launcher.runtime.prepare import merged
-from launcher.runtime.problems import natural
+from launcher.runtime.survey.problems import natural
 from launcher.submit.bundle import bundle
 
 #: The cluster file's directives that a site may demand of any job, and that mean the same to srun.

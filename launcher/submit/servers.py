@@ -14,8 +14,8 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher.clients.install import NIGHTLY_INDEX, PACKAGES
 from launcher.diagnostics import refusal
+from launcher.programs.setup.install import NIGHTLY_INDEX, PACKAGES
 
 #: Each architecture, its name in Go's releases, and its number in an ELF header.
 ARCHITECTURES = {"aarch64": ("arm64", 183), "x86_64": ("amd64", 62)}

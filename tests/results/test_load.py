@@ -14,13 +14,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.clients import load as load_client
-from launcher.clients import stream
-from launcher.clients.figures import figures
-from launcher.clients.prompts import Prompts
-from launcher.clients.sender import Batch
-from launcher.clients.stream import Reply
 from launcher.compiler.tiny_model import tiny_model_files
+from launcher.programs.bench import load as load_client
+from launcher.programs.bench import stream
+from launcher.programs.bench.figures import figures
+from launcher.programs.bench.prompts import Prompts
+from launcher.programs.bench.sender import Batch
+from launcher.programs.bench.stream import Reply
 from launcher.web import fetch
 from tests.results import clients
 from tests.results.delay_server import event, serving
@@ -248,7 +248,7 @@ def test_the_sampler_keeps_only_changes_and_survives_a_bad_source(tmp_path):
 
 @pytest.mark.sglang
 def test_the_deepseek_v4_template_is_sglangs():
-    from launcher.clients.prompts import _DEEPSEEK_V4
+    from launcher.programs.bench.prompts import _DEEPSEEK_V4
     from tests.support import sglang
 
     (path,) = {

@@ -2,7 +2,7 @@
 
 import ipaddress
 
-from launcher.runtime import sysfs
+from launcher.runtime.survey import sysfs
 
 ZERO = "::"
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from launcher.results.causes import cause_in_folder
 from launcher.results.status import status_of
-from launcher.runtime import logscan
+from launcher.runtime.diagnose import logscan
 from launcher.runtime.rundir import RunDir
 
 HEALTHY = """\

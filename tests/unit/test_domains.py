@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from launcher.runtime.domains import assign, choose_segment, pack
+from launcher.runtime.survey.domains import assign, choose_segment, pack
 from tests.support.recipes import SGLANG, changed, plan_of, said, site
 
 RACK = 18

@@ -11,7 +11,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.clients.near_gpu import cpus_in
+from launcher.programs.setup.near_gpu import cpus_in
 from tests.support.recipes import (
     MASTER,
     SGLANG,
@@ -272,7 +272,7 @@ def test_a_rank_is_bound_to_the_cpus_of_its_own_gpu(tmp_path):
     (tmp_path / "0009:01:00.0/local_cpulist").write_text(f"{cpu}\n")
     (tmp_path / "nvidia-smi").write_text('#!/bin/sh\n[ "$4" = 3 ] && echo 00000009:01:00.0\n')
     (tmp_path / "nvidia-smi").chmod(0o755)
-    code = "import sys, pathlib, launcher.clients.near_gpu as n; n.main(sys.argv[2:], pathlib.Path(sys.argv[1]))"
+    code = "import sys, pathlib, launcher.programs.setup.near_gpu as n; n.main(sys.argv[2:], pathlib.Path(sys.argv[1]))"
     variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": "2,3", "SLURM_LOCALID": "1"}
     command = [sys.executable, "-c", code, tmp_path, "grep", "Cpus_allowed_list", "/proc/self/status"]
     assert subprocess.check_output(command, env=os.environ | variables, text=True).split()[1] == str(cpu)

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.runtime import gpus, survey, verify
+from launcher.runtime.survey import gpus, verify
+from launcher.runtime.survey import node as survey
 from tests.support.sysfs import smi_listing
 
 RECORDED = Path(__file__).parent / "recorded"

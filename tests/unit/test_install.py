@@ -18,7 +18,7 @@ from pathlib import Path
 import pip
 import pytest
 
-from launcher.clients import stage
+from launcher.programs.setup import stage
 from launcher.submit.bundle import bundle
 from launcher.submit.servers import ARCHITECTURES, RELEASES
 from tests.support.recipes import SGLANG

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher.plan import Rails
-from launcher.runtime import sysfs as reader
-from launcher.runtime.rdma import choose
+from launcher.runtime.survey import sysfs as reader
+from launcher.runtime.survey.rdma import choose
 from tests.support.sysfs import ZERO, bond, infiniband, node, roce, vlan, write
 
 

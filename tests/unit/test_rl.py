@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.clients import dumps
-from launcher.clients.dumps import BadDump, read_dump, rollouts_of
 from launcher.pipeline import plan_all
+from launcher.programs.bench import dumps
+from launcher.programs.bench.dumps import BadDump, read_dump, rollouts_of
 from tests.support.dumps import SAMPLES, write_dump
 from tests.support.recipes import MASTER, REPO, SGLANG, STORE, argv, changed, env, flag, plan_of, process, said, site
 

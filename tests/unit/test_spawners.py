@@ -2,7 +2,7 @@
 
 import os
 
-from launcher.runtime.spawners import SlurmSpawner
+from launcher.runtime.supervise.spawners import SlurmSpawner
 from tests.support.recipes import MOCKER, plan_of
 
 

@@ -6,12 +6,13 @@ import pytest
 
 from launcher import plan as plans
 from launcher.recipe.cluster import Fabric
-from launcher.runtime import gpus, survey
 from launcher.runtime.bind import bind, script
-from launcher.runtime.facts import Facts, facts_from
-from launcher.runtime.problems import blamed_nodes, cause_of
 from launcher.runtime.retry import excluding
-from launcher.runtime.seating import seat
+from launcher.runtime.survey import gpus
+from launcher.runtime.survey import node as survey
+from launcher.runtime.survey.facts import Facts, facts_from
+from launcher.runtime.survey.problems import blamed_nodes, cause_of
+from launcher.runtime.survey.seating import seat
 from tests.support.recipes import MASTER, MOCKER, SGLANG, STORE, changed, env, flag, plan_of, process, site
 from tests.support.sysfs import infiniband, node, roce, smi_listing
 

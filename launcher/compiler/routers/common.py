@@ -23,7 +23,7 @@ class Front:
     processes: tuple[Process, ...]
     node: int
     port: Text
-    #: The address of each router, and how it lists its workers (see `launcher.clients.canary`).
+    #: The address of each router, and how it lists its workers (see `launcher.programs.health.canary`).
     routers: tuple[Text, ...] = ()
     registry: str = "none"
 

@@ -82,7 +82,7 @@ def task(
 
 
 def client_command(b: Build, deployment: Deployment, name: str) -> list[Text]:
-    """Return the start of the command of one of `launcher.clients`, aimed at the deployment."""
+    """Return the start of the command of one of `launcher.programs`, aimed at the deployment."""
     if not deployment.endpoints:
         message = f"the {b.recipe.benchmark.type} benchmark needs workers, and the job has none"
         raise Refusal(b.source.error("benchmark", ("benchmark", "type"), message, "add roles, or use type: custom"))
@@ -90,7 +90,7 @@ def client_command(b: Build, deployment: Deployment, name: str) -> list[Text]:
 
 
 def measuring_command(b: Build, deployment: Deployment, name: str, folder: str) -> list[Text]:
-    """Return the start of the command of a client that writes points into `folder` (see `launcher.clients.outcome`)."""
+    """Return the start of the command of a client that writes its results into `folder`."""
     image = client_container(b)
     # Harnesses read the GPU counts from the name of a result file.
     prefill, decode, agg = (sum(w.gpu_count for w in b.layout.of(role)) for role in ROLES)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from launcher.clients import is_built_in
 from launcher.compiler.build import Build
 from launcher.compiler.flags import options
 from launcher.compiler.workloads.common import (
@@ -16,6 +15,7 @@ from launcher.compiler.workloads.common import (
     task,
 )
 from launcher.plan import Process, Text, cat, url
+from launcher.programs.bench.tokenizer_names import is_built_in
 
 
 def tasks(b: Build, deployment: Deployment) -> list[Process]:

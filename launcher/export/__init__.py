@@ -1,0 +1,1 @@
+"""Writes a recipe's topologies in the formats of other projects."""

@@ -1,0 +1,1 @@
+"""InferenceX's master config and changelog."""

@@ -1,0 +1,59 @@
+"""Runs a checkout of AgentPerf's client, and sees that it left figures for each concurrency."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from launcher.programs import report
+from launcher.programs.bench import tools
+from launcher.programs.bench.outcome import measuring_parser, write_json
+
+
+def main(argv: list[str]) -> int:
+    parser = measuring_parser("agentperf")
+    parser.add_argument("--checkout", type=Path, required=True)
+    parser.add_argument("--config", type=Path, required=True)
+    parser.add_argument("--concurrencies", required=True)
+    return tools.guarded(lambda: _run(parser.parse_args(argv)))
+
+
+def _run(args: argparse.Namespace) -> int:
+    tools.need_file(args.checkout / "agentperf" / "run.py", "agentperf_client_dir")
+    tools.need_file(args.config, "agentperf_config")
+    core = args.checkout / "rustcore" / "Cargo.toml"
+    if missing := [name for name in ("uv", *["cargo"] * core.exists()) if not shutil.which(name)]:
+        message = f"AgentPerf's client is built with {' and '.join(missing)}, which the benchmark's image lacks"
+        raise tools.Unusable(message, "set benchmark.container_image to an image that has uv and cargo")
+    if args.check:
+        return 0
+    args.results.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
+        # The checkout may be mounted read-only.
+        env = {"UV_PROJECT_ENVIRONMENT": f"{folder}/env", "CARGO_TARGET_DIR": f"{folder}/target"}
+        tools.run(["uv", "sync", "--frozen"], args.checkout, env)
+        inside = ["uv", "run", "--no-sync"]
+        if core.exists():
+            tools.run([*inside, "maturin", "develop", "--release", "-m", core], args.checkout, env)
+        flags = {
+            "config": args.config,
+            "base-url": args.url + os.environ.get("AGENTPERF_BASE_PATH", "/v1"),
+            "model": args.model,
+            "concurrencies": args.concurrencies,
+            "results-dir": args.results,
+            "request-log-path": args.results / "requests.jsonl",
+        }
+        words = [*(f"--{k}={v}" for k, v in flags.items()), *shlex.split(os.environ.get("AGENTPERF_EXTRA_ARGS", ""))]
+        output = tools.run([*inside, "python", "agentperf/run.py", *words], args.checkout, env)
+    phases = []
+    for level in dict.fromkeys(args.concurrencies.split(",")):
+        for path in sorted(args.results.glob(f"*__{level}u__*__traj*.json")) or [args.results / "absent"]:
+            stats = tools.read_result(path, f"AgentPerf, at concurrency {level},", output)
+            phases.append({"file": path.name, "concurrency": int(level), "stats": stats})
+    write_json(args.results.parent / "benchmark-rollup.json", {"benchmark": "agentperf", "phases": phases})
+    report("result", f"{len(phases)} phases in {args.results.name}/")
+    return 0

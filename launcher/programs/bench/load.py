@@ -1,0 +1,203 @@
+"""The load client behind `sa-bench`: for each concurrency a warm-up, then the measured requests and a result file."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import itertools
+import math
+import multiprocessing
+import random
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from launcher.programs import report
+from launcher.programs.bench.figures import figures
+from launcher.programs.bench.outcome import Points, measuring_parser
+from launcher.programs.bench.prompts import Prompts, read_dataset
+from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
+from launcher.programs.bench.stream import encode_request
+from launcher.programs.bench.tools import Unusable, guarded
+from launcher.web import UNREACHABLE, fetch
+
+_WARMUP_RATE = 250.0
+#: How many prompt tokens make it worth starting another process to write them.
+_TOKENS_PER_WRITER = 200_000
+#: The client is the bottleneck if a process used this share of a core, or if bytes waited for it so long.
+_BUSY_SHARE = 0.9
+_LAG_SECONDS, _LAG_SHARE_OF_TTFT = 0.005, 0.05
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Where requests come from. A request depends on its seed alone, however many processes write them."""
+
+    args: argparse.Namespace
+    prompts: Prompts | None
+    rows: list[tuple[str, int]]
+
+    def random(self, seed: str) -> tuple[bytes, int]:
+        assert self.prompts
+        args, rng, overhead = self.args, random.Random(seed), self.prompts.overhead
+        limits = (max(args.isl - overhead, 1), args.osl)
+        inputs, outputs = (rng.randint(max(int(most * args.range_ratio), 1), most) for most in limits)
+        return self.encode(self.prompts.make(inputs + overhead, rng), outputs)
+
+    def encode(self, prompt: str | list[int], tokens: int) -> tuple[bytes, int]:
+        body = {"model": self.args.model, "prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+        return encode_request(self.args.url, "/v1/completions", body), tokens
+
+
+# A tokenizer need not pickle, so the processes that write prompts inherit it here.
+_inherited: list[_Source] = []
+
+
+def main(argv: list[str]) -> int:
+    parser = measuring_parser("load")
+    parser.add_argument("--concurrencies", required=True)
+    for name, default in (("isl", None), ("osl", None), ("prompts-mult", 10), ("warmup-mult", 2), ("seed", 0)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--dataset", type=Path)
+    parser.add_argument("--request-rate", type=float, default=math.inf)
+    parser.add_argument("--range-ratio", type=float, default=0.8)
+    parser.add_argument("--processes", type=int)
+    parser.add_argument("--stall-seconds", type=float, default=STALL_SECONDS)
+    parser.add_argument("--custom-tokenizer")
+    parser.add_argument("--tokenizer-mode")
+    parser.add_argument("--chat-template", action="store_true")
+    parser.add_argument("--reuse-connections", action="store_true")
+    parser.add_argument("--slow-down", type=float, nargs=2, metavar=("SLEEP", "WAIT"))
+    parser.add_argument("--slow-down-worker", action="append", default=[], metavar="URL")
+    args = parser.parse_args(argv)
+    if not (args.dataset or (args.isl and args.osl)):
+        parser.error("give --dataset, or --isl and --osl")
+    return guarded(lambda: _run(args))
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.dataset:
+        source = _Source(args, None, read_dataset(args.dataset))
+    else:
+        prompts = Prompts(args.tokenizer, args.chat_template, args.custom_tokenizer, args.tokenizer_mode)
+        source = _Source(args, prompts, [])
+    if args.check:
+        return 0
+    points, levels = Points(args, "sa-bench"), list(map(int, args.concurrencies.split(",")))
+    for number, level in enumerate(levels):
+        # A point has the same requests whatever others the recipe lists, and none that an earlier one left in a cache.
+        seed = f"{args.seed}/{level}/{levels[:number].count(level)}"
+        if not points.add(_point(source, level, seed)):
+            break
+    return points.status()
+
+
+def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
+    args = source.args
+    warmup = _requests(source, level * args.warmup_mult, _WARMUP_RATE, f"{seed}/warm-up")
+    measured = _requests(source, level * args.prompts_mult, args.request_rate, seed)
+    if len(measured) < level * args.prompts_mult:
+        report("warning", f"concurrency {level} wants {level * args.prompts_mult} requests; the data set has fewer")
+    report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}")
+    how = (level, args.processes, args.reuse_connections, args.stall_seconds)
+    batch = send(args.url, warmup, *how) if warmup else None
+    # Where the warm-up fails, it stands for the point: there is no use in measuring.
+    if batch and (failed := [reply for reply in batch.replies if reply.error]):
+        failed[0].error = f"in the warm-up, {failed[0].error}"
+    else:
+        with _slowed(args) as begin:
+            batch = send(args.url, measured, *how, on_start=begin)
+    result = {
+        "backend": "pdctl",
+        "best_of": 1,
+        "num_prompts": len(batch.replies),
+        "request_rate": "inf" if args.request_rate == math.inf else args.request_rate,
+        "burstiness": 1.0,
+        "max_concurrency": level,
+        "isl": args.isl,
+        "osl": args.osl,
+        "seed": args.seed,
+        "prompt_format": source.prompts.format if source.prompts else "text",
+        "chat_template": bool(source.prompts and source.prompts.chat_template),
+        "benchmark_start_time_unix": batch.start,
+        "benchmark_end_time_unix": batch.start + batch.duration,
+        **figures(batch.replies, batch.duration),
+    }
+    if result["completed"] and not result["total_input_tokens"]:
+        report("warning", "the server sent no token counts, so total throughput leaves out the prompts")
+    return result | _strain(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
+
+
+def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
+    is_late = batch.lag > max(_LAG_SECONDS, _LAG_SHARE_OF_TTFT * ttft)
+    # A run of a moment is all start-up, whatever the client could bear.
+    is_bottleneck = batch.duration > 1 and (batch.cpu_share > _BUSY_SHARE or is_late)
+    if is_bottleneck:
+        report(
+            "warning",
+            f"at concurrency {level} the client was the bottleneck: a process used {batch.cpu_share:.0%} of a core and "
+            f"read {batch.lag * 1000:.0f} ms late; raise benchmark.client_processes, or give the client its own node",
+        )
+    # No key may end in `ms`: InferenceX would publish it as a latency.
+    return {
+        "client_processes": batch.processes,
+        "client_cpu_share": round(batch.cpu_share, 3),
+        "client_lag_seconds": round(batch.lag, 5),
+        "client_bottleneck": is_bottleneck,
+    }
+
+
+def _requests(source: _Source, count: int, rate: float, seed: str) -> list[Request]:
+    """Return requests that arrive at `rate`, as a Poisson process."""
+    rng, seeds = random.Random(seed), [f"{seed}/{number}" for number in range(count)]
+    if source.rows:
+        made = [source.encode(*row) for row in rng.sample(source.rows, min(count, len(source.rows)))]
+    elif (writers := min(count * source.args.isl // _TOKENS_PER_WRITER, cores(), 64)) > 1:
+        _inherited[:] = [source]
+        with ProcessPoolExecutor(writers, multiprocessing.get_context("fork")) as pool:
+            made = list(pool.map(_write, seeds, chunksize=16))
+    else:
+        made = list(map(source.random, seeds))
+    gaps = (0.0 if rate == math.inf else rng.expovariate(rate) for _ in made)
+    return [Request(data, tokens, at) for (data, tokens), at in zip(made, itertools.accumulate(gaps, initial=0.0))]
+
+
+def _write(seed: str) -> tuple[bytes, int]:
+    return _inherited[0].random(seed)
+
+
+@contextlib.contextmanager
+def _slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
+    """Yield what makes SGLang's decode workers sleep between steps for a while. They are always released."""
+    sleep, wait = args.slow_down or (None, 0)
+
+    def tell(seconds: float | None) -> None:
+        for url in args.slow_down_worker:
+            try:
+                status, text = fetch(f"{url}/slow_down", {"forward_sleep_time": seconds}, timeout=60 + (sleep or 0))
+            except UNREACHABLE as error:
+                status, text = 0, str(error)
+            if status != 200:
+                raise Unusable(f"{url}/slow_down failed: {text[:200]}", "remove benchmark.slow_down_*")
+
+    def release() -> None:
+        # It is tried again when the point ends, and fails the job then.
+        with contextlib.suppress(Unusable):
+            tell(None)
+
+    timer = threading.Timer(wait, release)
+
+    def begin() -> None:
+        if args.slow_down:
+            tell(sleep)
+            timer.start()
+
+    try:
+        yield begin
+    finally:
+        timer.cancel()
+        tell(None)

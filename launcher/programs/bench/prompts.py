@@ -1,0 +1,136 @@
+"""Prompts: random ones of given lengths, from the model's tokenizer where the image can load it, or a data set's."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import random
+from pathlib import Path
+from typing import Any
+
+from launcher.programs import report
+from launcher.programs.bench.tokenizer_names import is_built_in
+from launcher.programs.bench.tools import Unusable, need_file
+
+# Low ids are special in most vocabularies.
+_FIRST_ORDINARY_ID = 100
+_FALLBACK_VOCABULARY = 4096
+#: How many tokens at the start of a prompt are drawn one by one, so that no two prompts share a cached prefix.
+_LEAD = 4
+_DATASET_OUTPUT_TOKENS = 128
+# DeepSeek-V4 has no template in its files. This is one user turn, without thinking, as its engines encode it.
+_DEEPSEEK_V4 = ("<\uff5cbegin\u2581of\u2581sentence\uff5c><\uff5cUser\uff5c>", "<\uff5cAssistant\uff5c></think>")
+
+
+class Prompts:
+    """Prompts are text if there is a tokenizer, as sa-bench's are, and otherwise token ids."""
+
+    def __init__(self, model: str, chat_template: bool, custom: str | None = None, mode: str | None = None) -> None:
+        # Its threads do not survive a fork.
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        self._is_deepseek_v4 = mode == "deepseek_v4" or bool(custom and is_built_in(custom))
+        self._tokenizer = _load_tokenizer(model, mode) if is_built_in(custom) else _load_custom(model, custom or "")
+        self._vocabulary = self._tokenizer.vocab_size if self._tokenizer is not None else _vocabulary(model)
+        self.format = "token_ids" if self._tokenizer is None else "text"
+        self.chat_template = chat_template and self._has_template()
+        if chat_template and not self.chat_template:
+            report("warning", "the model's chat template is not at hand, so the prompts go without it")
+        #: The tokens that the template adds.
+        self.overhead = len(self._encode(self._wrap("a"))) - 1 if self.chat_template else 0
+
+    def make(self, length: int, rng: random.Random) -> str | list[int]:
+        """Return a prompt of `length` tokens, its template included, that shares no prefix with another."""
+        length = max(length - self.overhead, 1)
+        ordinary = range(min(_FIRST_ORDINARY_ID, self._vocabulary // 2), self._vocabulary)
+        start = rng.randrange(len(ordinary))
+        run = [ordinary[(start + step) % len(ordinary)] for step in range(length - _LEAD)]
+        ids = rng.choices(ordinary, k=min(length, _LEAD)) + run
+        if self._tokenizer is None:
+            return ids
+        # Text does not encode back to the ids that it came from, so it is cut or padded until it has their number.
+        for _ in range(10):
+            text: str = self._tokenizer.decode(ids)
+            ids = self._encode(text)
+            if len(ids) == length:
+                break
+            ids = ids[:length] + rng.choices(ordinary, k=max(length - len(ids), 0))
+        return self._wrap(text) if self.chat_template else text
+
+    def _has_template(self) -> bool:
+        try:
+            return self._tokenizer is not None and bool(self._wrap("a"))
+        except Exception:  # Whatever a tokenizer without one raises.
+            return False
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _wrap(self, text: str) -> str:
+        if self._is_deepseek_v4:
+            return text.join(_DEEPSEEK_V4)
+        messages = [{"role": "user", "content": text}]
+        return str(self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+
+
+def read_dataset(path: Path) -> list[tuple[str, int]]:
+    """Return each prompt of a file of JSON lines, and how many tokens to ask for after it."""
+    need_file(path, "dataset_path")
+    fix = 'write {"prompt": "...", "expected_output_len": N} or {"input": {"messages": [...], "max_tokens": N}}'
+    rows, number = [], 0
+    try:
+        with open(path, "rb") as stream:
+            for number, line in enumerate(stream, 1):  # noqa: B007
+                if line.strip():
+                    rows.append(_row(json.loads(line)))
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise Unusable(f"{path}:{number}: not a request ({type(error).__name__}: {error})", fix) from error
+    if not rows:
+        raise Unusable(f"{path} has no requests", fix)
+    return rows
+
+
+def _row(entry: Any) -> tuple[str, int]:
+    if "input" in entry:
+        entry = entry["input"]
+        messages = entry["messages"]
+        prompt = ([message for message in messages if message.get("role") == "user"] or messages)[-1]["content"]
+    else:
+        prompt = entry["prompt"]
+    tokens = int(entry.get("expected_output_len") or entry.get("max_tokens") or _DATASET_OUTPUT_TOKENS)
+    if not (isinstance(prompt, str) and prompt and tokens > 0):
+        raise ValueError("the prompt must be text, and the length above 0")
+    return prompt, tokens
+
+
+def _load_tokenizer(model: str, mode: str | None) -> Any:
+    try:
+        import transformers
+
+        try:
+            slow = {"use_fast": False} if mode == "slow" else {}
+            return transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=True, **slow)
+        except Exception:  # A model that is newer than the library still has its tokenizer.json.
+            return transformers.PreTrainedTokenizerFast.from_pretrained(model)
+    except Exception as error:  # Whatever the image's libraries raise.
+        print(f"no tokenizer ({type(error).__name__}: {error}); sending token ids", flush=True)
+        return None
+
+
+def _load_custom(model: str, name: str) -> Any:
+    module, _, attribute = name.rpartition(".")
+    try:
+        return getattr(importlib.import_module(module), attribute).from_pretrained(model, trust_remote_code=True)
+    except Exception as error:  # Whatever the user's class raises.
+        fix = "name a class with from_pretrained, as module.Class, and put it on PYTHONPATH with benchmark.env"
+        raise Unusable(f"benchmark.custom_tokenizer {name} cannot be loaded: {error}", fix) from error
+
+
+def _vocabulary(model: str) -> int:
+    try:
+        with open(os.path.join(model, "config.json"), encoding="utf-8") as stream:
+            config = json.load(stream)
+        # The top of a vocabulary is special tokens and padding.
+        return int(config.get("text_config", config)["vocab_size"] * 0.9)
+    except (OSError, ValueError, KeyError, TypeError):
+        return _FALLBACK_VOCABULARY

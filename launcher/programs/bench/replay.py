@@ -1,0 +1,148 @@
+"""Replays RL rollouts: every sample's own prompt, for as many tokens as its response had, all at once."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from launcher.programs import report
+from launcher.programs.bench.dumps import BadDump, Rollout, Sample, read_dump, rollouts_of
+from launcher.programs.bench.figures import figures, percentile
+from launcher.programs.bench.outcome import judge, measuring_parser, write_json
+from launcher.programs.bench.sender import Request, send
+from launcher.programs.bench.stream import encode_request
+from launcher.programs.bench.tools import Unusable, guarded
+from launcher.web import UNREACHABLE, fetch
+
+_CONTROL_SECONDS = 1800
+
+
+def main(argv: list[str]) -> int:
+    parser = measuring_parser("replay")
+    parser.add_argument("--dump", required=True)
+    parser.add_argument("--rollouts", type=int, default=1)
+    parser.add_argument("--evaluations", action="store_true")
+    parser.add_argument("--concurrency", type=int)
+    parser.add_argument("--native", action="store_true", help="use SGLang's own API, as a trainer does")
+    parser.add_argument("--offload", action="store_true")
+    parser.add_argument("--pause-file", type=Path, required=True)
+    args = parser.parse_args(argv)
+    return guarded(lambda: _run(args))
+
+
+def _run(args: argparse.Namespace) -> int:
+    workers = dict(word.split("=", 1) for word in args.worker)
+    rollouts = list(rollouts_of(args.dump, args.rollouts, args.evaluations))
+    if args.check:
+        for path in dict.fromkeys(rollout.path for rollout in rollouts):
+            _read(path)
+        return 0
+    for turn, rollout in enumerate(rollouts):
+        if rollout.fell_back:
+            report("warning", f"rollout {rollout.label} has no dump of its own, so it falls back to {rollout.path}")
+        between = _between_rollouts(args, workers, turn) if turn else {}
+        result = _replay(args, rollout, _read(rollout.path)) | between
+        result |= judge(result, workers, args.drain_seconds)
+        name = rollout.label if rollout.label.startswith("eval") else f"rollout_{rollout.label}"
+        write_json(args.results / f"{name}.json", result)
+        if not result["valid"]:
+            fix = "read benchmark.out; the dump must come from this model's tokenizer, and fit its context length"
+            raise Unusable(
+                f"rollout {rollout.label} is invalid: {result['invalid_reason']}", fix, kind="invalid_benchmark"
+            )
+        took = f"{result['duration']:.1f} s, of which {result['tail_seconds']:.1f} s for the last tenth"
+        report("result", f"rollout {rollout.label}: {result['completed']:,} samples in {took}")
+    return 0
+
+
+def _read(path: str) -> list[Sample]:
+    try:
+        return read_dump(path)
+    except BadDump as error:
+        raise Unusable(
+            f"{path} {error}", "set benchmark.dump to a file from --save-debug-rollout-data", kind="bad_dump"
+        ) from None
+
+
+def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample]) -> dict[str, Any]:
+    # A request for no tokens is refused by Dynamo, and wedges some releases of SGLang.
+    sent = [sample for sample in samples if sample.prompt and sample.response_length]
+    concurrency = min(args.concurrency or len(sent), len(sent))
+    batch = send(args.url, [_request(args, sample) for sample in sent], concurrency)
+    for sample, reply in zip(sent, batch.replies):
+        got, wanted = (reply.input_tokens, reply.output_tokens), (len(sample.prompt), sample.response_length)
+        if not reply.error and got != wanted:
+            reply.error = f"the engine counted {got[0]} + {got[1]} tokens, and the sample has {wanted[0]} + {wanted[1]}"
+    start = min(reply.sent for reply in batch.replies)
+    ends = sorted(reply.chunks[-1] - start for reply in batch.replies if not reply.error) or [0.0]
+    return {
+        "date": time.strftime("%Y%m%d-%H%M%S"),
+        "model_id": args.model,
+        "rollout_id": int(rollout.label) if rollout.label.isdigit() else rollout.label,
+        "dump": rollout.path,
+        "fell_back": rollout.fell_back,
+        "num_prompts": len(sent),
+        "empty_samples": len(samples) - len(sent),
+        "max_concurrency": concurrency,
+        "rehearsal": args.rehearsal,
+        **figures(batch.replies, batch.duration),
+        **{f"p{share}_finished_seconds": percentile(ends, share / 100) for share in (50, 90, 99)},
+        "tail_seconds": ends[-1] - percentile(ends, 0.9),
+    }
+
+
+def _request(args: argparse.Namespace, sample: Sample) -> Request:
+    ids, tokens = list(sample.prompt), sample.response_length
+    if args.native:
+        body = {"input_ids": ids, "sampling_params": {"max_new_tokens": tokens, "ignore_eos": True}, "stream": True}
+        return Request(encode_request(args.url, "/generate", body), tokens)
+    body = {"model": args.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
+    return Request(
+        encode_request(args.url, "/v1/completions", body | {"stream_options": {"include_usage": True}}), tokens
+    )
+
+
+def _between_rollouts(args: argparse.Namespace, workers: Mapping[str, str], turn: int) -> dict[str, Any]:
+    """Do as a trainer does: new weights empty the prefix cache, and a colocated trainer borrows the GPUs."""
+    prefix = "" if args.native else "/engine"
+    unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
+    if unflushed and turn == 1:
+        report("warning", f"the prefix cache stays between rollouts, which flatters repeated prompts: {unflushed}")
+    timings: dict[str, Any] = {"cache_flushed": not unflushed}
+    if not args.offload:
+        return timings
+    steps = [
+        ("release", "release_memory_occupation", {}),
+        ("resume_weights", "resume_memory_occupation", {"tags": ["weights"]}),
+        ("resume_cache", "resume_memory_occupation", {"tags": ["kv_cache", "cuda_graph"]}),
+    ]
+    args.pause_file.touch()
+    for name, route, body in steps:
+        start = time.perf_counter()
+        if refusal := _ask_all(workers, f"{prefix}/{route}", body):
+            raise Unusable(refusal, "read that worker's log, or remove benchmark.offload", kind="offload_failed")
+        timings[f"{name}_seconds"] = time.perf_counter() - start
+    with contextlib.suppress(FileNotFoundError):
+        args.pause_file.unlink()
+    return timings
+
+
+def _ask_all(workers: Mapping[str, str], path: str, body: Mapping[str, Any]) -> str | None:
+    """Return the first worker's refusal, if any."""
+
+    def ask(name: str) -> str | None:
+        try:
+            status, text = fetch(workers[name] + path, body, _CONTROL_SECONDS)
+        except UNREACHABLE as error:
+            return f"{name} did not answer {path}: {error}"
+        # Dynamo answers 200, and says in the body that it failed.
+        failed = status != 200 or '"status":"error"' in text.replace(" ", "")
+        return f"{name} answered {path} with {status} {text[:120]}".strip() if failed else None
+
+    with ThreadPoolExecutor(32) as pool:
+        return next(filter(None, list(pool.map(ask, workers))), None)

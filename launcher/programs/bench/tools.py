@@ -1,0 +1,132 @@
+"""Finding, installing and running the field's own tools, and failing with a cause when one cannot be used."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import json
+import os
+import resource
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from launcher.programs import report
+from launcher.secrets import find_secrets, hide
+
+
+class Unusable(Exception):
+    """A benchmark cannot be run, or left nothing to trust."""
+
+    def __init__(self, message: str, fix: str, evidence: Sequence[str] = (), kind: str = "benchmark_setup") -> None:
+        super().__init__(message)
+        self.fields = {"kind": kind, "fix": fix, "evidence": list(evidence)}
+
+
+def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
+    return Unusable(f"{tool} {what}", "read its output in the step's log", output[-8:], "invalid_benchmark")
+
+
+def guarded(work: Callable[[], int]) -> int:
+    """Run a client's `work`, and return its exit status."""
+    # Each stream is a socket.
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    try:
+        return work()
+    except Unusable as error:
+        report("cause", str(error), **error.fields)
+        return 1
+
+
+def split(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Return the client's own arguments, and those after `--`, which are its tool's."""
+    end = argv.index("--") if "--" in argv else len(argv)
+    return argv[:end], argv[end + 1 :]
+
+
+def run(command: Sequence[Any], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> list[str]:
+    """Run a tool with its output shown, and return the last lines of it. Raises Unusable if it fails."""
+    words = list(map(str, command))
+    name = words[2] if words[1:2] == ["-m"] else os.path.basename(words[0])
+    shown = shlex.join(words)
+    print("+", hide(shown, find_secrets(shown)), flush=True)
+    last: deque[str] = deque(maxlen=200)
+    merged = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
+    try:
+        with subprocess.Popen(words, cwd=cwd, env=merged, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as tool:
+            for line in tool.stdout or ():
+                sys.stdout.buffer.write(line.rstrip(b"\n") + b"\n")
+                sys.stdout.buffer.flush()
+                if text := line.decode("utf-8", "replace").strip().rpartition("\r")[2]:
+                    last.append(text[:500])
+    except OSError as error:
+        raise Unusable(f"{name} cannot be started: {error.strerror}", "use an image that has it") from error
+    if tool.returncode:
+        raise no_result(name, f"exited with status {tool.returncode}", list(last))
+    return list(last)
+
+
+@contextlib.contextmanager
+def program(name: str, package: str, may_install: bool, pinned: bool = False) -> Iterator[str]:
+    """Yield the path of a program. If it is absent or `pinned`, `package` goes into an environment of its own."""
+    found = shutil.which(name, path=os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(sys.executable)]))
+    if found and not pinned:
+        yield found
+        return
+    fix = f"install {package} where the benchmark runs, or set benchmark.container_image to an image that has it"
+    if not may_install:
+        raise Unusable(f"{name} is not on PATH", fix)
+    with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
+        report("progress", f"installing {package}")
+        try:
+            # The image's installer serves, since many images lack what `venv` needs to add one.
+            run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder])
+            install = _installer(f"{folder}/bin/python")
+            run([*install, package])
+            # No program is written for a package that the image has already.
+            if not os.path.exists(f"{folder}/bin/{name}"):
+                run([*install, "--force-reinstall", "--no-deps", package])
+        except Unusable as error:
+            raise Unusable(f"{package} could not be installed", fix, error.fields["evidence"]) from error
+        yield f"{folder}/bin/{name}"
+
+
+def _installer(python: str) -> list[str]:
+    if not importlib.util.find_spec("pip") and shutil.which("uv"):
+        return ["uv", "pip", "install", "--quiet", "--python", python]
+    # A new environment sees the system's packages, but not those of the environment that made it.
+    pip = [python, "-m", "pip"] if sys.prefix == sys.base_prefix else [sys.executable, "-m", "pip", "--python", python]
+    return [*pip, "install", "--quiet", "--disable-pip-version-check"]
+
+
+def module_source(name: str) -> str | None:
+    """Return the text of a module without importing its package: SGLang takes many seconds to import."""
+    package, *parts = name.split(".")
+    spec = importlib.util.find_spec(package)
+    for folder in (spec and spec.submodule_search_locations) or ():
+        stem = Path(folder, *parts)
+        for path in (stem.with_suffix(".py"), stem / "__main__.py"):
+            if path.is_file():
+                return path.read_text(encoding="utf-8", errors="replace")
+    return None
+
+
+def need_file(path: Path, key: str) -> None:
+    if not path.exists():
+        fix = f"correct benchmark.{key}; in a container it is a path inside it, so mount it with extra_mount"
+        raise Unusable(f"{path} does not exist where the benchmark runs", fix)
+
+
+def read_result(path: Path | None, tool: str, output: Sequence[str]) -> dict[str, Any]:
+    """Return the JSON object that a tool should have left."""
+    with contextlib.suppress(OSError, ValueError):
+        if path and isinstance(result := json.loads(path.read_bytes()), dict):
+            return result
+    raise no_result(tool, "exited with status 0 and left no result", output)

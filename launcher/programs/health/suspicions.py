@@ -1,0 +1,23 @@
+"""How the sentinel and the watchdog tell the supervisor of a process that seems to be stuck."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from launcher.programs import report
+
+
+class Suspicions:
+    """Tells the supervisor when a process comes under suspicion, and when it is cleared. It decides what follows."""
+
+    def __init__(self) -> None:
+        self._open: set[tuple[str, str]] = set()
+
+    def update(self, current: Mapping[tuple[str, str], tuple[str, float]]) -> None:
+        """`current` maps a process and a kind of suspicion to what is wrong, and for how many seconds."""
+        for culprit, kind in self._open - set(current):
+            report("cleared", "", culprit=culprit, kind=kind)
+        for (culprit, kind), (message, seconds) in current.items():
+            if (culprit, kind) not in self._open:
+                report("suspect", message, culprit=culprit, kind=kind, seconds=seconds)
+        self._open = set(current)

@@ -1,0 +1,73 @@
+"""Copies a model to this node's own disk. A file that an earlier job left there, unchanged, is not copied again."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from launcher.programs import report
+from launcher.programs.setup.sharing import locked
+from launcher.sizes import format_size
+
+# One stream does not fill a parallel file system's link.
+_STREAMS = 8
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="stage")
+    parser.add_argument("source", type=Path)
+    parser.add_argument("target", type=Path)
+    args = parser.parse_args(argv)
+    try:
+        args.target.mkdir(parents=True, exist_ok=True)
+        with locked(args.target.parent / f".{args.target.name}.lock"):
+            copied = _mirror(args.source, args.target)
+    except OSError as error:
+        print(f"pdctl: the model could not be staged in {args.target}: {error}", file=sys.stderr)
+        return 1
+    report("progress", f"the model is in {args.target}; {format_size(copied)} had to be copied")
+    return 0
+
+
+def _mirror(source: Path, target: Path) -> int:
+    names = _files(source)
+    # Engines load every weight file that they find, and what is there may be someone's only copy.
+    if strays := sorted(name for name in set(_files(target)) - set(names) if not name.name.endswith(".staging")):
+        raise OSError(f"it holds {strays[0]}, which the model does not have; remove it, or choose another stage_dir")
+    stale = [name for name in names if _stamp(source / name) != _stamp(target / name)]
+    size = sum((source / name).stat().st_size for name in stale)
+    if size > (free := shutil.disk_usage(target).free):
+        raise OSError(f"it needs {format_size(size)}, and the disk has {format_size(free)} free")
+
+    def copy(name: Path) -> None:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        partial = target / name.with_name(f".{name.name}.staging")
+        shutil.copyfile(source / name, partial)
+        times = (source / name).stat()
+        os.utime(partial, ns=(times.st_atime_ns, times.st_mtime_ns))
+        os.replace(partial, target / name)
+
+    with ThreadPoolExecutor(_STREAMS) as pool:
+        list(pool.map(copy, stale))
+    return size
+
+
+def _files(top: Path) -> list[Path]:
+    """A snapshot in Hugging Face's cache is all links, so links count as what they point to."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = []
+    for parent, folders, files in os.walk(top, onerror=fail, followlinks=True):
+        folders[:] = [name for name in folders if name not in (".git", ".cache", "__pycache__")]
+        found += [Path(parent, name).relative_to(top) for name in files]
+    return found
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_size, int(path.stat().st_mtime)) if path.exists() else None

@@ -1,0 +1,1 @@
+"""Programs that test the Mooncake store before the workers start, and watch it afterwards."""

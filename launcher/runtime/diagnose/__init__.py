@@ -1,0 +1,1 @@
+"""Recognises the cause of a failure from the lines of a log."""

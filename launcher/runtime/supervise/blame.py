@@ -1,0 +1,116 @@
+"""Names the first failure, not the loudest.
+
+What fails first to the eye is often a victim: a worker exits when a frozen etcd lets its lease lapse, and a rank dies
+when its peer runs out of memory. So the supervisor keeps Suspects, processes that its watchers have found frozen,
+silent or stalled, and looks at them and at the other logs before it settles on a cause.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose.logscan import Finding, scan_file
+from launcher.runtime.diagnose.signatures import BY_KIND
+from launcher.runtime.supervise.child import Child
+
+#: What a process can be suspected of, the most direct evidence first, and the fix for each.
+SUSPICIONS = {
+    "frozen": "find what stopped it: a debugger, a profiler or a signal",
+    "unresponsive": "look at its log and its node; if it was only busy, raise health_check.stall_seconds",
+    "stalled": "look at its log; if a request can take this long without a token, raise health_check.stall_seconds",
+    "worker_unregistered": "read its log, and etcd's in infra.out",
+}
+#: A process that has not answered for less than this may only be busy.
+_SILENT_SECONDS = 5
+#: A cause is near the end of a log, and the job's nodes wait while it is looked for.
+_LOG_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Suspect:
+    culprit: str
+    kind: str
+    message: str
+    #: When the suspicion began, and when the process did, on the clock of `time.monotonic`.
+    since: float
+    started: float
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.since
+
+    def cause(self, child: Child) -> Cause:
+        message = f"{self.message} for {self.seconds:.0f} s"
+        return Cause(self.kind, message, SUSPICIONS[self.kind], child.name, child.node)
+
+
+def likeliest(suspects: Iterable[Suspect]) -> Suspect | None:
+    """Return the suspect that best explains the others. Of two silent ones, the later may wait for the earlier."""
+    credible = [s for s in suspects if s.kind != "unresponsive" or s.seconds >= _SILENT_SECONDS]
+    return min(credible, key=lambda s: (list(SUSPICIONS).index(s.kind), s.started), default=None)
+
+
+def root_cause(
+    seen: Cause, failed: Child, children: Mapping[str, Child], suspects: Iterable[Suspect], output: Path
+) -> Cause:
+    """Return the cause behind `seen`, which is how `failed` was seen to fail."""
+    if is_full(output):
+        return replace(disk_full(output), evidence=(seen.message,))
+    if seen.kind in SUSPICIONS:
+        return seen
+    suspect = likeliest(s for s in suspects if s.kind in ("frozen", "unresponsive") and s.culprit != failed.name)
+    # SIGKILL comes from outside, or from the process's own clean-up, which its log explains.
+    killed = failed.handle.returncode in (-9, 137)
+    if suspect and suspect.kind == "frozen" and not killed:
+        return replace(suspect.cause(children[suspect.culprit]), evidence=(f"then {seen.message}",))
+    own = _finding(failed)
+    if failed.reported and failed.reported.kind not in ("invalid_benchmark", "not_serving"):
+        return failed.reported
+    if (
+        own
+        and own.is_cause
+        and not (suspect and own.signature.kind in ("discovery_unavailable", "mooncake_master_down"))
+    ):
+        return _explained(own, failed, seen)
+    if suspect and not killed:
+        return replace(suspect.cause(children[suspect.culprit]), evidence=(f"then {seen.message}",))
+    # A worker that left no trace was ended from outside, and no other log can say why.
+    if own or not failed.process.worker or seen.kind != "process_exited":
+        others = [
+            c for c in children.values() if c is not failed and (c.process.worker or c.process.role == "frontend")
+        ]
+        for other in sorted(others, key=lambda c: c.process.worker != failed.process.worker):
+            if (found := _finding(other)) and found.is_cause:
+                return _explained(found, other, seen)
+    if own and own.signature.kind != "unknown" and not failed.reported:
+        return _explained(own, failed, seen)
+    return failed.reported or seen
+
+
+def is_full(directory: Path) -> bool:
+    try:
+        space = os.statvfs(directory)
+    except OSError:
+        return False
+    return space.f_blocks > 0 and (space.f_bfree if os.geteuid() == 0 else space.f_bavail) == 0
+
+
+def disk_full(directory: Path) -> Cause:
+    return Cause("disk_full", f"the disk that holds {directory} is full", BY_KIND["disk_full"].fix)
+
+
+def _finding(child: Child) -> Finding | None:
+    with contextlib.suppress(OSError):
+        return scan_file(child.log, child.offset, _LOG_BYTES)
+    return None
+
+
+def _explained(finding: Finding, child: Child, seen: Cause) -> Cause:
+    cause = finding.cause(child.name, child.node)
+    return replace(cause, message=f"{cause.message} ({seen.message})")

@@ -1,0 +1,288 @@
+"""The supervisor: starts each process of a Plan when what it needs is ready, and stops them all in reverse.
+
+One loop owns all state. Signal handlers and probe threads only wake it. It knows no engine: the job fails when a
+service exits with any status, a task exits with another than 0, a worker logs a fatal line, start-up makes no more
+progress past its deadline, or a watcher's suspicion of a process outlasts `stall_seconds`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import secrets
+import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from launcher.plan import STEP_MARK, Plan, Process, Watch
+from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.events import Record
+from launcher.runtime.rundir import RunDir
+from launcher.runtime.supervise import blame, probes
+from launcher.runtime.supervise.blame import Suspect
+from launcher.runtime.supervise.child import Child
+from launcher.runtime.supervise.shutdown import stop_group, wait_for
+from launcher.runtime.supervise.spawners import Spawner
+from launcher.runtime.supervise.wakeup import Wakeup
+from launcher.runtime.tail import last_lines, size_of
+
+_TICK = 0.25
+#: On Lustre, asking for free space asks every server.
+_DISK_SECONDS = 5
+#: How long a failed task waits for the service that may have caused it to be seen dead.
+_BLAME_SECONDS = 1.0
+#: How long a worker has to finish the traceback that its fatal line starts.
+_TRACEBACK_SECONDS = 0.3
+
+
+class Interrupted(Exception):
+    """The job was told to end."""
+
+
+class Supervisor:
+    def __init__(self, run: RunDir, record: Record, spawner: Spawner, wakeup: Wakeup) -> None:
+        self.run = run
+        self.record = record
+        self.spawner = spawner
+        self.wakeup = wakeup
+        self.env: Mapping[str, str] = os.environ
+        #: Every process that a step starts inherits this, which is how the sentinels know ours from others'.
+        self.mark = secrets.token_hex(8)
+        self.children: dict[str, Child] = {}
+        self._stages: list[str] = []
+        self._watch = Watch()
+        self._serving = False
+        self._progressed = self._next_disk_check = -math.inf
+        self._suspects: dict[tuple[str, str], Suspect] = {}
+        self._waiting: list[Process] = []
+        self._not_before: dict[str, float] = {}
+        self._restarts: Counter[str] = Counter()
+
+    def supervise(self, plan: Plan) -> None:
+        """Run a bound Plan until its work is done. Raises Failure or Interrupted; `stop` must follow in any case."""
+        self._stages = list(dict.fromkeys(process.stage for process in plan.processes))
+        self._waiting = list(plan.processes)
+        self._watch = plan.watch
+        while True:
+            self._observe()
+            if not self._serving and self._are_ready(plan.ready_after):
+                self._serving = True
+                self.record.add("serving", url=str(plan.url))
+                if plan.until:
+                    self.record.add("benchmarking")
+            if plan.until and self._are_ready(plan.until):
+                # A process that is frozen as the work ends would have failed the job a little later.
+                if not any(suspect.kind == "frozen" for suspect in self._suspects.values()):
+                    return
+            elif self._start_what_can():
+                continue
+            self.wakeup.sleep(_TICK)
+
+    def run_tasks(self, tasks: Sequence[Process]) -> None:
+        """Run tasks side by side, and return when all have ended."""
+        for task in tasks:
+            self._start(task)
+        while True:
+            self._observe()
+            if self._are_ready(task.name for task in tasks):
+                return
+            self.wakeup.sleep(_TICK)
+
+    def stop(self, seconds: float = math.inf, in_order: bool = True) -> None:
+        """Stop everything, the last stage first, giving each stage at most `seconds`.
+
+        Each request to end after the first one skips the waiting.
+        """
+        patience = max(self.wakeup.requests, 1)
+        # A stopped process cannot act on SIGTERM, and others would wait for it while they stop.
+        frozen = {suspect.culprit for suspect in self._suspects.values() if suspect.kind == "frozen"}
+        self._stop([self.children[name] for name in frozen], 0, patience)
+        stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in self.children.values())]))
+        for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
+            self._stop([child for child in self.children.values() if child.process.stage in wave], seconds, patience)
+
+    def tear_down(self, tasks: Sequence[Process]) -> None:
+        """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
+        for task in tasks:
+            with contextlib.suppress(Failure):
+                child = self._start(task)
+                wait_for([child], self.wakeup, time.monotonic() + task.timeout)
+                if child.handle.poll() != 0:
+                    self.record.add("warning", message=f"{task.name} did not succeed; see {task.log}")
+                self.stop()
+
+    def _stop(self, group: Sequence[Child], seconds: float, patience: int) -> None:
+        running = [child for child in group if child.handle.poll() is None]
+        stop_group(group, self.spawner, self.wakeup, seconds, patience)
+        for child in group:
+            self._relay(child)
+        for child in running:
+            self.record.add("stopped", process=child.name, status=child.handle.poll())
+        names = {child.name for child in group}
+        self._suspects = {key: suspect for key, suspect in self._suspects.items() if suspect.culprit not in names}
+
+    def _are_ready(self, names: Iterable[str]) -> bool:
+        return all(name in self.children and self.children[name].ready for name in names)
+
+    def _start_what_can(self) -> bool:
+        now = time.monotonic()
+        startable = [p for p in self._waiting if self._are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
+        for process in startable:
+            # Starting a rack's processes takes a while, and a signal must not wait for the last.
+            if self.wakeup.requests:
+                raise Interrupted
+            self._waiting.remove(process)
+            self._start(process)
+        return bool(startable)
+
+    def _start(self, process: Process) -> Child:
+        log, node = self.run.logs / str(process.log), self.spawner.hosts[process.node]
+        offset = size_of(log)
+        command = self.spawner.command(replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"}))
+        try:
+            with open(log, "ab") as stream:
+                handle = subprocess.Popen(
+                    command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=stream,
+                    stderr=stream,
+                    env=self.env,
+                    start_new_session=True,
+                )
+        except (OSError, ValueError) as error:
+            message = f"{process.name} could not be started: {error}"
+            cause = Cause("start_failed", message, "check the output directory's disk", process.name, node)
+            raise Failure(blame.disk_full(self.run.path) if blame.is_full(self.run.path) else cause) from error
+        prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
+        child = Child(process, node, handle, log, offset, prober, ready=process.kind == "service" and not prober)
+        self.children[process.name] = child
+        self.record.add("started", process=process.name, role=process.role, node=node, log=log.name, pid=handle.pid)
+        if prober:
+            prober.start()
+        return child
+
+    def _observe(self) -> None:
+        if self.wakeup.requests:
+            raise Interrupted
+        self._check_disk()
+        # Services first: when one dies, the tasks that use it fail too.
+        for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
+            if child.gone:
+                continue
+            status = child.handle.poll()
+            self._relay(child)
+            if status is not None:
+                self._exited(child, status)
+            elif self._engine_is_well(child) and not child.ready:
+                self._check_progress(child)
+        if any(suspect.seconds >= self._watch.stall_seconds for suspect in self._suspects.values()):
+            suspect = blame.likeliest(self._suspects.values()) or next(iter(self._suspects.values()))
+            child = self.children[suspect.culprit]
+            self._fail(child, suspect.cause(child))
+
+    def _check_disk(self) -> None:
+        due = time.monotonic() >= self._next_disk_check
+        if due:
+            self._next_disk_check = time.monotonic() + _DISK_SECONDS
+        if self.record.is_full or (due and blame.is_full(self.run.path)):
+            raise Failure(blame.disk_full(self.run.path))
+
+    def _engine_is_well(self, child: Child) -> bool:
+        phase = child.phase
+        fatal = child.read_engine_log(self._watch, loading=not self._serving)
+        if child.phase != phase:
+            self._progressed = time.monotonic()
+            self.record.add("phase", process=child.name, message=child.phase)
+        if fatal:
+            time.sleep(_TRACEBACK_SECONDS)
+            self._fail(child, self._cause(child, "fatal_log_line", f"{child.name} logged: {fatal}"))
+        return not fatal
+
+    def _check_progress(self, child: Child) -> None:
+        process, now = child.process, time.monotonic()
+        pending = child.prober.pending if child.prober else None
+        if process.kind == "service" and not pending:
+            child.ready = True
+            self.record.add("ready", process=process.name)
+        elif process.timeout and now - child.started > process.timeout:
+            if not self._serving and now - self._progressed < self._watch.stall_seconds:
+                return  # A model that is still loading is worth more than the deadline.
+            late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
+            message = f"after {now - child.started:.0f} s, {process.name} {late}"
+            cause = self._cause(
+                child, "startup_timeout", message, "if it is only slow, raise health_check.max_attempts"
+            )
+            phases = [f"{c.name}: {c.phase or 'no phase logged'}" for c in self.children.values() if c.process.worker]
+            self._fail(child, replace(cause, evidence=(*cause.evidence[-3:], *phases[:20])) if phases else cause)
+
+    def _exited(self, child: Child, status: int) -> None:
+        process = child.process
+        child.retire()
+        self.spawner.kill({process.name: child.handle})
+        self.record.add("exited", process=process.name, status=status)
+        if process.kind == "task" and status == 0:
+            child.ready = True
+            return
+        deadline = time.monotonic() + (_BLAME_SECONDS if process.kind == "task" and process.critical else 0)
+        while time.monotonic() < deadline:
+            self.wakeup.sleep(min(_TICK, deadline - time.monotonic()))
+            self._observe()
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        self._fail(child, self._cause(child, "process_exited", f"{process.name} {how}"))
+
+    def _cause(self, child: Child, kind: str, message: str, fix: str = "") -> Cause:
+        return Cause(
+            kind, message, fix or f"read logs/{child.log.name}", child.name, child.node, last_lines(child.log, 8)
+        )
+
+    def _fail(self, child: Child, seen: Cause) -> None:
+        """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
+        process = child.process
+        unit = [
+            c for c in self.children.values() if c is child or (process.worker and c.process.worker == process.worker)
+        ]
+        policy, attempt = process.restart, self._restarts[process.worker or process.name]
+        again = policy and attempt < policy.attempts and (policy.always or child.handle.returncode != 0)
+        if not again and (process.critical or self._cannot_do_without(process)):
+            raise Failure(blame.root_cause(seen, child, self.children, self._suspects.values(), self.run.path))
+        self._stop(unit, 0, self.wakeup.requests)
+        if policy and again:
+            self._restarts[process.worker or process.name] += 1
+            pause = min(policy.pause * 2 ** min(attempt, 30), policy.longest_pause)
+            self._waiting += [member.process for member in unit]
+            self._not_before.update({member.name: time.monotonic() + pause for member in unit})
+            self.record.add(
+                "warning", message=f"{seen.message}; restart {attempt + 1} of {policy.attempts} in {pause:g} s"
+            )
+        else:
+            child.ready = True
+            self.record.add("warning", message=f"{seen.message}; it is not critical")
+
+    def _cannot_do_without(self, process: Process) -> bool:
+        """A deployment never gets ready with a worker missing, and serves nothing once a role has none."""
+        alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
+        peers = [other for other in alive if other.role == process.role and other.worker != process.worker]
+        return bool(process.worker) and not (self._serving and peers)
+
+    def _relay(self, child: Child) -> None:
+        for report in child.reports():
+            with contextlib.suppress(KeyError, TypeError, ValueError):
+                self._take(child, report)
+
+    def _take(self, child: Child, report: dict[str, Any]) -> None:
+        event, culprit = report["event"], self.children.get(report.get("culprit", ""), child)
+        if event == "cause":
+            words = (report["kind"], report["message"], report.get("fix", ""))
+            child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
+        elif event == "suspect" and report["kind"] in blame.SUSPICIONS and culprit is not child and not culprit.gone:
+            since = max(time.monotonic() - float(report["seconds"]), culprit.started)
+            suspect = Suspect(culprit.name, report["kind"], report["message"], since, culprit.started)
+            self._suspects[culprit.name, suspect.kind] = suspect
+        elif event == "cleared":
+            self._suspects.pop((culprit.name, report["kind"]), None)
+        elif event in ("progress", "result", "warning"):
+            self.record.add(**{**report, "process": child.name})

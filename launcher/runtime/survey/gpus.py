@@ -1,0 +1,78 @@
+"""A node's GPUs and their NVLink domain, as nvidia-smi reports them."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from launcher.runtime.survey.sysfs import number
+
+FIELDS = ("index", "uuid", "name", "memory.total", "memory.used")
+#: Older drivers refuse a query that has these.
+FABRIC_FIELDS = ("fabric.state", "fabric.clusterUuid", "fabric.cliqueId")
+_SECONDS = 60
+
+
+def query() -> dict[str, Any] | None:
+    """Return `devices`, or an `error`. With no nvidia-smi nothing is known."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    for fields in (FIELDS + FABRIC_FIELDS, FIELDS):
+        command = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
+        except subprocess.TimeoutExpired:
+            return {"devices": [], "error": f"it did not answer in {_SECONDS} s"}
+        except OSError as error:
+            return {"devices": [], "error": str(error)}
+        if devices := parse(done.stdout, fields):
+            return {"devices": devices}
+    return {"devices": [], "error": " ".join((done.stdout + done.stderr).split())[:200] or "it lists no GPU"}
+
+
+def parse(listing: str, fields: Sequence[str] = FIELDS + FABRIC_FIELDS) -> list[dict[str, Any]]:
+    devices = []
+    for line in listing.splitlines():
+        values = [value.strip() for value in line.split(",")]
+        if len(values) == len(fields) and number(values[0]) is not None:
+            row = dict(zip(fields, values))
+            devices.append(
+                {
+                    "index": int(row["index"]),
+                    "uuid": row["uuid"],
+                    "name": row["name"],
+                    "total_mib": number(row["memory.total"]),
+                    "used_mib": number(row["memory.used"]),
+                    "domain": _domain(row),
+                }
+            )
+    return devices
+
+
+def _domain(row: Mapping[str, str]) -> str:
+    """GPUs reach one another if cluster and clique both match. A cluster of zeros is NVLink within one node."""
+    state, cluster, clique = (row.get(field, "") for field in FABRIC_FIELDS)
+    known = state.lower() == "completed" and cluster.strip("0-") and "N/A" not in cluster and number(clique) is not None
+    return f"{cluster}/{clique}" if known else ""
+
+
+def granted(survey: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the GPUs that the job may use, in the order in which a Plan counts them."""
+    devices: list[dict[str, Any]] = (survey.get("gpus") or {}).get("devices", [])
+    mask = survey.get("granted_gpus")
+    if not mask or "MIG-" in mask:
+        return devices
+    return [
+        device
+        for entry in map(str.strip, mask.split(","))
+        for device in devices
+        if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
+    ]
+
+
+def domain_of(survey: Mapping[str, Any]) -> str:
+    """Return the NVLink domain that all of the job's GPUs on a node are in, if there is one."""
+    domains = {device["domain"] for device in granted(survey)}
+    return domains.pop() if len(domains) == 1 else ""

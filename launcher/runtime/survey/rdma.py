@@ -1,0 +1,204 @@
+"""Chooses a node's RDMA devices and GID index from its survey, and says what is wrong with them. Pure.
+
+1. Named devices win. Otherwise InfiniBand ports, if the node has any; otherwise Ethernet ones.
+2. A port must be ACTIVE and LinkUp.
+3. InfiniBand needs no GID index. On RoCE a device needs a routable v2 GID on an interface that is visible here; IPv4
+   goes before IPv6, then the lowest index.
+4. The node has an index only if all of its devices agree.
+5. A degraded bond is kept, and reported.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from launcher.plan import Rails
+from launcher.runtime.survey.problems import Problem, natural
+
+Node = Mapping[str, Any]
+
+_UP = ("up", "unknown")
+_REPAIR = "have the link repaired"
+_NAMESPACE = "give the container the host's network namespace, or an interface of its own on the fabric"
+
+
+@dataclass(frozen=True)
+class Link:
+    """A port that can be used. The rest is of its chosen GID, which InfiniBand has none of."""
+
+    device: str
+    port: str
+    layer: str
+    gbps: float | None
+    gid_index: int | None = None
+    address: str = ""
+    netdev: str = ""
+    mtu: int | None = None
+
+    @property
+    def family(self) -> str:
+        return "" if not self.address else "IPv6" if ":" in self.address else "IPv4"
+
+
+@dataclass(frozen=True)
+class Choice:
+    links: tuple[Link, ...]
+    gid_index: int | None
+    #: A fatal one has cost a port; whether that stops a job depends on what the job needs.
+    problems: tuple[Problem, ...]
+
+    @property
+    def devices(self) -> list[str]:
+        return list(dict.fromkeys(link.device for link in self.links))
+
+    @property
+    def ports(self) -> list[str]:
+        return [f"{link.device}:{link.port}" for link in self.links]
+
+
+def choose(node: Node, rails: Rails) -> Choice:
+    candidates, problems = _candidates(node, rails.devices)
+    links = []
+    for device, port in candidates:
+        link = _link(node, device, port, rails)
+        if isinstance(link, Link):
+            links.append(link)
+        else:
+            problems.append(link)
+    roce = [link for link in links if link.gid_index is not None]
+    indices = {link.gid_index for link in roce}
+    if len(indices) > 1:
+        listed = ", ".join(f"{link.device}={link.gid_index}" for link in roce)
+        fix = "give every bond the same addresses in the same order; until then each program chooses for itself"
+        problems.append(Problem("wrong_gid", f"the GID index differs between devices, so none is set: {listed}", fix))
+    if len({link.family for link in roce}) > 1:
+        listed = ", ".join(f"{link.device} has {link.family}" for link in roce)
+        fix = "give every device an IPv4 address, or set fabric.subnet in the cluster file"
+        problems.append(Problem("wrong_gid", f"the devices mix address families: {listed}", fix))
+    bonds = {bond: link for link in roce for bond in bonds_under(node, link.netdev)}
+    problems += [problem for bond, link in bonds.items() for problem in _degradation(node, bond, link)]
+    return Choice(tuple(links), indices.pop() if len(indices) == 1 else None, tuple(problems))
+
+
+def _candidates(node: Node, named: Sequence[str]) -> tuple[list[tuple[str, str]], list[Problem]]:
+    devices = node["rdma"]
+    every = [(name, port) for name in sorted(devices, key=natural) for port in devices[name]["ports"]]
+    if not devices:
+        fix = "load the RDMA drivers; in a container, set MELLANOX_VISIBLE_DEVICES=all"
+        if node.get("host_has_rdma"):
+            fix = 'the host has some: add MELLANOX_VISIBLE_DEVICES: "all" to the recipe\'s environment'
+        return [], [Problem("rdma_device_missing", "there are no RDMA devices", fix, True)]
+    if named:
+        known = {spelling for name, port in every for spelling in (name, f"{name}:{port}")}
+        fix = f"name devices that the node has ({', '.join(devices)}), or leave the choice to pdctl"
+        return [(name, port) for name, port in every if name in named or f"{name}:{port}" in named], [
+            Problem("rdma_device_missing", f"there is no device {name}", fix, True)
+            for name in named
+            if name not in known
+        ]
+    for layer in ("InfiniBand", "Ethernet"):
+        if found := [(name, port) for name, port in every if devices[name]["ports"][port]["link_layer"] == layer]:
+            return found, []
+    message = f"no RDMA device ({', '.join(devices)}) has an InfiniBand or Ethernet port"
+    return [], [Problem("rdma_device_missing", message, "use TCP, or a transport that is made for them", True)]
+
+
+def is_up(port: Node) -> bool:
+    # Software devices have no physical state.
+    return bool(port["state"] == "ACTIVE" and port["phys_state"] in ("LinkUp", ""))
+
+
+def _link(node: Node, device: str, number: str, rails: Rails) -> Link | Problem:
+    record = node["rdma"][device]
+    port = record["ports"][number]
+    label = device if len(record["ports"]) == 1 else f"{device}:{number}"
+    if not is_up(port):
+        state = ", ".join(filter(None, (port["state"], port["phys_state"]))) or "its state cannot be read"
+        fix = "start a subnet manager" if port["state"] == "INIT" else _REPAIR
+        fix += ", or list only the cabled devices in the cluster file's fabric.devices"
+        return Problem("rdma_port_down", f"the port of {label} is down ({state})", fix, True)
+    if record["verbs"] and set(record["verbs"]) <= set(node.get("closed_verbs", ())):
+        message = f"{label} cannot be opened: /dev/infiniband/{record['verbs'][0]} is missing or not writable"
+        return Problem("rdma_device_missing", message, "mount /dev/infiniband, and let users read and write it", True)
+    if port["link_layer"] != "Ethernet":
+        return Link(device, number, port["link_layer"], port["gbps"])
+    routable = [gid for gid in port["gids"] if not flaw_of(node, gid)]
+    if rails.gid_index is not None:
+        gid = next((gid for gid in port["gids"] if gid["index"] == rails.gid_index), None)
+        # A fabric that is one link can do with link-local addresses, and then has no others.
+        if gid is None or gid["netdev"] not in node["net"] or (flaw_of(node, gid) and routable):
+            message = f"GID {rails.gid_index} of {label} {flaw_of(node, gid) if gid else 'is empty'}"
+            better = f"use {min(routable, key=_rank)['index']}, or leave it to pdctl" if routable else _NAMESPACE
+            return Problem("wrong_gid", message, better, True)
+    else:
+        gid = min((gid for gid in routable if _is_sites(gid, rails)), key=_rank, default=None)
+        if gid is None:
+            return _no_gid(node, label, port["gids"], routable)
+    mtu = node["net"][gid["netdev"]]["mtu"]
+    return Link(device, number, "Ethernet", port["gbps"], gid["index"], gid["address"], gid["netdev"], mtu)
+
+
+def flaw_of(node: Node, gid: Node) -> str:
+    """Return why a GID is no good for RoCE between nodes, or nothing."""
+    if gid["netdev"] not in node["net"]:
+        return f"belongs to {gid['netdev'] or 'an interface'}, which is outside this network namespace"
+    if gid["type"].lower() != "roce v2":
+        return "is not RoCE v2"
+    return "is link-local" if ipaddress.ip_address(gid["address"]).is_link_local else ""
+
+
+def _rank(gid: Node) -> tuple[bool, int]:
+    return ":" in gid["address"], gid["index"]
+
+
+def _is_sites(gid: Node, rails: Rails) -> bool:
+    inside = not rails.subnet or ipaddress.ip_address(gid["address"]) in ipaddress.ip_network(rails.subnet, False)
+    return inside and fnmatchcase(gid["netdev"], rails.netdevs or "*")
+
+
+def _no_gid(node: Node, label: str, gids: Sequence[Node], routable: Sequence[Node]) -> Problem:
+    if routable:
+        has = ", ".join(dict.fromkeys(gid["netdev"] for gid in routable))
+        why, fix = f"no address on {has} is the cluster file's", "correct fabric.subnet or fabric.netdevs"
+    elif any(gid["netdev"] in node["net"] for gid in gids):
+        why, fix = "it has no routable RoCE v2 address", "give its interface an IP address"
+    else:
+        why, fix = "its interface is outside this network namespace", _NAMESPACE
+    return Problem("wrong_gid", f"{label} has no usable GID: {why}", fix, True)
+
+
+def bonds_under(node: Node, netdev: str) -> list[str]:
+    """Return the bonds that an interface is, or lies on as a VLAN does."""
+    reached, bonds = [netdev], []
+    for name in reached:
+        interface = node["net"].get(name, {})
+        if "bond" in interface:
+            bonds.append(name)
+        else:
+            reached += [lower for lower in interface.get("lower", ()) if lower not in reached]
+    return bonds
+
+
+def _degradation(node: Node, name: str, link: Link) -> Iterator[Problem]:
+    """The RDMA port of a degraded bond still reads ACTIVE, and its rate is always that of one member."""
+    bond = node["net"][name]["bond"]
+    members = bond["members"]
+    states = {member: node["net"].get(member, {}) for member in members}
+    down = [m for m, seen in states.items() if (seen.get("member_state") or seen.get("state") or "up") not in _UP]
+    working = len(members) - len(down)
+    why = f"{' and '.join(down)} {'is' if len(down) == 1 else 'are'} down"
+    if bond["mode"] == "802.3ad" and bond["aggregated"] is not None and bond["aggregated"] < working:
+        working = bond["aggregated"]
+        why = f"only {working} of its {len(members)} members are aggregated"
+    if working == len(members):
+        return
+    left = f"{working} of {len(members)} links are left"
+    if link.gbps and bond["mode"] == "active-backup":
+        left = f"{link.gbps * min(working, 1):g} Gb/s is left, with {max(working - 1, 0) or 'no'} spare"
+    elif link.gbps:
+        left = f"{link.gbps * working:g} of {link.gbps * len(members):g} Gb/s is left"
+    yield Problem("bond_degraded", f"{name} under {link.device} is degraded: {why}; {left}", _REPAIR)
