@@ -19,7 +19,8 @@ import re
 from collections.abc import Sequence
 
 from launcher.cli.options import add_edits, add_site, edits_of, site_of
-from launcher.cli.output import Output, printable, write_file
+from launcher.cli.output import Output, printable
+from launcher.cli.saving import save_text
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Mode
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
@@ -142,7 +143,7 @@ def _changelog(args: argparse.Namespace, out: Output, keys: list[str], is_agenti
     if text != before and has_errors(said):
         summary = f"{name}: nothing was appended"
     elif text != before:
-        write_file(name, text)
+        save_text(name, text)
     return _conclude(out, said, summary)
 
 

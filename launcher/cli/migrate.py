@@ -15,12 +15,12 @@ import sys
 from pathlib import Path
 
 from launcher.cli.output import Output, printable
+from launcher.cli.saving import save
 from launcher.compiler.migration import migrate
 from launcher.diagnostics import Refusal, plural, refusal
 from launcher.recipe import yamlfile
 from launcher.recipe.cluster import Site, load_site
 from launcher.recipe.load import recipe_files
-from launcher.submit.files import replace_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -59,10 +59,10 @@ def _migrate(name: str, site: Site, args: argparse.Namespace, out: Output) -> No
     changed = text != file.text
     result = {"file": name, "status": "migrated" if changed else "unchanged", "equal_plans": proven}
     if args.output:
-        replace_file(args.output, text.encode(), like=name)
+        save(args.output, text.encode(), like=name)
     elif args.in_place and changed:
         crlf = b"\r\n" in Path(name).read_bytes()
-        replace_file(name, (text.replace("\n", "\r\n") if crlf else text).encode(), like=name)
+        save(name, (text.replace("\n", "\r\n") if crlf else text).encode(), like=name)
     elif not (args.in_place or args.verify):
         result["recipe"] = text
         if not out.as_json:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from launcher.diagnostics import Diagnostic, refusal
+from launcher.diagnostics import Diagnostic
 
 _COLOURS = {"error": 31, "warning": 33, "note": 36}
 
@@ -72,23 +71,3 @@ class Output:
 def printable(text: str) -> str:
     """Keep a user's text from breaking a line or steering the terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def write_file(name: str, text: str) -> None:
-    """Replace a file all at once, so that a full disk leaves the old one. Raises Refusal."""
-    path = os.path.realpath(name)
-    # Such as /dev/stdout, which cannot be replaced.
-    is_special = os.path.exists(name) and not os.path.isfile(name)
-    partial = name if is_special else f"{path}.{os.getpid()}.partial"
-    try:
-        with open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-            stream.write(text)
-        if not is_special:
-            with contextlib.suppress(FileNotFoundError):
-                os.chmod(partial, os.stat(path).st_mode)
-            os.replace(partial, path)
-    except OSError as error:
-        if not is_special:
-            with contextlib.suppress(OSError):
-                os.unlink(partial)
-        raise refusal("unwritable", f"cannot write it: {error.strerror}", "check the path", name) from None

@@ -14,7 +14,6 @@ from __future__ import annotations
 import argparse
 import inspect
 import json
-import os
 import shlex
 import subprocess
 import sys
@@ -25,6 +24,7 @@ from launcher.checks.catalogue import TITLES, Stored
 from launcher.checks.evidence import record_path
 from launcher.cli import options
 from launcher.cli.output import Output
+from launcher.cli.saving import save
 from launcher.compiler.build import NO_CONTAINER
 from launcher.diagnostics import refusal
 from launcher.programs.setup import flag_probe
@@ -52,16 +52,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     out.say(f"Asking {shlex.join(python)}")
     stored = _ask(python, args.engine, site)
     path = record_path(site, args.engine, args.image)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        # A check that runs meanwhile must not read half of it.
-        with open(f"{path}.{os.getpid()}", "wb") as file:
-            file.write(msgspec.json.encode(stored))
-        os.replace(file.name, path)
-    except OSError as error:
-        raise refusal(
-            "flag-record", f"cannot write it: {error.strerror}", "check the folder's permissions", path
-        ) from None
+    save(path, msgspec.json.encode(stored), code="flag-record")
     version = stored.releases[0]
     out.say(f"Recorded {len(stored.flags)} flags of {TITLES[args.engine]} {version} for {args.image} in {path}")
     out.object(

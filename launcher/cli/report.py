@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from launcher.cli.options import add_site, site_of
-from launcher.cli.output import Output, printable, write_file
+from launcher.cli.output import Output, printable
+from launcher.cli.saving import save_text
 from launcher.diagnostics import Diagnostic, refusal
 from launcher.results import rows
 from launcher.results.decide import Limits, Report, make_report
@@ -80,11 +81,11 @@ def run(args: argparse.Namespace, out: Output) -> int:
     else:
         _show(report, out)
     if args.csv and args.csv != "-":
-        write_file(args.csv, rows.as_csv(report))
+        save_text(args.csv, rows.as_csv(report))
     if args.html:
         from launcher.results.page import render
 
-        write_file(args.html, render(report, comparison))
+        save_text(args.html, render(report, comparison))
     if args.csv != "-" and (written := [name for name in (args.csv, args.html) if name]):
         out.say(printable(f"Wrote {' and '.join(written)}"))
     return 0

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from launcher.cli import options
 from launcher.cli.output import Output, printable
+from launcher.cli.saving import save
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
 from launcher.recipe.load import Loaded, load
 from launcher.recipe.variants import file_suffix
 from launcher.recipe.writer import write
-from launcher.submit.files import replace_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         raise refusal("selector", "there is no variant to resolve", "add --stdout to print the recipe", args.file)
     for path, (loaded, data) in files.items():
         # It has the file's secrets, so it gets the file's permissions.
-        replace_file(path, data, like=loaded.source.file)
+        save(path, data, like=loaded.source.file)
         out.object({"file": loaded.source.file, "variant": loaded.source.variant, "path": str(path)})
         out.say(printable(f"Wrote {path}"))
     return 0

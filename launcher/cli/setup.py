@@ -16,10 +16,10 @@ import sys
 from pathlib import Path
 
 from launcher.cli.output import Output
+from launcher.cli.saving import save
 from launcher.compiler.containers import wheelhouse
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import load_site
-from launcher.submit.files import replace_file
 from launcher.submit.servers import ARCHITECTURES, RELEASES, SUMS, program_of, stage_dynamo
 
 _SHIM = "#!/bin/sh\n# pdctl, under the name that harnesses call.\n"
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
             out.say(f"Dynamo {args.dynamo} for {args.arch} is in {wheelhouse(site)}")
         for release, program in programs:
             path = os.path.join(site.configs, release.program)
-            replace_file(path, program, 0o777)
+            save(path, program, 0o777)
             out.object({"program": release.program, "version": release.version, "arch": args.arch, "path": path})
             out.say(f"{release.program} {release.version} for {args.arch} is {path}")
     if args.srtctl:
@@ -69,7 +69,7 @@ def _write_shim(path: Path) -> Path:
     command = f'exec {shlex.quote(os.path.abspath(sys.argv[0]))} "$@"\n'
     if not os.access(sys.argv[0], os.X_OK):
         command = f'exec {shlex.quote(sys.executable)} -m launcher "$@"\n'
-    replace_file(path, os.fsencode(_SHIM + command), 0o777)
+    save(path, os.fsencode(_SHIM + command), 0o777)
     return path
 
 

@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher import plan as plans
+from launcher.files import write_whole
 from launcher.plan import Plan
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
@@ -103,9 +104,8 @@ def _fill(following: RunDir, run: RunDir, plan: Plan, script: str) -> None:
 
 def _write_metadata(run: RunDir, source: RunDir, **changes: str) -> None:
     # Someone may be reading it.
-    draft = run.path / "metadata.new"
-    draft.write_text(json.dumps({**json.loads(source.metadata.read_bytes()), **changes}, indent=1) + "\n")
-    draft.replace(run.metadata)
+    metadata = {**json.loads(source.metadata.read_bytes()), **changes}
+    write_whole(run.metadata, (json.dumps(metadata, indent=1) + "\n").encode())
 
 
 def _slurm(*command: str, stdin: str = "") -> str:

@@ -9,6 +9,7 @@ import tempfile
 import urllib.request
 from pathlib import Path
 
+from launcher.files import replacing
 from launcher.programs import report
 from launcher.programs.bench import tools
 from launcher.programs.bench.convert import from_aiperf
@@ -81,12 +82,9 @@ def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str], cache: Pa
 
 
 def _download(url: str, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
     try:
-        with urllib.request.urlopen(url, timeout=60) as answer, open(partial, "wb") as stream:
+        with urllib.request.urlopen(url, timeout=60) as answer, replacing(path) as draft, open(draft, "wb") as stream:
             shutil.copyfileobj(answer, stream)
     except UNREACHABLE as error:
         fix = "download it elsewhere, mount it with extra_mount and name it in benchmark.trace_file"
         raise tools.Unusable(f"{url} cannot be downloaded: {error}", fix) from error
-    os.replace(partial, path)

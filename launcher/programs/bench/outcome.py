@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from launcher.files import write_whole
 from launcher.programs import report
 from launcher.programs.bench.rollup import write_rollup
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
@@ -50,11 +50,7 @@ def judge(result: Mapping[str, Any], workers: Mapping[str, str], seconds: float 
 
 
 def write_json(path: Path, value: Any) -> None:
-    """A harness never sees half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
-    os.replace(partial, path)
+    write_whole(path, (json.dumps(value, indent=1) + "\n").encode())
 
 
 class Points:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import csv
 import io
 import json
-import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from launcher.files import write_whole
 from launcher.programs.bench.figures import percentile
 
 _RUN_KEYS = {
@@ -78,9 +78,7 @@ def write_rollup(logs: Path, kind: str, name: str, suffix: str, results: Sequenc
     ]
     texts = {"json": json.dumps(rollup, indent=1) + "\n", "csv": csv_text([rows[0], *(row.values() for row in rows)])}
     for ending, text in texts.items():
-        partial = logs / f".benchmark-rollup.{ending}.partial"
-        partial.write_bytes(text.encode("utf-8", "replace"))
-        os.replace(partial, logs / f"benchmark-rollup.{ending}")
+        write_whole(logs / f"benchmark-rollup.{ending}", text.encode("utf-8", "replace"))
 
 
 def _busy_decode_batch(logs: Path) -> int | None:

@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from launcher.files import replacing
 from launcher.programs import report
 from launcher.programs.setup.sharing import locked
 from launcher.sizes import format_size
@@ -44,12 +45,10 @@ def _mirror(source: Path, target: Path) -> int:
         raise OSError(f"it needs {format_size(size)}, and the disk has {format_size(free)} free")
 
     def copy(name: Path) -> None:
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        partial = target / name.with_name(f".{name.name}.staging")
-        shutil.copyfile(source / name, partial)
-        times = (source / name).stat()
-        os.utime(partial, ns=(times.st_atime_ns, times.st_mtime_ns))
-        os.replace(partial, target / name)
+        with replacing(target / name, f".{name.name}.staging") as draft:
+            shutil.copyfile(source / name, draft)
+            times = (source / name).stat()
+            os.utime(draft, ns=(times.st_atime_ns, times.st_mtime_ns))
 
     with ThreadPoolExecutor(_STREAMS) as pool:
         list(pool.map(copy, stale))

@@ -1,0 +1,30 @@
+"""Saves a file for the user, whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from launcher.diagnostics import refusal
+from launcher.files import replacing
+
+
+def save(path: str | Path, data: bytes, mode: int = 0o666, like: str | None = None, code: str = "output") -> None:
+    """Write through a link, with the permissions of `like` if that is a file. Raises a Refusal that has `code`."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(data)  # Such as /dev/stdout, which must not be replaced.
+            return
+        with replacing(Path(os.path.realpath(path)), mode=mode) as draft, open(draft, "wb") as stream:
+            if like and os.path.isfile(like):
+                shutil.copymode(like, draft)
+            stream.write(data)
+    except OSError as error:
+        message = f"pdctl cannot write {path}: {error.strerror}"
+        raise refusal(code, message, "name a file in a folder that you can write to", path) from None
+
+
+def save_text(name: str, text: str) -> None:
+    """Save a report or an export. A file that it replaces keeps its permissions."""
+    save(name, text.encode("utf-8", "backslashreplace"), like=name, code="unwritable")
