@@ -9,35 +9,25 @@ import contextlib
 import json
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher import plan as plans
 from launcher.files import write_whole
 from launcher.plan import Plan
+from launcher.runtime import slurm
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
 
 _EXCLUDE = "--exclude="
-#: What Slurm told this job would be taken for the next one's wishes. How to reach Slurm must stay.
-_OF_THIS_JOB = re.compile(
-    r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|SBATCH_(OUTPUT|JOB_NAME|WAIT|ARRAY_INX)"
-    r"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL"
-)
-_MAX_TAKEN_IDS = 500
-
-
-class _Refused(Exception):
-    """Slurm would not do it."""
+#: sbatch would take the variables that describe this job as requests for the next. Those that locate Slurm must stay.
+_OF_THIS_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 
 
 def resubmit(plan: Plan, run: RunDir, record: Record, nodes: Sequence[str]) -> None:
     """Record the next attempt, or why there is none."""
     try:
         following = _submit(excluding(plan, run.job_id, nodes), run)
-    except (_Refused, OSError, ValueError) as error:
+    except (slurm.SlurmError, slurm.NoFreeId, OSError, ValueError) as error:
         record.add("warning", message=f"the job could not be submitted again: {error}")
         return
     message = f"submitted again as job {following.job_id}, with {_EXCLUDE}{','.join(nodes)}"
@@ -68,54 +58,19 @@ def _script(text: str, plan: Plan) -> str:
 
 def _submit(plan: Plan, run: RunDir) -> RunDir:
     script = _script(run.script.read_text(encoding="utf-8", errors="surrogateescape"), plan)
-    for _ in range(_MAX_TAKEN_IDS):
-        # Held, since its directory is named after its id and must exist before it starts.
-        job_id = _slurm("sbatch", "--hold", "--parsable", stdin=script).split()[-1].partition(";")[0]
-        following = RunDir(run.path.with_name(job_id), job_id)
-        made = False
-        try:
-            following.path.mkdir()
-            made = True
-            _fill(following, run, plan, script)
-            _slurm("scontrol", "release", job_id)
-        except (_Refused, OSError, ValueError) as error:
-            with contextlib.suppress(_Refused):
-                _slurm("scancel", job_id)
-            if made:
-                shutil.rmtree(following.path, ignore_errors=True)
-            if made or not isinstance(error, FileExistsError):
-                raise
-        else:
-            with contextlib.suppress(OSError, ValueError):
-                _write_metadata(run, run, next_attempt=job_id)
-            return following
-    raise _Refused(f"{run.path.parent} already has a run for every id that Slurm gives")
 
+    def fill(following: RunDir) -> None:
+        inputs = {path.name: path.read_bytes() for path in run.path.glob("*.yaml")}
+        inputs[following.script.name] = script.encode("utf-8", "surrogateescape")
+        inputs[following.metadata.name] = _metadata(run, job_id=following.job_id, previous_attempt=run.job_id)
+        following.fill(plan, run.bundle.read_bytes(), inputs)
 
-def _fill(following: RunDir, run: RunDir, plan: Plan, script: str) -> None:
-    following.logs.mkdir()
-    following.job_log.touch()
-    for path in (run.bundle, *run.path.glob("*.yaml")):
-        shutil.copyfile(path, following.path / path.name)
-    following.plan.write_text(plans.dumps(plan), encoding="utf-8")
-    following.script.write_text(script, encoding="utf-8", errors="surrogateescape")
-    _write_metadata(following, run, job_id=following.job_id, previous_attempt=run.job_id)
-
-
-def _write_metadata(run: RunDir, source: RunDir, **changes: str) -> None:
-    # Someone may be reading it.
-    metadata = {**json.loads(source.metadata.read_bytes()), **changes}
-    write_whole(run.metadata, (json.dumps(metadata, indent=1) + "\n").encode())
-
-
-def _slurm(*command: str, stdin: str = "") -> str:
     env = {name: value for name, value in os.environ.items() if not _OF_THIS_JOB.fullmatch(name)}
-    try:
-        done = subprocess.run(
-            command, input=stdin, capture_output=True, encoding="utf-8", errors="surrogateescape", timeout=120, env=env
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise _Refused(error) from error
-    if done.returncode or (command[0] == "sbatch" and not done.stdout.strip()):
-        raise _Refused(" ".join(done.stderr.split()) or f"{command[0]} failed")
-    return done.stdout
+    following = slurm.submit(script, run.path.parent, fill, env)
+    with contextlib.suppress(OSError, ValueError):
+        write_whole(run.metadata, _metadata(run, next_attempt=following.job_id))
+    return following
+
+
+def _metadata(run: RunDir, **changes: str) -> bytes:
+    return (json.dumps({**json.loads(run.metadata.read_bytes()), **changes}, indent=1) + "\n").encode()

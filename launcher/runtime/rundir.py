@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+
+from launcher.plan import Plan, dumps
 
 
 @dataclass(frozen=True)
@@ -53,3 +56,14 @@ class RunDir:
     @property
     def job_log(self) -> Path:
         return self.logs / f"sweep_{self.job_id}.log"
+
+    def fill(self, plan: Plan, bundle: bytes, inputs: Mapping[str, bytes]) -> None:
+        """Write what a job needs into its empty directory. `inputs` are the files that say what it was made from."""
+        self.logs.mkdir()
+        self.job_log.touch()
+        self.bundle.write_bytes(bundle)
+        self.plan.write_text(dumps(plan), encoding="utf-8")
+        # Harnesses archive logs/ alone, and expect it to say what ran.
+        for folder in (self.path, self.logs):
+            for name, data in inputs.items():
+                (folder / name).write_bytes(data)

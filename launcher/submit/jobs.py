@@ -17,8 +17,9 @@ from launcher.diagnostics import refusal
 from launcher.results.status import Status, status_of
 from launcher.runtime.events import Event, parse_events
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.slurm import run_slurm
 from launcher.runtime.tail import Tail
-from launcher.submit.slurm import ENDED, FORGOTTEN, WATCHER, QueuedJob, run_slurm
+from launcher.submit.slurm import ENDED, FORGOTTEN, WATCHER, QueuedJob
 
 _EPILOG_SECONDS = 120
 

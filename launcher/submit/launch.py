@@ -8,23 +8,22 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Component, Plan
+from launcher.runtime import slurm
 from launcher.runtime.rundir import RunDir
 from launcher.submit.jobs import Job, LocalJob, remember
 from launcher.submit.outputs import write_outputs
 from launcher.submit.preflight import local_path, obstacles
 from launcher.submit.script import render_script
-from launcher.submit.slurm import NoSegments, ScriptExecutor
-
-#: How many job ids to give up because an earlier run has their directory.
-_MAX_TAKEN_IDS = 500
+from launcher.submit.slurm import lacks_segments, refusal_of
 
 
 def launchable(
@@ -69,30 +68,20 @@ def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Jo
 
 
 def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
-    executor = ScriptExecutor(plan.output_root)
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        fix = "run this on a login node, or add --rehearse to try the topology on this machine"
+        raise refusal("no-slurm", "there is no sbatch here, and the recipe needs Slurm", fix)
     script = render_script(plan)
-    for _ in range(_MAX_TAKEN_IDS):
-        try:
-            queued = executor.submit_held(script, secrets_of(topology.loaded.source, topology.site))
-        except NoSegments:
+    env = {**os.environ, **secrets_of(topology.loaded.source, topology.site)}
+    fill = partial(write_outputs, topology=topology, plan=plan, script=script, tags=tags)
+    try:
+        return Job(slurm.submit(script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options))
+    except slurm.NoFreeId as error:
+        raise refusal("output", str(error), "choose another folder with -o") from None
+    except slurm.SlurmError as error:
+        if "\n#SBATCH --segment" in script and lacks_segments(str(error)):
             return _submit(topology, _without_segments(plan), tags)
-        run = RunDir(Path(plan.output_root, queued.job_id), queued.job_id)
-        try:
-            with _claimed(run):
-                write_outputs(run, topology, plan, script, tags)
-                if "--hold" not in plan.components[0].options:
-                    queued.release()
-        except FileExistsError:
-            # Ids repeat across clusters and reinstalls. Harnesses look in `<root>/<id>`, so it is the id that yields.
-            queued.cancel(check=False)
-        except BaseException:
-            queued.cancel(check=False)
-            raise
-        else:
-            return Job(run)
-    raise refusal(
-        "output", f"{plan.output_root} already has a run for every id that Slurm gives", "choose another with -o"
-    )
+        raise refusal_of(error) from None
 
 
 def _without_segments(plan: Plan) -> Plan:
@@ -103,7 +92,7 @@ def _without_segments(plan: Plan) -> Plan:
 def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     for number in itertools.count(1):
         run = RunDir(Path(plan.output_root, f"local-{number}"), f"local-{number}")
-        with contextlib.suppress(FileExistsError), _claimed(run):
+        with contextlib.suppress(FileExistsError), slurm.new_directory(run.path):
             write_outputs(run, topology, plan, None, tags)
             break
     env = {**os.environ, "PATH": local_path(), **secrets_of(topology.loaded.source, topology.site)}
@@ -118,14 +107,3 @@ def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
             start_new_session=True,
         )
     return LocalJob(run, supervisor)
-
-
-@contextlib.contextmanager
-def _claimed(run: RunDir) -> Iterator[None]:
-    """Make the directory, which must be new, and remove it again if filling it fails."""
-    run.path.mkdir()
-    try:
-        yield
-    except BaseException:
-        shutil.rmtree(run.path, ignore_errors=True)
-        raise

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import json
-import shutil
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from launcher import plan as plans
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan
 from launcher.recipe.document import Map
@@ -28,12 +26,8 @@ _DETERMINISTIC: set[object] = {"--rl-on-policy-target", "--enable-deterministic-
 def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str]) -> None:
     """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
     source = topology.loaded.source
-    run.logs.mkdir()
-    run.job_log.touch()
-    run.bundle.write_bytes(bundle())
     resolved = write(topology.loaded.written or Map())
     texts = {
-        run.plan: plans.dumps(plan),
         run.config: hide(source.text, source.secrets),
         run.path / "recipe.lock.yaml": hide(resolved, source.secrets),
         run.metadata: json.dumps(_metadata(run, topology, plan, tags), indent=1) + "\n",
@@ -42,11 +36,7 @@ def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | Non
         texts[run.path / f"config_{file_suffix(source.variant)}.yaml"] = hide(resolved, source.secrets)
     if script:
         texts[run.script] = script
-    for path, text in texts.items():
-        path.write_text(text, encoding="utf-8", errors="surrogateescape")
-        # Harnesses archive logs/ alone, and expect it to say what ran.
-        if path != run.plan:
-            shutil.copyfile(path, run.logs / path.name)
+    run.fill(plan, bundle(), {path.name: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
 
 
 def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) -> dict[str, Any]:

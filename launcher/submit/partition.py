@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from launcher.compiler.flags import slurm_options
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import Site
 from launcher.runtime.prepare import merged
+from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import natural
 from launcher.submit.bundle import bundle
 
@@ -59,7 +59,7 @@ def _run(site: Site, options: Sequence[str], folder: str, image: str | None) -> 
     request = json.dumps({"mask_variable": cluster.visible_devices_env})
     command += [python, f"{place}/runtime.pyz", "survey", place, view, request]
     # It has no time limit of ours, since it waits in the queue. Ctrl-C reaches srun, which gives up its place.
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    done = run_slurm(*command, seconds=None)
     if done.returncode:
         said = " ".join(done.stderr.split())[-600:]
         fix = f"name a partition and account that you can use; its nodes must see {site.output_root} and have {python}"

@@ -1,4 +1,4 @@
-"""Slurm from the login node, through submitit: submit a rendered script, read states, cancel.
+"""Slurm from the login node: jobs' states and cancelling, as submitit's classes, and advice when sbatch refuses.
 
 Nothing is pickled and nothing of submitit runs on a node. Its watcher reads `sacct` alone, which many clusters lack,
 so ours asks `squeue` first.
@@ -6,19 +6,13 @@ so ours asks `squeue` first.
 
 from __future__ import annotations
 
-import os
 import re
-import shutil
-import subprocess
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from submitit.core.utils import FailedSubmissionError
-from submitit.slurm.slurm import SlurmExecutor, SlurmInfoWatcher, SlurmJob
+from submitit.slurm.slurm import SlurmInfoWatcher, SlurmJob
 
-from launcher.diagnostics import refusal
+from launcher.diagnostics import Refusal, refusal
+from launcher.runtime.slurm import SlurmError, run_slurm
 
 #: Slurm knows no such job: it ended a while ago on a cluster with no accounting.
 FORGOTTEN = "FORGOTTEN"
@@ -28,18 +22,6 @@ ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL"),
     *("DEADLINE", "REVOKED", FORGOTTEN),
 }
-
-
-def run_slurm(*command: str, env: Mapping[str, str] | None = None) -> subprocess.CompletedProcess[str]:
-    """Run a Slurm command. One that is missing or hangs has failed like any other."""
-    # The user's own defaults for these commands would filter their answers.
-    clean = {k: v for k, v in (env or os.environ).items() if not k.startswith(("SQUEUE_", "SCANCEL_", "SACCT_"))}
-    try:
-        return subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=300, env=clean, stdin=subprocess.DEVNULL
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))
 
 
 class Watcher(SlurmInfoWatcher):
@@ -86,17 +68,8 @@ class QueuedJob(SlurmJob[None]):
         if check and done.returncode:
             raise refusal("slurm", f"scancel failed: {done.stderr.strip()}", "try again when Slurm answers")
 
-    def release(self) -> None:
-        done = run_slurm("scontrol", "release", self.job_id)
-        if done.returncode:
-            raise refusal("slurm", f"scontrol could not release the job: {done.stderr.strip()}", "launch it again")
 
-
-class NoSegments(Exception):
-    """This Slurm cannot take `--segment`."""
-
-
-def _lacks_segments(said: str) -> bool:
+def lacks_segments(said: str) -> bool:
     """The option came with Slurm 24.05, and means something only to the topology/block plugin."""
     if re.search(r"(unrecognized|unknown|invalid) option.*--segment", said, re.IGNORECASE):
         return True
@@ -106,35 +79,10 @@ def _lacks_segments(said: str) -> bool:
     return topology.returncode == 0 and "BlockName=" not in topology.stdout
 
 
-class ScriptExecutor(SlurmExecutor):
-    """Submits a script as it is."""
-
-    job_class = QueuedJob
-
-    def __init__(self, output_root: str) -> None:
-        if not (shutil.which("sbatch") and shutil.which("srun")):
-            fix = "run this on a login node, or add --rehearse to try the topology on this machine"
-            raise refusal("no-slurm", "there is no sbatch here, and the recipe needs Slurm", fix)
-        super().__init__(Path(output_root) / "%j")
-
-    def submit_held(self, script: str, secrets: Mapping[str, str], options: Sequence[str] = ()) -> QueuedJob:
-        """Submit a job that waits for `release`: its directory is named after its id, and must exist first."""
-        with tempfile.NamedTemporaryFile("w", suffix=".sbatch", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(script)
-            file.flush()
-            # Variables beat a script's directives. These would take the job's log, name or end away from us.
-            ours = {"SBATCH_OUTPUT", "SBATCH_JOB_NAME", "SBATCH_WAIT", "SBATCH_ARRAY_INX"}
-            env = {name: value for name, value in os.environ.items() if name not in ours} | dict(secrets)
-            done = run_slurm("sbatch", "--hold", *options, file.name, env=env)
-        if done.returncode and "\n#SBATCH --segment" in script and _lacks_segments(done.stderr):
-            raise NoSegments
-        try:
-            if done.returncode == 0:
-                return QueuedJob(self.folder, self._get_job_id_from_submission_command(done.stdout))
-        except FailedSubmissionError:
-            pass
-        said = " ".join((done.stderr or done.stdout).split())
-        raise refusal("sbatch", f"sbatch refused the job: {said}", _sbatch_fix(said))
+def refusal_of(error: SlurmError) -> Refusal:
+    if error.program == "sbatch":
+        return refusal("sbatch", f"sbatch refused the job: {error}", _sbatch_fix(str(error)))
+    return refusal("slurm", f"scontrol could not release the job: {error}", "launch it again")
 
 
 def _sbatch_fix(said: str) -> str:

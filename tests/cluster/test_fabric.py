@@ -106,6 +106,8 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     second = Run(first.path.with_name(json.loads((first.path / f"{first.id}.json").read_text())["next_attempt"]))
     links = json.loads((second.path / f"{second.id}.json").read_text())
     assert (links["previous_attempt"], links.get("next_attempt")) == (first.id, None)
+    for name in ("config.yaml", "recipe.lock.yaml", "sbatch_script.sh", f"{second.id}.json"):
+        assert (second.path / "logs" / name).read_bytes() == (second.path / name).read_bytes()
     assert lab.field(second, "ExcNodeList") == "node[02,05-10]"
     assert login.status(second)["state"] == "succeeded"
 

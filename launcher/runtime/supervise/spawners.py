@@ -14,6 +14,7 @@ from typing import Protocol
 from launcher.plan import Mount, Plan, Process
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.slurm import run_slurm
 
 REQUEUED = "REQUEUED"
 _STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}
@@ -160,14 +161,9 @@ def _mount(mount: Mount) -> str:
 
 def _ask(*command: str) -> str:
     """Run a Slurm command. One that fails or hangs answers nothing, and the caller goes on without."""
-    # Variables such as SQUEUE_STATES are the user's preferences, and would filter the answer.
-    env = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_", "SINFO_"))}
     # When Slurm ends the job it signals everything in it, the command that is asking why included.
     for _ in range(3):
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=20, env=env)
-        except (OSError, subprocess.TimeoutExpired):
-            break
+        done = run_slurm(*command, seconds=20)
         if done.returncode >= 0:
             return done.stdout
     return ""
