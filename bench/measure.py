@@ -22,7 +22,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from launcher.compiler.tiny_model import tiny_model_files
+from launcher.compiler.setup.tiny_model import tiny_model_files
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import pdctl_job, put, result

@@ -7,20 +7,17 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal
 
 from msgspec import structs
 
-from launcher.checks import LAYOUT_RULES, check, check_roles
-from launcher.checks.evidence import Evidence
+from launcher.checks import Checker, check_layout
 from launcher.checks.silence import unsilenced
 from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
-from launcher.compiler.build import NO_CONTAINER, Build, Mode
-from launcher.compiler.engine_setup import setups_of
-from launcher.compiler.placement import Layout, place
-from launcher.compiler.ports import Ports
+from launcher.compiler.build import Build, Mode
+from launcher.compiler.layout.placement import Layout, place
 from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
@@ -54,6 +51,13 @@ class Topology:
         """What `-f` takes to select it."""
         source = self.loaded.source
         return f"{source.file}:{source.variant}" if source.variant else source.file
+
+    @cached_property
+    def build(self) -> Build:
+        """The recipe as it is written, with its workers placed and its roles' flags read. It must have a Plan."""
+        recipe, source = self.loaded.recipe, self.loaded.source
+        assert recipe is not None
+        return Build(recipe, source, self.site, Mode(), place(recipe, self.site.cluster, source))
 
     def to_json(self) -> dict[str, Any]:
         plan = self.plan
@@ -103,13 +107,13 @@ def plan_all(
     """
     mode = mode or Mode()
     slurmless = guess_local and not shutil.which("sbatch")
-    evidence = Evidence(site)
+    checker = Checker(site)
     for argument in arguments:
         for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):
             entries = list(group)
             for index, diagnostic in repeats(entries):
                 entries[index] = replace(entries[index], diagnostics=(*entries[index].diagnostics, diagnostic))
-            yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, evidence) for loaded in entries])
+            yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, checker) for loaded in entries])
 
 
 def diagnose_all(arguments: Sequence[str], site: Site, edits: Sequence[Edit] = ()) -> Iterator[Diagnosis]:
@@ -134,42 +138,44 @@ def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit]) -> list[D
 
 
 def plan_one(
-    loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, evidence: Evidence | None = None
+    loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, checker: Checker | None = None
 ) -> Topology:
-    said, plan, evidence = list(loaded.diagnostics), None, evidence or Evidence(site)
+    diagnostics, plan, checker = list(loaded.diagnostics), None, checker or Checker(site)
     recipe, source = loaded.recipe, loaded.source
     refused: list[Diagnostic] = []
     if recipe:
-        if slurmless and (mode.rehearse or _needs_no_container(recipe, site)):
+        if slurmless and (mode.rehearse or site.image(recipe.model.container) is None):
             mode = replace(mode, local=True)
         try:
             if loaded.swept and (reasons := _cannot_start(recipe, source, site, mode)):
-                return Topology(loaded, site, None, "error", (*said, *reasons))
+                return Topology(loaded, site, None, "error", (*diagnostics, *reasons))
             # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
-            plan, b = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
-            said += b.said + check(b, plan, evidence)
+            plan, build = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
+            diagnostics += build.diagnostics.found + checker.check(build, plan)
             if mode.rehearse:
-                plan, b = compile_plan(recipe, source, site, mode)
-                said += b.said
+                plan, build = compile_plan(recipe, source, site, mode)
+                diagnostics += build.diagnostics.found
         except Refusal as error:
             refused += error.diagnostics
-            said += _without_plan(recipe, source, site, mode, evidence)
-    said = refused + unsilenced(source, said, errors_too=recipe is not None)
-    return Topology(loaded, site, plan, "error" if has_errors(said) else "ok", tuple(dict.fromkeys(said)))
+            diagnostics += _without_plan(recipe, source, site, mode, checker)
+    diagnostics = refused + unsilenced(source, diagnostics, errors_too=recipe is not None)
+    return Topology(loaded, site, plan, "error" if has_errors(diagnostics) else "ok", tuple(dict.fromkeys(diagnostics)))
 
 
 def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> list[Diagnostic]:
     """Most points of a crossed sweep fail on their numbers alone, and are not worth compiling. Raises Refusal."""
-    b = Build(recipe, source, site, mode, place(recipe, site.cluster, source), Ports(mode.local))
-    said = [d for setup in setups_of(b).values() for rule in LAYOUT_RULES for d in rule(setup)]
-    return [d for d in unsilenced(source, said, errors_too=True) if d.severity == "error" and d.code in POINT_ERRORS]
+    build = Build(recipe, source, site, mode, place(recipe, site.cluster, source))
+    diagnostics = [d for role in build.roles.values() for d in check_layout(role)]
+    return [
+        d for d in unsilenced(source, diagnostics, errors_too=True) if d.severity == "error" and d.code in POINT_ERRORS
+    ]
 
 
-def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, evidence: Evidence) -> list[Diagnostic]:
+def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, checker: Checker) -> list[Diagnostic]:
     """Return what the roles' own rules find, so that one mistake does not hide the next."""
     try:
-        b = Build(recipe, source, site, mode, _roomy_layout(recipe, source, site), Ports(mode.local))
-        return [d for d in check_roles(setups_of(b), evidence) if d.severity != "note"]
+        build = Build(recipe, source, site, mode, _roomy_layout(recipe, source, site))
+        return [d for d in checker.check_roles(build) if d.severity != "note"]
     except Refusal:
         return []
 
@@ -178,10 +184,6 @@ def _roomy_layout(recipe: Recipe, source: Source, site: Site) -> Layout:
     """Place the workers, giving those of a stated size as many nodes as they need."""
     roles = {name: structs.replace(role, nodes=None) if role.gpus else role for name, role in recipe.roles.items()}
     return place(structs.replace(recipe, roles=roles), site.cluster, source)
-
-
-def _needs_no_container(recipe: Recipe, site: Site) -> bool:
-    return site.cluster.containers.get(recipe.model.container, recipe.model.container).lower() == NO_CONTAINER
 
 
 def _with_points_skipped(topologies: list[Topology]) -> Iterator[Topology]:

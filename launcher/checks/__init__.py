@@ -1,98 +1,72 @@
-"""Checks: one small function per rule, from a compiled topology to diagnostics. A new rule is one entry here."""
+"""Checks: one small function for each rule, from a topology to diagnostics.
+
+The rules here hold for every engine, and a new one is one entry below. An engine lists its own in its `Engine`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 
 from launcher.checks import (
     allocation,
     benchmark,
     devices,
-    engine_flags,
     flag_values,
     gpu_memory,
     host_memory,
+    ignored_keys,
     labels,
     parallelism,
     ports,
     slurm,
     store,
     transfer,
-    trtllm,
-    unhonoured,
     variables,
 )
-from launcher.checks.catalogue import TITLES, image_of, release_of
-from launcher.checks.evidence import Evidence
+from launcher.checks.flags import rules as flag_rules
+from launcher.checks.flags.catalogue import image_of, release_of
+from launcher.checks.flags.records import FlagRecords
+from launcher.checks.model_files import ModelFiles
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import Setup, setups_of
 from launcher.diagnostics import Diagnostic
+from launcher.engines.base import RoleConfig, RoleRule
 from launcher.plan import Plan
-
-Rule = Callable[[Build, Plan], Iterable[Diagnostic]]
+from launcher.recipe.cluster import Site
 
 #: Rules about one role's ranks and GPUs.
-LAYOUT_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
-    parallelism.ranks_exceed_gpus,
-    parallelism.idle_gpus,
-    parallelism.ranks_over_nodes,
-    parallelism.attention_groups,
-    parallelism.dp_attention_switches,
-    parallelism.sglang_experts,
-    parallelism.trtllm_experts,
-    parallelism.pipeline_with_speculation,
-    parallelism.prefill_chunks,
-)
-#: Rules about one role's engine.
-ROLE_RULES: tuple[Callable[[Setup], Iterable[Diagnostic]], ...] = (
-    *LAYOUT_RULES,
-    parallelism.requests_per_rank,
+LAYOUT_RULES: tuple[RoleRule, ...] = (parallelism.ranks_exceed_gpus, parallelism.idle_gpus)
+#: Other rules about one role.
+ROLE_RULES: tuple[RoleRule, ...] = (
     allocation.visible_gpus,
     flag_values.memory_fraction,
     flag_values.sizes,
-    flag_values.served_name,
-    flag_values.false_is_not_off,
-    flag_values.speculation_without_algorithm,
-    flag_values.exclusive_switches,
-    flag_values.launcher_flags,
-    trtllm.keys,
-    trtllm.transceiver,
     transfer.mode,
-    transfer.connector_role,
-    store.cache_tiers,
-    store.host_cache_without_reuse,
-    store.hicache_sizes,
-    store.segment_size,
-    store.store_settings_ignored,
     devices.transfer_devices,
     devices.store_devices,
     devices.ucx_devices,
     variables.overridden,
     variables.store_addresses,
     benchmark.request_lengths,
-    benchmark.token_budgets,
     benchmark.generation_lengths,
 )
 #: Rules about one role, given the catalogue of its engine's flags.
-FLAG_RULES = (engine_flags.unknown_release, engine_flags.flags, engine_flags.spelt_twice)
-#: Rules about one role, given the model's files if they are at hand.
-MODEL_RULES = (gpu_memory.weights, gpu_memory.model_shape, gpu_memory.hicache_ratio)
+FLAG_RULES = (flag_rules.unknown_release, flag_rules.flags, flag_rules.spelt_twice)
+#: Rules about one role, given the model's files if they can be read.
+MODEL_RULES = (gpu_memory.weights, gpu_memory.attention_heads)
 #: Rules about the roles together.
-JOB_RULES: tuple[Callable[[Build, Mapping[str, Setup]], Iterable[Diagnostic]], ...] = (
+JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     allocation.idle_nodes,
     allocation.absent_roles,
     allocation.segment,
     allocation.nvlink_domain,
-    transfer.settings_agree,
-    transfer.engines_agree,
-    transfer.attention_widths,
+    transfer.roles_agree,
     store.store_users,
     store.service_sizes,
     devices.service_devices,
     variables.values,
     benchmark.unread_keys,
     benchmark.implausible_values,
-    engine_flags.router_flags,
+    flag_rules.router_flags,
     slurm.time_limit,
     slurm.unquoted_time,
     slurm.gpu_requests,
@@ -100,30 +74,43 @@ JOB_RULES: tuple[Callable[[Build, Mapping[str, Setup]], Iterable[Diagnostic]], .
     labels.comments,
 )
 #: Rules that need the Plan.
-RULES: tuple[Rule, ...] = (
+PLAN_RULES: tuple[Callable[[Build, Plan], Iterable[Diagnostic]], ...] = (
     host_memory.budget,
     ports.fixed_ports,
     ports.port_numbers,
-    unhonoured.recipe_keys,
-    unhonoured.cluster_keys,
+    ignored_keys.recipe_keys,
+    ignored_keys.cluster_keys,
 )
 
 
-def check(b: Build, plan: Plan, evidence: Evidence) -> list[Diagnostic]:
-    roles = setups_of(b)
-    said = [*check_roles(roles, evidence), *(diagnostic for rule in JOB_RULES for diagnostic in rule(b, roles))]
-    return said + [diagnostic for rule in RULES for diagnostic in rule(b, plan)]
+class Checker:
+    """Runs the rules. It remembers the models and the recorded flags that it has read, for the next topology."""
+
+    def __init__(self, site: Site) -> None:
+        self._models, self._records = ModelFiles(site), FlagRecords(site)
+
+    def check(self, build: Build, plan: Plan) -> list[Diagnostic]:
+        return [
+            *self.check_roles(build),
+            *(diagnostic for rule in JOB_RULES for diagnostic in rule(build)),
+            *(diagnostic for rule in PLAN_RULES for diagnostic in rule(build, plan)),
+        ]
+
+    def check_roles(self, build: Build) -> Iterator[Diagnostic]:
+        """Run the rules that hold even if the job as a whole cannot be compiled."""
+        for role in build.roles.values():
+            yield from check_layout(role)
+            for rule in (*role.engine.role_rules, *ROLE_RULES):
+                yield from rule(role)
+            if source := role.engine.flag_source:
+                release = release_of(role, source, self._records.get(source, image_of(role)))
+                for flag_rule in FLAG_RULES:
+                    yield from flag_rule(role, release)
+            model = self._models.get(build.model_source) if isinstance(build.model_source, str) else None
+            for model_rule in (*MODEL_RULES, *role.engine.model_rules):
+                yield from model_rule(role, model)
 
 
-def check_roles(roles: Mapping[str, Setup], evidence: Evidence) -> Iterator[Diagnostic]:
-    """Run the rules that hold even if the job as a whole cannot be compiled."""
-    for s in roles.values():
-        for rule in ROLE_RULES:
-            yield from rule(s)
-        if s.engine in TITLES:
-            release = release_of(s.b, s.role, evidence.recorded(s.engine, image_of(s.b, s.role)))
-            for flag_rule in FLAG_RULES:
-                yield from flag_rule(s, release)
-        model = evidence.model(s.b.model_source) if isinstance(s.b.model_source, str) else None
-        for model_rule in MODEL_RULES:
-            yield from model_rule(s, model)
+def check_layout(role: RoleConfig) -> Iterator[Diagnostic]:
+    for rule in (*LAYOUT_RULES, *role.engine.layout_rules):
+        yield from rule(role)

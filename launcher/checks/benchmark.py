@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import Setup
-from launcher.diagnostics import Diagnostic
-
-CONTEXT = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
+from launcher.diagnostics import Diagnostic, Severity
+from launcher.engines.base import RoleConfig
 
 _LENGTHS = "isl osl concurrencies req_rate"
 _SAMPLING = "num_examples max_tokens num_threads repeat temperature top_p top_k"
@@ -39,57 +37,46 @@ _SPECIFIC = frozenset().union(*READS.values())
 _MAX_CONCURRENCY = 100_000
 
 
-def request_lengths(s: Setup) -> Iterator[Diagnostic]:
-    isl, osl = _lengths(s.b)
-    name = CONTEXT.get(s.engine, "")
-    limit = _tokens(s, name)
-    if not isl or not limit or isl + osl <= limit:
-        return
-    # A prefill worker makes one token, though behind sglang-router it is sent the whole request.
-    least = isl if s.engine == "trtllm" else isl + 1
-    if s.role == "prefill" and least <= limit and (s.engine != "sglang" or s.b.recipe.frontend.type == "dynamo"):
+def request_lengths(role: RoleConfig) -> Iterator[Diagnostic]:
+    isl, osl = request_tokens(role.build)
+    name, limit = role.context_flag, role.context_length
+    if not isl or not limit or role.context_needed(isl, osl) <= limit:
         return
     message = (
         f"the benchmark's requests reach {isl + osl:,} tokens (isl {isl} + osl {osl}), and the context length of "
-        f"{s.role} is {limit:,} ({s.key(name)})"
+        f"{role.name} is {limit:,} ({role.key(name)})"
     )
-    say = s.source.warning if s.on("allow-auto-truncate") else s.source.error
-    yield say("context-too-short", s.path(name), message, f"raise {s.key(name)} to {isl + osl}, or lower isl or osl")
+    say = role.source.warning if role.truncates_prompts else role.source.error
+    yield say(
+        "context-too-short", role.path(name), message, f"raise {role.key(name)} to {isl + osl}, or lower isl or osl"
+    )
 
 
-def token_budgets(s: Setup) -> Iterator[Diagnostic]:
-    """A prompt that is not split must fit in one batch, and any request must fit in the KV cache."""
-    isl, osl = _lengths(s.b)
-    budgets = {"sglang": {"max-total-tokens": isl + (0 if s.role == "prefill" else osl)}}.get(s.engine, {})
-    if s.engine == "trtllm" and s.role != "decode" and not s.on("enable-chunked-prefill"):
-        budgets = {"max-num-tokens": isl}
-    elif s.engine == "vllm" and s.on("no-enable-chunked-prefill"):
-        budgets = {"max-num-batched-tokens": _tokens(s, "max-model-len") or isl}
-    for name, need in budgets.items():
-        if 0 < _tokens(s, name) < need:
-            what = "max-model-len" if s.engine == "vllm" and "max-model-len" in s else f"a request (isl {isl})"
-            message = f"{s.show(name)} in {s.role} cannot hold {what}, which takes {need:,} tokens at once"
-            fix = f"raise {s.key(name)} to {need}" + ("" if s.engine == "sglang" else ", or turn chunked prefill on")
-            # With no catalogue of TensorRT-LLM, whether an image splits prompts by default is not known.
-            say = s.source.warning if s.engine == "trtllm" else s.source.error
-            yield say("context-too-short", s.path(name), message, fix)
+def must_hold(
+    role: RoleConfig, name: str, need: int, what: str, other_fix: str = "", severity: Severity = "error"
+) -> Iterator[Diagnostic]:
+    """For engines' own rules: the flag `name`, if it is set, must allow the `need` tokens of `what` at once."""
+    if 0 < role.tokens(name) < need:
+        message = f"{role.show(name)} in {role.name} cannot hold {what}, which takes {need:,} tokens at once"
+        fix = f"raise {role.key(name)} to {need}" + (f", or {other_fix}" if other_fix else "")
+        yield role.source.say(severity, "context-too-short", role.path(name), message, fix)
 
 
-def generation_lengths(s: Setup) -> Iterator[Diagnostic]:
-    benchmark, name = s.b.recipe.benchmark, CONTEXT.get(s.engine, "")
-    if s.role == "prefill" or s.b.mode.serve_only:
+def generation_lengths(role: RoleConfig) -> Iterator[Diagnostic]:
+    benchmark, name = role.build.recipe.benchmark, role.context_flag
+    if role.name == "prefill" or role.build.mode.serve_only:
         return
     for key in READS.get(benchmark.type, frozenset()) & {"max_tokens", "max_context_length"}:
         wanted = getattr(benchmark, key)
-        if wanted and 0 < _tokens(s, name) < wanted + (key == "max_tokens"):
-            message = f"benchmark.{key} is {wanted:,}, and the context length of {s.role} is only {s.show(name)}"
-            yield s.source.warning(
-                "context-too-short", ("benchmark", key), message, f"lower it, or raise {s.key(name)}"
+        if wanted and 0 < role.context_length < wanted + (key == "max_tokens"):
+            message = f"benchmark.{key} is {wanted:,}, and the context length of {role.name} is only {role.show(name)}"
+            yield role.source.warning(
+                "context-too-short", ("benchmark", key), message, f"lower it, or raise {role.key(name)}"
             )
 
 
-def unread_keys(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
-    kind, written = b.recipe.benchmark.type, b.source.document.get("benchmark") or {}
+def unread_keys(build: Build) -> Iterator[Diagnostic]:
+    kind, written = build.recipe.benchmark.type, build.source.document.get("benchmark") or {}
     unread = [key for key, value in written.items() if key in _SPECIFIC and value is not None]
     unread = [key for key in unread if key not in READS.get(kind, _SPECIFIC)]
     if not unread:
@@ -102,36 +89,35 @@ def unread_keys(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
     else:
         message = f"the benchmark type {kind} does not read {', '.join(unread)}"
     # An override that changes the type inherits the keys of the one before.
-    say = b.source.note if b.source.variant and not b.source.variant.startswith("sweep:") else b.source.warning
+    say = (
+        build.source.note
+        if build.source.variant and not build.source.variant.startswith("sweep:")
+        else build.source.warning
+    )
     yield say("no-effect", ("benchmark", unread[0]), message, f"{fix} {'them' if len(unread) > 1 else 'it'}")
 
 
-def implausible_values(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
-    benchmark = b.recipe.benchmark
+def implausible_values(build: Build) -> Iterator[Diagnostic]:
+    benchmark = build.recipe.benchmark
     counts = [int(word) for word in re.findall(r"[0-9]{1,18}", str(benchmark.concurrencies or ""))]
     if counts and max(counts) > _MAX_CONCURRENCY:
         message = f"benchmark.concurrencies has {max(counts):,}, more connections than one client can hold"
         fix = "separate the values with x, as in 1024x2048"
-        yield b.source.warning("implausible-value", ("benchmark", "concurrencies"), message, fix)
+        yield build.source.warning("implausible-value", ("benchmark", "concurrencies"), message, fix)
     for key in ("isl", "osl"):
         if (getattr(benchmark, key) or 0) > 10**7:
             message = f"benchmark.{key} is {getattr(benchmark, key):,} tokens, beyond any model's context"
-            yield b.source.warning("implausible-value", ("benchmark", key), message, "give a number of tokens")
+            yield build.source.warning("implausible-value", ("benchmark", key), message, "give a number of tokens")
     if benchmark.dataset_path and benchmark.type == "sa-bench" and benchmark.dataset_name != "custom":
         message = "benchmark.dataset_path is not read, since the prompts are random"
-        yield b.source.warning("no-effect", ("benchmark", "dataset_path"), message, "add dataset_name: custom")
+        yield build.source.warning("no-effect", ("benchmark", "dataset_path"), message, "add dataset_name: custom")
 
 
-def _lengths(b: Build) -> tuple[int, int]:
-    benchmark = b.recipe.benchmark
-    if b.mode.serve_only or benchmark.dataset_name == "custom":
+def request_tokens(build: Build) -> tuple[int, int]:
+    """Return the benchmark's input and output lengths, or zeros if they are not known."""
+    benchmark = build.recipe.benchmark
+    if build.mode.serve_only or benchmark.dataset_name == "custom":
         return 0, 0
     if benchmark.type == "router":
         return benchmark.isl or 14000, benchmark.osl or 200
     return (benchmark.isl or 0, benchmark.osl or 0) if benchmark.type in ("sa-bench", "sglang-bench") else (0, 0)
-
-
-def _tokens(s: Setup, name: str) -> int:
-    """Both engines read 8k as 8,000 and 8K as 8,192."""
-    short = re.fullmatch(r"([0-9]{1,9})([kK])", str(s.get(name)))
-    return int(short[1]) * (1000 if short[2] == "k" else 1024) if short else s.integer(name, 0)

@@ -7,31 +7,28 @@ from collections import Counter
 from collections.abc import Iterator
 
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import setups_of
-from launcher.compiler.memory import SEGMENT, rank_pins
+from launcher.compiler.services.mooncake import SEGMENT
 from launcher.diagnostics import Diagnostic
 from launcher.plan import Pinned, Plan
 from launcher.recipe.document import Path
-from launcher.sizes import GB, GIB, MIB, TIB, format_size, parse_size
+from launcher.sizes import GB, GIB, MIB, format_size, parse_size
 
 #: SGLang refuses a pool that would leave less than this free.
 _RESERVE = 10 * GIB
-#: What servers with these GPUs are usually built with at most. Only a warning can rest on it.
-_USUAL = {"a100": 2 * TIB, "h100": 2 * TIB, "h200": 2 * TIB, "b200": 2 * TIB}
 
 
-def budget(b: Build, plan: Plan) -> Iterator[Diagnostic]:
+def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     totals: Counter[int] = Counter()
     for pin in plan.host_memory:
         totals[pin.node] += pin.bytes
-    limit, named = _limit(b, plan)
-    room = limit - _RESERVE if limit else _USUAL.get(b.gpu_type, 4 * TIB)
+    limit, named = _limit(build, plan)
+    room = limit - _RESERVE if limit else build.hardware.usual_host_memory
     reported = set()
     for node, total in totals.most_common():
         if limit and total <= room:
             return
         pins = [pin for pin in plan.host_memory if pin.node == node]
-        path, reason, advice = _largest(b, pins, total - room)
+        path, reason, advice = _largest(build, pins, total - room)
         if path in reported:
             continue
         reported.add(path)
@@ -41,37 +38,39 @@ def budget(b: Build, plan: Plan) -> Iterator[Diagnostic]:
         parts = " + ".join(f"{use} {format_size(size)}" for use, size in uses.most_common() if size * 200 > total)
         pinned = f"node {node} pins {format_size(total)} of host memory ({parts})"
         if limit:
-            say = b.source.error if total > limit else b.source.warning
+            say = build.source.error if total > limit else build.source.warning
             yield say("host-memory", path, f"{pinned} and has {format_size(limit)}{named}: {reason}", advice)
         elif total > room:
             message = f"{pinned}, which is more than such a node usually has: {reason}"
-            yield b.source.warning("host-memory", path, message, f"{advice}; or set host_memory in the cluster file")
+            yield build.source.warning(
+                "host-memory", path, message, f"{advice}; or set host_memory in the cluster file"
+            )
         elif total > _RESERVE and not plan.local:
             message = f"{pinned}, and how much the node has is not known"
-            yield b.source.note("host-memory", path, message, "set host_memory in the cluster file")
+            yield build.source.note("host-memory", path, message, "set host_memory in the cluster file")
             return
 
 
-def _limit(b: Build, plan: Plan) -> tuple[int | None, str]:
+def _limit(build: Build, plan: Plan) -> tuple[int | None, str]:
     """Slurm holds a job to its `--mem`, whatever the node has."""
-    text = (b.site.cluster.default_sbatch_directives | b.recipe.sbatch_directives).get("mem", "0")
+    text = (build.site.cluster.default_sbatch_directives | build.recipe.sbatch_directives).get("mem", "0")
     asked = (parse_size(text) or 0) * (MIB if text.isdecimal() else 1)
     if asked and asked < (plan.host_memory_limit or asked + 1) and not plan.local:
         return asked, f" (sbatch_directives.mem {text})"
     return plan.host_memory_limit, ""
 
 
-def _largest(b: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, str]:
+def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, str]:
     """Return the setting that pins the most on a node, how it comes to that, and the value at which the node fits."""
     owners = {pin.owner for pin in pins}
     candidates: list[tuple[int, Path, str, str, str]] = []
-    for s in setups_of(b).values():
-        ranks = s.local_ranks * sum(worker.name in owners for worker in s.workers)
-        for pin in rank_pins(s):
+    for role in build.roles.values():
+        ranks = role.local_ranks * sum(worker.name in owners for worker in role.workers)
+        for pin in role.pins:
             key, value, path = pin.setting
-            reason = f"{key} is {pin.rule}, and {ranks} {s.role} ranks share the node"
+            reason = f"{key} is {pin.rule}, and {ranks} {role.name} ranks share the node"
             candidates.append((pin.bytes * ranks, path, key, str(value), reason))
-    for index, service in enumerate(b.recipe.services):
+    for index, service in enumerate(build.recipe.services):
         own = [p.bytes for p in pins if p.use == "store segment" and re.match(rf"{re.escape(service.name)}\b", p.owner)]
         if own:
             reason = f"each of the {len(own)} {service.name} processes on the node mounts {SEGMENT}"

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import Setup
 from launcher.diagnostics import Diagnostic, plural
+from launcher.hardware import SIZED_GPUS
 
 _START, _END = r"(?<![a-z0-9.])", r"(?![a-z0-9])"
 _PAIR = re.compile(rf"{_START}(\d{{1,3}})p ?[-_+:/]? ?(\d{{1,3}})d{_END}")
 #: TensorRT-LLM's names, such as ctx1dep4_gen2tep8, count workers and never nodes.
 _WORKERS = re.compile(rf"{_START}ctx(\d{{1,3}})(?:[a-z]{{2,3}}\d+)?_gen(\d{{1,3}})(?!\d)")
 _LENGTHS = re.compile(rf"{_START}(\d{{1,4}})k[-_/]?(\d{{1,4}})k{_END}")
-_GPU = re.compile(rf"{_START}(gb200|gb300|b200|b300|h100|h200){_END}")
+_GPU = re.compile(rf"{_START}({'|'.join(SIZED_GPUS)}){_END}")
 _PRECISION = re.compile(rf"{_START}(?:nv|mx)?(fp4|fp8|bf16){_END}")
 _WIDTH = re.compile(rf"{_START}(?:tp|tep|dep)(\d{{1,3}}){_END}")
 _ROLE = re.compile(rf"{_START}(?<!-)(\d{{1,3}}) ?x? (prefill|decode|agg)(?:regated)?(?![\w-])(?: (\w+))?")
@@ -33,85 +33,97 @@ class Claim(NamedTuple):
     counts: tuple[tuple[str, int], ...]
 
 
-def names(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+def names(build: Build) -> Iterator[Diagnostic]:
     # A variant's name is its base's and its own, and the file's name covers them all.
-    variant = b.source.variant and not b.source.variant.startswith("sweep:")
-    labels = {"the name": b.recipe.name}
+    variant = build.source.variant and not build.source.variant.startswith("sweep:")
+    labels = {"the name": build.recipe.name}
     if not variant:
-        labels["the file name"] = os.path.splitext(os.path.basename(b.source.file))[0]
-    elif b.recipe.name.endswith(
-        own := re.sub(r"\[(\d+)\]", r"_\1", (b.source.variant or "").partition("override_")[2])
+        labels["the file name"] = os.path.splitext(os.path.basename(build.source.file))[0]
+    elif build.recipe.name.endswith(
+        own := re.sub(r"\[(\d+)\]", r"_\1", (build.source.variant or "").partition("override_")[2])
     ):
         labels["the name"] = own
     for what, label in labels.items():
-        for word, truth in _contradictions(b, roles, label.lower()):
+        for word, truth in _contradictions(build, label.lower()):
             message = f"{what} {label} says {word}, and {truth}"
-            yield b.source.warning("stale-label", ("name",), message, f"correct {what}, or the recipe")
+            yield build.source.warning("stale-label", ("name",), message, f"correct {what}, or the recipe")
             return
 
 
-def comments(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+def comments(build: Build) -> Iterator[Diagnostic]:
     """Comments also mention other layouts, for comparison, so one that is right excuses the others."""
-    if not roles or (b.source.variant and not b.source.variant.startswith("sweep:")):
+    if not build.roles or (build.source.variant and not build.source.variant.startswith("sweep:")):
         return
-    claims = _claims(b.source.text)
+    claims = _claims(build.source.text)
     for kind in ("roles", "nodes"):
         about = [c for c in claims if any((what == "nodes") == (kind == "nodes") for what, _ in c.counts)]
-        wrong = [[(w, n) for w, n in c.counts if not _holds(b, roles, w, n)] for c in about]
+        wrong = [[(w, n) for w, n in c.counts if not _holds(build, w, n)] for c in about]
         if about and all(wrong):
-            said = " and ".join(f"{count} {what}" for what, count in about[0].counts)
-            message = f"a comment says {said}, and the job has {_layout(b, roles)}"
-            yield b.source.warning("stale-label", about[0].line, message, "correct the comment, or the recipe")
+            claimed = " and ".join(f"{count} {what}" for what, count in about[0].counts)
+            message = f"a comment says {claimed}, and the job has {_layout(build)}"
+            yield build.source.warning("stale-label", about[0].line, message, "correct the comment, or the recipe")
             return
 
 
-def _contradictions(b: Build, roles: Mapping[str, Setup], label: str) -> Iterator[tuple[str, str]]:
+def _contradictions(build: Build, label: str) -> Iterator[tuple[str, str]]:
     pairs = [(m[0], int(m[1]), int(m[2])) for m in _PAIR.finditer(label)]
     if (
         pairs
-        and roles
-        and not any(_holds(b, roles, "prefill", p) and _holds(b, roles, "decode", d) for _, p, d in pairs)
+        and build.roles
+        and not any(_holds(build, "prefill", p) and _holds(build, "decode", d) for _, p, d in pairs)
     ):
-        yield pairs[0][0], f"the job has {_layout(b, roles)}"
+        yield pairs[0][0], f"the job has {_layout(build)}"
     workers = _WORKERS.search(label)
-    if workers and roles and [int(workers[1]), int(workers[2])] != [len(b.layout.of(r)) for r in ("prefill", "decode")]:
-        yield workers[0], f"the job has {_layout(b, roles)}"
-    isl, osl = b.recipe.benchmark.isl, b.recipe.benchmark.osl
+    if (
+        workers
+        and build.roles
+        and [int(workers[1]), int(workers[2])] != [len(build.layout.of(r)) for r in ("prefill", "decode")]
+    ):
+        yield workers[0], f"the job has {_layout(build)}"
+    isl, osl = build.recipe.benchmark.isl, build.recipe.benchmark.osl
     lengths = list(_LENGTHS.finditer(label))
     if lengths and isl and osl and not any(_about(int(m[1]), isl) and _about(int(m[2]), osl) for m in lengths):
         yield lengths[0][0], f"the benchmark has isl {isl} and osl {osl}"
     gpus = _GPU.findall(label)
-    if gpus and _GPU.fullmatch(b.gpu_type) and b.gpu_type not in gpus:
-        yield gpus[0], f"gpu_type is {b.gpu_type}"
-    written, precision = _PRECISION.findall(label), _PRECISION.fullmatch(b.recipe.model.precision.lower())
+    if gpus and _GPU.fullmatch(build.gpu_type) and build.gpu_type not in gpus:
+        yield gpus[0], f"gpu_type is {build.gpu_type}"
+    written, precision = _PRECISION.findall(label), _PRECISION.fullmatch(build.recipe.model.precision.lower())
     if written and precision and precision[1] not in written and "kv" not in label:
-        yield written[0], f"model.precision is {b.recipe.model.precision}"
-    widths = {size for s in roles.values() for size in (s.tp, s.gpus, s.ranks, s.tp // s.attention_dp)}
+        yield written[0], f"model.precision is {build.recipe.model.precision}"
+    widths = {
+        size for role in build.roles.values() for size in (role.tp, role.gpus, role.ranks, role.tp // role.attention_dp)
+    }
     for width in _WIDTH.finditer(label):
         if (
-            roles
+            build.roles
             and int(width[1]) not in widths
-            and all(s.ranks_are_known and s.ranks == s.gpus for s in roles.values())
+            and all(role.ranks_are_known and role.ranks == role.gpus for role in build.roles.values())
         ):
-            yield width[0], "the workers have " + " and ".join(f"{s.gpus} GPUs in {s.role}" for s in roles.values())
+            yield (
+                width[0],
+                "the workers have " + " and ".join(f"{role.gpus} GPUs in {role.name}" for role in build.roles.values()),
+            )
 
 
 def _about(thousands: int, tokens: int) -> bool:
     return thousands * 800 <= tokens <= thousands * 1200
 
 
-def _holds(b: Build, roles: Mapping[str, Setup], what: str, count: int) -> bool:
+def _holds(build: Build, what: str, count: int) -> bool:
     """A count may be of workers or of nodes."""
     if what == "nodes":
-        return count in (b.layout.nodes, len(b.layout.engine_nodes), len(b.layout.nodes_of(*roles)))
-    if what not in roles:
+        return count in (build.layout.nodes, len(build.layout.engine_nodes), len(build.layout.nodes_of(*build.roles)))
+    if what not in build.roles:
         return count == 0
-    return count in (len(roles[what].workers), len(b.layout.nodes_of(what)), b.role(what).nodes)
+    return count in (len(build.roles[what].workers), len(build.layout.nodes_of(what)), build.roles[what].spec.nodes)
 
 
-def _layout(b: Build, roles: Mapping[str, Setup]) -> str:
-    counts = (f"{len(s.workers)} {role} ({b.source.spell(('roles', role, 'workers'))})" for role, s in roles.items())
-    return f"{' and '.join(counts)} workers on {plural(b.layout.nodes, 'node')}"
+def _layout(build: Build) -> str:
+    counts = (
+        f"{len(role.workers)} {role_name} ({build.source.spell(('roles', role_name, 'workers'))})"
+        for role_name, role in build.roles.items()
+    )
+    return f"{' and '.join(counts)} workers on {plural(build.layout.nodes, 'node')}"
 
 
 @lru_cache(maxsize=8)

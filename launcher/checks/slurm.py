@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import Setup
-from launcher.compiler.flags import flag_name
 from launcher.diagnostics import Diagnostic, plural
 from launcher.recipe.document import Path
+from launcher.recipe.flags import flag_name
 
 _TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})")
 #: Numbers that are far likelier to be hours than the minutes that Slurm takes them for.
@@ -29,23 +28,26 @@ def slurm_seconds(text: str) -> int | None:
     return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
 
 
-def time_limit(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
-    directive = next((key for key in b.recipe.sbatch_directives if flag_name(key) == "time"), None)
+def time_limit(build: Build) -> Iterator[Diagnostic]:
+    directive = next((key for key in build.recipe.sbatch_directives if flag_name(key) == "time"), None)
     path: Path = ("sbatch_directives", directive) if directive else ("slurm", "time_limit")
-    source, text = b.source, b.recipe.sbatch_directives[directive] if directive else b.recipe.slurm.time_limit
-    if directive and b.recipe.slurm.time_limit not in (None, text):
+    source, text = (
+        build.source,
+        build.recipe.sbatch_directives[directive] if directive else build.recipe.slurm.time_limit,
+    )
+    if directive and build.recipe.slurm.time_limit not in (None, text):
         message = f"slurm.time_limit does nothing: sbatch_directives.{directive} replaces the time limit"
         yield source.warning("no-effect", ("slurm", "time_limit"), message, "keep one")
-    if text is None and b.site.source:
-        source, path, text = b.site.source, ("default_time_limit",), b.site.cluster.default_time_limit
-    if text is None or b.mode.local:
+    if text is None and build.site.source:
+        source, path, text = build.site.source, ("default_time_limit",), build.site.cluster.default_time_limit
+    if text is None or build.mode.local:
         return
     name, seconds = source.spell(path), slurm_seconds(text)
     if seconds is None:
         hours = re.fullmatch(r"([0-9]{1,3}) *h\w*", text)
         fix = f'write hours, minutes and seconds, as in "{int(hours[1]) if hours else 4:02}:00:00"'
         yield source.error("time-limit", path, f"{name} is {text!r}, which is no time limit that Slurm reads", fix)
-    elif seconds and any(s.engine != "mocker" for s in roles.values()):
+    elif seconds and any(not role.engine.is_simulated for role in build.roles.values()):
         first, _, rest = text.partition(":")
         if "-" not in text and ":" not in rest and (int(first) in _HOURS or seconds < _LOAD_SECONDS):
             message = f"Slurm reads {name} {text!r} as {_spoken(seconds)}, not as hours and minutes"
@@ -55,26 +57,26 @@ def time_limit(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
             yield source.warning("time-limit", path, message, 'write hours first, as in "04:00:00"')
 
 
-def unquoted_time(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
+def unquoted_time(build: Build) -> Iterator[Diagnostic]:
     """pdctl reads 4:00:00 as it looks. YAML 1.1 makes it 14400, and recipes move between tools."""
-    text, path = b.recipe.slurm.time_limit or "", ("slurm", "time_limit")
-    if re.fullmatch(r"[1-9][0-9]{0,3}(:[0-5][0-9]){2}", text) and f"time_limit: {text}" in b.source.text:
+    text, path = build.recipe.slurm.time_limit or "", ("slurm", "time_limit")
+    if re.fullmatch(r"[1-9][0-9]{0,3}(:[0-5][0-9]){2}", text) and f"time_limit: {text}" in build.source.text:
         message = f"without quotes, srtctl reads the time limit {text} as the number {slurm_seconds(text)}, of minutes"
-        yield b.source.warning("time-limit", path, message, f'write time_limit: "{text}"')
+        yield build.source.warning("time-limit", path, message, f'write time_limit: "{text}"')
 
 
-def gpu_requests(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
-    size = b.layout.gpus_per_node
-    if b.gpu_type in ("gb200", "gb300") and size > 4:
-        message = f"gpus_per_node is {size}, and a {b.gpu_type} node has 4 GPUs"
-        fix = "set resources.gpus_per_node to 4 and raise the node counts, or correct gpu_type"
-        yield b.source.warning("gpus-per-node", ("resources", "gpus_per_node"), message, fix)
-    for key, value in b.recipe.sbatch_directives.items():
+def gpu_requests(build: Build) -> Iterator[Diagnostic]:
+    size = build.layout.gpus_per_node
+    if (real := build.hardware.gpus_per_node) and size > real:
+        message = f"gpus_per_node is {size}, and a {build.gpu_type} node has {real} GPUs"
+        fix = f"set resources.gpus_per_node to {real} and raise the node counts, or correct gpu_type"
+        yield build.source.warning("gpus-per-node", ("resources", "gpus_per_node"), message, fix)
+    for key, value in build.recipe.sbatch_directives.items():
         count = re.fullmatch(r"(?:gpu:)?(?:[A-Za-z]\w*:)?([0-9]{1,4})", value)
-        if flag_name(key) in ("gpus-per-node", "gres") and count and int(count[1]) < size and roles:
+        if flag_name(key) in ("gpus-per-node", "gres") and count and int(count[1]) < size and build.roles:
             message = f"sbatch_directives.{key} asks for {count[1]} GPUs a node, and the workers are placed on {size}"
             fix = "remove it, and set resources.gpus_per_node"
-            yield b.source.error("gpus-per-node", ("sbatch_directives", key), message, fix)
+            yield build.source.error("gpus-per-node", ("sbatch_directives", key), message, fix)
 
 
 def _spoken(seconds: int) -> str:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from launcher.checks.catalogue import TITLES, shipped
+from launcher.checks.flags.catalogue import shipped
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import Setup
 from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
+from launcher.engines.base import FlagSource, RoleConfig
+from launcher.engines.registry import find_engine
 from launcher.recipe.document import Path
 from launcher.sizes import parse_size
 
@@ -35,39 +36,43 @@ _KNOWN = frozenset((*PRESENCE, *_CHOICES, *_WHOLE, *_NCCL_SWITCHES, *_OTHERS.spl
 _OFF = ("0", "false", "no", "off", "")
 
 
-def values(b: Build, roles: Mapping[str, Setup]) -> Iterator[Diagnostic]:
-    engine = b.recipe.engine.type
-    blocks: list[tuple[Path, Mapping[str, str]]] = [(("environment",), b.recipe.environment)]
-    blocks += [(("roles", role, "env"), b.role(role).env) for role in roles]
-    blocks += [(("services", n, "env"), s.env) for n, s in enumerate(b.recipe.services) if s.enabled]
+def values(build: Build) -> Iterator[Diagnostic]:
+    engine = find_engine(build.recipe.engine.type)
+    flags = engine.flag_source if engine else None
+    blocks: list[tuple[Path, Mapping[str, str]]] = [(("environment",), build.recipe.environment)]
+    blocks += [(("roles", role, "env"), build.roles[role].spec.env) for role in build.roles]
+    blocks += [(("services", n, "env"), s.env) for n, s in enumerate(build.recipe.services) if s.enabled]
     for block, env in blocks:
         for name, value in env.items():
-            if finding := _judge(engine, name, value):
+            if finding := _judge(flags, name, value):
                 severity, code, message, fix = finding
-                yield b.source.say(severity, code, (*block, name), message, fix)
+                yield build.source.say(severity, code, (*block, name), message, fix)
 
 
-def overridden(s: Setup) -> Iterator[Diagnostic]:
-    shared = s.b.recipe.environment
-    for name, value in s.b.role(s.role).env.items():
+def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
+    shared = role.build.recipe.environment
+    for name, value in role.spec.env.items():
         if shared.get(name, value) != value:
-            path = ("roles", s.role, "env", name)
-            message = f"{s.source.spell(path)} does nothing: the top-level environment sets {name} too, and wins"
-            yield s.source.warning("no-effect", path, message, "remove it from environment, and set it in each role")
+            path = ("roles", role.name, "env", name)
+            message = f"{role.source.spell(path)} does nothing: the top-level environment sets {name} too, and wins"
+            yield role.source.warning("no-effect", path, message, "remove it from environment, and set it in each role")
 
 
-def store_addresses(s: Setup) -> Iterator[Diagnostic]:
-    master, host = s.env.get("MOONCAKE_MASTER"), s.env.get("MOONCAKE_LOCAL_HOSTNAME")
-    if master and "MOONCAKE_MASTER" in s.b.store_env and master.value != s.b.store_env["MOONCAKE_MASTER"]:
+def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
+    master, host = role.env.get("MOONCAKE_MASTER"), role.env.get("MOONCAKE_LOCAL_HOSTNAME")
+    masters = [
+        service for service in role.build.recipe.services if service.type == "mooncake-master" and service.enabled
+    ]
+    if master and masters and master.value != masters[0].external:
         message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
-        yield s.source.warning("no-effect", master.path, message, "remove it, or remove the job's master")
-    if host and "{" not in host.value and s.b.layout.nodes > 1 and not s.b.mode.local:
+        yield role.source.warning("no-effect", master.path, message, "remove it, or remove the job's master")
+    if host and "{" not in host.value and role.build.layout.nodes > 1 and not role.build.mode.local:
         message = f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, and other nodes connect to it"
-        yield s.source.warning("bad-variable", host.path, message, 'remove it, or write "{node_ip}"')
+        yield role.source.warning("bad-variable", host.path, message, 'remove it, or write "{node_ip}"')
 
 
 @lru_cache(maxsize=4096)
-def _judge(engine: str, name: str, value: str) -> tuple[Severity, str, str, str] | None:
+def _judge(flags: FlagSource | None, name: str, value: str) -> tuple[Severity, str, str, str] | None:
     shown = f"{name} is {value[:60]!r}"
     if value.startswith("@"):
         return None
@@ -90,15 +95,15 @@ def _judge(engine: str, name: str, value: str) -> tuple[Severity, str, str, str]
     if re.search(r"\$\{?[A-Z_]{3,}", value) and not name.endswith(("_COMMAND", "_CMD")):
         message = f"{name} has a $VARIABLE in its value, which reaches the process as written"
         return "warning", "bad-variable", message, "write the value out, or export it in the setup script"
-    close = _misspelt(engine, name)
+    close = _misspelt(flags, name)
     message = f"{name} is not a variable that pdctl knows, and is very like one that is"
     return ("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
 
 
 @lru_cache(maxsize=4096)
-def _misspelt(engine: str, name: str) -> str | None:
+def _misspelt(flags: FlagSource | None, name: str) -> str | None:
     """Programs read far more variables than any list has, so only a slip of a letter or two is reported."""
-    known = _KNOWN | shipped(engine).variables if engine in TITLES else _KNOWN
+    known = _KNOWN | shipped(flags).variables if flags else _KNOWN
     if name in known:
         return None
     letters = name.upper()

@@ -94,7 +94,7 @@ def _surveys(args: argparse.Namespace, site: Site, out: Output) -> list[dict[str
         return [survey({"mask_variable": site.cluster.visible_devices_env, "resolve": False})]
     from launcher.submit.partition import survey_partition
 
-    image = args.container and site.expand(site.cluster.containers.get(args.container, args.container))
+    image = args.container and site.image(args.container)
     out.say("Asking Slurm for the nodes; this waits in the queue like any job.")
     image = site.absolute(image) if image and os.path.isfile(image) else image
     return survey_partition(site, [f"--{key}={value}" for key, value in asked.items()], image)

@@ -21,8 +21,6 @@ from collections.abc import Sequence
 from launcher.cli.options import add_edits, add_site, edits_of, site_of
 from launcher.cli.output import Output, printable
 from launcher.cli.saving import save_text
-from launcher.compiler.assemble import compile_plan
-from launcher.compiler.build import Mode
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
 from launcher.export.inferencex import changelog, master
 from launcher.export.inferencex.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
@@ -90,13 +88,12 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
     secrets: list[str] = []
     for topology in plan_all(args.file, site_of(args), edits=edits_of(args), guess_local=False):
         loaded, said = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
-        if topology.status == "ok" and loaded.recipe:
+        if topology.status == "ok" and topology.plan:
             if loaded.swept and not (args.check or args.changelog):
                 message = "InferenceX cannot select a sweep's point, so its row's link will not work"
                 said.append(loaded.source.warning("inferencex", 1, message, "write the points as override_ variants"))
-            plan, b = compile_plan(loaded.recipe, loaded.source, topology.site, Mode())
-            declared.append(declare(b, plan, given))
-            said += declared[-1].said
+            declared.append(declare(topology.build, topology.plan, given))
+            said += declared[-1].diagnostics
             secrets += loaded.source.secrets
         errors += [d for d in said if d.severity == "error"]
         out.diagnostics(said)

@@ -20,15 +20,17 @@ import sys
 
 import msgspec
 
-from launcher.checks.catalogue import TITLES, Stored
-from launcher.checks.evidence import record_path
+from launcher.checks.flags.catalogue import Stored
+from launcher.checks.flags.records import record_path
 from launcher.cli import options
 from launcher.cli.output import Output
 from launcher.cli.saving import save
-from launcher.compiler.build import NO_CONTAINER
 from launcher.diagnostics import refusal
+from launcher.engines.base import FlagSource
+from launcher.engines.registry import built_in_engines, find_engine
 from launcher.programs.setup import flag_probe
-from launcher.recipe.cluster import Site
+from launcher.recipe.cluster import NO_CONTAINER, Site
+from launcher.recipe.schema import Engine
 from launcher.secrets import hide
 
 
@@ -36,7 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "image", nargs="?", default=NO_CONTAINER, metavar="IMAGE", help="as recipes name it (default: none, the host)"
     )
-    parser.add_argument("--engine", choices=list(TITLES), default="sglang")
+    parser.add_argument(
+        "--engine", choices=[engine.name for engine in built_in_engines() if engine.flag_source], default=Engine().type
+    )
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--python", metavar="PATH", help="ask this interpreter, and start no job")
     how.add_argument("--run", dest="command_line", metavar="COMMAND", help="a command that starts the image's Python")
@@ -44,17 +48,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    site = options.site_of(args)
+    site, engine = options.site_of(args), find_engine(args.engine)
+    assert engine is not None and engine.flag_source is not None
+    source = engine.flag_source
     try:
         python = [args.python] if args.python else shlex.split(args.command_line or "") or _python_of(site, args.image)
     except ValueError as error:
         args.parser.error(f"--run: {error}")
     out.say(f"Asking {shlex.join(python)}")
-    stored = _ask(python, args.engine, site)
+    stored = _ask(python, source, site)
     path = record_path(site, args.engine, args.image)
     save(path, msgspec.json.encode(stored), code="flag-record")
     version = stored.releases[0]
-    out.say(f"Recorded {len(stored.flags)} flags of {TITLES[args.engine]} {version} for {args.image} in {path}")
+    out.say(f"Recorded {len(stored.flags)} flags of {source.title} {version} for {args.image} in {path}")
     out.object(
         {"image": args.image, "engine": args.engine, "version": version, "flags": len(stored.flags), "file": path}
     )
@@ -63,22 +69,22 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 def _python_of(site: Site, image: str) -> list[str]:
     cluster = site.cluster
-    name = site.expand(cluster.containers.get(image, image))
-    if name.lower() == NO_CONTAINER:
+    name = site.image(image)
+    if name is None:
         return [sys.executable]
     wanted = {
         "account": cluster.default_account or site.environ.get("SLURM_ACCOUNT"),
         "partition": cluster.default_partition or site.environ.get("SLURM_PARTITION"),
         # An engine may load its GPU libraries as it is imported.
         "gpus-per-node": (cluster.gpus_per_node or 1) if cluster.use_gpus_per_node_directive else None,
-        "container-image": site.absolute(name) if name.startswith(("./", "../")) else name,
+        "container-image": name,
     }
     fixed = ["--nodes=1", "--ntasks=1", "--time=30", "--job-name=pdctl-record-flags", "--no-container-mount-home"]
     return ["srun", *fixed, *(f"--{key}={value}" for key, value in wanted.items() if value), "python3"]
 
 
-def _ask(python: list[str], engine: str, site: Site) -> Stored:
-    command = [*python, "-c", inspect.getsource(flag_probe), engine]
+def _ask(python: list[str], source: FlagSource, site: Site) -> Stored:
+    command = [*python, "-c", inspect.getsource(flag_probe), source.name]
     fix = "name an interpreter that has the engine with --python, or a command that starts one with --run"
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
@@ -91,6 +97,6 @@ def _ask(python: list[str], engine: str, site: Site) -> Stored:
         last = done.stderr.strip().splitlines() or ["it printed no record"]
         reason = next((line for line in reversed(last) if not line.startswith("srun:")), last[-1])
         message = (
-            f"{TITLES[engine]}'s parser could not be read: {hide(reason, site.source.secrets if site.source else ())}"
+            f"{source.title}'s parser could not be read: {hide(reason, site.source.secrets if site.source else ())}"
         )
         raise refusal("flag-record", message, fix) from None

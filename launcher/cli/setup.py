@@ -17,7 +17,7 @@ from pathlib import Path
 
 from launcher.cli.output import Output
 from launcher.cli.saving import save
-from launcher.compiler.containers import wheelhouse
+from launcher.compiler.setup.mounts import wheelhouse
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import load_site
 from launcher.submit.servers import ARCHITECTURES, RELEASES, SUMS, program_of, stage_dynamo

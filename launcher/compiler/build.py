@@ -1,26 +1,33 @@
-"""What the parts of the compiler share while one Plan is being built."""
+"""What every step of the compiler is given: the recipe, the site, the layout, and the facts that follow from them.
+
+A Build does not change. Steps return what they make, and later steps are passed it. The two exceptions collect:
+`ports` gives out port numbers, and `diagnostics` takes what is wrong.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cached_property
 
-from launcher.compiler.flags import Flags
-from launcher.compiler.placement import Layout
-from launcher.compiler.ports import Ports
-from launcher.diagnostics import Diagnostic
-from launcher.plan import OUTPUT_DIR, PYTHON, Container, File, Pinned, Process, Text, Worker, cat
-from launcher.recipe.cluster import Site
+from launcher.compiler.findings import Findings
+from launcher.compiler.layout.placement import Layout
+from launcher.compiler.layout.ports import Key, Ports
+from launcher.compiler.setup.mounts import mounts_of
+from launcher.diagnostics import Refusal, choose_from
+from launcher.engines.base import RoleConfig
+from launcher.engines.registry import NOT_IMPLEMENTED, engine_names, find_engine
+from launcher.hardware import Hardware, hardware_of
+from launcher.plan import OUTPUT_DIR, PYTHON, Container, Mount, Text, cat
+from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.document import Path
-from launcher.recipe.schema import Engine, HealthCheck, Recipe, Role
+from launcher.recipe.schema import HealthCheck, Recipe
 from launcher.recipe.source import Source
+from launcher.sizes import GB, parse_size
 
-NO_CONTAINER = "none"
-TINY_MODEL = "builtin:tiny"
 PUBLIC_PORT = 8000
-BUNDLE = "runtime.pyz"
-BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
+#: The part of a node's memory that `@dram.*` hands out. The engines themselves need the rest.
+DRAM_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -33,69 +40,50 @@ class Mode:
     serve_only: bool = False
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """A worker as routers and clients see it. Its ports are on its first node."""
-
-    worker: Worker
-    processes: tuple[Process, ...]
-    http: Text | None = None
-    bootstrap: Text | None = None
-    #: Dynamo's port for health and metrics.
-    system: Text | None = None
-    #: How many times it registers with the router.
-    instances: int = 1
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Build:
     recipe: Recipe
     source: Source
     site: Site
     mode: Mode
     layout: Layout
-    ports: Ports
-    said: list[Diagnostic] = field(default_factory=list)
-    files: list[File] = field(default_factory=list)
-    pinned: list[Pinned] = field(default_factory=list)
-    #: Variables by which Dynamo's processes find one another, and workers find the Mooncake master.
-    discovery_env: dict[str, Text] = field(default_factory=dict)
-    store_env: dict[str, Text] = field(default_factory=dict)
-    #: Placeholders that one service offers to the others.
-    service_values: dict[str, Text] = field(default_factory=dict)
-    #: The processes that Dynamo's processes wait for, and those that workers wait for.
-    discovery: tuple[str, ...] = ()
-    before_workers: tuple[str, ...] = ()
-    containers: dict[str, Container] = field(default_factory=dict)
-    _counts: Counter[object] = field(default_factory=Counter)
-    _flags: dict[str, Flags] = field(default_factory=dict)
+    #: Ports that the recipe fixes, and that must therefore not be given to anything else.
+    reserved_ports: Collection[Key] = ()
 
-    def error(self, code: str, where: Path, message: str, fix: str) -> None:
-        self.said.append(self.source.error(code, where, message, fix))
+    @cached_property
+    def ports(self) -> Ports:
+        return Ports(self.mode.local, shares_nodes(self.recipe), self.reserved_ports)
 
-    def next(self, *key: object, step: int = 1) -> int:
-        """Return how many times `key` has been asked for before, each time counting as its `step`."""
-        self._counts[key] += step
-        return self._counts[key] - step
+    @cached_property
+    def diagnostics(self) -> Findings:
+        return Findings(self.source)
 
-    def role(self, name: str) -> Role:
-        return next(role for key, role in self.recipe.roles.items() if key == name)
+    @cached_property
+    def roles(self) -> dict[str, RoleConfig]:
+        """Each role that has workers, prefill first. Raises Refusal if there is no engine for one."""
+        specs = {str(name): spec for name, spec in self.recipe.roles.items()}
+        roles = {}
+        for name in dict.fromkeys(worker.role for worker in self.layout.workers):
+            kind = (specs[name].engine or self.recipe.engine).type
+            engine = find_engine(kind)
+            if engine is None:
+                where = ("roles", name, "engine") if specs[name].engine else ("engine", "type")
+                message = (
+                    f"{'pdctl does not implement the' if kind in NOT_IMPLEMENTED else 'there is no'} engine {kind}"
+                )
+                raise Refusal(self.source.error("engine", where, message, choose_from(kind, engine_names())))
+            roles[name] = engine.config(self, name, specs[name], engine)
+        return roles
 
-    def engine(self, role: str) -> Engine:
-        return self.role(role).engine or self.recipe.engine
-
-    def flags(self, role: str) -> Flags:
-        if role not in self._flags:
-            self._flags[role] = Flags(self.role(role).args, ("roles", role, "args"))
-        return self._flags[role]
+    # Ports and addresses
 
     def pin(self, node: int, number: int, owner: str, use: str, where: Path, count: int = 1) -> str:
         """Claim a port that the recipe chose, at `where`."""
-        other = self.ports.pin(node, number, owner, use, count)
-        if other and not self.next("clash", where):
+        if other := self.ports.pin(node, number, owner, use, count):
             place = "this machine" if self.mode.local else f"node {node}"
             message = f"{owner} and {other.owner} both need port {number} on {place}, set by {self.source.spell(where)}"
-            self.error("port-clash", where, message, "leave the port for pdctl to choose, or give each its own")
+            fix = "leave the port for pdctl to choose, or give each its own"
+            self.diagnostics.once("error", "port-clash", where, message, fix)
         return str(number)
 
     def public_port(self, node: int, owner: str) -> Text:
@@ -103,28 +91,49 @@ class Build:
             return self.ports.take(node, PUBLIC_PORT, owner, "public")
         return self.pin(node, PUBLIC_PORT, owner, "public", ("frontend",))
 
-    def alias(self, image: str) -> str:
-        return self.site.expand(self.site.cluster.containers.get(image, image))
-
-    @cached_property
-    def on_host(self) -> bool:
-        """Whether the model's processes run without a container."""
-        return self.alias(self.recipe.model.container).lower() == NO_CONTAINER
-
     @cached_property
     def names_addresses(self) -> bool:
-        """Whether programs are told their node's address. An image that works by guessing it is left to."""
+        """Whether programs are told their node's address. In a container, that takes the site's `fabric`."""
         return self.on_host or self.site.cluster.fabric is not None
-
-    @property
-    def serves_directly(self) -> bool:
-        """Whether the one worker takes clients' requests itself."""
-        kind = self.recipe.frontend.type
-        return kind in ("sglang", "vllm") or (kind == "trtllm_serve" and bool(self.layout.of("agg")))
 
     @property
     def listen(self) -> str:
         return "127.0.0.1" if self.mode.local else "0.0.0.0"
+
+    # The frontend
+
+    @property
+    def under_dynamo(self) -> bool:
+        return self.recipe.frontend.type == "dynamo"
+
+    @cached_property
+    def serves_directly(self) -> bool:
+        """Whether the one worker takes clients' requests itself."""
+        kind = self.recipe.frontend.type
+        named_after_engine = any(role.engine.name == kind for role in self.roles.values())
+        return named_after_engine or (kind == "trtllm_serve" and "agg" in self.roles)
+
+    @property
+    def has_sglang_api(self) -> bool:
+        """Whether the workers run their own servers, and those have SGLang's API."""
+        engines = [role.engine for role in self.roles.values()]
+        return bool(engines) and not self.under_dynamo and all(engine.has_sglang_api for engine in engines)
+
+    # Containers and the model
+
+    @cached_property
+    def on_host(self) -> bool:
+        """Whether the model's processes run without a container."""
+        return self.site.image(self.recipe.model.container) is None
+
+    def container(self, name: str | None = None) -> Container | None:
+        """Return the container of an image or alias, by default the model's. None runs on the host."""
+        image = self.site.image(name or self.recipe.model.container)
+        return None if image is None or self.mode.local or self.mode.rehearse else Container(image, self._mounts)
+
+    @cached_property
+    def _mounts(self) -> tuple[Mount, ...]:
+        return mounts_of(self.recipe, self.site, self.layout, self.model_source, self.diagnostics)
 
     @property
     def python(self) -> Text:
@@ -134,11 +143,8 @@ class Build:
     @cached_property
     def model_source(self) -> Text:
         """The model's directory on the host, or `hf:` and its name."""
-        written = self.recipe.model.path
-        path = self.site.expand(self.site.cluster.model_paths.get(written, written))
-        if path == TINY_MODEL:
-            return cat(OUTPUT_DIR, "/model")
-        return path if path.startswith("hf:") else self.site.absolute(path)
+        model = self.site.model(self.recipe.model.path)
+        return cat(OUTPUT_DIR, "/model") if model == TINY_MODEL else model
 
     def model(self, container: Container | None) -> Text:
         """Return the model as a process in `container` names it."""
@@ -152,30 +158,21 @@ class Build:
         folder, source = self.recipe.model.stage_dir, self.model_source
         if not folder or not isinstance(source, str) or source.startswith("hf:"):
             return None
-        staged = f"{self.site.absolute(folder).rstrip('/')}/{source.rpartition('/')[2]}"
-        if f"{staged}/".startswith(f"{source}/") or any(letter in staged for letter in ",:"):
-            fix = "name a folder outside the model, on the nodes' own disks, with no comma or colon in its path"
-            self.error("bad-value", ("model", "stage_dir"), f"the model cannot be staged as {staged}", fix)
-        return staged
+        return f"{self.site.absolute(folder).rstrip('/')}/{source.rpartition('/')[2]}"
 
     @cached_property
     def served_name(self) -> str:
-        for role in ("prefill", "agg", "decode"):
-            if self.layout.of(role):
-                engine = self.engine(role)
-                key = {"mocker": "model-name", "trtllm": ""}.get(engine.type, "served-model-name")
-                name = engine.served_model_name or self.flags(role).get(key)
-                if name:
-                    return str(name[0] if isinstance(name, list) else name)
+        if name := next(filter(None, (role.served_name for role in self.roles.values())), None):
+            return name
         path = self.model_source
         return path.removeprefix("hf:").rstrip("/").rpartition("/")[2] if isinstance(path, str) else "tiny"
 
     @cached_property
     def has_output_store(self) -> bool:
         """Whether the Mooncake store holds engines' outputs for a trainer, not a KV cache."""
-        return declares_output_store(self.recipe) or any(
-            self.flags(worker.role).get("output-store-backend") == "mooncake" for worker in self.layout.workers
-        )
+        return declares_output_store(self.recipe) or any(role.writes_output_store for role in self.roles.values())
+
+    # Limits
 
     @property
     def health(self) -> HealthCheck:
@@ -189,21 +186,35 @@ class Build:
     def gpu_type(self) -> str:
         return self.recipe.resources.gpu_type or (self.site.cluster.default_gpu_type or "").lower()
 
+    @cached_property
+    def hardware(self) -> Hardware:
+        return hardware_of(self.gpu_type)
+
+    @cached_property
+    def host_memory_limit(self) -> int | None:
+        stated = self.site.cluster.host_memory
+        return parse_size(stated) if stated else self.hardware.host_memory
+
+    @cached_property
+    def dram_references(self) -> dict[str, int | None]:
+        """What one prefill worker may pin on one node. A harness can state it in TOTAL_CPU_DRAM_GB."""
+        layout, stated = self.layout, self.site.environ.get("TOTAL_CPU_DRAM_GB", "")
+        gpus = len(layout.workers[0].slots[0].gpus) if layout.workers else layout.gpus_per_node
+        limit = self.host_memory_limit or 0
+        total = int(stated) if stated.isdecimal() else int(limit * DRAM_SHARE * gpus / layout.gpus_per_node / GB)
+        sizes = {
+            "total-gb": total,
+            "total-bytes": total * GB,
+            "per-gpu-gb": total // gpus,
+            "per-gpu-bytes": total * GB // gpus,
+        }
+        return {f"@dram.{name}": size or None for name, size in sizes.items()}
+
 
 def declares_output_store(recipe: Recipe) -> bool:
     return any(s.type == "mooncake-master" and s.enabled and s.options.get("output_store") for s in recipe.services)
 
 
 def shares_nodes(recipe: Recipe) -> bool:
-    """An output store with no engines is there to sit beside other jobs."""
+    """Whether other jobs may run on the nodes. An output store with no engines always lets them."""
     return recipe.resources.shared_nodes or (not recipe.roles and declares_output_store(recipe))
-
-
-def logs_dir(container: Container | None) -> Text:
-    """Return the job's `logs/` as a process in `container` names it."""
-    return "/logs" if container else cat(OUTPUT_DIR, "/logs")
-
-
-def client(name: str, container: Container | None = None, python: Text = PYTHON) -> tuple[Text, ...]:
-    """Return the start of the command that runs one of `launcher.programs`."""
-    return ("python3", BUNDLE_IN_CONTAINER, name) if container else (python, cat(OUTPUT_DIR, f"/{BUNDLE}"), name)

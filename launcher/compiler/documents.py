@@ -17,15 +17,15 @@ from launcher.recipe.document import Path
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
-def resolved(b: Build, value: Any, where: Path, node: int) -> Any:
+def resolved(build: Build, value: Any, where: Path, node: int) -> Any:
     """Return a block of the recipe with its references resolved. `@dram` gives a number."""
     if isinstance(value, dict):
-        return {key: resolved(b, item, (*where, key), node) for key, item in value.items()}
+        return {key: resolved(build, item, (*where, key), node) for key, item in value.items()}
     if isinstance(value, list):
-        return [resolved(b, item, where, node) for item in value]
+        return [resolved(build, item, where, node) for item in value]
     if not isinstance(value, str):
         return value
-    text = resolve(b, value, where, node)
+    text = resolve(build, value, where, node)
     return int(str(text)) if value.startswith("@dram.") else text
 
 

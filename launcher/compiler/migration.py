@@ -65,9 +65,9 @@ def _amend(plans: Plans, label: str | None, document: Map) -> None:
     points = [one for key, one in plans.items() if one and (label is None or (key or "").partition(":")[0] == label)]
     if not points:
         return
-    b = points[0][1]
+    build = points[0][1]
     services = document.get("services", Seq()).copy()
-    if any(s.type == "nats" for s in b.recipe.services) and not any(s.get("type") == "nats" for s in services):
+    if any(s.type == "nats" for s in build.recipe.services) and not any(s.get("type") == "nats" for s in services):
         services.add(wrap({"name": "nats", "type": "nats"}))
     if any(s.get("type") == "etcd" and "placement" in s for s in services):
         # srtctl wants the two to agree.
@@ -76,16 +76,16 @@ def _amend(plans: Plans, label: str | None, document: Map) -> None:
             services[index].put("placement", wrap({"node": "dedicated"}))
     if services:
         document.put("services", services, document.marks.get("services", Mark()))
-    if b.recipe.frontend.type == "sglang-router" and b.recipe.benchmark.type == "custom":
+    if build.recipe.frontend.type == "sglang-router" and build.recipe.benchmark.type == "custom":
         env = document.branch("benchmark").branch("env")
         env.put("SRTCTL_FRONTEND_TYPE", env.get("SRTCTL_FRONTEND_TYPE", "sglang"))
-    colocated = any(role.nodes == "colocate" for role in b.recipe.roles.values())
-    size = b.layout.gpus_per_node
-    for name, role in b.recipe.roles.items():
-        counts = {worker.gpu_count for _, build in points for worker in build.layout.of(name)}
+    colocated = any(role.nodes == "colocate" for role in build.recipe.roles.values())
+    size = build.layout.gpus_per_node
+    for name, role in build.recipe.roles.items():
+        counts = {worker.gpu_count for _, point in points for worker in point.layout.of(name)}
         asked = role.gpus or (role.nodes * size // (role.workers or 1) if isinstance(role.nodes, int) else 0)
         # Schema 1 rounds a TensorRT-LLM worker up to whole nodes, and srtctl 2 wants colocated roles' sizes stated.
-        rounded = b.recipe.engine.type == "trtllm" and asked > size and asked % size
+        rounded = name in build.roles and build.roles[name].engine.is_mpi and asked > size and asked % size
         if len(counts) == 1 and (rounded or (colocated and not role.gpus)):
             written = document.branch("roles").branch(name)
             written.put("gpus", counts.pop(), written.marks.get("gpus", Mark()))

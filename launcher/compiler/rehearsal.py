@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from launcher.compiler.build import NO_CONTAINER, TINY_MODEL
-from launcher.compiler.flags import Flags
+from launcher.recipe.cluster import NO_CONTAINER, TINY_MODEL
+from launcher.recipe.flags import Flags
 from launcher.recipe.schema import Benchmark, Engine, HealthCheck, Model, Profiling, Recipe, Role, Service
 
 SEGMENT_BYTES = 64 << 20

@@ -6,16 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from launcher.compiler.build import Build, Endpoint, client, logs_dir
-from launcher.compiler.routers.common import Front
-from launcher.plan import Plan, Process, Restart, Text, Watch, cat, url
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.paths import logs_dir, program
+from launcher.compiler.workers.builder import Endpoint
+from launcher.plan import Plan, Process, Restart, Text, Watch, cat
 
-#: Lines after which an engine never serves again, though it may take a minute to exit.
-FATAL = {
-    "sglang": (" hit an exception: ", "Received sigquit from a child process"),
-    "vllm": ("EngineCore failed to start", "EngineCore encountered a fatal error", "WorkerProc failed to start"),
-    "trtllm": ("Executor worker returned error", "MPI_ABORT was invoked", "Failed to initialize executor"),
-}
 #: What an engine logs as it loads, and the phase that this shows. `{}` is the pattern's group.
 PHASES = (
     (r"Init torch distributed begin|distributed_init_method=", "connecting its ranks"),
@@ -34,84 +30,85 @@ PHASES = (
 _NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
 
 
-def readiness_gate(b: Build, front: Front, endpoints: Sequence[Endpoint]) -> tuple[Process, ...]:
+def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
     """Return the task that ends once every router has every worker, and every worker has served a request."""
+    front, endpoints = deployment.front, deployment.endpoints
     if not endpoints:
         return ()
     prefill = sum(endpoint.instances for endpoint in endpoints if endpoint.worker.role == "prefill")
     decode = sum(endpoint.instances for endpoint in endpoints) - prefill
-    argv: list[Text] = [*client("canary"), f"--model={b.served_name}", "--url", front.url]
+    argv: list[Text] = [*program("canary"), f"--model={build.served_name}", "--url", front.url]
     argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
     argv += [word for router in front.routers for word in ("--router", router)]
-    roles = {endpoint.worker.role for endpoint in endpoints}
-    native = all(b.engine(role).type == "sglang" and not b.flags(role).find("grpc-mode") for role in roles)
-    argv += ["--direct"] if native and not endpoints[0].system else []
+    argv += ["--direct"] if build.has_sglang_api and not any(role.speaks_grpc for role in build.roles.values()) else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
     gate = Process(
-        "canary", "canary", "workload", front.node, (*argv, *worker_arguments(b, endpoints)), "canary.out", "task"
+        "canary", "canary", "workload", front.node, (*argv, *worker_arguments(build, endpoints)), "canary.out", "task"
     )
-    return (replace(gate, after=after, timeout=b.startup_seconds, reports=True),)
+    return (replace(gate, after=after, timeout=build.startup_seconds, reports=True),)
 
 
-def with_watch(b: Build, plan: Plan, front: Front, endpoints: Sequence[Endpoint]) -> Plan:
-    health = b.health
-    roles = list(dict.fromkeys(endpoint.worker.role for endpoint in endpoints))
-    known = [line for role in roles for line in FATAL.get(b.engine(role).type, ())] if health.fatal_log_markers else []
+def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
+    health, roles, endpoints = build.health, build.roles, deployment.endpoints
+    known = [line for role in roles.values() for line in role.engine.fatal_lines] if health.fatal_log_markers else []
     watch = Watch(
         stall_seconds=health.stall_seconds or Watch().stall_seconds,
-        fatal=(*dict.fromkeys(known), *_own_patterns(b)),
+        fatal=(*dict.fromkeys(known), *_own_patterns(build)),
         phases=PHASES if endpoints else (),
     )
-    restarts = {role: restart for role in roles if (restart := _restart(b, role))}
+    restarts = {role: restart for role in roles if (restart := _restart(build, role))}
     processes = [replace(p, restart=restarts[p.role]) if p.worker and p.role in restarts else p for p in plan.processes]
     if endpoints:
-        optional = [role for role in roles if role in restarts or not b.role(role).critical]
-        processes.append(_watchdog(b, plan, front, endpoints, watch, optional))
+        optional = [role for role in roles if role in restarts or not build.roles[role].spec.critical]
+        processes.append(_watchdog(build, plan, deployment, watch, optional))
     return replace(plan, processes=tuple(processes), watch=watch)
 
 
-def _watchdog(
-    b: Build, plan: Plan, front: Front, endpoints: Sequence[Endpoint], watch: Watch, optional: list[str]
-) -> Process:
-    argv: list[Text] = [*client("watchdog"), f"--stall-seconds={watch.stall_seconds:g}"]
+def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, optional: list[str]) -> Process:
+    front, endpoints = deployment.front, deployment.endpoints
+    argv: list[Text] = [*program("watchdog"), f"--stall-seconds={watch.stall_seconds:g}"]
     argv += ["--pause-file", cat(logs_dir(None), "/paused"), *(f"--optional={role}" for role in optional)]
-    argv += [] if b.recipe.benchmark.type in _NEVER_PAUSE and plan.until else ["--may-pause"]
+    argv += [] if build.recipe.benchmark.type in _NEVER_PAUSE and plan.until else ["--may-pause"]
     argv += ["--registry", front.registry, front.routers[0]] if front.registry != "none" else []
     for process in plan.processes:
         asked = next((probe.target for probe in process.probes if probe.kind == "http"), None)
         if process.role == "mooncake-master":
-            asked = b.service_values.get("master_metrics_url")
+            asked = deployment.services.store_metrics_url
         if asked and not process.worker and process.kind == "service":
             argv += ["--server", process.name, asked]
-    argv += worker_arguments(b, endpoints)
+    argv += worker_arguments(build, endpoints)
     dog = Process("watchdog", "watchdog", "workload", front.node, tuple(argv), "watchdog.out")
     return replace(dog, after=plan.ready_after, reports=True)
 
 
-def worker_arguments(b: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
+def worker_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
     """Return the workers as `launcher.programs.health.workers` reads them."""
     words: list[Text] = []
     for endpoint in endpoints:
-        worker, port = endpoint.worker, endpoint.system or endpoint.http
-        if port and (endpoint.system or not b.flags(worker.role).find("grpc-mode")):
+        worker = endpoint.worker
+        if endpoint.url and (endpoint.system or not build.roles[worker.role].speaks_grpc):
             log = cat(logs_dir(None), "/", endpoint.processes[0].log)
-            words += ["--worker", worker.name, url(worker.leader, port), endpoint.bootstrap or "-", log]
+            words += ["--worker", worker.name, endpoint.url, endpoint.bootstrap or "-", log]
     return words
 
 
-def _restart(b: Build, role: str) -> Restart | None:
-    asked = b.role(role).restart
+def _restart(build: Build, role: str) -> Restart | None:
+    asked = build.roles[role].spec.restart
     if asked is None or asked.policy == "never":
         return None
     return Restart(asked.policy == "always", asked.max_restarts, asked.backoff_seconds, asked.max_backoff_seconds)
 
 
-def _own_patterns(b: Build) -> list[str]:
-    for index, pattern in enumerate(b.health.extra_fatal_log_patterns):
+def _own_patterns(build: Build) -> list[str]:
+    for index, pattern in enumerate(build.health.extra_fatal_log_patterns):
         where = ("health_check", "extra_fatal_log_patterns", index)
         try:
             if re.search(pattern, ""):
-                b.error("bad-value", where, f"the pattern {pattern!r} matches every line", "give it some text to match")
+                build.diagnostics.error(
+                    "bad-value", where, f"the pattern {pattern!r} matches every line", "give it some text to match"
+                )
         except (re.error, OverflowError, RecursionError) as error:
-            b.error("bad-value", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like")
-    return b.health.extra_fatal_log_patterns
+            build.diagnostics.error(
+                "bad-value", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like"
+            )
+    return build.health.extra_fatal_log_patterns

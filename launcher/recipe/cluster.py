@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from launcher.diagnostics import Refusal, refusal
+from launcher.hardware import RACK_NODES
 from launcher.plan import Rails
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
@@ -21,6 +22,9 @@ from launcher.secrets import find_secrets
 from launcher.sizes import GIB, parse_size
 
 CLUSTER_FILE = "srtslurm.yaml"
+#: The image that stands for running on the host, and the model that pdctl writes itself.
+NO_CONTAINER = "none"
+TINY_MODEL = "builtin:tiny"
 
 
 class Fabric(Block, frozen=True):
@@ -82,7 +86,7 @@ class Cluster(Block, frozen=True):
     host_memory: str | None = None
     node_local_paths: list[str] = []
     python: Name = "python3"
-    rack_nodes: Annotated[int, Meta(ge=1, le=1024)] = 18
+    rack_nodes: Annotated[int, Meta(ge=1, le=1024)] = RACK_NODES
     survey_tolerates: list[str] = []
 
 
@@ -113,6 +117,18 @@ class Site:
 
     def absolute(self, path: str) -> str:
         return os.path.normpath(os.path.join(self.cwd, self.expand(path)))
+
+    def image(self, name: str) -> str | None:
+        """Return the image that a recipe's name or alias stands for, as pyxis takes it. None runs on the host."""
+        image = self.expand(self.cluster.containers.get(name, name))
+        if image.lower() == NO_CONTAINER:
+            return None
+        return self.absolute(image) if image.startswith(("./", "../")) else image
+
+    def model(self, name: str) -> str:
+        """Return the model that a recipe's path or alias stands for: an absolute path, `hf:NAME` or TINY_MODEL."""
+        model = self.expand(self.cluster.model_paths.get(name, name))
+        return model if model == TINY_MODEL or model.startswith("hf:") else self.absolute(model)
 
 
 def load_site(cluster_file: str | None = None, output: str | None = None) -> Site:

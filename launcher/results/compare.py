@@ -26,7 +26,7 @@ _PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE
 
 
 @dataclass(frozen=True)
-class Setting:
+class Difference:
     """None: the run does not have it."""
 
     key: str
@@ -50,7 +50,7 @@ class Figure:
 class Comparison:
     first: Run
     second: Run
-    settings: list[Setting]
+    settings: list[Difference]
     figures: list[Figure]
     notes: list[str]
 
@@ -69,7 +69,9 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
         left, right = {}, {}
         notes.append("One of them has neither a plan nor a recipe that loads, so their settings are not compared.")
     left, right = {"workers": first.topology, **left}, {"workers": second.topology, **right}
-    settings = [Setting(key, left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)]
+    settings = [
+        Difference(key, left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)
+    ]
     ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))
     figures: list[Figure] = []
     for label in ours | theirs:

@@ -85,7 +85,7 @@ class Run:
         """Where its workers ran. For srtctl's jobs that follows from the recipe."""
         if self.plan:
             return self.plan.workers
-        from launcher.compiler.placement import place
+        from launcher.compiler.layout.placement import place
         from launcher.recipe.cluster import Cluster
 
         with contextlib.suppress(Refusal):

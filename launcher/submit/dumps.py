@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cache
 
-from launcher.compiler.flags import Flags
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
 from launcher.programs.bench.dumps import BadDump, read_dump, rollouts_of
@@ -29,11 +28,10 @@ def check_dumps(topology: Topology) -> Iterator[Diagnostic]:
     if borrowed := [rollout.label for rollout in rollouts if rollout.fell_back]:
         message = f"{len(borrowed)} of the rollouts, from {borrowed[0]} on, have no dump and fall back to file 0"
         yield source.warning("dump-fallback", _WHERE, message, "lower benchmark.rollouts, or add their dumps")
-    for name, role in recipe.roles.items():
-        flags = Flags(role.args, ("roles", name, "args"))
-        if name != "prefill" and longest > flags.integer("context-length", "max-model-len", default=longest):
+    for name, role in topology.build.roles.items():
+        if name != "prefill" and 0 < role.context_length < longest:
             message = f"a sample of the dump has {longest:,} tokens, more than {name}'s context length"
-            yield source.error("context-too-short", flags.path("context-length", "max-model-len"), message, "raise it")
+            yield source.error("context-too-short", role.path(role.context_flag), message, "raise it")
 
 
 @cache

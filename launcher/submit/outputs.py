@@ -19,8 +19,6 @@ from launcher.version import __version__
 
 #: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.
 METADATA_VERSION = 1
-#: Either turns off kernels that an ordinary benchmark has, so its figures cannot be compared with one.
-_DETERMINISTIC: set[object] = {"--rl-on-policy-target", "--enable-deterministic-inference"}
 
 
 def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str]) -> None:
@@ -58,7 +56,7 @@ def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) 
         "generated_at": time.strftime("%Y-%m-%d %H:%M:%S"),
         "local": plan.local,
         "rehearsal": plan.rehearsal,
-        "deterministic": any(_DETERMINISTIC.intersection(process.argv) for process in plan.processes if process.worker),
+        "deterministic": not plan.rehearsal and any(role.is_deterministic for role in topology.build.roles.values()),
         "model": {key: hide(getattr(recipe.model, key), source.secrets) for key in ("path", "container", "precision")},
         "resources": resources,
         "backend_type": recipe.engine.type,

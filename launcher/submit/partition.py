@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.compiler.flags import slurm_options
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import Site
+from launcher.recipe.flags import slurm_options
 from launcher.runtime.prepare import merged
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import natural

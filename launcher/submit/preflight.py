@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from launcher.checks.silence import unsilenced
-from launcher.compiler.containers import SPECIAL_SOURCES
-from launcher.compiler.preambles import setup_script_paths
+from launcher.compiler.setup.mounts import SPECIAL_SOURCES
+from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.pipeline import Topology
 from launcher.plan import Plan
@@ -72,15 +72,15 @@ def _paths(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
         if _is_missing(site, path):
             yield source.error("missing-path", where, f"{what} {path} does not exist", fix + elsewhere)
 
-    model = site.expand(site.cluster.model_paths.get(recipe.model.path, recipe.model.path))
-    if not plan.rehearsal and not model.startswith(("hf:", "builtin:")):
+    written, model = site.expand(recipe.model.path), site.model(recipe.model.path)
+    if not plan.rehearsal and model.startswith("/"):
         aliases = site.cluster.model_paths
         fix = "correct the path"
-        if recipe.model.path not in aliases and not model.startswith(("/", ".")):
-            fix = f"add {model} to model_paths in the cluster file" + (
-                f" ({choose_from(model, aliases)})" if aliases else ""
+        if recipe.model.path not in aliases and not written.startswith(("/", ".")):
+            fix = f"add {written} to model_paths in the cluster file" + (
+                f" ({choose_from(written, aliases)})" if aliases else ""
             )
-        yield from missing("the model", site.absolute(model), ("model", "path"), fix)
+        yield from missing("the model", model, ("model", "path"), fix)
     containers = {process.container for process in plan.processes if process.container}
     for image in sorted({str(container.image) for container in containers}):
         if image.startswith("/"):

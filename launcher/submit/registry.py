@@ -132,7 +132,5 @@ def _where(topology: Topology, image: str) -> Path:
         ("frontend", "nginx_container"): recipe.frontend.nginx_container,
         ("benchmark", "container_image"): recipe.benchmark.container_image,
     }
-    named = (
-        path for path, name in written.items() if name and site.expand(site.cluster.containers.get(name, name)) == image
-    )
+    named = (path for path, name in written.items() if name and site.image(name) == image)
     return next(named, ("model", "container"))

@@ -7,7 +7,8 @@ import subprocess
 
 import pytest
 
-from launcher.checks.catalogue import shipped
+from launcher.checks.flags.catalogue import shipped
+from launcher.engines.registry import find_engine
 from tests.support import sglang
 from tests.support.recipes import SGLANG, changed, said, write
 
@@ -98,7 +99,7 @@ def test_a_recorded_fork_is_held_to_its_own_flags(pdctl, tmp_path):
     assert found() == [("error", "unknown-flag")]
     with open(done.objects[0]["file"]) as file:
         record = json.load(file)
-    catalogue = shipped("sglang")
+    catalogue = shipped(find_engine("sglang").flag_source)
     assert {name for flag in record["flags"] for name in flag["names"]} == set(
         catalogue.names(catalogue.bit_of("0.5.21"))
     )

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.checks.catalogue import shipped
+from launcher.checks.flags.catalogue import shipped
 from launcher.checks.slurm import slurm_seconds
-from launcher.compiler.engine_setup import SPELLINGS, common_name
+from launcher.engines.registry import built_in_engines
 from launcher.recipe.edits import parse_edits
 from tests.support.recipes import MASTER, REPO, SGLANG, changed, plan_of, said, site, text_of, topologies, write
 
@@ -225,11 +225,13 @@ def test_weights_against_the_gpus(tmp_path, files):
     assert "gpu-memory" in [d.code for d in said(job(), "note")]
 
 
-@pytest.mark.parametrize("engine", SPELLINGS)
+@pytest.mark.parametrize(
+    "engine", [engine for engine in built_in_engines() if engine.flag_source], ids=lambda engine: engine.name
+)
 def test_no_real_flag_is_taken_for_another(engine):
-    for flag in shipped(engine).stored.flags:
-        usual = {common_name(engine, name) for name in flag.names if not name.startswith("no-")} & set(
-            SPELLINGS[engine]
+    for flag in shipped(engine.flag_source).stored.flags:
+        usual = {engine.config.usual_name(name) for name in flag.names if not name.startswith("no-")} & set(
+            engine.config.spellings
         )
         assert usual <= set(flag.names), flag
 

@@ -4,54 +4,59 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from launcher.compiler.build import Build, Endpoint
-from launcher.compiler.engines import ENGINES
+from launcher.compiler.build import Build
 from launcher.compiler.routers import direct, dynamo, sglang, trtllm
 from launcher.compiler.routers.common import Front
+from launcher.compiler.services.offers import Services
+from launcher.compiler.workers.builder import Endpoint
 from launcher.diagnostics import Refusal, choose_from
+from launcher.engines.registry import built_in_engines, find_engine
 
-Router = Callable[[Build, Sequence[Endpoint]], Front]
+Router = Callable[[Build, Sequence[Endpoint], Services], Front]
 
 
-def _no_router(b: Build, endpoints: Sequence[Endpoint]) -> Front:
+def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
     if endpoints:
         message = "frontend.type is none, and the job has workers"
         raise Refusal(
-            b.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles")
+            build.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles")
         )
-    return Front((), b.layout.head, "")
+    return Front((), build.layout.head, "")
 
 
+#: An engine that `serves_alone` is a frontend too, under its own name.
 ROUTERS: dict[str, Router] = {
     "dynamo": dynamo.route,
     "sglang-router": sglang.route,
     "trtllm_serve": trtllm.route,
-    "sglang": direct.route,
-    "vllm": direct.route,
     "none": _no_router,
 }
-#: The one engine that a frontend can stand before.
-_ENGINE_OF = {"sglang-router": "sglang", "sglang": "sglang", "vllm": "vllm", "trtllm_serve": "trtllm"}
+#: The routers that work with one engine only.
+_ENGINE_OF = {"sglang-router": "sglang", "trtllm_serve": "trtllm"}
 _SRTCTL_ONLY = ("vllm-router", "atomesh", "tilert-router", "smg", "llm-d", "infera")
 
 
-def choose(b: Build) -> Router:
-    name = b.recipe.frontend.type
+def choose(build: Build) -> Router:
+    name = build.recipe.frontend.type
 
     def refuse(message: str, fix: str) -> Refusal:
-        return Refusal(b.source.error("frontend", ("frontend", "type"), message, fix))
+        return Refusal(build.source.error("frontend", ("frontend", "type"), message, fix))
 
-    if name in _SRTCTL_ONLY:
-        raise refuse(f"pdctl does not implement the frontend {name}", f"use one of {', '.join(ROUTERS)}")
-    if name not in ROUTERS:
-        raise refuse(f"there is no frontend {name}", choose_from(name, ROUTERS))
-    for engine in dict.fromkeys(b.engine(worker.role).type for worker in b.layout.workers):
-        if engine in ENGINES and _ENGINE_OF.get(name, engine) != engine:
-            message = f"the frontend {name} works with {_ENGINE_OF[name]} alone, and the engine is {engine}"
+    alone = None if name in ROUTERS else find_engine(name)
+    if name not in ROUTERS and not (alone and alone.serves_alone):
+        choices = [*ROUTERS, *(engine.name for engine in built_in_engines() if engine.serves_alone)]
+        if name in _SRTCTL_ONLY:
+            raise refuse(f"pdctl does not implement the frontend {name}", f"use one of {', '.join(choices)}")
+        raise refuse(f"there is no frontend {name}", choose_from(name, choices))
+    needed = name if alone else _ENGINE_OF.get(name)
+    for role in build.roles.values():
+        if needed not in (None, role.engine.name):
+            message = f"the frontend {name} works with {needed} alone, and the engine is {role.engine.name}"
             raise refuse(message, "use the dynamo frontend")
-    if b.serves_directly and [worker.role for worker in b.layout.workers] != ["agg"]:
+    if build.serves_directly and [worker.role for worker in build.layout.workers] != ["agg"]:
         message = (
-            f"with the frontend {name} one aggregated worker serves alone, and the job has {len(b.layout.workers)}"
+            f"with the frontend {name} one aggregated worker serves alone, and the job has {len(build.layout.workers)}"
         )
-        raise refuse(message, f"use the {'sglang-router' if name == 'sglang' else 'dynamo'} frontend")
-    return ROUTERS[name]
+        router = next((router for router, engine in _ENGINE_OF.items() if engine == name), "dynamo")
+        raise refuse(message, f"use the {router} frontend")
+    return ROUTERS.get(name, direct.route)

@@ -4,46 +4,49 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.containers import container
-from launcher.compiler.preambles import site_preamble
+from launcher.compiler.build import Build
+from launcher.compiler.paths import logs_dir
+from launcher.compiler.setup.preambles import site_preamble
 from launcher.plan import SCRATCH, File, Probe, Process, Shell, Text, address, cat, host
 
 _OPEN_FILES = 1 << 20
 
 
-def nginx(b: Build, node: int, port: Text, routers: Sequence[Text]) -> Process:
-    frontend = b.recipe.frontend
+def nginx(build: Build, node: int, port: Text, routers: Sequence[Text]) -> tuple[Process, File]:
+    """Return the process and its configuration."""
+    frontend = build.recipe.frontend
     image = (
         None
-        if b.on_host and not b.source.has(("frontend", "nginx_container"))
-        else container(b, frontend.nginx_container)
+        if build.on_host and not build.source.has(("frontend", "nginx_container"))
+        else build.container(frontend.nginx_container)
     )
-    b.files.append(File("logs/nginx.conf", _config(b, port, routers)))
-    wanted = b.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
+    wanted = (
+        build.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
+    )
     # Each stream holds two descriptors, and the usual soft limit is 1,024.
     limit = f"ulimit -n {_OPEN_FILES}" if wanted else 'ulimit -Sn "$(ulimit -Hn)" || true'
-    return Process(
+    process = Process(
         name="nginx",
         role="nginx",
         stage="proxy",
         node=node,
         argv=("nginx", "-c", cat(logs_dir(image), "/nginx.conf"), "-g", "daemon off;"),
         log=cat(host(node), "_nginx.out"),
-        shell=(*site_preamble(b), Shell("limits", cat(f'{limit}\nPATH="$PATH:/usr/sbin"\nmkdir -p ', SCRATCH))),
+        shell=(*site_preamble(build), Shell("limits", cat(f'{limit}\nPATH="$PATH:/usr/sbin"\nmkdir -p ', SCRATCH))),
         container=image,
         probes=(Probe("tcp", address(node, port)),),
-        timeout=b.startup_seconds,
+        timeout=build.startup_seconds,
         srun=("--container-remap-root",) if image else (),
     )
+    return process, File("logs/nginx.conf", _config(build, port, routers))
 
 
-def _config(b: Build, port: Text, routers: Sequence[Text]) -> Text:
-    frontend = b.recipe.frontend
+def _config(build: Build, port: Text, routers: Sequence[Text]) -> Text:
+    frontend = build.recipe.frontend
     header = "$http_" + frontend.nginx_session_affinity_header.lower().replace("-", "_")
     sticky = frontend.nginx_session_affinity
     lines: list[Text] = [
-        f"worker_processes {2 if b.mode.local or b.mode.rehearse else 'auto'};",
+        f"worker_processes {2 if build.mode.local or build.mode.rehearse else 'auto'};",
         cat("pid ", SCRATCH, "/nginx.pid;"),
         "error_log stderr warn;",
         "events { worker_connections 65535; }",
@@ -65,7 +68,7 @@ def _config(b: Build, port: Text, routers: Sequence[Text]) -> Text:
         "    keepalive 512;",
         "  }",
         "  server {",
-        cat(f"    listen {b.listen}:", port, " backlog=65535;"),
+        cat(f"    listen {build.listen}:", port, " backlog=65535;"),
         "    location / {",
         "      proxy_pass http://routers;",
         "      proxy_http_version 1.1;",

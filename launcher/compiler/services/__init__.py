@@ -1,4 +1,4 @@
-"""Services: what runs beside the workers. Each type is a function from one entry of `services` to its processes."""
+"""Services: what runs beside the workers. Each type is a function from one entry of `services` to `Services`."""
 
 from __future__ import annotations
 
@@ -8,12 +8,13 @@ from dataclasses import replace
 from launcher.compiler.build import Build
 from launcher.compiler.services import discovery, generic, known, mooncake
 from launcher.compiler.services.common import Entry
+from launcher.compiler.services.offers import Services
 from launcher.diagnostics import Refusal, choose_from
 from launcher.plan import Process
 from launcher.recipe.schema import Service
 
-#: Each type, the phase that it starts in, and its processes.
-TYPES: dict[str, tuple[str, Callable[[Build, Entry], list[Process]]]] = {
+#: Each type, the phase that it starts in, and its function, which is also given the services that came before.
+TYPES: dict[str, tuple[str, Callable[[Build, Entry, Services], Services]]] = {
     "etcd": ("infra", discovery.etcd),
     "nats": ("infra", discovery.nats),
     "mooncake-master": ("before_workers", mooncake.master),
@@ -28,18 +29,17 @@ TYPES: dict[str, tuple[str, Callable[[Build, Entry], list[Process]]]] = {
 _FIRST = ("etcd", "nats", "mooncake-master", "mooncake-store")
 
 
-def before_workers(b: Build) -> list[Process]:
-    """Return the services that start first, and record in `b` what the workers wait for and are told."""
-    discovery.prepare_local(b)
-    processes = _phase(b, "infra", ())
-    b.discovery = tuple(process.name for process in processes if process.role in ("etcd", "nats"))
-    processes += _phase(b, "before_workers", processes)
-    b.before_workers = tuple(process.name for process in processes)
-    return mooncake.await_capacity(b, processes)
+def before_workers(build: Build) -> Services:
+    """Return the services that start first. The workers wait for them all."""
+    started = Services(discovery_env=discovery.local_env(build))
+    for phase in ("infra", "before_workers"):
+        started += _phase(build, phase, started)
+    return mooncake.await_capacity(started)
 
 
-def after_frontend(b: Build, early: Sequence[Process], frontend: Sequence[Process]) -> list[Process]:
-    return _phase(b, "after_frontend", [*early, *frontend])
+def after_frontend(build: Build, early: Services, frontend: Sequence[Process]) -> Services:
+    """Return the services that start once the early ones and the routers are ready."""
+    return _phase(build, "after_frontend", early + Services(tuple(frontend)))
 
 
 def terminal(processes: Sequence[Process]) -> tuple[str, ...]:
@@ -47,36 +47,40 @@ def terminal(processes: Sequence[Process]) -> tuple[str, ...]:
     return tuple(process.name for process in processes if process.kind == "task" and process.role == "service")
 
 
-def _entries(b: Build) -> list[Entry]:
-    declared = [Entry(service, ("services", index)) for index, service in enumerate(b.recipe.services)]
+def _entries(build: Build) -> list[Entry]:
+    declared = [Entry(service, ("services", index)) for index, service in enumerate(build.recipe.services)]
     seen: set[str] = set()
     for entry in declared:
         service = entry.service
         single = service.type in ("etcd", "nats", "mooncake-master") and service.enabled
         for key in {f"name {service.name}", *([f"type {service.type}"] if single else [])}:
             if key in seen:
-                raise Refusal(b.source.error("service", entry.path, f"two services have the {key}", "keep one"))
+                raise Refusal(build.source.error("service", entry.path, f"two services have the {key}", "keep one"))
             seen.add(key)
         if service.enabled and service.type not in TYPES:
             message = f"there is no service type {service.type}"
-            raise Refusal(b.source.error("service", (*entry.path, "type"), message, choose_from(service.type, TYPES)))
+            raise Refusal(
+                build.source.error("service", (*entry.path, "type"), message, choose_from(service.type, TYPES))
+            )
     # An entry named after an implied service takes its place.
     taken = {word for entry in declared for word in (entry.service.name, entry.service.type)}
-    implied = [Entry(Service(name, name), ()) for name in discovery.implied(b) if name not in taken]
+    implied = [Entry(Service(name, name), ()) for name in discovery.implied(build) if name not in taken]
     enabled = [entry for entry in (*implied, *declared) if entry.service.enabled]
     return sorted(enabled, key=lambda entry: (*_FIRST, entry.service.type).index(entry.service.type))
 
 
-def _phase(b: Build, phase: str, earlier: Sequence[Process]) -> list[Process]:
-    processes: list[Process] = []
-    for entry in _entries(b):
+def _phase(build: Build, phase: str, earlier: Services) -> Services:
+    started = Services()
+    for entry in _entries(build):
         default_phase, compile_entry = TYPES[entry.service.type]
         if (entry.service.start or default_phase) != phase or default_phase == "when_ready":
             continue
-        made = compile_entry(b, entry)
+        before = earlier + started
+        made = compile_entry(build, entry, before)
         if entry.service.type not in _FIRST:
-            # Its place in the list is the only way that a recipe has to say what it needs.
-            needs = tuple(process.name for process in (*earlier, *processes))
-            made = [replace(process, after=(*needs, *process.after), stage=f"{phase} services") for process in made]
-        processes += made
-    return processes
+            # A recipe can say what a service needs only by its place in the list, so it waits for all before it.
+            needs = tuple(process.name for process in before.processes)
+            waiting = (replace(p, after=(*needs, *p.after), stage=f"{phase} services") for p in made.processes)
+            made = replace(made, processes=tuple(waiting))
+        started += made
+    return started

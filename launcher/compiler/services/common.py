@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.containers import container
-from launcher.compiler.flags import slurm_options
-from launcher.compiler.preambles import site_preamble
-from launcher.compiler.values import fill, node_values, resolve, resolve_env
+from launcher.compiler.build import Build
+from launcher.compiler.paths import logs_dir
+from launcher.compiler.placeholders import fill
+from launcher.compiler.services.offers import Services
+from launcher.compiler.setup.preambles import site_preamble
+from launcher.compiler.values import node_values, resolve, resolve_env
 from launcher.diagnostics import Refusal, choose_from
 from launcher.plan import (
     ROLES,
@@ -30,6 +31,7 @@ from launcher.plan import (
     url,
 )
 from launcher.recipe.document import Path
+from launcher.recipe.flags import slurm_options
 from launcher.recipe.schema import Readiness, Service
 
 
@@ -49,8 +51,8 @@ class Entry:
         probe = self.readiness.tcp or self.readiness.http
         return probe.port if probe else self.readiness.port
 
-    def container(self, b: Build, default: str | None = None) -> Container | None:
-        return container(b, self.service.container or default)
+    def container(self, build: Build, default: str | None = None) -> Container | None:
+        return build.container(self.service.container or default)
 
 
 @dataclass(frozen=True)
@@ -65,27 +67,27 @@ class Instance:
     gpus: tuple[int, ...] = ()
 
 
-def instances_of(b: Build, entry: Entry, default_place: str) -> Iterator[Instance]:
+def instances_of(build: Build, entry: Entry, earlier: Services, default_place: str) -> Iterator[Instance]:
     service = entry.service
-    spots = _spots(b, entry, service.placement.node or default_place)
+    spots = _spots(build, entry, service.placement.node or default_place)
     nodes = [slot.node for slot, _ in spots]
     shared: dict[str, Text] = {
         "role": service.placement.node or default_place,
-        "head_node": host(b.layout.head),
-        "head_ip": ip(b.layout.head),
-        "infra_node": host(b.layout.infra),
-        "infra_ip": ip(b.layout.infra),
-        "gpus_per_node": str(b.layout.gpus_per_node),
+        "head_node": host(build.layout.head),
+        "head_ip": ip(build.layout.head),
+        "infra_node": host(build.layout.infra),
+        "infra_ip": ip(build.layout.infra),
+        "gpus_per_node": str(build.layout.gpus_per_node),
         "pool_node": host(nodes[0]),
         "pool_ip": ip(nodes[0]),
         "pool_nodes": join(",", map(host, nodes)),
         "pool_ips": join(",", map(ip, nodes)),
         "pool_node_count": str(len(nodes)),
-        **b.service_values,
+        **(earlier.store.placeholders if earlier.store else {}),
     }
     alone = len(spots) * service.count == 1
     for index, (slot, worker, copy) in enumerate((*spot, copy) for spot in spots for copy in range(service.count)):
-        values = {**shared, **node_values(b, slot.node), "index": str(index)}
+        values = {**shared, **node_values(build, slot.node), "index": str(index)}
         suffix = f"_{worker.name}" if worker else ""
         if worker:
             values |= {
@@ -100,7 +102,7 @@ def instances_of(b: Build, entry: Entry, default_place: str) -> Iterator[Instanc
         yield Instance(service.name if alone else f"{service.name}-{index}", slot.node, copy, log, values, slot.gpus)
 
 
-def written_probes(b: Build, entry: Entry, node: int, port: Text | None) -> tuple[Probe, ...]:
+def written_probes(build: Build, entry: Entry, node: int, port: Text | None) -> tuple[Probe, ...]:
     """Return the recipe's own probes, aimed at `port`."""
     ready = entry.readiness
     probes = []
@@ -113,31 +115,33 @@ def written_probes(b: Build, entry: Entry, node: int, port: Text | None) -> tupl
             re.compile(ready.log.pattern)
         except (re.error, OverflowError, RecursionError) as error:
             where = (*entry.path, "readiness", "log", "pattern")
-            b.error("service", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like")
+            build.diagnostics.error(
+                "service", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like"
+            )
         probes.append(Probe("log", ready.log.pattern))
     if ready.file:
-        probes.append(Probe("file", _on_the_host(b, entry, fill(ready.file.path, node_values(b, node)))))
+        probes.append(Probe("file", _on_the_host(build, entry, fill(ready.file.path, node_values(build, node)))))
     return tuple(probes)
 
 
-def _on_the_host(b: Build, entry: Entry, path: Text) -> Text:
+def _on_the_host(build: Build, entry: Entry, path: Text) -> Text:
     """Return a service's file as the supervisor sees it. A relative path is in the job's `logs/`."""
     first, *rest = parts_of(path)
     if not str(first).startswith("/"):
         return cat(logs_dir(None), "/", path)
-    image = entry.container(b)
+    image = entry.container(build)
     if image is None:
         return path
     mounts = [mount for mount in image.mounts if str(first).startswith(f"{mount.target}/")]
     if mount := max(mounts, key=lambda mount: len(str(mount.target)), default=None):
         return cat(mount.source, str(first).removeprefix(str(mount.target)), *rest)
     message = f"{path} is inside the container, where pdctl cannot see it"
-    b.error("service", (*entry.path, "readiness", "file"), message, "write the marker under /logs")
+    build.diagnostics.error("service", (*entry.path, "readiness", "file"), message, "write the marker under /logs")
     return path
 
 
 def step(
-    b: Build,
+    build: Build,
     entry: Entry,
     instance: Instance,
     *,
@@ -149,13 +153,13 @@ def step(
     """Return an instance's step. The recipe's `command` replaces `command`, its `args` follow, and its `env` wins."""
     service, node, values = entry.service, instance.node, instance.values
     words = {
-        key: [resolve(b, word, (*entry.path, key, n), node, values) for n, word in enumerate(getattr(service, key))]
+        key: [resolve(build, word, (*entry.path, key, n), node, values) for n, word in enumerate(getattr(service, key))]
         for key in ("command", "args")
     }
     cpus = {"cpus-per-task": str(service.cpus_per_task or "false"), "cpu-bind": service.cpu_bind or "false"}
     built_in = service.type in ("etcd", "nats", "mooncake-master", "mooncake-store")
     # The first step on a node may have to import its image, which can take far longer than the service does.
-    seconds = service.readiness.timeout_seconds if service.readiness else b.startup_seconds
+    seconds = service.readiness.timeout_seconds if service.readiness else build.startup_seconds
     return Process(
         name=instance.name,
         role=service.type if built_in else "service",
@@ -164,9 +168,12 @@ def step(
         argv=(*(words["command"] or command), *words["args"]),
         log=instance.log,
         kind="task" if service.terminal else "service",
-        env={**(env or {}), **resolve_env(b, service.env, (*entry.path, "env"), node, values)},
-        shell=(*site_preamble(b), *([Shell("preamble", fill(service.preamble, values))] if service.preamble else [])),
-        container=entry.container(b, image),
+        env={**(env or {}), **resolve_env(build, service.env, (*entry.path, "env"), node, values)},
+        shell=(
+            *site_preamble(build),
+            *([Shell("preamble", fill(service.preamble, values))] if service.preamble else []),
+        ),
+        container=entry.container(build, image),
         probes=tuple(probes),
         timeout=seconds if probes and not service.terminal else 0,
         critical=(built_in or service.terminal) if service.critical is None else service.critical,
@@ -174,15 +181,15 @@ def step(
     )
 
 
-def _spots(b: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | None]]:
-    layout, service = b.layout, entry.service
+def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | None]]:
+    layout, service = build.layout, entry.service
     where = (*entry.path, "placement")
     roles = (place,) if place in ROLES else ROLES
     pool = service.name if service.nodes else service.placement.pool
     spots: list[tuple[Slot, Worker | None]]
     if pool and pool not in layout.pools:
         fix = choose_from(pool, layout.pools) if layout.pools else "give that service `nodes`"
-        raise Refusal(b.source.error("service", (*where, "pool"), f"no service {pool} owns a pool", fix))
+        raise Refusal(build.source.error("service", (*where, "pool"), f"no service {pool} owns a pool", fix))
     if service.placement.per == "worker" and not pool:
         spots = [(slot, worker) for worker in layout.of(*roles) for slot in worker.slots]
     else:
@@ -198,5 +205,5 @@ def _spots(b: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | None
         spots = [(Slot(node, ()), None) for node in nodes]
     if not spots:
         message = f"{service.name} is placed on the {place} nodes, and the job has none"
-        raise Refusal(b.source.error("service", where, message, "place it on a role that has workers, or on head"))
+        raise Refusal(build.source.error("service", where, message, "place it on a role that has workers, or on head"))
     return spots

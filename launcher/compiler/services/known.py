@@ -9,8 +9,9 @@ from msgspec import structs
 from launcher.compiler.build import Build
 from launcher.compiler.services import generic
 from launcher.compiler.services.common import Entry
+from launcher.compiler.services.offers import Services
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, address, cat
+from launcher.plan import address, cat
 from launcher.recipe.schema import LogProbe, Readiness
 
 
@@ -36,28 +37,28 @@ KINDS = {
 _RAY_PORT = 6379
 
 
-def instances(b: Build, entry: Entry) -> list[Process]:
+def instances(build: Build, entry: Entry, earlier: Services) -> Services:
     service, kind = entry.service, KINDS[entry.service.type]
     if not service.command and not (kind.command and (kind.needed or service.container)):
         message = f"pdctl has no {'image' if kind.command else 'command'} for the {service.type} service {service.name}"
         fix = f"give it a {'container' if kind.command else 'command'}, or set enabled: false"
         if kind.needed:
-            raise Refusal(b.source.error("service", entry.path, message, fix))
-        b.said.append(b.source.warning("not-implemented", entry.path, message + "; the job runs without it", fix))
-        return []
-    port = _port(b, entry, kind.port)
+            raise Refusal(build.source.error("service", entry.path, message, fix))
+        build.diagnostics.warning("not-implemented", entry.path, message + "; the job runs without it", fix)
+        return Services()
+    port = _port(build, entry, kind.port)
     command = service.command or [word.replace("{port}", str(port)) for word in kind.command]
     readiness = service.readiness or (
-        None if service.command else Readiness(port=port, timeout_seconds=b.startup_seconds)
+        None if service.command else Readiness(port=port, timeout_seconds=build.startup_seconds)
     )
     critical = kind.needed if service.critical is None else service.critical
     service = structs.replace(service, command=command, readiness=readiness, critical=critical)
-    return generic.instances(b, replace(entry, service=service), kind.place)
+    return generic.instances(build, replace(entry, service=service), earlier, kind.place)
 
 
-def ray(b: Build, entry: Entry) -> list[Process]:
+def ray(build: Build, entry: Entry, earlier: Services) -> Services:
     """A Ray cluster: its head on the first of the service's nodes, and the others join once that is up."""
-    service, port = entry.service, _port(b, entry, _RAY_PORT)
+    service, port = entry.service, _port(build, entry, _RAY_PORT)
     start = ["ray", "start", "--block", "--node-ip-address={node_ip}"]
     start += [f"--num-gpus={service.options['num_gpus']}"] if "num_gpus" in service.options else []
     leads = ["--head", f"--port={port}", f"--dashboard-port={service.options.get('dashboard_port', 8265)}"]
@@ -65,25 +66,26 @@ def ray(b: Build, entry: Entry) -> list[Process]:
         service,
         command=service.command or start,
         readiness=service.readiness
-        or Readiness(log=LogProbe("Ray runtime started"), timeout_seconds=b.startup_seconds),
+        or Readiness(log=LogProbe("Ray runtime started"), timeout_seconds=build.startup_seconds),
         critical=service.critical is not False,
     )
-    made = generic.instances(b, replace(entry, service=service), "workers")
+    made = generic.instances(build, replace(entry, service=service), earlier, "workers")
     if entry.service.command:
         return made
-    head, *members = (process for process in made if process.role == "service")
-    b.pin(head.node, port, head.name, "Ray", entry.path)
+    head, *members = (process for process in made.processes if process.role == "service")
+    build.pin(head.node, port, head.name, "Ray", entry.path)
     joins = cat("--address=", address(head.node, str(port)))
-    return [
-        *(process for process in made if process.role != "service"),
+    processes = (
+        *(process for process in made.processes if process.role != "service"),
         replace(head, argv=(*head.argv, *leads)),
         *(replace(member, argv=(*member.argv, joins), after=(head.name,)) for member in members),
-    ]
+    )
+    return Services(processes)
 
 
-def _port(b: Build, entry: Entry, default: int) -> int:
+def _port(build: Build, entry: Entry, default: int) -> int:
     written = str(entry.service.options.get("port", default))
     if not (written.isdecimal() and len(written) < 6 and int(written) < 65536):
         where = (*entry.path, "options", "port")
-        raise Refusal(b.source.error("bad-value", where, f"{written!r} is no port", "write a number up to 65535"))
+        raise Refusal(build.source.error("bad-value", where, f"{written!r} is no port", "write a number up to 65535"))
     return int(written)

@@ -9,8 +9,9 @@ from msgspec import structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.services.common import Entry, instances_of, step, written_probes
+from launcher.compiler.services.offers import Services, Store
 from launcher.diagnostics import Refusal
-from launcher.plan import Pinned, Probe, Process, Text, address, cat, ip, url
+from launcher.plan import Pinned, Probe, Text, address, cat, ip, url
 from launcher.recipe.schema import Service
 from launcher.sizes import GIB, parse_size
 
@@ -23,39 +24,32 @@ _MASTER_PORTS = {"port": 8700, "http_metadata_server_port": 8701, "metrics_port"
 _FIRST_STORE_PORT = 8800
 
 
-def client_env(b: Build, node: int, written: Mapping[str, Text]) -> dict[str, Text]:
+def client_env(build: Build, store: Store | None, node: int, written: Mapping[str, Text]) -> dict[str, Text]:
     """Return `written` with what a client of the job's master needs. Only the master's address cannot be changed."""
-    env: dict[str, Text] = {"MOONCAKE_LOCAL_HOSTNAME": ip(node)} if b.store_env else {}
-    if b.names_addresses:
+    env: dict[str, Text] = {"MOONCAKE_LOCAL_HOSTNAME": ip(node)} if store else {}
+    if build.names_addresses:
         env["MC_TCP_BIND_ADDRESS"] = ip(node)
-    return {**env, **written, **b.store_env}
+    return {**env, **written, **(store.env if store else {})}
 
 
-def master(b: Build, entry: Entry) -> list[Process]:
+def master(build: Build, entry: Entry, earlier: Services) -> Services:
     service = entry.service
     if service.external:
-        b.store_env |= {"MOONCAKE_MASTER": service.external}
-        return []
-    instance = next(instances_of(b, entry, "infra"))
+        return Services(store=Store(service.external))
+    instance = next(instances_of(build, entry, earlier, "infra"))
     node = instance.node
     ports: list[Text] = []
     for flag, default in _MASTER_PORTS.items():
         chosen = _option(service.args, flag) or (_option(service.args, "rpc_port") if flag == "port" else None)
         if chosen and chosen.isdecimal():
-            ports.append(b.pin(node, int(chosen[:9]), instance.name, flag, (*entry.path, "args")))
+            ports.append(build.pin(node, int(chosen[:9]), instance.name, flag, (*entry.path, "args")))
         else:
-            ports.append(b.ports.take(node, default, instance.name, flag))
+            ports.append(build.ports.take(node, default, instance.name, flag))
     rpc, metadata, metrics = ports
     # An output store's clients find segments by handshake, so those who lend them must register in the same way.
-    b.store_env |= {
-        "MOONCAKE_MASTER": address(node, rpc),
-        "MOONCAKE_TE_META_DATA_SERVER": "P2PHANDSHAKE" if b.has_output_store else url(node, metadata, "/metadata"),
-    }
-    b.service_values |= {
-        "master_port": rpc,
-        "metadata_port": metadata,
-        "master_metrics_url": url(node, metrics, "/metrics"),
-    }
+    metadata_server = "P2PHANDSHAKE" if build.has_output_store else url(node, metadata, "/metadata")
+    metrics_url = url(node, metrics, "/metrics")
+    placeholders = {"master_port": rpc, "metadata_port": metadata, "master_metrics_url": metrics_url}
     # An unknown flag is fatal, so on a cluster these are all flags that old releases have too.
     command = [
         "mooncake_master",
@@ -68,56 +62,58 @@ def master(b: Build, entry: Entry) -> list[Process]:
         "--enable_metric_reporting=true",
         cat("--metrics_port=", metrics),
     ]
-    if b.mode.local:
-        command += [f"--{flag}={b.listen}" for flag in ("rpc_address", "http_metadata_server_host", "metrics_host")]
-    process = step(b, entry, instance, command=command, probes=[Probe("tcp", address(node, port)) for port in ports])
-    return [replace(process, log="mooncake_master.out")]
+    if build.mode.local:
+        command += [f"--{flag}={build.listen}" for flag in ("rpc_address", "http_metadata_server_host", "metrics_host")]
+    process = step(
+        build, entry, instance, command=command, probes=[Probe("tcp", address(node, port)) for port in ports]
+    )
+    offered = Store(address(node, rpc), metadata_server, metrics_url, placeholders)
+    return Services((replace(process, log="mooncake_master.out"),), store=offered)
 
 
-def store(b: Build, entry: Entry) -> list[Process]:
+def store(build: Build, entry: Entry, earlier: Services) -> Services:
     service = entry.service
-    owner = next((s for s in b.recipe.services if s.type == "mooncake-master" and s.enabled), None)
-    if owner is None or not b.store_env:
+    owner = next((s for s in build.recipe.services if s.type == "mooncake-master" and s.enabled), None)
+    if owner is None or not earlier.store:
         message = f"{service.name} lends memory to a Mooncake master, and none starts before it"
-        raise Refusal(b.source.error("service", entry.path, message, "add {name: master, type: mooncake-master}"))
+        raise Refusal(build.source.error("service", entry.path, message, "add {name: master, type: mooncake-master}"))
     written = _option(service.args, "port")
     wanted = int(written[:9]) if written and written.isdecimal() else entry.probed_port
     # The port is ours to give, unless the recipe's own command takes it in some other way.
     entry = replace(entry, service=_without_port(entry)) if not service.command else entry
-    processes = []
-    for instance in instances_of(b, entry, "head"):
+    processes, pinned = [], []
+    for instance in instances_of(build, entry, earlier, "head"):
         node = instance.node
-        if wanted and (service.command or not (service.count > 1 or b.ports.floating)):
-            port: Text = b.pin(node, wanted, instance.name, "store", (*entry.path, "args" if written else "readiness"))
+        if wanted and (service.command or not (service.count > 1 or build.ports.floating)):
+            port: Text = build.pin(
+                node, wanted, instance.name, "store", (*entry.path, "args" if written else "readiness")
+            )
         else:
-            port = b.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
-        probes = written_probes(b, entry, node, port) or (
+            port = build.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
+        probes = written_probes(build, entry, node, port) or (
             () if service.command else (Probe("tcp", address(node, port)),)
         )
-        command = [b.python, "-m", "mooncake.mooncake_store_service", "--port", port]
-        process = step(b, entry, instance, command=command, probes=probes, image=owner.container)
-        env = client_env(b, node, process.env)
+        command = [build.python, "-m", "mooncake.mooncake_store_service", "--port", port]
+        process = step(build, entry, instance, command=command, probes=probes, image=owner.container)
+        env = client_env(build, earlier.store, node, process.env)
         if not _has_own_settings(entry):
             for name, default in STORE_DEFAULTS.items():
-                size = _size(b, entry, name, env.get(name, str(default)))
+                size = _size(build, entry, name, env.get(name, str(default)))
                 # Mooncake's three readers disagree on units; all of them read bytes.
                 env[name] = str(size)
-                b.pinned.append(
-                    Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer")
-                )
+                pinned.append(Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer"))
         after = () if owner.external else (owner.name,)
-        processes.append(replace(process, env=env, after=after, timeout=process.timeout or b.startup_seconds))
-    return processes
+        processes.append(replace(process, env=env, after=after, timeout=process.timeout or build.startup_seconds))
+    return Services(tuple(processes), pinned=tuple(pinned))
 
 
-def await_capacity(b: Build, processes: Sequence[Process]) -> list[Process]:
-    """Hold the stores back from being ready until the master counts their segments: an open port does not say so."""
-    total = sum(pinned.bytes for pinned in b.pinned if pinned.use == "store segment")
-    metrics = b.service_values.get("master_metrics_url")
-    if not (total and metrics):
-        return list(processes)
-    mounted = Probe("metric", metrics, total, "master_total_capacity_bytes")
-    return [replace(p, probes=(*p.probes, mounted)) if p.role == "mooncake-store" else p for p in processes]
+def await_capacity(services: Services) -> Services:
+    """Make the stores ready only once the master counts their segments. An open port does not prove that."""
+    if not (services.store_capacity and services.store_metrics_url):
+        return services
+    mounted = Probe("metric", services.store_metrics_url, services.store_capacity, "master_total_capacity_bytes")
+    probed = (replace(p, probes=(*p.probes, mounted)) if p.role == "mooncake-store" else p for p in services.processes)
+    return replace(services, processes=tuple(probed))
 
 
 def _has_own_settings(entry: Entry) -> bool:
@@ -127,10 +123,10 @@ def _has_own_settings(entry: Entry) -> bool:
     return by_flag or bool(service.command) or "MOONCAKE_CONFIG_PATH" in service.env
 
 
-def _size(b: Build, entry: Entry, name: str, written: Text) -> int:
+def _size(build: Build, entry: Entry, name: str, written: Text) -> int:
     size = parse_size(written)
     if size is None:
-        b.error(
+        build.diagnostics.error(
             "bad-size", (*entry.path, "env", name), f"{name} is {str(written)!r}, which is no size", "write it as 100gb"
         )
     return size or 0

@@ -7,18 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.flags import options
-from launcher.compiler.values import fill
-from launcher.compiler.workloads.common import (
-    Deployment,
-    checked,
-    client_command,
-    client_container,
-    concurrencies,
-    task,
-)
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.paths import logs_dir
+from launcher.compiler.placeholders import fill
+from launcher.compiler.workloads.common import checked, client_command, client_container, concurrencies, task
+from launcher.engines.registry import find_engine
 from launcher.plan import Process, Text
+from launcher.recipe.flags import options
 from launcher.secrets import find_secrets, is_secret_name
 
 _GSM8K = {"num_examples": 1319, "num_shots": 5, "max_tokens": 16384, "num_threads": 512}
@@ -40,60 +36,62 @@ _HARNESS_VARIABLES = re.compile(
 _DEFAULT_CONCURRENCY = 128
 
 
-def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    benchmark = b.recipe.benchmark
+def tasks(build: Build, deployment: Deployment) -> list[Process]:
+    benchmark = build.recipe.benchmark
     settings = dict(DEFAULTS[benchmark.type])
-    if benchmark.type == "gsm8k" and b.recipe.engine.type == "vllm":
-        settings |= {"max_tokens": 256, "temperature": 0, "api": "completion"}
+    if engine := find_engine(build.recipe.engine.type):
+        settings |= engine.evaluation_defaults.get(benchmark.type, {})
     settings |= {key: value for key in _KEYS if (value := getattr(benchmark, key)) is not None}
     words = {k.replace("_", "-"): ",".join(v) if isinstance(v, list) else str(v) for k, v in settings.items()}
-    argv = _command(b, deployment, benchmark.type.removesuffix("-bench"))
-    return checked(task(b, deployment, [*argv, *(f"--{key}={value}" for key, value in words.items())], reports=True))
+    argv = _command(build, deployment, benchmark.type.removesuffix("-bench"))
+    return checked(
+        task(build, deployment, [*argv, *(f"--{key}={value}" for key, value in words.items())], reports=True)
+    )
 
 
-def lm_eval(b: Build, deployment: Deployment) -> list[Process]:
-    return _with_check(b, _harness(b, deployment))
+def lm_eval(build: Build, deployment: Deployment) -> list[Process]:
+    return _with_check(build, _harness(build, deployment))
 
 
-def asked_for(b: Build, deployment: Deployment, variable: str) -> bool:
-    wanted = b.site.environ.get(variable, "").lower() == "true"
-    return wanted and bool(deployment.endpoints) and not (b.mode.serve_only or b.mode.rehearse)
+def asked_for(build: Build, deployment: Deployment, variable: str) -> bool:
+    wanted = build.site.environ.get(variable, "").lower() == "true"
+    return wanted and bool(deployment.endpoints) and not (build.mode.serve_only or build.mode.rehearse)
 
 
-def instead(b: Build, deployment: Deployment) -> list[Process]:
-    return _with_check(b, replace(_harness(b, deployment), name="eval", role="eval", log="eval.out"))
+def instead(build: Build, deployment: Deployment) -> list[Process]:
+    return _with_check(build, replace(_harness(build, deployment), name="eval", role="eval", log="eval.out"))
 
 
-def afterwards(b: Build, deployment: Deployment, work: Sequence[Process]) -> Process:
+def afterwards(build: Build, deployment: Deployment, work: Sequence[Process]) -> Process:
     """The benchmark's results stand whatever becomes of this."""
     after = tuple(process.name for process in work if process.kind == "task")
-    return replace(_harness(b, deployment), name="eval", role="eval", log="eval.out", after=after, critical=False)
+    return replace(_harness(build, deployment), name="eval", role="eval", log="eval.out", after=after, critical=False)
 
 
-def _with_check(b: Build, step: Process) -> list[Process]:
-    return [step] if b.recipe.post_eval.command else checked(step)
+def _with_check(build: Build, step: Process) -> list[Process]:
+    return [step] if build.recipe.post_eval.command else checked(step)
 
 
-def _command(b: Build, deployment: Deployment, name: str) -> list[Text]:
-    image = client_container(b)
-    argv = [*client_command(b, deployment, "evaluate"), "--eval", name, "--logs", logs_dir(image)]
-    return argv + ["--install"] * bool(image) + ["--strict-api"] * (b.recipe.frontend.type == "dynamo")
+def _command(build: Build, deployment: Deployment, name: str) -> list[Text]:
+    image = client_container(build)
+    argv = [*client_command(build, deployment, "evaluate"), "--eval", name, "--logs", logs_dir(image)]
+    return argv + ["--install"] * bool(image) + ["--strict-api"] * (build.under_dynamo)
 
 
-def _harness(b: Build, deployment: Deployment) -> Process:
-    environ, benchmark, post_eval = b.site.environ, b.recipe.benchmark, b.recipe.post_eval
+def _harness(build: Build, deployment: Deployment) -> Process:
+    environ, benchmark, post_eval = build.site.environ, build.recipe.benchmark, build.recipe.post_eval
     workspace = environ.get("INFMAX_WORKSPACE")
     if workspace:
-        workspace = "/infmax-workspace" if client_container(b) else b.site.absolute(workspace)
+        workspace = "/infmax-workspace" if client_container(build) else build.site.absolute(workspace)
     if post_eval.command:
         if not workspace and any("{infmax_workspace}" in word for word in post_eval.command):
             message = "post_eval.command names {infmax_workspace}, and INFMAX_WORKSPACE is not set"
-            b.said.append(b.source.warning("benchmark", ("post_eval", "command"), message, "export INFMAX_WORKSPACE"))
+            build.diagnostics.warning("benchmark", ("post_eval", "command"), message, "export INFMAX_WORKSPACE")
         values = {"endpoint": deployment.front.url, "infmax_workspace": workspace or "/infmax-workspace"}
         argv = [fill(word, values) for word in post_eval.command]
     else:
         given = {key: getattr(benchmark, key) for key in _KEYS if benchmark.type == "lm-eval"}
-        argv = [*_command(b, deployment, "lm-eval"), *options({"workspace": workspace or None})]
+        argv = [*_command(build, deployment, "lm-eval"), *options({"workspace": workspace or None})]
         argv += [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value is not None]
     # Every step inherits the submitter's variables, but an image's own would win. A secret is left to inheritance,
     # since the plan is a file.
@@ -103,7 +101,7 @@ def _harness(b: Build, deployment: Deployment) -> Process:
         if (_HARNESS_VARIABLES.fullmatch(name) or name in post_eval.passthrough_env)
         and not (is_secret_name(name) or find_secrets({name: value}))
     }
-    env["MODEL_NAME"] = b.served_name
-    env["EVAL_CONC"] = environ.get("EVAL_CONC") or str(max(concurrencies(b), default=_DEFAULT_CONCURRENCY))
+    env["MODEL_NAME"] = build.served_name
+    env["EVAL_CONC"] = environ.get("EVAL_CONC") or str(max(concurrencies(build), default=_DEFAULT_CONCURRENCY))
     # InferenceX's scripts are given a port alone, and look for it on their own node.
-    return replace(task(b, deployment, argv, env, reports=True), node=deployment.front.node)
+    return replace(task(build, deployment, argv, env, reports=True), node=deployment.front.node)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.compiler.build import Build, logs_dir
-from launcher.compiler.flags import Flags, options
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.paths import logs_dir
 from launcher.compiler.values import resolve
 from launcher.compiler.workloads.common import (
-    Deployment,
     checked,
     client_container,
     client_path,
@@ -21,6 +21,7 @@ from launcher.compiler.workloads.common import (
 )
 from launcher.diagnostics import Refusal
 from launcher.plan import Process, Text, cat
+from launcher.recipe.flags import Flags, flag_name, options
 
 _RELEASE = "https://raw.githubusercontent.com/kvcache-ai/Mooncake/main/FAST25-release"
 _PREFIX_RATIOS = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -31,14 +32,14 @@ _DATA_FLAGS = ("input-file", "public-dataset", "scenario")
 _OUR_FLAGS = ("url", "artifact-dir", "output-artifact-dir", "concurrency", "profile-export-prefix")
 
 
-def router(b: Build, deployment: Deployment) -> list[Process]:
+def router(build: Build, deployment: Deployment) -> list[Process]:
     """The same lengths at several shares of common prefix: what routing by cache gains."""
-    benchmark = b.recipe.benchmark
+    benchmark = build.recipe.benchmark
     isl, osl, count = benchmark.isl or 14000, benchmark.osl or 200, benchmark.num_requests or 200
     runs: list[str] = []
-    for number, ratio in enumerate(_prefix_ratios(b)):
+    for number, ratio in enumerate(_prefix_ratios(build)):
         shared = min(int(isl * ratio), isl - 1)
-        for level in _levels(b, default=20):
+        for level in _levels(build, default=20):
             # Each run has a seed of its own, or it would find the last one's prompts in the cache.
             own = {"synthetic-input-tokens-mean": isl - shared, "random-seed": benchmark.seed + len(runs) + number}
             own |= {"prefix-prompt-length": shared, "num-prefix-prompts": _PREFIXES} if shared else {}
@@ -50,57 +51,59 @@ def router(b: Build, deployment: Deployment) -> list[Process]:
         "num-dataset-entries": str(count),
         "extra-inputs": "ignore_eos:true",
     }
-    return _steps(b, deployment, f"router-bench_{isl}_{osl}", runs, flags)
+    return _steps(build, deployment, f"router-bench_{isl}_{osl}", runs, flags)
 
 
-def mooncake_router(b: Build, deployment: Deployment) -> list[Process]:
+def mooncake_router(build: Build, deployment: Deployment) -> list[Process]:
     """One of Mooncake's public traces, at the times that it records."""
-    benchmark = b.recipe.benchmark
+    benchmark = build.recipe.benchmark
     name, ours = f"{benchmark.mooncake_workload}_trace.jsonl", []
-    trace: Text = cat(logs_dir(client_container(b)), "/traces/", name)
+    trace: Text = cat(logs_dir(client_container(build)), "/traces/", name)
     if benchmark.trace_file:
-        trace = client_path(b, benchmark.trace_file)
+        trace = client_path(build, benchmark.trace_file)
     else:
         ours = ["--download", f"{_RELEASE}/{'arxiv-trace' if name.startswith('mooncake') else 'traces'}/{name}"]
-    flags = {**_trace_flags(b), "fixed-schedule": ""}
+    flags = {**_trace_flags(build), "fixed-schedule": ""}
     folder = f"mooncake-router_{benchmark.mooncake_workload}"
-    return _steps(b, deployment, folder, [_run("", 0, {})], flags, ["--trace", trace, *ours])
+    return _steps(build, deployment, folder, [_run("", 0, {})], flags, ["--trace", trace, *ours])
 
 
-def trace_replay(b: Build, deployment: Deployment) -> list[Process]:
-    require(b, "trace_file", "concurrencies")
-    return _replay(b, deployment, "trace-replay")
+def trace_replay(build: Build, deployment: Deployment) -> list[Process]:
+    require(build, "trace_file", "concurrencies")
+    return _replay(build, deployment, "trace-replay")
 
 
-def agentic(b: Build, deployment: Deployment) -> list[Process]:
+def agentic(build: Build, deployment: Deployment) -> list[Process]:
     """Sessions of many turns: by AgentPerf's own client if the recipe has a checkout of it, and otherwise by aiperf."""
-    benchmark = b.recipe.benchmark
+    benchmark = build.recipe.benchmark
     if not benchmark.concurrency:
-        require(b, "concurrencies")
+        require(build, "concurrencies")
     checkout, config = benchmark.agentperf_client_dir, benchmark.agentperf_config
     if checkout and config:
-        argv = measuring_command(b, deployment, "agentperf", "agentperf")
-        argv += ["--checkout", client_path(b, checkout), "--config", client_path(b, config)]
-        return checked(task(b, deployment, [*argv, "--concurrencies", ",".join(map(str, _levels(b)))], reports=True))
-    if checkout or config or not (benchmark.trace_file or Flags(benchmark.aiperf_args, ()).find(*_DATA_FLAGS)):
+        argv = measuring_command(build, deployment, "agentperf", "agentperf")
+        argv += ["--checkout", client_path(build, checkout), "--config", client_path(build, config)]
+        return checked(
+            task(build, deployment, [*argv, "--concurrencies", ",".join(map(str, _levels(build)))], reports=True)
+        )
+    if checkout or config or not (benchmark.trace_file or Flags(benchmark.aiperf_args, ()).first(*_DATA_FLAGS)):
         message = "the agentperf benchmark has no sessions to send"
         fix = "set agentperf_client_dir and agentperf_config for AgentPerf's client, or trace_file for aiperf"
-        raise Refusal(b.source.error("benchmark", ("benchmark",), message, fix))
-    return _replay(b, deployment, "agentperf")
+        raise Refusal(build.source.error("benchmark", ("benchmark",), message, fix))
+    return _replay(build, deployment, "agentperf")
 
 
-def _replay(b: Build, deployment: Deployment, kind: str) -> list[Process]:
-    trace = b.recipe.benchmark.trace_file
-    runs = [_run("", level, {}) for level in _levels(b)]
-    flags = {**(_trace_flags(b) if trace else {}), "extra-inputs": "ignore_eos:true"}
+def _replay(build: Build, deployment: Deployment, kind: str) -> list[Process]:
+    trace = build.recipe.benchmark.trace_file
+    runs = [_run("", level, {}) for level in _levels(build)]
+    flags = {**(_trace_flags(build) if trace else {}), "extra-inputs": "ignore_eos:true"}
     if not trace:
-        return _steps(b, deployment, kind, runs, flags)
+        return _steps(build, deployment, kind, runs, flags)
     folder = f"{kind}_" + stem_of(trace)
-    return _steps(b, deployment, folder, runs, flags, ["--trace", client_path(b, trace)])
+    return _steps(build, deployment, folder, runs, flags, ["--trace", client_path(build, trace)])
 
 
-def _trace_flags(b: Build) -> dict[str, str]:
-    benchmark = b.recipe.benchmark
+def _trace_flags(build: Build) -> dict[str, str]:
+    benchmark = build.recipe.benchmark
     return {
         "custom-dataset-type": "mooncake_trace",
         # srtctl's seed, so that the same trace gives the same text.
@@ -110,20 +113,20 @@ def _trace_flags(b: Build) -> dict[str, str]:
     }
 
 
-def _levels(b: Build, default: int = 1) -> list[int]:
-    benchmark = b.recipe.benchmark
-    return [benchmark.concurrency] if benchmark.concurrency else concurrencies(b) or [default]
+def _levels(build: Build, default: int = 1) -> list[int]:
+    benchmark = build.recipe.benchmark
+    return [benchmark.concurrency] if benchmark.concurrency else concurrencies(build) or [default]
 
 
-def _prefix_ratios(b: Build) -> Sequence[float]:
-    written = b.recipe.benchmark.prefix_ratios or _PREFIX_RATIOS
+def _prefix_ratios(build: Build) -> Sequence[float]:
+    written = build.recipe.benchmark.prefix_ratios or _PREFIX_RATIOS
     try:
         ratios = [float(word) for word in (written.replace(",", " ").split() if isinstance(written, str) else written)]
     except ValueError:
         ratios = []
     if not ratios or not all(0 <= ratio <= 1 for ratio in ratios):
         message, fix = f"benchmark.prefix_ratios is {written!r}", "write shares from 0 to 1, as [0.1, 0.5, 0.9]"
-        raise Refusal(b.source.error("benchmark", ("benchmark", "prefix_ratios"), message, fix))
+        raise Refusal(build.source.error("benchmark", ("benchmark", "prefix_ratios"), message, fix))
     return ratios
 
 
@@ -132,22 +135,23 @@ def _run(ending: str, concurrency: int, flags: Mapping[str, Any]) -> str:
 
 
 def _steps(
-    b: Build,
+    build: Build,
     deployment: Deployment,
     folder: str,
     runs: Sequence[str],
     flags: Mapping[str, str],
     ours: Sequence[Text] = (),
 ) -> list[Process]:
-    benchmark = b.recipe.benchmark
+    benchmark = build.recipe.benchmark
     written = Flags(benchmark.aiperf_args, ("benchmark", "aiperf_args"))
-    if name := written.find(*_OUR_FLAGS):
-        b.error("benchmark", written.path(name), f"pdctl sets aiperf's --{name} for each run", "remove it")
-    argv = [*measuring_command(b, deployment, "aiperf", folder), *runs, *ours]
+    if ours_too := written.first(*_OUR_FLAGS):
+        message = f"pdctl sets aiperf's --{flag_name(ours_too.key)} for each run"
+        build.diagnostics.error("benchmark", ours_too.path, message, "remove it")
+    argv = [*measuring_command(build, deployment, "aiperf", folder), *runs, *ours]
     argv += options({"package": benchmark.aiperf_package})
     # Nothing is installed on the host unless the recipe names what.
-    argv += ["--install"] if client_container(b) or benchmark.aiperf_package else []
+    argv += ["--install"] if client_container(build) or benchmark.aiperf_package else []
     defaults = {"endpoint-type": "chat", "streaming": "", "tokenizer-trust-remote-code": "", **flags}
     theirs = [word for word in options(defaults, unless=written) if word != ""]
-    theirs += written.render(lambda text, where: resolve(b, text, where, b.layout.client))
-    return checked(task(b, deployment, [*argv, "--", *theirs], reports=True))
+    theirs += written.render(lambda text, where: resolve(build, text, where, build.layout.client))
+    return checked(task(build, deployment, [*argv, "--", *theirs], reports=True))

@@ -5,59 +5,51 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from launcher.compiler.build import Build, Endpoint, client, logs_dir
-from launcher.compiler.containers import container
-from launcher.compiler.flags import slurm_options
-from launcher.compiler.preambles import site_preamble
-from launcher.compiler.routers.common import Front
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.paths import logs_dir, program
+from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Container, Process, Text, address, cat, host, ip, join, url
+from launcher.recipe.flags import slurm_options
 
 
-@dataclass(frozen=True)
-class Deployment:
-    front: Front
-    endpoints: Sequence[Endpoint]
-    processes: Sequence[Process]
-    ready_after: tuple[str, ...]
-
-
-def require(b: Build, *keys: str) -> None:
-    benchmark = b.recipe.benchmark
+def require(build: Build, *keys: str) -> None:
+    benchmark = build.recipe.benchmark
     missing = [key for key in keys if getattr(benchmark, key) in (None, "", [])]
     if missing:
         message = f"the {benchmark.type} benchmark needs {' and '.join(missing)}"
-        raise Refusal(b.source.error("benchmark", ("benchmark",), message, f"add benchmark.{missing[0]}"))
+        raise Refusal(build.source.error("benchmark", ("benchmark",), message, f"add benchmark.{missing[0]}"))
 
 
-def concurrencies(b: Build) -> list[int]:
-    written = b.recipe.benchmark.concurrencies or []
+def concurrencies(build: Build) -> list[int]:
+    written = build.recipe.benchmark.concurrencies or []
     if isinstance(written, list):
         return written
     words = re.split(r"\s*[xX,]\s*|\s+", written.strip())
     if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
         message = f"benchmark.concurrencies is {written!r}"
         fix = "write positive whole numbers, as [4, 8] or 4x8"
-        raise Refusal(b.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
+        raise Refusal(build.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
     return [int(word) for word in words]
 
 
-def client_container(b: Build) -> Container | None:
-    return container(b, b.recipe.benchmark.container_image)
+def client_container(build: Build) -> Container | None:
+    return build.container(build.recipe.benchmark.container_image)
 
 
 def task(
-    b: Build,
+    build: Build,
     deployment: Deployment,
     argv: Sequence[Text],
     env: Mapping[str, Text] | None = None,
     reports: bool = False,
 ) -> Process:
     """Return the benchmark's step. The recipe's variables beat `env`."""
-    node, recipe, image = b.layout.client, b.recipe, client_container(b)
+    node, recipe, image = build.layout.client, build.recipe, client_container(build)
     return Process(
         name="benchmark",
         role="benchmark",
@@ -67,13 +59,13 @@ def task(
         log="benchmark.out",
         kind="task",
         env={
-            **_addresses(b, deployment),
+            **_addresses(build, deployment),
             "PDCTL_LOGS": logs_dir(image),
             **(env or {}),
-            **resolve_env(b, recipe.environment, ("environment",), node),
-            **resolve_env(b, recipe.benchmark.env, ("benchmark", "env"), node, {}),
+            **resolve_env(build, recipe.environment, ("environment",), node),
+            **resolve_env(build, recipe.benchmark.env, ("benchmark", "env"), node, {}),
         },
-        shell=site_preamble(b),
+        shell=site_preamble(build),
         container=image,
         after=deployment.ready_after,
         srun=slurm_options(recipe.srun_options),
@@ -81,30 +73,29 @@ def task(
     )
 
 
-def client_command(b: Build, deployment: Deployment, name: str) -> list[Text]:
+def client_command(build: Build, deployment: Deployment, name: str) -> list[Text]:
     """Return the start of the command of one of `launcher.programs`, aimed at the deployment."""
     if not deployment.endpoints:
-        message = f"the {b.recipe.benchmark.type} benchmark needs workers, and the job has none"
-        raise Refusal(b.source.error("benchmark", ("benchmark", "type"), message, "add roles, or use type: custom"))
-    return [*client(name, client_container(b), b.python), f"--model={b.served_name}", "--url", deployment.front.url]
+        message = f"the {build.recipe.benchmark.type} benchmark needs workers, and the job has none"
+        raise Refusal(build.source.error("benchmark", ("benchmark", "type"), message, "add roles, or use type: custom"))
+    return [
+        *program(name, client_container(build), build.python),
+        f"--model={build.served_name}",
+        "--url",
+        deployment.front.url,
+    ]
 
 
-def measuring_command(b: Build, deployment: Deployment, name: str, folder: str) -> list[Text]:
+def measuring_command(build: Build, deployment: Deployment, name: str, folder: str) -> list[Text]:
     """Return the start of the command of a client that writes its results into `folder`."""
-    image = client_container(b)
+    image = client_container(build)
     # Harnesses read the GPU counts from the name of a result file.
-    prefill, decode, agg = (sum(w.gpu_count for w in b.layout.of(role)) for role in ROLES)
+    prefill, decode, agg = (sum(w.gpu_count for w in build.layout.of(role)) for role in ROLES)
     gpus = f"gpus_{agg}" if agg else f"gpus_{prefill + decode}_ctx_{prefill}_gen_{decode}"
-    argv = [*client_command(b, deployment, name), f"--name={b.recipe.name}", "--tokenizer", b.model(image)]
+    argv = [*client_command(build, deployment, name), f"--name={build.recipe.name}", "--tokenizer", build.model(image)]
     argv += ["--results", cat(logs_dir(image), "/", folder), "--suffix", gpus]
-    argv += [cat(f"--worker={e.worker.name}=", address) for e in deployment.endpoints if (address := worker_url(e))]
-    return argv + ["--rehearsal"] * b.mode.rehearse
-
-
-def worker_url(endpoint: Endpoint) -> Text | None:
-    """Return where a worker answers for its health, load and metrics."""
-    port = endpoint.system or endpoint.http
-    return url(endpoint.worker.leader, port) if port else None
+    argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
+    return argv + ["--rehearsal"] * build.mode.rehearse
 
 
 def stem_of(path: str) -> str:
@@ -112,9 +103,9 @@ def stem_of(path: str) -> str:
     return re.sub(r"[^\w.-]", "_", os.path.splitext(os.path.basename(path.rstrip("/")))[0])
 
 
-def client_path(b: Build, path: str) -> str:
+def client_path(build: Build, path: str) -> str:
     """Return a file of the recipe as the benchmark's step names it."""
-    return path if client_container(b) else b.site.absolute(path)
+    return path if client_container(build) else build.site.absolute(path)
 
 
 def checked(step: Process) -> list[Process]:
@@ -126,17 +117,17 @@ def checked(step: Process) -> list[Process]:
     return [check, replace(step, after=(*step.after, name))]
 
 
-def _addresses(b: Build, deployment: Deployment) -> dict[str, Text]:
-    front, kind = deployment.front, b.recipe.frontend.type
+def _addresses(build: Build, deployment: Deployment) -> dict[str, Text]:
+    front, kind = deployment.front, build.recipe.frontend.type
     # Only a recipe's own command sees that schema 2 renamed the SGLang router, so a migration changes no other.
-    renamed = b.recipe.schema == 2 and b.recipe.benchmark.type == "custom"
+    renamed = build.recipe.schema == 2 and build.recipe.benchmark.type == "custom"
     env: dict[str, Text] = {
         "SRTCTL_FRONTEND_TYPE": "sglang" if kind == "sglang-router" and not renamed else kind,
-        "SRT_WORKER_NODES": join(",", map(host, b.layout.engine_nodes)),
-        "SRT_GPUS_PER_NODE": str(b.layout.gpus_per_node),
+        "SRT_WORKER_NODES": join(",", map(host, build.layout.engine_nodes)),
+        "SRT_GPUS_PER_NODE": str(build.layout.gpus_per_node),
     }
     if front.port:
-        env |= {"SRT_FRONTEND_HOST": ip(front.node), "SRT_FRONTEND_PORT": front.port, "PDCTL_MODEL": b.served_name}
+        env |= {"SRT_FRONTEND_HOST": ip(front.node), "SRT_FRONTEND_PORT": front.port, "PDCTL_MODEL": build.served_name}
     ports = [(e.worker, port) for e in deployment.endpoints if (port := e.system or e.http)]
     for role in ROLES:
         if own := [(worker.leader, port) for worker, port in ports if worker.role == role]:
@@ -144,7 +135,7 @@ def _addresses(b: Build, deployment: Deployment) -> dict[str, Text]:
             env[f"SRT_{role.upper()}_ENDPOINTS"] = join(",", (address(*place) for place in own))
     if ports:
         env["AIPERF_SERVER_METRICS_URLS"] = join(",", (url(worker.leader, port, "/metrics") for worker, port in ports))
-    for service in b.recipe.services:
+    for service in build.recipe.services:
         pattern = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
         if nodes := list(dict.fromkeys(p.node for p in deployment.processes if pattern.fullmatch(p.name))):
             prefix = "SRT_SERVICE_" + re.sub(r"\W", "_", service.name).upper()

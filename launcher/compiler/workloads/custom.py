@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from launcher.compiler.build import Build
-from launcher.compiler.workloads.common import Deployment, client_container, require, task
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.workloads.common import client_container, require, task
 from launcher.plan import Process
 
 
-def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    require(b, "command")
+def tasks(build: Build, deployment: Deployment) -> list[Process]:
+    require(build, "command")
     # An image's profile sets it up. The host's would replace the PATH that the job was submitted with.
-    bash = ["bash", "-lc" if client_container(b) else "-c"]
-    return [task(b, deployment, [*bash, b.recipe.benchmark.command or ""])]
+    bash = ["bash", "-lc" if client_container(build) else "-c"]
+    return [task(build, deployment, [*bash, build.recipe.benchmark.command or ""])]

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from launcher.compiler.build import Build, client, logs_dir
-from launcher.compiler.workloads.common import Deployment, checked, client_command, require, task, worker_url
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.paths import logs_dir, program
+from launcher.compiler.workloads.common import checked, client_command, require, task
 from launcher.plan import Process, Text, cat
 
 
-def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    require(b, "dump")
-    benchmark, logs = b.recipe.benchmark, logs_dir(None)
-    if benchmark.offload and any(b.engine(worker.role).type != "sglang" for worker in b.layout.workers):
-        b.error("benchmark", ("benchmark", "offload"), "only SGLang can release its memory", "remove benchmark.offload")
-    argv: list[Text] = [*client("replay"), *client_command(b, deployment, "replay")[3:]]
-    argv += [f"--dump={b.site.absolute(benchmark.dump or '')}", f"--rollouts={benchmark.rollouts}"]
+def tasks(build: Build, deployment: Deployment) -> list[Process]:
+    require(build, "dump")
+    benchmark, logs = build.recipe.benchmark, logs_dir(None)
+    if benchmark.offload and not all(role.engine.has_sglang_api for role in build.roles.values()):
+        build.diagnostics.error(
+            "benchmark", ("benchmark", "offload"), "only SGLang can release its memory", "remove benchmark.offload"
+        )
+    argv: list[Text] = [*program("replay"), *client_command(build, deployment, "replay")[3:]]
+    argv += [f"--dump={build.site.absolute(benchmark.dump or '')}", f"--rollouts={benchmark.rollouts}"]
     argv += ["--tokenizer=", "--suffix=", "--results", cat(logs, "/replay"), "--pause-file", cat(logs, "/paused")]
-    argv += [cat(f"--worker={e.worker.name}=", address) for e in deployment.endpoints if (address := worker_url(e))]
+    argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
     argv += [f"--concurrency={benchmark.concurrency}"] if benchmark.concurrency else []
     switches = {
-        "native": b.recipe.frontend.type in ("sglang", "sglang-router"),
+        "native": build.has_sglang_api,
         "evaluations": benchmark.evaluations,
         "offload": benchmark.offload,
     }
     argv += [f"--{name}" for name, on in switches.items() if on]
-    step = task(b, deployment, argv, {"PDCTL_LOGS": logs}, reports=True)
+    step = task(build, deployment, argv, {"PDCTL_LOGS": logs}, reports=True)
     return checked(replace(step, container=None))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from launcher.compiler.build import Build
-from launcher.compiler.flags import options
+from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads.common import (
-    Deployment,
     checked,
     client_path,
     concurrencies,
@@ -16,24 +15,25 @@ from launcher.compiler.workloads.common import (
 )
 from launcher.plan import Process, Text, cat, url
 from launcher.programs.bench.tokenizer_names import is_built_in
+from launcher.recipe.flags import options
 
 
-def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    benchmark = b.recipe.benchmark
+def tasks(build: Build, deployment: Deployment) -> list[Process]:
+    benchmark = build.recipe.benchmark
     settings: dict[str, Text | None]
     if benchmark.dataset_name == "custom":
-        require(b, "dataset_path", "concurrencies")
-        settings = {"dataset": client_path(b, benchmark.dataset_path or "")}
+        require(build, "dataset_path", "concurrencies")
+        settings = {"dataset": client_path(build, benchmark.dataset_path or "")}
         folder = "sa-bench_custom_" + stem_of(benchmark.dataset_path or "")
     else:
-        require(b, "isl", "osl", "concurrencies")
+        require(build, "isl", "osl", "concurrencies")
         settings = {"isl": str(benchmark.isl), "osl": str(benchmark.osl)}
         settings["range-ratio"] = str(benchmark.random_range_ratio)
         folder = f"sa-bench_isl_{benchmark.isl}_osl_{benchmark.osl}"
         if benchmark.dataset_path:
-            _warn(b, "dataset_path", "is not read: the prompts are random", "set benchmark.dataset_name: custom")
+            _warn(build, "dataset_path", "is not read: the prompts are random", "set benchmark.dataset_name: custom")
     settings |= {
-        "concurrencies": ",".join(map(str, concurrencies(b))),
+        "concurrencies": ",".join(map(str, concurrencies(build))),
         "request-rate": str(benchmark.req_rate),
         "prompts-mult": str(benchmark.num_prompts_mult),
         "warmup-mult": str(benchmark.num_warmup_mult),
@@ -43,31 +43,30 @@ def tasks(b: Build, deployment: Deployment) -> list[Process]:
         "tokenizer-mode": benchmark.tokenizer_mode,
     }
     switches = {"chat-template": benchmark.use_chat_template, "reuse-connections": benchmark.reuse_http_connections}
-    argv = [*measuring_command(b, deployment, "load", folder), *options(settings), *_slow_down(b, deployment)]
-    step = task(b, deployment, [*argv, *(f"--{name}" for name, on in switches.items() if on)], reports=True)
+    argv = [*measuring_command(build, deployment, "load", folder), *options(settings), *_slow_down(build, deployment)]
+    step = task(build, deployment, [*argv, *(f"--{name}" for name, on in switches.items() if on)], reports=True)
     if benchmark.tokenizer_mode not in (None, "auto", "hf", "slow", "deepseek_v4"):
         fix = "use auto, slow or deepseek_v4, or name a class in benchmark.custom_tokenizer"
-        _warn(b, "tokenizer_mode", "is not one that the client knows, so it loads the model's own tokenizer", fix)
+        _warn(build, "tokenizer_mode", "is not one that the client knows, so it loads the model's own tokenizer", fix)
     can_be_missing = "dataset" in settings or not is_built_in(benchmark.custom_tokenizer)
     return checked(step) if can_be_missing else [step]
 
 
-def _slow_down(b: Build, deployment: Deployment) -> list[Text]:
+def _slow_down(build: Build, deployment: Deployment) -> list[Text]:
     """SGLang's decode workers can be held back while prefill fills their batches."""
-    sleep, wait = b.recipe.benchmark.slow_down_sleep_time, b.recipe.benchmark.slow_down_wait_time
+    sleep, wait = build.recipe.benchmark.slow_down_sleep_time, build.recipe.benchmark.slow_down_wait_time
     if sleep is None and wait is None:
         return []
     key = "slow_down_wait_time" if sleep is None else "slow_down_sleep_time"
     if not (sleep and wait and sleep > 0 and wait > 0):
-        _warn(b, key, "has no effect alone", "set slow_down_sleep_time and slow_down_wait_time, both above 0")
+        _warn(build, key, "has no effect alone", "set slow_down_sleep_time and slow_down_wait_time, both above 0")
         return []
-    served = b.recipe.frontend.type.startswith("sglang")
     targets = [url(e.worker.leader, e.http) for e in deployment.endpoints if e.worker.role == "decode" and e.http]
-    if not (served and targets):
-        _warn(b, key, "has no effect: it needs decode workers behind SGLang's router", "remove it")
+    if not (build.has_sglang_api and targets):
+        _warn(build, key, "has no effect: it needs decode workers behind SGLang's router", "remove it")
         return []
     return ["--slow-down", str(sleep), str(wait), *(cat("--slow-down-worker=", target) for target in targets)]
 
 
-def _warn(b: Build, key: str, what: str, fix: str) -> None:
-    b.said.append(b.source.warning("benchmark", ("benchmark", key), f"benchmark.{key} {what}", fix))
+def _warn(build: Build, key: str, what: str, fix: str) -> None:
+    build.diagnostics.warning("benchmark", ("benchmark", key), f"benchmark.{key} {what}", fix)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from launcher.compiler.build import Build
-from launcher.compiler.flags import options
-from launcher.compiler.workloads.common import Deployment, checked, concurrencies, measuring_command, require, task
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.workloads.common import checked, concurrencies, measuring_command, require, task
 from launcher.plan import Process
+from launcher.recipe.flags import options
 
 # srtctl's count, so that figures compare.
 _REQUESTS = 128
 
 
-def tasks(b: Build, deployment: Deployment) -> list[Process]:
-    require(b, "isl", "osl", "concurrencies")
-    benchmark = b.recipe.benchmark
-    argv = measuring_command(b, deployment, "sglang_bench", f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}")
-    argv += ["--concurrencies", ",".join(map(str, concurrencies(b)))]
+def tasks(build: Build, deployment: Deployment) -> list[Process]:
+    require(build, "isl", "osl", "concurrencies")
+    benchmark = build.recipe.benchmark
+    argv = measuring_command(build, deployment, "sglang_bench", f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}")
+    argv += ["--concurrencies", ",".join(map(str, concurrencies(build)))]
     argv += ["--requests", str(benchmark.num_requests or _REQUESTS)]
     theirs = {
         "backend": "sglang-oai",
@@ -27,4 +28,4 @@ def tasks(b: Build, deployment: Deployment) -> list[Process]:
         "request-rate": str(benchmark.req_rate),
         "warmup-requests": "0",
     }
-    return checked(task(b, deployment, [*argv, "--", *options(theirs)], reports=True))
+    return checked(task(build, deployment, [*argv, "--", *options(theirs)], reports=True))

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from launcher.compiler.build import Build
-from launcher.compiler.engine_setup import DP, EP, Setup, setups_of
 from launcher.compiler.workloads.common import concurrencies
 from launcher.diagnostics import Diagnostic, refusal
+from launcher.engines.base import RoleConfig
 from launcher.plan import Plan
 from launcher.recipe import yamlfile
 from launcher.sizes import GB, MIB
@@ -80,23 +80,25 @@ class Declared:
     #: `hicache` or another, if KV is offloaded to host memory; and then how much, if that is known.
     offload: str | None
     dram: Dram | None
-    said: Sequence[Diagnostic] = field(default=())
+    diagnostics: Sequence[Diagnostic] = field(default=())
 
 
-def declare(b: Build, plan: Plan, given: Given) -> Declared:
-    recipe, setups, said = b.recipe, setups_of(b), []
-    if not setups:
-        raise refusal("inferencex", "the recipe has no workers to declare", "add roles", b.source.file, 1)
-    first, is_disaggregated = next(iter(setups.values())), "agg" not in setups
-    lengths = {key: getattr(recipe.benchmark, key) or _number(b, key.upper()) for key in ("isl", "osl")}
+def declare(build: Build, plan: Plan, given: Given) -> Declared:
+    recipe, roles, diagnostics = build.recipe, build.roles, []
+    if not roles:
+        raise refusal("inferencex", "the recipe has no workers to declare", "add roles", build.source.file, 1)
+    first, is_disaggregated = next(iter(roles.values())), "agg" not in roles
+    lengths = {key: getattr(recipe.benchmark, key) or _number(build, key.upper()) for key in ("isl", "osl")}
     scenario = given.scenario or (FIXED if all(lengths.values()) else AGENTIC)
     if scenario == FIXED and not all(lengths.values()):
-        said.append(b.source.error("inferencex", ("benchmark",), f"{FIXED} needs lengths", "add benchmark.isl and osl"))
-    model = given.model or recipe.identity.model.repo or _model(b)
+        diagnostics.append(
+            build.source.error("inferencex", ("benchmark",), f"{FIXED} needs lengths", "add benchmark.isl and osl")
+        )
+    model = given.model or recipe.identity.model.repo or _model(build)
     prefix = given.model_prefix or _prefix(model)
-    cluster = b.site.cluster.cluster or f"{b.gpu_type}-nv"
-    runner = given.runner or (f"cluster:{cluster}" if scenario == AGENTIC else b.gpu_type)
-    engine = {"trtllm": "trt"}.get(first.engine, first.engine)
+    cluster = build.site.cluster.cluster or f"{build.gpu_type}-nv"
+    runner = given.runner or (f"cluster:{cluster}" if scenario == AGENTIC else build.gpu_type)
+    engine = first.engine.published_name or first.engine.name
     framework = f"dynamo-{engine}" if recipe.frontend.type == "dynamo" else engine + "-disagg" * is_disaggregated
     entry: dict[str, Any] = {
         "image": given.image or recipe.identity.container.image or recipe.model.container,
@@ -113,11 +115,11 @@ def declare(b: Build, plan: Plan, given: Given) -> Declared:
     if recipe.frontend.type == "dynamo" and (version := version or recipe.identity.frameworks.get("dynamo")):
         entry["router"] = {"name": "dynamo-router", "version": version}
     if is_disaggregated:
-        entry["kv-p2p-transfer"] = _transfer(first)
-    levels = [*given.concurrencies] or concurrencies(b) or _levels(b)
-    is_speculative = any(map(_speculates, setups.values()))
+        entry["kv-p2p-transfer"] = first.transfer_backend
+    levels = [*given.concurrencies] or concurrencies(build) or _levels(build)
+    is_speculative = any(role.speculates for role in roles.values())
     row: dict[str, Any] = {**({"spec-decoding": "mtp"} if is_speculative else {}), "conc-list": levels}
-    offload = _offload(setups)
+    offload = next(filter(None, (role.kv_offload for role in roles.values())), None)
     dram = _dram(plan, _available(given, runner) or plan.host_memory_limit) if offload else None
     if scenario == AGENTIC:
         row |= (
@@ -126,15 +128,21 @@ def declare(b: Build, plan: Plan, given: Given) -> Declared:
         if offload and not dram:
             message = "dram-utilization cannot be derived: the size of the cache, or of the node's memory, is not known"
             fix = "give the cache a size (hicache-size), and pass --runners or set host_memory in the cluster file"
-            said.append(b.source.warning("inferencex", first.path("enable-hierarchical-cache"), message, fix))
+            diagnostics.append(
+                build.source.warning("inferencex", first.path("enable-hierarchical-cache"), message, fix)
+            )
         elif dram and not dram.utilization:
             message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
-            said.append(b.source.error("inferencex", first.path("hicache-size"), message, "make the cache smaller"))
-    pools = {role: _pool(setup) for role, setup in setups.items()}
-    parts = (prefix, recipe.model.precision, b.gpu_type, framework, scenario == AGENTIC and "agentic")
+            diagnostics.append(
+                build.source.error("inferencex", first.path("hicache-size"), message, "make the cache smaller")
+            )
+    pools = {name: _pool(role) for name, role in roles.items()}
+    parts = (prefix, recipe.model.precision, build.gpu_type, framework, scenario == AGENTIC and "agentic")
     key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp") if part)
     lengths = lengths if scenario == FIXED else {}
-    return Declared(key, b.source.file, b.source.variant, entry, scenario, lengths, row, pools, offload, dram, said)
+    return Declared(
+        key, build.source.file, build.source.variant, entry, scenario, lengths, row, pools, offload, dram, diagnostics
+    )
 
 
 def entries(declared: Sequence[Declared], link: str) -> dict[str, dict[str, Any]]:
@@ -183,50 +191,15 @@ def _row(one: Declared, link: str, folder: str) -> dict[str, Any]:
     return {**one.row, **pools}
 
 
-def _pool(s: Setup) -> dict[str, Any]:
+def _pool(role: RoleConfig) -> dict[str, Any]:
     """InferenceX counts a pool's GPUs as num-worker x tp x pp x pcp-size, so its `tp` is not always the engine's."""
-    workers, tp, ep, pcp, is_split = len(s.workers), s.tp, 1, 1, s.attention_dp > 1
-    if s.engine == "sglang":
-        workers *= s.ranks // (s.tp * s.pp)
-        ep = s.tp if s.ep_follows_tp else s.integer(EP)
-        implied = any(s.on(f"enable-{name}") for name in ("nsa-prefill-context-parallel", "prefill-context-parallel"))
-        pcp = s.integer("attention-context-parallel-size", max(s.tp // s.attention_dp, 1) if implied else 1)
-        tp = max(tp // pcp, 1)
-    elif s.engine == "vllm":
-        tp, pcp, is_split = s.tp * s.integer(DP), s.integer("prefill-context-parallel-size"), s.integer(DP) > 1
-        ep = tp if s.on("enable-expert-parallel") else 1
-    elif s.engine == "trtllm":
-        ep, pcp = s.integer("moe-expert-parallel-size"), s.integer("context-parallel-size")
-    if not s.ranks_are_known:
-        tp = max(s.gpus // (s.pp * pcp), 1)
-    optional = {"pp": s.pp, "dcp-size": s.integer("decode-context-parallel-size"), "pcp-size": pcp}
-    return {"num-worker": workers, "tp": tp, "ep": ep, "dp-attn": is_split} | {
+    tp, replicas, ep, pcp, is_split = role.shape
+    if not role.ranks_are_known:
+        tp = max(role.gpus // (role.pp * pcp), 1)
+    optional = {"pp": role.pp, "dcp-size": role.integer("decode-context-parallel-size"), "pcp-size": pcp}
+    return {"num-worker": len(role.workers) * replicas, "tp": tp, "ep": ep, "dp-attn": is_split} | {
         k: v for k, v in optional.items() if v > 1
     }
-
-
-def _speculates(s: Setup) -> bool:
-    return "speculative-algorithm" in s or any(
-        w.key.replace("_", "-").startswith("speculative-config") and w.value for w in s.written
-    )
-
-
-def _transfer(s: Setup) -> str:
-    if s.engine == "sglang":
-        return str(s.get("disaggregation-transfer-backend", "mooncake"))
-    if s.engine == "vllm":
-        named = str(s.get("kv-transfer-config") or s.get("connector") or s.b.engine(s.role).connector).lower()
-        return "mooncake" if "mooncake" in named and "nixl" not in named else "nixl"
-    backend = str(s.get("cache-transceiver-config.backend", "default")).lower()
-    return "nixl" if backend == "default" else backend
-
-
-def _offload(setups: Mapping[str, Setup]) -> str | None:
-    if any(setup.on("enable-hierarchical-cache") for setup in setups.values()):
-        return "hicache"
-    connectors = " ".join(str(setup.get("kv-transfer-config")) for setup in setups.values()).lower()
-    names = {"mooncakestore": "mooncake", "lmcache": "lmcache", "offload": "native"}
-    return next((name for word, name in names.items() if word in connectors), None)
 
 
 def _dram(plan: Plan, available: int | None) -> Dram | None:
@@ -257,8 +230,10 @@ def _available(given: Given, runner: str) -> int | None:
     raise refusal("inferencex", message, "name one of its clusters with --runner", given.runners, 1)
 
 
-def _model(b: Build) -> str:
-    return b.recipe.model.path.removeprefix("hf:") if b.recipe.model.path.startswith("hf:") else b.served_name
+def _model(build: Build) -> str:
+    return (
+        build.recipe.model.path.removeprefix("hf:") if build.recipe.model.path.startswith("hf:") else build.served_name
+    )
 
 
 def _prefix(model: str) -> str:
@@ -268,12 +243,12 @@ def _prefix(model: str) -> str:
     return (short[0] if short else name).replace("-", "")
 
 
-def _number(b: Build, variable: str) -> int:
-    text = b.recipe.benchmark.env.get(variable, "")
+def _number(build: Build, variable: str) -> int:
+    text = build.recipe.benchmark.env.get(variable, "")
     return int(text) if text.isdecimal() and len(text) < 10 else 0
 
 
-def _levels(b: Build) -> list[int]:
-    env = b.recipe.benchmark.env
-    written = env.get("CONC_LIST") or env.get("CONC") or str(b.recipe.benchmark.concurrency or "")
+def _levels(build: Build) -> list[int]:
+    env = build.recipe.benchmark.env
+    written = env.get("CONC_LIST") or env.get("CONC") or str(build.recipe.benchmark.concurrency or "")
     return [int(word) for word in re.findall(r"[0-9]{1,9}", written)]

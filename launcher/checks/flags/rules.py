@@ -1,0 +1,241 @@
+"""An engine's flags against a catalogue: names, values, and two spellings of one flag."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from launcher.checks.flags.catalogue import ROUTERS, Flag, Release, bits_of, shipped
+from launcher.checks.flags.misplaced import equivalent, misplaced
+from launcher.compiler.build import Build
+from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
+from launcher.engines.base import Engine, RoleConfig
+from launcher.recipe.flags import Written, flag_name, words_of
+
+#: Flags that the parser takes as text, and that the engine reads as JSON later.
+_JSON_TEXT = ("json-model-override-args", "model-loader-extra-config", "kv-events-config")
+_RECORD = "if the image is a fork that has it, run pdctl record-flags on the image"
+
+
+class Finding(NamedTuple):
+    """`{key}` in the message stands for the flag as the recipe names it."""
+
+    severity: Severity
+    code: str
+    message: str
+    fix: str
+
+
+def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
+    if not release.version and role.written and role.worker == role.build.layout.workers[0]:
+        first, *_, last = release.catalogue.versions(release.bits)
+        message = f"the image's {release.title} release is not known, so any flag of {first} to {last} passes"
+        fix = f"set identity.frameworks.{role.engine.name}, or run pdctl record-flags on the image"
+        yield role.source.note("engine-version", ("model", "container"), message, fix)
+
+
+def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
+    dynamo = role.build.under_dynamo
+    for setting in role.written:
+        value = setting.value
+        if value is None or value is False:
+            continue
+        finding = _judge(role.engine, release, dynamo, setting.key, words_of(value))
+        if finding and finding.code == "unknown-flag" and (elsewhere := misplaced(role, setting)):
+            yield elsewhere
+        elif finding:
+            message = finding.message.replace("{key}", f"{setting.key} in {role.name}", 1)
+            yield role.source.say(finding.severity, finding.code, setting.path, message, finding.fix)
+
+
+def router_flags(build: Build) -> Iterator[Diagnostic]:
+    """The router's release is never known, so only a near miss of a flag's name is reported."""
+    if build.recipe.frontend.type not in ROUTERS or not build.recipe.frontend.args:
+        return
+    catalogue = shipped(ROUTERS[build.recipe.frontend.type])
+    release = Release(catalogue, catalogue.everything)
+    for key, value in build.recipe.frontend.args.items():
+        path, name = ("frontend", "args", key), key.lstrip("-")
+        if value is None or value is False:
+            continue
+        if found := catalogue.matches(name, release.bits):
+            if bad := _bad_value(release, found, name, words_of(value)):
+                message = bad.message.replace("{key}", f"frontend.args.{key}", 1)
+                yield build.source.say(bad.severity, bad.code, path, message, bad.fix.replace(f" ({_RECORD})", ""))
+        elif close := nearest(name, catalogue.by_name, 0.9):
+            message = f"frontend.args.{key} is not a flag of {release.title}"
+            yield build.source.warning("unknown-flag", path, message, f"did you mean {close}?")
+
+
+def spelt_twice(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
+    seen: dict[str, Written] = {}
+    for setting in role.written:
+        if setting.value is None:
+            continue
+        name = flag_name(setting.key)
+        found = release.catalogue.matches(name, release.bits)
+        first = seen.setdefault(role.usual_name(found[0].names[0] if found else name), setting)
+        if first is setting or _meaning(first) == _meaning(setting):
+            continue
+        winner = first if setting.value is False else setting
+        message = (
+            f"one flag is set twice in {role.name}: "
+            f"{first.key} is {first.value} on line {role.source.line(first.path)}, "
+            f"and {setting.key} is {setting.value} on line {role.source.line(setting.path)}; {winner.key} wins"
+        )
+        later = max(first.path, setting.path, key=role.source.line)
+        yield role.source.warning(
+            "duplicate-flag", later, message, "keep one, and spell it the same way in every variant"
+        )
+
+
+def _meaning(setting: Written) -> str:
+    negated = isinstance(setting.value, bool) and flag_name(setting.key).startswith("no-")
+    return str(not setting.value if negated else setting.value)
+
+
+@lru_cache(maxsize=16384)
+def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tuple[str, ...]) -> Finding | None:
+    catalogue = release.catalogue
+    name, dot, _ = flag_name(key).partition(".")
+    if name in catalogue.source.own_keys:
+        return None
+    found = catalogue.matches(name, release.bits)
+    if dynamo and name in catalogue.dynamo and not (found and name in catalogue.by_name):
+        # Dynamo's version is not known, so neither are its choices.
+        return _bad_value(release._replace(stock=release.recorded), (catalogue.dynamo[name],), name, words)
+    usable = tuple(flag for flag in found if flag.status != "removed")
+    if not usable:
+        return _bad_name(engine, release, key, name)
+    if dot:
+        return None
+    problem = _bad_value(release, usable, name, words)
+    if not problem and release.version and usable[0].status == "deprecated":
+        return Finding("note", "deprecated-flag", f"{{key}} is deprecated in {release.title}", _instead(release, name))
+    return problem
+
+
+def _bad_name(engine: Engine, release: Release, key: str, name: str) -> Finding:
+    catalogue, title = release.catalogue, release.title
+    had = bits_of(flag for flag in catalogue.by_name.get(name, ()) if flag.status != "removed")
+    if release.version and name in catalogue.by_name and had < release.bits:
+        last = f"; {catalogue.versions(had)[-1]} was the last release to take it" if had else ""
+        return Finding("error", "removed-flag", f"{{key}} is gone from {title}{last}", _instead(release, name))
+    if had:
+        added = catalogue.versions(had & -release.bits)[0]
+        older = [flag.names[0] for flag in catalogue.stored.flags if flag.instead == name]
+        older = [old for old in older if catalogue.matches(old, release.bits)]
+        fix = f"use {older[0]}, or a newer image" if older else f"use a newer image, or remove it; {_RECORD}"
+        return Finding("warning", "unknown-flag", f"{{key}} is not a flag of {title}; {added} has it", fix)
+    if name in catalogue.dynamo:
+        message = f"{{key}} is a flag of Dynamo's worker, and this frontend runs {catalogue.source.title}'s own server"
+        return Finding("error", "unknown-flag", message, "remove it, or use the dynamo frontend")
+    longer = sorted({flag.names[0] for flag in catalogue.starting(name, release.bits)})
+    close = equivalent(engine, name) or nearest(name, catalogue.names(release.bits), 0.75)
+    severity: Severity = "error" if release.recorded else "warning"
+    if len(longer) > 1:
+        message = f"{{key}} is the start of several flags of {title}, which refuses it"
+        return Finding(
+            "error" if release.stock else "warning", "unknown-flag", message, f"use {' or '.join(longer[:6])}"
+        )
+    fix = f"did you mean {close}?" if close else "remove it"
+    if re.fullmatch(r"[A-Z][A-Z0-9_]+", key):
+        fix = "it looks like an environment variable: move it to the role's environment"
+    elif not release.recorded:
+        fix += f" ({_RECORD})"
+    return Finding(severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown one", fix)
+
+
+def _instead(release: Release, name: str) -> str:
+    named = [flag.instead for flag in release.catalogue.by_name.get(name, ()) if flag.instead]
+    instead = release.catalogue.source.replacements.get(name) or (named[-1] if named else None)
+    if instead:
+        return f"use {instead}"
+    close = nearest(name, (other for other in release.catalogue.names(release.bits) if other != name), 0.8)
+    return f"remove it; the closest flag now is {close}" if close else "remove it"
+
+
+def _bad_value(release: Release, meanings: tuple[Flag, ...], name: str, words: tuple[str, ...]) -> Finding | None:
+    """A value is bad only if every release in question refuses it."""
+    problems = [_problem(release, flag, name, words) for flag in meanings]
+    if not all(problems):
+        return None
+    return max((p for p in problems if p), key=lambda problem: (problem.severity != "error", len(problem.fix)))
+
+
+def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) -> Finding | None:
+    shown = " ".join(words)[:80]
+    if flag.values == 0:
+        message = f"{{key}} is a switch and takes no value, but is given {shown!r}"
+        return _refused(message, "write true or false, without quotes") if words else None
+    if not words and flag.values not in ("?", "*"):
+        return _refused("{key} needs a value, and true gives it none", _wanted(flag))
+    if len(words) > 1 and flag.values in (1, "?"):
+        fix = "write one value" + (f', such as "{",".join(words)[:80]}"' if flag.type == "text" else "")
+        return _refused(f"{{key}} takes one value, and is a list of {len(words)}", fix)
+    return next(filter(None, (_bad_word(release, flag, name, word) for word in words)), None)
+
+
+def _bad_word(release: Release, flag: Flag, name: str, word: str) -> Finding | None:
+    if word.startswith(("@dram.", "@fabric.")) or (word == "None" and release.catalogue.source.reads_none):
+        return None
+    if placeholder := re.fullmatch(r"\$?\{(\w+)\}|\$(\w+)|\{\"(\w+)\":null\}", word):
+        what = "flags are not expanded by a shell" if word[0] == "$" else "no sweep has that parameter"
+        parameter = next(filter(None, placeholder.groups()))
+        if flag.type in ("int", "float", "count") or flag.choices:
+            return _refused(f"{{key}} is {word}, and {what}", f"write the value, or add {parameter} to sweep")
+    is_json = flag.type == "json" or name in _JSON_TEXT or re.match(r"\s*\{\s*['\"\w]", word)
+    if is_json and not placeholder and (reason := _not_json(word)):
+        fix = "write it as a YAML mapping, or as JSON with double quotes, true and false, and no trailing comma"
+        return _refused(f"{{key}} is not valid JSON: {reason}", fix)
+    if not _is_a(flag.type, word):
+        return _refused(f"{{key}} must be {_NUMBERS[flag.type]}, and is {word[:80]!r}", _wanted(flag))
+    folded = word.lower() if flag.type == "other" else word
+    if flag.choices and word not in flag.choices and not any(folded == c.lower() != c for c in flag.choices):
+        if flag.type == "other" and folded in flag.choices:
+            return None
+        message = f"{{key}} is {word[:80]!r}, which is not among the choices of {release.title}"
+        close = choose_from(word, flag.choices)
+        if release.stock:
+            return _refused(message, close)
+        return Finding("warning", "unknown-choice", message, f"{close} ({_RECORD})")
+    return None
+
+
+_NUMBERS = {"int": "a whole number", "float": "a number", "count": "a whole number"}
+
+
+def _is_a(kind: str, word: str) -> bool:
+    if kind == "count" and re.fullmatch(r"[0-9.]+[kKmMgGtT]i?|auto", word):
+        return True
+    try:
+        if kind in _NUMBERS:
+            (float if kind == "float" else int)(word)
+    except ValueError:
+        return False
+    return True
+
+
+def _not_json(word: str) -> str | None:
+    try:
+        json.loads(word)
+    except (ValueError, RecursionError) as error:
+        return str(error)
+    return None
+
+
+def _wanted(flag: Flag) -> str:
+    if flag.choices:
+        return f"use one of: {', '.join(flag.choices)}"
+    if flag.type in _NUMBERS:
+        return (
+            "write a YAML list of plain numbers" if flag.values in ("+", "*") else "write a plain number, with no unit"
+        )
+    return "give it a value, or remove it"
+
+
+def _refused(message: str, fix: str) -> Finding:
+    return Finding("error", "bad-flag-value", message, fix)

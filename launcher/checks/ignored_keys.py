@@ -1,0 +1,244 @@
+"""Nothing is ignored in silence: names each key that loads and that this job does not act on.
+
+Either pdctl does not implement the key, and loads it for srtctl's sake, or it belongs to another engine, frontend,
+service or profiler than the recipe's.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from msgspec import Struct, structs
+
+from launcher.compiler.build import Build
+from launcher.diagnostics import Diagnostic, choose_from
+from launcher.engines.registry import find_engine
+from launcher.plan import Plan
+from launcher.recipe.document import Path
+from launcher.recipe.schema import Engine, Service
+from launcher.recipe.source import Source
+from launcher.recipe.yamlfile import scalar
+
+#: `*` is each key or item. A key counts only if it is set to something that is not off.
+RECIPE_KEYS = (
+    "telemetry",
+    "reporting.*",
+    "chaos",
+    "host_memory_check",
+    "reuse_container",
+    "output.log_dir",
+    "observability.tachometer",
+    "observability.build_dashboard",
+    "observability.nsys",
+    "engine.failover",
+    "roles.*.engine.failover",
+    "roles.*.sidecar",
+    *(f"dynamo.sidecar{end}" for end in ("", "_port", "_binary", "_startup_timeout", "_context_length", "_args")),
+    "services.*.metrics",
+    "benchmark.export_node_metrics",
+    "benchmark.sweep",
+)
+CLUSTER_KEYS = (
+    "reporting.*",
+    "telemetry",
+    "cloud",
+    "default_gpu_exporter",
+    "default_reuse_container",
+    "release_nodes_before_postprocess",
+    "docker_args",
+    "docker_gpus",
+)
+#: Keys whose absence changes no result, and why they are not read.
+_HARMLESS = {
+    "identity": "pdctl does not compare it with what the workers run",
+    "engine.gpu_type": "resources.gpu_type decides",
+    "services.*.readiness.interval_seconds": "pdctl probes at least every two seconds",
+    "profiling.benchmark_duration_secs": "only a custom benchmark can act on it",
+}
+
+#: The other keys of the `engine` block count only for an engine that lists them.
+_OF_EVERY_ENGINE = ("type", "gpu_type", "failover", "served_model_name")
+_FRONTEND_KEYS = {
+    "dynamo": "worker_selection router_policy_config",
+    "trtllm_serve": "ctx_router gen_router server_config_extra",
+}
+_NSYS_KEYS = "extra_nsys_args nsys_trace trace_fork_before_exec nsys_library_paths"
+_PROFILER_KEYS = {
+    "torch": "prefill decode aggregated",
+    "nsys": f"prefill decode aggregated capture_range_end {_NSYS_KEYS}",
+    "nsys-time": f"delay_secs duration_secs {_NSYS_KEYS}",
+}
+#: The options of each type of service. Of the types that are not here, pdctl knows `port` alone.
+_OPTIONS = {
+    "generic": (),
+    "etcd": (),
+    "nats": ("max_payload_mb",),
+    "mooncake-master": ("store_config", "device_names_by_gpu", "output_store"),
+    "trainer": ("framework",),
+    "mooncake-store": (),
+}
+_SINGLE = ("etcd", "nats", "mooncake-master")
+
+
+def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    source, recipe = build.source, build.recipe
+    yield from _not_implemented(source, RECIPE_KEYS)
+    for key, reason in _HARMLESS.items():
+        for path, value in _find(source.document, key.split("."), ()):
+            if value:
+                yield source.note("not-implemented", path, f"{source.spell(path)} is not acted on: {reason}", "")
+    if not recipe.enable_config_dump:
+        message = "enable_config_dump is not acted on: as under srtctl, Dynamo's workers always write their settings"
+        yield source.note("not-implemented", ("enable_config_dump",), message, "remove it")
+    for path, reason in (*_of_engines(build), *_of_frontend(build), *_of_profiler(build)):
+        yield _no_effect(source, path, reason)
+    for index, service in enumerate(recipe.services):
+        if service.enabled:
+            yield from _of_service(build, service, ("services", index))
+    if recipe.frontend.type != "dynamo" and (keys := _changed(recipe.dynamo, ("install",))):
+        message = f"dynamo.{keys[0]} has no effect: the frontend is {recipe.frontend.type}, so Dynamo does not run"
+        yield source.note("no-effect", ("dynamo", keys[0]), message, "remove it")
+    elif not recipe.dynamo.install and {"source", "top_of_tree"}.intersection(_changed(recipe.dynamo)):
+        message = "dynamo.source and top_of_tree have no effect: dynamo.install is false, so the image's own runs"
+        yield source.note("no-effect", ("dynamo", "install"), message, "remove the version, or set install: true")
+
+
+def cluster_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    if source := build.site.source:
+        yield from _not_implemented(source, CLUSTER_KEYS)
+        if build.site.cluster.launcher != "slurm":
+            message = f"launcher: {build.site.cluster.launcher} is not supported"
+            yield source.warning("not-implemented", ("launcher",), message, "remove it; --local runs without Slurm")
+
+
+def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
+    recipe = build.recipe
+    blocks: list[tuple[Path, Engine]] = [
+        (("roles", name, "engine"), spec.engine)
+        for name, spec in recipe.roles.items()
+        if spec.engine and name in build.roles
+    ]
+    for path, block in [*blocks, (("engine",), recipe.engine)]:
+        engine = find_engine(block.type)
+        for key in _changed(block, (*_OF_EVERY_ENGINE, *(engine.engine_keys if engine else ()))):
+            yield (*path, key), f"the engine is {block.type}"
+    stored = any(service.type == "mooncake-master" and service.enabled for service in recipe.services)
+    for name, role in build.roles.items():
+        if role.spec.extra_args and not role.takes_extra_args:
+            yield ("roles", name, "extra_args"), "they are flags of trtllm-serve, which this role does not run"
+        if role.spec.kv_events and "kv_events" not in role.engine.role_keys:
+            yield ("roles", name, "kv_events"), f"the engine is {role.engine.name}"
+        if role.spec.mooncake_store_config and not (stored and "mooncake_store_config" in role.engine.role_keys):
+            yield ("roles", name, "mooncake_store_config"), "it is for vLLM or TensorRT-LLM with a Mooncake master"
+    if recipe.model.stage_dir and not build.staged_model:
+        yield ("model", "stage_dir"), "the model is not a directory"
+
+
+def _of_frontend(build: Build) -> Iterator[tuple[Path, str]]:
+    frontend, watch = build.recipe.frontend, build.recipe.observability
+    for key in _of_others(frontend, _FRONTEND_KEYS, frontend.type):
+        yield ("frontend", key), f"the frontend is {frontend.type}"
+    if build.serves_directly or frontend.type == "none":
+        own = ("args", "env", "container_image", "numa_bind", *_FRONTEND_KEYS.get(frontend.type, "").split())
+        yield from ((("frontend", key), "the job has no router") for key in _changed(frontend) if key in own)
+    single = build.serves_directly or frontend.type in ("trtllm_serve", "none")
+    if (
+        single
+        and frontend.enable_multiple_frontends
+        and build.source.has(path := ("frontend", "enable_multiple_frontends"))
+    ):
+        yield path, f"the frontend {frontend.type} is never more than one process"
+    if watch.enable_otel != bool(watch.otel_endpoint):
+        key = "enable_otel" if watch.enable_otel else "otel_endpoint"
+        yield ("observability", key), "traces need both enable_otel and otel_endpoint"
+
+
+def _of_profiler(build: Build) -> Iterator[tuple[Path, str]]:
+    settings = build.recipe.profiling
+    # `type: none` is how recipes keep their settings for later.
+    for key in _of_others(settings, _PROFILER_KEYS, settings.type) if settings.type != "none" else ():
+        yield ("profiling", key), f"the profiler is {settings.type}"
+
+
+def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnostic]:
+    source, kind = build.source, service.type
+    known = _OPTIONS.get(kind, ("port", "dashboard_port", "num_gpus") if kind == "ray" else ("port",))
+    for key in service.options:
+        path = (*where, "options", key)
+        if key not in known:
+            say = source.error if kind in _OPTIONS else source.warning
+            fix = choose_from(key, known) if known else "remove it"
+            yield say("unknown-key", path, f"pdctl knows no option {key} of a {kind} service", fix)
+        elif key in ("store_config", "device_names_by_gpu") and not any(
+            "mooncake_store_config" in role.engine.role_keys for role in build.roles.values()
+        ):
+            yield _no_effect(source, path, "only vLLM and TensorRT-LLM read it; SGLang takes variables")
+    unread = ["source", "build_command", "build_timeout_seconds"] if kind in (*_SINGLE, "mooncake-store") else []
+    unread += ["count"] if kind in _SINGLE else ["external"]
+    for key in _changed(service):
+        if key in unread:
+            yield _no_effect(source, (*where, key), f"the service's type is {kind}")
+    if service.terminal and build.recipe.benchmark.type != "manual":
+        yield _no_effect(source, (*where, "terminal"), "the job ends with its benchmark")
+
+
+def _no_effect(source: Source, path: Path, reason: str) -> Diagnostic:
+    return source.warning("no-effect", path, f"{source.spell(path)} has no effect: {reason}", "remove it")
+
+
+def _of_others(block: Struct, owners: dict[str, str], kind: str) -> list[str]:
+    """Return the keys that are set in `block`, that some kind reads, and that this kind does not."""
+    own = owners.get(kind, "").split()
+    return [key for key in _changed(block, own) if any(key in keys.split() for keys in owners.values())]
+
+
+def _changed(block: Struct, apart_from: Collection[str] = ()) -> list[str]:
+    """Return the optional keys that are not at their default."""
+    defaults = _defaults(type(block)).items()
+    return [key for key, default in defaults if getattr(block, key) != default and key not in apart_from]
+
+
+@cache
+def _defaults(kind: type[Struct]) -> dict[str, Any]:
+    optional = [field for field in structs.fields(kind) if not field.required]
+    return {f.name: f.default_factory() if callable(f.default_factory) else f.default for f in optional}
+
+
+def _not_implemented(source: Source, keys: tuple[str, ...]) -> Iterator[Diagnostic]:
+    for key in keys:
+        for path, value in _find(source.document, key.split("."), ()):
+            if not value or (isinstance(value, dict) and _is(value.get("enabled"), False)):
+                continue
+            name = source.spell(path)
+            if demand := next(_required(value, path), None):
+                message = f"{name} is marked required, and pdctl does not implement it"
+                fix = f"launch with --set {source.spell(demand)}=false"
+                yield replace(source.warning("not-implemented", demand, message, fix), stops_launch=True)
+            else:
+                message = f"pdctl does not implement {name}; the job runs without it"
+                yield source.warning("not-implemented", path, message, "remove it")
+
+
+def _required(value: Any, path: Path) -> Iterator[Path]:
+    if isinstance(value, dict) and not _is(value.get("enabled"), False):
+        if _is(value.get("required"), True):
+            yield (*path, "required")
+        for key, item in value.items():
+            yield from _required(item, (*path, key))
+
+
+def _is(value: Any, switch: bool) -> bool:
+    return bool((scalar(value) if isinstance(value, str) else value) == switch)
+
+
+def _find(value: Any, steps: list[str], path: Path) -> Iterator[tuple[Path, Any]]:
+    if not steps:
+        yield path, value
+    elif steps[0] == "*" and isinstance(value, (dict, list)):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _find(item, steps[1:], (*path, key))
+    elif isinstance(value, dict) and steps[0] in value:
+        yield from _find(value[steps[0]], steps[1:], (*path, steps[0]))

@@ -1,0 +1,93 @@
+"""Reads a model's size and config from its files, for the checks of GPU memory."""
+
+from __future__ import annotations
+
+import glob
+import json
+import os
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from launcher.recipe.cluster import Site
+
+_MAX_JSON = 100 << 20
+_ATTENTION = re.compile(r"\.(self_attn|attn|attention|linear_attn)\.")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint's bytes by how they are split over ranks. With only an index, they are all `other`."""
+
+    other: int
+    attention: int = 0
+    experts: int = 0
+    config: dict[str, Any] = field(default_factory=dict)
+    quantized: bool = False
+
+    @property
+    def bytes(self) -> int:
+        return self.other + self.attention + self.experts
+
+
+class ModelFiles:
+    """Reads each model once, however many topologies ask."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._models: dict[str, Model | None] = {}
+
+    def get(self, source: str) -> Model | None:
+        """Return the model in a directory, or an `hf:` model that is in this user's cache."""
+        if source not in self._models:
+            folder = self._cached(source[3:]) if source.startswith("hf:") else source
+            try:
+                self._models[source] = read_model(folder) if folder else None
+            except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                self._models[source] = None  # Such as half a download. A note says that its size is unknown.
+        return self._models[source]
+
+    def _cached(self, name: str) -> str | None:
+        environ = self._site.environ
+        home = environ.get("HF_HOME") or self._site.expand("~/.cache/huggingface")
+        repo = os.path.join(environ.get("HF_HUB_CACHE") or f"{home}/hub", "models--" + name.replace("/", "--"))
+        try:
+            with open(os.path.join(repo, "refs", "main")) as file:
+                return os.path.join(repo, "snapshots", file.read(100).strip())
+        except (OSError, ValueError):
+            return None
+
+
+def read_model(folder: str) -> Model | None:
+    index = _json(os.path.join(folder, "model.safetensors.index.json"))
+    # Some folders hold the weights twice, in two layouts, and the index names the one that is loaded.
+    shards = [os.path.join(folder, name) for name in set(index.get("weight_map", {}).values())]
+    shards = shards or glob.glob(os.path.join(glob.escape(folder), "*.safetensors"))
+    sizes = {"other": 0, "attention": 0, "experts": 0}
+    if all(map(os.path.isfile, shards)):
+        for name, size in (item for shard in shards for item in _tensors(shard).items()):
+            sizes["experts" if ".experts." in name else "attention" if _ATTENTION.search(name) else "other"] += size
+    if not any(sizes.values()):
+        sizes["other"] = int(index.get("metadata", {}).get("total_size", 0))
+    if sum(sizes.values()) <= 0:
+        return None
+    config = _json(os.path.join(folder, "config.json"))
+    config |= config.get("text_config") or {}
+    quantized = "quantization_config" in config or os.path.exists(os.path.join(folder, "hf_quant_config.json"))
+    return Model(sizes["other"], sizes["attention"], sizes["experts"], config, quantized)
+
+
+def _tensors(shard: str) -> dict[str, int]:
+    with open(shard, "rb") as file:
+        header = msgspec.json.decode(file.read(min(int.from_bytes(file.read(8), "little"), _MAX_JSON)))
+    header.pop("__metadata__", None)
+    return {name: int(entry["data_offsets"][1] - entry["data_offsets"][0]) for name, entry in header.items()}
+
+
+def _json(path: str) -> dict[str, Any]:
+    if not os.path.isfile(path):
+        return {}
+    with open(path, "rb") as file:
+        return dict(json.loads(file.read(_MAX_JSON)))

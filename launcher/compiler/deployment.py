@@ -1,0 +1,28 @@
+"""What serves: the services, the workers and the routers, as the steps that come after them see it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from launcher.compiler.routers.common import Front
+from launcher.compiler.services.offers import Services
+from launcher.compiler.workers.builder import Endpoint
+from launcher.plan import Process
+
+
+@dataclass(frozen=True)
+class Deployment:
+    #: The services that start before the workers, and all of them.
+    early: Services
+    services: Services
+    endpoints: Sequence[Endpoint]
+    front: Front
+    #: Every process of these, in the order in which they start.
+    processes: Sequence[Process]
+    #: The processes that must be ready, or have ended, before it takes requests.
+    ready_after: tuple[str, ...]
+
+    def once_done(self, tasks: Sequence[Process]) -> Deployment:
+        """Return a deployment that is ready only when these tasks have ended too."""
+        return replace(self, ready_after=(*self.ready_after, *(task.name for task in tasks)))

@@ -1,0 +1,131 @@
+"""Adds to a Plan what concerns the nodes' fabric: each program's variables for it, the store's checks, and the needs.
+
+A recipe that works under srtctl gets no variable added unless the cluster file has `fabric`. What it sets always wins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from launcher.compiler.build import Build
+from launcher.compiler.deployment import Deployment
+from launcher.compiler.fabric.node_requirements import RDMA_KINDS, survey_of
+from launcher.compiler.fabric.store_checks import with_store_checks
+from launcher.compiler.fabric.traffic import (
+    StoreClient,
+    StoreClients,
+    named_devices,
+    transfer_devices,
+    transport,
+    variables,
+)
+from launcher.plan import Plan, Process, Ref, Shell, Text, cat, host, map_texts, parts_of, refs_in
+
+#: Slurm hands a job the submitter's soft limit, and a login node's is small.
+RAISE_MEMLOCK = Shell("memlock", 'ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true')
+
+#: Each variable, and the kind of value that it takes.
+_MOONCAKE = {
+    "MOONCAKE_DEVICE": "rdma_devices",
+    "MC_GID_INDEX": "gid_index",
+    "MC_IB_TC": "traffic_class",
+    "WITH_NVIDIA_PEERMEM": "peermem",
+}
+_LIBRARIES = {
+    "NCCL_IB_HCA": "rdma_device_ports",
+    "NCCL_IB_GID_INDEX": "gid_index",
+    "NCCL_IB_TC": "traffic_class",
+    "NCCL_SOCKET_IFNAME": "interface",
+    "GLOO_SOCKET_IFNAME": "interface",
+    "UCX_NET_DEVICES": "rdma_device_ports",
+    "UCX_IB_GID_INDEX": "gid_index",
+    "UCX_IB_TRAFFIC_CLASS": "traffic_class",
+}
+_OF_A_NODE = (*RDMA_KINDS, "traffic_class", "peermem", "interface")
+
+
+def with_fabric(build: Build, plan: Plan, deployment: Deployment) -> Plan:
+    known = StoreClients(build, deployment)
+    if build.mode.rehearse:
+        plan = replace(plan, processes=tuple(map_texts(process, _optional) for process in plan.processes))
+    plan = replace(plan, processes=tuple(_wired(build, process, known.of(process)) for process in plan.processes))
+    clients = [client for process in plan.processes if (client := known.of(process))]
+    plan, checkers = with_store_checks(build, plan, deployment, clients)
+    return replace(plan, survey=survey_of(build, plan, [*clients, *checkers]))
+
+
+def _optional(text: Text) -> Text:
+    """A rehearsal runs where there is no RDMA."""
+    return cat(
+        *(replace(p, optional=True) if isinstance(p, Ref) and p.kind in RDMA_KINDS else p for p in parts_of(text))
+    )
+
+
+def _wired(build: Build, process: Process, client: StoreClient | None) -> Process:
+    if build.site.cluster.fabric is not None and not (build.mode.rehearse or build.mode.local):
+        process = _with_sites_fabric(build, process, client)
+    asks = any(ref.kind in RDMA_KINDS for ref in refs_in((*process.argv, *process.env.values())))
+    if asks:
+        process = replace(process, env=_with_own_indices(build, process, client))
+    if asks or client or process.role == "mooncake-store":
+        process = replace(process, shell=(*process.shell, RAISE_MEMLOCK))
+    return _for_each_node(process) if process.more_nodes else process
+
+
+def _with_sites_fabric(build: Build, process: Process, client: StoreClient | None) -> Process:
+    if not (process.worker or (client and client.protocol == "rdma")):
+        return process
+    written, node = variables(build, process), process.node
+    kinds = _MOONCAKE | (_LIBRARIES if process.worker else {})
+    added: dict[str, Text] = {name: Ref(kind, node, optional=kind != "interface") for name, kind in kinds.items()}
+    if process.worker:
+        # Without the sign, NCCL takes each name for a prefix.
+        added["NCCL_IB_HCA"] = cat("=", added["NCCL_IB_HCA"])
+    if "NCCL_IB_GID_INDEX" in written:
+        # Mooncake follows it when it has none of its own.
+        del added["MC_GID_INDEX"]
+    if written.get("MOONCAKE_PROTOCOL") == "tcp":
+        del added["MOONCAKE_DEVICE"]
+    elif client and client.protocol == "rdma":
+        added["MOONCAKE_DEVICE"] = Ref("rdma_devices", node)
+    argv = process.argv
+    flag = build.roles[process.role].rdma_devices_flag if transport(build, process) == "mooncake" else ""
+    if flag and not transfer_devices(build, process):
+        argv += (f"--{flag}", Ref("rdma_devices", node))
+    return replace(process, argv=argv, env={k: v for k, v in added.items() if k not in written} | dict(process.env))
+
+
+def _with_own_indices(build: Build, process: Process, client: StoreClient | None) -> Mapping[str, Text]:
+    """Where the recipe names the devices, the index must be theirs, not that of those the survey would choose."""
+    env = client.env if client else variables(build, process)
+    devices = {
+        "MC_GID_INDEX": (named_devices(build, process), env.get("MOONCAKE_DEVICE")),
+        "NCCL_IB_GID_INDEX": (env.get("NCCL_IB_HCA"),),
+        "UCX_IB_GID_INDEX": (env.get("UCX_NET_DEVICES"),),
+    }
+    changed = dict(process.env)
+    for name, lists in devices.items():
+        index = changed.get(name)
+        named = [text.lstrip("=") for text in lists if isinstance(text, str) and text and text[0] not in "^{"]
+        named = [text for text in named if text != "all" and not text.endswith(".json")]
+        if isinstance(index, Ref) and index.kind == "gid_index" and named:
+            changed[name] = replace(index, name=",".join(dict.fromkeys(named)))
+    return changed
+
+
+def _for_each_node(process: Process) -> Process:
+    """An MPI step has one set of variables, so on its other nodes the shell sets those that differ."""
+    own = {name: text for name, text in process.env.items() if any(r.kind in _OF_A_NODE for r in refs_in([text]))}
+    if not own:
+        return process
+    cases: list[Text] = []
+    for node in process.more_nodes:
+        cases += ["'", host(node), "')"]
+        for name, text in own.items():
+            parts = [replace(part, node=node) if isinstance(part, Ref) else part for part in parts_of(text)]
+            hole = next(refs_in(parts))
+            cases += [" if [ -n '", hole, f"' ]; then export {name}='", *parts, f"'; else unset {name}; fi;"]
+        cases.append("; ")
+    step = Shell("fabric", cat('case "$SLURMD_NODENAME" in ', *cases, "esac"))
+    return replace(process, shell=(step, *process.shell))

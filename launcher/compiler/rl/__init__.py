@@ -1,0 +1,1 @@
+"""Deployments that serve reinforcement learning: trainers, and what they are told."""

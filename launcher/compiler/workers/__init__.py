@@ -1,0 +1,1 @@
+"""Workers: what all engines share when their processes are made."""

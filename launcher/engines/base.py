@@ -1,0 +1,373 @@
+"""What an engine must provide: an `Engine`, and a `RoleConfig` that says what a role's flags mean to it.
+
+A role's flags are read once, into its RoleConfig. The compiler, the checks and the exports all ask that.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+from launcher.diagnostics import Diagnostic
+from launcher.plan import Text
+from launcher.recipe import schema
+from launcher.recipe.flags import Flags, Written, flags_in
+from launcher.sizes import parse_size
+
+if TYPE_CHECKING:
+    from launcher.checks.model_files import Model
+    from launcher.compiler.build import Build
+    from launcher.compiler.workers.builder import Endpoint, WorkerBuilder
+
+#: The usual names of the parallel sizes. An engine that calls them otherwise lists its names in `spellings`.
+TP, PP, DP, EP = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size", "expert-parallel-size"
+
+#: Finds the port in the value of `kv-events-config`.
+KV_EVENTS_PORT = r"tcp://\*:(\d{1,5})\b"
+
+#: What the KV cache goes over between workers. `mooncake` is Mooncake over RDMA; empty is nothing, or not known.
+Transport = Literal["mooncake", "nvlink", "tcp", "ucx", ""]
+
+
+class RankPin(NamedTuple):
+    """Host memory that each rank of a role holds, and the setting that decides how much."""
+
+    bytes: int
+    use: str
+    setting: Written
+    #: How the setting's value becomes the bytes of one rank, for a message.
+    rule: str
+
+
+class Shape(NamedTuple):
+    """A worker's parallelism as results are published: it has `replicas * tp * pp * context_parallel` ranks."""
+
+    tp: int
+    replicas: int = 1
+    ep: int = 1
+    context_parallel: int = 1
+    has_dp_attention: bool = False
+
+
+class RoleConfig(Flags, ABC):
+    """One role that has workers: its flags, and what they mean to its engine. The workers are all alike."""
+
+    #: The flag that names the model to clients.
+    served_name_flag: ClassVar[str] = "served-model-name"
+    #: The flag that names the RDMA devices for KV transfer, if the engine has one.
+    rdma_devices_flag: ClassVar[str] = ""
+    #: Whether the memory fraction has to hold the weights too, and not the KV cache alone.
+    fraction_holds_weights: ClassVar[bool] = True
+    #: Flags that keep some weights off the GPUs, and flags that change the model's own config.
+    offload_flags: ClassVar[tuple[str, ...]] = ()
+    model_override_flags: ClassVar[tuple[str, ...]] = ()
+    #: Counts, beside the parallel sizes, that must be 1 or more.
+    count_flags: ClassVar[tuple[str, ...]] = ()
+    #: Flags whose value is a port. Flags that contain one, each with a pattern that finds it. Variables that are one.
+    port_flags: ClassVar[tuple[str, ...]] = ("port",)
+    address_flags: ClassVar[Mapping[str, str]] = {}
+    port_variables: ClassVar[tuple[str, ...]] = ()
+    #: The flag that makes a role a client of a Mooncake store, and what to type to turn it on.
+    store_flag: ClassVar[str] = ""
+    how_to_use_store: ClassVar[str] = "make a role use the store"
+
+    def __init__(self, build: Build, name: str, spec: schema.Role, engine: Engine) -> None:
+        self.build, self.source, self.name, self.engine = build, build.source, name, engine
+        #: The role's block in the recipe, and the `engine` block that applies to it.
+        self.spec, self.engine_spec = spec, spec.engine or build.recipe.engine
+        self.workers = build.layout.of(name)
+        #: The first worker, which stands for all. `gpus` and `nodes` are those of one worker.
+        self.worker = self.workers[0]
+        self.gpus, self.nodes = self.worker.gpu_count, len(self.worker.slots)
+        extra = flags_in(spec.extra_args, ("roles", name, "extra_args")) if self.takes_extra_args else ()
+        super().__init__(spec.args, ("roles", name, "args"), extra)
+
+    # What every engine must say. A plain class attribute will do for a property.
+
+    @property
+    @abstractmethod
+    def rank_factors(self) -> tuple[str, ...]:
+        """The flags whose product is a worker's number of ranks."""
+
+    @property
+    @abstractmethod
+    def context_flag(self) -> str:
+        """The flag that limits a request's length."""
+
+    @property
+    @abstractmethod
+    def memory_fraction_flag(self) -> str:
+        """The flag that gives the engine its share of each GPU's memory."""
+
+    @property
+    @abstractmethod
+    def kv_transport(self) -> Transport:
+        """What a prefill or decode worker's KV cache goes over."""
+
+    @abstractmethod
+    def host_memory(self) -> Iterable[RankPin]:
+        """Return the host memory that each rank pins. `pin` makes one from a setting."""
+
+    # Ranks
+
+    @cached_property
+    def tp(self) -> int:
+        return self.integer(TP)
+
+    @cached_property
+    def pp(self) -> int:
+        return self.integer(PP)
+
+    @cached_property
+    def ranks(self) -> int:
+        return prod(map(self.integer, self.rank_factors))
+
+    @cached_property
+    def ranks_are_known(self) -> bool:
+        """False if a file that only the engine reads may set them, or if one of the sizes is not a number."""
+        unreadable = any(name in self and not self.integer(name, 0) for name in self.rank_factors)
+        has_file = self.first("config", "disagg-config", "override-engine-args")
+        return not (self.engine.is_simulated or unreadable or has_file)
+
+    @property
+    def local_ranks(self) -> int:
+        """The ranks of one worker on one of its nodes."""
+        return max(1, min(self.ranks, self.gpus) // self.nodes)
+
+    @property
+    def attention_dp(self) -> int:
+        """The number of groups that attention splits the tensor-parallel ranks into."""
+        return 1
+
+    @property
+    def attention_ranks(self) -> int:
+        """The ranks of one such group."""
+        return max(self.tp // self.attention_dp, 1)
+
+    @property
+    def expert_ranks(self) -> int:
+        """The most ranks that the experts of one pipeline stage can be spread over."""
+        return self.tp
+
+    @property
+    def splits_heads_evenly(self) -> bool:
+        """Whether `attention_ranks` must divide the model's attention heads."""
+        return True
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.tp, replicas=max(self.ranks // (self.tp * self.pp), 1))
+
+    def explain_extra_ranks(self) -> tuple[str, str, str] | None:
+        """If a common misreading of the flags gives too many ranks, return the flag, the reason and another fix."""
+        return None
+
+    def explain_idle_gpus(self) -> str | None:
+        """If a common misreading of the flags gives too few ranks, return the reason."""
+        return None
+
+    # Requests
+
+    @property
+    def served_name(self) -> str | None:
+        name = self.engine_spec.served_model_name or self.get(self.served_name_flag)
+        return str(name[0] if isinstance(name, list) else name) if name else None
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens of a request, or 0 if the recipe leaves that to the model."""
+        return self.tokens(self.context_flag)
+
+    def tokens(self, name: str) -> int:
+        """Return a count of tokens, or 0. Engines read 8k as 8,000 and 8K as 8,192."""
+        short = re.fullmatch(r"([0-9]{1,9})([kK])", str(self.get(name)))
+        return int(short[1]) * (1000 if short[2] == "k" else 1024) if short else self.integer(name, 0)
+
+    def context_needed(self, isl: int, osl: int) -> int:
+        """Return the context length that the role needs for a request. A prefill worker makes one token."""
+        return isl + (1 if self.name == "prefill" else osl)
+
+    @property
+    def truncates_prompts(self) -> bool:
+        return False
+
+    @property
+    def speculates(self) -> bool:
+        return False
+
+    @property
+    def speaks_grpc(self) -> bool:
+        """Whether its own server speaks gRPC in place of HTTP."""
+        return False
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it turns off faster kernels to get repeatable results, so that its figures stand apart."""
+        return False
+
+    # Memory and traffic
+
+    @property
+    def uses_gpus(self) -> bool:
+        return not self.engine.is_simulated and self.get("device") != "cpu"
+
+    @property
+    def memory_fraction(self) -> float | None:
+        return self.number(self.memory_fraction_flag)
+
+    @cached_property
+    def pins(self) -> list[RankPin]:
+        return [pin for pin in self.host_memory() if pin.bytes]
+
+    def pin(self, setting: Written | None, unit: float, use: str, rule: str) -> Iterator[RankPin]:
+        """Yield the memory of a setting that counts in `unit` bytes for each rank, if it is set to a number."""
+        if setting:
+            try:
+                yield RankPin(max(int(float(self._resolved(setting.value)) * unit), 0), use, setting, rule)
+            except (ValueError, OverflowError):
+                return  # The checks report a value that is not a number.
+
+    def size(self, value: object) -> int:
+        """Return the bytes of a size such as `100gb` or `@dram.total-bytes`, or 0."""
+        return parse_size(self._resolved(value)) or 0
+
+    def _resolved(self, value: object) -> str:
+        text = str(value)
+        return str(self.build.dram_references.get(text)) if text.startswith("@dram.") else text
+
+    @property
+    def transfer_backend(self) -> str:
+        """The library that moves the KV cache, as results name it."""
+        return self.kv_transport
+
+    @property
+    def kv_offload(self) -> str | None:
+        """What keeps the KV cache in host memory, as results name it."""
+        return None
+
+    @property
+    def uses_kvbm(self) -> bool:
+        """Whether it runs Dynamo's KV block manager."""
+        connector = self.env.get("DYN_CONNECTOR")
+        return bool(connector and connector.value.lower() == "kvbm")
+
+    @property
+    def uses_store(self) -> bool:
+        """Whether the role is a client of a Mooncake master. KV transfer between workers does not need one."""
+        return False
+
+    @property
+    def names_own_master(self) -> bool:
+        """Whether the recipe tells the role of a Mooncake master that the job need not start."""
+        return any(name in self.env for name in ("MOONCAKE_MASTER", "MOONCAKE_CLIENT", "MOONCAKE_CONFIG_PATH"))
+
+    @property
+    def maps_store_devices(self) -> bool:
+        """Whether MOONCAKE_DEVICE is a JSON mapping that the engine reads, and not a list of names."""
+        return False
+
+    @property
+    def writes_output_store(self) -> bool:
+        """Whether it puts its outputs into the Mooncake store, for a trainer."""
+        return False
+
+    # The rest of the role's block
+
+    @property
+    def takes_extra_args(self) -> bool:
+        return False
+
+    @cached_property
+    def env(self) -> dict[str, Written]:
+        """The recipe's variables for this role's workers. `environment` beats the role's own."""
+        own = {name: Written(name, value, ("roles", self.name, "env", name)) for name, value in self.spec.env.items()}
+        shared = self.build.recipe.environment
+        return own | {name: Written(name, value, ("environment", name)) for name, value in shared.items()}
+
+
+class Capture(NamedTuple):
+    """What a worker needs in order to be profiled."""
+
+    env: Mapping[str, Text] = {}
+    flags: Mapping[str, Text] = {}
+    #: The body of the request that starts the capture, or None if the engine starts it by itself.
+    request: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FlagSource:
+    """A program's catalogue of flags (see `scripts/flag-catalogues`), and what the catalogue cannot say."""
+
+    #: The distribution's name, the name to use in messages, and the catalogue's file.
+    name: str
+    title: str
+    path: str
+    #: A pattern for the repository of the program's own images, whose tag is its version.
+    official_image: str = ""
+    #: What to use in place of a removed flag, where no release's parser says so.
+    replacements: Mapping[str, str] = field(default_factory=dict)
+    #: Keys among the flags that pdctl reads itself.
+    own_keys: tuple[str, ...] = ()
+    #: Whether the word `None` is no value, in a flag of any type.
+    reads_none: bool = True
+
+
+#: A check. Each is given the engine's own RoleConfig: one role's, or those of prefill and decode.
+RoleRule = Callable[[Any], Iterable[Diagnostic]]
+PairRule = Callable[[Any, Any], Iterable[Diagnostic]]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Engine:
+    """Everything that pdctl knows of one engine. One that leaves out a required part cannot be made."""
+
+    #: What a recipe writes in `engine`.
+    name: str
+    config: type[RoleConfig]
+    #: Returns one worker's processes.
+    launch: Callable[[WorkerBuilder], Endpoint]
+    #: Patterns for log lines after which it never serves again, though it may take a minute to exit.
+    fatal_lines: tuple[str, ...]
+
+    #: Whether it only pretends to compute, and so needs no GPU and no weights.
+    is_simulated: bool = False
+    #: Whether one aggregated worker can take clients' requests with no router. `frontend.type` is then its name.
+    serves_alone: bool = False
+    #: Whether its own server has SGLang's API, such as /generate and /v1/loads, which trainers use.
+    has_sglang_api: bool = False
+    #: Whether a worker is one MPI step with a task for each GPU. It can then use a part of its last node.
+    is_mpi: bool = False
+    #: Whether the cluster file's `use_het_jobs` applies to it.
+    follows_het_default: bool = False
+    #: The keys that it reads of those that only some engines do: in the `engine` block, and in a role.
+    engine_keys: tuple[str, ...] = ()
+    role_keys: tuple[str, ...] = ()
+
+    #: Its own checks, beside those that every engine gets. A sweep point that fails a layout rule is skipped.
+    layout_rules: tuple[RoleRule, ...] = ()
+    role_rules: tuple[RoleRule, ...] = ()
+    model_rules: tuple[Callable[[Any, Model | None], Iterable[Diagnostic]], ...] = ()
+    pair_rules: tuple[PairRule, ...] = ()
+    flag_source: FlagSource | None = None
+    #: Its name for each setting that other engines have too, for when a recipe uses theirs.
+    setting_names: Mapping[str, str] = field(default_factory=dict)
+
+    #: The values of `profiling.type` that it supports.
+    profilers: tuple[str, ...] = ()
+    #: From a role, the profiler, the range of steps and the traces' folder, to what the worker needs.
+    capture: Callable[[Any, str, range, Text], Capture] | None = None
+    #: By type of evaluation, the settings in which srtctl's defaults differ for this engine.
+    evaluation_defaults: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    #: Its name in InferenceX's `framework`, if that is not `name`.
+    published_name: str = ""
+
+    def __post_init__(self) -> None:
+        if inspect.isabstract(self.config):
+            missing = ", ".join(sorted(self.config.__abstractmethods__))
+            raise TypeError(f"the RoleConfig of the engine {self.name} does not define {missing}")

@@ -1,0 +1,103 @@
+"""Checks of SGLang's cache tiers: whether HiCache and the store are really on, and their sizes and devices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.checks.devices import device_map
+from launcher.checks.gpu_memory import weights_per_rank
+from launcher.checks.model_files import Model
+from launcher.checks.store import segment_size
+from launcher.compiler.services.mooncake import SEGMENT
+from launcher.diagnostics import Diagnostic
+from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, STORE_CONFIG, SglangConfig
+from launcher.recipe.flags import as_mapping
+from launcher.sizes import format_size
+
+_HICACHE_SETTINGS = (STORE_BACKEND, "hicache-size", "hicache-ratio", "hicache-write-policy", "hicache-io-backend")
+
+
+def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
+    if role.on(HICACHE) and role.on("disable-radix-cache"):
+        message = (
+            f"{role.name} sets {role.key(HICACHE)} with {role.key('disable-radix-cache')}, and HiCache is a radix cache"
+        )
+        fix = f"remove {role.key('disable-radix-cache')}, or turn HiCache off"
+        yield role.source.error("cache-tier-off", role.path("disable-radix-cache"), message, fix)
+    elif role.on(HICACHE) and role.name == "decode" and not role.on("disaggregation-decode-enable-radix-cache"):
+        message = f"decode turns its radix cache off, and SGLang then refuses {role.key(HICACHE)}"
+        fix = "keep HiCache on prefill only, or add disaggregation-decode-enable-radix-cache: true"
+        yield role.source.error("cache-tier-off", role.path(HICACHE), message, fix)
+    idle = [name for name in _HICACHE_SETTINGS if name in role]
+    if idle and not role.has_host_cache and not role.uses_store:
+        message = (
+            f"{role.name} sets {', '.join(map(role.key, idle))} without {HICACHE}, so there is no host cache or store"
+        )
+        yield role.source.warning("cache-tier-off", role.path(*idle), message, f"add {HICACHE}: true, or remove them")
+    if role.name == "decode" and role.on(DECODE_OFFLOAD) and STORE_BACKEND not in role:
+        message = f"{role.key(DECODE_OFFLOAD)} needs a store to offload to, and decode has no {STORE_BACKEND}"
+        yield role.source.error("cache-tier-off", role.path(DECODE_OFFLOAD), message, f"add {STORE_BACKEND}: mooncake")
+
+
+def store_settings_ignored(role: SglangConfig) -> Iterator[Diagnostic]:
+    """SGLang takes the store's settings from one place and merges nothing."""
+    if not role.uses_store:
+        return
+    if winner := role.store_settings_file_or_flag:
+        for name in [name for name in (SEGMENT, "MOONCAKE_DEVICE", "MOONCAKE_PROTOCOL") if name in role.env]:
+            message = (
+                f"{name} is not read: {winner} holds the store's settings for {role.name}, and they are not merged"
+            )
+            yield role.source.warning("no-effect", role.env[name].path, message, f"move it into {winner}")
+    elif size := role.find(f"{STORE_CONFIG}.global_segment_size"):
+        message = f"{size.key} is read only if that config also names the master"
+        yield role.source.warning("no-effect", size.path, message, f"set {SEGMENT} in the role's environment")
+
+
+def hicache_sizes(role: SglangConfig) -> Iterator[Diagnostic]:
+    ratio = role.number("hicache-ratio")
+    if ratio is None or not role.has_host_cache:
+        return
+    if role.integer("hicache-size", 0):
+        message = f"{role.key('hicache-ratio')} does nothing in {role.name}: {role.key('hicache-size')} overrides it"
+        yield role.source.warning("no-effect", role.path("hicache-ratio"), message, "keep one")
+
+
+def store_segment(role: SglangConfig) -> Iterator[Diagnostic]:
+    return segment_size(role, role.store_segment, r"[0-9]+ *(gb)?", "bytes, or a whole number and gb")
+
+
+def store_device_map(role: SglangConfig) -> Iterator[Diagnostic]:
+    if not role.maps_store_devices:
+        return
+    setting, width = role.env["MOONCAKE_DEVICE"], role.attention_ranks
+    yield from device_map(role.build, setting, width, "attention TP rank")
+    if len(as_mapping(setting.value)) > width and role.attention_dp > 1:
+        message = f"MOONCAKE_DEVICE is keyed by attention TP rank, and with DP attention {role.name} has only {width}"
+        yield role.source.warning("bad-device-list", setting.path, message, "give one list of all the devices")
+
+
+def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:
+    """A ratio multiplies the KV pool, which is what the weights leave of the GPU."""
+    ratio, whole, limit = role.number("hicache-ratio"), role.build.hardware.gpu_memory, role.build.host_memory_limit
+    if (
+        not (ratio and whole and limit and role.has_host_cache)
+        or role.integer("hicache-size", 0)
+        or "max-total-tokens" in role
+    ):
+        return
+    static = whole * (role.memory_fraction or 0.85)
+    ranks = role.local_ranks * sum(worker.leader == role.worker.leader for worker in role.workers)
+    # With no files, the weights are taken to fill nine tenths of it, which errs towards silence.
+    pool = static - weights_per_rank(role, model) if model else static / 10
+    fix = f"set hicache-size, in GB per rank, to {int(limit * 0.9 / ranks / 1e9)} or less"
+    if ratio * pool * ranks > limit:
+        message = (
+            f"{role.show('hicache-ratio')} pins {'about' if model else 'probably over'} "
+            f"{format_size(ratio * pool * ranks)} of host memory for {ranks} {role.name} ranks, "
+            f"on a node that has {format_size(limit)}"
+        )
+        yield role.source.warning("host-memory", role.path("hicache-ratio"), message, fix)
+    elif not model and ratio * static * ranks > limit:
+        message = f"whether {role.show('hicache-ratio')} fits in host memory depends on the size of the model's weights"
+        yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)

@@ -1,0 +1,90 @@
+"""Checks of values that SGLang's parser takes, and that then stop it or do nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.checks.benchmark import must_hold, request_tokens
+from launcher.checks.transfer import only_for
+from launcher.diagnostics import Diagnostic
+from launcher.engines.sglang.config import DECODE_OFFLOAD, SglangConfig
+
+_SPECULATION = ("speculative-num-steps", "speculative-num-draft-tokens", "speculative-draft-model-path")
+#: Pairs of switches that SGLang refuses.
+_EXCLUSIVE = (
+    ("disable-cuda-graph-padding", "enable-torch-compile"),
+    ("enable-unified-cache-external-linker", "enable-hierarchical-cache"),
+)
+
+
+def served_name(role: SglangConfig) -> Iterator[Diagnostic]:
+    name = str(role.get("served-model-name", ""))
+    if ":" in name and "://" not in name:
+        message = f"{role.show('served-model-name')} has a colon, which SGLang keeps for model:adapter"
+        yield role.source.error("bad-flag-value", role.path("served-model-name"), message, "use a name without one")
+
+
+def speculation_without_algorithm(role: SglangConfig) -> Iterator[Diagnostic]:
+    if "speculative-algorithm" not in role and "config" not in role:
+        for name in [name for name in _SPECULATION if name in role][:1]:
+            message = f"{role.key(name)} does nothing in {role.name}, which has no speculative-algorithm"
+            yield role.source.warning("no-effect", role.path(name), message, "add speculative-algorithm, or remove it")
+
+
+def exclusive_switches(role: SglangConfig) -> Iterator[Diagnostic]:
+    for first, second in _EXCLUSIVE:
+        if role.on(first) and role.on(second):
+            message = f"SGLang refuses {role.key(first)} together with {role.key(second)}, and {role.name} has both"
+            yield role.source.error("conflicting-flags", role.path(first), message, "remove one of them")
+
+
+def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
+    """Flags that say where a process stands. One value cannot be right on every node."""
+    fix = "remove it; pdctl sets it for each process"
+    if "nnodes" in role and role.integer("nnodes") != role.nodes:
+        message = f"{role.name} sets {role.show('nnodes')}, and each of its workers has {role.nodes}"
+        yield role.source.error("launcher-flag", role.path("nnodes"), message, fix)
+    if "node-rank" in role and (role.nodes > 1 or role.integer("node-rank", 0)):
+        message = f"{role.show('node-rank')} gives every node of a {role.name} worker the same rank"
+        yield role.source.error("launcher-flag", role.path("node-rank"), message, fix)
+    if "dist-init-addr" in role and role.nodes > 1:
+        message = (
+            f"{role.show('dist-init-addr')} must be a {role.name} worker's first node, which Slurm has yet to choose"
+        )
+        say = (
+            role.source.error
+            if _is_loopback(role.get("dist-init-addr")) or len(role.workers) > 1
+            else role.source.warning
+        )
+        yield say("launcher-flag", role.path("dist-init-addr"), message, fix)
+    if (
+        _is_loopback(role.get("host"))
+        and role.build.layout.nodes > 1
+        and not role.build.mode.local
+        and role.name != "decode"
+    ):
+        message = f"with {role.show('host')}, no other node can reach a {role.name} worker"
+        yield role.source.warning("launcher-flag", role.path("host"), message, "remove it, or use 0.0.0.0")
+
+
+def _is_loopback(address: object) -> bool:
+    return str(address).startswith(("localhost", "127."))
+
+
+def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
+    own, fix = len(role.worker.slots[0].gpus), "remove it; pdctl gives each worker its own GPUs"
+    last = role.integer("base-gpu-id", 0) + (role.local_ranks - 1) * role.integer("gpu-id-step")
+    if last >= own:
+        path = role.path("base-gpu-id", "gpu-id-step")
+        message = f"{path[-1]} puts a {role.name} rank on GPU {last}, and the worker sees only its own, 0 to {own - 1}"
+        yield role.source.error("gpu-overlap", path, message, fix)
+
+
+def token_budget(role: SglangConfig) -> Iterator[Diagnostic]:
+    """Any request must fit in the KV cache."""
+    isl, osl = request_tokens(role.build)
+    return must_hold(role, "max-total-tokens", isl + (0 if role.name == "prefill" else osl), f"a request (isl {isl})")
+
+
+def decode_only(role: SglangConfig) -> Iterator[Diagnostic]:
+    return only_for(role, DECODE_OFFLOAD, "decode")

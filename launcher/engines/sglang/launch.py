@@ -1,0 +1,82 @@
+"""Starts SGLang: one process on each node of a worker, run by `dynamo.sglang` or by its own server."""
+
+from __future__ import annotations
+
+from launcher.compiler.workers.builder import Endpoint, ProcessBuilder, WorkerBuilder
+from launcher.engines.sglang.config import BOOTSTRAP, SglangConfig
+from launcher.engines.sglang.output_store import OUTPUT_CONFIG, output_store_settings
+from launcher.plan import Probe, Ref, Text, address, ip, url
+from launcher.recipe.flags import options
+
+#: Flags whose value in a recipe is replaced by the launcher's.
+OURS = ("model-path", "model", "served-model-name", "nccl-port", "port")
+# With DP attention SGLang also listens on ports up to 13 above the rendezvous.
+_RENDEZVOUS_PORTS = 14
+
+
+def launch(owner: WorkerBuilder) -> Endpoint:
+    build, role, worker, group = owner.build, owner.role, owner.worker, owner.processes()
+    assert isinstance(role, SglangConfig)
+    leader = group[0]
+    http = leader.http_port()
+    bootstrap = leader.bootstrap_port(BOOTSTRAP)
+    rendezvous = _rendezvous(leader, http)
+    dynamo, several = build.under_dynamo, len(group) > 1
+    for name in ("model-path", "model", "nccl-port", *(["port"] if build.serves_directly else [])):
+        if name in role and str(role.get(name)).rstrip("/") not in (leader.model, http):
+            leader.overrule(role.path(name))
+    ours = (*OURS, *([BOOTSTRAP] if bootstrap else []), *([OUTPUT_CONFIG] if role.writes_output_store else []))
+    processes, pinned = [], []
+    for builder in group:
+        node = builder.slot.node
+        fixed = {
+            "model-path": builder.model,
+            "served-model-name": build.served_name,
+            "port": "0" if builder.rank else http,
+            "nccl-port": builder.port(17500 + builder.serial, "NCCL"),
+            BOOTSTRAP: bootstrap,
+        }
+        wants_events = role.spec.kv_events is not False
+        # Each data-parallel rank publishes on the port after the last one's.
+        events = (
+            builder.port(5200 + builder.serial, "KV events", min(role.event_publishers, 1024)) if wants_events else None
+        )
+        defaults = {
+            "host": build.listen,
+            "disaggregation-mode": owner.disaggregation_mode,
+            "dist-init-addr": rendezvous,
+            "nnodes": str(len(group)) if several else None,
+            "node-rank": str(builder.rank) if several else None,
+            "dump-config-to": builder.config_dump if dynamo else None,
+            "kv-events-config": builder.kv_events(events) if events else None,
+            "request-plane": build.recipe.dynamo.request_plane if dynamo else None,
+        }
+        argv = [build.python, "-m", "dynamo.sglang" if dynamo else "sglang.launch_server"]
+        argv += options(fixed) + options(defaults, unless=role)
+        argv += builder.role_flags(without=ours)
+        if role.writes_output_store:
+            settings, buffer = output_store_settings(builder)
+            argv += [f"--{OUTPUT_CONFIG}", settings]
+            pinned.append(buffer)
+        env = (
+            {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if build.names_addresses else {}
+        )
+        up = Probe("tcp", address(node, http)) if role.speaks_grpc else Probe("http", url(node, http, "/health"), 200)
+        processes.append(builder.process(argv, env, [] if dynamo or builder.rank else [up]))
+    reads_variables = role.uses_store and not role.store_settings_file_or_flag
+    clients: dict[str, dict[str, Text]] = {builder.name: {} for builder in group if reads_variables}
+    return Endpoint(
+        worker, tuple(processes), http, bootstrap, leader.system_port, pinned=tuple(pinned), store_clients=clients
+    )
+
+
+def _rendezvous(leader: ProcessBuilder, http: Text) -> Text | None:
+    node, role = leader.slot.node, leader.role
+    dp_attention = role.attention_dp > 1
+    if len(leader.worker.slots) > 1 or (dp_attention and not isinstance(http, str)):
+        return address(node, leader.port(8300, "rendezvous", _RENDEZVOUS_PORTS))
+    if dp_attention and isinstance(http, str):
+        # With no address given, SGLang derives these from its HTTP port.
+        leader.build.pin(node, int(http) + 13, leader.name, "DP handshake", role.path("port"))
+        leader.build.pin(node, int(http) + 233, leader.name, "DP attention", role.path("port"), 7)
+    return None

@@ -1,0 +1,127 @@
+"""Checks of SGLang's parallel sizes: which must divide one another, and which do nothing alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.checks.gpu_memory import has_known_shape
+from launcher.checks.model_files import Model
+from launcher.checks.parallelism import must_divide_tp, ranks_fill_nodes
+from launcher.diagnostics import Diagnostic
+from launcher.engines.base import DP, EP, PP, TP
+from launcher.engines.sglang.config import ATTENTION_CP, ATTENTION_DP, MOE_DP, SglangConfig
+
+
+def ranks_over_nodes(role: SglangConfig) -> Iterator[Diagnostic]:
+    if role.has_replicas and role.ranks_are_known and role.nodes > 1 and role.ranks <= role.gpus:
+        message = f"{role.name} has {role.show(DP)} on {role.nodes} nodes, which SGLang allows only with DP attention"
+        fix = (
+            f"add enable-dp-attention: true and set {role.key(TP)} to {role.gpus // role.pp}, "
+            "or run several smaller workers"
+        )
+        yield role.source.error("parallelism", role.path(DP), message, fix)
+    else:
+        yield from ranks_fill_nodes(role)
+
+
+def attention_groups(role: SglangConfig) -> Iterator[Diagnostic]:
+    if not role.ranks_are_known:
+        return
+    context = role.integer(ATTENTION_CP)
+    if role.tp % role.attention_dp:
+        yield from must_divide_tp(role, role.attention_dp_flag, "with DP attention (enable-dp-attention), ")
+    elif context > 1 and role.tp % (context * role.integer(role.attention_dp_flag)):
+        sizes = " x ".join(role.show(name) for name in (role.attention_dp_flag, ATTENTION_CP) if name in role)
+        message = f"in {role.name}, {sizes} must divide {role.key(TP)} {role.tp}"
+        yield role.source.error("parallelism", role.path(ATTENTION_CP), message, f"lower {role.key(ATTENTION_CP)}")
+    if role.integer(ATTENTION_DP) > 1 and role.integer(DP) > 1:
+        message = f"{role.name} sets both {role.show('attn-dp-size')} and {role.show(DP)}, which SGLang refuses"
+        yield role.source.error("parallelism", role.path(DP), message, f"remove {role.key(DP)}")
+
+
+def dp_attention_switches(role: SglangConfig) -> Iterator[Diagnostic]:
+    if not role.ranks_are_known:
+        return
+    if role.on("enable-dp-attention") and DP not in role and ATTENTION_DP not in role and role.tp > 1:
+        message = f"{role.key('enable-dp-attention')} does nothing in {role.name}: data-parallel-size (dp-size) is 1"
+        fix = f"add data-parallel-size: {role.tp}, or remove the switch"
+        yield role.source.warning("no-effect", role.path("enable-dp-attention"), message, fix)
+    if role.on("enable-dp-lm-head") and role.integer(DP) > 1 and role.attention_dp == 1:
+        message = f"{role.key('enable-dp-lm-head')} needs DP attention, and {role.name} has none"
+        yield role.source.error("parallelism", role.path("enable-dp-lm-head"), message, "add enable-dp-attention: true")
+
+
+def experts(role: SglangConfig) -> Iterator[Diagnostic]:
+    if not role.ranks_are_known:
+        return
+    if not role.ep_follows_tp:
+        yield from must_divide_tp(role, EP)
+    if role.integer("moe-dense-tp-size") not in (1, role.tp):
+        message = (
+            f"{role.name} has {role.show('moe-dense-tp-size')}, and SGLang allows only 1 or {role.key(TP)} ({role.tp})"
+        )
+        yield role.source.error("parallelism", role.path("moe-dense-tp-size"), message, "set it to 1, or remove it")
+    replicas, ep = role.integer(MOE_DP), role.ep
+    if replicas == 1:
+        return
+    needs = {
+        f"it must divide {role.key(TP)} {role.tp}": role.tp % replicas == 0,
+        f"{role.key(PP)} must be 1": role.pp == 1,
+        f"{role.key(EP)} ({ep}) times it must equal {role.key(TP)} ({role.tp})": ep == 1 or ep * replicas == role.tp,
+        f"{role.key(ATTENTION_CP)} must equal it": role.integer(ATTENTION_CP) == replicas,
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        message = f"{role.name} has {role.show(MOE_DP)}, so {', and '.join(unmet)}"
+        yield role.source.error(
+            "parallelism", role.path(MOE_DP), message, f"change those, or remove {role.key(MOE_DP)}"
+        )
+
+
+def pipeline_with_speculation(role: SglangConfig) -> Iterator[Diagnostic]:
+    """A warning, since which combinations work changes from release to release."""
+    if role.pp == 1 or "speculative-algorithm" not in role:
+        return
+    if role.name != "prefill" and "SGLANG_ENABLE_PP_SPEC" not in role.env:
+        message = (
+            f"SGLang refuses {role.key(PP)} above 1 with {role.key('speculative-algorithm')}, except on prefill workers"
+        )
+        yield role.source.warning(
+            "pipeline-speculation", role.path(PP), message, f"remove one of them from {role.name}"
+        )
+
+
+def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
+    chunk, page = role.integer("chunked-prefill-size", 0), role.integer("page-size")
+    if role.name == "decode" or (chunk // role.attention_dp) % page == 0:
+        return
+    split = f", split over {role.attention_dp} DP attention ranks," if role.attention_dp > 1 else ""
+    message = f"in {role.name}, {role.show('chunked-prefill-size')}{split} is no multiple of {role.show('page-size')}"
+    step = page * role.attention_dp
+    yield role.source.error(
+        "parallelism", role.path("chunked-prefill-size"), message, f"use {max(chunk // step, 1) * step}"
+    )
+
+
+def requests_per_rank(role: SglangConfig) -> Iterator[Diagnostic]:
+    name = "max-running-requests"
+    if 0 < role.integer(name, 0) < role.attention_dp:
+        message = (
+            f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, leaving each none"
+        )
+        yield role.source.warning(
+            "implausible-value", role.path(name), message, f"raise it to {role.attention_dp} or more"
+        )
+
+
+def model_experts(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:
+    if model is None or not has_known_shape(role):
+        return
+    counts = (model.config.get(key) for key in ("n_routed_experts", "num_experts", "num_local_experts"))
+    experts = next((count for count in counts if isinstance(count, int)), 0)
+    ep = role.ep
+    if experts and (total := experts + role.integer("ep-num-redundant-experts", 0)) % ep:
+        message = (
+            f"the model's {total} experts, with the redundant ones, cannot be split over {ep} ranks in {role.name}"
+        )
+        fix = f"change {role.key(EP)}, or set ep-num-redundant-experts to {-experts % ep}"
+        yield role.source.error("parallelism", role.path(EP, TP), message, fix)

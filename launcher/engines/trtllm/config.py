@@ -1,0 +1,50 @@
+"""What a role's `args` mean to TensorRT-LLM. They are not flags, but the keys of its engine file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from launcher.engines.base import PP, TP, RankPin, RoleConfig, Shape
+
+CONTEXT_PARALLEL = "context-parallel-size"
+HOST_CACHE = "kv-cache-config.host_cache_size"
+
+
+class TrtllmConfig(RoleConfig):
+    rank_factors = (TP, PP, CONTEXT_PARALLEL)
+    context_flag = "max-seq-len"
+    memory_fraction_flag = "kv-cache-config.free_gpu_memory_fraction"
+    fraction_holds_weights = False
+    served_name_flag = ""
+    kv_transport = "ucx"
+
+    def key(self, name: str) -> str:
+        return super().key(name) if name in self else name.replace("-", "_")
+
+    @property
+    def takes_extra_args(self) -> bool:
+        return not self.build.under_dynamo
+
+    @property
+    def attention_dp(self) -> int:
+        return self.tp if self.on("enable-attention-dp") else 1
+
+    @property
+    def shape(self) -> Shape:
+        ep = self.integer("moe-expert-parallel-size")
+        return Shape(self.tp, 1, ep, self.integer(CONTEXT_PARALLEL), self.attention_dp > 1)
+
+    def context_needed(self, isl: int, osl: int) -> int:
+        return isl if self.name == "prefill" else isl + osl
+
+    @property
+    def speculates(self) -> bool:
+        return bool(self.get("speculative-config"))
+
+    @property
+    def transfer_backend(self) -> str:
+        backend = str(self.get("cache-transceiver-config.backend", "default")).lower()
+        return "nixl" if backend == "default" else backend
+
+    def host_memory(self) -> Iterator[RankPin]:
+        return self.pin(self.find(HOST_CACHE), 1, "host KV cache", "bytes per rank")

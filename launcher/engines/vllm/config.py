@@ -1,0 +1,125 @@
+"""What a role's flags mean to vLLM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from launcher.engines.base import DP, KV_EVENTS_PORT, PP, TP, RankPin, RoleConfig, Shape
+from launcher.recipe.flags import Written, as_mapping
+from launcher.sizes import GIB
+
+PREFILL_CP = "prefill-context-parallel-size"
+TRANSFER_CONFIG = "kv-transfer-config"
+#: The short names that `connector` takes.
+CONNECTORS: dict[str, dict[str, str]] = {
+    "nixl": {"kv_connector": "NixlConnector"},
+    "lmcache": {"kv_connector": "LMCacheConnectorV1"},
+    "lmcache-mp": {"kv_connector": "LMCacheMPConnector"},
+    "kvbm": {"kv_connector": "DynamoConnector", "kv_connector_module_path": "kvbm.vllm_integration.connector"},
+}
+
+
+class VllmConfig(RoleConfig):
+    spellings = {
+        TP: ("tp",),
+        PP: ("pp",),
+        DP: ("dp",),
+        "enable-expert-parallel": ("ep",),
+        "decode-context-parallel-size": ("dcp",),
+        PREFILL_CP: ("pcp",),
+        "max-model-len": (),
+        "gpu-memory-utilization": (),
+    }
+    rank_factors = (TP, PP, DP, PREFILL_CP)
+    context_flag = "max-model-len"
+    memory_fraction_flag = "gpu-memory-utilization"
+    kv_transport = "ucx"
+    offload_flags = ("cpu-offload-gb", "offload-group-size")
+    model_override_flags = ("hf-overrides",)
+    count_flags = ("block-size", "max-num-seqs")
+    address_flags = {"kv-events-config": KV_EVENTS_PORT, "master-port": r"^(\d{1,5})$"}
+    port_variables = ("VLLM_NIXL_SIDE_CHANNEL_PORT", "DYN_VLLM_KV_EVENT_PORT", "VLLM_MOONCAKE_BOOTSTRAP_PORT")
+    store_flag = TRANSFER_CONFIG
+    how_to_use_store = f"add MooncakeStoreConnector to {TRANSFER_CONFIG}"
+
+    @property
+    def expert_ranks(self) -> int:
+        return self.tp * self.integer(DP)
+
+    @property
+    def shape(self) -> Shape:
+        ep = self.expert_ranks if self.on("enable-expert-parallel") else 1
+        return Shape(self.expert_ranks, 1, ep, self.integer(PREFILL_CP), self.integer(DP) > 1)
+
+    def explain_extra_ranks(self) -> tuple[str, str, str] | None:
+        if self.integer(DP) > 1 and self.tp > 1:
+            return (
+                max(self.rank_factors, key=self.integer),
+                "in vLLM, data parallel always multiplies tensor parallel",
+                "",
+            )
+        return None
+
+    @property
+    def speculates(self) -> bool:
+        return any(name.startswith("speculative-config") and flag.value for name, flag in self.passed.items())
+
+    @property
+    def connector(self) -> object:
+        """The role's KV connector as it is written: JSON, a mapping, or a short name."""
+        return self.get(TRANSFER_CONFIG) or self.get("connector") or self.engine_spec.connector
+
+    @cached_property
+    def connectors(self) -> list[dict[str, Any]]:
+        """The connector's settings and, if it is a MultiConnector, those of the connectors inside it."""
+        outer = as_mapping(self.connector)
+        inner = as_mapping(outer.get("kv_connector_extra_config")).get("connectors")
+        return [outer, *map(as_mapping, inner if isinstance(inner, list) else ())] if outer else []
+
+    @property
+    def transfer_backend(self) -> str:
+        named = str(self.connector).lower()
+        return "mooncake" if "mooncake" in named and "nixl" not in named else "nixl"
+
+    @property
+    def kv_offload(self) -> str | None:
+        names = {"mooncakestore": "mooncake", "lmcache": "lmcache", "offload": "native"}
+        return next((name for word, name in names.items() if word in str(self.get(TRANSFER_CONFIG)).lower()), None)
+
+    @property
+    def uses_kvbm(self) -> bool:
+        return str(self.spec.args.get("connector", self.engine_spec.connector)).lower() == "kvbm" or super().uses_kvbm
+
+    @property
+    def uses_store(self) -> bool:
+        return any("mooncakestore" in str(config.get("kv_connector")).lower() for config in self.connectors)
+
+    def store_setting(self, key: str) -> Written | None:
+        """Return a key of the store's file: the role's own, or else the master's."""
+        if key in self.spec.mooncake_store_config:
+            return Written(
+                key, self.spec.mooncake_store_config[key], ("roles", self.name, "mooncake_store_config", key)
+            )
+        for index, service in enumerate(self.build.recipe.services):
+            config = as_mapping(service.options.get("store_config"))
+            if service.enabled and key in config:
+                return Written(key, config[key], ("services", index, "options", "store_config", key))
+        return None
+
+    def host_memory(self) -> Iterator[RankPin]:
+        replica, shared = self.ranks // self.integer(DP), "split over the ranks of each data-parallel replica"
+        yield from self.pin(self.find("cpu-offload-gb"), GIB, "offloaded weights", "GiB per rank")
+        yield from self.pin(self.find("swap-space"), GIB, "swap space", "GiB per rank")
+        yield from self.pin(self.find("kv-offloading-size"), GIB / replica, "KV offload", f"GiB, {shared}")
+        yield from self.pin(self.env.get("LMCACHE_MAX_LOCAL_CPU_SIZE"), GIB, "LMCache", "GiB per rank")
+        for connector in self.connectors:
+            extra = as_mapping(connector.get("kv_connector_extra_config"))
+            key = "cpu_bytes_to_use_per_rank" if "cpu_bytes_to_use_per_rank" in extra else "cpu_bytes_to_use"
+            if key in extra:
+                unit, rule = (1.0, "bytes per rank") if key.endswith("rank") else (1 / replica, f"bytes, {shared}")
+                yield from self.pin(Written(key, extra[key], self.path(TRANSFER_CONFIG)), unit, "KV offload", rule)
+        for key, use in (("global_segment_size", "worker segment"), ("local_buffer_size", "worker buffer")):
+            if self.uses_store and (size := self.store_setting(key)):
+                yield RankPin(self.size(size.value), use, size, "mounted by each rank")

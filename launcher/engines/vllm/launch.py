@@ -1,0 +1,159 @@
+"""Starts vLLM: `dynamo.vllm` or `vllm serve`, in the layout that a worker's data-parallel size calls for.
+
+A replica is one data-parallel rank. Where replicas fit on a node, each node (or each replica, with `per_gpu`) runs a
+process that takes requests. Otherwise the first node takes them, and the others are headless.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+
+from launcher.compiler.workers.builder import PORT_CYCLE, Endpoint, ProcessBuilder, WorkerBuilder
+from launcher.compiler.workers.store_config import store_config
+from launcher.diagnostics import Refusal, choose_from
+from launcher.engines.base import DP, RoleConfig
+from launcher.engines.vllm.config import CONNECTORS
+from launcher.plan import File, Probe, Ref, Slot, Text, Worker, ip, url
+from launcher.recipe.flags import options
+
+#: Flags that say where a process stands in its worker, which one block of a recipe cannot say for all of them.
+_NODE_FLAGS = ("headless", "master-addr", "nnodes", "node-rank")
+_DP_FLAGS = tuple(
+    f"data-parallel-{x}" for x in ("size-local", "start-rank", "rank", "address", "rpc-port", "hybrid-lb")
+)
+_PORTS_APART = 50
+
+
+def launch(owner: WorkerBuilder) -> Endpoint:
+    build, role, worker = owner.build, owner.role, owner.worker
+    engine, dynamo = role.engine_spec, build.under_dynamo
+    size, replica = min(role.integer(DP), worker.gpu_count), role.ranks // role.integer(DP)
+    # Under Dynamo, every process that holds whole replicas registers on its own.
+    balanced = dynamo and size > 1 and replica <= len(worker.slots[0].gpus)
+    per_replica = balanced and engine.dp_launch_mode == "per_gpu"
+    group = owner.processes(_replicas(worker, replica)[:size] if per_replica else None)
+    leader = group[0]
+    local = min(max(len(leader.slot.gpus) // replica, 1), size) if balanced else 1
+    http = None if dynamo else leader.http_port()
+    meeting: dict[str, Text | None] = {}
+    if size > 1 and dynamo:
+        rpc = leader.port(8400 + build.ports.count("DP RPC", worker.leader), "DP RPC")
+        meeting = {"data-parallel-address": ip(worker.leader), "data-parallel-rpc-port": rpc}
+    if len(group) > 1 and build.ports.floating and not balanced:
+        meeting["master-port"] = leader.port(0, "rendezvous")
+    # Each rank listens on the side channel's port plus its data-parallel rank.
+    first_channel = 5400 + build.ports.count("NIXL", step=size if size > 1 else len(group)) % PORT_CYCLE
+    channels: dict[int, Text] = {}
+    processes, files, clients = [], list[File](), {}
+    for builder in group:
+        node = builder.slot.node
+        if node not in channels:
+            channels[node] = builder.port(first_channel + (0 if size > 1 else builder.rank), "NIXL", size)
+        first_rank = builder.rank * local if balanced else 0
+        # So does its publisher of KV events.
+        events = builder.port(
+            5200 + build.ports.count("KV events", step=local) % PORT_CYCLE, "KV events", first_rank + local
+        )
+        place = _place(builder, len(group), local if balanced else 0, per_replica) | meeting
+        store = store_config(builder, always=True, own_files=files)
+        env = dict(store.env)
+        files += store.files
+        if store.settings and role.uses_store:
+            clients[builder.name] = store.settings
+        if build.names_addresses:
+            env |= {"VLLM_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)}
+        forced = {"VLLM_NIXL_SIDE_CHANNEL_PORT": channels[node], "VLLM_NIXL_SIDE_CHANNEL_HOST": ip(node)}
+        forced |= {"DYN_VLLM_KV_EVENT_PORT": events} if dynamo else {}
+        # A worker's nodes would all count up from this port, and vLLM takes one node's number for another's.
+        if len(worker.slots) == 1:
+            forced["VLLM_PORT"] = builder.port(20000 + _PORTS_APART * builder.serial, "vLLM", _PORTS_APART)
+        probes = [Probe("http", url(node, http, "/health"), 200)] if http and not builder.rank else []
+        argv = _command(builder, place, http, events)
+        process = builder.process(argv, env, probes, mask_gpus=engine.set_visible_devices, forced=forced)
+        processes.append(process if "VLLM_PORT" in forced else replace(process, unset=("VLLM_PORT",)))
+    return Endpoint(
+        worker,
+        tuple(processes),
+        http,
+        system=leader.system_port,
+        instances=len(group) if balanced else 1,
+        files=tuple(files),
+        store_clients=clients,
+    )
+
+
+def _replicas(worker: Worker, gpus: int) -> list[Slot]:
+    return [Slot(s.node, s.gpus[at : at + gpus]) for s in worker.slots for at in range(0, len(s.gpus) - gpus + 1, gpus)]
+
+
+def _place(builder: ProcessBuilder, count: int, local: int, per_replica: bool) -> dict[str, Text | None]:
+    """Return the flags that tell one of `count` processes, with `local` replicas, its place. Empty is a switch."""
+    if per_replica:
+        return {"data-parallel-rank": str(builder.rank)}
+    if local:
+        start = str(builder.rank * local)
+        return {
+            "data-parallel-size-local": str(local),
+            "data-parallel-start-rank": start,
+            "data-parallel-hybrid-lb": "",
+        }
+    if count == 1:
+        return {}
+    headless = "" if builder.rank else None
+    return {
+        "master-addr": ip(builder.worker.leader),
+        "nnodes": str(count),
+        "node-rank": str(builder.rank),
+        "headless": headless,
+    }
+
+
+def _command(builder: ProcessBuilder, place: dict[str, Text | None], http: Text | None, events: Text) -> list[Text]:
+    build, role, engine, model = builder.build, builder.role, builder.role.engine_spec, builder.model
+    defaults: dict[str, Text | None] = {"served-model-name": build.served_name}
+    ours = ["model", "connector", *_NODE_FLAGS, *place]
+    argv: list[Text]
+    if http:
+        argv = [engine.vllm_serve_binary, "serve", model]
+        argv += [] if builder.rank else ["--host", build.listen, "--port", http]
+        ours += ["host", "port"]
+    else:
+        argv = [build.python, "-m", "dynamo.vllm", "--model", model]
+        ours += _DP_FLAGS if "data-parallel-address" in place else ()
+        defaults |= {
+            "disaggregation-mode": builder.owner.disaggregation_mode,
+            "kv-transfer-config": _connector(role),
+            "request-plane": build.recipe.dynamo.request_plane,
+            "dump-config-to": builder.config_dump,
+        }
+    if not engine.set_visible_devices:
+        defaults["device-ids"] = ",".join(map(str, builder.slot.gpus))
+    if role.spec.kv_events is not False:
+        defaults["kv-events-config"] = builder.kv_events(events, enable_kv_cache_events=True)
+    defaults |= builder.profiler.flags
+    argv += options(defaults, unless=role)
+    argv += [word for word in options(place) if word != ""]
+    for name in ours:
+        if name != "connector" and name in role and not (place.get(name) == "" and role.get(name) is True):
+            builder.overrule(role.path(name))
+    # A headless process has no API servers, and refuses a count of them.
+    return argv + builder.role_flags(without=[*ours, *(["api-server-count"] if place.get("headless") == "" else [])])
+
+
+def _connector(role: RoleConfig) -> str | None:
+    """Return `--kv-transfer-config` for the role's `connector`, or else the engine's."""
+    args = role.spec.args
+    written = args.get("connector", role.engine_spec.connector)
+    if isinstance(written, dict):
+        return json.dumps(written)
+    name = str(written).strip()
+    if not written or name.lower() in ("none", "null") or role.find("kv-transfer-config"):
+        return None
+    if name.lower() in CONNECTORS:
+        return json.dumps({**CONNECTORS[name.lower()], "kv_role": "kv_both"})
+    if name.startswith("{"):
+        return name
+    where = (*role.block, "connector") if "connector" in args else ("engine", "connector")
+    fix = f"{choose_from(name, CONNECTORS)}; for another, write its JSON as kv-transfer-config"
+    raise Refusal(role.source.error("connector", where, f"pdctl has no settings for the connector {name}", fix))
