@@ -106,7 +106,7 @@ def nvlink_domain(build: Build) -> Iterator[Diagnostic]:
             fix = f"use {ceil(role.nodes / RACK_NODES)} or more smaller workers"
             yield build.source.warning("nvlink-domain", ("roles", role.name, "nodes"), message, fix)
     forced = next((role.env["MC_FORCE_MNNVL"] for role in build.roles.values() if "MC_FORCE_MNNVL" in role.env), None)
-    if forced and "decode" in build.roles and build.roles["decode"].kv_transport == "nvlink":
+    if forced and "decode" in build.roles and any(role.kv_transport == "nvlink" for role in build.roles.values()):
         message = (
             f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches {RACK_NODES} nodes, "
             f"and the workers have {nodes}"

@@ -253,7 +253,9 @@ def test_any_value_of_a_flag_gives_diagnostics_with_a_line_and_a_fix(engine, fla
 
 
 def test_every_code_of_the_checks_is_in_the_manual():
-    sources = "".join(path.read_text() for path in (REPO / "launcher" / "checks").glob("*.py"))
+    sources = "".join(
+        path.read_text() for room in ("checks", "engines") for path in (REPO / "launcher" / room).rglob("*.py")
+    )
     codes = set(re.findall(r'(?:\.(?:error|warning|note)|\bsay)\(\s*"([a-z-]+)"', sources)) - {"error"}
     manual = (REPO / "docs" / "diagnostics.md").read_text()
     assert len(codes) > 30
