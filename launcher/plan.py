@@ -164,6 +164,47 @@ class Watch:
 
 
 @dataclass(frozen=True)
+class Signals:
+    """How the job's engines show their work, beyond what Dynamo and the usual names of metrics show."""
+
+    #: The Prometheus series that add up to the requests that a worker holds, and that fall to 0 as soon as it is idle.
+    held: tuple[str, ...] = ()
+    #: Patterns for series: those that count requests but may lag, and those that move only while it works.
+    request_gauges: tuple[str, ...] = ()
+    work_counters: tuple[str, ...] = ()
+    #: The series that move whenever its scheduler is alive, even with nothing to do.
+    heartbeats: tuple[str, ...] = ()
+    #: Patterns for lines of its log: it did some work, it was paused, it was resumed.
+    work_lines: tuple[str, ...] = ()
+    pause_lines: tuple[str, ...] = ()
+    resume_lines: tuple[str, ...] = ()
+    #: Sets of series that add up to the requests that wait for a role. The first set whose first series exists is used.
+    prefill_queues: tuple[tuple[str, ...], ...] = ()
+    decode_queues: tuple[tuple[str, ...], ...] = ()
+
+    def __add__(self, other: Signals) -> Signals:
+        both = ((*getattr(self, f.name), *getattr(other, f.name)) for f in fields(self))
+        return Signals(*(tuple(dict.fromkeys(items)) for items in both))
+
+    def as_variable(self) -> dict[str, str]:
+        """The supervisor gives every step this variable, since a container does not see `plan.json`."""
+        return {"PDCTL_SIGNALS": json.dumps(self, default=_encode)}
+
+    @staticmethod
+    def from_environment(environ: Mapping[str, str]) -> Signals:
+        signals: Signals = _decode(json.loads(environ.get("PDCTL_SIGNALS", '{"@": "Signals"}')))
+        return signals
+
+
+@dataclass(frozen=True)
+class Results:
+    """The folder of `logs/` that a benchmark writes its points into, and their concurrencies if those are planned."""
+
+    folder: str
+    concurrencies: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Process:
     """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
 
@@ -199,6 +240,7 @@ class Process:
     srun: tuple[str, ...] = ()
     #: Whether its log carries lines for the job's record (see `REPORT_PREFIX`).
     reports: bool = False
+    results: Results | None = None
 
 
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
@@ -373,6 +415,10 @@ class Plan:
     survey: Survey = Survey()
     local: bool = False
     rehearsal: bool = False
+    signals: Signals = Signals()
+    #: The type of benchmark that the job runs, and the file in `logs/` that gets the samples of its metrics.
+    benchmark: str = ""
+    metrics_file: str = ""
 
 
 _TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}

@@ -24,6 +24,7 @@ from launcher.compiler.setup.mounts import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.tiny_model import tiny_model_files
 from launcher.compiler.workers.launch import launch_workers, pinned_by_ranks
 from launcher.compiler.workers.profile_start import start_profilers
+from launcher.compiler.workloads.observers import metrics_file
 from launcher.diagnostics import Refusal
 from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.recipe.cluster import TINY_MODEL, Site
@@ -75,7 +76,7 @@ def _compile(
         tasks = step(build, deployment)
         gate, deployment = (*gate, *tasks), deployment.once_done(tasks)
     handoff = Handoff(build, deployment)
-    work = workloads.compile_workload(build, deployment)
+    benchmark, work = workloads.compile_workload(build, deployment)
     work = [handoff.give(p) if p.role == "benchmark" and recipe.benchmark.type == "custom" else p for p in work]
     work += trainers(handoff)
     processes = with_host_setup(build, (*deployment.processes, *gate, *work))
@@ -112,6 +113,8 @@ def _compile(
         interface=site.cluster.network_interface,
         local=mode.local,
         rehearsal=mode.rehearse,
+        benchmark=benchmark,
+        metrics_file=metrics_file(build),
     )
     plan = with_staged_model(build, with_fabric(build, plan, deployment))
     plan = watch.with_watch(build, plan, deployment)

@@ -10,21 +10,16 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workers.builder import Endpoint
-from launcher.plan import Plan, Process, Restart, Text, Watch, cat
+from launcher.plan import Plan, Process, Restart, Signals, Text, Watch, cat
 
-#: What an engine logs as it loads, and the phase that this shows. `{}` is the pattern's group.
-PHASES = (
-    (r"Init torch distributed begin|distributed_init_method=", "connecting its ranks"),
-    (r"Load weight begin|Starting to load model|Loading weights", "loading weights"),
+#: What the libraries that engines share log while loading, and the phase that this shows. `{}` is the pattern's group.
+_COMMON_PHASES = (
+    (r"Loading weights", "loading weights"),
     (r"(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%", "loading weights, {}%"),
-    (r"Load weight end|Model loading took|Model init total", "weights loaded"),
-    (r"(?:KV Cache is|Memory pool end|GPU KV cache size)", "KV cache allocated"),
-    (r"Allocating .{0,40}host memory", "allocating host memory"),
     (r"DeepGEMM warmup: +([0-9]+)%", "compiling kernels, {}%"),
-    (r"Autotuning process starts|torch\.compile takes", "tuning kernels"),
-    (r"Capture [\w ]{0,30}graph begin", "capturing CUDA graphs"),
+    (r"Autotuning process starts", "tuning kernels"),
     (r"Capturing [^:\n]{0,80}: +([0-9]+)%", "capturing CUDA graphs, {}%"),
-    (r"The server is fired up|Registered base model|Application startup complete", "loaded"),
+    (r"Registered base model|Application startup complete", "loaded"),
 )
 #: Benchmarks whose client is ours, and never pauses an engine.
 _NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
@@ -54,14 +49,17 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     watch = Watch(
         stall_seconds=health.stall_seconds or Watch().stall_seconds,
         fatal=(*dict.fromkeys(known), *_own_patterns(build)),
-        phases=PHASES if endpoints else (),
+        phases=tuple(
+            dict.fromkeys(phase for role in roles.values() for phase in (*role.engine.phases, *_COMMON_PHASES))
+        ),
     )
     restarts = {role: restart for role in roles if (restart := _restart(build, role))}
     processes = [replace(p, restart=restarts[p.role]) if p.worker and p.role in restarts else p for p in plan.processes]
     if endpoints:
         optional = [role for role in roles if role in restarts or not build.roles[role].spec.critical]
         processes.append(_watchdog(build, plan, deployment, watch, optional))
-    return replace(plan, processes=tuple(processes), watch=watch)
+    signals = sum((role.engine.signals for role in roles.values()), Signals())
+    return replace(plan, processes=tuple(processes), watch=watch, signals=signals)
 
 
 def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, optional: list[str]) -> Process:

@@ -15,7 +15,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from launcher.diagnostics import Diagnostic
-from launcher.plan import Text
+from launcher.plan import Signals, Text
 from launcher.recipe import schema
 from launcher.recipe.flags import Flags, Written, flags_in
 from launcher.sizes import parse_size
@@ -334,6 +334,10 @@ class Engine:
     launch: Callable[[WorkerBuilder], Endpoint]
     #: Patterns for log lines after which it never serves again, though it may take a minute to exit.
     fatal_lines: tuple[str, ...]
+    #: Its metrics and log lines, for the watchdog and the report. They reach the job in its Plan.
+    signals: Signals
+    #: Patterns for what it logs as it loads, each with the phase that it shows. `{}` is the pattern's group.
+    phases: tuple[tuple[str, str], ...] = ()
 
     #: Whether it only pretends to compute, and so needs no GPU and no weights.
     is_simulated: bool = False

@@ -18,17 +18,6 @@ from launcher.results.collect import Point
 from launcher.results.points import number
 from launcher.results.runs import Run
 
-#: The series that count waiting requests, in the order of choice; a worker must have the first of a set. SGLang's
-#: other queues hold requests that wait for the other role.
-_QUEUES = {
-    "prefill": (("sglang:num_queue_reqs",), ("sglang_queues_waiting",), ("vllm:num_requests_waiting",)),
-    "decode": (
-        ("sglang:num_decode_prealloc_queue_reqs", "sglang:num_queue_reqs"),
-        ("sglang_disagg_decode_prealloc_queue_reqs", "sglang_queues_waiting"),
-        ("vllm:num_requests_waiting",),
-    ),
-}
-_NAMES = {name for choices in _QUEUES.values() for names in choices for name in names}
 #: A queue counts from this share of the concurrency, and a latency from this much growth.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1
 #: Workers that are busy for less of the time build no lasting queue.
@@ -59,7 +48,7 @@ def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
 def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
     start, end = (number(point.result.get(f"benchmark_{edge}_time_unix")) or 0 for edge in ("start", "end"))
     waiting = {}
-    for role in _QUEUES:
+    for role in ("prefill", "decode"):
         during = [[count for time, count in own if start <= time <= end] for own in samples.get(role, {}).values()]
         if not during or min(map(len, during)) < 2:
             return None
@@ -99,20 +88,21 @@ def _phases(point: Point) -> tuple[float, float] | None:
 
 
 def _queues(run: Run) -> _Samples:
-    name = (run.option("metrics", "--output") or "").partition("/logs/")[2]
+    queues = {"prefill": run.signals.prefill_queues, "decode": run.signals.decode_queues}
+    families = {name for choices in queues.values() for names in choices for name in names}
     samples: _Samples = defaultdict(lambda: defaultdict(list))
     current: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    with contextlib.suppress(OSError), open(run.logs / (name or "raw_prometheus.jsonl"), "rb") as stream:
+    with contextlib.suppress(OSError), open(run.metrics_file, "rb") as stream:
         for line in stream:
             # A job that was killed leaves half a line, and srtctl's file of this name has another form.
             with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
                 sample = json.loads(line)
                 source = sample["source"]
                 role, known = source.partition("-")[0], current[source]
-                for series, value in sample["values"].items() if role in _QUEUES else ():
-                    if (family := series.partition("{")[0]) in _NAMES:
+                for series, value in sample["values"].items() if role in queues else ():
+                    if (family := series.partition("{")[0]) in families:
                         known[family][series] = value or 0
-                if names := next((names for names in _QUEUES.get(role, ()) if known.get(names[0])), None):
+                if names := next((names for names in queues.get(role, ()) if known.get(names[0])), None):
                     waiting = sum(sum(known[family].values()) for family in names)
                     samples[role][source].append((float(sample["time"]), waiting))
     return samples

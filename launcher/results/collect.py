@@ -137,8 +137,8 @@ def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
     reason = reasons.get(state) or (
         f"the job failed: {cause}" if cause and state == "failed" else f"the job is {state}"
     )
-    workload = points[0].workload if points else (run.option("benchmark", "--results") or "").rpartition("/")[2]
-    planned = [int(word) for word in re.findall(r"[0-9]{1,9}", run.option("benchmark", "--concurrencies") or "")]
+    workload = points[0].workload if points else run.planned_results.folder
+    planned = run.planned_results.concurrencies
     missing = [level for level in planned if all(point.concurrency != level for point in points)]
     owed = Point(run, workload, None, reason, gpus=run.gpus)
     yield from (replace(owed, concurrency=level) for level in missing)

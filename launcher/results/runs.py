@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from launcher import plan as plans
 from launcher.diagnostics import Refusal
-from launcher.plan import ROLES, Plan, Worker
+from launcher.plan import ROLES, Plan, Results, Signals, Worker
 from launcher.results.points import RESULT_FILES, Gpus, Unreadable, number, read_json
 from launcher.runtime.events import Event, read_events
 
@@ -117,12 +117,34 @@ class Run:
         """Such as `2Px4 + 1Dx8`: workers, and the GPUs of each."""
         return " + ".join(f"{count}{role[0].upper()}x{each}" for role, (count, each) in self.pools.items())
 
-    def option(self, process: str, name: str) -> str | None:
-        """Return the value of an option of one of the plan's processes."""
+    @cached_property
+    def signals(self) -> Signals:
+        """The names of its engines' metrics. If its plan has none, they may be those of any of pdctl's own engines."""
+        if self.plan and self.plan.signals != Signals():
+            return self.plan.signals
+        from launcher.engines.registry import built_in_engines
+
+        return sum((engine.signals for engine in built_in_engines()), Signals())
+
+    @property
+    def metrics_file(self) -> Path:
+        name = (self.plan and self.plan.metrics_file) or self._option("metrics", "--output").partition("/logs/")[2]
+        return self.logs / (name or "raw_prometheus.jsonl")
+
+    @property
+    def planned_results(self) -> Results:
+        """What its benchmark was to measure."""
+        planned = (p.results for p in (self.plan.processes if self.plan else ()) if p.name == "benchmark")
+        levels = re.findall(r"[0-9]{1,9}", self._option("benchmark", "--concurrencies"))
+        folder = self._option("benchmark", "--results").rpartition("/")[2]
+        return next(planned, None) or Results(folder, tuple(map(int, levels)))
+
+    def _option(self, process: str, name: str) -> str:
+        """Plans of pdctl's first release have these facts only in their commands."""
         words = next(
             (list(map(str, p.argv)) for p in (self.plan.processes if self.plan else ()) if p.name == process), []
         )
-        return words[words.index(name) + 1] if name in words[:-1] else None
+        return words[words.index(name) + 1] if name in words[:-1] else ""
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:

@@ -48,6 +48,7 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     known = partial(_with_job, job)
     # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
     supervisor.env = {**os.environ, **{name: revealed(known(value)) for name, value in plan.env.items()}}
+    supervisor.env = {**supervisor.env, **plan.signals.as_variable()}
     _write(run, [file for file in plan.files if isinstance(file.text, str)])
     run.surveys.mkdir(parents=True, exist_ok=True)
     first_host = supervisor.spawner.hosts[0]

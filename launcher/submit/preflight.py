@@ -39,7 +39,7 @@ def preflight(topology: Topology) -> list[Diagnostic]:
     if plan is None:
         return []
     said = [*_paths(topology, plan), *(_local_programs if plan.local else _servers)(topology, plan)]
-    if any(process.argv[2:3] == ("replay",) for process in plan.processes):
+    if plan.benchmark == "replay":
         said += check_dumps(topology)
     return [d for d in unsilenced(topology.loaded.source, said) if d in said] + missing_images(topology)
 

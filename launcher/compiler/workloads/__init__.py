@@ -25,16 +25,16 @@ WORKLOADS: dict[str, Callable[[Build, Deployment], list[Process]]] = {
 }
 
 
-def compile_workload(build: Build, deployment: Deployment) -> list[Process]:
-    """Return the tasks whose end is the job's, and what watches them. With no task, the job serves until cancelled."""
+def compile_workload(build: Build, deployment: Deployment) -> tuple[str, list[Process]]:
+    """Return the type of benchmark that runs, and its tasks and observers. With no task, the job just serves."""
     name = "manual" if build.mode.serve_only else build.recipe.benchmark.type
     if name not in WORKLOADS:
         message = f"there is no benchmark type {name}"
         raise Refusal(build.source.error("benchmark", ("benchmark", "type"), message, choose_from(name, WORKLOADS)))
     if accuracy.asked_for(build, deployment, "EVAL_ONLY"):
-        work = accuracy.instead(build, deployment)
+        name, work = "lm-eval", accuracy.instead(build, deployment)
     else:
         work = WORKLOADS[name](build, deployment)
         if work and accuracy.asked_for(build, deployment, "RUN_EVAL"):
             work = [*work, accuracy.afterwards(build, deployment, work)]
-    return [*observers.metrics(build, deployment), *observers.echo(build, work), *work]
+    return name, [*observers.metrics(build, deployment), *observers.echo(build, work), *work]

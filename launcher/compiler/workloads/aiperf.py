@@ -20,7 +20,7 @@ from launcher.compiler.workloads.common import (
     task,
 )
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, Text, cat
+from launcher.plan import Process, Results, Text, cat
 from launcher.recipe.flags import Flags, flag_name, options
 
 _RELEASE = "https://raw.githubusercontent.com/kvcache-ai/Mooncake/main/FAST25-release"
@@ -83,7 +83,13 @@ def agentic(build: Build, deployment: Deployment) -> list[Process]:
         argv = measuring_command(build, deployment, "agentperf", "agentperf")
         argv += ["--checkout", client_path(build, checkout), "--config", client_path(build, config)]
         return checked(
-            task(build, deployment, [*argv, "--concurrencies", ",".join(map(str, _levels(build)))], reports=True)
+            task(
+                build,
+                deployment,
+                [*argv, "--concurrencies", ",".join(map(str, _levels(build)))],
+                reports=True,
+                results=Results("agentperf", tuple(_levels(build))),
+            )
         )
     if checkout or config or not (benchmark.trace_file or Flags(benchmark.aiperf_args, ()).first(*_DATA_FLAGS)):
         message = "the agentperf benchmark has no sessions to send"
@@ -154,4 +160,4 @@ def _steps(
     defaults = {"endpoint-type": "chat", "streaming": "", "tokenizer-trust-remote-code": "", **flags}
     theirs = [word for word in options(defaults, unless=written) if word != ""]
     theirs += written.render(lambda text, where: resolve(build, text, where, build.layout.client))
-    return checked(task(build, deployment, [*argv, "--", *theirs], reports=True))
+    return checked(task(build, deployment, [*argv, "--", *theirs], reports=True, results=Results(folder)))

@@ -13,7 +13,7 @@ from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
 from launcher.diagnostics import Refusal
-from launcher.plan import ROLES, Container, Process, Text, address, cat, host, ip, join, url
+from launcher.plan import ROLES, Container, Process, Results, Text, address, cat, host, ip, join, url
 from launcher.recipe.flags import slurm_options
 
 
@@ -47,6 +47,7 @@ def task(
     argv: Sequence[Text],
     env: Mapping[str, Text] | None = None,
     reports: bool = False,
+    results: Results | None = None,
 ) -> Process:
     """Return the benchmark's step. The recipe's variables beat `env`."""
     node, recipe, image = build.layout.client, build.recipe, client_container(build)
@@ -70,6 +71,7 @@ def task(
         after=deployment.ready_after,
         srun=slurm_options(recipe.srun_options),
         reports=reports,
+        results=results,
     )
 
 
@@ -113,7 +115,9 @@ def checked(step: Process) -> list[Process]:
     end = step.argv.index("--") if "--" in step.argv else len(step.argv)
     name = f"{step.name}-check"
     argv = (*step.argv[:end], "--check", *step.argv[end:])
-    check = replace(step, name=name, role="benchmark-check", argv=argv, log=f"{name}.out", after=(), timeout=1800)
+    check = replace(
+        step, name=name, role="benchmark-check", argv=argv, log=f"{name}.out", after=(), timeout=1800, results=None
+    )
     return [check, replace(step, after=(*step.after, name))]
 
 

@@ -28,7 +28,7 @@ def metrics(build: Build, deployment: Deployment) -> list[Process]:
         sources.append(("mooncake-master", master))
     if not sources:
         return []
-    output = os.path.normpath(settings.scrape_output)
+    output = metrics_file(build)
     if os.path.isabs(output) or output.split(os.sep)[0] in (".", ".."):
         message = f"observability.scrape_output is {settings.scrape_output!r}, which is no file in the job's logs/"
         build.diagnostics.error(
@@ -37,6 +37,10 @@ def metrics(build: Build, deployment: Deployment) -> list[Process]:
     argv = [*program("metrics"), "--output", cat(logs_dir(None), "/", output)]
     argv += ["--interval", str(settings.scrape_interval_seconds), *(cat(f"{name}=", at) for name, at in sources)]
     return [_observer(build, "metrics", argv, "metrics.out", deployment.ready_after)]
+
+
+def metrics_file(build: Build) -> str:
+    return os.path.normpath(build.recipe.observability.scrape_output)
 
 
 def echo(build: Build, work: Sequence[Process]) -> list[Process]:

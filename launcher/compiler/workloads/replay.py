@@ -8,7 +8,7 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workloads.common import checked, client_command, require, task
-from launcher.plan import Process, Text, cat
+from launcher.plan import Process, Results, Text, cat
 
 
 def tasks(build: Build, deployment: Deployment) -> list[Process]:
@@ -29,5 +29,5 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
         "offload": benchmark.offload,
     }
     argv += [f"--{name}" for name, on in switches.items() if on]
-    step = task(build, deployment, argv, {"PDCTL_LOGS": logs}, reports=True)
+    step = task(build, deployment, argv, {"PDCTL_LOGS": logs}, reports=True, results=Results("replay"))
     return checked(replace(step, container=None))

@@ -13,7 +13,7 @@ from launcher.compiler.workloads.common import (
     stem_of,
     task,
 )
-from launcher.plan import Process, Text, cat, url
+from launcher.plan import Process, Results, Text, cat, url
 from launcher.programs.bench.tokenizer_names import is_built_in
 from launcher.recipe.flags import options
 
@@ -44,7 +44,13 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     }
     switches = {"chat-template": benchmark.use_chat_template, "reuse-connections": benchmark.reuse_http_connections}
     argv = [*measuring_command(build, deployment, "load", folder), *options(settings), *_slow_down(build, deployment)]
-    step = task(build, deployment, [*argv, *(f"--{name}" for name, on in switches.items() if on)], reports=True)
+    step = task(
+        build,
+        deployment,
+        [*argv, *(f"--{name}" for name, on in switches.items() if on)],
+        reports=True,
+        results=Results(folder, tuple(concurrencies(build))),
+    )
     if benchmark.tokenizer_mode not in (None, "auto", "hf", "slow", "deepseek_v4"):
         fix = "use auto, slow or deepseek_v4, or name a class in benchmark.custom_tokenizer"
         _warn(build, "tokenizer_mode", "is not one that the client knows, so it loads the model's own tokenizer", fix)

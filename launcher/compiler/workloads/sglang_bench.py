@@ -5,7 +5,7 @@ from __future__ import annotations
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads.common import checked, concurrencies, measuring_command, require, task
-from launcher.plan import Process
+from launcher.plan import Process, Results
 from launcher.recipe.flags import options
 
 # srtctl's count, so that figures compare.
@@ -15,7 +15,8 @@ _REQUESTS = 128
 def tasks(build: Build, deployment: Deployment) -> list[Process]:
     require(build, "isl", "osl", "concurrencies")
     benchmark = build.recipe.benchmark
-    argv = measuring_command(build, deployment, "sglang_bench", f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}")
+    results = Results(f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}", tuple(concurrencies(build)))
+    argv = measuring_command(build, deployment, "sglang_bench", results.folder)
     argv += ["--concurrencies", ",".join(map(str, concurrencies(build)))]
     argv += ["--requests", str(benchmark.num_requests or _REQUESTS)]
     theirs = {
@@ -28,4 +29,4 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
         "request-rate": str(benchmark.req_rate),
         "warmup-requests": "0",
     }
-    return checked(task(build, deployment, [*argv, "--", *options(theirs)], reports=True))
+    return checked(task(build, deployment, [*argv, "--", *options(theirs)], reports=True, results=results))

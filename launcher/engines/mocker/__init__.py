@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from launcher.engines.base import TP, Engine, RankPin, RoleConfig
 from launcher.engines.mocker.launch import KEYS, launch
+from launcher.plan import Signals
 
 
 class MockerConfig(RoleConfig):
@@ -17,4 +18,12 @@ class MockerConfig(RoleConfig):
         return []
 
 
-ENGINE = Engine(name="mocker", config=MockerConfig, launch=launch, fatal_lines=(), is_simulated=True, engine_keys=KEYS)
+ENGINE = Engine(
+    name="mocker",
+    config=MockerConfig,
+    launch=launch,
+    fatal_lines=(),
+    signals=Signals(),
+    is_simulated=True,
+    engine_keys=KEYS,
+)

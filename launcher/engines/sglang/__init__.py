@@ -7,7 +7,7 @@ import os
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.sglang import cache, flag_values, parallelism, transfer
+from launcher.engines.sglang import cache, flag_values, monitoring, parallelism, transfer
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
 from launcher.plan import Text
@@ -49,7 +49,9 @@ ENGINE = Engine(
     name="sglang",
     config=SglangConfig,
     launch=launch,
-    fatal_lines=(" hit an exception: ", "Received sigquit from a child process"),
+    fatal_lines=monitoring.FATAL_LINES,
+    signals=monitoring.SIGNALS,
+    phases=monitoring.PHASES,
     serves_alone=True,
     has_sglang_api=True,
     follows_het_default=True,

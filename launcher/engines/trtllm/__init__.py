@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from launcher.engines.base import Capture, Engine
-from launcher.engines.trtllm import checks, engine_file
+from launcher.engines.trtllm import checks, engine_file, monitoring
 from launcher.engines.trtllm.config import TrtllmConfig
 from launcher.engines.trtllm.launch import launch
 from launcher.plan import Text
@@ -37,7 +37,9 @@ ENGINE = Engine(
     name="trtllm",
     config=TrtllmConfig,
     launch=launch,
-    fatal_lines=("Executor worker returned error", "MPI_ABORT was invoked", "Failed to initialize executor"),
+    fatal_lines=monitoring.FATAL_LINES,
+    signals=monitoring.SIGNALS,
+    phases=monitoring.PHASES,
     is_mpi=True,
     engine_keys=(
         "publish_metrics",

@@ -9,7 +9,7 @@ from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.vllm import checks
+from launcher.engines.vllm import checks, monitoring
 from launcher.engines.vllm.config import VllmConfig
 from launcher.engines.vllm.launch import launch
 from launcher.plan import Text, cat
@@ -49,7 +49,9 @@ ENGINE = Engine(
     name="vllm",
     config=VllmConfig,
     launch=launch,
-    fatal_lines=("EngineCore failed to start", "EngineCore encountered a fatal error", "WorkerProc failed to start"),
+    fatal_lines=monitoring.FATAL_LINES,
+    signals=monitoring.SIGNALS,
+    phases=monitoring.PHASES,
     serves_alone=True,
     engine_keys=(
         "connector",

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from launcher.plan import Signals
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 DRAIN_SECONDS = 30.0
+_SIGNALS = Signals.from_environment(os.environ)
 
 
 def drain(workers: Mapping[str, str], seconds: float = DRAIN_SECONDS) -> dict[str, int | None]:
@@ -29,10 +32,7 @@ def drain(workers: Mapping[str, str], seconds: float = DRAIN_SECONDS) -> dict[st
 
 
 def held(url: str) -> int | None:
-    """Return how many requests a worker runs or queues now.
-
-    SGLang's own Prometheus gauges are no use here: they keep their last values for a while once it is idle.
-    """
+    """Return how many requests a worker runs or queues now."""
     try:
         status, text = fetch(url + "/metrics", timeout=5)
         series = parse_metrics(text) if status == 200 else {}
@@ -52,4 +52,4 @@ def _counts_requests(series: str) -> bool:
     name, _, labels = series.partition("{")
     if name == "dynamo_component_inflight_requests":
         return 'dynamo_endpoint="generate"' in labels
-    return name in ("vllm:num_requests_running", "vllm:num_requests_waiting")
+    return name in _SIGNALS.held

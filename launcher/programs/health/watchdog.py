@@ -19,19 +19,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from launcher.plan import Signals
 from launcher.programs.health.drain import held
 from launcher.programs.health.registry import GARBLED, REGISTRIES
 from launcher.programs.health.suspicions import Suspicions
 from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
-_GAUGE = re.compile(r"num_(running|queue|\w+_queue)_reqs$|num_requests_(running|waiting)$")
-_WORK = re.compile(r"tokens_total$|response_bytes_total$|usage|num_(used_|total_)?tokens$|latency_seconds_count$")
-_HEARTBEAT = "sglang:scheduler_idle_seconds_total"
+
+def _any_of(*patterns: str) -> str:
+    return "|".join(f"(?:{pattern})" for pattern in patterns) or "(?!)"
+
+
+_SIGNALS = Signals.from_environment(os.environ)
+_GAUGE = re.compile(_any_of(*_SIGNALS.request_gauges))
+#: Dynamo and the engines all end the names of their counters of work in these ways.
+_WORK = re.compile(_any_of("tokens_total$|response_bytes_total$|usage|latency_seconds_count$", *_SIGNALS.work_counters))
 #: For an engine that exports no counter of prefill chunks, or is compiling kernels.
-_WORK_IN_LOG = re.compile(rb"Prefill batch|Decode batch|DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun")
-_PAUSE_IN_LOG = re.compile(rb"T /(?:(pause_generation|release_memory_occ)|(continue_generation|resume_memory_occ))")
-#: A moment's silence is no news.
+_WORK_IN_LOG = re.compile(_any_of("DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun", *_SIGNALS.work_lines).encode())
+_PAUSE_IN_LOG = re.compile(f"(?P<pause>{_any_of(*_SIGNALS.pause_lines)})|{_any_of(*_SIGNALS.resume_lines)}".encode())
+#: A process is not suspected until it has been silent for this many seconds.
 _SUSPECT_AFTER = 2.0
 _LOG_BYTES = 8 << 20
 
@@ -58,7 +65,7 @@ def read_worker(url: str, timeout: float) -> Reading:
     elif (answer := fetch(url + "/v1/loads", timeout=timeout))[0] == 200:
         ranks = json.loads(answer[1])["loads"]
         series = [(key, value) for rank in ranks for key, value in rank.items() if isinstance(value, (int, float))]
-    beats = [value for name, value in series if name == _HEARTBEAT]
+    beats = [value for name, value in series if name in _SIGNALS.heartbeats]
     gauges = [value for name, value in series if _GAUGE.search(name)]
     work = tuple(value for name, value in series if _WORK.search(name) and "cpu" not in name and "memory" not in name)
     return Reading(work, sum(beats) if beats else None, sum(gauges) if gauges else None)
@@ -134,8 +141,8 @@ class WorkerPulse(Pulse):
                 self._offset = log.tell()
         except OSError:
             return False
-        for pause, _ in _PAUSE_IN_LOG.findall(text):
-            self.is_paused = bool(pause)
+        for line in _PAUSE_IN_LOG.finditer(text):
+            self.is_paused = bool(line["pause"])
         return bool(_WORK_IN_LOG.search(text))
 
 
@@ -167,7 +174,7 @@ class RegistryPulse(Pulse):
 
 
 def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findings:
-    """Return the stalled worker, if any. The two roles wait for each other, so one's work excuses the other."""
+    """Return the stalled worker, if any. Neither role is called stalled while the other is making progress."""
     quiet = {}
     for pulse in pulses:
         excuses = [other.worked for other in pulses if other.worker.role != pulse.worker.role]

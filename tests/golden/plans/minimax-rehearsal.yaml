@@ -146,6 +146,9 @@ plan:
     - {name: cluster preamble, text: module load cuda, first: true}
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
     reports: true
+    results:
+      folder: sa-bench_isl_128_osl_16
+      concurrencies: [4]
   - name: watchdog
     role: watchdog
     stage: workload
@@ -162,17 +165,12 @@ plan:
   until: [benchmark]
   watch:
     phases:
-    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
-    - [Load weight begin|Starting to load model|Loading weights, loading weights]
+    - [Loading weights, loading weights]
     - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - [Load weight end|Model loading took|Model init total, weights loaded]
-    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
     - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
-    - [Autotuning process starts|torch\.compile takes, tuning kernels]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [Autotuning process starts, tuning kernels]
     - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
-    - [The server is fired up|Registered base model|Application startup complete, loaded]
+    - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: tiny
   ports:
@@ -226,3 +224,5 @@ plan:
       modules: [dynamo]
     tolerated: [host_memory_exhausted]
   rehearsal: true
+  benchmark: sa-bench
+  metrics_file: raw_prometheus.jsonl

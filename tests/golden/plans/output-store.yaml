@@ -138,3 +138,5 @@ plan:
       modules: [mooncake]
       rdma: chosen
       locked_bytes: 77309411328
+  benchmark: manual
+  metrics_file: raw_prometheus.jsonl

@@ -156,6 +156,9 @@ plan:
       SRT_SERVICE_STORE_NODES: <node0.host>, SRT_SERVICE_STORE_IPS: <node0.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: <output_dir>/logs}
     after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch]
     reports: true
+    results:
+      folder: sa-bench_isl_256_osl_32
+      concurrencies: [1, 4, 16]
   - name: store-check-0
     role: store-check
     stage: store-check
@@ -200,17 +203,12 @@ plan:
   until: [benchmark]
   watch:
     phases:
-    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
-    - [Load weight begin|Starting to load model|Loading weights, loading weights]
+    - [Loading weights, loading weights]
     - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - [Load weight end|Model loading took|Model init total, weights loaded]
-    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
     - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
-    - [Autotuning process starts|torch\.compile takes, tuning kernels]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [Autotuning process starts, tuning kernels]
     - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
-    - [The server is fired up|Registered base model|Application startup complete, loaded]
+    - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:<port.9>
   model: tiny
   ports:
@@ -263,3 +261,5 @@ plan:
     - nodes: [0, 1]
     masked: [prefill-0, prefill-1]
   local: true
+  benchmark: sa-bench
+  metrics_file: raw_prometheus.jsonl

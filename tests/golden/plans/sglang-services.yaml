@@ -355,17 +355,19 @@ plan:
   watch:
     fatal: [' hit an exception: ', Received sigquit from a child process]
     phases:
-    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
-    - [Load weight begin|Starting to load model|Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - [Load weight end|Model loading took|Model init total, weights loaded]
-    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
+    - [Init torch distributed begin, connecting its ranks]
+    - [Load weight begin, loading weights]
+    - [Load weight end, weights loaded]
+    - [KV Cache is|Memory pool end, KV cache allocated]
     - ['Allocating .{0,40}host memory', allocating host memory]
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
-    - [Autotuning process starts|torch\.compile takes, tuning kernels]
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [The server is fired up, loaded]
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
     - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
-    - [The server is fired up|Registered base model|Application startup complete, loaded]
+    - [Registered base model|Application startup complete, loaded]
   url: http://<node1.ip>:8000
   model: m
   ports:
@@ -464,3 +466,18 @@ plan:
       gpus: [0, 1, 2, 3]
       rdma: wanted
     masked: [prefill-0, prefill-1, sidecar-0, sidecar-1]
+  signals:
+    request_gauges: [num_(running|queue|\w+_queue)_reqs$]
+    work_counters: ['num_(used_|total_)?tokens$']
+    heartbeats: ['sglang:scheduler_idle_seconds_total']
+    work_lines: [Prefill batch, Decode batch]
+    pause_lines: [T /pause_generation, T /release_memory_occ]
+    resume_lines: [T /continue_generation, T /resume_memory_occ]
+    prefill_queues:
+    - ['sglang:num_queue_reqs']
+    - [sglang_queues_waiting]
+    decode_queues:
+    - ['sglang:num_decode_prealloc_queue_reqs', 'sglang:num_queue_reqs']
+    - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
+  benchmark: custom
+  metrics_file: raw_prometheus.jsonl

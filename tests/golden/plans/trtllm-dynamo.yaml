@@ -275,6 +275,7 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check]
     reports: true
+    results: {folder: trace-replay_chat}
   - name: watchdog
     role: watchdog
     stage: workload
@@ -292,17 +293,13 @@ plan:
   watch:
     fatal: [Executor worker returned error, MPI_ABORT was invoked, Failed to initialize executor]
     phases:
-    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
-    - [Load weight begin|Starting to load model|Loading weights, loading weights]
+    - [Model init total, weights loaded]
+    - [Loading weights, loading weights]
     - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - [Load weight end|Model loading took|Model init total, weights loaded]
-    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
     - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
-    - [Autotuning process starts|torch\.compile takes, tuning kernels]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [Autotuning process starts, tuning kernels]
     - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
-    - [The server is fired up|Registered base model|Application startup complete, loaded]
+    - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: m
   ports:
@@ -385,3 +382,7 @@ plan:
       rdma: wanted
     nvlink_workers: [decode-0]
     masked: [prefill-0, prefill-1]
+  signals:
+    request_gauges: [num_requests_(running|waiting)$]
+  benchmark: trace-replay
+  metrics_file: raw_prometheus.jsonl

@@ -99,6 +99,7 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     after: [agg-0, canary, benchmark-check]
     reports: true
+    results: {folder: router-bench_14000_200}
   - name: watchdog
     role: watchdog
     stage: workload
@@ -113,17 +114,17 @@ plan:
   watch:
     fatal: [EngineCore failed to start, EngineCore encountered a fatal error, WorkerProc failed to start]
     phases:
-    - [Init torch distributed begin|distributed_init_method=, connecting its ranks]
-    - [Load weight begin|Starting to load model|Loading weights, loading weights]
+    - [distributed_init_method=, connecting its ranks]
+    - [Starting to load model, loading weights]
+    - [Model loading took, weights loaded]
+    - [GPU KV cache size, KV cache allocated]
+    - [torch\.compile takes, tuning kernels]
+    - [Loading weights, loading weights]
     - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - [Load weight end|Model loading took|Model init total, weights loaded]
-    - ['(?:KV Cache is|Memory pool end|GPU KV cache size)', KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
     - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
-    - [Autotuning process starts|torch\.compile takes, tuning kernels]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [Autotuning process starts, tuning kernels]
     - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
-    - [The server is fired up|Registered base model|Application startup complete, loaded]
+    - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: m
   ports:
@@ -167,3 +168,12 @@ plan:
       - [the mount, <output_dir>/runtime.pyz]
       programs: [vllm, python3]
       gpus: [0, 1, 2, 3]
+  signals:
+    held: ['vllm:num_requests_running', 'vllm:num_requests_waiting']
+    request_gauges: [num_requests_(running|waiting)$]
+    prefill_queues:
+    - ['vllm:num_requests_waiting']
+    decode_queues:
+    - ['vllm:num_requests_waiting']
+  benchmark: router
+  metrics_file: raw_prometheus.jsonl

@@ -1,0 +1,31 @@
+"""SGLang's metrics and log lines: how it shows that it is loading, working or broken."""
+
+from __future__ import annotations
+
+from launcher.plan import Signals
+
+FATAL_LINES = (" hit an exception: ", "Received sigquit from a child process")
+PHASES = (
+    (r"Init torch distributed begin", "connecting its ranks"),
+    (r"Load weight begin", "loading weights"),
+    (r"Load weight end", "weights loaded"),
+    (r"KV Cache is|Memory pool end", "KV cache allocated"),
+    (r"Allocating .{0,40}host memory", "allocating host memory"),
+    (r"Capture [\w ]{0,30}graph begin", "capturing CUDA graphs"),
+    (r"The server is fired up", "loaded"),
+)
+# Its gauges keep their last values for a while once it is idle, so none of them is `held`: /v1/loads is asked instead.
+SIGNALS = Signals(
+    request_gauges=(r"num_(running|queue|\w+_queue)_reqs$",),
+    work_counters=(r"num_(used_|total_)?tokens$",),
+    heartbeats=("sglang:scheduler_idle_seconds_total",),
+    work_lines=("Prefill batch", "Decode batch"),
+    pause_lines=("T /pause_generation", "T /release_memory_occ"),
+    resume_lines=("T /continue_generation", "T /resume_memory_occ"),
+    # Its other queues hold requests that wait for the other role.
+    prefill_queues=(("sglang:num_queue_reqs",), ("sglang_queues_waiting",)),
+    decode_queues=(
+        ("sglang:num_decode_prealloc_queue_reqs", "sglang:num_queue_reqs"),
+        ("sglang_disagg_decode_prealloc_queue_reqs", "sglang_queues_waiting"),
+    ),
+)

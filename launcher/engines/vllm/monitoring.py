@@ -1,0 +1,20 @@
+"""vLLM's metrics and log lines: how it shows that it is loading, working or broken."""
+
+from __future__ import annotations
+
+from launcher.plan import Signals
+
+FATAL_LINES = ("EngineCore failed to start", "EngineCore encountered a fatal error", "WorkerProc failed to start")
+PHASES = (
+    (r"distributed_init_method=", "connecting its ranks"),
+    (r"Starting to load model", "loading weights"),
+    (r"Model loading took", "weights loaded"),
+    (r"GPU KV cache size", "KV cache allocated"),
+    (r"torch\.compile takes", "tuning kernels"),
+)
+SIGNALS = Signals(
+    held=("vllm:num_requests_running", "vllm:num_requests_waiting"),
+    request_gauges=(r"num_requests_(running|waiting)$",),
+    prefill_queues=(("vllm:num_requests_waiting",),),
+    decode_queues=(("vllm:num_requests_waiting",),),
+)
