@@ -98,13 +98,17 @@ class Flags:
     def show(self, name: str) -> str:
         return f"{self.key(name)} {self.get(name)}"
 
+    def long_name(self, name: str) -> str:
+        """Return the name under which the program takes a flag after two dashes."""
+        return name
+
     def render(self, resolve: Callable[[str, Path], Text], without: Iterable[str] = ()) -> list[Text]:
         """`true` is a bare flag, a list gives its items, and a mapping is JSON."""
         dropped = set(without)
         argv: list[Text] = []
         for name, (_, value, path) in self.passed.items():
             if name not in dropped:
-                argv += [f"--{name}", *(resolve(word, path) for word in words_of(value))]
+                argv += [f"--{self.long_name(name)}", *(resolve(word, path) for word in words_of(value))]
         return argv
 
 

@@ -44,6 +44,10 @@ class VllmConfig(RoleConfig):
     store_flag = TRANSFER_CONFIG
     how_to_use_store = f"add MooncakeStoreConnector to {TRANSFER_CONFIG}"
 
+    def long_name(self, name: str) -> str:
+        # vLLM has `-dp` and the other short names only with one dash, and refuses `--dp`.
+        return next((usual for usual, short in self.spellings.items() if name in short), name)
+
     @property
     def expert_ranks(self) -> int:
         return self.tp * self.integer(DP)
