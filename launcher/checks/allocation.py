@@ -8,7 +8,6 @@ from math import ceil
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, plural
 from launcher.engines.base import RoleConfig
-from launcher.hardware import RACK_NODES
 from launcher.recipe.flags import flag_name
 
 
@@ -74,20 +73,19 @@ def segment(build: Build) -> Iterator[Diagnostic]:
     path = ("sbatch_directives", key or "segment")
     name = f"{'sbatch_directives' if key else 'the cluster file'}'s segment {text}".replace("s's ", "s.")
     size = int(text) if text.isdecimal() and len(text) < 9 else 0
+    rack = build.site.cluster.rack_nodes
     widest = max((role.nodes for role in build.roles.values()), default=1)
-    sizes = [n for n in range(1, RACK_NODES + 1) if all(nodes % n == 0 for nodes in build.layout.components)]
+    sizes = [n for n in range(1, rack + 1) if all(nodes % n == 0 for nodes in build.layout.components)]
     fix = f"set segment to {sizes[-1]}, or remove it and pdctl chooses"
     if not size:
         yield build.source.error("segment", path, f"{name} is not a number of nodes", fix)
     elif uneven := [nodes for nodes in build.layout.components if nodes % size]:
         message = f"{name} does not divide the job's {plural(uneven[0], 'node')}, so sbatch refuses the job"
         yield build.source.error("segment", path, message, fix)
-    elif build.hardware.has_nvlink_racks and size > RACK_NODES:
-        message = (
-            f"{name} is more than the {RACK_NODES} nodes of an NVLink domain: Slurm refuses it, or ignores the racks"
-        )
+    elif build.hardware.has_nvlink_racks and size > rack:
+        message = f"{name} is more than the {rack} nodes of an NVLink domain: Slurm refuses it, or ignores the racks"
         yield build.source.error("segment", path, message, fix)
-    elif build.hardware.has_nvlink_racks and widest <= RACK_NODES:
+    elif build.hardware.has_nvlink_racks and widest <= rack:
         # Segments may land in different racks.
         split = [w for w in build.layout.workers if w.leader // size != w.slots[-1].node // size]
         if split and len(build.layout.components) == 1:
@@ -97,19 +95,18 @@ def segment(build: Build) -> Iterator[Diagnostic]:
 
 
 def nvlink_domain(build: Build) -> Iterator[Diagnostic]:
-    nodes = len(build.layout.nodes_of(*build.roles))
-    if not build.hardware.has_nvlink_racks or nodes <= RACK_NODES:
+    nodes, rack = len(build.layout.nodes_of(*build.roles)), build.site.cluster.rack_nodes
+    if not build.hardware.has_nvlink_racks or nodes <= rack:
         return
     for role in build.roles.values():
-        if role.nodes > RACK_NODES:
-            message = f"a {role.name} worker spans {role.nodes} nodes, and an NVLink domain has {RACK_NODES}"
-            fix = f"use {ceil(role.nodes / RACK_NODES)} or more smaller workers"
+        if role.nodes > rack:
+            message = f"a {role.name} worker spans {role.nodes} nodes, and an NVLink domain has {rack}"
+            fix = f"use {ceil(role.nodes / rack)} or more smaller workers"
             yield build.source.warning("nvlink-domain", ("roles", role.name, "nodes"), message, fix)
     forced = next((role.env["MC_FORCE_MNNVL"] for role in build.roles.values() if "MC_FORCE_MNNVL" in role.env), None)
     if forced and "decode" in build.roles and any(role.kv_transport == "nvlink" for role in build.roles.values()):
         message = (
-            f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches {RACK_NODES} nodes, "
-            f"and the workers have {nodes}"
+            f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches {rack} nodes, and the workers have {nodes}"
         )
-        fix = f"remove MC_FORCE_MNNVL and SGLANG_MOONCAKE_CUSTOM_MEM_POOL to use RDMA, or keep to {RACK_NODES} nodes"
+        fix = f"remove MC_FORCE_MNNVL and SGLANG_MOONCAKE_CUSTOM_MEM_POOL to use RDMA, or keep to {rack} nodes"
         yield build.source.error("nvlink-domain", forced.path, message, fix)

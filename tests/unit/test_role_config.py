@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.recipes import SGLANG, changed, flag, plan_of
+from tests.support.recipes import SGLANG, changed, flag, plan_of, said, site
 
 
 def with_decode(args, gpus, **more):
@@ -31,3 +31,10 @@ def test_each_of_sglangs_data_parallel_ranks_has_its_own_event_port(spelling):
 
     assert [(port.node, port.number, port.count) for port in events] == [(0, 5200, 4), (0, 5204, 4)]
     assert '"tcp://*:5204"' in flag(plan, "agg-1", "--kv-events-config")
+
+
+def test_the_checks_take_the_size_of_a_rack_from_the_cluster_file():
+    recipe = with_decode({"tp-size": 44}, 44, environment={"MC_FORCE_MNNVL": "1"}, sbatch_directives={"segment": "12"})
+
+    assert said(recipe) == []
+    assert {d.code for d in said(recipe, at=site(rack_nodes=9))} == {"segment", "nvlink-domain"}
