@@ -10,11 +10,12 @@ import jinja2
 
 from launcher.plan import Plan
 from launcher.shipped import shipped
+from launcher.submit.interpreter import choose_python
 from launcher.version import __version__
 
 
 def render_script(plan: Plan) -> str:
-    return _template().render(plan=plan, version=__version__)
+    return _template().render(plan=plan, version=__version__, choose_python=choose_python(plan.python))
 
 
 @cache
