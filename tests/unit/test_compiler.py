@@ -11,6 +11,7 @@ from launcher import __version__
 from launcher import plan as plans
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import load_site
+from launcher.submit.interpreter import choose_python
 from launcher.submit.script import render_script
 from tests.support.recipes import (
     MASTER,
@@ -235,8 +236,9 @@ def test_the_exact_script():
 #SBATCH --exclusive
 
 run=/work/outputs/"$SLURM_JOB_ID"
+{choose_python("python3")}
 # With exec, Slurm's signals reach the supervisor, and its exit status is the job's.
-exec python3 "$run/runtime.pyz" supervise "$run" "$SLURM_JOB_ID"
+exec "$python" "$run/runtime.pyz" supervise "$run" "$SLURM_JOB_ID"
 """
     )
 
