@@ -24,7 +24,7 @@ from launcher.cli.saving import save_text
 from launcher.diagnostics import Diagnostic, refusal
 from launcher.results import rows
 from launcher.results.decide import Limits, Report, make_report
-from launcher.results.runs import find_runs
+from launcher.results.runs import Run, find_runs
 
 if TYPE_CHECKING:
     from launcher.results.compare import Comparison
@@ -53,6 +53,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     runs = find_runs(paths)
     if args.compare and len(runs) != 2:
         args.parser.error(f"--compare needs two jobs, and these paths hold {len(runs)}")
+    _ask_scheduler([run for run in runs if run.needs_scheduler])
     limits = Limits({name: most for name in _LATENCIES if (most := getattr(args, f"max_{name}"))}, args.statistic)
     report = make_report(runs, limits, args.together)
     out.diagnostics(
@@ -98,11 +99,25 @@ def _seconds(text: str) -> float:
     return float(match[1]) / (1 if match[2] == "s" else 1000)
 
 
+def _ask_scheduler(runs: list[Run]) -> None:
+    """A job whose supervisor was killed has no verdict of its own. Only Slurm knows that it has ended."""
+    if not runs:
+        return
+    from launcher.submit.jobs import job_of, poll
+
+    jobs = [job_of(run.directory) for run in runs]
+    poll(jobs)
+    for run, job in zip(runs, jobs, strict=True):
+        run.scheduled = job.scheduled()
+
+
 def _path(word: str, args: argparse.Namespace) -> Path:
     if os.path.exists(word):
         return Path(word)
     if not re.fullmatch(r"(local-)?[0-9]+", word):
-        raise refusal("unreadable", "there is no such file or folder", "check the path", word)
+        raise refusal(
+            "unreadable", f"there is no file or folder named {word}", "give a job's id or its output directory", word
+        )
     from launcher.submit.jobs import find_job
 
     return find_job(word, site_of(args).output_root).run.path

@@ -14,7 +14,9 @@ from launcher import plan as plans
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Plan, Results, Signals, Worker
 from launcher.results.points import RESULT_FILES, Gpus, Unreadable, number, read_json
+from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
 from launcher.runtime.events import Event, read_events
+from launcher.runtime.rundir import RunDir
 
 if TYPE_CHECKING:
     from launcher.recipe.load import Loaded
@@ -30,6 +32,8 @@ class Run:
         self.path, self.logs = path, logs
         #: The one result file, or folder of them, that was asked for.
         self.only = only
+        #: What Slurm says of it. Set this before reading `verdict`, if it `needs_scheduler`.
+        self.scheduled = Scheduled()
         self.metadata = _metadata(path) or _metadata(logs) or {}
         self.job_id = str(self.metadata.get("job_id") or path.name)
         self.name = str(self.metadata.get("job_name") or (self.plan and self.plan.name) or path.name)
@@ -47,13 +51,23 @@ class Run:
         return []
 
     @cached_property
+    def directory(self) -> RunDir:
+        return RunDir(self.path, self.job_id)
+
+    @property
+    def needs_scheduler(self) -> bool:
+        """Whether it is pdctl's, and its own record does not settle how it ended."""
+        last = self.events[-1] if self.events else {}
+        is_settled = last.get("event") == "ended" and last.get("state") in ("succeeded", "failed")
+        return "pdctl" in self.metadata and not is_settled
+
+    @cached_property
     def verdict(self) -> tuple[str, str | None]:
         """Its state, and why it failed. srtctl records neither."""
-        event = next((event for event in reversed(self.events) if event["event"] in ("verdict", "ended")), None)
-        if not event:
-            return "unfinished" if self.events or "pdctl" in self.metadata else "unknown", None
-        cause = event.get("cause")
-        return str(event.get("state")), str(cause.get("message")) if isinstance(cause, dict) else None
+        if not (self.events or "pdctl" in self.metadata):
+            return "unknown", None
+        state, _, cause = outcome_of(self.directory, self.events, self.scheduled)
+        return state if state in FINAL_STATES else "unfinished", str(cause.get("message")) if cause else None
 
     @cached_property
     def marks(self) -> tuple[str, ...]:

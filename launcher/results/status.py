@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from launcher.runtime.diagnose.cause import Cause
 from launcher.runtime.diagnose.logscan import scan_file
@@ -14,6 +14,9 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.tail import last_lines
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+#: The state of a job when Slurm was not asked, or did not answer.
+UNKNOWN = "UNKNOWN"
 
 _STATE_AFTER = {"job_started": "starting", "serving": "ready", "benchmarking": "benchmarking"}
 
@@ -35,11 +38,36 @@ class Status:
         return self.state in FINAL_STATES
 
 
+class Scheduled(NamedTuple):
+    """What Slurm says of a job. For a local run, whether its supervisor is alive is said in the same words."""
+
+    state: str = UNKNOWN
+    reason: str = ""
+    is_over: bool = False
+
+
+class Outcome(NamedTuple):
+    state: str
+    url: str | None = None
+    cause: dict[str, Any] | None = None
+
+
 def status_of(
     run: RunDir, metadata: Mapping[str, Any], events: Sequence[Event], scheduler: str, is_over: bool, reason: str = ""
 ) -> Status:
-    """Only the supervisor's own verdict makes a job `succeeded`."""
-    state, url, cause = "pending", None, None
+    state, url, cause = outcome_of(run, events, Scheduled(scheduler, reason, is_over))
+    if state in FINAL_STATES:
+        detail = cause["message"] if cause else ""
+    else:
+        waits = reason if scheduler == "PENDING" and reason != "None" else ""
+        detail = waits or next((text for text in map(describe, reversed(events)) if text), "")
+    name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+
+
+def outcome_of(run: RunDir, events: Sequence[Event], scheduled: Scheduled) -> Outcome:
+    """The one reading of a job's record, for `status` and `report`. Only the supervisor can say `succeeded`."""
+    state, url = "pending", None
     verdict: Event | None = None
     for event in events:
         kind = event["event"]
@@ -50,24 +78,23 @@ def status_of(
             url = event.get("url") or None
         elif kind in ("verdict", "ended"):
             verdict = event
-    detail = next((text for text in map(describe, reversed(events)) if text), "" if reason == "None" else reason)
-    if verdict and verdict["state"] == "requeued":
+    if verdict and verdict.get("state") == "requeued":
         state, url, verdict = "pending", None, None
-    if verdict and (is_over or verdict["event"] == "ended"):
-        state, cause = verdict["state"], verdict.get("cause")
+    cause = None
+    # A job that has given its verdict is still stopping, unless it has ended or there is no one to ask.
+    if verdict and (verdict["event"] == "ended" or scheduled.is_over or scheduled.state == UNKNOWN):
+        state = str(verdict.get("state"))
+        cause = verdict["cause"] if isinstance(verdict.get("cause"), dict) else None
     # The supervisor is only signalled, and may not have learnt why; or it was killed, and learnt nothing.
-    if is_over and (not verdict or state == "cancelled"):
-        state, cause = _ended_from_outside(run, scheduler, started=bool(events), cancelled=bool(verdict))
-    if state in FINAL_STATES:
-        detail = cause["message"] if cause else ""
-    name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+    if scheduled.is_over and (not verdict or state == "cancelled"):
+        state, cause = _ended_from_outside(run, scheduled.state, started=bool(events), cancelled=bool(verdict))
+    return Outcome(state, url, cause)
 
 
 def _ended_from_outside(
     run: RunDir, scheduler: str, started: bool, cancelled: bool
 ) -> tuple[str, dict[str, Any] | None]:
-    """Where Slurm has forgotten the job, the lines that it wrote in the job's log still tell."""
+    """If Slurm has forgotten the job, the lines that it wrote in the job's log can still say why it ended."""
     try:
         finding = scan_file(run.job_log, last_bytes=4096)
     except OSError:

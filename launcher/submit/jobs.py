@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from launcher.diagnostics import refusal
-from launcher.results.status import Status, status_of
+from launcher.results.status import UNKNOWN, Scheduled, Status, status_of
 from launcher.runtime.events import Event, parse_events
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import run_slurm
@@ -42,30 +42,31 @@ class Job:
             self._events += parse_events(lines)
         return self._events
 
-    def scheduler_state(self) -> tuple[str, str]:
-        """Return Slurm's state and its reason, as of the last `poll`."""
+    def scheduled(self) -> Scheduled:
+        """Return what Slurm said at the last `poll`."""
         info = WATCHER.get_info(self.run.job_id, "cache")
-        return info.get("State", "UNKNOWN"), info.get("Reason", "")
+        state = info.get("State", UNKNOWN)
+        return Scheduled(state, info.get("Reason", ""), state in ENDED)
 
     def status(self) -> Status:
         """Return the status as of the last `poll`."""
         # The scheduler first: if it says that the job is over, the events read after that are all there will be.
-        state, reason = self.scheduler_state()
-        return status_of(self.run, self.metadata, self.events(), state, state in ENDED, reason)
+        state, reason, is_over = self.scheduled()
+        return status_of(self.run, self.metadata, self.events(), state, is_over, reason)
 
     def is_over(self) -> bool:
         """Whether it has ended, and its nodes are given back."""
-        state = self.scheduler_state()[0]
+        state = self.scheduled().state
         if state in ENDED or not self.status().has_ended:
             return state in ENDED
         # Long after its end, the job that Slurm knows by this id is another one.
-        return state == "UNKNOWN" or time.time() - self.events()[-1].get("time", 0) > _EPILOG_SECONDS
+        return state == UNKNOWN or time.time() - self.events()[-1].get("time", 0) > _EPILOG_SECONDS
 
     def cancel(self, at_once: bool = False) -> None:
         """Ask the job to end. A running one stops its processes in order; asked again, Slurm ends it."""
         events = [event["event"] for event in self.events()]
         stages = [event for event in events if event in ("job_started", "verdict")]
-        orderly = self.scheduler_state()[0] == "RUNNING" and stages[-1:] == ["job_started"]
+        orderly = self.scheduled().state == "RUNNING" and stages[-1:] == ["job_started"]
         if at_once or not orderly or run_slurm("scancel", "--batch", "--signal=INT", self.run.job_id).returncode:
             self.queued.cancel()
 
@@ -80,8 +81,8 @@ class LocalJob(Job):
     def _register(self) -> None:
         """Slurm does not know it."""
 
-    def scheduler_state(self) -> tuple[str, str]:
-        return "RUNNING" if self._supervisor() else FORGOTTEN, ""
+    def scheduled(self) -> Scheduled:
+        return Scheduled("RUNNING") if self._supervisor() else Scheduled(FORGOTTEN, is_over=True)
 
     def cancel(self, at_once: bool = False) -> None:
         if supervisor := self._supervisor():

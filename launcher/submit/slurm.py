@@ -16,8 +16,6 @@ from launcher.runtime.slurm import SlurmError, run_slurm
 
 #: Slurm knows no such job: it ended a while ago on a cluster with no accounting.
 FORGOTTEN = "FORGOTTEN"
-#: Slurm did not answer.
-UNKNOWN = "UNKNOWN"
 ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL"),
     *("DEADLINE", "REVOKED", FORGOTTEN),
