@@ -12,7 +12,6 @@ the cluster file, by default the one that the command would find. Bad input rais
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
@@ -34,9 +33,6 @@ from launcher.submit import launch as launching
 __all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe"]
 
 PathLike = str | os.PathLike[str]
-
-#: However many jobs are waited for, and however eagerly, Slurm is asked no more often than this.
-_POLL_SECONDS = 2.0
 
 
 def load(recipe: PathLike, *, edits: Sequence[str] = ()) -> list[Recipe]:
@@ -91,8 +87,6 @@ class Job(submitit.Job[Status]):
     `result` raises submitit's FailedJobError, with the cause, unless the job succeeded.
     """
 
-    _polled = 0.0
-
     def __init__(self, job: jobs.Job) -> None:
         self._job = job
         super().__init__(job.run.path, job.run.job_id)
@@ -111,11 +105,12 @@ class Job(submitit.Job[Status]):
         return {"JobID": self.job_id, "State": names.get(self.status().state, "RUNNING")}
 
     def done(self, force_check: bool = False) -> bool:
-        self._poll(force_check)
+        self._poll()
         return self._job.is_over()
 
     def cancel(self, check: bool = True) -> None:
-        if not self.done(force_check=True):
+        self._poll()
+        if self._job.can_be_cancelled():
             self._job.cancel()
 
     def exception(self) -> FailedJobError | None:
@@ -140,10 +135,8 @@ class Job(submitit.Job[Status]):
     def _register_in_watcher(self) -> None:
         """The job that this wraps has done so."""
 
-    def _poll(self, now: bool = False) -> None:
-        if not isinstance(self._job, jobs.LocalJob) and (now or time.monotonic() - Job._polled >= _POLL_SECONDS):
-            Job._polled = time.monotonic()
-            jobs.poll([self._job])
+    def _poll(self) -> None:
+        jobs.poll([self._job])
 
 
 def _text(path: PathLike | None) -> str | None:

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
     jobs = [last_attempt(find_job(name, root)) for name in args.jobs]
     poll(jobs)
-    running = [job for job in jobs if not (job.is_over() or job.status().has_ended)]
+    running = [job for job in jobs if job.can_be_cancelled()]
     for job in running:
         job.cancel()
     deadline = time.monotonic() + _REACTION_SECONDS

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from launcher.cli.output import Output, printable
 from launcher.results.points import read_points
-from launcher.results.status import Status
+from launcher.results.status import UNKNOWN, Status
 from launcher.runtime.events import describe, describe_cause
 from launcher.submit.jobs import Job, LocalJob, poll
+from launcher.submit.slurm import POLL_SECONDS
 
 _TICK = 0.1
 _SLOWEST_POLL = 15.0
+#: How long Slurm usually takes to finish with a job after its last event.
+_EPILOG_SECONDS = 1.0
 #: The events that get a line. The job's own log has them all.
 _MILESTONES = ("job_started", "phase", "progress", "result", "warning", "serving", "verdict")
 _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
@@ -22,7 +25,9 @@ _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pendin
 
 def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_ready: bool = False) -> list[Status]:
     """Return when all jobs are over. Ctrl-C stops a local run, and only stops following a Slurm job."""
-    start, next_poll = time.monotonic(), 0.0
+    start = time.monotonic()
+    next_poll = start + (0 if any(job.scheduled().state == UNKNOWN for job in jobs) else _SLOWEST_POLL)
+    reasons: dict[Job, str] = {}
     seen = dict.fromkeys(jobs, 0)
     cancelled = False
     with _interrupts_cancel([job for job in jobs if isinstance(job, LocalJob)]), _display(out) as (say, show):
@@ -30,19 +35,25 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
             now = time.monotonic()
             if now >= next_poll:
                 poll(list(jobs))
-                # The events say what a job does; Slurm is needed for its end, and to notice one that died.
-                ending = any(job.status().has_ended and not job.is_over() for job in jobs)
-                next_poll = now + (0.3 if ending else min(1 + (now - start) / 20, _SLOWEST_POLL))
+                # The events say what a job does. Slurm is needed for its wait and its end, and if it dies.
+                next_poll = now + _SLOWEST_POLL
             over = [job.is_over() for job in jobs]
             statuses = [job.status() for job in jobs]
             for job in jobs:
                 events = job.events()
                 for event in events[seen[job] :]:
-                    next_poll = min(next_poll, now + 0.2) if event["event"] == "ended" else next_poll
                     if event["event"] in _MILESTONES:
                         elapsed = event.get("time", 0) - events[0].get("time", 0)
                         say(printable(f"[{job.run.job_id} {elapsed:5.1f}s] {describe(event)}"))
                 seen[job] = len(events)
+            for job, status, is_over in zip(jobs, statuses, over, strict=True):
+                if status.has_ended and not is_over:
+                    next_poll = min(next_poll, now + _EPILOG_SECONDS)
+                elif status.state == "pending":
+                    next_poll = min(next_poll, now + POLL_SECONDS + (now - start) / 20)
+                    if status.detail and reasons.get(job) != status.detail:
+                        reasons[job] = status.detail
+                        say(printable(f"[{job.run.job_id} pending] {status.detail}"))
             show(statuses)
             serving = [until_ready and status.state in ("ready", "benchmarking") for status in statuses]
             if all(map(any, zip(over, serving, strict=True))):

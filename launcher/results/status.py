@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from launcher.results.pending import cancelled_for_segment, never_starts, why_pending
 from launcher.runtime.diagnose.cause import Cause
 from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import slurm_cause
@@ -59,7 +60,7 @@ def status_of(
     if state in FINAL_STATES:
         detail = cause["message"] if cause else ""
     else:
-        waits = reason if scheduler == "PENDING" and reason != "None" else ""
+        waits = why_pending(reason) if scheduler == "PENDING" else ""
         detail = waits or next((text for text in map(describe, reversed(events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
     return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
@@ -80,6 +81,10 @@ def outcome_of(run: RunDir, events: Sequence[Event], scheduled: Scheduled) -> Ou
             verdict = event
     if verdict and verdict.get("state") == "requeued":
         state, url, verdict = "pending", None, None
+    if scheduled.state == "PENDING" and not verdict and (never := never_starts(run, scheduled.reason)):
+        return Outcome("failed", cause=never.to_json())
+    if scheduled.state == "CANCELLED" and not events and (misfit := cancelled_for_segment(run, scheduled.reason)):
+        return Outcome("cancelled", cause=misfit.to_json())
     cause = None
     # A job that has given its verdict is still stopping, unless it has ended or there is no one to ask.
     if verdict and (verdict["event"] == "ended" or scheduled.is_over or scheduled.state == UNKNOWN):

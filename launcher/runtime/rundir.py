@@ -41,6 +41,11 @@ class RunDir:
         return self.path / "events.jsonl"
 
     @property
+    def cancel_request(self) -> Path:
+        """An empty file that tells a cancellation by pdctl from one by Slurm."""
+        return self.path / "cancel_requested"
+
+    @property
     def facts(self) -> Path:
         return self.path / "facts.json"
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from launcher.runtime.rundir import RunDir
+from launcher.secrets import CARRIER
 
 #: Variables such as SQUEUE_STATES are the user's own defaults, and would filter Slurm's answers to us.
 _PREFERENCES = ("SQUEUE_", "SCANCEL_", "SACCT_", "SINFO_")
@@ -92,11 +93,25 @@ def new_directory(path: Path) -> Iterator[None]:
         raise
 
 
-def _submit_held(script: str, env: Mapping[str, str]) -> str:
+def run_sbatch(script: str, env: Mapping[str, str], *options: str) -> subprocess.CompletedProcess[str]:
     with tempfile.NamedTemporaryFile("w", suffix=".sbatch", encoding="utf-8", errors="surrogateescape") as file:
         file.write(script)
         file.flush()
-        done = run_slurm("sbatch", "--hold", file.name, env=env)
+        return run_slurm("sbatch", *options, *_exporting_secrets(script, env), file.name, env=env)
+
+
+def _exporting_secrets(script: str, env: Mapping[str, str]) -> list[str]:
+    """A recipe's secrets reach its job in variables. Where sbatch is told to export few or none, name these too."""
+    directives = re.findall(r'^#SBATCH --export="?([^"\n]*)', script, re.MULTILINE)
+    exported = (env.get("SBATCH_EXPORT") or (directives[-1] if directives else "ALL")).split(",")
+    carriers = [name for name in env if name.startswith(CARRIER)]
+    if not carriers or "ALL" in map(str.upper, exported):
+        return []
+    return ["--export=" + ",".join([*(name for name in exported if name.upper() not in ("NONE", "NIL")), *carriers])]
+
+
+def _submit_held(script: str, env: Mapping[str, str]) -> str:
+    done = run_sbatch(script, env, "--hold")
     # A site's wrapper may print lines of its own.
     ids = re.findall(r"batch job ([0-9]+)", done.stdout) or re.findall(r"job ([0-9]+)", done.stdout)
     if done.returncode or not ids:

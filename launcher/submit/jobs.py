@@ -55,20 +55,31 @@ class Job:
         return status_of(self.run, self.metadata, self.events(), state, is_over, reason)
 
     def is_over(self) -> bool:
-        """Whether it has ended, and its nodes are given back."""
+        """Whether it has ended and its nodes are given back, or it will never start."""
         state = self.scheduled().state
         if state in ENDED or not self.status().has_ended:
             return state in ENDED
         # Long after its end, the job that Slurm knows by this id is another one.
-        return state == UNKNOWN or time.time() - self.events()[-1].get("time", 0) > _EPILOG_SECONDS
+        return state in (UNKNOWN, "PENDING") or time.time() - self.events()[-1].get("time", 0) > _EPILOG_SECONDS
+
+    def can_be_cancelled(self) -> bool:
+        """A job that will never start has failed, and is still in the queue."""
+        if self.scheduled().state == "PENDING" and not self.events():
+            return True
+        return not (self.is_over() or self.status().has_ended)
 
     def cancel(self, at_once: bool = False) -> None:
         """Ask the job to end. A running one stops its processes in order; asked again, Slurm ends it."""
+        with contextlib.suppress(OSError):
+            self.run.cancel_request.touch()
         events = [event["event"] for event in self.events()]
         stages = [event for event in events if event in ("job_started", "verdict")]
-        orderly = self.scheduled().state == "RUNNING" and stages[-1:] == ["job_started"]
+        orderly = stages[-1:] == ["job_started"]
         if at_once or not orderly or run_slurm("scancel", "--batch", "--signal=INT", self.run.job_id).returncode:
             self.queued.cancel()
+            if not events:
+                # Slurm takes a job out of the queue at once, so there is no need to wait for its next answer.
+                WATCHER.assume(self.run.job_id, "CANCELLED")
 
 
 class LocalJob(Job):
@@ -102,7 +113,7 @@ class LocalJob(Job):
 
 
 def poll(jobs: list[Job]) -> None:
-    """Ask Slurm, once, about all of the jobs."""
+    """Ask Slurm about all of the jobs at once, unless it was asked in the last five seconds."""
     if not all(isinstance(job, LocalJob) for job in jobs):
         WATCHER.update()
 

@@ -16,14 +16,15 @@ from pathlib import Path
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
-from launcher.plan import Component, Plan
+from launcher.plan import Plan
 from launcher.runtime import slurm
 from launcher.runtime.rundir import RunDir
 from launcher.submit.jobs import Job, LocalJob, remember
 from launcher.submit.outputs import write_outputs
 from launcher.submit.preflight import local_path, obstacles
 from launcher.submit.script import render_script
-from launcher.submit.slurm import lacks_segments, refusal_of
+from launcher.submit.slurm import WATCHER, lacks_segments, refusal_of, without_segments
+from launcher.submit.trial import try_all
 
 
 def launchable(
@@ -31,17 +32,22 @@ def launchable(
 ) -> tuple[list[Topology], list[Diagnostic]]:
     """Return the topologies to launch, and their warnings. Raises Refusal if any has an error: then none is launched.
 
-    With `look`, their files must exist too, unless the cluster file turns that off.
+    Slurm must be able to run each. With `look`, their files must exist too, unless the cluster file turns that off.
     """
-    said = [d for topology in planned for d in obstacles(topology, look and topology.site.cluster.preflight)]
-    if fatal := [
-        replace(d, severity="error") for d in said if d.severity == "error" or (strict and d.severity == "warning")
-    ]:
-        raise Refusal(*{(d.file, d.line, d.message): d for d in fatal}.values())
+    found = [d for topology in planned for d in obstacles(topology, look and topology.site.cluster.preflight)]
+    _refuse_errors(found, strict)
     topologies = [topology for topology in planned if topology.status == "ok"]
     if not topologies:
-        raise refusal("no-recipes", "there is nothing to launch", "see the reasons with pdctl check")
-    return topologies, [d for d in said if d.severity == "warning"]
+        raise refusal("no-recipes", "there is nothing to launch", "run pdctl check on the recipe to see why")
+    found += try_all(topologies)
+    _refuse_errors(found, strict)
+    return topologies, [d for d in found if d.severity == "warning"]
+
+
+def _refuse_errors(diagnostics: Sequence[Diagnostic], strict: bool) -> None:
+    fatal = [d for d in diagnostics if d.severity == "error" or (strict and d.severity == "warning")]
+    if fatal:
+        raise Refusal(*{(d.file, d.line, d.message): replace(d, severity="error") for d in fatal}.values())
 
 
 def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Job:
@@ -58,7 +64,7 @@ def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Jo
             os.makedirs(directory, exist_ok=True)
         job = (_start_here if plan.local else _submit)(topology, plan, tags)
     except OSError as error:
-        message = f"cannot write {error.filename or plan.output_root}: {error.strerror}"
+        message = f"pdctl cannot write {error.filename or plan.output_root}: {error.strerror}"
         raise refusal("output", message, "choose another folder with -o, or set srtctl_root") from None
     except Refusal as error:
         source = topology.loaded.source
@@ -70,23 +76,20 @@ def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Jo
 def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     if not (shutil.which("sbatch") and shutil.which("srun")):
         fix = "run this on a login node, or add --rehearse to try the topology on this machine"
-        raise refusal("no-slurm", "there is no sbatch here, and the recipe needs Slurm", fix)
+        raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix)
     script = render_script(plan)
     env = {**os.environ, **secrets_of(topology.loaded.source, topology.site)}
     fill = partial(write_outputs, topology=topology, plan=plan, script=script, tags=tags)
     try:
-        return Job(slurm.submit(script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options))
+        run = slurm.submit(script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options)
     except slurm.NoFreeId as error:
         raise refusal("output", str(error), "choose another folder with -o") from None
     except slurm.SlurmError as error:
         if "\n#SBATCH --segment" in script and lacks_segments(str(error)):
-            return _submit(topology, _without_segments(plan), tags)
+            return _submit(topology, without_segments(plan), tags)
         raise refusal_of(error) from None
-
-
-def _without_segments(plan: Plan) -> Plan:
-    kept = [tuple(o for o in part.options if not str(o).startswith("--segment")) for part in plan.components]
-    return replace(plan, components=tuple(map(Component, (part.nodes for part in plan.components), kept)))
+    WATCHER.assume(run.job_id, "PENDING")
+    return Job(run)
 
 
 def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:

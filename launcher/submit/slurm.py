@@ -6,16 +6,21 @@ so ours asks `squeue` first.
 
 from __future__ import annotations
 
+import math
 import re
 import time
+from dataclasses import replace
 
 from submitit.slurm.slurm import SlurmInfoWatcher, SlurmJob
 
 from launcher.diagnostics import Refusal, refusal
+from launcher.plan import Component, Plan
 from launcher.runtime.slurm import SlurmError, run_slurm
 
 #: Slurm knows no such job: it ended a while ago on a cluster with no accounting.
 FORGOTTEN = "FORGOTTEN"
+#: Every squeue takes a lock in slurmctld that all users share, so sites ask that it is not run in a tight loop.
+POLL_SECONDS = 5
 ENDED = {
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "BOOT_FAIL"),
     *("DEADLINE", "REVOKED", FORGOTTEN),
@@ -23,14 +28,21 @@ ENDED = {
 
 
 class Watcher(SlurmInfoWatcher):
-    """Asks once for all jobs that have not ended."""
+    """Asks once for all jobs that have not ended, and at most every POLL_SECONDS."""
+
+    _asked_at = -math.inf
+
+    def assume(self, job_id: str, state: str) -> None:
+        """Record the state that our own command has just given a job, until Slurm is next asked."""
+        self._info_dict[job_id] = {"State": state}
 
     def update(self) -> None:
         asked = sorted(self._registered - self._finished)
-        if not asked:
+        if not asked or time.monotonic() < self._asked_at + POLL_SECONDS:
             return
         self._num_calls += 1
         queue = run_slurm("squeue", "-h", "--states=all", "-j", ",".join(asked), "-o", "%i|%T|%r")
+        self._asked_at = time.monotonic()
         found = _rows(queue.stdout)
         # With one job asked for, an id that has left the queue is an error.
         if queue.returncode == 0 or "Invalid job id" in queue.stderr:
@@ -64,14 +76,16 @@ class QueuedJob(SlurmJob[None]):
     def cancel(self, check: bool = True) -> None:
         done = run_slurm("scancel", self.job_id)
         if check and done.returncode:
-            raise refusal("slurm", f"scancel failed: {done.stderr.strip()}", "try again when Slurm answers")
+            raise refusal(
+                "slurm", f"scancel failed: {done.stderr.strip()}", "run pdctl cancel again when Slurm answers"
+            )
 
 
-def lacks_segments(said: str) -> bool:
-    """The option came with Slurm 24.05, and means something only to the topology/block plugin."""
-    if re.search(r"(unrecognized|unknown|invalid) option.*--segment", said, re.IGNORECASE):
+def lacks_segments(output: str) -> bool:
+    """Whether sbatch refused `--segment` as such. It came with Slurm 24.05, and needs the topology/block plugin."""
+    if re.search(r"(unrecognized|unknown|invalid) option.*--segment", output, re.IGNORECASE):
         return True
-    if not re.search(r"segment|topology", said, re.IGNORECASE):
+    if not re.search(r"segment|topology", output, re.IGNORECASE):
         return False
     topology = run_slurm("scontrol", "show", "topology")
     return topology.returncode == 0 and "BlockName=" not in topology.stdout
@@ -79,11 +93,13 @@ def lacks_segments(said: str) -> bool:
 
 def refusal_of(error: SlurmError) -> Refusal:
     if error.program == "sbatch":
-        return refusal("sbatch", f"sbatch refused the job: {error}", _sbatch_fix(str(error)))
-    return refusal("slurm", f"scontrol could not release the job: {error}", "launch it again")
+        return refusal("sbatch", f"sbatch refused the job: {error}", sbatch_fix(str(error)))
+    return refusal(
+        "slurm", f"scontrol could not release the job, so it was cancelled: {error}", "run pdctl launch again"
+    )
 
 
-def _sbatch_fix(said: str) -> str:
+def sbatch_fix(output: str) -> str:
     fixes = {
         "segment": "correct sbatch_directives.segment, or set use_segment_sbatch_directive: false in the cluster file",
         "topology configuration": "set sbatch_directives.segment to a divisor of the node count, 18 or less",
@@ -93,4 +109,12 @@ def _sbatch_fix(said: str) -> str:
         "time limit": "lower slurm.time_limit",
         "node count": "use fewer nodes, or a larger partition",
     }
-    return next((fix for words, fix in fixes.items() if words in said.lower()), "see the script with dry-run --script")
+    return next(
+        (fix for words, fix in fixes.items() if words in output.lower()),
+        "read the script that was refused with pdctl dry-run --script -f RECIPE",
+    )
+
+
+def without_segments(plan: Plan) -> Plan:
+    kept = [tuple(o for o in part.options if not str(o).startswith("--segment")) for part in plan.components]
+    return replace(plan, components=tuple(map(Component, (part.nodes for part in plan.components), kept)))

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import re
+
 from launcher.compiler.build import Build, shares_nodes
 from launcher.plan import Component
 from launcher.recipe.flags import flag_name, slurm_options
 from launcher.runtime.survey.domains import choose_segment
 
-#: Options that would take the job's log or its script away from pdctl.
+#: pdctl could not find or follow a job that has one of these options.
 _OURS = {"output", "array", "wrap", "parsable", "test-only", "wait"}
 
 
 def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
     recipe, cluster, environ = build.recipe, build.site.cluster, build.site.environ
-    directives = {flag_name(k): v for k, v in (cluster.default_sbatch_directives | recipe.sbatch_directives).items()}
+    directives = {flag_name(key): value for key, value in cluster.default_sbatch_directives.items()}
+    # A cluster file cannot know that some engines run a task for each GPU, so its CPUs are those of a whole node.
+    if re.fullmatch(r"[0-9]{1,9}", cpus := directives.get("cpus-per-task", "")):
+        directives["cpus-per-task"] = str(max(int(cpus) // tasks_per_node, 1))
+    directives |= {flag_name(key): value for key, value in recipe.sbatch_directives.items()}
     for key in _OURS.intersection(directives):
         build.diagnostics.error(
             "sbatch", ("sbatch_directives", key), f"pdctl cannot follow a job with --{key}", "remove it"
@@ -23,7 +29,10 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
             f"sbatch_directives asks for {directives['nodes']} nodes, and the job is planned on {build.layout.nodes}"
         )
         build.diagnostics.error(
-            "sbatch", ("sbatch_directives", "nodes"), message, "remove it; the roles decide the node count"
+            "sbatch",
+            ("sbatch_directives", "nodes"),
+            message,
+            "remove nodes from sbatch_directives, since the roles decide the node count",
         )
     # `%` starts a pattern in Slurm's file names.
     root = build.site.output_root.replace("%", "%%")
