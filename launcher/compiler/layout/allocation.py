@@ -22,7 +22,10 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
     directives |= {flag_name(key): value for key, value in recipe.sbatch_directives.items()}
     for key in _OURS.intersection(directives):
         build.diagnostics.error(
-            "sbatch", ("sbatch_directives", key), f"pdctl cannot follow a job with --{key}", "remove it"
+            "sbatch",
+            ("sbatch_directives", key),
+            f"pdctl cannot follow a job with --{key}",
+            f"remove {key} from sbatch_directives",
         )
     if directives.get("nodes", str(build.layout.nodes)) != str(build.layout.nodes):
         message = (
