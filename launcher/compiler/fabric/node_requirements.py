@@ -17,6 +17,7 @@ from launcher.compiler.fabric.traffic import (
     variables,
     wants_nvlink,
 )
+from launcher.compiler.fabric.variables import nccl_uses_rdma, ucx_uses_rdma
 from launcher.compiler.setup.mounts import SPECIAL_SOURCES
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.diagnostics import choose_from
@@ -59,7 +60,7 @@ def _tolerated(build: Build) -> tuple[str, ...]:
     kinds = list(build.site.cluster.survey_tolerates)
     for index, kind in enumerate(kinds):
         if kind not in TOLERABLE and build.site.source:
-            message = f"survey_tolerates has {kind}, which is no problem that the survey can let pass"
+            message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"
             build.diagnostics.add(
                 build.site.source.error("bad-value", ("survey_tolerates", index), message, choose_from(kind, TOLERABLE))
             )
@@ -168,8 +169,9 @@ def _rdma(build: Build, process: Process, client: StoreClient | None) -> str:
 
 def _spans_without_nvlink(build: Build, process: Process) -> bool:
     """Whether a worker's ranks, or its KV, go between nodes through NCCL or UCX with no NVLink to carry them."""
-    ranks = len(build.layout.of(process.role)[0].slots) > 1
-    kv = transport(build, process) == "ucx" and len(build.layout.engine_nodes) > 1
+    written = variables(build, process)
+    ranks = build.roles[process.role].nodes > 1 and nccl_uses_rdma(written)
+    kv = transport(build, process) == "ucx" and len(build.layout.engine_nodes) > 1 and ucx_uses_rdma(written)
     return (ranks or kv) and not wants_nvlink(build, process)
 
 
@@ -194,7 +196,7 @@ def _settings(build: Build, process: Process, client: StoreClient | None) -> Ite
     nccl = gpus and len(build.layout.of(process.role)[0].slots) > 1 and not wants_nvlink(build, process)
     ucx = kv == "ucx" and len(build.layout.engine_nodes) > 1
     for kind, name, vital in (
-        ("nccl_devices", "NCCL_IB_HCA", nccl and env.get("NCCL_IB_DISABLE") != "1"),
+        ("nccl_devices", "NCCL_IB_HCA", nccl and nccl_uses_rdma(env)),
         ("ucx_devices", "UCX_NET_DEVICES", ucx),
         ("interface", "GLOO_SOCKET_IFNAME", True),
         ("nccl_interface", "NCCL_SOCKET_IFNAME", gpus),

@@ -1,6 +1,6 @@
-"""Adds to a Plan what concerns the nodes' fabric: each program's variables for it, the store's checks, and the needs.
+"""Adds to a Plan what concerns the nodes' fabric: each program's variables, the store's checks, and the survey.
 
-A recipe that works under srtctl gets no variable added unless the cluster file has `fabric`. What it sets always wins.
+No variable is added unless the cluster file has `fabric`, so a recipe that works under srtctl runs as it does there.
 """
 
 from __future__ import annotations
@@ -20,28 +20,12 @@ from launcher.compiler.fabric.traffic import (
     transport,
     variables,
 )
+from launcher.compiler.fabric.variables import for_libraries, for_mooncake, mooncake_takes_devices
 from launcher.plan import Plan, Process, Ref, Shell, Text, cat, host, map_texts, parts_of, refs_in
 
 #: Slurm hands a job the submitter's soft limit, and a login node's is small.
 RAISE_MEMLOCK = Shell("memlock", 'ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true')
 
-#: Each variable, and the kind of value that it takes.
-_MOONCAKE = {
-    "MOONCAKE_DEVICE": "rdma_devices",
-    "MC_GID_INDEX": "gid_index",
-    "MC_IB_TC": "traffic_class",
-    "WITH_NVIDIA_PEERMEM": "peermem",
-}
-_LIBRARIES = {
-    "NCCL_IB_HCA": "rdma_device_ports",
-    "NCCL_IB_GID_INDEX": "gid_index",
-    "NCCL_IB_TC": "traffic_class",
-    "NCCL_SOCKET_IFNAME": "interface",
-    "GLOO_SOCKET_IFNAME": "interface",
-    "UCX_NET_DEVICES": "rdma_device_ports",
-    "UCX_IB_GID_INDEX": "gid_index",
-    "UCX_IB_TRAFFIC_CLASS": "traffic_class",
-}
 _OF_A_NODE = (*RDMA_KINDS, "traffic_class", "peermem", "interface")
 
 
@@ -77,27 +61,17 @@ def _with_sites_fabric(build: Build, process: Process, client: StoreClient | Non
     if not (process.worker or (client and client.protocol == "rdma")):
         return process
     written, node = variables(build, process), process.node
-    kinds = _MOONCAKE | (_LIBRARIES if process.worker else {})
-    added: dict[str, Text] = {name: Ref(kind, node, optional=kind != "interface") for name, kind in kinds.items()}
-    if process.worker:
-        # Without the sign, NCCL takes each name for a prefix.
-        added["NCCL_IB_HCA"] = cat("=", added["NCCL_IB_HCA"])
-    if "NCCL_IB_GID_INDEX" in written:
-        # Mooncake follows it when it has none of its own.
-        del added["MC_GID_INDEX"]
-    if written.get("MOONCAKE_PROTOCOL") == "tcp":
-        del added["MOONCAKE_DEVICE"]
-    elif client and client.protocol == "rdma":
-        added["MOONCAKE_DEVICE"] = Ref("rdma_devices", node)
+    added = for_mooncake(written, node, needs_devices=bool(client and client.protocol == "rdma"))
+    added |= for_libraries(written, node) if process.worker else {}
     argv = process.argv
     flag = build.roles[process.role].rdma_devices_flag if transport(build, process) == "mooncake" else ""
-    if flag and not transfer_devices(build, process):
+    if flag and not transfer_devices(build, process) and mooncake_takes_devices(written):
         argv += (f"--{flag}", Ref("rdma_devices", node))
     return replace(process, argv=argv, env={k: v for k, v in added.items() if k not in written} | dict(process.env))
 
 
 def _with_own_indices(build: Build, process: Process, client: StoreClient | None) -> Mapping[str, Text]:
-    """Where the recipe names the devices, the index must be theirs, not that of those the survey would choose."""
+    """If the recipe names its own devices, ask the survey for the GID index of those devices."""
     env = client.env if client else variables(build, process)
     devices = {
         "MC_GID_INDEX": (named_devices(build, process), env.get("MOONCAKE_DEVICE")),

@@ -27,7 +27,7 @@ _FIRST_STORE_PORT = 8800
 def client_env(build: Build, store: Store | None, node: int, written: Mapping[str, Text]) -> dict[str, Text]:
     """Return `written` with what a client of the job's master needs. Only the master's address cannot be changed."""
     env: dict[str, Text] = {"MOONCAKE_LOCAL_HOSTNAME": ip(node)} if store else {}
-    if build.names_addresses:
+    if build.names_addresses and "MC_USE_IPV6" not in written:
         env["MC_TCP_BIND_ADDRESS"] = ip(node)
     return {**env, **written, **(store.env if store else {})}
 

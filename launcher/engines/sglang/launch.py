@@ -61,6 +61,8 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         env = (
             {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if build.names_addresses else {}
         )
+        if "HOST_IP" in role.env or "SGLANG_LOCAL_IP_NIC" in role.env:
+            env.pop("SGLANG_HOST_IP", None)  # It would override them.
         up = Probe("tcp", address(node, http)) if role.speaks_grpc else Probe("http", url(node, http, "/health"), 200)
         processes.append(builder.process(argv, env, [] if dynamo or builder.rank else [up]))
     reads_variables = role.uses_store and not role.store_settings_file_or_flag

@@ -98,7 +98,7 @@ plan:
     log: <node0.host>_prefill_w0.out
     env: {MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>',
       NCCL_IB_GID_INDEX: '<node0.gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       SGLANG_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>, MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
@@ -129,7 +129,7 @@ plan:
     log: <node1.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>',
       NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>', NCCL_IB_TC: '<node1.traffic_class?>',
-      NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>', UCX_IB_GID_INDEX: '<node1.gid_index?>',
+      NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.gid_index?>',
       UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
       DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>,
       DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node1.ip>,

@@ -56,7 +56,7 @@ plan:
     log: <node0.host>_prefill_w0.out
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
-      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>',
+      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>',
       UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
       DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
       DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node0.ip>,
@@ -84,7 +84,7 @@ plan:
     log: <node0.host>_prefill_w1.out
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
-      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>',
+      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>',
       UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
       DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
       DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node0.ip>,
@@ -113,7 +113,7 @@ plan:
     log: <node1.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>',
-      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>',
       UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
       DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>,
       DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node1.ip>,
@@ -141,7 +141,7 @@ plan:
     log: <node2.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.gid_index?>',
-      NCCL_IB_TC: '<node2.traffic_class?>', NCCL_SOCKET_IFNAME: <node2.interface>, UCX_NET_DEVICES: '<node2.rdma_device_ports?>',
+      NCCL_IB_TC: '<node2.traffic_class?>', NCCL_SOCKET_IFNAME: <node2.interface>, UCX_NET_DEVICES: '<node2.rdma_device_ports?>,<node2.interface>',
       UCX_IB_GID_INDEX: '<node2.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
       DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node2.ip>, DYN_EVENT_PLANE_HOST: <node2.ip>,
       DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node2.ip>,

@@ -59,7 +59,7 @@ plan:
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
       NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, GLOO_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: prefill, PROFILE_TYPE: nsys, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4', TLLM_PROFILE_START_STOP: 1-4,
@@ -97,7 +97,7 @@ plan:
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
       NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, GLOO_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: prefill, PROFILE_TYPE: nsys, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4', TLLM_PROFILE_START_STOP: 1-4,
@@ -135,7 +135,7 @@ plan:
     env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>',
       NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, GLOO_SOCKET_IFNAME: <node1.interface>,
-      UCX_NET_DEVICES: '<node1.rdma_device_ports?>', UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
+      UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: decode, PROFILE_TYPE: nsys, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6', TLLM_PROFILE_START_STOP: 2-6,
@@ -151,7 +151,7 @@ plan:
         else unset NCCL_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then export NCCL_IB_TC=''<node2.traffic_class?>'';
         else unset NCCL_IB_TC; fi; if [ -n ''<node2.interface>'' ]; then export NCCL_SOCKET_IFNAME=''<node2.interface>'';
         else unset NCCL_SOCKET_IFNAME; fi; if [ -n ''<node2.interface>'' ]; then export GLOO_SOCKET_IFNAME=''<node2.interface>'';
-        else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>'' ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>'';
+        else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>'' ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>,<node2.interface>'';
         else unset UCX_NET_DEVICES; fi; if [ -n ''<node2.gid_index?>'' ]; then export UCX_IB_GID_INDEX=''<node2.gid_index?>'';
         else unset UCX_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then export UCX_IB_TRAFFIC_CLASS=''<node2.traffic_class?>'';
         else unset UCX_IB_TRAFFIC_CLASS; fi;; esac'}

@@ -1,0 +1,78 @@
+"""The variables that tell a process of the site's fabric, and those of a recipe that they must not override.
+
+A recipe's own value for the same variable always wins. But ours can also defeat a different one: a GID index makes a
+library ignore the rules by which the recipe has it choose one, and a list of devices makes it ignore a filter. So each
+of ours is left out if the recipe decides the same thing in another way.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from launcher.plan import Ref, Text, cat
+
+_MOONCAKE_CHOOSES = ("MC_TE_FILTERS", "MC_MS_FILTERS", "MC_MS_AUTO_DISC", "MC_CUSTOM_TOPO_JSON")
+_NCCL_CHOOSES = ("NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
+_UCX_CHOOSES = ("UCX_IB_ROCE_LOCAL_SUBNET", "UCX_IB_ROCE_SUBNETS", "UCX_IB_ROCE_REACHABILITY_MODE", "UCX_IB_ADDR_TYPE")
+#: The names in UCX_TLS of transports that use RDMA devices, such as `rc` and `dc_mlx5`.
+_UCX_RDMA = re.compile(r"\\?(all|ib|rc|dc|ud)(_\w+)?(:aux)?")
+
+Variables = Mapping[str, Text]
+
+
+def ucx_uses_rdma(written: Variables) -> bool:
+    """False if UCX_TLS leaves UCX no RDMA transport, as with `cuda_ipc,cuda_copy,tcp` for NVLink."""
+    listed = str(written.get("UCX_TLS") or "all")
+    names = listed.removeprefix("^").replace(" ", "").split(",")
+    return "ib" not in names if listed.startswith("^") else any(map(_UCX_RDMA.fullmatch, names))
+
+
+def nccl_uses_rdma(written: Variables) -> bool:
+    return written.get("NCCL_IB_DISABLE") != "1" and str(written.get("NCCL_NET", "IB")).lower() != "socket"
+
+
+def mooncake_takes_devices(written: Variables) -> bool:
+    """False if Mooncake is told to use another transport, or to choose devices by the recipe's own rules."""
+    other_transport = "MC_FORCE_TCP" in written or written.get("MOONCAKE_PROTOCOL") in ("tcp", "efa")
+    return not other_transport and written.keys().isdisjoint(_MOONCAKE_CHOOSES)
+
+
+def for_mooncake(written: Variables, node: int, needs_devices: bool) -> dict[str, Text]:
+    added: dict[str, Text] = {}
+    if mooncake_takes_devices(written):
+        added["MOONCAKE_DEVICE"] = Ref("rdma_devices", node, optional=not needs_devices)
+    # With no index of its own, Mooncake follows NCCL's.
+    if written.keys().isdisjoint(("NCCL_IB_GID_INDEX", *_MOONCAKE_CHOOSES)):
+        added["MC_GID_INDEX"] = _found("gid_index", node)
+    elif "NCCL_IB_GID_INDEX" not in written:
+        added["MC_GID_INDEX"] = "-1"  # It then chooses for each device, and ignores the index that we give NCCL.
+    return added | {"MC_IB_TC": _found("traffic_class", node), "WITH_NVIDIA_PEERMEM": _found("peermem", node)}
+
+
+def for_libraries(written: Variables, node: int) -> dict[str, Text]:
+    """Return a worker's variables for NCCL, Gloo and UCX."""
+    added: dict[str, Text] = {}
+    interface = Ref("interface", node)
+    if nccl_uses_rdma(written):
+        # Without the sign, NCCL takes each name for a prefix.
+        added["NCCL_IB_HCA"] = cat("=", _found("rdma_device_ports", node))
+        if written.keys().isdisjoint(_NCCL_CHOOSES):
+            added["NCCL_IB_GID_INDEX"] = _found("gid_index", node)
+        added["NCCL_IB_TC"] = _found("traffic_class", node)
+    # Our interface is chosen for its IPv4 address.
+    if written.get("NCCL_SOCKET_FAMILY") != "AF_INET6":
+        added["NCCL_SOCKET_IFNAME"] = interface
+    added["GLOO_SOCKET_IFNAME"] = interface
+    if ucx_uses_rdma(written):
+        # The list limits UCX's tcp transport too, which the image or the submitter's shell may have asked for.
+        added["UCX_NET_DEVICES"] = cat(_found("rdma_device_ports", node), ",", interface)
+        if written.keys().isdisjoint(_UCX_CHOOSES):
+            added["UCX_IB_GID_INDEX"] = _found("gid_index", node)
+        added["UCX_IB_TRAFFIC_CLASS"] = _found("traffic_class", node)
+    return added
+
+
+def _found(kind: str, node: int) -> Ref:
+    """A value from the node's survey. If there is none, the variable is left out."""
+    return Ref(kind, node, optional=True)
