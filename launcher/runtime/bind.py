@@ -27,17 +27,21 @@ def bind(plan: Plan, facts: Facts) -> Plan:
             return facts.job.get(ref.kind, "")
         return facts.nodes[ref.node].get(f"{ref.kind} {ref.name}" if ref.name else ref.kind, "")
 
+    def may_be_absent(ref: Ref) -> bool:
+        # On a fabric that pdctl cannot choose devices from, such as EFA, the programs choose their own.
+        return ref.optional or (ref.kind.startswith("rdma_") and "other_fabric" in facts.nodes[ref.node or 0])
+
     def filled(part: str | Ref) -> Text:
         if isinstance(part, str) or part.kind == "secret":
             return part
-        if not (value(part) or part.optional):
+        if not (value(part) or may_be_absent(part)):
             node = None if part.node is None else facts.nodes[part.node]["host"]
             message = f"the plan needs {part}, and {node or 'the job'} has none"
             raise Failure(Cause("unbound_value", message, "write the value in the recipe", node=node))
         return value(part)
 
     def is_absent(text: Text) -> bool:
-        return any(ref.optional and not value(ref) for ref in refs_in([text]))
+        return any(may_be_absent(ref) and not value(ref) for ref in refs_in([text]))
 
     masked, variable = set(plan.survey.masked), plan.survey.mask_variable
     processes = tuple(_without(process, is_absent) for process in plan.processes)

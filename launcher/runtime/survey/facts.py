@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from launcher.plan import Needs, Plan, Port, Rails, refs_in
 from launcher.runtime.survey.gpus import domain_of
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.rdma import Choice, Node, choose
+from launcher.runtime.survey.rdma import Choice, Node, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
 from launcher.runtime.survey.verify import Demand, names_in, verify
 
@@ -109,6 +109,7 @@ def _values(plan: Plan, rails: Rails, survey: Node, named: set[str]) -> dict[str
         "traffic_class": rails.traffic_class,
         "peermem": int(survey["peermem"]) if choice.links else None,
         "granted_gpus": survey["granted_gpus"],
+        "other_fabric": has_other_fabric(survey) or None,
         "nvlink_domain": domain_of(survey),
         **{f"gid_index {own}": choose(survey, replace(rails, devices=names_in(own))).gid_index for own in named},
         **(LOOPBACK if plan.local else {}),
@@ -179,7 +180,7 @@ def _shares(problem: Problem, others: Sequence[Problem]) -> bool:
 
 
 def _is_uncabled(problem: Problem, rails: Rails, survey: Node, compared: bool) -> bool:
-    """A port that nobody named and that no node can use is how the site is built, and the other ports will do."""
+    """Whether a port is down on every node and was not named. It is then just not cabled, and the others will do."""
     choice = choose(survey, rails)
     own = any(problem.message == lost.message for lost in choice.problems)
     return own and bool(choice.links) and not rails.devices and not (compared and problem.blamed)

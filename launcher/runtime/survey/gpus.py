@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,23 @@ def query() -> dict[str, Any] | None:
         except OSError as error:
             return {"devices": [], "error": str(error)}
         if devices := parse(done.stdout, fields):
-            return {"devices": devices}
+            return {"devices": _with_processes(devices)}
     return {"devices": [], "error": " ".join((done.stdout + done.stderr).split())[:200] or "it lists no GPU"}
+
+
+def _with_processes(devices: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Add `held_mib`, the memory that processes hold. On Grace, the page cache counts as used memory too."""
+    listing = ""
+    if any(device["used_mib"] for device in devices):
+        command = ["nvidia-smi", "--query-compute-apps=gpu_uuid,used_memory", "--format=csv,noheader,nounits"]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            listing = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS).stdout
+    rows = [[value.strip() for value in line.split(",")] for line in listing.splitlines()]
+    for device in devices:
+        sizes = [number(row[1]) for row in rows if len(row) == 2 and row[0] == device["uuid"]]
+        # Some drivers list a process and do not say how much it has.
+        device["held_mib"] = device["used_mib"] if None in sizes else sum(filter(None, sizes))
+    return devices
 
 
 def parse(listing: str, fields: Sequence[str] = FIELDS + FABRIC_FIELDS) -> list[dict[str, Any]]:

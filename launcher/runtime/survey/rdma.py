@@ -1,6 +1,7 @@
 """Chooses a node's RDMA devices and GID index from its survey, and says what is wrong with them. Pure.
 
-1. Named devices win. Otherwise InfiniBand ports, if the node has any; otherwise Ethernet ones.
+1. Named devices win. Otherwise the rails are the InfiniBand ports or the Ethernet ones, whichever have more cabled
+   bandwidth. Management devices carry no data, and do not count.
 2. A port must be ACTIVE and LinkUp.
 3. InfiniBand needs no GID index. On RoCE a device needs a routable v2 GID on an interface that is visible here; IPv4
    goes before IPv6, then the lowest index.
@@ -11,6 +12,7 @@
 from __future__ import annotations
 
 import ipaddress
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,13 +24,15 @@ from launcher.runtime.survey.problems import Problem, natural
 Node = Mapping[str, Any]
 
 _UP = ("up", "unknown")
+#: ConnectX-8 shows a device for subnet management beside each port. sysfs has no mark for it but its name.
+_MANAGEMENT = re.compile(r"(?:^|[^a-z])smi(?:[^a-z]|$)", re.IGNORECASE)
 _REPAIR = "have the link repaired"
 _NAMESPACE = "give the container the host's network namespace, or an interface of its own on the fabric"
 
 
 @dataclass(frozen=True)
 class Link:
-    """A port that can be used. The rest is of its chosen GID, which InfiniBand has none of."""
+    """A port that can be used. The later fields describe its chosen GID, and are empty on InfiniBand."""
 
     device: str
     port: str
@@ -48,7 +52,7 @@ class Link:
 class Choice:
     links: tuple[Link, ...]
     gid_index: int | None
-    #: A fatal one has cost a port; whether that stops a job depends on what the job needs.
+    #: A fatal problem means that a port was left out. Whether that stops a job depends on what the job needs.
     problems: tuple[Problem, ...]
 
     @property
@@ -100,11 +104,43 @@ def _candidates(node: Node, named: Sequence[str]) -> tuple[list[tuple[str, str]]
             for name in named
             if name not in known
         ]
-    for layer in ("InfiniBand", "Ethernet"):
-        if found := [(name, port) for name, port in every if devices[name]["ports"][port]["link_layer"] == layer]:
-            return found, []
-    message = f"no RDMA device ({', '.join(devices)}) has an InfiniBand or Ethernet port"
-    return [], [Problem("rdma_device_missing", message, "use TCP, or a transport that is made for them", True)]
+    by_layer = {
+        layer: [(n, p) for n, p in every if devices[n]["ports"][p]["link_layer"] == layer and not _MANAGEMENT.search(n)]
+        for layer in ("InfiniBand", "Ethernet")
+    }
+    infiniband, ethernet = by_layer.values()
+    # One Ethernet port beside several InfiniBand ports is a front-end card, even if all of those are down.
+    is_front_end = len(ethernet) == 1 < len(infiniband)
+    if infiniband and (is_front_end or _cabled_gbps(node, infiniband) >= _cabled_gbps(node, ethernet)):
+        return infiniband, []
+    if ethernet:
+        return ethernet, []
+    if has_other_fabric(node):
+        message = f"the RDMA devices ({', '.join(devices)}) are neither InfiniBand nor RoCE, so pdctl chooses none"
+        fix = "on AWS EFA, give NCCL, NIXL and Mooncake their libfabric settings in the recipe"
+        return [], [Problem("rdma_device_missing", message, fix)]
+    message = f"none of the RDMA devices ({', '.join(devices)}) has a port that carries data"
+    return [], [Problem("rdma_device_missing", message, "have the node's RDMA drivers checked", True)]
+
+
+def has_other_fabric(node: Node) -> bool:
+    """Whether the node's only working RDMA ports are of another kind, as AWS EFA's are."""
+    ports = [port for device in node["rdma"].values() for port in device["ports"].values()]
+    return any(map(is_up, ports)) and not any(port["link_layer"] in ("InfiniBand", "Ethernet") for port in ports)
+
+
+def _cabled_gbps(node: Node, ports: Sequence[tuple[str, str]]) -> float:
+    """A port that waits for its subnet manager is cabled. The rate of a bond is that of one of its members."""
+    total = 0.0
+    for device, number in ports:
+        port = node["rdma"][device]["ports"][number]
+        bonds = [bond for gid in port["gids"] for bond in bonds_under(node, gid["netdev"])]
+        members = len(node["net"][bonds[0]]["bond"]["members"]) if bonds else 1
+        # An Ethernet port with no routable address cannot be a rail.
+        is_addressed = port["link_layer"] != "Ethernet" or not all(flaw_of(node, gid) for gid in port["gids"])
+        if port["phys_state"] in ("LinkUp", "") and port["state"] != "DOWN" and is_addressed:
+            total += (port["gbps"] or 1) * max(members, 1)
+    return total
 
 
 def is_up(port: Node) -> bool:
@@ -163,7 +199,7 @@ def _is_sites(gid: Node, rails: Rails) -> bool:
 def _no_gid(node: Node, label: str, gids: Sequence[Node], routable: Sequence[Node]) -> Problem:
     if routable:
         has = ", ".join(dict.fromkeys(gid["netdev"] for gid in routable))
-        why, fix = f"no address on {has} is the cluster file's", "correct fabric.subnet or fabric.netdevs"
+        why, fix = f"no address on {has} matches the cluster file's fabric", "correct fabric.subnet or fabric.netdevs"
     elif any(gid["netdev"] in node["net"] for gid in gids):
         why, fix = "it has no routable RoCE v2 address", "give its interface an IP address"
     else:

@@ -1,4 +1,4 @@
-"""Holds one node's survey against what the job needs of it. Pure. Only a need makes a problem fatal."""
+"""Compares one node's survey with what the job needs of it. Pure. A problem is fatal only if it affects a need."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ class Demand:
     #: Host memory in bytes: all that is pinned, and the part of it that goes with the GPUs' engines.
     pinned: int = 0
     pinned_by_engines: int = 0
+    #: The part of all that is only an estimate, and so cannot fail the job.
+    estimated: int = 0
 
 
 def verify(demand: Demand, node: Node) -> list[Problem]:
@@ -94,7 +96,12 @@ def gpus(wanted: Sequence[int], node: Node) -> Iterator[Problem]:
             message = (
                 f"GPU {device['index']} already has {format_size(used * MIB)} of {format_size(total * MIB)} in use"
             )
-            yield Problem("gpu_busy", message, "stop what nvidia-smi lists on it", used > total * _BUSY_SHARE)
+            held = device.get("held_mib") or 0
+            fix = "stop the processes that nvidia-smi lists on it"
+            if held < used / 2:
+                message += ", and no process that can be seen holds most of it"
+                fix = "on Grace this is probably the page cache, which Linux gives back; otherwise run nvidia-smi there"
+            yield Problem("gpu_busy", message, fix, held > total * _BUSY_SHARE)
 
 
 def _rdma(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
@@ -181,18 +188,19 @@ def memlock(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
     # Memory is charged once for each device that it is registered with.
     devices = max(map(len, named)) if named else len(choose(node, rails).devices)
     fix = "set LimitMEMLOCK=infinity for slurmd, and PropagateResourceLimitsExcept=MEMLOCK in slurm.conf"
-    said = f"locked memory is limited to {format_size(limit)}"
+    limited = f"locked memory is limited to {format_size(limit)}"
     if limit < needs.locked_bytes * devices:
-        message = f"{said}, and the store registers {format_size(needs.locked_bytes)} with each of {devices} devices"
+        message = f"{limited}, and the store registers {format_size(needs.locked_bytes)} with each of {devices} devices"
         yield Problem("memlock_limit", message, fix, True)
     elif devices and limit < GIB:
-        yield Problem("memlock_limit", f"{said}, which is little for RDMA", fix)
+        yield Problem("memlock_limit", f"{limited}, which may be too little for RDMA", fix)
 
 
 def _memory(demand: Demand, node: Node) -> Iterator[Problem]:
     memory = node["memory"]
-    # What an engine pins is reckoned from its GPUs, so it is certain only where they were seen.
-    certain = demand.pinned - (0 if granted(node) or not demand.needs.gpus else demand.pinned_by_engines)
+    # What an engine pins follows from its GPUs, so it is certain only on a node where they were seen.
+    has_gpus = granted(node) or not demand.needs.gpus
+    certain = demand.pinned - (demand.estimated if has_gpus else demand.pinned_by_engines)
     for key, has, fix in (
         ("limit", "the job is limited to", 'set sbatch_directives.mem: "0", or pin less'),
         ("available", "the node has only", "lower the segments or hicache-size, or free the node's memory"),
