@@ -151,6 +151,7 @@ def plan_one(
                 return Topology(loaded, site, None, "error", (*diagnostics, *reasons))
             # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
             plan, build = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
+            plan = checker.with_estimates(build, plan)
             diagnostics += build.diagnostics.found + checker.check(build, plan)
             if mode.rehearse:
                 plan, build = compile_plan(recipe, source, site, mode)

@@ -304,6 +304,8 @@ class Pinned:
     bytes: int
     owner: str
     use: str
+    #: An estimate can lead to a warning, and never to a refusal.
+    estimated: bool = False
 
 
 @dataclass(frozen=True)

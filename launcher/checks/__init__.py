@@ -6,6 +6,7 @@ The rules here hold for every engine, and a new one is one entry below. An engin
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from launcher.checks import (
     allocation,
@@ -26,11 +27,11 @@ from launcher.checks import (
 from launcher.checks.flags import rules as flag_rules
 from launcher.checks.flags.catalogue import image_of, release_of
 from launcher.checks.flags.records import FlagRecords
-from launcher.checks.model_files import ModelFiles
+from launcher.checks.model_files import Model, ModelFiles
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RoleConfig, RoleRule
-from launcher.plan import Plan
+from launcher.plan import Pinned, Plan
 from launcher.recipe.cluster import Site
 
 #: Rules about one role's ranks and GPUs.
@@ -89,6 +90,19 @@ class Checker:
     def __init__(self, site: Site) -> None:
         self._models, self._records = ModelFiles(site), FlagRecords(site)
 
+    def with_estimates(self, build: Build, plan: Plan) -> Plan:
+        """Add the host memory that depends on the model's files, which the compiler does not read."""
+        model = self._model(build)
+        estimates = [
+            Pinned(slot.node, pin.bytes * role.local_ranks, worker.name, pin.use, estimated=True)
+            for role in build.roles.values()
+            if model and role.engine.estimated_memory
+            for pin in role.engine.estimated_memory(role, model)
+            for worker in role.workers
+            for slot in worker.slots
+        ]
+        return replace(plan, host_memory=(*plan.host_memory, *estimates)) if estimates else plan
+
     def check(self, build: Build, plan: Plan) -> list[Diagnostic]:
         return [
             *self.check_roles(build),
@@ -106,9 +120,11 @@ class Checker:
                 release = release_of(role, source, self._records.get(source, image_of(role)))
                 for flag_rule in FLAG_RULES:
                     yield from flag_rule(role, release)
-            model = self._models.get(build.model_source) if isinstance(build.model_source, str) else None
             for model_rule in (*MODEL_RULES, *role.engine.model_rules):
-                yield from model_rule(role, model)
+                yield from model_rule(role, self._model(build))
+
+    def _model(self, build: Build) -> Model | None:
+        return self._models.get(build.model_source) if isinstance(build.model_source, str) else None
 
 
 def check_layout(role: RoleConfig) -> Iterator[Diagnostic]:

@@ -38,7 +38,11 @@ def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         parts = " + ".join(f"{use} {format_size(size)}" for use, size in uses.most_common() if size * 200 > total)
         pinned = f"node {node} pins {format_size(total)} of host memory ({parts})"
         if limit:
-            say = build.source.error if total > limit else build.source.warning
+            say = (
+                build.source.error
+                if sum(pin.bytes for pin in pins if not pin.estimated) > limit
+                else build.source.warning
+            )
             yield say("host-memory", path, f"{pinned} and has {format_size(limit)}{named}: {reason}", advice)
         elif total > room:
             message = f"{pinned}, which is more than such a node usually has: {reason}"
@@ -70,6 +74,12 @@ def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, 
             key, value, path = pin.setting
             reason = f"{key} is {pin.rule}, and {ranks} {role.name} ranks share the node"
             candidates.append((pin.bytes * ranks, path, key, str(value), reason))
+    for name, role in build.roles.items():
+        workers = {worker.name for worker in role.workers}
+        if own_pins := [held for held in pins if held.estimated and held.owner in workers]:
+            key = role.key("hicache-size" if "hicache-size" in role else "hicache-ratio")
+            reason = f"{own_pins[0].use} is an estimate for the {name} ranks, whose size {key} sets"
+            candidates.append((sum(held.bytes for held in own_pins), role.path(key), key, str(role.get(key)), reason))
     for index, service in enumerate(build.recipe.services):
         own = [p.bytes for p in pins if p.use == "store segment" and re.match(rf"{re.escape(service.name)}\b", p.owner)]
         if own:

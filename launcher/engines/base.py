@@ -358,6 +358,8 @@ class Engine:
     role_rules: tuple[RoleRule, ...] = ()
     model_rules: tuple[Callable[[Any, Model | None], Iterable[Diagnostic]], ...] = ()
     pair_rules: tuple[PairRule, ...] = ()
+    #: Host memory that its ranks pin, and that can only be estimated from the model's files.
+    estimated_memory: Callable[[Any, Model], Iterable[RankPin]] | None = None
     flag_source: FlagSource | None = None
     #: Its name for each setting that other engines have too, for when a recipe uses theirs.
     setting_names: Mapping[str, str] = field(default_factory=dict)

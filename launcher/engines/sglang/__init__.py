@@ -10,6 +10,7 @@ from launcher.engines.base import Capture, Engine, FlagSource
 from launcher.engines.sglang import cache, flag_values, monitoring, parallelism, transfer
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
+from launcher.engines.sglang.retraction import retraction_pool
 from launcher.plan import Text
 
 #: Replacements that no release's parser names.
@@ -81,6 +82,7 @@ ENGINE = Engine(
         flag_values.token_budget,
     ),
     model_rules=(parallelism.model_experts, cache.hicache_ratio),
+    estimated_memory=retraction_pool,
     pair_rules=(transfer.same_settings, attention_widths),
     flag_source=FlagSource(
         "sglang",

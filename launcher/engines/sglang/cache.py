@@ -11,6 +11,7 @@ from launcher.checks.store import segment_size
 from launcher.compiler.services.mooncake import SEGMENT
 from launcher.diagnostics import Diagnostic
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, STORE_CONFIG, SglangConfig
+from launcher.engines.sglang.retraction import may_have_pool
 from launcher.recipe.flags import as_mapping
 from launcher.sizes import format_size
 
@@ -28,7 +29,9 @@ def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
         message = f"decode turns its radix cache off, and SGLang then refuses {role.key(HICACHE)}"
         fix = "keep HiCache on prefill only, or add disaggregation-decode-enable-radix-cache: true"
         yield role.source.error("cache-tier-off", role.path(HICACHE), message, fix)
-    idle = [name for name in _HICACHE_SETTINGS if name in role]
+    # On decode, these two also size the pool for retracted requests.
+    used = ("hicache-size", "hicache-ratio") if may_have_pool(role) else ()
+    idle = [name for name in _HICACHE_SETTINGS if name in role and name not in used]
     if idle and not role.has_host_cache and not role.uses_store:
         message = (
             f"{role.name} sets {', '.join(map(role.key, idle))} without {HICACHE}, so there is no host cache or store"

@@ -74,10 +74,12 @@ def _demands(plan: Plan, rails: Rails) -> list[Demand]:
     for port in fixed_ports(plan):
         ports[port.node] += [] if port.owner in optional else [port]
     pinned: Counter[tuple[int, bool]] = Counter()
+    estimated: Counter[int] = Counter()
     for held in plan.host_memory:
+        estimated[held.node] += held.bytes * held.estimated
         pinned[held.node, held.owner in engines] += held.bytes
     return [
-        Demand(needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True])
+        Demand(needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node])
         for node, needs in enumerate(needs_of(plan))
     ]
 
@@ -134,7 +136,7 @@ def address_problems(survey: Node, wanted: str) -> Iterator[Problem]:
 
 
 def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
-    memory = Demand(Needs(()), Rails(), (), sum(demand.pinned for demand in demands))
+    memory = Demand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
     found = [p for demand in (*(replace(d, pinned=0) for d in demands), memory) for p in verify(demand, survey)]
     # All nodes share this machine's GPUs, and so may a desktop: that is the user's to judge.
     return [
