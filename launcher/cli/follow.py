@@ -100,7 +100,7 @@ def show_details(job: Job, status: Status, out: Output) -> None:
         rows = [
             [
                 *(format(p[key], spec) if key in p else "-" for key, spec in columns.values()),
-                "" if p.get("valid", True) else "INVALID",
+                "INVALID" if not p.get("valid", True) else "KV over TCP" if p.get("tcp_fallback") else "",
             ]
             for p in points
         ]

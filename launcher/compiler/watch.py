@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
+from launcher.compiler.fabric.traffic import transport
 from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workers.builder import Endpoint
 from launcher.plan import Plan, Process, Restart, Signals, Text, Watch, cat
@@ -36,11 +37,24 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
     argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
     argv += [word for router in front.routers for word in ("--router", router)]
     argv += ["--direct"] if build.has_sglang_api and not any(role.speaks_grpc for role in build.roles.values()) else []
+    argv += _transport_arguments(build, endpoints)
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
     gate = Process(
         "canary", "canary", "workload", front.node, (*argv, *worker_arguments(build, endpoints)), "canary.out", "task"
     )
     return (replace(gate, after=after, timeout=build.startup_seconds, reports=True),)
+
+
+def _transport_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
+    """Name the processes whose KV cache should go over RDMA. On a site that has a fabric, it must."""
+    words: list[Text] = []
+    for process in (process for endpoint in endpoints for process in endpoint.processes):
+        written = build.roles[process.role].env.get("MOONCAKE_PROTOCOL")
+        if transport(build, process) == "mooncake" and not (written and written.value == "tcp"):
+            words += ["--over-rdma", process.name, cat(logs_dir(None), "/", process.log)]
+    cluster = build.site.cluster
+    required = cluster.fabric is not None and "rdma_device_missing" not in cluster.survey_tolerates
+    return [*words, "--require-rdma"] if words and required and not build.mode.local else words
 
 
 def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
@@ -107,6 +121,9 @@ def _own_patterns(build: Build) -> list[str]:
                 )
         except (re.error, OverflowError, RecursionError) as error:
             build.diagnostics.error(
-                "bad-value", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like"
+                "bad-value",
+                where,
+                f"the pattern {pattern!r} is not a regular expression: {error}",
+                "put a backslash before characters such as ( [ and *",
             )
     return build.health.extra_fatal_log_patterns

@@ -20,14 +20,14 @@ from launcher.results.points import (
     read_json,
     why_invalid,
 )
-from launcher.results.runs import ROLLOUT_FILES, Run
+from launcher.results.runs import MARKS, ROLLOUT_FILES, Run
 
 _AIPERF_FILE = "profile_export_aiperf.json"
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """One result, or one that a failed job owes. It is valid unless it has a `reason`."""
+    """One result, or one that a failed job should have had. It is valid unless it has a `reason`."""
 
     run: Run
     workload: str
@@ -41,9 +41,9 @@ class Point:
 
     @property
     def marks(self) -> tuple[str, ...]:
-        """A result knows that it is a rehearsal's even when it has left its job's folder."""
-        is_unmarked = self.result.get("rehearsal") is True and "rehearsal" not in self.run.marks
-        return ("rehearsal", *self.run.marks) if is_unmarked else self.run.marks
+        """A result carries some marks itself, and keeps them when it is copied out of its job's folder."""
+        own = [mark for mark in ("rehearsal", "tcp_fallback") if self.result.get(mark) is True]
+        return tuple(mark for mark in MARKS if mark in own or mark in self.run.marks)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _scores(run: Run, data: dict[str, Any]) -> list[Score]:
 
 
 def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
-    """A job that failed must not drop out of a comparison unseen."""
+    """Yield the points that a failed job did not measure, so that it does not drop out of a comparison unseen."""
     state, cause = run.verdict
     if run.only or state == "succeeded" or (state in ("unknown", "unfinished") and (points or has_scores)):
         return

@@ -18,6 +18,9 @@ from launcher.results.runs import Run
 MOST_CHARTS, MOST_JOBS = 6, 200
 MARKS = {
     "rehearsal": "A rehearsal: Dynamo's mocker stood in for every worker. These figures say nothing about any GPU.",
+    "tcp_fallback": (
+        "Mooncake found no RDMA device, and sent the KV cache over TCP. Transfer was slower than it should be."
+    ),
     "mocker": "Mocker figures: the engine was simulated. They say nothing about any GPU.",
     "deterministic": "Deterministic inference, which costs speed. These runs are not compared with ordinary ones.",
 }

@@ -8,6 +8,7 @@ from typing import Any
 from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report
+from launcher.results.runs import MARKS
 
 #: In every record, so that a script need not ask.
 _ALWAYS = (
@@ -35,7 +36,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "model": point.result.get("model_id"),
                 "workload": point.workload,
                 "rollout_id": point.rollout,
-                **{mark: mark in point.marks for mark in ("rehearsal", "mocker", "deterministic")},
+                **{mark: mark in point.marks for mark in MARKS},
                 "gpus": gpus and gpus.total,
                 "prefill_gpus": gpus and gpus.prefill,
                 "decode_gpus": gpus and gpus.decode,
@@ -57,7 +58,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             "job_id": score.run.job_id,
             "topology": score.run.topology,
             "workload": score.metric,
-            **{mark: mark in score.run.marks for mark in ("rehearsal", "mocker", "deterministic")},
+            **{mark: mark in score.run.marks for mark in MARKS},
             "score": score.value,
         }
 

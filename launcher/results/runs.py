@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from launcher.recipe.load import Loaded
 
 ROLLOUT_FILES = "replay/rollout_*.json"
+#: What can keep a run's figures from being compared with an ordinary run's.
+MARKS = ("rehearsal", "mocker", "deterministic", "tcp_fallback")
 _DEEPEST = 6
 
 
@@ -71,12 +73,13 @@ class Run:
 
     @cached_property
     def marks(self) -> tuple[str, ...]:
-        """What keeps its figures from being compared with an ordinary run's."""
+        """Those of MARKS that apply to it."""
         is_rehearsal = bool(self.metadata.get("rehearsal"))
         marks = {
             "rehearsal": is_rehearsal,
             "mocker": not is_rehearsal and self.metadata.get("backend_type") == "mocker",
             "deterministic": self.metadata.get("deterministic") is True,
+            "tcp_fallback": any(event.get("kind") == "tcp_fallback" for event in self.events),
         }
         return tuple(mark for mark, holds in marks.items() if holds)
 

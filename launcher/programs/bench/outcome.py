@@ -13,6 +13,7 @@ from launcher.files import write_whole
 from launcher.programs import report
 from launcher.programs.bench.rollup import write_rollup
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
+from launcher.programs.health.transport import TCP_FALLBACK
 
 _FIX = "read benchmark.out and the workers' logs from the time of that point; its figures are kept, marked invalid"
 
@@ -65,6 +66,8 @@ class Points:
         args = self._args
         result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
         result |= {**figures, "rehearsal": args.rehearsal}
+        if args.results.with_name(TCP_FALLBACK).exists():
+            result[TCP_FALLBACK] = True
         result |= judge(result, dict(word.split("=", 1) for word in args.worker), args.drain_seconds)
         name = f"results_concurrency_{result['max_concurrency']}_{args.suffix}.json"
         path, repeat = args.results.with_name(args.results.name + ending) / name, 1

@@ -1,6 +1,6 @@
 """The readiness gate: ends once every router lists every planned worker, and every worker has served a request.
 
-Neither half is enough. A router calls itself healthy with no workers, lists them before it can route to them, and
+Neither test is enough alone. A router calls itself healthy with no workers, lists them before it can route to them, and
 answers as soon as it has one of each role. One token is not enough either: prefill alone produces that.
 """
 
@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from launcher.programs import report
+from launcher.programs.health import transport
 from launcher.programs.health.registry import GARBLED, REGISTRIES, Listing
 from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch, metric_total
@@ -38,11 +39,14 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--decode", type=int, default=0)
     parser.add_argument("--direct", action="store_true", help="the workers take SGLang's own requests")
     add_workers(parser)
+    transport.add_options(parser)
     args = parser.parse_args(argv)
     if args.registry in REGISTRIES:
         for router in args.router:
             _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode)
         report("progress", f"all {args.prefill + args.decode} workers have registered")
+    if not transport.transport_is_acceptable(args):
+        return 1
     workers = workers_of(args)
     trials: list[tuple[Any, ...]] = [(_no_answer, url, args.model) for url in dict.fromkeys([*args.router, args.url])]
     if args.prefill + args.decode > 1 + bool(args.prefill):
@@ -116,7 +120,10 @@ def _a_burst_fails(url: str, model: str, workers: Sequence[WorkerAddress]) -> st
             idle = [worker for worker, count in zip(idle, pool.map(_requests_served, idle)) if count == 0]
         if not idle:
             return None
-    report("warning", f"the router sent no request to {', '.join(worker.name for worker in idle)}, so they are untried")
+    report(
+        "warning",
+        f"the router sent no request to {', '.join(worker.name for worker in idle)}, so it is not known that they work",
+    )
     return None
 
 

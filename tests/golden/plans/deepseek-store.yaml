@@ -174,7 +174,8 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=deepseek-ai/DeepSeek-V4-Pro, --url, 'http://<node0.ip>:8000',
-      --registry, dynamo, --prefill, '1', --decode, '1', --router, 'http://<node0.ip>:8000', --worker, prefill-0, 'http://<node0.ip>:7500',
+      --registry, dynamo, --prefill, '1', --decode, '1', --router, 'http://<node0.ip>:8000', --over-rdma, prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out,
+      --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out, --require-rdma, --worker, prefill-0, 'http://<node0.ip>:7500',
       '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
     kind: task

@@ -293,9 +293,12 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=model, --url, 'http://<node0.ip>:8000', --registry, dynamo,
-      --prefill, '2', --decode, '1', --router, 'http://<node1.ip>:8180', --router, 'http://<node2.ip>:8180', --worker, prefill-0,
-      'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501',
-      '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+      --prefill, '2', --decode, '1', --router, 'http://<node1.ip>:8180', --router, 'http://<node2.ip>:8180', --over-rdma,
+      prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out, --over-rdma, prefill-1, <output_dir>/logs/<node0.host>_prefill_w1.out,
+      --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out, --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out,
+      --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1,
+      'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:7502',
+      '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
     kind: task
     after: [frontend-0, frontend-1, nginx, prefill-0, prefill-1, decode-0, decode-0.1]

@@ -144,7 +144,9 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, sglang-router,
-      --prefill, '2', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --worker, prefill-0, 'http://<node0.ip>:6100',
+      --prefill, '2', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --over-rdma, prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out,
+      --over-rdma, prefill-1, <output_dir>/logs/<node0.host>_prefill_w1.out, --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out,
+      --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out, --worker, prefill-0, 'http://<node0.ip>:6100',
       '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:6132', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out,
       --worker, decode-0, 'http://<node1.ip>:6100', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
