@@ -38,8 +38,18 @@ def test_a_real_h200_idle_and_busy(surveyed):
     assert [device[key] for key in ("name", "total_mib", "used_mib", "domain")] == ["NVIDIA H200", 143771, 0, ""]
     assert list(verify.gpus([0], idle)) == []
     assert [problem.message for problem in verify.gpus([0, 1], idle)] == ["the plan needs 2 GPUs, and there are 1"]
-    (busy,) = verify.gpus([0], surveyed(f"cat {RECORDED}/h200-busy.csv"))
-    assert (busy.message, busy.fatal) == ("GPU 0 already has 22 GB of 151 GB in use", True)
+
+
+@pytest.mark.parametrize(("held", "is_fatal"), [("20480", True), ("[N/A]", True), ("512", False), (None, False)])
+def test_a_gpu_is_refused_as_busy_only_if_a_process_holds_its_memory(surveyed, held, is_fatal):
+    uuid = (RECORDED / "h200-busy.csv").read_text().split(", ")[1]
+    processes = f"echo '{uuid}, {held}'" if held else "echo 'GPU-another, 90000'"
+    found = surveyed(f'case "$1" in *compute-apps*) {processes};; *) cat {RECORDED}/h200-busy.csv;; esac')
+
+    (busy,) = verify.gpus([0], found)
+
+    assert busy.message.startswith("GPU 0 already has 22 GB of 151 GB in use")
+    assert (busy.kind, busy.fatal, "page cache" in busy.fix) == ("gpu_busy", is_fatal, not is_fatal)
 
 
 def test_a_driver_that_knows_no_fabric_is_asked_again_without(surveyed):

@@ -135,3 +135,20 @@ def test_doctor_surveys_this_machine(pdctl):
 def test_bad_input_to_doctor(pdctl, text, said):
     pdctl.write("srtslurm.yaml", text)
     assert said in pdctl("doctor", "--sysfs", "nowhere", status=1).err
+
+
+@pytest.mark.parametrize("up", [True, False])
+def test_one_infiniband_port_does_not_beat_the_roce_rails(tmp_path, up):
+    rails = [roce(f"mlx5_{n}", f"eth{n}") for n in range(4)]
+    assert chosen(tmp_path, *rails, infiniband("mlx5_4", up)) == ([f"mlx5_{n}" for n in range(4)], 3, [])
+
+
+def test_infiniband_rails_beat_ethernet_ports_that_have_no_address(tmp_path):
+    idle = [roce(f"mlx5_{n}", f"eth{n}", ["fe80::1"]) for n in range(2, 6)]
+    assert chosen(tmp_path, infiniband("mlx5_0"), infiniband("mlx5_1"), *idle) == (["mlx5_0", "mlx5_1"], None, [])
+
+
+@pytest.mark.parametrize("name", ["smi0", "smi-mlx5_0", "mlx5_0_smi"])
+def test_a_management_device_is_not_a_rail(tmp_path, name):
+    planes = [infiniband(name, port=port) for port in (1, 2, 3, 4)]
+    assert chosen(tmp_path, infiniband("mlx5_0"), *planes) == (["mlx5_0"], None, [])

@@ -1,6 +1,7 @@
 """From surveys to Facts: what stops a job, who is to blame, and what each process is given."""
 
 import subprocess
+from dataclasses import replace
 
 import pytest
 
@@ -38,7 +39,9 @@ def nodes(tmp_path):
 
 
 def tray(*args, **options):
-    return {"gpus": {"devices": gpus.parse(smi_listing(*args, **options))}}
+    """Whatever memory is used on it, processes hold."""
+    devices = gpus.parse(smi_listing(*args, **options))
+    return {"gpus": {"devices": [device | {"held_mib": device["used_mib"]} for device in devices]}}
 
 
 def fatal(plan, surveys):
@@ -238,3 +241,29 @@ def test_the_jobs_memory_limit_is_found_above_the_steps_cgroup(tmp_path):
     (tmp_path / "job/step/memory.max").write_text("max\n")
     assert survey.cgroup_limit("0::/job/step", str(tmp_path)) == 4096
     assert survey.cgroup_limit("0::/other", str(tmp_path)) is None
+
+
+def test_an_efa_node_is_not_refused_and_is_given_no_devices(nodes):
+    efa = {name: "Unknown" if "link_layer" in name else text for name, text in infiniband("rdmap80s0").items()}
+    plan, surveys = (
+        plan_of(WIDE | {"resources": {"gpu_type": "h100", "gpus_per_node": 4}}, at=FABRIC),
+        nodes(*[(efa,)] * 4),
+    )
+
+    assert fatal(plan, surveys) == []
+    assert ("n0", "rdma_device_missing") in warned(plan, surveys)
+    worker = process(bound(plan, surveys), "prefill-0")
+    assert "--disaggregation-ib-device" not in worker.argv
+    assert not {"NCCL_IB_HCA", "UCX_NET_DEVICES", "MOONCAKE_DEVICE"} & set(worker.env)
+
+
+def test_estimated_host_memory_only_warns(nodes):
+    plan, small = plan_of(SGLANG), {"memory": {"total": 1 << 30, "available": 1 << 30, "limit": None}}
+
+    def with_pool(estimated):
+        return replace(plan, host_memory=(plans.Pinned(1, 1 << 31, "decode-0", "pool", estimated),))
+
+    surveys = nodes(tray(), tray() | small)
+    assert fatal(with_pool(False), surveys) == [("n1", "host_memory_exhausted", True)]
+    assert fatal(with_pool(True), surveys) == []
+    assert ("n1", "host_memory_exhausted") in warned(with_pool(True), surveys)

@@ -34,13 +34,13 @@ def nccl_uses_rdma(written: Variables) -> bool:
 
 def mooncake_takes_devices(written: Variables) -> bool:
     """False if Mooncake is told to use another transport, or to choose devices by the recipe's own rules."""
-    other_transport = "MC_FORCE_TCP" in written or written.get("MOONCAKE_PROTOCOL") in ("tcp", "efa")
+    other_transport = "MC_FORCE_TCP" in written or written.get("MOONCAKE_PROTOCOL") == "efa"
     return not other_transport and written.keys().isdisjoint(_MOONCAKE_CHOOSES)
 
 
 def for_mooncake(written: Variables, node: int, needs_devices: bool) -> dict[str, Text]:
     added: dict[str, Text] = {}
-    if mooncake_takes_devices(written):
+    if mooncake_takes_devices(written) and written.get("MOONCAKE_PROTOCOL") != "tcp":
         added["MOONCAKE_DEVICE"] = Ref("rdma_devices", node, optional=not needs_devices)
     # With no index of its own, Mooncake follows NCCL's.
     if written.keys().isdisjoint(("NCCL_IB_GID_INDEX", *_MOONCAKE_CHOOSES)):

@@ -1,4 +1,4 @@
-"""Notices that Mooncake has fallen back to TCP for the KV cache, which it does in silence if it finds no RDMA device."""
+"""Notices that Mooncake has fallen back to TCP for the KV cache, as it does if it finds no RDMA device."""
 
 from __future__ import annotations
 

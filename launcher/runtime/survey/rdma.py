@@ -109,8 +109,8 @@ def _candidates(node: Node, named: Sequence[str]) -> tuple[list[tuple[str, str]]
         for layer in ("InfiniBand", "Ethernet")
     }
     infiniband, ethernet = by_layer.values()
-    # One Ethernet port beside several InfiniBand ports is a front-end card, even if all of those are down.
-    is_front_end = len(ethernet) == 1 < len(infiniband)
+    # A single Ethernet port beside InfiniBand is a front-end card, even if the InfiniBand ports are all down.
+    is_front_end = len(ethernet) == 1
     if infiniband and (is_front_end or _cabled_gbps(node, infiniband) >= _cabled_gbps(node, ethernet)):
         return infiniband, []
     if ethernet:
