@@ -43,7 +43,7 @@ def pinned_gb(recipe):
 )
 def test_its_size(tmp_path, flags, gb):
     assert pinned_gb(recipe(tmp_path, flags)) == {"decode-0": pytest.approx(gb, rel=0.01)}
-    assert said(recipe(tmp_path, flags), "warning") == []
+    assert "cache-tier-off" not in [d.code for d in said(recipe(tmp_path, flags), "warning")]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,35 @@
+"""A whole engine, in a package of its own. Its flags, metrics and log lines are like no other engine's."""
+
+from launcher.compiler.workers.builder import Endpoint
+from launcher.engines.base import TP, Engine, RoleConfig
+from launcher.plan import Probe, Signals, url
+from launcher.sizes import GB
+
+
+class ToyConfig(RoleConfig):
+    spellings = {TP: ("ranks",)}
+    rank_factors = (TP,)
+    context_flag = "longest"
+    memory_fraction_flag = "gpu-share"
+    kv_transport = "tcp"
+
+    def host_memory(self):
+        return self.pin(self.find("cache-gb"), GB, "toy cache", "GB per rank")
+
+
+def launch(owner):
+    builder = owner.processes(owner.worker.slots[:1])[0]
+    port = builder.http_port()
+    argv = [owner.build.python, "-m", "pdctl_toy.server", "--host", owner.build.listen, "--port", port]
+    healthy = Probe("http", url(owner.worker.leader, port, "/health"), 200)
+    return Endpoint(owner.worker, (builder.process([*argv, *builder.role_flags()], probes=[healthy]),), http=port)
+
+
+ENGINE = Engine(
+    name="toy",
+    config=ToyConfig,
+    launch=launch,
+    fatal_lines=("the toy is broken",),
+    signals=Signals(held=("toy_busy",), work_counters=("toy_steps$",)),
+    serves_alone=True,
+)
