@@ -16,6 +16,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -50,11 +51,18 @@ def compared(name: str, goal: float, ours: Callable[[], float], baseline: Callab
 
 
 def dry_run() -> Iterator[Row]:
-    command = (BIN / "pdctl", "dry-run", "-f", REPO / "recipes/gb300/qwen3.5-store.yaml")
-    memory = timed(*command)[1]
-    baseline = (sys.executable, "-c", "import yaml, json, argparse")
-    yield compared("dry-run of 10 nodes", 4, lambda: timed(*command)[0], lambda: timed(*baseline)[0], 21)
-    yield "dry-run, MB", memory, 60, "peak"
+    """Time a package that is installed as users install it. An editable one slows the baseline too."""
+    recipes = {"our 10-node recipe": REPO / "recipes/gb300/qwen3.5-store.yaml"}
+    if shared := os.environ.get("PDCTL_TEST_SHARED"):
+        recipes["a public 10-node recipe"] = next(Path(shared, "cases/public").rglob("*maxtpt_1_mooncake_store.yaml"))
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([f"{folder}/bin/pip", "install", "--quiet", REPO], check=True, capture_output=True)
+        baseline = partial(timed, f"{folder}/bin/python", "-c", "import yaml, json, argparse")
+        for name, recipe in recipes.items():
+            ours = partial(timed, f"{folder}/bin/pdctl", "dry-run", "-f", recipe)
+            yield compared(f"dry-run of {name}", 4, lambda ours=ours: ours()[0], lambda: baseline()[0], 21)
+        yield "dry-run, MB", ours()[1], 60, "peak"
 
 
 def check() -> Iterator[Row]:

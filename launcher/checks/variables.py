@@ -107,7 +107,10 @@ def _misspelt(flags: FlagSource | None, name: str) -> str | None:
     if name in known:
         return None
     letters = name.upper()
-    near = [k for k in known if abs(len(k) - len(name)) <= 2 and (k[:4] == letters[:4] or k[-6:] == letters[-6:])]
+    # Comparing with every known name is slow. A slip changes three letters at most, so one of these parts is intact.
+    a, b, c, d = (letters[len(name) * part // 5 : len(name) * (part + 1) // 5] for part in range(1, 5))
+    near = [k for k in known if (a in k or b in k or c in k or d in k) and abs(len(k) - len(name)) <= 2]
+    near = [k for k in near if k[:4] == letters[:4] or k[-6:] == letters[-6:]]
     close = nearest(name, sorted(near), max(0.9, 1 - 1.6 / len(name)))
     # A different digit, or SGL_ for SGLANG_, is another variable and no slip.
     return close if close and re.sub(r"\d", "", close) != re.sub(r"\d", "", name) else None

@@ -22,7 +22,6 @@ from launcher.compiler.setup.mounts import SPECIAL_SOURCES
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.diagnostics import choose_from
 from launcher.plan import Needs, Plan, Process, Rails, Setting, Survey, Text, refs_in
-from launcher.runtime.survey.problems import TOLERABLE
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
@@ -59,6 +58,8 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
 def _tolerated(build: Build) -> tuple[str, ...]:
     kinds = list(build.site.cluster.survey_tolerates)
     for index, kind in enumerate(kinds):
+        from launcher.runtime.survey.problems import TOLERABLE  # Few sites need it
+
         if kind not in TOLERABLE and build.site.source:
             message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"
             build.diagnostics.add(
