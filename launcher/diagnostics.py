@@ -1,4 +1,4 @@
-"""What pdctl has to say about its input: a Diagnostic, and the exception that carries some."""
+"""Errors, warnings and notes about pdctl's input, and the exception that carries them."""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ from launcher.recipe.load import Loaded, load, recipe_files
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 
-#: Errors that come of one sweep point's numbers, and say nothing of the file.
+#: Errors that one sweep point's numbers can cause in a file that is otherwise right.
 POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}
 
 #: A topology's file, status and diagnostics.
@@ -149,7 +149,7 @@ def plan_one(
         try:
             if loaded.swept and (reasons := _cannot_start(recipe, source, site, mode)):
                 return Topology(loaded, site, None, "error", (*diagnostics, *reasons))
-            # A rehearsal is checked as the real thing: that is what it is a rehearsal of.
+            # The checks look at the real job, not at its rehearsal, so that a rehearsal finds the real job's mistakes.
             plan, build = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
             plan = checker.with_estimates(build, plan)
             diagnostics += build.diagnostics.found + checker.check(build, plan)
@@ -164,7 +164,7 @@ def plan_one(
 
 
 def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> list[Diagnostic]:
-    """Most points of a crossed sweep fail on their numbers alone, and are not worth compiling. Raises Refusal."""
+    """Return a sweep point's errors in its ranks and GPUs, which saves compiling most bad points. Raises Refusal."""
     build = Build(recipe, source, site, mode, place(recipe, site.cluster, source))
     diagnostics = [d for role in build.roles.values() for d in check_layout(role)]
     return [
@@ -173,7 +173,7 @@ def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> lis
 
 
 def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, checker: Checker) -> list[Diagnostic]:
-    """Return what the roles' own rules find, so that one mistake does not hide the next."""
+    """Check each role of a job that did not compile, so that one mistake does not hide the next."""
     try:
         build = Build(recipe, source, site, mode, _roomy_layout(recipe, source, site))
         return [d for d in checker.check_roles(build) if d.severity != "note"]
@@ -188,7 +188,7 @@ def _roomy_layout(recipe: Recipe, source: Source, site: Site) -> Layout:
 
 
 def _with_points_skipped(topologies: list[Topology]) -> Iterator[Topology]:
-    """A sweep crosses its lists, so some points cannot start. They are skipped, and the others run."""
+    """A sweep tries every combination of its lists. Those that cannot start are skipped, and the others run."""
     some_run = any(topology.status == "ok" and topology.loaded.swept for topology in topologies)
     for topology in topologies:
         errors = {d.code for d in topology.diagnostics if d.severity == "error"}

@@ -148,16 +148,22 @@ def load_cluster(name: str) -> tuple[Cluster, Source]:
     file = yamlfile.read(name)
     root = Map() if file.root is None else file.root
     if not isinstance(root, Map):
-        raise refusal("bad-value", "a cluster file must be a mapping", "write `key: value` lines", name, 1)
+        raise refusal(
+            "bad-value", "the cluster file is not a mapping of keys to values", "write `key: value` lines", name, 1
+        )
     source = Source(name, file.text, root, secrets=find_secrets(root))
     for twice in file.duplicates:
         if twice.differs:
             message = f"{twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
-            raise Refusal(source.error("duplicate-key", twice.line, message, "keep one"))
+            raise Refusal(
+                source.error("duplicate-key", twice.line, message, f"remove one of the two {twice.key} lines")
+            )
     cluster = validate(Cluster, source)
     if cluster.host_memory is not None and (parse_size(cluster.host_memory) or 0) < GIB:
-        message = f"host_memory must be a size of at least 1 GiB, and is {cluster.host_memory!r}"
-        raise Refusal(source.error("bad-value", ("host_memory",), message, "give its unit, as in 860160MiB"))
+        message = f"host_memory must be a size of at least 1 GiB, but is {cluster.host_memory!r}"
+        raise Refusal(
+            source.error("bad-value", ("host_memory",), message, "write the size with a unit, as in 860160MiB")
+        )
     _check_fabric(cluster, source)
     return cluster, source
 
@@ -170,13 +176,17 @@ def _check_fabric(cluster: Cluster, source: Source) -> None:
     for device in rails.devices:
         if not re.fullmatch(r"[\w.-]+(:[0-9]{1,3})?", device):
             fix = "write names from /sys/class/infiniband, as in [mlx5_0, mlx5_1]"
-            raise refuse(("fabric", "devices"), f"{device!r} is no device name", fix)
+            raise refuse(("fabric", "devices"), f"fabric.devices has {device!r}, which is not an RDMA device name", fix)
     import ipaddress
 
     try:
         ipaddress.ip_network(rails.subnet or "::/0", strict=False)
     except ValueError:
-        raise refuse(("fabric", "subnet"), f"{rails.subnet!r} is no network", "write it as 10.1.0.0/16") from None
+        raise refuse(
+            ("fabric", "subnet"),
+            f"fabric.subnet is {rails.subnet!r}, which is not a network",
+            "write an address and a prefix length, as in 10.1.0.0/16",
+        ) from None
 
 
 def _find() -> str | None:

@@ -68,7 +68,7 @@ class Seq(list[Any]):
 
 
 def wrap(value: Any, mark: Mark = NOWHERE) -> Any:
-    """Turn plain data into a document whose entries all stand at `mark`."""
+    """Turn plain data into a document, giving every entry the position `mark`."""
     if isinstance(value, dict) and not isinstance(value, Map):
         mapping = Map()
         for key, item in value.items():

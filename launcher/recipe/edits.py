@@ -31,12 +31,16 @@ def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = ()) -> tuple[E
     for text in sets:
         path, rest = _path(text, "--set")
         if not rest.startswith("="):
-            raise refusal("edit", f"--set {dotted(path)} has no value", "write --set PATH=VALUE")
+            raise refusal("edit", f"--set {dotted(path)} has no value", f"write --set {dotted(path)}=VALUE")
         edits.append(Edit(path, _value(rest[1:]), rest[1:]))
     for text in unsets:
         path, rest = _path(text, "--unset")
         if rest:
-            raise refusal("edit", f"--unset {dotted(path)} is followed by more text", "write --unset PATH")
+            raise refusal(
+                "edit",
+                f"--unset {dotted(path)} takes no value, but more text follows the key",
+                f"write only --unset {dotted(path)}",
+            )
         edits.append(Edit(path))
     return tuple(edits)
 
@@ -60,7 +64,7 @@ def _path(text: str, option: str) -> tuple[Path, str]:
             return tuple(path), text[at:]
         at += 1
     fix = 'write keys with dots between them, [N] for a list item, and quotes around a key with a dot: a.b[0]."c.d"'
-    raise refusal("edit", f"{option} {text.partition('=')[0]!r} is not a path", fix)
+    raise refusal("edit", f"{option} {text.partition('=')[0]!r} is not the path of a key", fix)
 
 
 def _value(text: str) -> Any:
@@ -87,8 +91,8 @@ def _edited(node: Any, edit: Edit, depth: int) -> Any:
         return node
     if not present and not (isinstance(node, Map) and isinstance(step, str)):
         wanted = f"a list with an item {step}" if isinstance(step, int) else "a mapping"
-        message = f"--set {dotted(edit.path)}: {dotted(edit.path[:depth])} is not {wanted}"
-        raise refusal("edit", message, f"set the whole of {dotted(edit.path[:depth])}")
+        message = f"--set {dotted(edit.path)} cannot be applied, because {dotted(edit.path[:depth])} is not {wanted}"
+        raise refusal("edit", message, f"set the whole value, with --set {dotted(edit.path[:depth])}=VALUE")
     node = node.copy()
     if last and removing:
         del node[step], node.marks[step]

@@ -86,7 +86,7 @@ class Flags:
         return float(text) if re.fullmatch(r"-?[0-9]{0,18}\.?[0-9]{1,18}", text) else None
 
     def path(self, *names: str) -> Path:
-        """Return where the first of `names` that is set is written, or else the block's own place."""
+        """Return the path of the first of `names` that is set. If none is set, return the path of the block."""
         found = self.first(*names)
         return found.path if found else self.block
 

@@ -18,24 +18,24 @@ _PLACEHOLDER = r"\{[^{}]+\}"
 
 
 def cluster_schema() -> Json:
-    return {"$schema": _DIALECT, "title": "pdctl cluster file", **_of(inspect.type_info(Cluster))}
+    return {"$schema": _DIALECT, "title": "pdctl cluster file", **_json_schema(inspect.type_info(Cluster))}
 
 
 def recipe_schema() -> Json:
-    second = _of(inspect.type_info(Recipe))
-    second["properties"] |= {
+    schema_2 = _json_schema(inspect.type_info(Recipe))
+    schema_2["properties"] |= {
         "sweep": {"type": ["object", "null"], "additionalProperties": {"type": "array"}},
         "lock": {},
     }
-    is_second = {"required": ["schema"], "properties": {"schema": {"enum": [2, "2"]}}}
+    is_schema_2 = {"required": ["schema"], "properties": {"schema": {"enum": [2, "2"]}}}
     return {
         "$schema": _DIALECT,
         "title": "pdctl recipe",
         "type": "object",
-        "if": {"anyOf": [is_second, {"required": ["base"], "properties": {"base": is_second}}]},
+        "if": {"anyOf": [is_schema_2, {"required": ["base"], "properties": {"base": is_schema_2}}]},
         "then": _file("schema2"),
         "else": _file("schema1"),
-        "definitions": {"schema2": second, "schema1": _first(second)},
+        "definitions": {"schema2": schema_2, "schema1": _schema_1_from(schema_2)},
     }
 
 
@@ -50,13 +50,13 @@ def _file(definition: str) -> Json:
     }
 
 
-def _first(second: Json) -> Json:
+def _schema_1_from(schema_2: Json) -> Json:
     """Derive schema 1 from where each of its keys went."""
-    top = {key: dict(value) for key, value in second["properties"].items() if key not in ("roles", "engine")}
-    role = second["properties"]["roles"]["additionalProperties"]["properties"]
-    free, switch = {"type": ["object", "null"]}, _of(inspect.BoolType())
+    top = {key: dict(value) for key, value in schema_2["properties"].items() if key not in ("roles", "engine")}
+    role = schema_2["properties"]["roles"]["additionalProperties"]["properties"]
+    free, switch = {"type": ["object", "null"]}, _json_schema(inspect.BoolType())
     backend = {
-        **second["properties"]["engine"]["properties"],
+        **schema_2["properties"]["engine"]["properties"],
         **{f"{name}_config": _block(dict.fromkeys(schema1.ROLE_NAMES.values(), free)) for name in schema1.ENGINES},
         "kv_events_config": role["kv_events"],
         "mooncake_kv_store": _block(
@@ -67,7 +67,7 @@ def _first(second: Json) -> Json:
     top["backend"] = _block(backend)
     top["infra"] = _block({"etcd_nats_dedicated_node": switch, "nats_max_payload_mb": role["workers"]})
     for (block, key), home in schema1.MOVES.items():
-        kind = second
+        kind = schema_2
         for step in home:
             kind = kind["properties"][step] if "properties" in kind else kind["additionalProperties"]
         top[block]["properties"] = {**top[block]["properties"], key: role["workers"] if home[-1] == "nodes" else kind}
@@ -80,22 +80,22 @@ def _block(properties: Json) -> Json:
     return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
 
 
-def _of(kind: inspect.Type) -> Json:
+def _json_schema(kind: inspect.Type) -> Json:
     """Null is allowed everywhere: it leaves a key at its default, and in a variant deletes it."""
     if isinstance(kind, inspect.Metadata):
-        return {**_of(kind.type), **(kind.extra_json_schema or {})}
+        return {**_json_schema(kind.type), **(kind.extra_json_schema or {})}
     if isinstance(kind, inspect.UnionType):
-        options = [_of(option) for option in kind.types if not isinstance(option, inspect.NoneType)]
+        options = [_json_schema(option) for option in kind.types if not isinstance(option, inspect.NoneType)]
         return options[0] if len(options) == 1 else {"anyOf": options}
     if isinstance(kind, inspect.StructType):
-        block = _block({field.name: _of(field.type) | _default(field) for field in kind.fields})
+        block = _block({field.name: _json_schema(field.type) | _default(field) for field in kind.fields})
         block["type"] += ["string"] if kind.cls in SHORTHANDS else []
         return block | ({"description": kind.cls.__doc__} if kind.cls.__doc__ else {})
     if isinstance(kind, inspect.DictType):
         names = {"propertyNames": {"enum": list(kind.key_type.values)}} if hasattr(kind.key_type, "values") else {}
-        return {"type": ["object", "null"], "additionalProperties": _of(kind.value_type), **names}
+        return {"type": ["object", "null"], "additionalProperties": _json_schema(kind.value_type), **names}
     if isinstance(kind, inspect.ListType):
-        return {"type": ["array", "string", "null"], "items": _of(kind.item_type), "pattern": _PLACEHOLDER}
+        return {"type": ["array", "string", "null"], "items": _json_schema(kind.item_type), "pattern": _PLACEHOLDER}
     if isinstance(kind, inspect.LiteralType):
         return {"anyOf": [{"enum": [*kind.values, None]}, {"type": "string", "pattern": _PLACEHOLDER}]}
     if isinstance(kind, (inspect.IntType, inspect.FloatType)):

@@ -42,9 +42,25 @@ def load(argument: str, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
         return
     files = recipe_files(name)
     if selector:
-        yield _unloaded(name, refusal("selector", "a folder takes no selector", "name one file", name))
+        yield _unloaded(
+            name,
+            refusal(
+                "selector",
+                f"the selector {selector} cannot be used with a folder",
+                f"name one file, as in FILE:{selector}",
+                name,
+            ),
+        )
     elif not files:
-        yield _unloaded(name, refusal("no-recipes", "the folder has no .yaml or .yml file", "check the path", name))
+        yield _unloaded(
+            name,
+            refusal(
+                "no-recipes",
+                "the folder has no .yaml or .yml file",
+                "name a recipe, or a folder that has recipes",
+                name,
+            ),
+        )
     else:
         for file in files:
             yield from load_file(file, None, edits)
@@ -87,9 +103,13 @@ def load_file(name: str, selector: str | None = None, edits: Sequence[Edit] = ()
 def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
     try:
         if not isinstance(file.root, Map):
-            found = "is empty" if file.root is None else "is not a mapping"
+            found = "is empty" if file.root is None else "is not a mapping of keys to values"
             raise refusal(
-                "not-a-recipe", f"the file {found}", "a recipe starts with `name:` and `model:`", file.name, 1
+                "not-a-recipe",
+                f"the file {found}",
+                "write a recipe that starts with `name:` and `model:`, or run pdctl init for an example",
+                file.name,
+                1,
             )
         secrets = find_secrets([file.root, *({str(edit.path[-1]): plain(edit.value)} for edit in edits)])
         source = Source(file.name, file.text, file.root, secrets=secrets)
@@ -105,43 +125,52 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
 
 
 def _load_variant(source: Source) -> Loaded:
-    said: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
     written = source.document
     try:
         version = str(written.get("schema") or 1)
         if version not in ("1", "2"):
-            raise Refusal(source.error("schema", ("schema",), f"schema {version} is unknown", "write `schema: 2`"))
+            raise Refusal(
+                source.error(
+                    "schema",
+                    ("schema",),
+                    f"schema is {version}, but pdctl reads only schemas 1 and 2",
+                    "write `schema: 2`",
+                )
+            )
         if version == "1":
-            source, said = schema1.translate(source)
+            source, diagnostics = schema1.translate(source)
         else:
-            said = list(schema1.leftovers(source))
-        if any(diagnostic.code == "schema-mix" for diagnostic in said):
+            diagnostics = list(schema1.leftovers(source))
+        if any(diagnostic.code == "schema-mix" for diagnostic in diagnostics):
             raise Refusal
-        source = _without_stray_variants(source, said)
-        recipe = _normal(validate(Recipe, source, schema1.OWN_KEYS if version == "1" else None))
+        source = _without_stray_variants(source, diagnostics)
+        recipe = _with_lower_case_types(validate(Recipe, source, schema1.OWN_KEYS if version == "1" else None))
     except Refusal as error:
-        said += error.diagnostics
-        return Loaded(source, None, tuple(said), written)
-    return Loaded(source, None if has_errors(said) else recipe, tuple(said), written)
+        diagnostics += error.diagnostics
+        return Loaded(source, None, tuple(diagnostics), written)
+    return Loaded(source, None if has_errors(diagnostics) else recipe, tuple(diagnostics), written)
 
 
-def _without_stray_variants(source: Source, said: list[Diagnostic]) -> Source:
-    """Explain variants in a file with no `base`, which are more than unknown keys."""
+def _without_stray_variants(source: Source, diagnostics: list[Diagnostic]) -> Source:
+    """Report and remove variants in a file with no `base`. "Unknown key" would not explain what is wrong."""
     strays = [key for key in source.document if variants.is_variant_key(key)]
     if not strays:
         return source
     document = source.document.copy()
     misspelt = nearest("base", document)
     fix = f"rename {misspelt} to base" if misspelt and misspelt not in Recipe.__struct_fields__ else None
-    message = f"{strays[0]} is a variant, and must stand at the top level beside `base:`"
-    said.append(source.error("unknown-key", (strays[0],), message, fix or "put the shared settings under `base:`"))
+    message = f"{strays[0]} is a variant, so it must be at the top level of a file that has `base:`"
+    diagnostics.append(
+        source.error("unknown-key", (strays[0],), message, fix or "put the shared settings under `base:`")
+    )
     for key in strays:
         del document[key]
     return replace(source, document=document)
 
 
-def _normal(recipe: Recipe) -> Recipe:
-    """Lower the case of the words that choose behaviour."""
+def _with_lower_case_types(recipe: Recipe) -> Recipe:
+    """Put the GPU type and the types of the engine, frontend and benchmark in lower case."""
 
     def lower(block: object, key: str) -> dict[str, str]:
         value = getattr(block, key)
@@ -159,10 +188,11 @@ def _normal(recipe: Recipe) -> Recipe:
 def _duplicates(file: yamlfile.YamlFile, source: Source) -> Iterator[Diagnostic]:
     for twice in file.duplicates[:50]:
         message = f"duplicate key: {twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
+        fix = f"remove one of the two {twice.key} lines"
         if twice.differs:
-            yield source.warning("duplicate-key", twice.line, message + ", and the first value is dropped", "keep one")
+            yield source.warning("duplicate-key", twice.line, message + ", and the first value is dropped", fix)
         else:
-            yield source.note("duplicate-key", twice.line, message + ", to the same value", "keep one")
+            yield source.note("duplicate-key", twice.line, message + ", to the same value", fix)
 
 
 def _unloaded(name: str, error: Refusal) -> Loaded:

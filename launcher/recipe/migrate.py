@@ -1,7 +1,7 @@
 """Turns a whole schema-1 file, with its variants and sweeps, into a schema-2 document.
 
-Each variant is translated in full, and then written as its difference from the translated base. That holds where
-moving keys would not: one key of schema 1 can decide a whole list, or whether a role exists.
+Each variant is translated in full, and then written as its difference from the translated base. Moving keys one by
+one would not work: one key of schema 1 can decide a whole list, or whether a role exists.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from launcher.recipe.document import Map, Mark, Seq
 from launcher.recipe.source import Source
 from launcher.recipe.writer import fingerprint
 
-#: Writes into a variant's translation, given its label, what schema 1 implied and schema 2 does not.
+#: Takes a variant's label and its translation, and adds the settings that schema 1 implied and schema 2 must state.
 Amend = Callable[[str | None, Map], None]
 
 
@@ -48,7 +48,7 @@ def migrated(source: Source, amend: Amend) -> Map:
     new_base = translated(base, "base", used)
     roles = new_base.get("roles", Map())
     if {name for name, role in roles.items() if "workers" in role} in ({"agg"}, {"prefill", "decode"}):
-        # The base can run by itself, and the other roles are its variants'.
+        # The base can run by itself. Its other roles are used only by variants, so they get no workers here.
         for role in (role for role in roles.values() if "workers" not in role):
             role.put("workers", 0)
     starts = sorted(mark.line or 0 for mark in root.marks.values())
@@ -76,7 +76,7 @@ def _tidy(document: Map) -> Map:
 
 
 def _column(group: Map, index: int) -> Map:
-    """Return one variant of a zip group. Its values stand at their keys' lines, where their lists can be found."""
+    """Return one variant of a zip group. Each value gets its key's line, by which `_zipped` finds its list."""
     column = Map()
     for key, value, mark in group.entries():
         if isinstance(value, Seq):
@@ -96,7 +96,7 @@ def _lists(group: Map) -> dict[int | None, int]:
 
 
 def _difference(base: Map, target: Map, lines: range) -> Map:
-    """Return the override that makes `base` into `target`. What was written on `lines` stays, change or not."""
+    """Return the override that turns `base` into `target`. Keys on `lines` are kept even if they change nothing."""
     change = Map()
     for key, value, mark in target.entries():
         if isinstance(value, Map) and isinstance(base.get(key), Map):

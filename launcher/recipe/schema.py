@@ -18,7 +18,7 @@ Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
 Env = dict[Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="a variable name")], str]
 Options = dict[Annotated[str, Meta(pattern=r"^-{0,2}[A-Za-z][A-Za-z0-9_-]*$", description="an option name")], str]
-#: Passed to another program, or read by no one but a check.
+#: A mapping with any keys. It is passed to another program, or only the checks read it.
 Free = dict[str, Any]
 
 

@@ -59,8 +59,8 @@ def leftovers(source: Source) -> Iterator[Diagnostic]:
         for key in keys:
             if source.has(path := (*block, key)):
                 home = MOVES.get((dotted(block), key))
-                fix = f"write {dotted(home)}" if home else "move its settings to their schema-2 keys"
-                message = f"{dotted(path)} is a schema-1 key, and the file says schema: 2"
+                fix = f"write {dotted(home)} instead" if home else f"move the settings of {key} to their schema-2 keys"
+                message = f"{dotted(path)} is a schema-1 key, but the file says schema: 2"
                 yield source.error("schema-mix", path, message, f"{fix}, or remove `schema: 2`")
 
 
@@ -68,7 +68,7 @@ def translate(source: Source, keep: frozenset[str] = frozenset()) -> tuple[Sourc
     """Roles with no workers are dropped, except those in `keep`."""
     work = _Translation(source, keep)
     work.run()
-    return replace(source, document=work.new), work.said
+    return replace(source, document=work.new), work.diagnostics
 
 
 def _is_set(value: Any) -> bool:
@@ -80,13 +80,13 @@ class _Translation:
         self.old = source
         self.keep = keep
         self.new = source.document.copy()
-        self.said: list[Diagnostic] = []
+        self.diagnostics: list[Diagnostic] = []
 
     def run(self) -> None:
         for key in ("roles", "engine"):
             if key in self.new:
-                message = f"{key} is a schema-2 key, and the file does not say so"
-                self.said.append(self.old.error("schema-mix", (key,), message, "add `schema: 2` at the top"))
+                message = f"{key} is a schema-2 key, but the file has no `schema: 2` line"
+                self.diagnostics.append(self.old.error("schema-mix", (key,), message, "add `schema: 2` at the top"))
                 return
         self.new.put("schema", 1)
         backend = self.block(self.new, ("backend",), _BACKEND_KEYS)
@@ -119,22 +119,24 @@ class _Translation:
         value = parent.pop(str(path[-1]), None)
         if not isinstance(value, Map):
             if value is not None:
-                fix = f"put keys beneath it, such as {valid[0]}"
-                self.said.append(self.old.error("bad-value", path, f"{dotted(path)} must be a mapping", fix))
+                fix = f"indent keys under {dotted(path)}, such as {valid[0]}"
+                self.diagnostics.append(self.old.error("bad-value", path, f"{dotted(path)} must be a mapping", fix))
             return Map()
         block = value.copy()
         for key in [key for key in block if key not in valid][:50]:
             fix = choose_from(key, valid)
             if key in Recipe.__struct_fields__ and key not in ("environment", "name"):
                 fix = f"{key} belongs at the top level; check its indentation"
-            self.said.append(self.old.error("unknown-key", (*path, key), f"unknown key {dotted((*path, key))}", fix))
+            self.diagnostics.append(
+                self.old.error("unknown-key", (*path, key), f"{dotted((*path, key))} is an unknown key", fix)
+            )
             del block[key]
         return block
 
     def reach(self, path: tuple[str, ...], line: int | None) -> Map:
         parent = self.new
         for step in path:
-            # The blocks at the top are this translation's own copies already.
+            # Top-level blocks have been copied already, so they are safe to change.
             own = parent is self.new and isinstance(parent.get(step), Map)
             parent = parent[step] if own else parent.branch(step, Mark(line))
         return parent
@@ -156,7 +158,11 @@ class _Translation:
         placement = block.branch("placement", Mark(self.old.line((name, key))))
         if placement.get("node", "head") != "head":
             message = f"{name}.{key} contradicts {placement.marks['node'].spelt}: {placement['node']}"
-            self.said.append(self.old.error("placement", (name, key), message, "remove one of them"))
+            self.diagnostics.append(
+                self.old.error(
+                    "placement", (name, key), message, f"remove {name}.{key} or {placement.marks['node'].spelt}"
+                )
+            )
         placement.put("node", "dedicated", self.mark((name, key)))
 
     def engine_flags(self, backend: Map) -> None:
@@ -166,7 +172,11 @@ class _Translation:
             config = self.block(backend, path, list(ROLE_NAMES.values()))
             if config and name != engine and engine in ENGINES:
                 fix = f"set backend.type to {name}, or rename the block {engine}_config"
-                self.said.append(self.old.error("unknown-key", path, f"{engine} does not read {name}_config", fix))
+                self.diagnostics.append(
+                    self.old.error(
+                        "unknown-key", path, f"the engine is {engine}, which does not read backend.{name}_config", fix
+                    )
+                )
             for role, long_name in ROLE_NAMES.items():
                 self.move(config, (*path, long_name), ("roles", role, "args"))
 
@@ -184,9 +194,9 @@ class _Translation:
             for key in ("env", "args", "extra_args"):
                 if role.get(key):
                     mark = role.marks[key]
-                    message = f"{mark.spelt} reaches no process: the job has no {ROLE_NAMES[name]} workers"
-                    fix = "move the settings to a role that has workers, or remove them"
-                    self.said.append(self.old.warning("settings-for-absent-role", mark.line or 1, message, fix))
+                    message = f"{mark.spelt} has no effect, because the job has no {ROLE_NAMES[name]} workers"
+                    fix = f"move the settings to a role that has workers, or remove {mark.spelt}"
+                    self.diagnostics.append(self.old.warning("settings-for-absent-role", mark.line or 1, message, fix))
 
     def kv_events(self, backend: Map) -> None:
         path = ("backend", "kv_events_config")

@@ -20,7 +20,7 @@ from launcher.recipe.yamlfile import scalar
 
 S = TypeVar("S", bound=Struct)
 
-#: More than anyone reads; each costs a search for the nearest key.
+#: Nobody reads more errors than this, and each one costs a search for the nearest key.
 MAX_ERRORS = 50
 _BAD = object()
 
@@ -123,8 +123,11 @@ class _Walk:
         fix = choose_from(key, valid)
         homes = [home for home in _homes(self.root, key, ()) if home != path]
         if homes and not nearest(key, valid, 0.85):
-            fix = f"it belongs {f'under {dotted(homes[0])}' if homes[0] else 'at the top level'}; check its indentation"
-        self.fail("unknown-key", (*path, key), f"unknown key {self.source.spell((*path, key))}", fix)
+            fix = (
+                f"{key} belongs {f'under {dotted(homes[0])}' if homes[0] else 'at the top level'}; "
+                "check its indentation"
+            )
+        self.fail("unknown-key", (*path, key), f"{self.source.spell((*path, key))} is an unknown key", fix)
 
     def mismatch(self, value: Any, kind: inspect.Type, path: Path) -> object:
         shown = {Map: "a mapping", Seq: "a list", type(None): "empty"}.get(type(value)) or repr(value)[:80]
@@ -135,7 +138,7 @@ class _Walk:
             fix = choose_from(value, choices)
         elif isinstance(value, (Map, Seq)) and wanted == "text":
             fix = "put the value in quotes"
-        return self.fail("bad-value", path, f"{self.source.spell(path)} must be {wanted}, and is {shown}", fix)
+        return self.fail("bad-value", path, f"{self.source.spell(path)} must be {wanted}, but is {shown}", fix)
 
 
 def _options(kind: inspect.Type) -> tuple[inspect.Type, ...]:

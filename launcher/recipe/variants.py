@@ -16,7 +16,7 @@ from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.source import Source
 
 MAX_VARIANTS = 2000
-#: Each variant is a copy of what they share, so their number times its values has a limit too.
+#: Each variant copies the base, so the number of variants times the number of values in the base is limited too.
 MAX_EXPANDED = 2_000_000
 
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -36,30 +36,30 @@ def expand(
 ) -> tuple[Iterator[Variant], list[Diagnostic]]:
     """Return the variants that `selector` picks, and remarks about the file as a whole. Raises Refusal."""
     root = source.document
-    said: list[Diagnostic] = []
+    diagnostics: list[Diagnostic] = []
     if "base" in root:
-        bundle = _bundle(source, selector, said)
+        overrides = _overrides(source, selector, diagnostics)
     else:
         root = root.copy()
         root.pop("lock", None)
-        bundle = [Variant(None, root)]
-    bundle = [Variant(variant.label, apply_edits(variant.document, edits)) for variant in bundle]
-    sweeps = [_sweep_of(source, variant, said) for variant in bundle]
+        overrides = [Variant(None, root)]
+    overrides = [Variant(variant.label, apply_edits(variant.document, edits)) for variant in overrides]
+    sweeps = [_sweep_of(source, variant, diagnostics) for variant in overrides]
     _limit(source, sum(math.prod(map(len, sweep.values())) for sweep in sweeps))
     if selector and "base" not in root and not sweeps[0]:
         message = f"the selector {selector} selects nothing: the file has no variants"
-        said.append(source.warning("selector", (), message, "leave the selector out"))
+        diagnostics.append(source.warning("selector", (), message, f"remove :{selector} after the file's name"))
         selector = None
     pattern = selector if selector and ("sweep:" in selector or "base" not in root) else None
     points = [
         (variant, point, label)
-        for variant, sweep in zip(bundle, sweeps, strict=True)
+        for variant, sweep in zip(overrides, sweeps, strict=True)
         for point, label in _points(variant, sweep)
     ]
     picked = [entry for entry in points if pattern is None or _matches(entry[2] or "", pattern)]
     if not picked:
         raise _no_match(source, str(pattern), [label or "" for _, _, label in points])
-    return (_swept(*entry) for entry in picked), said
+    return (_swept(*entry) for entry in picked), diagnostics
 
 
 def merge(base: Map, change: Map) -> Map:
@@ -95,11 +95,18 @@ def _no_match(source: Source, selector: str, labels: list[str]) -> Refusal:
 
 def _limit(source: Source, count: int) -> None:
     if count > MAX_VARIANTS:
-        shown = f"{count:,}" if count < 10**15 else "far more"
-        message = f"the file expands to {shown} topologies, and the limit is {MAX_VARIANTS:,}"
-        raise Refusal(source.error("too-many-variants", ("sweep",), message, "shorten its lists, or split the file"))
+        shown = f"{count:,}" if count < 10**15 else "far too many"
+        message = f"the file expands to {shown} topologies, but the limit is {MAX_VARIANTS:,}"
+        raise Refusal(
+            source.error(
+                "too-many-variants",
+                ("sweep",),
+                message,
+                "shorten the lists of the sweep or zip groups, or split the file",
+            )
+        )
     if count > 1 and count * _size(source.document.get("base", source.document)) > MAX_EXPANDED:
-        message = f"the file's {count:,} topologies hold over {MAX_EXPANDED:,} values together"
+        message = f"the file's {count:,} topologies hold over {MAX_EXPANDED:,} values together, which is pdctl's limit"
         raise Refusal(source.error("too-large", ("base",), message, "split the file"))
 
 
@@ -108,13 +115,15 @@ def _size(value: Any) -> int:
     return 1 + sum(map(_size, items))
 
 
-def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> list[Variant]:
+def _overrides(source: Source, selector: str | None, diagnostics: list[Diagnostic]) -> list[Variant]:
     root = source.document
     keys = sorted(filter(is_variant_key, root))
     for key in ("base", *keys):
         if not isinstance(root[key], Map) and (root[key] is not None or key == "base"):
-            raise Refusal(source.error("bad-value", (key,), f"{key} must be a mapping", "indent its keys beneath it"))
-    said += _strays(source)
+            raise Refusal(
+                source.error("bad-value", (key,), f"{key} must be a mapping", f"indent `key: value` lines under {key}")
+            )
+    diagnostics += _strays(source)
     base = root["base"].copy()
     if "schema" in root:
         base.put("schema", root["schema"], root.marks["schema"])
@@ -125,7 +134,7 @@ def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> lis
     wanted = selector.partition(":sweep:")[0] if selector else "*"
     if wanted == "base" or not (keys or selector):
         if not selector:
-            said.append(source.note("selector", ("base",), "the file has no variants, so base runs", ""))
+            diagnostics.append(source.note("selector", ("base",), "the file has no variants, so base runs", ""))
         return [Variant("base", base)]
     variants = []
     for (key, index), label in zip(labels, names, strict=True):
@@ -146,7 +155,7 @@ def _bundle(source: Source, selector: str | None, said: list[Diagnostic]) -> lis
 
 
 def _strays(source: Source) -> Iterator[Diagnostic]:
-    """Report the keys beside `base` that are no variant. A block that only holds anchors is fine."""
+    """Report the keys beside `base` that are not variants. A block that only holds anchors is fine."""
     lines = source.text.split("\n")
     starts = sorted(mark.line or 1 for mark in source.document.marks.values())
     for key, _, mark in itertools.islice(source.document.entries(), MAX_VARIANTS):
@@ -154,14 +163,14 @@ def _strays(source: Source) -> Iterator[Diagnostic]:
             continue
         prefix = "zip_override" if key.lower().startswith("zip") else "override"
         head = re.split("[-_]", key)[: prefix.count("_") + 1]
-        message = f"{key} has no effect: only base, override_* and zip_override_* are read beside base"
+        message = f"{key} has no effect: in a file with base, only base, override_* and zip_override_* are read"
         if nearest("_".join(head), [prefix], 0.7):
-            fix = f"rename it {prefix}_{key[len('_'.join(head)) + 1 :] or 'NAME'}"
+            fix = f"rename {key} to {prefix}_{key[len('_'.join(head)) + 1 :] or 'NAME'}"
             yield source.warning("variant-has-no-effect", (key,), message, fix)
             continue
         end = next((start for start in starts if start > (mark.line or 1)), len(lines) + 1)
         if not re.search(r"(^|\s)&\S", "\n".join(lines[(mark.line or 1) - 1 : end - 1])):
-            yield source.warning("variant-has-no-effect", (key,), message, "indent it under base, or remove it")
+            yield source.warning("variant-has-no-effect", (key,), message, f"indent {key} under base, or remove it")
 
 
 def _axes(group: Map) -> Iterator[tuple[str, Seq, Mark]]:
@@ -180,8 +189,8 @@ def width(source: Source, key: str) -> int:
     longest, widest, _ = max(axes, key=lambda axis: len(axis[1]))
     for name, values, mark in axes:
         if not values or len(values) not in (1, len(widest)):
-            message = f"in {key}, {name} has {len(values)} values and {longest} has {len(widest)}"
-            fix = "give every list one value or the same number; write a value that is a list as [[1, 2]]"
+            message = f"in {key}, {name} has {len(values)} values but {longest} has {len(widest)}"
+            fix = f"give {name} one value or as many as {longest} (a single value that is itself a list is [[1, 2]])"
             raise Refusal(source.error("zip", mark.line or 1, message, fix))
     return len(widest)
 
@@ -197,13 +206,15 @@ def _column(group: Map, index: int) -> Map:
     return column
 
 
-def _sweep_of(source: Source, variant: Variant, said: list[Diagnostic]) -> Map:
+def _sweep_of(source: Source, variant: Variant, diagnostics: list[Diagnostic]) -> Map:
     sweep = variant.document.get("sweep")
     if sweep is None:
         return Map()
     here = replace(source, document=variant.document, variant=variant.label)
     if not isinstance(sweep, Map):
-        raise Refusal(here.error("sweep", ("sweep",), "sweep must be a mapping", "write `name: [values]` beneath it"))
+        raise Refusal(
+            here.error("sweep", ("sweep",), "sweep must be a mapping", "write `name: [values]` lines under sweep")
+        )
     body = str({key: value for key, value in variant.document.items() if key != "sweep"})
     for name, values in sweep.items():
         if not isinstance(values, Seq) or not values:
@@ -211,9 +222,9 @@ def _sweep_of(source: Source, variant: Variant, said: list[Diagnostic]) -> Map:
             raise Refusal(here.error("sweep", ("sweep", name), message, f"write {name}: [a, b]"))
         if f"{{{name}}}" not in body:
             message = f"sweep.{name} is used nowhere, so it changes only the job's name"
-            fix = f'write "{{{name}}}" where it applies, or remove it'
-            say = here.warning if len(values) > 1 else here.note
-            said.append(say("variant-has-no-effect", ("sweep", name), message, fix))
+            fix = f'write "{{{name}}}" in the value that should vary, or remove sweep.{name}'
+            report = here.warning if len(values) > 1 else here.note
+            diagnostics.append(report("variant-has-no-effect", ("sweep", name), message, fix))
     return sweep
 
 
@@ -242,7 +253,7 @@ def _fill(value: Any, mark: Mark, point: dict[str, tuple[Any, Mark]]) -> tuple[A
     """Substitute a sweep point. A value that is one whole placeholder keeps its type."""
     if isinstance(value, Map):
         if len(value) == 1 and (only := next(iter(value))) in point and value[only] is None:
-            return _fill(f"{{{only}}}", mark, point)  # Unquoted, `{tp}` is a mapping to YAML.
+            return _fill(f"{{{only}}}", mark, point)  # YAML reads an unquoted `{tp}` as a mapping.
         mapping = Map()
         for key, item, at in value.entries():
             mapping.put(key, *_fill(item, at, point))

@@ -1,7 +1,7 @@
 """Writes a document as YAML, with the spelling, anchors and comments of the file that it was made from.
 
 Each entry knows its line in that file. One that still has the value written there is copied as text. Any other is
-written anew, and a comment that no copy took along goes to the next entry that there still is.
+written anew. A comment that was not copied with an entry is put above the next entry that still exists.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _WORDS = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}
 
 
 def write(document: Map, origin: yamlfile.YamlFile | None = None, every_comment: bool = False) -> str:
-    """Return the YAML. Unless `every_comment`, those of entries that the document lacks are left out."""
+    """Return the YAML. The comments of removed entries are kept only with `every_comment`."""
     if origin:
         text = _Writer(origin, copying=True).text(document, every_comment)
         try:
@@ -38,7 +38,7 @@ def write(document: Map, origin: yamlfile.YamlFile | None = None, every_comment:
 
 
 def fingerprint(value: Any, mark: Mark | None = None) -> Any:
-    """Return what is equal for two values that mean the same, down to how a number or switch is spelt."""
+    """Return a key for comparing values. Numbers and switches are equal only if they are spelt the same."""
     if isinstance(value, Map):
         return {key: fingerprint(item, at) for key, item, at in value.entries()}
     if isinstance(value, Seq):
@@ -176,7 +176,7 @@ class _Writer:
         if not span.movable or fingerprint(*written) != wanted:
             return False
         last = span.last
-        # Comments that follow and stand further in are this block's own.
+        # Comments that follow the block and are indented further belong to it.
         while last + 1 < len(self.lines) and re.match(rf" {{{span.column + 1},}}#", self.lines[last + 1]):
             last += 1
         shift = indent - span.column
@@ -227,7 +227,7 @@ class _Writer:
             anchor = getattr(event, "anchor", None)
             for span in (frame[2] for frame in stack if frame[2]):
                 span.last = max(span.last, last)
-                # A block of text that ends the file with no line end would gain one.
+                # A block scalar at the end of a file with no final newline would gain one if it were moved.
                 span.movable &= not (getattr(event, "style", "") in ("|", ">") and end.column)
                 if anchor and isinstance(event, yaml.AliasEvent):
                     span.needs |= {anchor} - span.defines

@@ -1,7 +1,7 @@
 """Reads YAML into a document with positions, within fixed limits.
 
-It builds on the parser's events, not on `safe_load`, which reads `4:00:00` as 14400, drops duplicate keys without
-a word, and recurses without bound. Scalars are typed as in YAML 1.1, which srtctl reads, except that times, dates
+It builds on the parser's events, not on `safe_load`, which reads `4:00:00` as 14400, silently drops duplicate
+keys, and recurses without bound. Scalars are typed as in YAML 1.1, which srtctl reads, except that times, dates
 and numbers with a leading zero mean what they look like.
 """
 
@@ -34,6 +34,7 @@ _NUMBER = re.compile(
     r"|(?P<float>(?:[-+]?[0-9][0-9_]*\.[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+][0-9]+)?)"
 )
 _CORE_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null", "map", "seq", "merge")}
+_TOO_DEEP = (f"values are nested more than {MAX_DEPTH} levels deep", "use fewer levels of mappings and lists")
 _TEXT_TAGS = {"tag:yaml.org,2002:str", "!"}
 
 
@@ -59,9 +60,17 @@ def read(name: str) -> YamlFile:
             data = stream.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise refusal("unreadable", f"cannot read it: {reason}", "check the path and its permissions", name) from None
+        raise refusal(
+            "unreadable", f"the file cannot be read: {reason}", "check the path and its permissions", name
+        ) from None
     if len(data) > MAX_BYTES:
-        raise refusal("too-large", f"the file is over {MAX_BYTES >> 20} MiB", "split it into several files", name, 1)
+        raise refusal(
+            "too-large",
+            f"the file is larger than pdctl's limit of {MAX_BYTES >> 20} MiB",
+            "split the recipe into several files",
+            name,
+            1,
+        )
     return parse(decode(data), name)
 
 
@@ -152,14 +161,16 @@ class _Builder:
         elif kind is yaml.AliasEvent:
             if event.anchor not in self.anchors:
                 fix = f"define &{event.anchor} earlier and outside this block, or quote the text"
-                raise refusal("yaml", f"*{event.anchor} names no anchor", fix, self.name, line)
+                raise refusal(
+                    "yaml", f"the alias *{event.anchor} refers to an anchor that is not defined", fix, self.name, line
+                )
             value, raw, size, depth = self.anchors[event.anchor]
             self.values += size
             self.check_depth(depth, line)
             self.place(value, raw, line, depth)
         if self.values > MAX_VALUES:
             message = f"the file holds over {MAX_VALUES:,} values once its aliases are expanded"
-            raise refusal("too-large", message, "split it into several files", self.name, line)
+            raise refusal("too-large", message, "split the recipe into several files", self.name, line)
 
     def typed(self, tag: str, line: int) -> bool:
         if tag not in _CORE_TAGS and tag not in _TEXT_TAGS:
@@ -169,7 +180,7 @@ class _Builder:
 
     def check_depth(self, below: int, line: int) -> None:
         if len(self.stack) + below > MAX_DEPTH:
-            raise refusal("too-deep", f"values nest over {MAX_DEPTH} deep", "flatten them", self.name, line)
+            raise refusal("too-deep", *_TOO_DEEP, self.name, line)
 
     def place(self, value: Any, raw: str | None, line: int, depth: int) -> None:
         if not self.stack:
@@ -201,7 +212,9 @@ class _Builder:
     def mappings(self, value: Any, line: int) -> list[Map]:
         sources = value if isinstance(value, Seq) else [value]
         if not all(isinstance(source, Map) for source in sources):
-            raise refusal("yaml", "`<<` merges only mappings", "point it at an anchor on a mapping", self.name, line)
+            raise refusal(
+                "yaml", "`<<` merges only mappings", "write `<<: *name`, where &name marks a mapping", self.name, line
+            )
         return list(sources)
 
 
@@ -219,8 +232,8 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         control = re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]", text)
         at = text.count("\n", 0, control.start()) + 1 if control else 1
-        message = f"the control character {control[0]!a} cannot stand in YAML" if control else "this is not text"
-        return refusal("yaml", message, "remove it, and save the file as UTF-8 text", name, at)
+        message = f"the control character {control[0]!a} is not allowed in YAML" if control else "the file is not text"
+        return refusal("yaml", message, "remove any control characters, and save the file as UTF-8 text", name, at)
     problem, context = error.problem or "", error.context or ""
     at = min(error.problem_mark.line + 1, len(lines))
     begun = error.context_mark.line + 1 if error.context_mark else at
@@ -230,13 +243,15 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
     for number in (at, begun, max(at - 1, 1)):
         if space := re.match("[^#\"']*?([\xa0\u2000-\u200b\u202f\u3000])", lines[min(number, len(lines)) - 1]):
             message = f"this line has the character {space[1]!a}, which only looks like a space"
-            return refusal("yaml", message, "replace it with a space", name, number)
+            return refusal("yaml", message, "replace that character with an ordinary space", name, number)
     if lines[at - 1].startswith("```"):
-        return refusal("yaml", "this line is a Markdown fence", "remove it, and the one at the end", name, at)
+        return refusal(
+            "yaml", "this line is a Markdown code fence, not YAML", "remove the ``` lines around the recipe", name, at
+        )
     if "nesting depth" in problem:
-        return refusal("too-deep", f"values nest over {MAX_DEPTH} deep", "flatten them", name, at)
+        return refusal("too-deep", *_TOO_DEEP, name, at)
     if "quoted scalar" in context and "escape" not in problem:
-        return refusal("yaml", "the quote that opens here is never closed", "close it", name, begun)
+        return refusal("yaml", "the quote that opens here is never closed", "add the closing quote", name, begun)
     if "simple key" in context:
         return refusal("yaml", "this line has no `:` after its key", "write `key: value`, with a space", name, begun)
     fix = "check the indentation of this line and the one above"
@@ -248,4 +263,4 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
         fix = "quote a value that contains `: `, or " + fix
     elif "escape" in problem:
         fix = "use single quotes around text that contains a backslash"
-    return refusal("yaml", f"{problem} {context}".strip(), fix, name, at)
+    return refusal("yaml", f"the file is not valid YAML: {problem} {context}".strip(), fix, name, at)

@@ -73,7 +73,7 @@ def test_schema_1_gives_the_plan_of_its_schema_2_twin():
         ("prefill_environment", "prefill_enviroment", 15, "did you mean prefill_environment?"),
         ("    decode:", "    decoder:", 18, "did you mean decode?"),
         ("model:", "modle:", 2, "did you mean model?"),
-        ("install:", "gpus_per_node:", 9, "it belongs under resources; check its indentation"),
+        ("install:", "gpus_per_node:", 9, "gpus_per_node belongs under resources; check its indentation"),
         ("decode_workers: 1", "decode_workers: many", 8, "write a whole number from 0 up to 4,096"),
         ("name: test", "name: test\nroles: {}", 2, "add `schema: 2` at the top"),
     ],
@@ -123,7 +123,7 @@ def test_selectors(selector, names):
 def test_a_wrong_selector_and_uneven_zip_lists_are_errors():
     assert said(bundle(override_long={}), selector="override_lnog")[0].fix == "did you mean override_long?"
     uneven = bundle(zip_override_z={"name": ["a", "b", "c"], "roles": {"decode": {"workers": [1, 2]}}})
-    assert "workers has 2 values and name has 3" in said(uneven)[0].message
+    assert "workers has 2 values but name has 3" in said(uneven)[0].message
 
 
 def test_a_sweep_keeps_types_and_each_point_can_be_selected():

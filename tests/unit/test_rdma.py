@@ -127,8 +127,14 @@ def test_doctor_surveys_this_machine(pdctl):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("fabric:\n  subnet: 10.0.0/33\n", "srtslurm.yaml:2: error[bad-value]: '10.0.0/33' is no network"),
-        ("fabric:\n  devices: [a;b]\n", "srtslurm.yaml:2: error[bad-value]: 'a;b' is no device name"),
+        (
+            "fabric:\n  subnet: 10.0.0/33\n",
+            "srtslurm.yaml:2: error[bad-value]: fabric.subnet is '10.0.0/33', which is not a network",
+        ),
+        (
+            "fabric:\n  devices: [a;b]\n",
+            "srtslurm.yaml:2: error[bad-value]: fabric.devices has 'a;b', which is not an RDMA device name",
+        ),
         ("{}", "nowhere is no folder"),
     ],
 )

@@ -59,12 +59,12 @@ def test_encodings_and_line_ends(tmp_path, encoding, line_end):
     [
         ("a:\n\tb: 1\n", 2, "tab"),
         ('a: 1\nb: "open\nc: 2\n', 2, "never closed"),
-        ("a: 1\nb: *nothing\n", 2, "no anchor"),
-        ("a: &a [*a]\n", 1, "no anchor"),
+        ("a: 1\nb: *nothing\n", 2, "anchor that is not defined"),
+        ("a: &a [*a]\n", 1, "anchor that is not defined"),
         ("a: 1\n---\nb: 2\n", 3, "second YAML document"),
         ("a: @fabric.rdma-tc\n", 1, "quote a value"),
         ("a: !!python/object:os.system x\n", 1, "tag"),
-        ("a: " + "[" * 100_000, 1, "nest over"),
+        ("a: " + "[" * 100_000, 1, "nested more than 40"),
         ("a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(30)), 15, "aliases"),
     ],
     ids=lambda value: str(value)[:12],
@@ -78,7 +78,7 @@ def test_errors_give_line_and_cause(text, line, words):
 def test_a_large_file_is_refused_unread(tmp_path):
     with open(tmp_path / "r.yaml", "wb") as stream:
         stream.truncate(1 << 33)
-    with pytest.raises(Refusal, match="over 1 MiB"):
+    with pytest.raises(Refusal, match="limit of 1 MiB"):
         yamlfile.read(str(tmp_path / "r.yaml"))
 
 
