@@ -26,7 +26,7 @@ def idle_nodes(build: Build) -> Iterator[Diagnostic]:
     message = (
         f"{idle} of the job's {layout.nodes} nodes would be idle: {plural(len(config.workers), f'{role} worker')} of "
         f"{plural(config.gpus, 'GPU')} need only {used}, "
-        f"and {build.source.spell(path)} is {build.roles[role].spec.nodes}"
+        f"but {build.source.spell(path)} is {build.roles[role].spec.nodes}"
     )
     spread = ", or set resources.spread_workers: true" if len(config.workers) > used else ", or add workers"
     yield build.source.warning("idle-nodes", path, message, f"set {build.source.spell(path)} to {used}{spread}")
@@ -37,9 +37,12 @@ def absent_roles(build: Build) -> Iterator[Diagnostic]:
         keys = [key for key in ("args", "env", "extra_args") if getattr(role, key)]
         if name not in build.roles and keys:
             path = ("roles", name, keys[0])
-            message = f"{build.source.spell(path)} reaches no process: roles.{name}.workers is 0"
+            message = f"{build.source.spell(path)} has no effect, because roles.{name}.workers is 0"
             yield build.source.warning(
-                "settings-for-absent-role", path, message, f"give {name} workers, or remove the role"
+                "settings-for-absent-role",
+                path,
+                message,
+                f"set roles.{name}.workers to 1 or more, or remove roles.{name}",
             )
 
 
@@ -48,19 +51,21 @@ def visible_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
     if role.engine.is_simulated:
         return
     name, own = role.build.site.cluster.visible_devices_env, len(role.worker.slots[0].gpus)
-    fix = "remove it; pdctl gives each worker its own GPUs"
+    fix = f"remove {name}, since pdctl gives each worker its own GPUs"
     if chosen := role.env.get(name):
         count = len({gpu for gpu in chosen.value.split(",") if gpu.strip()})
         if own < role.build.layout.gpus_per_node:
             message = (
-                f"{name} is {chosen.value} for every {role.name} worker, and workers that share a node need their own"
+                f"{name} is {chosen.value} for every {role.name} worker, "
+                "but workers that share a node need different GPUs"
             )
             shared = sum(worker.leader == role.worker.leader for worker in role.workers) > 1
-            say = role.source.error if shared else role.source.warning
-            yield say("gpu-overlap", chosen.path, message, fix)
+            report = role.source.error if shared else role.source.warning
+            yield report("gpu-overlap", chosen.path, message, fix)
         elif count < role.local_ranks:
             message = (
-                f"{name} shows {plural(count, 'GPU')} to the {role.local_ranks} ranks that {role.name} has on a node"
+                f"{name} is {chosen.value!r}, which is {plural(count, 'GPU')}, "
+                f"but a {role.name} worker has {role.local_ranks} ranks on a node"
             )
             yield role.source.error("ranks-exceed-gpus", chosen.path, message, fix)
 
@@ -76,14 +81,16 @@ def segment(build: Build) -> Iterator[Diagnostic]:
     rack = build.site.cluster.rack_nodes
     widest = max((role.nodes for role in build.roles.values()), default=1)
     sizes = [n for n in range(1, rack + 1) if all(nodes % n == 0 for nodes in build.layout.components)]
-    fix = f"set segment to {sizes[-1]}, or remove it and pdctl chooses"
+    fix = f"set segment to {sizes[-1]}, or remove segment to let pdctl choose"
     if not size:
         yield build.source.error("segment", path, f"{name} is not a number of nodes", fix)
     elif uneven := [nodes for nodes in build.layout.components if nodes % size]:
         message = f"{name} does not divide the job's {plural(uneven[0], 'node')}, so sbatch refuses the job"
         yield build.source.error("segment", path, message, fix)
     elif build.hardware.has_nvlink_racks and size > rack:
-        message = f"{name} is more than the {rack} nodes of an NVLink domain: Slurm refuses it, or ignores the racks"
+        message = (
+            f"{name} is more than the {rack} nodes of an NVLink domain, so Slurm refuses the job or ignores the racks"
+        )
         yield build.source.error("segment", path, message, fix)
     elif build.hardware.has_nvlink_racks and widest <= rack:
         # Segments may land in different racks.
@@ -100,13 +107,14 @@ def nvlink_domain(build: Build) -> Iterator[Diagnostic]:
         return
     for role in build.roles.values():
         if role.nodes > rack:
-            message = f"a {role.name} worker spans {role.nodes} nodes, and an NVLink domain has {rack}"
-            fix = f"use {ceil(role.nodes / rack)} or more smaller workers"
+            message = f"a {role.name} worker spans {role.nodes} nodes, but an NVLink domain has only {rack}"
+            fix = f"split each {role.name} worker into {ceil(role.nodes / rack)} or more smaller workers"
             yield build.source.warning("nvlink-domain", ("roles", role.name, "nodes"), message, fix)
     forced = next((role.env["MC_FORCE_MNNVL"] for role in build.roles.values() if "MC_FORCE_MNNVL" in role.env), None)
     if forced and "decode" in build.roles and any(role.kv_transport == "nvlink" for role in build.roles.values()):
         message = (
-            f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches {rack} nodes, and the workers have {nodes}"
+            f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches only {rack} nodes, "
+            f"but the workers are on {nodes}"
         )
-        fix = f"remove MC_FORCE_MNNVL and SGLANG_MOONCAKE_CUSTOM_MEM_POOL to use RDMA, or keep to {rack} nodes"
+        fix = f"remove MC_FORCE_MNNVL and SGLANG_MOONCAKE_CUSTOM_MEM_POOL to use RDMA, or use at most {rack} nodes"
         yield build.source.error("nvlink-domain", forced.path, message, fix)

@@ -1,4 +1,4 @@
-"""Lists of RDMA devices. Each reader has a spelling of its own, and most of them fail quietly on another's."""
+"""Lists of RDMA devices. Each program wants its own format, and most fail silently when given another format."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
     setting = role.env.get("UCX_NET_DEVICES")
     names = setting.value.split(",") if setting else []
     if setting and any(re.fullmatch(r"mlx5_\w+", name) for name in names):
-        message = "UCX_NET_DEVICES names an RDMA device without its port, and UCX then finds no such device"
+        message = f"UCX_NET_DEVICES is {setting.value!r}, but UCX does not find an RDMA device without its :port"
         fix = "write " + ",".join(f"{name}:1" if re.fullmatch(r"mlx5_\w+", name) else name for name in names)
         yield role.source.warning("bad-device-list", setting.path, message, fix)
 
@@ -47,9 +47,12 @@ def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
 def device_map(build: Build, setting: Written, count: int, by: str) -> Iterator[Diagnostic]:
     keyed = as_mapping(setting.value)
     if absent := [str(rank) for rank in range(count) if str(rank) not in keyed]:
-        message = f"{setting.key} is keyed by {by}, and has no entry for {', '.join(absent[:8])}"
+        message = f"{setting.key} is keyed by {by}, but has no entry for {', '.join(absent[:8])}"
         yield build.source.error(
-            "bad-device-list", setting.path, message, "add them, or give one list of all the devices"
+            "bad-device-list",
+            setting.path,
+            message,
+            "add the missing entries, or write one list of all the devices, as in mlx5_0,mlx5_1",
         )
     for value in keyed.values():
         yield from _names(build, setting._replace(value=value))
@@ -64,5 +67,5 @@ def _names(build: Build, setting: Written) -> Iterator[Diagnostic]:
     if text.endswith(".json") or not re.fullmatch(r"[\w.-]+( *, *[\w.-]+)*,?", text):
         names = ",".join(re.findall(r"[A-Za-z][\w.-]*", text))
         plain = "@fabric.rdma-devices" if text.startswith(("@", "/", "{")) or text.endswith(".json") else names
-        message = f"{setting.key} is {text[:80]!r}, and takes only device names with commas between, and no :port"
+        message = f"{setting.key} is {text[:80]!r}, but must be device names separated by commas, with no :port"
         yield build.source.error("bad-device-list", setting.path, message, f'write "{plain}"')

@@ -1,4 +1,4 @@
-"""Values that an engine's parser takes, and that then stop it or do nothing."""
+"""Values that an engine's parser accepts, but that later crash the engine or do nothing."""
 
 from __future__ import annotations
 
@@ -13,12 +13,15 @@ def memory_fraction(role: RoleConfig) -> Iterator[Diagnostic]:
     if fraction is None or 0.1 <= fraction < 1:
         return
     message = f"{role.show(name)} in {role.name} is a fraction of the GPU's memory"
+    usual = f"set {role.key(name)} between 0.7 and 0.95"
     if 0 < fraction <= 1:
-        message += ", and leaves nothing for activations" if fraction == 1 else ", and leaves most of it unused"
+        message += (
+            ", and leaves nothing for activations" if fraction == 1 else ", and leaves most of that memory unused"
+        )
         if fraction == 1 or role.fraction_holds_weights:
-            yield role.source.warning("implausible-value", role.path(name), message, "use 0.7 to 0.95")
+            yield role.source.warning("implausible-value", role.path(name), message, usual)
     else:
-        fix = f"write {fraction / 100:g}" if 10 < fraction < 100 else "use 0.7 to 0.95"
+        fix = f"write {fraction / 100:g}" if 10 < fraction < 100 else usual
         yield role.source.error("bad-flag-value", role.path(name), f"{message}, so it must be between 0 and 1", fix)
 
 
@@ -27,5 +30,8 @@ def sizes(role: RoleConfig) -> Iterator[Diagnostic]:
         if name in role and (size := role.number(name)) is not None and size < 1:
             message = f"{role.show(name)} in {role.name} must be 1 or more"
             yield role.source.error(
-                "bad-flag-value", role.path(name), message, "raise it, or remove it for the default"
+                "bad-flag-value",
+                role.path(name),
+                message,
+                f"set {role.key(name)} to 1 or more, or remove it to get the default",
             )

@@ -1,4 +1,4 @@
-"""The model's files against the GPUs: whether the weights fit, and whether its attention heads can be split."""
+"""Checks that the model's weights fit on the GPUs, and that its attention heads can be split over the ranks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def weights(role: RoleConfig, model: Model | None) -> Iterator[Diagnostic]:
         return
     if obstacle := _obstacle(role, model):
         if role.worker == role.build.layout.workers[0]:
-            message = f"whether the weights fit in GPU memory is not known: {obstacle[0]}"
+            message = f"pdctl cannot tell whether the weights fit in GPU memory, because {obstacle[0]}"
             yield role.source.note("gpu-memory", ("model", "path"), message, obstacle[1])
         return
     assert model is not None
@@ -29,20 +29,20 @@ def weights(role: RoleConfig, model: Model | None) -> Iterator[Diagnostic]:
     need = weights_per_rank(role, model)
     if need <= room * (1 - _UNLOADED):
         return
-    given = f"{role.show(name)} gives {format_size(room)} of" if room < whole else "each has"
+    given = f"{role.show(name)} allows only {format_size(room)} of the GPU's" if room < whole else "the GPU has"
     message = (
-        f"the model's {format_size(model.bytes)} of weights take {format_size(need)} on each {role.name} GPU, and "
-        f"{given} its {format_size(whole)}, for the KV cache too"
+        f"the model's {format_size(model.bytes)} of weights take {format_size(need)} on each {role.name} GPU, but "
+        f"{given} {format_size(whole)} for the weights and the KV cache together"
     )
     by_fraction = room < whole and need < whole * 0.85
     fix = f"raise {role.key(name)} above {need / whole + 0.05:.2f}, or " if by_fraction else ""
-    say = role.source.error if need * (1 - _UNLOADED) > room else role.source.warning
+    report = role.source.error if need * (1 - _UNLOADED) > room else role.source.warning
     path = role.path(name) if by_fraction else role.path(TP)
-    yield say("gpu-memory", path, message, f"{fix}give each worker more GPUs and raise {role.key(TP)}")
+    yield report("gpu-memory", path, message, f"{fix}give each worker more GPUs and raise {role.key(TP)}")
 
 
 def weights_per_rank(role: RoleConfig, model: Model) -> float:
-    """Return the least that one rank can hold. What every rank holds a copy of only adds to it."""
+    """Return a lower bound on one rank's bytes of weights. Weights that are copied to every rank add to it."""
     # With only an index file, any weight may be an expert's.
     wide = role.expert_ranks
     is_sparse = any("experts" in key for key in model.config)
@@ -68,7 +68,10 @@ def attention_heads(role: RoleConfig, model: Model | None) -> Iterator[Diagnosti
 
 def _obstacle(role: RoleConfig, model: Model | None) -> tuple[str, str] | None:
     if model is None:
-        return "the model's safetensors files are not at hand", "check where the model's folder can be read"
+        return (
+            "the model's safetensors files were not found on this machine",
+            "run pdctl fetch -f RECIPE to download an hf: model, or run pdctl check where model.path can be read",
+        )
     if not role.build.hardware.gpu_memory:
         return "the GPU's size is not known", f"set resources.gpu_type, if it is one of {', '.join(SIZED_GPUS)}"
     if not role.ranks_are_known:
@@ -76,4 +79,11 @@ def _obstacle(role: RoleConfig, model: Model | None) -> tuple[str, str] | None:
     changed = [name for name in (*role.offload_flags, *role.model_override_flags) if name in role] or (
         ["quantization"] * ("quantization" in role) * (not model.quantized)
     )
-    return (f"{role.key(changed[0])} changes what is loaded", "work it out by hand") if changed else None
+    return (
+        (
+            f"{role.key(changed[0])} changes what is loaded",
+            "compare the size of the loaded weights with the GPUs' memory yourself",
+        )
+        if changed
+        else None
+    )

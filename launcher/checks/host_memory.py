@@ -1,4 +1,4 @@
-"""What a node's processes pin, against what the node has."""
+"""Checks that the host memory that a node's processes pin fits on the node."""
 
 from __future__ import annotations
 
@@ -38,19 +38,16 @@ def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         parts = " + ".join(f"{use} {format_size(size)}" for use, size in uses.most_common() if size * 200 > total)
         pinned = f"node {node} pins {format_size(total)} of host memory ({parts})"
         if limit:
-            say = (
-                build.source.error
-                if sum(pin.bytes for pin in pins if not pin.estimated) > limit
-                else build.source.warning
-            )
-            yield say("host-memory", path, f"{pinned} and has {format_size(limit)}{named}: {reason}", advice)
+            certain = sum(pin.bytes for pin in pins if not pin.estimated)
+            report = build.source.error if certain > limit else build.source.warning
+            yield report("host-memory", path, f"{pinned} but has {format_size(limit)}{named}: {reason}", advice)
         elif total > room:
             message = f"{pinned}, which is more than such a node usually has: {reason}"
             yield build.source.warning(
-                "host-memory", path, message, f"{advice}; or set host_memory in the cluster file"
+                "host-memory", path, message, f"{advice}, or set host_memory in the cluster file"
             )
         elif total > _RESERVE and not plan.local:
-            message = f"{pinned}, and how much the node has is not known"
+            message = f"{pinned}, and pdctl does not know how much the node has"
             yield build.source.note("host-memory", path, message, "set host_memory in the cluster file")
             return
 
@@ -65,7 +62,7 @@ def _limit(build: Build, plan: Plan) -> tuple[int | None, str]:
 
 
 def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, str]:
-    """Return the setting that pins the most on a node, how it comes to that, and the value at which the node fits."""
+    """Return the path of the setting that pins the most on a node, why it pins so much, and the fix."""
     owners = {pin.owner for pin in pins}
     candidates: list[tuple[int, Path, str, str, str]] = []
     for role in build.roles.values():
@@ -86,7 +83,7 @@ def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, 
             reason = f"each of the {len(own)} {service.name} processes on the node mounts {SEGMENT}"
             candidates.append((sum(own), ("services", index, "env", SEGMENT), SEGMENT, f"{own[0] // GIB}gb", reason))
     if not candidates:
-        return ("services",), "the stores lend it", "make the stores smaller"
+        return ("services",), "the Mooncake stores hold that memory", f"lower {SEGMENT} in the store services"
     size, path, key, value, reason = max(candidates, key=lambda candidate: candidate[0])
     number = re.fullmatch(r"([0-9.]{1,20}) *([A-Za-z]*)", value)
     share = (size - excess) / max(size, 1)

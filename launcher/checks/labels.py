@@ -34,7 +34,7 @@ class Claim(NamedTuple):
 
 
 def names(build: Build) -> Iterator[Diagnostic]:
-    # A variant's name is its base's and its own, and the file's name covers them all.
+    # For a variant, only its own part of the name is checked: the base's name and the file's cover all variants.
     variant = build.source.variant and not build.source.variant.startswith("sweep:")
     labels = {"the name": build.recipe.name}
     if not variant:
@@ -45,13 +45,13 @@ def names(build: Build) -> Iterator[Diagnostic]:
         labels["the name"] = own
     for what, label in labels.items():
         for word, truth in _contradictions(build, label.lower()):
-            message = f"{what} {label} says {word}, and {truth}"
+            message = f"{what} {label} says {word}, but {truth}"
             yield build.source.warning("stale-label", ("name",), message, f"correct {what}, or the recipe")
             return
 
 
 def comments(build: Build) -> Iterator[Diagnostic]:
-    """Comments also mention other layouts, for comparison, so one that is right excuses the others."""
+    """Comments may mention other layouts for comparison, so nothing is reported if any one of them is right."""
     if not build.roles or (build.source.variant and not build.source.variant.startswith("sweep:")):
         return
     claims = _claims(build.source.text)
@@ -60,7 +60,7 @@ def comments(build: Build) -> Iterator[Diagnostic]:
         wrong = [[(w, n) for w, n in c.counts if not _holds(build, w, n)] for c in about]
         if about and all(wrong):
             claimed = " and ".join(f"{count} {what}" for what, count in about[0].counts)
-            message = f"a comment says {claimed}, and the job has {_layout(build)}"
+            message = f"a comment says {claimed}, but the job has {_layout(build)}"
             yield build.source.warning("stale-label", about[0].line, message, "correct the comment, or the recipe")
             return
 
@@ -82,7 +82,12 @@ def _contradictions(build: Build, label: str) -> Iterator[tuple[str, str]]:
         yield workers[0], f"the job has {_layout(build)}"
     isl, osl = build.recipe.benchmark.isl, build.recipe.benchmark.osl
     lengths = list(_LENGTHS.finditer(label))
-    if lengths and isl and osl and not any(_about(int(m[1]), isl) and _about(int(m[2]), osl) for m in lengths):
+    if (
+        lengths
+        and isl
+        and osl
+        and not any(_is_roughly(int(m[1]), isl) and _is_roughly(int(m[2]), osl) for m in lengths)
+    ):
         yield lengths[0][0], f"the benchmark has isl {isl} and osl {osl}"
     gpus = _GPU.findall(label)
     if gpus and _GPU.fullmatch(build.gpu_type) and build.gpu_type not in gpus:
@@ -105,7 +110,7 @@ def _contradictions(build: Build, label: str) -> Iterator[tuple[str, str]]:
             )
 
 
-def _about(thousands: int, tokens: int) -> bool:
+def _is_roughly(thousands: int, tokens: int) -> bool:
     return thousands * 800 <= tokens <= thousands * 1200
 
 
@@ -134,7 +139,7 @@ def _claims(text: str) -> list[Claim]:
         if not found:
             continue
         comment = found[1].lower()
-        # A file's name is no claim about this one.
+        # A comment that names another file says nothing about this recipe.
         comment = re.sub(r"\S+\.ya?ml|\S*/\S*/\S*", "", comment)
         counts = [(m[2], int(m[1])) for m in _ROLE.finditer(comment) if m[3] in _COUNTED or _WIDTH.match(m[3])]
         totals = [("nodes", int(m[1] or m[2])) for m in _TOTAL.finditer(comment)][-1:]

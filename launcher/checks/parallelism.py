@@ -1,4 +1,4 @@
-"""A worker's ranks against its GPUs and nodes. The engines' own rules about parallel sizes build on these."""
+"""Checks a worker's ranks against its GPUs and nodes. Engines build their own rules about parallel sizes on these."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from launcher.recipe.document import Path
 def ranks_exceed_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
     if not role.ranks_are_known or role.ranks <= role.gpus:
         return
-    message = f"each {role.name} worker asks for {plural(role.ranks, 'rank')} ({_product(role)}) and has {_gpus(role)}"
+    message = f"each {role.name} worker asks for {plural(role.ranks, 'rank')} ({_product(role)}) but has {_gpus(role)}"
     largest = max(role.rank_factors, key=role.integer)
     fix = f"lower {role.key(largest)}, or give each worker {role.ranks} GPUs with {_gpus_key(role)}"
     if explained := role.explain_extra_ranks():
@@ -26,7 +26,7 @@ def idle_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
         return
     idle = plural((role.gpus - role.ranks) * len(role.workers), "GPU")
     message = (
-        f"each {role.name} worker has {_gpus(role)} and uses {role.ranks} ({_product(role)}), which leaves {idle} idle"
+        f"each {role.name} worker has {_gpus(role)} but uses {role.ranks} ({_product(role)}), which leaves {idle} idle"
     )
     if reason := role.explain_idle_gpus():
         message += f": {reason}"
@@ -60,7 +60,7 @@ def must_divide_tp(role: RoleConfig, name: str, when: str = "") -> Iterator[Diag
     if role.tp % role.integer(name):
         message = (
             f"{when}{role.show(name)} must divide {role.key(TP)} {role.tp} in {role.name}: "
-            "its groups are made of those ranks"
+            "it splits the tensor-parallel ranks into equal groups"
         )
         sizes = [str(size) for size in range(1, min(role.tp, 1024) + 1) if role.tp % size == 0]
         yield role.source.error(
@@ -83,12 +83,10 @@ def _gpus_path(role: RoleConfig) -> Path:
 
 def _gpus(role: RoleConfig) -> str:
     """Say where the worker's GPU count comes from, since the recipe often only implies it."""
-    role_name, count = role.spec, plural(role.gpus, "GPU")
-    if role_name.gpus:
-        return f"{count} ({_gpus_key(role)}{'' if role_name.gpus == role.gpus else ', rounded up to whole nodes'})"
-    if not isinstance(role_name.nodes, int):
+    spec, count = role.spec, plural(role.gpus, "GPU")
+    if spec.gpus:
+        return f"{count} ({_gpus_key(role)}{'' if spec.gpus == role.gpus else ', rounded up to whole nodes'})"
+    if not isinstance(spec.nodes, int):
         return count
     nodes, workers = (role.source.spell(("roles", role.name, key)) for key in ("nodes", "workers"))
-    return (
-        f"{count} ({nodes} {role_name.nodes} x {role.build.layout.gpus_per_node} GPUs / {workers} {role_name.workers})"
-    )
+    return f"{count} ({nodes} {spec.nodes} x {role.build.layout.gpus_per_node} GPUs / {workers} {spec.workers})"

@@ -1,4 +1,4 @@
-"""Ports that a recipe fixes in ways that the compiler passes through: variables, endpoints and addresses."""
+"""Checks the ports that a recipe sets in variables, endpoints and addresses, which the compiler does not look into."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def fixed_ports(build: Build, plan: Plan) -> Iterator[Diagnostic]:
                 place = f"port {number} on node {process.node}"
                 message = f"{process.name} and {holder} both need {place}, set by {build.source.spell(path)}"
                 yield build.source.error(
-                    "port-clash", path, message, "remove it; pdctl gives each process its own port"
+                    "port-clash", path, message, f"remove {path[-1]}, since pdctl gives each process its own port"
                 )
 
 
@@ -40,8 +40,12 @@ def port_numbers(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         for name in role.port_flags:
             number = role.integer(name, default=1024)
             if not 1024 <= number <= 65535:
-                message = f"{role.key(name)} in {role.name} is {number}, and a job can listen only on 1024 to 65535"
-                yield build.source.error("bad-flag-value", role.path(name), message, "remove it; pdctl chooses a port")
+                message = (
+                    f"{role.key(name)} in {role.name} is {number}, but a job can listen only on ports 1024 to 65535"
+                )
+                yield build.source.error(
+                    "bad-flag-value", role.path(name), message, f"remove {role.key(name)} to let pdctl choose a port"
+                )
 
 
 def _fixed(build: Build, process: Process) -> Iterator[tuple[int, Path]]:

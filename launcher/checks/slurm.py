@@ -37,7 +37,9 @@ def time_limit(build: Build) -> Iterator[Diagnostic]:
     )
     if directive and build.recipe.slurm.time_limit not in (None, text):
         message = f"slurm.time_limit does nothing: sbatch_directives.{directive} replaces the time limit"
-        yield source.warning("no-effect", ("slurm", "time_limit"), message, "keep one")
+        yield source.warning(
+            "no-effect", ("slurm", "time_limit"), message, f"remove slurm.time_limit or sbatch_directives.{directive}"
+        )
     if text is None and build.site.source:
         source, path, text = build.site.source, ("default_time_limit",), build.site.cluster.default_time_limit
     if text is None or build.mode.local:
@@ -46,7 +48,7 @@ def time_limit(build: Build) -> Iterator[Diagnostic]:
     if seconds is None:
         hours = re.fullmatch(r"([0-9]{1,3}) *h\w*", text)
         fix = f'write hours, minutes and seconds, as in "{int(hours[1]) if hours else 4:02}:00:00"'
-        yield source.error("time-limit", path, f"{name} is {text!r}, which is no time limit that Slurm reads", fix)
+        yield source.error("time-limit", path, f"{name} is {text!r}, which Slurm does not accept as a time limit", fix)
     elif seconds and any(not role.engine.is_simulated for role in build.roles.values()):
         first, _, rest = text.partition(":")
         if "-" not in text and ":" not in rest and (int(first) in _HOURS or seconds < _LOAD_SECONDS):
@@ -61,21 +63,24 @@ def unquoted_time(build: Build) -> Iterator[Diagnostic]:
     """pdctl reads 4:00:00 as it looks. YAML 1.1 makes it 14400, and recipes move between tools."""
     text, path = build.recipe.slurm.time_limit or "", ("slurm", "time_limit")
     if re.fullmatch(r"[1-9][0-9]{0,3}(:[0-5][0-9]){2}", text) and f"time_limit: {text}" in build.source.text:
-        message = f"without quotes, srtctl reads the time limit {text} as the number {slurm_seconds(text)}, of minutes"
+        message = f"without quotes, srtctl reads the time limit {text} as {slurm_seconds(text)} minutes"
         yield build.source.warning("time-limit", path, message, f'write time_limit: "{text}"')
 
 
 def gpu_requests(build: Build) -> Iterator[Diagnostic]:
     size = build.layout.gpus_per_node
     if (real := build.hardware.gpus_per_node) and size > real:
-        message = f"gpus_per_node is {size}, and a {build.gpu_type} node has {real} GPUs"
+        message = f"gpus_per_node is {size}, but a {build.gpu_type} node has {real} GPUs"
         fix = f"set resources.gpus_per_node to {real} and raise the node counts, or correct gpu_type"
         yield build.source.warning("gpus-per-node", ("resources", "gpus_per_node"), message, fix)
     for key, value in build.recipe.sbatch_directives.items():
         count = re.fullmatch(r"(?:gpu:)?(?:[A-Za-z]\w*:)?([0-9]{1,4})", value)
         if flag_name(key) in ("gpus-per-node", "gres") and count and int(count[1]) < size and build.roles:
-            message = f"sbatch_directives.{key} asks for {count[1]} GPUs a node, and the workers are placed on {size}"
-            fix = "remove it, and set resources.gpus_per_node"
+            message = (
+                f"sbatch_directives.{key} asks for {count[1]} GPUs per node, "
+                f"but the workers are placed on {size} GPUs per node"
+            )
+            fix = f"remove sbatch_directives.{key}, and set resources.gpus_per_node"
             yield build.source.error("gpus-per-node", ("sbatch_directives", key), message, fix)
 
 

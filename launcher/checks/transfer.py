@@ -1,4 +1,4 @@
-"""Prefill against decode. A mismatch shows only at the first real request, after both have loaded the model."""
+"""Checks that prefill and decode agree. A mismatch would show only at the first request, after the model has loaded."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Agreement(NamedTuple):
     name: str
     what: str
     severity: Severity = "error"
-    #: What a role that leaves it out has. None if it may derive the other's value from the model.
+    #: The value of a role that does not set it. None if the engine derives it from the model, so that it may match.
     default: str | None = None
 
 
@@ -27,7 +27,7 @@ _SAME = {"fp8": "fp8_e4m3", "bf16": "bfloat16", "DEFAULT": "NIXL"}
 
 
 def settings_agree(prefill: RoleConfig, decode: RoleConfig, *agreements: Agreement) -> Iterator[Diagnostic]:
-    """For engines' own rules."""
+    """Report each setting that differs between the roles. An engine's own rules say which settings to compare."""
     build = decode.build
     for name, what, severity, default in agreements:
         values = [role.get(name, default) for role in (prefill, decode)]
@@ -45,9 +45,10 @@ def settings_agree(prefill: RoleConfig, decode: RoleConfig, *agreements: Agreeme
             for role, value in zip((prefill, decode), values, strict=True)
         )
         message = (
-            f"prefill and decode must have one {what}: {written.key(name)} is {one} in prefill and {other} in decode"
+            f"prefill and decode must have the same {what}, "
+            f"but {written.key(name)} is {one} in prefill and {other} in decode"
         )
-        fix = f"give {written.key(name)} the same value in both"
+        fix = f"give {written.key(name)} the same value in both roles"
         yield build.source.say(severity, "prefill-decode-mismatch", written.path(name), message, fix)
 
 
@@ -59,11 +60,14 @@ def roles_agree(build: Build) -> Iterator[Diagnostic]:
     if prefill.engine != decode.engine:
         message = (
             f"prefill's engine is {prefill.engine.name} and decode's is {decode.engine.name}, "
-            "and their KV caches differ"
+            "and the two lay out the KV cache differently"
         )
         path = ("roles", "decode" if build.roles["decode"].spec.engine else "prefill", "engine")
         yield build.source.warning(
-            "prefill-decode-mismatch", path, message, "use one engine, unless the router bridges them"
+            "prefill-decode-mismatch",
+            path,
+            message,
+            "use the same engine for both roles, unless the router can bridge the two",
         )
     else:
         for rule in decode.engine.pair_rules:
@@ -75,7 +79,10 @@ def attention_widths(prefill: RoleConfig, decode: RoleConfig) -> Iterator[Diagno
     sends, takes = prefill.attention_ranks, decode.attention_ranks
     if prefill.ranks_are_known and decode.ranks_are_known and max(sends, takes) % min(sends, takes):
         message = f"attention runs on {sends} ranks in prefill and {takes} in decode, which KV transfer cannot pair"
-        fix = f"choose {decode.key(TP)} and {decode.key(DP)} so that one is a multiple of the other"
+        fix = (
+            f"choose {decode.key(TP)} and {decode.key(DP)} so that one role's number of attention ranks is a multiple "
+            "of the other's"
+        )
         yield decode.source.warning("prefill-decode-mismatch", decode.path(TP), message, fix)
 
 
@@ -87,7 +94,10 @@ def mode(role: RoleConfig) -> Iterator[Diagnostic]:
             f"so no {role.name} worker would ever register"
         )
         yield role.source.error(
-            "wrong-role-flag", role.path("disaggregation-mode"), message, "remove it; pdctl sets it"
+            "wrong-role-flag",
+            role.path("disaggregation-mode"),
+            message,
+            f"remove {role.key('disaggregation-mode')}, since pdctl sets it for each role",
         )
     yield from only_for(role, "is-prefill-worker", "prefill")
     yield from only_for(role, "is-decode-worker", "decode")
@@ -95,5 +105,7 @@ def mode(role: RoleConfig) -> Iterator[Diagnostic]:
 
 def only_for(role: RoleConfig, switch: str, allowed: str) -> Iterator[Diagnostic]:
     if role.name != allowed and role.on(switch):
-        message = f"{role.key(switch)} is for {allowed} workers, and the {role.name} role sets it"
-        yield role.source.error("wrong-role-flag", role.path(switch), message, f"remove it from {role.name}")
+        message = f"{role.key(switch)} is for {allowed} workers, but the {role.name} role sets it"
+        yield role.source.error(
+            "wrong-role-flag", role.path(switch), message, f"remove {role.key(switch)} from {role.name}"
+        )

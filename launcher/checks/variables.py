@@ -54,8 +54,12 @@ def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
     for name, value in role.spec.env.items():
         if shared.get(name, value) != value:
             path = ("roles", role.name, "env", name)
-            message = f"{role.source.spell(path)} does nothing: the top-level environment sets {name} too, and wins"
-            yield role.source.warning("no-effect", path, message, "remove it from environment, and set it in each role")
+            message = (
+                f"{role.source.spell(path)} does nothing: the top-level environment sets {name} too, and overrides it"
+            )
+            yield role.source.warning(
+                "no-effect", path, message, f"remove {name} from the top-level environment, and set it in each role"
+            )
 
 
 def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
@@ -65,10 +69,17 @@ def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
     ]
     if master and masters and master.value != masters[0].external:
         message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
-        yield role.source.warning("no-effect", master.path, message, "remove it, or remove the job's master")
+        yield role.source.warning(
+            "no-effect", master.path, message, "remove MOONCAKE_MASTER, or remove the job's Mooncake master"
+        )
     if host and "{" not in host.value and role.build.layout.nodes > 1 and not role.build.mode.local:
-        message = f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, and other nodes connect to it"
-        yield role.source.warning("bad-variable", host.path, message, 'remove it, or write "{node_ip}"')
+        message = (
+            f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, but it must be each node's own address, "
+            "since other nodes connect to it"
+        )
+        yield role.source.warning(
+            "bad-variable", host.path, message, 'remove MOONCAKE_LOCAL_HOSTNAME, or set it to "{node_ip}"'
+        )
 
 
 @lru_cache(maxsize=4096)
@@ -77,26 +88,33 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> tuple[Severity, s
     if value.startswith("@"):
         return None
     if name in PRESENCE and value.lower() in _OFF:
-        return "warning", "switch-is-on", f"{shown}, which turns it on: Mooncake tests only that it is set", "remove it"
+        return (
+            "warning",
+            "switch-is-on",
+            f"{shown}, but any value turns it on: Mooncake tests only whether it is set",
+            f"remove {name}",
+        )
     if name in _WHOLE and not re.fullmatch(r"-?[0-9]+", value):
-        fix = f"write {parse_size(value)}" if parse_size(value) else "write a whole number, or remove it"
-        return "warning", "bad-variable", f"{shown}, and only its leading digits are read", fix
+        fix = f"write {parse_size(value)}" if parse_size(value) else f"write a whole number, or remove {name}"
+        return "warning", "bad-variable", f"{shown}, but only its leading digits are read", fix
     if name in _NCCL_SWITCHES and not value.isdecimal():
-        return "warning", "bad-variable", f"{shown}, and NCCL reads only a number", 'write "1" or "0"'
+        return "warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"'
     if name in _CHOICES and value.lower() not in (choice.lower() for choice in _CHOICES[name]):
-        return "error", "bad-variable", f"{shown}, which is not one of its values", choose_from(value, _CHOICES[name])
+        return "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
     if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
         return (
             "error",
             "bad-variable",
-            f"{shown}, which is no transport of Mooncake",
+            f"{shown}, which is not one of Mooncake's transports",
             choose_from(value, _PROTOCOLS[:2]),
         )
     if re.search(r"\$\{?[A-Z_]{3,}", value) and not name.endswith(("_COMMAND", "_CMD")):
-        message = f"{name} has a $VARIABLE in its value, which reaches the process as written"
-        return "warning", "bad-variable", message, "write the value out, or export it in the setup script"
+        message = (
+            f"{name} has a $VARIABLE in its value, but no shell expands it, so the process gets the text as written"
+        )
+        return "warning", "bad-variable", message, f"write the value in full, or export {name} in the setup script"
     close = _misspelt(flags, name)
-    message = f"{name} is not a variable that pdctl knows, and is very like one that is"
+    message = f"{name} is not a variable that pdctl knows, and looks like a misspelling of {close}"
     return ("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
 
 
@@ -112,5 +130,5 @@ def _misspelt(flags: FlagSource | None, name: str) -> str | None:
     near = [k for k in known if (a in k or b in k or c in k or d in k) and abs(len(k) - len(name)) <= 2]
     near = [k for k in near if k[:4] == letters[:4] or k[-6:] == letters[-6:]]
     close = nearest(name, sorted(near), max(0.9, 1 - 1.6 / len(name)))
-    # A different digit, or SGL_ for SGLANG_, is another variable and no slip.
+    # A different digit, or SGL_ for SGLANG_, makes another variable, not a misspelling.
     return close if close and re.sub(r"\d", "", close) != re.sub(r"\d", "", name) else None

@@ -1,4 +1,4 @@
-"""The topologies of one file against one another: variants that change nothing, or that repeat another."""
+"""Compares the topologies of one file, to find variants that change nothing, or that repeat another."""
 
 from __future__ import annotations
 
@@ -20,7 +20,12 @@ def repeats(group: Sequence[Loaded]) -> Iterator[tuple[int, Diagnostic]]:
     for index, label in enumerate(labels) if len(set(labels)) < len(labels) else ():
         if label in labels[:index]:
             message = f"the sweep has the point {label.partition('sweep:')[2]} twice, so one job runs twice"
-            yield index, group[index].source.warning(_CODE, _line_of_sweep(group[index]), message, "remove the repeat")
+            yield (
+                index,
+                group[index].source.warning(
+                    _CODE, _line_of_sweep(group[index]), message, "remove the repeated value from the sweep's list"
+                ),
+            )
             break
     overrides = [(n, loaded) for n, loaded in enumerate(group) if "override_" in labels[n] and not loaded.swept]
     root = _root(group[0].source) if overrides else None
@@ -33,17 +38,19 @@ def repeats(group: Sequence[Loaded]) -> Iterator[tuple[int, Diagnostic]]:
         settings = [name for name in change or () if name != "name"]
         first = seen.setdefault(_identity(loaded.written), label)
         if first != label:
-            message = f"{label} is the same job as {first}, but for its name"
-            yield index, loaded.source.warning(_CODE, line, message, "change what should differ, or remove one")
+            message = f"{label} is the same job as {first}, except for its name"
+            yield index, loaded.source.warning(_CODE, line, message, f"change a value in {label}, or remove it")
         elif settings and key == label and not _changes(root["base"], change):
             message = f"{label} changes nothing: base has the same {', '.join(settings)}"
             yield (
                 index,
-                loaded.source.warning(_CODE, line, message, "change a value; to run base, leave the variant empty"),
+                loaded.source.warning(
+                    _CODE, line, message, f"change a value in {label}, or leave it empty to run base"
+                ),
             )
         for path, at in _idle_deletions(root["base"], change, ()) if key == label else ():
-            message = f"{label} deletes {path} with null, and base has no such key"
-            yield index, loaded.source.warning(_CODE, at, message, "spell it as base does, or remove it")
+            message = f"{label} deletes {path} with null, but base has no such key"
+            yield index, loaded.source.warning(_CODE, at, message, "spell the key as base does, or remove this line")
 
 
 def _root(source: Source) -> Map | None:

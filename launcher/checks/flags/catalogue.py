@@ -62,7 +62,7 @@ class Catalogue:
         self._matches: dict[tuple[str, int], tuple[Flag, ...]] = {}
 
     def bit_of(self, version: str) -> int:
-        """Return the bit of a release, or 0. A post-release stands for its release."""
+        """Return the bit of a release, or 0. A post-release, such as 0.5.5.post1, counts as 0.5.5."""
         return sum(1 << n for n, release in enumerate(self.stored.releases) if release.split(".post")[0] == version)
 
     def versions(self, bits: int) -> list[str]:
@@ -91,7 +91,7 @@ class Catalogue:
 
 
 class Release(NamedTuple):
-    """What a role's engine is held to. `version` is empty if it is not known, and then any release's flags pass."""
+    """The release that a role's flags are checked against. If `version` is empty, any release's flags pass."""
 
     catalogue: Catalogue
     bits: int

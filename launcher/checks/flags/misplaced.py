@@ -24,7 +24,7 @@ def misplaced(role: RoleConfig, setting: Written) -> Diagnostic | None:
     """Return an error if a key among a role's flags is one of the recipe's own."""
     key = setting.key
     if key in _ROLES or key in _SCHEMA_1:
-        home = "further out"
+        home = "at an outer level"
     elif key in Role.__struct_fields__ and role.build.recipe.schema == 2:
         home = f"directly under roles.{role.name}"
     elif key == "env":
@@ -33,5 +33,7 @@ def misplaced(role: RoleConfig, setting: Written) -> Diagnostic | None:
         home = "at the top level"
     else:
         return None
-    message = f"{key} is a key of the recipe, and stands among the engine's flags in {role.source.spell(role.block)}"
-    return role.source.error("unknown-key", setting.path, message, f"it belongs {home}; check its indentation")
+    message = (
+        f"{key} is a key of the recipe, but is written among the engine's flags in {role.source.spell(role.block)}"
+    )
+    return role.source.error("unknown-key", setting.path, message, f"{key} belongs {home}; check its indentation")

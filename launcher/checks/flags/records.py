@@ -48,5 +48,7 @@ def _read(path: str, source: FlagSource) -> Catalogue | None:
             raise ValueError("it must name one release")
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         message = f"this record of flags cannot be read: {error}"
-        raise refusal("flag-record", message, "run pdctl record-flags again, or delete it", path, 1) from None
+        raise refusal(
+            "flag-record", message, "run pdctl record-flags on the image again, or delete this file", path, 1
+        ) from None
     return Catalogue(source, stored)

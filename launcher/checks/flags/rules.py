@@ -1,4 +1,4 @@
-"""An engine's flags against a catalogue: names, values, and two spellings of one flag."""
+"""Checks an engine's flags against a catalogue: names, values, and two spellings of one flag."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from launcher.checks.flags.catalogue import ROUTERS, Flag, Release, bits_of, shipped
+from launcher.checks.flags.catalogue import ROUTERS, Flag, Release, bits_of, image_of, shipped
 from launcher.checks.flags.misplaced import equivalent, misplaced
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
@@ -17,7 +17,7 @@ from launcher.recipe.flags import Written, flag_name, words_of
 
 #: Flags that the parser takes as text, and that the engine reads as JSON later.
 _JSON_TEXT = ("json-model-override-args", "model-loader-extra-config", "kv-events-config")
-_RECORD = "if the image is a fork that has it, run pdctl record-flags on the image"
+_RECORD = "if the image is a fork that accepts it, run pdctl record-flags on the image"
 
 
 class Finding(NamedTuple):
@@ -32,8 +32,11 @@ class Finding(NamedTuple):
 def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
     if not release.version and role.written and role.worker == role.build.layout.workers[0]:
         first, *_, last = release.catalogue.versions(release.bits)
-        message = f"the image's {release.title} release is not known, so any flag of {first} to {last} passes"
-        fix = f"set identity.frameworks.{role.engine.name}, or run pdctl record-flags on the image"
+        message = (
+            f"the image's {release.title} release is not known, "
+            f"so pdctl accepts the flags of every release from {first} to {last}"
+        )
+        fix = f"set identity.frameworks.{role.engine.name} to the release, or run pdctl record-flags {image_of(role)}"
         yield role.source.note("engine-version", ("model", "container"), message, fix)
 
 
@@ -84,11 +87,15 @@ def spelt_twice(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
         message = (
             f"one flag is set twice in {role.name}: "
             f"{first.key} is {first.value} on line {role.source.line(first.path)}, "
-            f"and {setting.key} is {setting.value} on line {role.source.line(setting.path)}; {winner.key} wins"
+            f"and {setting.key} is {setting.value} on line {role.source.line(setting.path)}, "
+            f"so the engine uses {winner.key}"
         )
         later = max(first.path, setting.path, key=role.source.line)
         yield role.source.warning(
-            "duplicate-flag", later, message, "keep one, and spell it the same way in every variant"
+            "duplicate-flag",
+            later,
+            message,
+            f"remove {first.key} or {setting.key}, and spell the flag the same way in every variant",
         )
 
 
@@ -122,31 +129,36 @@ def _bad_name(engine: Engine, release: Release, key: str, name: str) -> Finding:
     catalogue, title = release.catalogue, release.title
     had = bits_of(flag for flag in catalogue.by_name.get(name, ()) if flag.status != "removed")
     if release.version and name in catalogue.by_name and had < release.bits:
-        last = f"; {catalogue.versions(had)[-1]} was the last release to take it" if had else ""
-        return Finding("error", "removed-flag", f"{{key}} is gone from {title}{last}", _instead(release, name))
+        last = f" (the last release to accept it was {catalogue.versions(had)[-1]})" if had else ""
+        return Finding("error", "removed-flag", f"{{key}} has been removed from {title}{last}", _instead(release, name))
     if had:
         added = catalogue.versions(had & -release.bits)[0]
         older = [flag.names[0] for flag in catalogue.stored.flags if flag.instead == name]
         older = [old for old in older if catalogue.matches(old, release.bits)]
-        fix = f"use {older[0]}, or a newer image" if older else f"use a newer image, or remove it; {_RECORD}"
-        return Finding("warning", "unknown-flag", f"{{key}} is not a flag of {title}; {added} has it", fix)
+        fix = f"use {older[0]}, or a newer image" if older else f"use a newer image, or remove {key} ({_RECORD})"
+        return Finding(
+            "warning", "unknown-flag", f"{{key}} is not a flag of {title}, but of the later release {added}", fix
+        )
     if name in catalogue.dynamo:
-        message = f"{{key}} is a flag of Dynamo's worker, and this frontend runs {catalogue.source.title}'s own server"
-        return Finding("error", "unknown-flag", message, "remove it, or use the dynamo frontend")
+        message = (
+            f"{{key}} is a flag of Dynamo's worker, "
+            f"but with this frontend the workers run {catalogue.source.title}'s own server"
+        )
+        return Finding("error", "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
     longer = sorted({flag.names[0] for flag in catalogue.starting(name, release.bits)})
     close = equivalent(engine, name) or nearest(name, catalogue.names(release.bits), 0.75)
     severity: Severity = "error" if release.recorded else "warning"
     if len(longer) > 1:
-        message = f"{{key}} is the start of several flags of {title}, which refuses it"
+        message = f"{{key}} is ambiguous: several flags of {title} start that way"
         return Finding(
             "error" if release.stock else "warning", "unknown-flag", message, f"use {' or '.join(longer[:6])}"
         )
-    fix = f"did you mean {close}?" if close else "remove it"
+    fix = f"did you mean {close}?" if close else f"remove {key}"
     if re.fullmatch(r"[A-Z][A-Z0-9_]+", key):
-        fix = "it looks like an environment variable: move it to the role's environment"
+        fix = f"move {key} to the role's environment, since it looks like an environment variable"
     elif not release.recorded:
         fix += f" ({_RECORD})"
-    return Finding(severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown one", fix)
+    return Finding(severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown flag", fix)
 
 
 def _instead(release: Release, name: str) -> str:
@@ -155,7 +167,7 @@ def _instead(release: Release, name: str) -> str:
     if instead:
         return f"use {instead}"
     close = nearest(name, (other for other in release.catalogue.names(release.bits) if other != name), 0.8)
-    return f"remove it; the closest flag now is {close}" if close else "remove it"
+    return f"remove {name} (the most similar flag in this release is {close})" if close else f"remove {name}"
 
 
 def _bad_value(release: Release, meanings: tuple[Flag, ...], name: str, words: tuple[str, ...]) -> Finding | None:
@@ -172,10 +184,10 @@ def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) ->
         message = f"{{key}} is a switch and takes no value, but is given {shown!r}"
         return _refused(message, "write true or false, without quotes") if words else None
     if not words and flag.values not in ("?", "*"):
-        return _refused("{key} needs a value, and true gives it none", _wanted(flag))
+        return _refused("{key} needs a value, but true passes the flag without one", _wanted(flag))
     if len(words) > 1 and flag.values in (1, "?"):
         fix = "write one value" + (f', such as "{",".join(words)[:80]}"' if flag.type == "text" else "")
-        return _refused(f"{{key}} takes one value, and is a list of {len(words)}", fix)
+        return _refused(f"{{key}} takes one value, but is a list of {len(words)}", fix)
     return next(filter(None, (_bad_word(release, flag, name, word) for word in words)), None)
 
 
@@ -186,13 +198,13 @@ def _bad_word(release: Release, flag: Flag, name: str, word: str) -> Finding | N
         what = "flags are not expanded by a shell" if word[0] == "$" else "no sweep has that parameter"
         parameter = next(filter(None, placeholder.groups()))
         if flag.type in ("int", "float", "count") or flag.choices:
-            return _refused(f"{{key}} is {word}, and {what}", f"write the value, or add {parameter} to sweep")
+            return _refused(f"{{key}} is {word}, but {what}", f"write the value, or add {parameter} to sweep")
     is_json = flag.type == "json" or name in _JSON_TEXT or re.match(r"\s*\{\s*['\"\w]", word)
     if is_json and not placeholder and (reason := _not_json(word)):
-        fix = "write it as a YAML mapping, or as JSON with double quotes, true and false, and no trailing comma"
+        fix = "write the value as a YAML mapping, or as JSON with double quotes, true and false, and no trailing comma"
         return _refused(f"{{key}} is not valid JSON: {reason}", fix)
     if not _is_a(flag.type, word):
-        return _refused(f"{{key}} must be {_NUMBERS[flag.type]}, and is {word[:80]!r}", _wanted(flag))
+        return _refused(f"{{key}} must be {_NUMBERS[flag.type]}, but is {word[:80]!r}", _wanted(flag))
     folded = word.lower() if flag.type == "other" else word
     if flag.choices and word not in flag.choices and not any(folded == c.lower() != c for c in flag.choices):
         if flag.type == "other" and folded in flag.choices:
@@ -234,7 +246,7 @@ def _wanted(flag: Flag) -> str:
         return (
             "write a YAML list of plain numbers" if flag.values in ("+", "*") else "write a plain number, with no unit"
         )
-    return "give it a value, or remove it"
+    return "write the flag's value in place of true, or remove the flag"
 
 
 def _refused(message: str, fix: str) -> Finding:
