@@ -47,7 +47,7 @@ def engine_names() -> list[str]:
 
 @cache
 def _installed() -> dict[str, EntryPoint]:
-    # Reading every package's metadata would slow a dry run by a third, so it waits for a name that is not ours.
+    # Reading every package's metadata would slow a dry run by a third, so it is done only for other engines' names.
     from importlib.metadata import entry_points
 
     return {entry.name: entry for entry in entry_points(group=ENTRY_POINTS)}

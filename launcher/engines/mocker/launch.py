@@ -34,8 +34,8 @@ _DEFAULT = schema.Engine()
 def launch(owner: WorkerBuilder) -> Endpoint:
     build, role, worker = owner.build, owner.role, owner.worker
     if not build.under_dynamo:
-        message = f"the mocker is a Dynamo worker, and the frontend is {build.recipe.frontend.type}"
-        raise Refusal(build.source.error("frontend", ("frontend", "type"), message, "use the dynamo frontend"))
+        message = f"the mocker is a Dynamo worker, but frontend.type is {build.recipe.frontend.type}"
+        raise Refusal(build.source.error("frontend", ("frontend", "type"), message, "set frontend.type: dynamo"))
     engine, builder = role.engine_spec, owner.processes(worker.slots[:1])[0]
     instances = min(role.integer("num-workers", default=engine.num_workers), 1024)
     bootstrap: Text | None = None

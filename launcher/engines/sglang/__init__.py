@@ -13,9 +13,9 @@ from launcher.engines.sglang.launch import launch
 from launcher.engines.sglang.retraction import retraction_pool
 from launcher.plan import Text
 
-#: Replacements that no release's parser names.
+#: What replaces a removed flag, where SGLang's own parser does not say.
 _REPLACEMENTS = {
-    "enable-dp-attention": "attn-dp-size N, in place of dp-size N too",
+    "enable-dp-attention": "attn-dp-size: N, which also replaces dp-size: N",
     "enable-flashinfer-allreduce-fusion": "flashinfer-allreduce-fusion-backend: auto",
     "disable-cuda-graph": "disable-decode-cuda-graph and disable-prefill-cuda-graph",
 }

@@ -21,13 +21,14 @@ _HICACHE_SETTINGS = (STORE_BACKEND, "hicache-size", "hicache-ratio", "hicache-wr
 def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.on(HICACHE) and role.on("disable-radix-cache"):
         message = (
-            f"{role.name} sets {role.key(HICACHE)} with {role.key('disable-radix-cache')}, and HiCache is a radix cache"
+            f"{role.name} sets {role.key(HICACHE)} with {role.key('disable-radix-cache')}, "
+            "but HiCache needs the radix cache"
         )
-        fix = f"remove {role.key('disable-radix-cache')}, or turn HiCache off"
+        fix = f"remove {role.key('disable-radix-cache')}, or remove {role.key(HICACHE)}"
         yield role.source.error("cache-tier-off", role.path("disable-radix-cache"), message, fix)
     elif role.on(HICACHE) and role.name == "decode" and not role.on("disaggregation-decode-enable-radix-cache"):
-        message = f"decode turns its radix cache off, and SGLang then refuses {role.key(HICACHE)}"
-        fix = "keep HiCache on prefill only, or add disaggregation-decode-enable-radix-cache: true"
+        message = f"SGLang turns the radix cache off on decode workers, so it refuses {role.key(HICACHE)} there"
+        fix = f"remove {role.key(HICACHE)} from decode, or add disaggregation-decode-enable-radix-cache: true"
         yield role.source.error("cache-tier-off", role.path(HICACHE), message, fix)
     # On decode, these two also size the pool for retracted requests.
     used = ("hicache-size", "hicache-ratio") if may_have_pool(role) else ()
@@ -36,9 +37,14 @@ def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} sets {', '.join(map(role.key, idle))} without {HICACHE}, so there is no host cache or store"
         )
-        yield role.source.warning("cache-tier-off", role.path(*idle), message, f"add {HICACHE}: true, or remove them")
+        yield role.source.warning(
+            "cache-tier-off",
+            role.path(*idle),
+            message,
+            f"add {HICACHE}: true, or remove {', '.join(map(role.key, idle))}",
+        )
     if role.name == "decode" and role.on(DECODE_OFFLOAD) and STORE_BACKEND not in role:
-        message = f"{role.key(DECODE_OFFLOAD)} needs a store to offload to, and decode has no {STORE_BACKEND}"
+        message = f"{role.key(DECODE_OFFLOAD)} needs a store to offload to, but decode has no {STORE_BACKEND}"
         yield role.source.error("cache-tier-off", role.path(DECODE_OFFLOAD), message, f"add {STORE_BACKEND}: mooncake")
 
 
@@ -48,12 +54,12 @@ def store_settings_ignored(role: SglangConfig) -> Iterator[Diagnostic]:
         return
     if winner := role.store_settings_file_or_flag:
         for name in [name for name in (SEGMENT, "MOONCAKE_DEVICE", "MOONCAKE_PROTOCOL") if name in role.env]:
-            message = (
-                f"{name} is not read: {winner} holds the store's settings for {role.name}, and they are not merged"
+            message = f"{name} is ignored, because {role.name} takes all of the store's settings from {winner}"
+            yield role.source.warning(
+                "no-effect", role.env[name].path, message, f"move the value of {name} into {winner}"
             )
-            yield role.source.warning("no-effect", role.env[name].path, message, f"move it into {winner}")
     elif size := role.find(f"{STORE_CONFIG}.global_segment_size"):
-        message = f"{size.key} is read only if that config also names the master"
+        message = f"{size.key} is ignored, because {role.key(STORE_CONFIG)} has no master_server_address"
         yield role.source.warning("no-effect", size.path, message, f"set {SEGMENT} in the role's environment")
 
 
@@ -63,7 +69,12 @@ def hicache_sizes(role: SglangConfig) -> Iterator[Diagnostic]:
         return
     if role.integer("hicache-size", 0):
         message = f"{role.key('hicache-ratio')} does nothing in {role.name}: {role.key('hicache-size')} overrides it"
-        yield role.source.warning("no-effect", role.path("hicache-ratio"), message, "keep one")
+        yield role.source.warning(
+            "no-effect",
+            role.path("hicache-ratio"),
+            message,
+            f"remove {role.key('hicache-ratio')} or {role.key('hicache-size')}",
+        )
 
 
 def store_segment(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -76,12 +87,17 @@ def store_device_map(role: SglangConfig) -> Iterator[Diagnostic]:
     setting, width = role.env["MOONCAKE_DEVICE"], role.attention_ranks
     yield from device_map(role.build, setting, width, "attention TP rank")
     if len(as_mapping(setting.value)) > width and role.attention_dp > 1:
-        message = f"MOONCAKE_DEVICE is keyed by attention TP rank, and with DP attention {role.name} has only {width}"
-        yield role.source.warning("bad-device-list", setting.path, message, "give one list of all the devices")
+        message = (
+            "MOONCAKE_DEVICE is keyed by attention TP rank, "
+            f"but with DP attention {role.name} has only {width} of those ranks, so the other entries are not used"
+        )
+        yield role.source.warning(
+            "bad-device-list", setting.path, message, "write one list of all the devices, as in mlx5_0,mlx5_1"
+        )
 
 
 def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:
-    """A ratio multiplies the KV pool, which is what the weights leave of the GPU."""
+    """`hicache-ratio` multiplies the KV pool, which is the GPU memory that is left after the weights."""
     ratio, whole, limit = role.number("hicache-ratio"), role.build.hardware.gpu_memory, role.build.host_memory_limit
     if (
         not (ratio and whole and limit and role.has_host_cache)
@@ -91,7 +107,7 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
         return
     static = whole * (role.memory_fraction or 0.85)
     ranks = role.local_ranks * sum(worker.leader == role.worker.leader for worker in role.workers)
-    # With no files, the weights are taken to fill nine tenths of it, which errs towards silence.
+    # Without the model's files, assume that the weights fill 90% of that memory, which makes a false warning unlikely.
     pool = static - weights_per_rank(role, model) if model else static / 10
     fix = f"set hicache-size, in GB per rank, to {int(limit * 0.9 / ranks / 1e9)} or less"
     if ratio * pool * ranks > limit:

@@ -1,4 +1,4 @@
-"""Checks of values that SGLang's parser takes, and that then stop it or do nothing."""
+"""Checks of values that SGLang's parser accepts, but that later crash it or do nothing."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from launcher.checks.benchmark import must_hold, request_tokens
 from launcher.checks.transfer import only_for
-from launcher.diagnostics import Diagnostic
+from launcher.diagnostics import Diagnostic, plural
 from launcher.engines.sglang.config import DECODE_OFFLOAD, SglangConfig
 
 _SPECULATION = ("speculative-num-steps", "speculative-num-draft-tokens", "speculative-draft-model-path")
@@ -20,43 +20,50 @@ _EXCLUSIVE = (
 def served_name(role: SglangConfig) -> Iterator[Diagnostic]:
     name = str(role.get("served-model-name", ""))
     if ":" in name and "://" not in name:
-        message = f"{role.show('served-model-name')} has a colon, which SGLang keeps for model:adapter"
-        yield role.source.error("bad-flag-value", role.path("served-model-name"), message, "use a name without one")
+        message = f"{role.show('served-model-name')} has a colon, which SGLang reserves for LoRA names (model:adapter)"
+        yield role.source.error("bad-flag-value", role.path("served-model-name"), message, "use a name without a colon")
 
 
 def speculation_without_algorithm(role: SglangConfig) -> Iterator[Diagnostic]:
     if "speculative-algorithm" not in role and "config" not in role:
         for name in [name for name in _SPECULATION if name in role][:1]:
             message = f"{role.key(name)} does nothing in {role.name}, which has no speculative-algorithm"
-            yield role.source.warning("no-effect", role.path(name), message, "add speculative-algorithm, or remove it")
+            yield role.source.warning(
+                "no-effect", role.path(name), message, f"add speculative-algorithm, or remove {role.key(name)}"
+            )
 
 
 def exclusive_switches(role: SglangConfig) -> Iterator[Diagnostic]:
     for first, second in _EXCLUSIVE:
         if role.on(first) and role.on(second):
             message = f"SGLang refuses {role.key(first)} together with {role.key(second)}, and {role.name} has both"
-            yield role.source.error("conflicting-flags", role.path(first), message, "remove one of them")
+            yield role.source.error(
+                "conflicting-flags", role.path(first), message, f"remove {role.key(first)} or {role.key(second)}"
+            )
 
 
 def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
-    """Flags that say where a process stands. One value cannot be right on every node."""
-    fix = "remove it; pdctl sets it for each process"
+    """Flags that give a process its place in a worker. No single value is right on every node."""
+
+    def remove(name: str) -> str:
+        return f"remove {role.key(name)}, since pdctl sets it for each process"
+
     if "nnodes" in role and role.integer("nnodes") != role.nodes:
-        message = f"{role.name} sets {role.show('nnodes')}, and each of its workers has {role.nodes}"
-        yield role.source.error("launcher-flag", role.path("nnodes"), message, fix)
+        message = f"{role.name} sets {role.show('nnodes')}, but each of its workers has {plural(role.nodes, 'node')}"
+        yield role.source.error("launcher-flag", role.path("nnodes"), message, remove("nnodes"))
     if "node-rank" in role and (role.nodes > 1 or role.integer("node-rank", 0)):
         message = f"{role.show('node-rank')} gives every node of a {role.name} worker the same rank"
-        yield role.source.error("launcher-flag", role.path("node-rank"), message, fix)
+        yield role.source.error("launcher-flag", role.path("node-rank"), message, remove("node-rank"))
     if "dist-init-addr" in role and role.nodes > 1:
         message = (
             f"{role.show('dist-init-addr')} must be a {role.name} worker's first node, which Slurm has yet to choose"
         )
-        say = (
+        report = (
             role.source.error
             if _is_loopback(role.get("dist-init-addr")) or len(role.workers) > 1
             else role.source.warning
         )
-        yield say("launcher-flag", role.path("dist-init-addr"), message, fix)
+        yield report("launcher-flag", role.path("dist-init-addr"), message, remove("dist-init-addr"))
     if (
         _is_loopback(role.get("host"))
         and role.build.layout.nodes > 1
@@ -64,7 +71,9 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         and role.name != "decode"
     ):
         message = f"with {role.show('host')}, no other node can reach a {role.name} worker"
-        yield role.source.warning("launcher-flag", role.path("host"), message, "remove it, or use 0.0.0.0")
+        yield role.source.warning(
+            "launcher-flag", role.path("host"), message, f"remove {role.key('host')}, or set it to 0.0.0.0"
+        )
 
 
 def _is_loopback(address: object) -> bool:
@@ -72,12 +81,17 @@ def _is_loopback(address: object) -> bool:
 
 
 def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
-    own, fix = len(role.worker.slots[0].gpus), "remove it; pdctl gives each worker its own GPUs"
+    own = len(role.worker.slots[0].gpus)
     last = role.integer("base-gpu-id", 0) + (role.local_ranks - 1) * role.integer("gpu-id-step")
     if last >= own:
         path = role.path("base-gpu-id", "gpu-id-step")
-        message = f"{path[-1]} puts a {role.name} rank on GPU {last}, and the worker sees only its own, 0 to {own - 1}"
-        yield role.source.error("gpu-overlap", path, message, fix)
+        message = (
+            f"{path[-1]} puts a {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
+            f"numbered 0 to {own - 1}"
+        )
+        yield role.source.error(
+            "gpu-overlap", path, message, f"remove {path[-1]}, since pdctl gives each worker its own GPUs"
+        )
 
 
 def token_budget(role: SglangConfig) -> Iterator[Diagnostic]:

@@ -37,7 +37,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             BOOTSTRAP: bootstrap,
         }
         wants_events = role.spec.kv_events is not False
-        # Each data-parallel rank publishes on the port after the last one's.
+        # The data-parallel ranks publish on consecutive ports.
         events = (
             builder.port(5200 + builder.serial, "KV events", min(role.event_publishers, 1024)) if wants_events else None
         )

@@ -22,10 +22,18 @@ def output_store_settings(builder: ProcessBuilder) -> tuple[Text, Pinned]:
     written = _written(role)
     master = written.get("master_server_address") or (services.store and services.store.master)
     if role.name != "agg":
-        message = "SGLang, and so miles, refuses the output store with prefill/decode disaggregation"
-        build.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, "use agg workers, or remove the flag")
+        message = (
+            f"{role.name} sets {role.key(OUTPUT_STORE)}, "
+            "but SGLang and miles refuse the output store with prefill/decode disaggregation"
+        )
+        build.diagnostics.error(
+            "output-store", role.path(OUTPUT_STORE), message, f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
+        )
     elif not master or not (services.of("mooncake-store") or "master_server_address" in written):
-        message = "engines lend the output store no memory, and the job has no master with segments"
+        message = (
+            f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
+            "since the workers give the output store no memory of their own"
+        )
         build.diagnostics.error(
             "output-store", role.path(OUTPUT_STORE), message, "add a mooncake-master and a mooncake-store service"
         )
@@ -51,7 +59,10 @@ def _written(role: RoleConfig) -> dict[str, Any]:
         written = None
     if not isinstance(written, dict):
         build.diagnostics.error(
-            "output-store", role.path(OUTPUT_CONFIG), f"{OUTPUT_CONFIG} is no JSON object", "write it as a mapping"
+            "output-store",
+            role.path(OUTPUT_CONFIG),
+            f"{OUTPUT_CONFIG} is not a JSON object",
+            "write its value as a YAML mapping",
         )
         return {}
     return dict(written)

@@ -44,10 +44,10 @@ def dp_attention_switches(role: SglangConfig) -> Iterator[Diagnostic]:
         return
     if role.on("enable-dp-attention") and DP not in role and ATTENTION_DP not in role and role.tp > 1:
         message = f"{role.key('enable-dp-attention')} does nothing in {role.name}: data-parallel-size (dp-size) is 1"
-        fix = f"add data-parallel-size: {role.tp}, or remove the switch"
+        fix = f"add data-parallel-size: {role.tp}, or remove {role.key('enable-dp-attention')}"
         yield role.source.warning("no-effect", role.path("enable-dp-attention"), message, fix)
     if role.on("enable-dp-lm-head") and role.integer(DP) > 1 and role.attention_dp == 1:
-        message = f"{role.key('enable-dp-lm-head')} needs DP attention, and {role.name} has none"
+        message = f"{role.key('enable-dp-lm-head')} needs DP attention, but {role.name} does not use it"
         yield role.source.error("parallelism", role.path("enable-dp-lm-head"), message, "add enable-dp-attention: true")
 
 
@@ -58,22 +58,28 @@ def experts(role: SglangConfig) -> Iterator[Diagnostic]:
         yield from must_divide_tp(role, EP)
     if role.integer("moe-dense-tp-size") not in (1, role.tp):
         message = (
-            f"{role.name} has {role.show('moe-dense-tp-size')}, and SGLang allows only 1 or {role.key(TP)} ({role.tp})"
+            f"{role.name} has {role.show('moe-dense-tp-size')}, but SGLang allows only 1 or {role.key(TP)} ({role.tp})"
         )
-        yield role.source.error("parallelism", role.path("moe-dense-tp-size"), message, "set it to 1, or remove it")
+        yield role.source.error(
+            "parallelism",
+            role.path("moe-dense-tp-size"),
+            message,
+            f"set {role.key('moe-dense-tp-size')} to 1, or remove it",
+        )
     replicas, ep = role.integer(MOE_DP), role.ep
     if replicas == 1:
         return
     needs = {
-        f"it must divide {role.key(TP)} {role.tp}": role.tp % replicas == 0,
+        f"{role.key(MOE_DP)} must divide {role.key(TP)} {role.tp}": role.tp % replicas == 0,
         f"{role.key(PP)} must be 1": role.pp == 1,
-        f"{role.key(EP)} ({ep}) times it must equal {role.key(TP)} ({role.tp})": ep == 1 or ep * replicas == role.tp,
-        f"{role.key(ATTENTION_CP)} must equal it": role.integer(ATTENTION_CP) == replicas,
+        f"{role.key(EP)} ({ep}) times {replicas} must equal {role.key(TP)} ({role.tp})": ep == 1
+        or ep * replicas == role.tp,
+        f"{role.key(ATTENTION_CP)} must be {replicas} too": role.integer(ATTENTION_CP) == replicas,
     }
     if unmet := [need for need, met in needs.items() if not met]:
         message = f"{role.name} has {role.show(MOE_DP)}, so {', and '.join(unmet)}"
         yield role.source.error(
-            "parallelism", role.path(MOE_DP), message, f"change those, or remove {role.key(MOE_DP)}"
+            "parallelism", role.path(MOE_DP), message, f"change those sizes, or remove {role.key(MOE_DP)}"
         )
 
 
@@ -86,7 +92,10 @@ def pipeline_with_speculation(role: SglangConfig) -> Iterator[Diagnostic]:
             f"SGLang refuses {role.key(PP)} above 1 with {role.key('speculative-algorithm')}, except on prefill workers"
         )
         yield role.source.warning(
-            "pipeline-speculation", role.path(PP), message, f"remove one of them from {role.name}"
+            "pipeline-speculation",
+            role.path(PP),
+            message,
+            f"remove {role.key(PP)} or {role.key('speculative-algorithm')} from {role.name}",
         )
 
 
@@ -95,10 +104,15 @@ def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.name == "decode" or (chunk // role.attention_dp) % page == 0:
         return
     split = f", split over {role.attention_dp} DP attention ranks," if role.attention_dp > 1 else ""
-    message = f"in {role.name}, {role.show('chunked-prefill-size')}{split} is no multiple of {role.show('page-size')}"
+    message = (
+        f"in {role.name}, {role.show('chunked-prefill-size')}{split} is not a multiple of {role.show('page-size')}"
+    )
     step = page * role.attention_dp
     yield role.source.error(
-        "parallelism", role.path("chunked-prefill-size"), message, f"use {max(chunk // step, 1) * step}"
+        "parallelism",
+        role.path("chunked-prefill-size"),
+        message,
+        f"set {role.key('chunked-prefill-size')} to {max(chunk // step, 1) * step}",
     )
 
 
@@ -106,10 +120,11 @@ def requests_per_rank(role: SglangConfig) -> Iterator[Diagnostic]:
     name = "max-running-requests"
     if 0 < role.integer(name, 0) < role.attention_dp:
         message = (
-            f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, leaving each none"
+            f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, "
+            "which leaves each rank less than one request"
         )
         yield role.source.warning(
-            "implausible-value", role.path(name), message, f"raise it to {role.attention_dp} or more"
+            "implausible-value", role.path(name), message, f"raise {role.key(name)} to {role.attention_dp} or more"
         )
 
 

@@ -29,7 +29,9 @@ def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
     ep, tp = "moe-expert-parallel-size", "moe-tensor-parallel-size"
     if role.integer(ep, 0) and role.integer(tp, 0) and role.integer(ep) * role.integer(tp) != role.tp:
         message = f"in {role.name}, {role.show(ep)} x {role.show(tp)} must equal {role.key(TP)} {role.tp}"
-        yield role.source.error("parallelism", role.path(tp), message, f"remove {role.key(tp)}, which is then derived")
+        yield role.source.error(
+            "parallelism", role.path(tp), message, f"remove {role.key(tp)}, and TensorRT-LLM derives it"
+        )
     else:
         yield from must_divide_tp(role, ep)
         yield from must_divide_tp(role, tp)
@@ -50,7 +52,10 @@ def host_cache_without_reuse(role: TrtllmConfig) -> Iterator[Diagnostic]:
             f"{role.name} sets {role.key(HOST_CACHE)} with enable_block_reuse: false, so the host cache is never reused"
         )
         yield role.source.warning(
-            "cache-tier-off", role.path(HOST_CACHE), message, "set enable_block_reuse: true, or remove it"
+            "cache-tier-off",
+            role.path(HOST_CACHE),
+            message,
+            f"set enable_block_reuse: true, or remove {role.key(HOST_CACHE)}",
         )
 
 
@@ -67,5 +72,10 @@ def same_settings(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagn
 def both_transfer(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagnostic]:
     for role, other in ((prefill, decode), (decode, prefill)):
         if "cache-transceiver-config" in other and "cache-transceiver-config" not in role:
-            message = f"{other.name} has cache_transceiver_config and {role.name} has none, so no KV cache can move"
-            yield role.source.error("prefill-decode-mismatch", role.block, message, f"copy the block to {role.name}")
+            message = (
+                f"{other.name} has cache_transceiver_config but {role.name} does not, "
+                "so the KV cache cannot be transferred"
+            )
+            yield role.source.error(
+                "prefill-decode-mismatch", role.block, message, f"copy cache_transceiver_config to {role.name}"
+            )

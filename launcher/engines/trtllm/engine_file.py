@@ -57,7 +57,7 @@ def _key(role: TrtllmConfig, block: str, setting: Written) -> Iterator[Diagnosti
     kind = _KEYS[block].get(key)
     if kind:
         if value is not None and not _fits(kind, value):
-            message = f"{key} in {role.name} must be {_TYPE_NAMES[kind]}, and is {str(value)[:80]!r}"
+            message = f"{key} in {role.name} must be {_TYPE_NAMES[kind]}, but is {str(value)[:80]!r}"
             yield role.source.error("bad-flag-value", path, message, f"write {_TYPE_NAMES[kind]}")
     elif not block and (elsewhere := misplaced(role, setting)):
         yield elsewhere
@@ -77,9 +77,9 @@ def _fix(engine: Engine, block: str, key: str) -> str | None:
     if close:
         return f"did you mean {close}?"
     if home := next((name for name in ("", "kv_cache_config") if plain in _KEYS[name]), None):
-        return None if block else f"it belongs under {home}; check its indentation"
+        return None if block else f"{key} belongs under {home}; check its indentation"
     if block and plain.endswith(("_parallel_size", "_seq_len")) and plain in _KEYS[""]:
-        return f"it belongs beside {block}; check its indentation"
+        return f"{key} belongs beside {block}; check its indentation"
     return f"write {plain}" if "-" in key else None
 
 

@@ -113,11 +113,11 @@ def _as_mpi(builder: ProcessBuilder, process: Process) -> Process:
     shell = process.shell
     whole, last = len(slots[0].gpus), slots[-1].gpus
     if len(last) < whole:
-        # A rank takes the GPU of its number modulo a node's, so whole nodes get the first ranks.
+        # A rank uses GPU number (rank % GPUs per node), so the first ranks must go to the whole nodes.
         srun += [f"--ntasks-per-node={whole}", f"--distribution=plane={whole}"]
         mask = f"{build.site.cluster.visible_devices_env}={shlex.quote(','.join(map(str, last)))}"
         shell = (Shell("GPUs", f'if [ "$SLURM_PROCID" -ge {tasks - len(last)} ]; then export {mask}; fi'), *shell)
-    # The step has one environment for all its nodes, and the others cannot bind the first one's address.
+    # All of the step's nodes get one environment, and only the first node can bind the first node's address.
     written = builder.role.spec.env | build.recipe.environment
     env = {k: v for k, v in process.env.items() if k != "MC_TCP_BIND_ADDRESS" or len(slots) == 1 or k in written}
     more = tuple(slot.node for slot in slots[1:])

@@ -44,7 +44,9 @@ def offload_without_reuse(role: VllmConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} sets {role.key(size)} with no-enable-prefix-caching, so the offloaded blocks are never reused"
         )
-        yield role.source.warning("cache-tier-off", role.path(size), message, "turn prefix caching on, or remove it")
+        yield role.source.warning(
+            "cache-tier-off", role.path(size), message, f"remove no-enable-prefix-caching or {role.key(size)}"
+        )
 
 
 def store_segment(role: VllmConfig) -> Iterator[Diagnostic]:
@@ -62,7 +64,7 @@ def same_connector(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnost
         message = f"kv-transfer-config names the connector {sends} in prefill and {takes} in decode"
         written = decode if decode.first(TRANSFER_CONFIG, "connector") else prefill
         where = written.path(TRANSFER_CONFIG, "connector")
-        yield decode.source.error("prefill-decode-mismatch", where, message, "use one kv_connector in both")
+        yield decode.source.error("prefill-decode-mismatch", where, message, "use the same kv_connector in both roles")
 
 
 def connector_role(role: VllmConfig) -> Iterator[Diagnostic]:
@@ -74,7 +76,10 @@ def connector_role(role: VllmConfig) -> Iterator[Diagnostic]:
         "kv_both",
         *([right] if right else ["kv_producer", "kv_consumer"]),
     ):
-        message = f"{role.key('kv-transfer-config')} gives the {role.name} workers the kv_role {written or 'none'}"
+        message = (
+            f"{role.key('kv-transfer-config')} gives the {role.name} workers the kv_role {written or 'none'}, "
+            "which they cannot work with"
+        )
         fix = f"set kv_role to {right + ' or ' if right else ''}kv_both"
         yield role.source.error("wrong-role-flag", role.path(TRANSFER_CONFIG), message, fix)
 

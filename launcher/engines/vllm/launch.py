@@ -17,7 +17,7 @@ from launcher.engines.vllm.config import CONNECTORS
 from launcher.plan import File, Probe, Ref, Slot, Text, Worker, ip, url
 from launcher.recipe.flags import options
 
-#: Flags that say where a process stands in its worker, which one block of a recipe cannot say for all of them.
+#: Flags that give a process its place in a worker. They differ by process, so a recipe cannot set them.
 _NODE_FLAGS = ("headless", "master-addr", "nnodes", "node-rank")
 _DP_FLAGS = tuple(
     f"data-parallel-{x}" for x in ("size-local", "start-rank", "rank", "address", "rpc-port", "hybrid-lb")
@@ -51,7 +51,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if node not in channels:
             channels[node] = builder.port(first_channel + (0 if size > 1 else builder.rank), "NIXL", size)
         first_rank = builder.rank * local if balanced else 0
-        # So does its publisher of KV events.
+        # Each rank's publisher of KV events also adds its data-parallel rank to the port.
         events = builder.port(
             5200 + build.ports.count("KV events", step=local) % PORT_CYCLE, "KV events", first_rank + local
         )
@@ -65,7 +65,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             env |= {"VLLM_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)}
         forced = {"VLLM_NIXL_SIDE_CHANNEL_PORT": channels[node], "VLLM_NIXL_SIDE_CHANNEL_HOST": ip(node)}
         forced |= {"DYN_VLLM_KV_EVENT_PORT": events} if dynamo else {}
-        # A worker's nodes would all count up from this port, and vLLM takes one node's number for another's.
+        # On several nodes, each would count up from VLLM_PORT, and vLLM would use one node's port on another.
         if len(worker.slots) == 1:
             forced["VLLM_PORT"] = builder.port(20000 + _PORTS_APART * builder.serial, "vLLM", _PORTS_APART)
         probes = [Probe("http", url(node, http, "/health"), 200)] if http and not builder.rank else []
@@ -88,7 +88,7 @@ def _replicas(worker: Worker, gpus: int) -> list[Slot]:
 
 
 def _place(builder: ProcessBuilder, count: int, local: int, per_replica: bool) -> dict[str, Text | None]:
-    """Return the flags that tell one of `count` processes, with `local` replicas, its place. Empty is a switch."""
+    """Return the flags that place one of `count` processes, which has `local` replicas. "" gives a bare flag."""
     if per_replica:
         return {"data-parallel-rank": str(builder.rank)}
     if local:
@@ -155,5 +155,5 @@ def _connector(role: RoleConfig) -> str | None:
     if name.startswith("{"):
         return name
     where = (*role.block, "connector") if "connector" in args else ("engine", "connector")
-    fix = f"{choose_from(name, CONNECTORS)}; for another, write its JSON as kv-transfer-config"
+    fix = f"{choose_from(name, CONNECTORS)} (for any other connector, write its JSON in kv-transfer-config)"
     raise Refusal(role.source.error("connector", where, f"pdctl has no settings for the connector {name}", fix))
