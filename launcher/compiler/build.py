@@ -1,7 +1,7 @@
 """What every step of the compiler is given: the recipe, the site, the layout, and the facts that follow from them.
 
-A Build does not change. Steps return what they make, and later steps are passed it. The two exceptions collect:
-`ports` gives out port numbers, and `diagnostics` takes what is wrong.
+A Build does not change. Steps return what they make, and later steps are passed it. There are two exceptions:
+`ports` gives out port numbers, and `diagnostics` collects errors, warnings and notes.
 """
 
 from __future__ import annotations
@@ -82,7 +82,7 @@ class Build:
         if other := self.ports.pin(node, number, owner, use, count):
             place = "this machine" if self.mode.local else f"node {node}"
             message = f"{owner} and {other.owner} both need port {number} on {place}, set by {self.source.spell(where)}"
-            fix = "leave the port for pdctl to choose, or give each its own"
+            fix = "remove the port from the recipe to let pdctl choose one, or give each process a different port"
             self.diagnostics.once("error", "port-clash", where, message, fix)
         return str(number)
 
@@ -93,7 +93,7 @@ class Build:
 
     @cached_property
     def names_addresses(self) -> bool:
-        """Whether programs are told their node's address. In a container, that takes the site's `fabric`."""
+        """Whether programs are told their node's address. In a container, only if the cluster file has `fabric`."""
         return self.on_host or self.site.cluster.fabric is not None
 
     @property

@@ -30,15 +30,15 @@ def resolved(build: Build, value: Any, where: Path, node: int) -> Any:
 
 
 def json_text(value: Any) -> Text:
-    return _written(value, lambda plain: json.dumps(plain, indent=2) + "\n")
+    return _serialised(value, lambda plain: json.dumps(plain, indent=2) + "\n")
 
 
 def yaml_text(value: Any) -> Text:
-    return _written(value, lambda plain: yaml.dump(plain, Dumper=_DUMPER, sort_keys=False, width=10**6))
+    return _serialised(value, lambda plain: yaml.dump(plain, Dumper=_DUMPER, sort_keys=False, width=10**6))
 
 
-def _written(value: Any, dump: Callable[[Any], str]) -> Text:
-    """A hole crosses the serialiser as a word that the value does not contain. What fills one needs no escaping."""
+def _serialised(value: Any, dump: Callable[[Any], str]) -> Text:
+    """Serialise `value` with a unique marker for each hole, then put the holes back. Their text needs no escaping."""
     shown, marker = repr(value), "HOLE"
     while marker in shown:
         marker += "X"

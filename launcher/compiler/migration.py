@@ -30,17 +30,17 @@ def migrate(file: YamlFile, site: Site) -> tuple[str, int]:
         return file.text, 0
     before = _plans(file, site)
     text = write(migrated(Source(file.name, file.text, root), partial(_amend, before)), file, every_comment=True)
-    by_hand = "split the variant off with pdctl resolve-override, and migrate that"
+    by_hand = f"run pdctl resolve-override -f {file.name}, and migrate each file that it writes"
     try:
         after = _plans(parse(text, file.name), site)
     except Refusal as error:
-        message = f"schema 2 cannot say what this file says: {error.diagnostics[0].message}"
+        message = f"this file cannot be written in schema 2: {error.diagnostics[0].message}"
         raise refusal("migrate", message, by_hand, file.name, 1) from None
     for label, old in before.items():
         new = after.get(label)
         if old and not (new and new[0] == old[0]):
             parts = [f.name for f in fields(Plan) if not new or getattr(old[0], f.name) != getattr(new[0], f.name)]
-            message = f"in schema 2, {label or 'the recipe'} would have another plan (its {parts[0]} would change)"
+            message = f"in schema 2, {label or 'the recipe'} would have a different plan (its {parts[0]} would change)"
             raise refusal("migrate", message, by_hand, file.name, 1)
     return text, sum(map(bool, before.values()))
 
@@ -61,7 +61,7 @@ def _plans(file: YamlFile, site: Site) -> Plans:
 
 
 def _amend(plans: Plans, label: str | None, document: Map) -> None:
-    """Write out what schema 1 left unsaid."""
+    """Add the settings that schema 1 implied and schema 2 must state."""
     points = [one for key, one in plans.items() if one and (label is None or (key or "").partition(":")[0] == label)]
     if not points:
         return
@@ -70,7 +70,7 @@ def _amend(plans: Plans, label: str | None, document: Map) -> None:
     if any(s.type == "nats" for s in build.recipe.services) and not any(s.get("type") == "nats" for s in services):
         services.add(wrap({"name": "nats", "type": "nats"}))
     if any(s.get("type") == "etcd" and "placement" in s for s in services):
-        # srtctl wants the two to agree.
+        # srtctl requires etcd and NATS to have the same placement.
         for index in (n for n, s in enumerate(services) if s.get("type") == "nats" and "placement" not in s):
             services[index] = services[index].copy()
             services[index].put("placement", wrap({"node": "dedicated"}))

@@ -32,7 +32,7 @@ def resolve(build: Build, text: str, where: Path, node: int, values: Mapping[str
     """Return a value of the recipe as a process on `node` gets it."""
     if "\0" in text:
         build.diagnostics.error(
-            "bad-value", where, f"{build.source.spell(where)} contains a NUL character", "remove it"
+            "bad-value", where, f"{build.source.spell(where)} contains a NUL character", "remove the \\0 from the value"
         )
     if "@" in text:
         if text in FABRIC:
@@ -55,9 +55,12 @@ def _dram(build: Build, reference: str, where: Path) -> str:
     known = build.dram_references
     if reference not in known:
         build.diagnostics.error(
-            "bad-reference", where, f"{reference} is no reference", choose_from(reference, [*FABRIC, *known])
+            "bad-reference",
+            where,
+            f"{reference} is not a reference that pdctl knows",
+            choose_from(reference, [*FABRIC, *known]),
         )
     elif known[reference] is None:
-        message = f"{reference} needs the node's memory, which is not known for this hardware"
+        message = f"{reference} depends on the size of the node's memory, which is not known for this hardware"
         build.diagnostics.error("bad-reference", where, message, "set host_memory in the cluster file")
     return str(known.get(reference) or 0)

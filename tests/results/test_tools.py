@@ -85,7 +85,7 @@ def test_what_is_sampled():
     assert "metrics" not in {
         p.name for p in plan_of(changed(recipe, observability={"scrape_metrics": False})).processes
     }
-    assert "no file in" in said(changed(recipe, observability={"scrape_output": "../plan.json"}))[0].message
+    assert "not a file in" in said(changed(recipe, observability={"scrape_output": "../plan.json"}))[0].message
 
 
 def stand_in(folder, name, script):

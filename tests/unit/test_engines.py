@@ -174,13 +174,13 @@ def test_a_direct_worker_has_the_public_port_and_no_rival(engine, frontend):
     assert (flag(plan, "agg-0", "--port"), str(plan.url)) == ("8000", "http://<node0.ip>:8000")
     assert not [p for p in plan.processes if p.role in ("frontend", "etcd", "nginx")]
     (error,) = said(aggregated(engine, frontend, {"gpus": 1, "workers": 2}))
-    assert "one aggregated worker" in error.message
+    assert "exactly one agg worker" in error.message
 
 
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"frontend": {"type": "trtllm_serve"}}, "works with trtllm alone"),
+        ({"frontend": {"type": "trtllm_serve"}}, "works only with trtllm"),
         ({"frontend": {"type": "llm-d"}}, "does not implement the frontend llm-d"),
         ({"engine": "atom"}, "does not implement the engine atom"),
         ({"engine": {"type": "vllm", "connector": "nixel"}}, "connector nixel"),

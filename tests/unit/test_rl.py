@@ -51,7 +51,7 @@ def test_a_dump_gives_prompts_and_lengths_and_runs_nothing(tmp_path):
     [
         ({"state_dict": {}}, "no list of samples"),
         ({"samples": [{"tokens": [1], "response_length": 2}]}, "sample 0"),
-        ({"samples": [{"tokens": ["a", 1], "response_length": 1}]}, "not ids"),
+        ({"samples": [{"tokens": ["a", 1], "response_length": 1}]}, "not token ids"),
         (pickle.dumps({"samples": SAMPLES}, 2)[:-20], "damaged"),
         (b"\x80\x02N" + pickle.LONG_BINPUT + b"\xff\xff\xff\x7f.", "memory|no list of samples"),
     ],
@@ -133,7 +133,7 @@ def test_a_trainer_gets_its_flags_on_its_pool_once_the_deployment_is_ready():
         (changed(NATIVE, services=[trainer("miles", nodes=None)]), "kills every process"),
         (changed(NATIVE, services=[trainer("slime", "--prefill-num-servers=1")]), "did not launch"),
         (changed(NATIVE, roles={"decode": WRITES_OUTPUTS}, services=[MASTER, STORE]), "disaggregation"),
-        (changed(AGG, roles={"agg": WRITES_OUTPUTS}), "no master with segments"),
+        (changed(AGG, roles={"agg": WRITES_OUTPUTS}), "needs a Mooncake master and store services"),
         (changed(AGG, services=[OUTPUT_MASTER, STORE, trainer("miles")]), "did not launch itself"),
         (
             changed(
@@ -142,7 +142,7 @@ def test_a_trainer_gets_its_flags_on_its_pool_once_the_deployment_is_ready():
                 frontend={"type": "none"},
                 services=[OUTPUT_MASTER, STORE, trainer("miles", "--save-debug-rollout-data")],
             ),
-            "references die",
+            "references are not valid after the run",
         ),
         (changed(NATIVE, health_check={"slot_leak_probe": True}), "aggregated"),
     ],

@@ -1,7 +1,7 @@
 """Decides how many nodes a job has, and which GPUs each worker gets.
 
 Workers are packed in order, prefill first, along one run of nodes. The run is as long as the sum of the roles'
-`nodes`, and a worker may be placed on any of them. Dedicated nodes stand before or after the run, and
+`nodes`, and a worker may be placed on any of them. Dedicated nodes come before or after the run, and
 pools of services follow it.
 """
 
@@ -54,7 +54,7 @@ class Demand:
     gpus: int
     nodes: int
     needs: int
-    #: How many workers share the node that holds what is left of each beyond its whole nodes; 0 if each rounds up.
+    #: A worker may need whole nodes and part of another. This many workers share that last node; 0 rounds each up.
     share_tail: int = 0
     #: The GPUs of each worker, where the recipe lists them.
     indices: tuple[tuple[int, ...], ...] = ()
@@ -78,7 +78,7 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
 
     total = sum(demand.nodes for demand in demands) + sum(service.nodes or 0 for service in services)
     if total > MAX_NODES or sum(demand.needs for demand in demands) > MAX_NODES:
-        message = f"the job needs over {MAX_NODES:,} nodes"
+        message = f"the job needs over {MAX_NODES:,} nodes, which is pdctl's limit"
         raise Refusal(source.error("too-large", ("roles",), message, "check the counts of nodes, workers and GPUs"))
     split = _is_heterogeneous(recipe, cluster, source, demands, dedicated)
     workers: list[Worker] = []
@@ -108,8 +108,8 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
         decode = [worker for worker in workers if worker.role == "decode"]
         if not decode:
             path = (block, "placement", "node")
-            message = f"{source.spell(path)} is {where}, and the job has no decode worker"
-            raise Refusal(source.error("placement", path, message, "use head"))
+            message = f"{source.spell(path)} is {where}, but the job has no decode worker"
+            raise Refusal(source.error("placement", path, message, f"set {source.spell(path)} to head"))
         return decode[0 if where == "first_decode" else -1].leader
 
     prefill_side = first + demands[0].nodes if split else nodes
@@ -131,14 +131,25 @@ def _demands(recipe: Recipe, source: Source, size: int) -> list[Demand]:
     for name, role in roles.items():
         if role.workers is None:
             key = f"resources.{name}_workers" if recipe.schema == 1 else f"roles.{name}.workers"
-            raise Refusal(source.error("no-workers", ("roles", name), f"{name} has no workers", f"set {key}"))
+            raise Refusal(
+                source.error(
+                    "no-workers",
+                    ("roles", name),
+                    f"the {name} role does not say how many workers it has",
+                    f"set {key} to 1 or more",
+                )
+            )
         if role.nodes == "colocate" and name != "decode":
-            message = f"only decode can share another role's nodes, not {name}"
-            raise Refusal(source.error("placement", ("roles", name, "nodes"), message, "give a number of nodes"))
+            message = f"roles.{name}.nodes is colocate, but only decode can share another role's nodes"
+            raise Refusal(
+                source.error("placement", ("roles", name, "nodes"), message, f"set roles.{name}.nodes to a number")
+            )
     if set(roles) not in ({"prefill", "decode"}, {"agg"}) and (roles or recipe.frontend.type != "none"):
-        message = f"the job has {' and '.join(roles) or 'no'} workers"
+        message = f"the job has {' and '.join(roles) or 'no'} workers, which is not a deployment that can serve"
         where = ("roles", next(iter(roles))) if roles else ("resources",)
-        raise Refusal(source.error("roles", where, message, "give it prefill and decode workers, or agg workers alone"))
+        raise Refusal(
+            source.error("roles", where, message, "give the job prefill and decode workers, or agg workers alone")
+        )
     demands: list[Demand] = []
     for name in ROLES:
         if name not in roles:
@@ -185,7 +196,7 @@ def _refuse_shared_gpus(source: Source, workers: list[Worker], role: str) -> Non
         for node, gpu in ((slot.node, gpu) for slot in worker.slots for gpu in slot.gpus):
             if (other := holders.setdefault((node, gpu), worker)) is not worker:
                 message = f"{other.name} and {worker.name} both get GPU {gpu} of node {node}"
-                fix = "give each worker a list of its own, or set resources.spread_workers"
+                fix = "give each worker its own list in gpu_indices, or set resources.spread_workers: true"
                 raise Refusal(source.error("placement", ("roles", role, "gpu_indices"), message, fix))
 
 
@@ -198,7 +209,10 @@ def _is_heterogeneous(
     pooled = any(service.enabled and service.nodes for service in recipe.services)
     possible = len(demands) == 2 and demands[1].nodes > 0 and set(dedicated) <= {"infra"} and not pooled
     if asked and not possible:
-        message = "het_jobs needs prefill and decode on nodes of their own, and no pool, dedicated frontend or client"
+        message = (
+            "het_jobs needs prefill and decode on separate nodes, "
+            "and cannot be used with a service's own nodes or a dedicated frontend or client"
+        )
         raise Refusal(source.error("placement", ("resources", "het_jobs"), message, "set het_jobs: false"))
     engine = find_engine(recipe.engine.type)
     return possible and bool(asked or (engine and engine.follows_het_default))
@@ -230,14 +244,14 @@ def _fit(
         return workers, length
     short = next((demand for demand in demands if demand.needs > demand.nodes > 0), demands[0])
     wanted = " and ".join(f"{plural(d.workers, d.role + ' worker')} of {plural(d.gpus, 'GPU')}" for d in demands)
-    message = f"{wanted} do not fit: that takes {plural(used, 'node')} of {size} GPUs, and the job has {length}"
+    message = f"{wanted} do not fit: they need {plural(used, 'node')} of {size} GPUs, but the job has {length}"
     path = ("roles", short.role, "nodes")
     fix = f"raise {source.spell(path)} to {short.nodes + used - length}, or use fewer or smaller workers"
     raise Refusal(source.error("workers-do-not-fit", path, message, fix))
 
 
 def _pack(demands: list[Demand], size: int, first: int, spread: bool, room: int) -> tuple[list[Worker], int]:
-    """Decode starts on a fresh node if one of the first `room` is left."""
+    """Return the workers and the nodes used. Decode starts on a new node if any of the first `room` is still free."""
     workers = []
     node = offset = 0
     for demand in demands:

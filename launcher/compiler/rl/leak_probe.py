@@ -16,7 +16,8 @@ def leak_probe(build: Build, deployment: Deployment) -> tuple[Process, ...]:
         return ()
     if not build.has_sglang_api or not build.layout.of("agg"):
         message = (
-            "the slot-leak probe is for aggregated SGLang workers with their own API; prefill cannot have the fault"
+            "health_check.slot_leak_probe works only on aggregated workers that run SGLang's own server (prefill "
+            "workers cannot have this leak)"
         )
         fix = "use agg workers behind frontend.type: sglang-router, or remove slot_leak_probe"
         build.diagnostics.error("leak-probe", ("health_check", "slot_leak_probe"), message, fix)

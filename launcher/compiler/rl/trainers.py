@@ -14,7 +14,8 @@ from launcher.plan import Process, ip, join
 #: Flags of a trainer's own command that cannot go with what pdctl hands it, and why.
 _BESIDE_ENGINES = dict.fromkeys(("--sglang-config", "--prefill-num-servers"), "engines that it did not launch")
 _BESIDE_STORE = dict.fromkeys(
-    ("--save-debug-rollout-data", "--load-debug-rollout-data"), "the output store, whose references die with the run"
+    ("--save-debug-rollout-data", "--load-debug-rollout-data"),
+    "the output store, whose references are not valid after the run",
 )
 
 
@@ -30,7 +31,10 @@ def trainers(handoff: Handoff) -> list[Process]:
         elif framework:
             where = (*entry.path, "options", "framework")
             build.diagnostics.error(
-                "trainer", where, f"pdctl knows no trainer {framework}", choose_from(framework, FRAMEWORKS)
+                "trainer",
+                where,
+                f"options.framework is {framework}, which is not a trainer that pdctl knows",
+                choose_from(framework, FRAMEWORKS),
             )
         for process in generic.instances(build, entry, handoff.deployment.services).processes:
             if process.role == "build":
@@ -52,7 +56,7 @@ def _check_trainer(handoff: Handoff, entry: Entry, framework: str) -> None:
     workers, where = build.layout.workers, (*entry.path, "command")
     if framework == "miles" and workers and not (service.nodes or service.placement.pool):
         message = "miles's launch script kills every process named like sglang on its node, the job's engines included"
-        build.diagnostics.error("trainer", entry.path, message, f"give {service.name} nodes of its own")
+        build.diagnostics.error("trainer", entry.path, message, f"give {service.name} nodes of its own, as in nodes: 1")
     words = set(re.split(r"[\s=]+", " ".join((*service.command, *service.args))))
     refused = (_BESIDE_ENGINES if workers else {}) | (_BESIDE_STORE if build.has_output_store else {})
     for flag in sorted(words.intersection(refused)):
@@ -62,7 +66,7 @@ def _check_trainer(handoff: Handoff, entry: Entry, framework: str) -> None:
     for role in dict.fromkeys(worker.role for worker in workers):
         if framework == "slime" and "--offload-rollout" in words and not build.roles[role].find("enable-memory-saver"):
             message = (
-                f"slime asserts that its --offload-rollout equals the engines' enable-memory-saver, which {role} lacks"
+                f"slime's --offload-rollout requires enable-memory-saver on every engine, but {role} does not set it"
             )
             build.diagnostics.error(
                 "trainer", build.roles[role].block, message, "set enable-memory-saver: true on each role"

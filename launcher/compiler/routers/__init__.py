@@ -17,9 +17,11 @@ Router = Callable[[Build, Sequence[Endpoint], Services], Front]
 
 def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
     if endpoints:
-        message = "frontend.type is none, and the job has workers"
+        message = "frontend.type is none, but the job has workers"
         raise Refusal(
-            build.source.error("frontend", ("frontend", "type"), message, "choose a frontend, or remove the roles")
+            build.source.error(
+                "frontend", ("frontend", "type"), message, "set frontend.type: dynamo, or remove the roles"
+            )
         )
     return Front((), build.layout.head, "")
 
@@ -51,12 +53,13 @@ def choose(build: Build) -> Router:
     needed = name if alone else _ENGINE_OF.get(name)
     for role in build.roles.values():
         if needed not in (None, role.engine.name):
-            message = f"the frontend {name} works with {needed} alone, and the engine is {role.engine.name}"
-            raise refuse(message, "use the dynamo frontend")
+            message = f"the frontend {name} works only with {needed}, but the engine is {role.engine.name}"
+            raise refuse(message, "set frontend.type: dynamo")
     if build.serves_directly and [worker.role for worker in build.layout.workers] != ["agg"]:
         message = (
-            f"with the frontend {name} one aggregated worker serves alone, and the job has {len(build.layout.workers)}"
+            f"frontend.type {name} starts no router, so it needs exactly one agg worker, "
+            f"but the job has {len(build.layout.workers)} workers"
         )
         router = next((router for router, engine in _ENGINE_OF.items() if engine == name), "dynamo")
-        raise refuse(message, f"use the {router} frontend")
+        raise refuse(message, f"set frontend.type: {router}")
     return ROUTERS.get(name, direct.route)

@@ -60,7 +60,11 @@ def frontend_flags(build: Build, node: int, ours: tuple[str, ...]) -> list[Text]
             continue
         if key.lstrip("-").replace("_", "-") in ours:
             build.diagnostics.error(
-                "frontend", where, f"{key} would move the router away from where its clients look", "remove it"
+                "frontend",
+                where,
+                f"frontend.args.{key} cannot be set, "
+                "because pdctl chooses the router's address and gives it to the clients",
+                f"remove frontend.args.{key}",
             )
         argv += [f"--{key.lstrip('-')}", *(resolve(build, word, where, node) for word in words_of(value))]
     return argv
@@ -87,6 +91,6 @@ def router_process(build: Build, name: str, node: int, port: Text, argv: Sequenc
 def static_router(
     build: Build, endpoints: Sequence[Endpoint], index: int, name: str, node: int, port: Text, argv: Sequence[Text]
 ) -> Process:
-    """Return a router that is told its workers. It starts after them, or its own patience would limit their load."""
+    """Return a router that is given its workers. It starts after them, or it could time out while they load."""
     workers = tuple(process.name for endpoint in endpoints for process in endpoint.processes)
     return replace(router_process(build, name, node, port, argv, f"router_{index}"), after=workers)

@@ -63,7 +63,7 @@ def _config(build: Build, port: Text, routers: Sequence[Text]) -> Text:
         *([f'  map {header} $session {{ "" $request_id; default {header}; }}'] if sticky else []),
         "  upstream routers {",
         *(["    hash $session consistent;"] if sticky else []),
-        # With a count of failures, nginx would shun a router for having been asked before it was up.
+        # Without max_fails=0, nginx would stop using a router that it had tried before the router was up.
         *(cat("    server ", router, " max_fails=0;") for router in routers),
         "    keepalive 512;",
         "  }",

@@ -31,8 +31,12 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         urls = [address(e.worker.leader, e.http or "") for e in endpoints if e.worker.role == role]
         config[key] = {"num_instances": len(urls), "urls": urls, **({"router": router} if router else {})}
     for key in frontend.server_config_extra.keys() & {"port", *config}:
-        message = f"server_config_extra.{key} would replace what pdctl writes there"
-        build.diagnostics.error("frontend", ("frontend", "server_config_extra", key), message, "remove it")
+        message = (
+            f"server_config_extra.{key} cannot be set, because pdctl writes that key of the router's config itself"
+        )
+        build.diagnostics.error(
+            "frontend", ("frontend", "server_config_extra", key), message, f"remove server_config_extra.{key}"
+        )
     # The port must be read as a number, and a hole is written as text.
     file = File("logs/ser.yaml", cat(yaml_text(config | frontend.server_config_extra), "port: ", port, "\n"))
     image = build.container(frontend.container_image)

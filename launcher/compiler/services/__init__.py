@@ -20,7 +20,7 @@ TYPES: dict[str, tuple[str, Callable[[Build, Entry, Services], Services]]] = {
     "mooncake-master": ("before_workers", mooncake.master),
     "mooncake-store": ("before_workers", mooncake.store),
     "generic": ("after_frontend", generic.instances),
-    # It starts when the deployment is ready, which `rl.trainers` sees to.
+    # It starts when the deployment is ready, and `rl.trainers` makes its processes.
     "trainer": ("when_ready", generic.instances),
     "ray": ("before_workers", known.ray),
     **{name: (kind.phase, known.instances) for name, kind in known.KINDS.items()},
@@ -43,7 +43,7 @@ def after_frontend(build: Build, early: Services, frontend: Sequence[Process]) -
 
 
 def terminal(processes: Sequence[Process]) -> tuple[str, ...]:
-    """Return the services whose end is the job's."""
+    """Return the services that end the job when they end."""
     return tuple(process.name for process in processes if process.kind == "task" and process.role == "service")
 
 
@@ -55,7 +55,14 @@ def _entries(build: Build) -> list[Entry]:
         single = service.type in ("etcd", "nats", "mooncake-master") and service.enabled
         for key in {f"name {service.name}", *([f"type {service.type}"] if single else [])}:
             if key in seen:
-                raise Refusal(build.source.error("service", entry.path, f"two services have the {key}", "keep one"))
+                raise Refusal(
+                    build.source.error(
+                        "service",
+                        entry.path,
+                        f"two services have the {key}",
+                        f"remove one of the two services, or change its {key.split()[0]}",
+                    )
+                )
             seen.add(key)
         if service.enabled and service.type not in TYPES:
             message = f"there is no service type {service.type}"

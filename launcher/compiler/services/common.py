@@ -37,7 +37,7 @@ from launcher.recipe.schema import Readiness, Service
 
 @dataclass(frozen=True)
 class Entry:
-    """A service, and where the recipe declares it: nowhere, if it is implied."""
+    """A service, and its path in the recipe. The path is empty for a service that pdctl adds itself."""
 
     service: Service
     path: Path
@@ -116,7 +116,10 @@ def written_probes(build: Build, entry: Entry, node: int, port: Text | None) -> 
         except (re.error, OverflowError, RecursionError) as error:
             where = (*entry.path, "readiness", "log", "pattern")
             build.diagnostics.error(
-                "service", where, f"the pattern is no regular expression: {error}", "escape ( [ * and the like"
+                "service",
+                where,
+                f"readiness.log.pattern {ready.log.pattern!r} is not a regular expression: {error}",
+                "put a backslash before each ( [ or * that is meant as text",
             )
         probes.append(Probe("log", ready.log.pattern))
     if ready.file:
@@ -135,8 +138,13 @@ def _on_the_host(build: Build, entry: Entry, path: Text) -> Text:
     mounts = [mount for mount in image.mounts if str(first).startswith(f"{mount.target}/")]
     if mount := max(mounts, key=lambda mount: len(str(mount.target)), default=None):
         return cat(mount.source, str(first).removeprefix(str(mount.target)), *rest)
-    message = f"{path} is inside the container, where pdctl cannot see it"
-    build.diagnostics.error("service", (*entry.path, "readiness", "file"), message, "write the marker under /logs")
+    message = f"the readiness file {path} is inside the container, where pdctl cannot see it"
+    build.diagnostics.error(
+        "service",
+        (*entry.path, "readiness", "file"),
+        message,
+        "have the service write the file under /logs, and set readiness.file.path to match",
+    )
     return path
 
 
@@ -188,8 +196,15 @@ def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | 
     pool = service.name if service.nodes else service.placement.pool
     spots: list[tuple[Slot, Worker | None]]
     if pool and pool not in layout.pools:
-        fix = choose_from(pool, layout.pools) if layout.pools else "give that service `nodes`"
-        raise Refusal(build.source.error("service", (*where, "pool"), f"no service {pool} owns a pool", fix))
+        fix = choose_from(pool, layout.pools) if layout.pools else f"add `nodes: 1` or more to the service {pool}"
+        raise Refusal(
+            build.source.error(
+                "service",
+                (*where, "pool"),
+                f"placement.pool is {pool}, but no service of that name has nodes of its own",
+                fix,
+            )
+        )
     if service.placement.per == "worker" and not pool:
         spots = [(slot, worker) for worker in layout.of(*roles) for slot in worker.slots]
     else:
@@ -204,6 +219,8 @@ def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | 
         nodes = layout.pools[pool] if pool else places[place] if place in places else layout.nodes_of(*roles)
         spots = [(Slot(node, ()), None) for node in nodes]
     if not spots:
-        message = f"{service.name} is placed on the {place} nodes, and the job has none"
-        raise Refusal(build.source.error("service", where, message, "place it on a role that has workers, or on head"))
+        message = f"{service.name} is placed on the {place} nodes, but the job has none"
+        raise Refusal(
+            build.source.error("service", where, message, "set placement.node to head, or to a role that has workers")
+        )
     return spots

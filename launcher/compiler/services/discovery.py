@@ -33,7 +33,7 @@ def needs_nats(recipe: Recipe) -> bool:
 
 
 def with_schema1_nats(recipe: Recipe, site: Site) -> Recipe:
-    """Schema-1 recipes count on NATS being there, which older releases use for events unasked. This declares it."""
+    """Add the NATS service that schema 1 implies. Older releases of Dynamo send their events over it by default."""
     on_host = site.image(recipe.model.container) is None
     if recipe.schema != 1 or recipe.frontend.type != "dynamo" or recipe.dynamo.event_plane or on_host:
         return recipe
@@ -107,7 +107,7 @@ def etcd(build: Build, entry: Entry, earlier: Services) -> Services:
         *("--listen-peer-urls", peers),
         *("--initial-advertise-peer-urls", peers),
         *("--initial-cluster", cat("default=", peers)),
-        # It has no one to lose an election to, and by default waits a second before it holds one.
+        # A single member always wins the leader election, but by default waits a second before holding it.
         *("--heartbeat-interval", "20", "--election-timeout", "100"),
     ]
     process = step(build, entry, instance, command=command, probes=[Probe("http", url(node, port, "/health"), 200)])
@@ -138,7 +138,10 @@ def nats(build: Build, entry: Entry, earlier: Services) -> Services:
     elif size:
         where = (*entry.path, "options", "max_payload_mb")
         build.diagnostics.error(
-            "bad-value", where, f"{build.source.spell(where)} is {size!r}", "write a whole number from 1 to 2047"
+            "bad-value",
+            where,
+            f"{build.source.spell(where)} is {size!r}, which NATS does not accept",
+            "write a whole number from 1 to 2047",
         )
     process = step(build, entry, instance, command=command, probes=[Probe("tcp", address(instance.node, port))])
     return Services((process,), files, discovery_env={"NATS_SERVER": cat("nats://", address(instance.node, port))})

@@ -17,7 +17,11 @@ _FIRST_PORT = 9200
 def instances(build: Build, entry: Entry, earlier: Services, default_place: str = "head") -> Services:
     service = entry.service
     if not service.command:
-        raise Refusal(build.source.error("service", entry.path, f"{service.name} has no command", "add command: [...]"))
+        raise Refusal(
+            build.source.error(
+                "service", entry.path, f"the service {service.name} has no command", "add command: [...]"
+            )
+        )
     asks_for_port = any("{port}" in text for text in (*service.command, *service.args, *service.env.values()))
     processes = []
     for instance in instances_of(build, entry, earlier, default_place):
@@ -43,7 +47,7 @@ def _from_source(build: Build, entry: Entry, processes: list[Process]) -> list[P
     source, where = service.source, (*entry.path, "source")
     revision = source.get("sha") or source.get("rev")
     if not (source.get("git") and revision) or source.keys() - {"git", "rev", "sha", "path"}:
-        message = f"{service.name} is built from source, which takes git and rev, and may have path"
+        message = f"the source of the service {service.name} must have git and rev, and may also have sha and path"
         raise Refusal(build.source.error("service", where, message, "write source: {git: URL, rev: COMMIT}"))
     folder = f"/services/{service.name}"
     enter = Shell("source", 'cd "$PDCTL_SOURCE"')

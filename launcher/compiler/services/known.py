@@ -22,7 +22,7 @@ class Kind:
     #: The command and the port that it takes by default. With no command, the recipe must give one.
     command: tuple[str, ...] = ()
     port: int = 0
-    #: Workers need what starts before them. The rest only watches, and comes in an image of its own.
+    #: Whether the workers need it. A service that they do not need only monitors, and needs its own image.
     needed: bool = False
 
 
@@ -41,10 +41,10 @@ def instances(build: Build, entry: Entry, earlier: Services) -> Services:
     service, kind = entry.service, KINDS[entry.service.type]
     if not service.command and not (kind.command and (kind.needed or service.container)):
         message = f"pdctl has no {'image' if kind.command else 'command'} for the {service.type} service {service.name}"
-        fix = f"give it a {'container' if kind.command else 'command'}, or set enabled: false"
+        fix = f"give {service.name} a {'container' if kind.command else 'command'}, or set enabled: false"
         if kind.needed:
             raise Refusal(build.source.error("service", entry.path, message, fix))
-        build.diagnostics.warning("not-implemented", entry.path, message + "; the job runs without it", fix)
+        build.diagnostics.warning("not-implemented", entry.path, message + ", so the job runs without it", fix)
         return Services()
     port = _port(build, entry, kind.port)
     command = service.command or [word.replace("{port}", str(port)) for word in kind.command]
@@ -87,5 +87,12 @@ def _port(build: Build, entry: Entry, default: int) -> int:
     written = str(entry.service.options.get("port", default))
     if not (written.isdecimal() and len(written) < 6 and int(written) < 65536):
         where = (*entry.path, "options", "port")
-        raise Refusal(build.source.error("bad-value", where, f"{written!r} is no port", "write a number up to 65535"))
+        raise Refusal(
+            build.source.error(
+                "bad-value",
+                where,
+                f"options.port is {written!r}, which is not a port number",
+                "write a number up to 65535",
+            )
+        )
     return int(written)

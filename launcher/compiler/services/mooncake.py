@@ -46,7 +46,7 @@ def master(build: Build, entry: Entry, earlier: Services) -> Services:
         else:
             ports.append(build.ports.take(node, default, instance.name, flag))
     rpc, metadata, metrics = ports
-    # An output store's clients find segments by handshake, so those who lend them must register in the same way.
+    # An output store's clients find segments by handshake, so the stores must register theirs in the same way.
     metadata_server = "P2PHANDSHAKE" if build.has_output_store else url(node, metadata, "/metadata")
     metrics_url = url(node, metrics, "/metrics")
     placeholders = {"master_port": rpc, "metadata_port": metadata, "master_metrics_url": metrics_url}
@@ -75,11 +75,13 @@ def store(build: Build, entry: Entry, earlier: Services) -> Services:
     service = entry.service
     owner = next((s for s in build.recipe.services if s.type == "mooncake-master" and s.enabled), None)
     if owner is None or not earlier.store:
-        message = f"{service.name} lends memory to a Mooncake master, and none starts before it"
-        raise Refusal(build.source.error("service", entry.path, message, "add {name: master, type: mooncake-master}"))
+        message = f"{service.name} is a Mooncake store, but no Mooncake master starts before it"
+        raise Refusal(
+            build.source.error("service", entry.path, message, "add {name: master, type: mooncake-master} to services")
+        )
     written = _option(service.args, "port")
     wanted = int(written[:9]) if written and written.isdecimal() else entry.probed_port
-    # The port is ours to give, unless the recipe's own command takes it in some other way.
+    # pdctl passes --port itself, unless the recipe has its own command, which may take the port in another way.
     entry = replace(entry, service=_without_port(entry)) if not service.command else entry
     processes, pinned = [], []
     for instance in instances_of(build, entry, earlier, "head"):
@@ -127,7 +129,10 @@ def _size(build: Build, entry: Entry, name: str, written: Text) -> int:
     size = parse_size(written)
     if size is None:
         build.diagnostics.error(
-            "bad-size", (*entry.path, "env", name), f"{name} is {str(written)!r}, which is no size", "write it as 100gb"
+            "bad-size",
+            (*entry.path, "env", name),
+            f"{name} is {str(written)!r}, which is not a size",
+            "write a size such as 100gb",
         )
     return size or 0
 

@@ -11,7 +11,7 @@ from launcher.recipe.schema import HostSetup
 
 
 def with_host_setup(build: Build, processes: Sequence[Process]) -> tuple[Process, ...]:
-    """Return `processes` behind a task on each node that runs the recipe's commands, outside any container."""
+    """Make `processes` wait for a task on each node that runs the recipe's commands outside any container."""
     setup, nodes = _host_setup(build)
     tasks = [
         replace(_on_hosts(setup, setup.commands, f"host-setup-{node}", [node]), log=cat(host(node), "_host_setup.out"))

@@ -21,7 +21,7 @@ from launcher.recipe.document import Path
 from launcher.recipe.flags import slurm_options
 
 _QUIET_LOG = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
-#: Ports that count processes start again after this many, to stay in their ranges. No node has as many processes.
+#: Ports that are numbered by process wrap around after this many, to stay in range. No node has so many processes.
 PORT_CYCLE = 200
 
 
@@ -40,7 +40,7 @@ class Endpoint:
     files: tuple[File, ...] = ()
     #: Host memory that it holds beside what its RoleConfig gives for each rank.
     pinned: tuple[Pinned, ...] = ()
-    #: Each process that is a client of the store with known settings, and those of them that it reads from a file.
+    #: For each process that is a client of the store with known settings: the settings that it reads from a file.
     store_clients: Mapping[str, Mapping[str, Text]] = field(default_factory=dict)
 
     @property
@@ -128,8 +128,8 @@ class ProcessBuilder:
 
     def overrule(self, where: Path) -> None:
         """Report that pdctl's own value replaces the one that the recipe has at `where`."""
-        message = f"{self.build.source.spell(where)} is not passed on: pdctl sets it for each process"
-        self.build.diagnostics.once("note", "overruled", where, message, "remove it")
+        message = f"{self.build.source.spell(where)} is ignored, because pdctl sets it for each process"
+        self.build.diagnostics.once("note", "overruled", where, message, f"remove {where[-1]}")
 
     def port(self, wanted: int, use: str, count: int = 1) -> Text:
         return self.build.ports.take(self.slot.node, wanted, self.name, use, count)

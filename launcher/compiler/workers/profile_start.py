@@ -20,11 +20,14 @@ def start_profilers(build: Build, deployment: Deployment) -> tuple[Process, ...]
     for role in dict.fromkeys(e.worker.role for e in endpoints if kind != "none" and e.worker.role not in profiled):
         message = f"profiling.{BLOCKS[role]} selects a process that the job does not have"
         build.diagnostics.error(
-            "profiling", ("profiling", BLOCKS[role]), message, "count worker_index and worker_rank from 0"
+            "profiling",
+            ("profiling", BLOCKS[role]),
+            message,
+            "lower worker_index or worker_rank, which both count from 0",
         )
     for endpoint in endpoints if kind in ("nsys", "torch") else ():
         request, selected = capture_of(build.roles[endpoint.worker.role], "").request, _selected_ranks(build, endpoint)
-        # A process that takes requests arms the others of its worker, unless each takes its own.
+        # The process that takes requests starts its whole worker's profilers. If several take requests, ask each.
         for rank, process in enumerate(endpoint.processes[: endpoint.instances]):
             if request is not None and (rank in selected if endpoint.instances > 1 else selected):
                 port = process.env.get("DYN_SYSTEM_PORT") if endpoint.system else endpoint.http

@@ -101,7 +101,9 @@ def _validate(build: Build, role: str) -> None:
     if settings.type == "nsys-time":
         if settings.delay_secs is None or settings.duration_secs is None:
             raise refuse(
-                "type", "nsys-time needs to know when to capture", "set profiling.delay_secs and duration_secs"
+                "type",
+                "profiling.type is nsys-time, which needs a delay and a duration",
+                "set profiling.delay_secs and duration_secs",
             )
         return
     start, stop = _span(build, role)

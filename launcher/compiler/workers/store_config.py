@@ -30,7 +30,10 @@ class StoreConfig(NamedTuple):
 
 
 def store_config(builder: ProcessBuilder, always: bool, own_files: Sequence[File] = ()) -> StoreConfig:
-    """Return a process's file: `always`, or only if the recipe has settings. `own_files` are its worker's so far."""
+    """Return a process's config file. Unless `always`, there is one only if the recipe has settings for it.
+
+    `own_files` are the files of the worker's earlier processes.
+    """
     build, role, node, store = builder.build, builder.role.name, builder.slot.node, builder.owner.services.store
     masters = [(n, s) for n, s in enumerate(build.recipe.services) if s.type == "mooncake-master" and s.enabled]
     if not masters or store is None:
@@ -41,11 +44,18 @@ def store_config(builder: ProcessBuilder, always: bool, own_files: Sequence[File
     devices = master.options.get("device_names_by_gpu") or []
     if not isinstance(shared, dict):
         path = (*where, "store_config")
-        fix = "put keys beneath it, such as global_segment_size"
+        fix = "indent keys under store_config, such as global_segment_size"
         raise Refusal(build.source.error("bad-value", path, f"{build.source.spell(path)} must be a mapping", fix))
     if devices and not (isinstance(devices, list) and len(devices) == build.layout.gpus_per_node):
         message = f"device_names_by_gpu must name a device for each of a node's {build.layout.gpus_per_node} GPUs"
-        raise Refusal(build.source.error("bad-value", (*where, "device_names_by_gpu"), message, "write [mlx5_0, ...]"))
+        raise Refusal(
+            build.source.error(
+                "bad-value",
+                (*where, "device_names_by_gpu"),
+                message,
+                "write a list with one device for each GPU, as in [mlx5_0, mlx5_1, ...]",
+            )
+        )
     if not (always or shared or own):
         return StoreConfig()
     config: dict[str, Any] = resolved(build, shared, (*where, "store_config"), node)

@@ -63,7 +63,7 @@ def instead(build: Build, deployment: Deployment) -> list[Process]:
 
 
 def afterwards(build: Build, deployment: Deployment, work: Sequence[Process]) -> Process:
-    """The benchmark's results stand whatever becomes of this."""
+    """Return the evaluation that follows the benchmark. If it fails, the job and its results still count."""
     after = tuple(process.name for process in work if process.kind == "task")
     return replace(_harness(build, deployment), name="eval", role="eval", log="eval.out", after=after, critical=False)
 
@@ -85,8 +85,13 @@ def _harness(build: Build, deployment: Deployment) -> Process:
         workspace = "/infmax-workspace" if client_container(build) else build.site.absolute(workspace)
     if post_eval.command:
         if not workspace and any("{infmax_workspace}" in word for word in post_eval.command):
-            message = "post_eval.command names {infmax_workspace}, and INFMAX_WORKSPACE is not set"
-            build.diagnostics.warning("benchmark", ("post_eval", "command"), message, "export INFMAX_WORKSPACE")
+            message = "post_eval.command names {infmax_workspace}, but INFMAX_WORKSPACE is not set"
+            build.diagnostics.warning(
+                "benchmark",
+                ("post_eval", "command"),
+                message,
+                "export INFMAX_WORKSPACE=DIR, where DIR is InferenceX's checkout",
+            )
         values = {"endpoint": deployment.front.url, "infmax_workspace": workspace or "/infmax-workspace"}
         argv = [fill(word, values) for word in post_eval.command]
     else:

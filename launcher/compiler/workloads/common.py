@@ -31,8 +31,8 @@ def concurrencies(build: Build) -> list[int]:
         return written
     words = re.split(r"\s*[xX,]\s*|\s+", written.strip())
     if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
-        message = f"benchmark.concurrencies is {written!r}"
-        fix = "write positive whole numbers, as [4, 8] or 4x8"
+        message = f"benchmark.concurrencies is {written!r}, which is not a list of positive whole numbers"
+        fix = "write a list such as [4, 8], or text such as 4x8"
         raise Refusal(build.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
     return [int(word) for word in words]
 
@@ -78,7 +78,7 @@ def task(
 def client_command(build: Build, deployment: Deployment, name: str) -> list[Text]:
     """Return the start of the command of one of `launcher.programs`, aimed at the deployment."""
     if not deployment.endpoints:
-        message = f"the {build.recipe.benchmark.type} benchmark needs workers, and the job has none"
+        message = f"the {build.recipe.benchmark.type} benchmark needs workers, but the job has none"
         raise Refusal(build.source.error("benchmark", ("benchmark", "type"), message, "add roles, or use type: custom"))
     return [
         *program(name, client_container(build), build.python),
@@ -111,7 +111,7 @@ def client_path(build: Build, path: str) -> str:
 
 
 def checked(step: Process) -> list[Process]:
-    """Put a look at a client's tools and files before its step: they should fail before the model loads, not after."""
+    """Add a step that checks a client's tools and files, so that a missing one fails before the model loads."""
     end = step.argv.index("--") if "--" in step.argv else len(step.argv)
     name = f"{step.name}-check"
     argv = (*step.argv[:end], "--check", *step.argv[end:])
@@ -123,7 +123,7 @@ def checked(step: Process) -> list[Process]:
 
 def _addresses(build: Build, deployment: Deployment) -> dict[str, Text]:
     front, kind = deployment.front, build.recipe.frontend.type
-    # Only a recipe's own command sees that schema 2 renamed the SGLang router, so a migration changes no other.
+    # Schema 2 renamed the SGLang router. Only a custom command gets the new name, so migrating changes no other step.
     renamed = build.recipe.schema == 2 and build.recipe.benchmark.type == "custom"
     env: dict[str, Text] = {
         "SRTCTL_FRONTEND_TYPE": "sglang" if kind == "sglang-router" and not renamed else kind,

@@ -30,7 +30,7 @@ def metrics(build: Build, deployment: Deployment) -> list[Process]:
         return []
     output = metrics_file(build)
     if os.path.isabs(output) or output.split(os.sep)[0] in (".", ".."):
-        message = f"observability.scrape_output is {settings.scrape_output!r}, which is no file in the job's logs/"
+        message = f"observability.scrape_output is {settings.scrape_output!r}, which is not a file in the job's logs/"
         build.diagnostics.error(
             "bad-value", ("observability", "scrape_output"), message, "write a name such as metrics.jsonl"
         )

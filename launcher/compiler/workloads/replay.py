@@ -16,7 +16,10 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     benchmark, logs = build.recipe.benchmark, logs_dir(None)
     if benchmark.offload and not all(role.engine.has_sglang_api for role in build.roles.values()):
         build.diagnostics.error(
-            "benchmark", ("benchmark", "offload"), "only SGLang can release its memory", "remove benchmark.offload"
+            "benchmark",
+            ("benchmark", "offload"),
+            "benchmark.offload works only with SGLang, since it asks the engine to release its GPU memory",
+            "remove benchmark.offload",
         )
     argv: list[Text] = [*program("replay"), *client_command(build, deployment, "replay")[3:]]
     argv += [f"--dump={build.site.absolute(benchmark.dump or '')}", f"--rollouts={benchmark.rollouts}"]

@@ -31,7 +31,12 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
         settings["range-ratio"] = str(benchmark.random_range_ratio)
         folder = f"sa-bench_isl_{benchmark.isl}_osl_{benchmark.osl}"
         if benchmark.dataset_path:
-            _warn(build, "dataset_path", "is not read: the prompts are random", "set benchmark.dataset_name: custom")
+            _warn(
+                build,
+                "dataset_path",
+                "is ignored, because the prompts are random",
+                "set benchmark.dataset_name: custom",
+            )
     settings |= {
         "concurrencies": ",".join(map(str, concurrencies(build))),
         "request-rate": str(benchmark.req_rate),
@@ -53,7 +58,12 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     )
     if benchmark.tokenizer_mode not in (None, "auto", "hf", "slow", "deepseek_v4"):
         fix = "use auto, slow or deepseek_v4, or name a class in benchmark.custom_tokenizer"
-        _warn(build, "tokenizer_mode", "is not one that the client knows, so it loads the model's own tokenizer", fix)
+        _warn(
+            build,
+            "tokenizer_mode",
+            f"is {benchmark.tokenizer_mode!r}, which the client does not know, so it loads the model's own tokenizer",
+            fix,
+        )
     can_be_missing = "dataset" in settings or not is_built_in(benchmark.custom_tokenizer)
     return checked(step) if can_be_missing else [step]
 
@@ -65,11 +75,21 @@ def _slow_down(build: Build, deployment: Deployment) -> list[Text]:
         return []
     key = "slow_down_wait_time" if sleep is None else "slow_down_sleep_time"
     if not (sleep and wait and sleep > 0 and wait > 0):
-        _warn(build, key, "has no effect alone", "set slow_down_sleep_time and slow_down_wait_time, both above 0")
+        _warn(
+            build,
+            key,
+            "has no effect unless both slow_down times are above 0",
+            "set slow_down_sleep_time and slow_down_wait_time, both above 0",
+        )
         return []
     targets = [url(e.worker.leader, e.http) for e in deployment.endpoints if e.worker.role == "decode" and e.http]
     if not (build.has_sglang_api and targets):
-        _warn(build, key, "has no effect: it needs decode workers behind SGLang's router", "remove it")
+        _warn(
+            build,
+            key,
+            "has no effect: it needs decode workers behind SGLang's router",
+            "remove slow_down_sleep_time and slow_down_wait_time",
+        )
         return []
     return ["--slow-down", str(sleep), str(wait), *(cat("--slow-down-worker=", target) for target in targets)]
 
