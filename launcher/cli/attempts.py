@@ -14,7 +14,7 @@ from launcher.submit.jobs import Job, LocalJob, remember
 
 
 class _Attempt(Job):
-    """A job that has not failed for good, and so cancels no other, if it has submitted itself again."""
+    """A job that counts as cancelled, not failed, once it has resubmitted itself, so that --fail-fast ignores it."""
 
     def status(self) -> Status:
         status = super().status()

@@ -32,10 +32,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
     for job in running:
         job.cancel()
     deadline = time.monotonic() + _REACTION_SECONDS
-    while (deaf := [job for job in running if not _has_reacted(job)]) and time.monotonic() < deadline:
+    while (unresponsive := [job for job in running if not _has_reacted(job)]) and time.monotonic() < deadline:
         time.sleep(0.2)
-        poll(deaf)
-    for job in deaf:
+        poll(unresponsive)
+    for job in unresponsive:
         job.cancel(at_once=True)
     for job in jobs:
         status = job.status()

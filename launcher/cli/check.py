@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, out: Output) -> int:
     if args.github and args.json:
-        args.parser.error("--github and --json both take standard output; choose one")
+        args.parser.error("--github and --json both write to standard output, so pass only one of them")
     found: list[Diagnostic] = []
     statuses: Counter[str] = Counter()
     files = set()
@@ -91,7 +91,7 @@ def _print_grouped(found: Sequence[Diagnostic], each: bool) -> None:
         )
         groups.setdefault(id(d) if each else key, []).append(d)
     shown = Output(as_json=False)
-    # The errors come last, where the reader is.
+    # The errors come last, so that they are still on the screen.
     for first, *rest in sorted(groups.values(), key=lambda group: -_SEVERITIES.index(group[0].severity)):
         shown.diagnostics([first], sys.stdout)
         if rest:

@@ -77,7 +77,7 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
         rows.append(
             (str(node), *first, format_size(memory[node]) + limit if memory[node] else "-", ", ".join(others[node]))
         )
-        rows += [("", *seat, "", "") for seat in more]
+        rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
     out.say()
 

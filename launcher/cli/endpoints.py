@@ -54,12 +54,18 @@ def _addresses(job: Job) -> dict[str, Any]:
     poll([job])
     state = job.status().state
     if state not in ("ready", "benchmarking"):
-        fix = "add --wait" if state in ("pending", "starting") else "launch it again"
-        raise refusal("not-serving", f"job {job.run.job_id} does not serve: its state is {state}", fix)
+        fix = (
+            f"run pdctl endpoints {job.run.job_id} --wait"
+            if state in ("pending", "starting")
+            else "start a new job with pdctl launch"
+        )
+        raise refusal("not-serving", f"job {job.run.job_id} is not serving: its state is {state}", fix)
     try:
         found: dict[str, Any] = json.loads((job.run.path / "endpoints.json").read_bytes())
     except (OSError, ValueError) as error:
-        raise refusal("unreadable", f"cannot read the job's addresses: {error}", "see pdctl status") from None
+        raise refusal(
+            "unreadable", f"cannot read the job's addresses: {error}", f"run pdctl status {job.run.job_id}"
+        ) from None
     for holder, key in ((found["router"] or {}, "port"), *((w, "bootstrap_port") for w in found["workers"])):
         if holder.get(key):
             holder[key] = int(holder[key])

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         cause, otherwise = _find(args)
     except OSError as error:
         raise refusal(
-            "unreadable", f"cannot read it: {error.strerror}", "check its permissions", error.filename
+            "unreadable", f"the log cannot be read: {error.strerror}", "check the file's permissions", error.filename
         ) from None
     if cause is None:
         out.say(otherwise)

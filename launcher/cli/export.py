@@ -1,7 +1,7 @@
 """Write or check InferenceX's files from a recipe, so that nothing is typed twice.
 
-With -f alone it prints the master config's entry. --check holds an existing master config against the recipe, and
---changelog holds perf-changelog.yaml against a git base, after adding an entry to it if --append is given.
+With -f alone it prints the master config's entry. --check compares an existing master config with the recipe.
+--changelog compares perf-changelog.yaml with a git base, after adding an entry to it if --append is given.
 
 examples:
   pdctl export inferencex -f recipes/gb300/deepseek-v4-pro-store.yaml
@@ -69,8 +69,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     made = entries(declared, given.link)
     failed = False
     if args.check:
-        count, said = master.check(args.check, declared, given)
-        failed = _conclude(out, said, f"{args.check}: {plural(count, 'row')} checked") or not count
+        count, diagnostics = master.check(args.check, declared, given)
+        failed = _conclude(out, diagnostics, f"{args.check}: {plural(count, 'row')} checked") or not count
     elif declared and not args.changelog:
         out.diagnostics(_hints(declared))
         for key, entry in made.items():
@@ -87,38 +87,51 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
     declared, errors = [], []
     secrets: list[str] = []
     for topology in plan_all(args.file, site_of(args), edits=edits_of(args), guess_local=False):
-        loaded, said = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
+        loaded, diagnostics = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
         if topology.status == "ok" and topology.plan:
             if loaded.swept and not (args.check or args.changelog):
                 message = "InferenceX cannot select a sweep's point, so its row's link will not work"
-                said.append(loaded.source.warning("inferencex", 1, message, "write the points as override_ variants"))
+                diagnostics.append(
+                    loaded.source.warning("inferencex", 1, message, "write the points as override_ variants")
+                )
             declared.append(declare(topology.build, topology.plan, given))
-            said += declared[-1].diagnostics
+            diagnostics += declared[-1].diagnostics
             secrets += loaded.source.secrets
-        errors += [d for d in said if d.severity == "error"]
-        out.diagnostics(said)
+        errors += [d for d in diagnostics if d.severity == "error"]
+        out.diagnostics(diagnostics)
     if errors:
         raise Refusal(*errors)
     if not declared:
-        raise refusal("inferencex", "none of its topologies can start", "see pdctl check", args.file[0])
+        raise refusal(
+            "inferencex",
+            "none of the recipe's topologies can start",
+            f"run pdctl check {args.file[0]} to see why",
+            args.file[0],
+        )
     return declared, secrets
 
 
 def _hints(declared: Sequence[Declared]) -> list[Diagnostic]:
-    """Name what had to be left empty, or is in the site's own words."""
-    said = []
+    """Warn of each field that is empty, or that holds a site's alias in place of a public name."""
+    diagnostics = []
     for one in declared:
         gaps = {
             "the recipe has no concurrencies": (not one.row["conc-list"], "pass --concurrencies"),
             "the recipe has no precision": (not one.entry["precision"], "add model.precision"),
             "the recipe has no GPU type": (one.entry["runner"] in ("", "cluster:-nv"), "add resources.gpu_type"),
-            f"{one.entry['model']} is no name on Hugging Face": ("/" not in one.entry["model"], "pass --model"),
-            f"{one.entry['image']} is no image's name": (not re.match(r"\w.*[:@]", one.entry["image"]), "pass --image"),
+            f"{one.entry['model']} is not a model's name on Hugging Face": (
+                "/" not in one.entry["model"],
+                "pass --model",
+            ),
+            f"{one.entry['image']} is not the name of an image in a registry": (
+                not re.match(r"\w.*[:@]", one.entry["image"]),
+                "pass --image",
+            ),
         }
-        said += [
+        diagnostics += [
             Diagnostic("warning", "inferencex", one.file, None, gap, fix) for gap, (holds, fix) in gaps.items() if holds
         ]
-    return said
+    return diagnostics
 
 
 def _remark(one: Declared) -> str:
@@ -135,27 +148,27 @@ def _changelog(args: argparse.Namespace, out: Output, keys: list[str], is_agenti
     before = changelog.read(name)
     revision, base = changelog.base_text(name, args.base)
     text = changelog.appended(before, keys, args.append, pr, is_agentic) if args.append else before
-    count, said = changelog.check(name, text, base, pr, args.on_main)
+    count, diagnostics = changelog.check(name, text, base, pr, args.on_main)
     summary = f"{name}: {count} new {'entry' if count == 1 else 'entries'} against {revision}"
-    if text != before and has_errors(said):
+    if text != before and has_errors(diagnostics):
         summary = f"{name}: nothing was appended"
     elif text != before:
         save_text(name, text)
-    return _conclude(out, said, summary)
+    return _conclude(out, diagnostics, summary)
 
 
-def _conclude(out: Output, said: Sequence[Diagnostic], summary: str) -> bool:
-    for diagnostic in said:
+def _conclude(out: Output, diagnostics: Sequence[Diagnostic], summary: str) -> bool:
+    for diagnostic in diagnostics:
         out.object(diagnostic.to_json())
-    out.diagnostics(said)
-    errors = sum(diagnostic.severity == "error" for diagnostic in said)
+    out.diagnostics(diagnostics)
+    errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
     out.say(printable(f"{summary}, {plural(errors, 'error')}"))
     return bool(errors)
 
 
 def _number(text: str) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is no positive whole number")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 

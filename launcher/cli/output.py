@@ -16,7 +16,7 @@ _COLOURS = {"error": 31, "warning": 33, "note": 36}
 class Output:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self._said: set[tuple[object, ...]] = set()
+        self._printed: set[tuple[object, ...]] = set()
 
     @property
     def prose(self) -> TextIO:
@@ -38,8 +38,8 @@ class Output:
         fresh = []
         for diagnostic in diagnostics:
             key = (diagnostic.file, diagnostic.line, diagnostic.severity, diagnostic.message)
-            if key not in self._said:
-                self._said.add(key)
+            if key not in self._printed:
+                self._printed.add(key)
                 fresh.append(diagnostic)
         return fresh
 

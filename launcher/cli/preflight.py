@@ -23,14 +23,14 @@ def run(args: argparse.Namespace, out: Output) -> int:
     failing = ("error", "warning") if args.strict else ("error",)
     passed = failed = 0
     for topology in options.topologies_of(args):
-        said = obstacles(topology, look=True)
-        status = "error" if any(d.severity in failing for d in said) else topology.status
+        diagnostics = obstacles(topology, look=True)
+        status = "error" if any(d.severity in failing for d in diagnostics) else topology.status
         passed, failed = passed + (status == "ok"), failed + (status == "error")
         source = topology.loaded.source
         head = {"file": source.file, "variant": source.variant, "name": topology.loaded.name, "status": status}
-        out.object(head | {"diagnostics": [d.to_json() for d in said]})
+        out.object(head | {"diagnostics": [d.to_json() for d in diagnostics]})
         if not out.as_json:
-            out.diagnostics(said)
+            out.diagnostics(diagnostics)
             out.say(printable(f"{status}: {topology.label}"))
     out.say(f"{plural(passed, 'job')} can be launched" + (f"; {failed:,} cannot." if failed else "."))
     return int(bool(failed))

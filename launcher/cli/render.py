@@ -35,14 +35,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, out: Output) -> int:
     mode = Mode(rehearse=args.rehearse, serve_only=args.serve_only)
     topologies = list(plan_all([args.file], options.site_of(args), mode, options.edits_of(args), guess_local=False))
-    said = [d for one in topologies for d in (obstacles(one, not args.no_preflight) if args.to else one.diagnostics)]
-    if errors := [d for d in said if d.severity == "error"]:
+    diagnostics = [
+        d for one in topologies for d in (obstacles(one, not args.no_preflight) if args.to else one.diagnostics)
+    ]
+    if errors := [d for d in diagnostics if d.severity == "error"]:
         raise Refusal(*Output(False).new(errors))
-    out.diagnostics(d for d in said if d.severity == "warning")
+    out.diagnostics(d for d in diagnostics if d.severity == "warning")
     jobs = [(topology, topology.plan) for topology in topologies if topology.plan and topology.status == "ok"]
     if args.to and len(jobs) != 1:
-        message = f"--to takes one topology, and this names {len(jobs):,}"
-        raise refusal("selector", message, "choose one with FILE:SELECTOR", args.file)
+        message = f"--to takes one topology, but {args.file} has {len(jobs):,}"
+        raise refusal("selector", message, "select one topology with -f FILE:SELECTOR", args.file)
     for topology, plan in jobs:
         key, text = (
             ("script_path", str(render_to(args.to, topology, plan))) if args.to else ("script", render_script(plan))
