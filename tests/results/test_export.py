@@ -103,7 +103,7 @@ def test_dram_utilization_is_derived_and_a_typed_one_is_caught(export):
     assert only_block(text)["search-space"][0]["kv-offload-backend"] == {"name": "hicache"}
     Path("master.yaml").write_text(text.replace("- dram-utilization: 0.80", "- dram-utilization: 1.0"))
     said = export(AGENTIC, "--check", "master.yaml", status=1).err
-    assert "1.0 declares 901 GB, and a.yaml has 720 GB pinned" in said
+    assert "1.0 declares 901 GB, but a.yaml has 720 GB pinned" in said
     assert "write dram-utilization: 0.80 (721 GB)" in said
     write(Path("runners.yaml"), {"clusters": {"gb200-nv": {"available-cpu-dram-mib": 2 * 860160}}})
     assert only_block(export(AGENTIC, "--runners", "runners.yaml").out)["dram-utilization"] == 0.4
@@ -113,7 +113,7 @@ def test_dram_utilization_is_derived_and_a_typed_one_is_caught(export):
 @pytest.mark.parametrize(
     ("right", "wrong", "words"),
     [
-        ("num-worker: 2", "num-worker: 3", "decode.num-worker is 3, and a.yaml has 2"),
+        ("num-worker: 2", "num-worker: 3", "decode.num-worker is 3, but a.yaml has 2"),
         ("dp-attn: true", "dp-attn: false", "decode.dp-attn is false"),
         ("conc-list: [4, 8, 16]", "conc-list: [4, 8]", "runs [4, 8, 16]"),
         ("isl: 8192", "isl: 1024", "isl is 1024"),
@@ -155,7 +155,7 @@ def log(export, tmp_path):
     ("text", "line", "words"),
     [
         (f"{FIRST}\n{entry('new', 'XXX')}\n{SECOND}", 7, "not at the end"),
-        (f"{BASE}\n{entry('new', PULLS + '13')}", 17, "names pull request 13, and this one is 12"),
+        (f"{BASE}\n{entry('new', PULLS + '13')}", 17, "names pull request 13, but this pull request is 12"),
         (f"{BASE}\n{entry('new', PULLS + 'XXXX')}", 17, "has XXXX"),
         (f"{BASE}{entry('new', 'XXX')}", 12, "one empty line"),
         (f"{BASE}\n\n{entry('new', 'XXX')}", 14, "one empty line"),
@@ -165,7 +165,7 @@ def log(export, tmp_path):
         (f"{BASE}\n- config-keys: []\n  description: [a]\n  pr-link: XXX\n", 13, "not empty"),
         (BASE.replace("second", "changed"), 7, "changed or removed"),
         (BASE.replace('"Words"', "Words"), 4, "byte for byte"),
-        (f"{BASE.replace('/10', '/9')}\n{entry('new', 'XXX')}", 5, "also appends"),
+        (f"{BASE.replace('/10', '/9')}\n{entry('new', 'XXX')}", 5, "and appends a new entry"),
     ],
 )
 def test_each_changelog_rule(export, log, text, line, words):
@@ -179,7 +179,7 @@ def test_what_the_changelog_rules_allow(export, log):
         log.write_text(text)
         export(None, "--changelog", log, "--pr", 12)
     log.write_text(f"{BASE}\n{entry('new', PULLS + '11')}")
-    assert "it is another's" in export(None, "--changelog", log, status=1).err
+    assert "an older entry already uses" in export(None, "--changelog", log, status=1).err
     log.write_text(f"{BASE}\n{entry('new', 'XXX')}")
     assert "on main" in export(None, "--changelog", log, "--on-main", status=1).err
     assert "no base" in export(None, "--changelog", log, "--base=--absent", status=1).err

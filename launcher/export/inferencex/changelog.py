@@ -31,12 +31,12 @@ def read(name: str) -> str:
             return stream.read().decode("utf-8", "surrogateescape")
     except (OSError, ValueError) as error:
         raise refusal(
-            "unreadable", f"cannot read it: {getattr(error, 'strerror', error)}", "check the path", name
+            "unreadable", f"the changelog cannot be read: {getattr(error, 'strerror', error)}", "check the path", name
         ) from None
 
 
 def base_text(name: str, base: str | None) -> tuple[str, str]:
-    """Return the git revision that the file is held against, by default the main branch, and the file there."""
+    """Return the git revision to compare with, by default the main branch, and the file's text in that revision."""
     folder, file = os.path.split(os.path.abspath(name))
     reason = ""
     for revision in [base] if base else ["origin/main", "main", "HEAD"]:
@@ -48,8 +48,8 @@ def base_text(name: str, base: str | None) -> tuple[str, str]:
         if not done.returncode:
             return revision, done.stdout.decode("utf-8", "surrogateescape")
         reason = done.stderr.decode("utf-8", "replace").strip().partition("\n")[0]
-    fix = "give --base a revision that has the file, such as origin/main, and fetch it"
-    raise refusal(_CODE, f"git has no base to hold it against ({reason})", fix, name)
+    fix = "run git fetch, and give --base a revision that has the file, such as origin/main"
+    raise refusal(_CODE, f"git has no base revision of this file to compare with ({reason})", fix, name)
 
 
 def appended(text: str, keys: Sequence[str], descriptions: Sequence[str], pr: int | None, is_agentic: bool) -> str:
@@ -72,12 +72,15 @@ def check(name: str, text: str, base: str, pr: int | None, on_main: bool) -> tup
     """Return the number of new entries, and the broken rules. Raises Refusal if the file is not YAML."""
     clean = re.sub("[\ud800-\udfff\0]", "?", text)
     source = Source(name, clean, Map())
-    said = list(_bytes(source, text))
+    diagnostics = list(_bytes(source, text))
     file = yamlfile.parse(clean, name)
-    said += [source.error(_CODE, d.line, f"{d.key} is written twice", "remove one") for d in file.duplicates]
+    diagnostics += [
+        source.error(_CODE, d.line, f"{d.key} is written twice", f"remove one of the two {d.key} lines")
+        for d in file.duplicates
+    ]
     entries = Seq() if file.root is None else file.root
     if not isinstance(entries, Seq):
-        raise refusal(_CODE, "the file is not a list of entries", "start each with `- config-keys:`", name, 1)
+        raise refusal(_CODE, "the file is not a list of entries", "start each entry with `- config-keys:`", name, 1)
     source = Source(name, clean, cast(Map, entries))  # It finds lines in a list just as well.
     old = plain(yamlfile.parse(re.sub("[\ud800-\udfff\0]", "?", base), f"{name} in the base").root)
     old = old if isinstance(old, list) else []
@@ -91,31 +94,44 @@ def check(name: str, text: str, base: str, pr: int | None, on_main: bool) -> tup
         at = kept[-1] + 1 if kept else 0
         line = source.line((at,)) if at < len(entries) else clean.count("\n") or 1
         message = f"entry {len(kept) + 1} of the base has been changed or removed, or has not been merged yet"
-        return 0, [*said, source.error(_CODE, line, message, "take the base's file, and append your entry to it again")]
+        return 0, [
+            *diagnostics,
+            source.error(_CODE, line, message, "take the base's file, and append your entry to it again"),
+        ]
     relinked = [index for index, was in zip(kept, old, strict=True) if entries[index] != was]
     misplaced = [index for index in new if kept and index < kept[-1]]
     for index in misplaced:
-        said.append(source.error(_CODE, (index,), "this new entry is not at the end", "move it below the last entry"))
+        diagnostics.append(
+            source.error(_CODE, (index,), "this new entry is not at the end", "move this entry below the last entry")
+        )
     for index in relinked:
         if new:
-            message = "an old entry's pr-link is changed in a change that also appends"
-            said.append(source.error(_CODE, (index, "pr-link"), message, "correct it in a pull request of its own"))
+            message = "this change both edits an old entry's pr-link and appends a new entry"
+            diagnostics.append(
+                source.error(_CODE, (index, "pr-link"), message, "correct the old pr-link in a pull request of its own")
+            )
         elif not re.fullmatch(re.escape(PULLS) + "[1-9][0-9]*", str(entries[index].get("pr-link"))):
-            said.append(
-                source.error(_CODE, (index, "pr-link"), "this is no pull request's URL", f"write {PULLS}<number>")
+            diagnostics.append(
+                source.error(
+                    _CODE, (index, "pr-link"), "pr-link is not the URL of a pull request", f"write {PULLS}<number>"
+                )
             )
     ours, theirs = (re.sub(r"(?m)^( +pr-link:).*$", r"\1", t) if relinked else t for t in (text, base))
     if not misplaced and not ours.startswith(theirs):
         pairs = itertools.zip_longest(ours.split("\n"), theirs.split("\n"))
         line = next(number for number, (now, was) in enumerate(pairs, 1) if now != was)
-        fix = "restore it, spaces and comments included: an editor may have tidied it"
-        said.append(source.error(_CODE, line, "from here the file differs from the base, byte for byte", fix))
+        fix = "restore the base's text exactly, with its spaces and comments (an editor may have tidied them)"
+        diagnostics.append(
+            source.error(
+                _CODE, line, "the old entries must match the base byte for byte, but differ from this line on", fix
+            )
+        )
     taken = {str(entry.get("pr-link")) for entry in old if isinstance(entry, dict)}
     for index in new:
-        said += _layout(source, index, base.count("\n"))
-        said += _entry(source, index, entries[index])
-        said += _link(source, index, entries[index], pr, on_main, taken)
-    return len(new), said
+        diagnostics += _layout(source, index, base.count("\n"))
+        diagnostics += _entry(source, index, entries[index])
+        diagnostics += _link(source, index, entries[index], pr, on_main, taken)
+    return len(new), diagnostics
 
 
 def _quoted(text: str) -> str:
@@ -139,21 +155,34 @@ def _bytes(source: Source, text: str) -> Iterator[Diagnostic]:
     ):
         if found := re.search(pattern, text):
             line = text.count("\n", 0, found.start()) + 1
-            yield source.error(_CODE, line, f"this line has {what}", "save it as UTF-8 with spaces and Unix line ends")
+            yield source.error(
+                _CODE, line, f"this line has {what}", "save the file as UTF-8 with spaces and Unix line ends"
+            )
     if not text.endswith("\n") or text.endswith("\n\n"):
         yield source.error(
-            _CODE, text.rstrip("\n").count("\n") + 1, "the file must end with one newline", "leave exactly one"
+            _CODE,
+            text.rstrip("\n").count("\n") + 1,
+            "the file must end with one newline",
+            "leave exactly one newline after the last line",
         )
 
 
 def _layout(source: Source, index: int, base_lines: int) -> Iterator[Diagnostic]:
     line, lines = source.line((index,)), source.text.split("\n")
     if not lines[line - 1].startswith("- config-keys:"):
-        yield source.error(_CODE, line, "an entry must start with `- config-keys:` in column 0", "put that key first")
+        yield source.error(
+            _CODE,
+            line,
+            "an entry must start with `- config-keys:` in column 0",
+            "make config-keys the entry's first key",
+        )
     # Empty lines that the base itself ends with cannot be removed.
     elif line > 1 and (lines[line - 2] or (line - 1 > max(base_lines, 1) and not lines[line - 3].strip())):
         yield source.error(
-            _CODE, line, "one empty line must come before a new entry", "leave exactly one, with no spaces"
+            _CODE,
+            line,
+            "one empty line must come before a new entry",
+            "leave exactly one empty line, with no spaces in it",
         )
 
 
@@ -161,7 +190,7 @@ def _entry(source: Source, index: int, entry: Any) -> Iterator[Diagnostic]:
     entry = entry if isinstance(entry, dict) else {}
     for key in entry:
         if key not in _KEYS:
-            yield source.warning(_CODE, (index, key), f"InferenceX may not know {key}", choose_from(key, _KEYS))
+            yield source.warning(_CODE, (index, key), f"InferenceX may not know the key {key}", choose_from(key, _KEYS))
     for key in ("config-keys", "description"):
         value = entry.get(key)
         if not (isinstance(value, list) and value and all(isinstance(item, str) and item for item in value)):
@@ -182,12 +211,17 @@ def _link(
     elif not number:
         message = f"pr-link is {link!r}, which is neither a pull request's URL nor the placeholder XXX"
         if found := re.search(r"(?:^|/)([Xx]+)$", link):
-            message = f"pr-link has {found[1]}, and the placeholder is exactly XXX, alone or after {PULLS}"
+            message = f"pr-link has {found[1]}, but the placeholder is exactly XXX, alone or after {PULLS}"
         yield source.error(_CODE, at, message, fix)
     elif pr and int(number[1]) != pr:
-        yield source.error(_CODE, at, f"pr-link names pull request {number[1]}, and this one is {pr}", fix)
+        yield source.error(_CODE, at, f"pr-link names pull request {number[1]}, but this pull request is {pr}", fix)
     elif not pr and link in taken:
-        message = f"pr-link names pull request {number[1]}, which an entry of the base has: it is another's"
+        message = f"pr-link names pull request {number[1]}, which an older entry already uses"
         yield source.error(_CODE, at, message, fix)
     elif not (pr or on_main):
-        yield source.note(_CODE, at, f"whether {number[1]} is this pull request's number was not checked", "pass --pr")
+        yield source.note(
+            _CODE,
+            at,
+            f"whether {number[1]} is this pull request's number was not checked",
+            "pass --pr with this pull request's number",
+        )

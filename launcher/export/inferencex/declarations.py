@@ -28,7 +28,7 @@ _RECIPE_ROOTS = ("srt-slurm-recipes", "recipes")
 
 @dataclass(frozen=True)
 class Given:
-    """What a recipe does not say, or says in its own site's words."""
+    """Values from the command line, for what a recipe does not say or names only by a site's alias."""
 
     key: str | None = None
     model: str | None = None
@@ -66,7 +66,7 @@ class Dram:
 
 @dataclass(frozen=True)
 class Declared:
-    """One topology as InferenceX wants it said: the keys of its entry, of its scenario and of its row."""
+    """One topology in InferenceX's terms: the keys of its entry, of its scenario and of its row."""
 
     key: str
     file: str
@@ -92,7 +92,12 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
     scenario = given.scenario or (FIXED if all(lengths.values()) else AGENTIC)
     if scenario == FIXED and not all(lengths.values()):
         diagnostics.append(
-            build.source.error("inferencex", ("benchmark",), f"{FIXED} needs lengths", "add benchmark.isl and osl")
+            build.source.error(
+                "inferencex",
+                ("benchmark",),
+                f"the scenario {FIXED} needs input and output lengths",
+                "add benchmark.isl and benchmark.osl",
+            )
         )
     model = given.model or recipe.identity.model.repo or _model(build)
     prefix = given.model_prefix or _prefix(model)
@@ -134,7 +139,12 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
         elif dram and not dram.utilization:
             message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
             diagnostics.append(
-                build.source.error("inferencex", first.path("hicache-size"), message, "make the cache smaller")
+                build.source.error(
+                    "inferencex",
+                    first.path("hicache-size"),
+                    message,
+                    "lower hicache-size, or the size of the engine's other host cache",
+                )
             )
     pools = {name: _pool(role) for name, role in roles.items()}
     parts = (prefix, recipe.model.precision, build.gpu_type, framework, scenario == AGENTIC and "agentic")
@@ -226,8 +236,8 @@ def _available(given: Given, runner: str) -> int | None:
             host = hosts.get(label) if isinstance(hosts, dict) else None
             if isinstance(host, dict) and isinstance(size := host.get("available-cpu-dram-mib"), int):
                 return size * MIB
-    message = f"it gives no available-cpu-dram-mib for {runner}"
-    raise refusal("inferencex", message, "name one of its clusters with --runner", given.runners, 1)
+    message = f"the runners file has no available-cpu-dram-mib for {runner}"
+    raise refusal("inferencex", message, "name one of the file's clusters with --runner", given.runners, 1)
 
 
 def _model(build: Build) -> str:

@@ -1,4 +1,4 @@
-"""The master config as a file: writing entries in its style, and holding an existing one against its recipes."""
+"""The master config as a file: writing entries in its style, and comparing an existing one with its recipes."""
 
 from __future__ import annotations
 
@@ -70,26 +70,35 @@ def check(name: str, declared: Sequence[Declared], given: Given) -> tuple[int, l
     """Return how many rows of the master config `name` are about these topologies, and what they get wrong."""
     file = yamlfile.read(name)
     if not isinstance(file.root, Map):
-        raise refusal("inferencex", "this is no master config", "give configs/nvidia-master.yaml", name, 1)
+        raise refusal(
+            "inferencex",
+            "the file is not a master config of InferenceX",
+            "pass --check configs/nvidia-master.yaml",
+            name,
+            1,
+        )
     if given.key and given.key not in file.root:
         raise refusal(
-            "inferencex", f"it has no entry {given.key}", choose_from(given.key, list(file.root)[:2000]), name
+            "inferencex",
+            f"the master config has no entry {given.key}",
+            choose_from(given.key, list(file.root)[:2000]),
+            name,
         )
     source = Source(name, file.text, file.root)
     rows = [row for row in _rows(file.root) if given.key in (None, row.at[0])]
-    count, said = 0, []
+    count, diagnostics = 0, []
     for one in declared:
         own = _rows_of(one, rows, len(file.root) == 1 or bool(given.key))
         count += len(own)
-        said += [diagnostic for row in own for diagnostic in _differences(source, one, row, given)]
-        said += _concurrencies(source, one, own)
+        diagnostics += [diagnostic for row in own for diagnostic in _differences(source, one, row, given)]
+        diagnostics += _concurrencies(source, one, own)
         if not own:
             label = one.file + (f":{one.variant}" if one.variant else "")
             fix = "add the row that the same command prints without --check, or name its entry with --key"
             # A file of variants may hold more than are published.
-            say = source.warning if len(declared) > 1 else source.error
-            said.append(say(_CODE, (given.key,) if given.key else 1, f"no row names {label}", fix))
-    return count, said
+            report = source.warning if len(declared) > 1 else source.error
+            diagnostics.append(report(_CODE, (given.key,) if given.key else 1, f"no row names {label}", fix))
+    return count, diagnostics
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:
@@ -108,7 +117,7 @@ def _rows(root: Mapping[str, Any]) -> Iterator[_Row]:
 
 
 def _rows_of(one: Declared, rows: Sequence[_Row], is_named: bool) -> list[_Row]:
-    """A row's link says whose it is. A moved recipe is known by its name, and an unlinked row by its entry."""
+    """Return a topology's rows: by their link, by file name if the recipe moved, or by entry if they have no link."""
     path = os.path.abspath(one.file)
     links = [
         (row, link[0])
@@ -163,7 +172,7 @@ def _differences(source: Source, one: Declared, row: _Row, given: Given) -> Iter
         found += [((*row.at[:4], k), row.block.get(k), v) for k, v in one.lengths.items() if row.block.get(k) != v]
     for at, theirs, ours in found:
         key = ".".join(map(str, at[len(row.at) :] if len(at) > len(row.at) else at[-1:]))
-        message = f"{key} is {_shown(theirs)}, and {os.path.basename(one.file)} has {_shown(ours)}"
+        message = f"{key} is {_shown(theirs)}, but {os.path.basename(one.file)} has {_shown(ours)}"
         yield source.error(_CODE, at, message, f"write {at[-1]}: {_shown(ours)}, or change the recipe")
 
 
@@ -177,10 +186,10 @@ def _dram(source: Source, one: Declared, row: _Row) -> Iterator[Diagnostic]:
         message = "dram-utilization was not checked: the size of the cache, or of the node's memory, is not known"
         yield source.note(_CODE, at, message, "give the cache a size (hicache-size), and pass --runners")
     elif one.dram and (ours := one.dram.utilization) and theirs != ours:
-        claim = "is not a share"
+        claim = "is not a fraction"
         if isinstance(theirs, (int, float)) and 0 <= theirs <= 100:
             claim = f"{theirs} declares {one.dram.declared_gb(theirs):,} GB"
-        message = f"dram-utilization {claim}, and {os.path.basename(one.file)} has {one.dram}"
+        message = f"dram-utilization {claim}, but {os.path.basename(one.file)} has {one.dram}"
         yield source.error(
             _CODE, at, message, f"write dram-utilization: {ours:.2f} ({one.dram.declared_gb(ours):,} GB)"
         )
@@ -198,5 +207,5 @@ def _concurrencies(source: Source, one: Declared, rows: Sequence[_Row]) -> list[
     ours = sorted(set(one.row["conc-list"]))
     if not (rows and ours) or sorted(theirs) == ours:
         return []
-    message = f"the concurrencies are {sorted(theirs)}, and {os.path.basename(one.file)} runs {ours}"
+    message = f"the concurrencies are {sorted(theirs)}, but {os.path.basename(one.file)} runs {ours}"
     return [source.error(_CODE, (*rows[0].at, "conc-list"), message, f"write conc-list: {ours}, or change the recipe")]
