@@ -2,7 +2,7 @@
 
 Where the workers' queues were sampled, it is the role that requests waited for. Otherwise it is the phase that has
 grown more since the job's lowest concurrency. But a first token is also late when decode has no room for the request,
-so by latencies alone prefill is at most a suspect.
+so latencies alone cannot prove that prefill is the bottleneck.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from launcher.results.collect import Point
 from launcher.results.points import number
 from launcher.results.runs import Run
 
-#: A queue counts from this share of the concurrency, and a latency from this much growth.
+#: A queue counts once it holds this share of the concurrency, and a latency once it has grown by this share.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1
-#: Workers that are busy for less of the time build no lasting queue.
+#: Prefill workers that are busy for less than this share of the time build no lasting queue.
 _IDLE_PREFILL = 0.7
 
 #: For each role and worker: when it was sampled, and how many requests waited.
@@ -56,8 +56,10 @@ def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
     role = max(waiting, key=lambda role: waiting[role])
     if waiting[role] < max(0.5, _QUEUED_SHARE * (point.concurrency or 0)):
         return None
-    said = f"on average {waiting['prefill']:,.1f} requests waited for prefill and {waiting['decode']:,.1f} for decode"
-    return Bottleneck(role, said)
+    evidence = (
+        f"on average {waiting['prefill']:,.1f} requests waited for prefill and {waiting['decode']:,.1f} for decode"
+    )
+    return Bottleneck(role, evidence)
 
 
 def _by_latencies(point: Point, others: Sequence[Point]) -> Bottleneck | None:
@@ -67,15 +69,15 @@ def _by_latencies(point: Point, others: Sequence[Point]) -> Bottleneck | None:
         return None
     first, rest = now[0] - before[0], now[1] - before[1]
     role = "neither" if max(first, rest) < _GROWTH * sum(before) else "prefill" if first > rest else "decode"
-    said = f"against concurrency {base.concurrency}, {first * 1000:+,.0f} ms to the first token"
-    said += f" and {rest * 1000:+,.0f} ms after it"
+    evidence = f"against concurrency {base.concurrency}, {first * 1000:+,.0f} ms to the first token"
+    evidence += f" and {rest * 1000:+,.0f} ms after it"
     if role != "prefill" or "agg" in point.run.pools:
-        return Bottleneck(role, said)
+        return Bottleneck(role, evidence)
     # No prefill takes longer than a whole first token did at the lowest load, which bounds how busy its workers were.
     workers, seconds = point.run.pools.get("prefill", (0, 0))[0], number(point.result.get("duration"))
     if workers and seconds and (busy := point.result["completed"] / seconds * before[0] / workers) < _IDLE_PREFILL:
-        return Bottleneck("decode", f"{said}, with prefill busy at most {busy:.0%} of the time: decode had no room")
-    return Bottleneck(role, f"{said}; only the workers' queues could show whether decode had no room", False)
+        return Bottleneck("decode", f"{evidence}, with prefill busy at most {busy:.0%} of the time: decode had no room")
+    return Bottleneck(role, f"{evidence}; only the workers' queues could show whether decode had no room", False)
 
 
 def _phases(point: Point) -> tuple[float, float] | None:

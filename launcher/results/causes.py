@@ -37,7 +37,7 @@ def cause_in_folder(folder: Path) -> Cause | None:
     times = [_time_of_day(finding) for _, finding in causes]
     known = [time for time in times if time is not None]
     if len(known) < len(times):
-        # A line with no time is a traceback's last, and the log that ended first is that of the first to die.
+        # A line with no time is the last of a traceback. The process that died first stopped writing first.
         return _cause(*min(causes, key=lambda entry: entry[0].stat().st_mtime))
     # Lines have a time but often no date. The earliest is the one that the others follow most closely.
     first = min(known, key=lambda time: max((other - time) % _DAY for other in known))

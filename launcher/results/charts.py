@@ -26,7 +26,7 @@ _MOST_LABELS = 40
 
 
 def styles_of(group: Group) -> dict[Run, tuple[str, str, str]]:
-    """There are more jobs than colours at times. The best and those on the front get theirs first."""
+    """There may be more jobs than colours. The best jobs, then those on the Pareto front, get a colour first."""
     ranked = sorted(group.points, key=lambda point: (point not in group.best, point not in group.front))
     chosen = list(dict.fromkeys(point.run for point in ranked if is_plotted(point)))[: len(STYLES)]
     return dict(zip((run for run in dict.fromkeys(p.run for p in group.points) if run in chosen), STYLES, strict=False))
@@ -80,7 +80,7 @@ def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run,
     axes.margins(0.08)
     axes.set(xlim=(0, None), ylim=(0, None))
     axes.legend(frameon=False, loc="lower left")
-    _dress(axes, "interactivity: tokens/s per user (labels are concurrencies)", "throughput: tokens/s per GPU")
+    _label_axes(axes, "interactivity: tokens/s per user (labels are concurrencies)", "throughput: tokens/s per GPU")
 
 
 def _by_concurrency(axes: Any, name: str, points: list[Point], styles: Mapping[Run, tuple[str, str, str]]) -> None:
@@ -102,10 +102,10 @@ def _by_concurrency(axes: Any, name: str, points: list[Point], styles: Mapping[R
         axes.minorticks_off()
         axes.set_xticks(ticks, list(map(str, ticks)))
     axes.set_ylim(bottom=0)
-    _dress(axes, "concurrency" if name == "tpot" else "", f"median {name.upper()}, ms")
+    _label_axes(axes, "concurrency" if name == "tpot" else "", f"median {name.upper()}, ms")
 
 
-def _dress(axes: Any, across: str, up: str) -> None:
+def _label_axes(axes: Any, across: str, up: str) -> None:
     axes.set(xlabel=across, ylabel=up)
     axes.yaxis.set_major_formatter(lambda value, position: f"{value:,.10g}")
     axes.grid(color="#e4e7eb")
