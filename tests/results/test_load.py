@@ -152,11 +152,11 @@ def test_a_data_set_in_either_form(tmp_path):
     with serving() as url:
         ran = load(tmp_path, url, f"--dataset={path}", "--warmup-mult=0")
         assert {request["prompt"]: request["max_tokens"] for request in seen(url)["requests"]} == {"one": 3, "two": 5}
-        assert "the data set has fewer" in ran.reports("warning")[0]["message"]
+        assert "the data set has only 2" in ran.reports("warning")[0]["message"]
         path.write_text(path.read_text() + '{"text": "three"}\n')
         ran = load(tmp_path, url, f"--dataset={path}", "--check")
     assert ran.status == 1
-    assert f"{path}:5: not a request" in ran.reports("cause")[0]["message"]
+    assert f"{path}:5: this line is not a request" in ran.reports("cause")[0]["message"]
 
 
 def test_a_custom_tokenizer_is_used_or_fails_the_job(tmp_path):

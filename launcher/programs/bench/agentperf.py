@@ -1,4 +1,4 @@
-"""Runs a checkout of AgentPerf's client, and sees that it left figures for each concurrency."""
+"""Runs a checkout of AgentPerf's client, and checks that it wrote figures for each concurrency."""
 
 from __future__ import annotations
 

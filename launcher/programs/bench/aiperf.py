@@ -86,5 +86,5 @@ def _download(url: str, path: Path) -> None:
         with urllib.request.urlopen(url, timeout=60) as answer, replacing(path) as draft, open(draft, "wb") as stream:
             shutil.copyfileobj(answer, stream)
     except UNREACHABLE as error:
-        fix = "download it elsewhere, mount it with extra_mount and name it in benchmark.trace_file"
+        fix = "download the trace on another machine, mount it with extra_mount, and set benchmark.trace_file"
         raise tools.Unusable(f"{url} cannot be downloaded: {error}", fix) from error

@@ -71,7 +71,7 @@ def from_sglang(line: Mapping[str, Any], sent: int) -> dict[str, Any]:
         "failed": sent - line["completed"],
         "total_token_throughput": line["input_throughput"] + line["output_throughput"],
     }
-    # It takes the requested lengths on trust, so a stream with no text shows only in its own count of what came.
+    # The client reports the requested lengths, so only its retokenized count shows that no text came back.
     if line.get("total_output_tokens_retokenized") == 0:
         result["total_output_tokens"] = 0
     for key, value in line.items():

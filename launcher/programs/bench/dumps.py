@@ -143,18 +143,20 @@ def samples_in(data: bytes) -> list[tuple[array[int], int]]:
         raise BadDump(f"is damaged ({type(error).__name__})") from None
     samples = dump.get("samples") if isinstance(dump, dict) else None
     if not isinstance(samples, list) or not samples:
-        raise BadDump("is no rollout dump: it has no list of samples")
+        raise BadDump("is not a rollout dump: it has no list of samples")
     found, total = [], 0
     for index, sample in enumerate(samples):
         tokens, length = (sample.get("tokens"), sample.get("response_length")) if isinstance(sample, dict) else (0, 0)
         if not isinstance(tokens, (list, tuple)) or type(length) is not int or not 0 <= length <= len(tokens):
-            raise BadDump(f"is no rollout dump: sample {index} has no list of tokens with a response_length within it")
+            raise BadDump(
+                f"is not a rollout dump: sample {index} has no list of tokens with a response_length within it"
+            )
         if (total := total + len(tokens)) > MAX_TOKENS:
             raise BadDump(f"holds over {MAX_TOKENS:,} tokens")
         try:
             found.append((array("I", tokens[: len(tokens) - length]), length))
         except (TypeError, OverflowError):
-            raise BadDump(f"is no rollout dump: the tokens of sample {index} are not ids") from None
+            raise BadDump(f"is not a rollout dump: the tokens of sample {index} are not token ids") from None
     if not any(prompt and length for prompt, length in found):
         raise BadDump("has no sample with both a prompt and a response")
     return found

@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
             with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
                 stream.seek(offset)
                 for line in stream:
-                    # Half a line would have the supervisor's next one written into it.
+                    # After half a line, the supervisor's next line would be appended to it.
                     if not (line.endswith(b"\n") or is_last):
                         break
                     offsets[path] += len(line)

@@ -66,7 +66,7 @@ def _run(args: argparse.Namespace) -> int:
     elif name in ("gpqa", "mmlu"):
         tool, scores = "sgl-eval", _sgl_eval(args, settings)
     else:
-        fix = "set benchmark.container_image to an SGLang image that has it, such as that of 0.5.10"
+        fix = "set benchmark.container_image to an SGLang image that has this evaluation, such as SGLang 0.5.10's"
         raise tools.Unusable(f"{sys.executable} has no {_RUN_EVAL} that knows {name}", fix)
     if not args.check:
         result = {"benchmark": args.eval, "tool": tool, "model_id": args.model, "settings": settings, "scores": scores}

@@ -101,11 +101,15 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
     warmup = _requests(source, level * args.warmup_mult, _WARMUP_RATE, f"{seed}/warm-up")
     measured = _requests(source, level * args.prompts_mult, args.request_rate, seed)
     if len(measured) < level * args.prompts_mult:
-        report("warning", f"concurrency {level} wants {level * args.prompts_mult} requests; the data set has fewer")
+        report(
+            "warning",
+            f"concurrency {level} wants {level * args.prompts_mult} requests, "
+            f"but the data set has only {len(measured)}",
+        )
     report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}")
     how = (level, args.processes, args.reuse_connections, args.stall_seconds)
     batch = send(args.url, warmup, *how) if warmup else None
-    # Where the warm-up fails, it stands for the point: there is no use in measuring.
+    # If the warm-up fails, measuring is pointless, so the warm-up is reported as the point's result.
     if batch and (failed := [reply for reply in batch.replies if reply.error]):
         failed[0].error = f"in the warm-up, {failed[0].error}"
     else:
@@ -129,12 +133,12 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
     }
     if result["completed"] and not result["total_input_tokens"]:
         report("warning", "the server sent no token counts, so total throughput leaves out the prompts")
-    return result | _strain(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
+    return result | _client_load(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
 
 
-def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
+def _client_load(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
     is_late = batch.lag > max(_LAG_SECONDS, _LAG_SHARE_OF_TTFT * ttft)
-    # A run of a moment is all start-up, whatever the client could bear.
+    # A run of under a second is mostly start-up, so it says nothing about the client's load.
     is_bottleneck = batch.duration > 1 and (batch.cpu_share > _BUSY_SHARE or is_late)
     if is_bottleneck:
         report(

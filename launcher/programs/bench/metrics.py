@@ -21,7 +21,7 @@ from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 #: A job may serve for weeks, so the interval doubles each time that the file grows by this much.
 _BYTES_PER_DOUBLING = 100 << 20
-_LONGEST_REST = 60.0
+_LONGEST_BACKOFF = 60.0
 
 
 @dataclass
@@ -54,7 +54,7 @@ def main(argv: list[str]) -> int:
                         stream.write(json.dumps(line, separators=(",", ":")) + "\n")
                     source.pending = None
                 if not source.pending and (now := time.monotonic()) >= source.due:
-                    step = max(interval, min(interval * 2 ** min(source.failures, 10), _LONGEST_REST))
+                    step = max(interval, min(interval * 2 ** min(source.failures, 10), _LONGEST_BACKOFF))
                     source.due = max(source.due, now - step / 2) + step
                     source.pending = pool.submit(_sample, source)
             stream.flush()

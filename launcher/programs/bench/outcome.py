@@ -15,7 +15,9 @@ from launcher.programs.bench.rollup import write_rollup
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
 from launcher.programs.health.transport import TCP_FALLBACK
 
-_FIX = "read benchmark.out and the workers' logs from the time of that point; its figures are kept, marked invalid"
+_FIX = (
+    "read benchmark.out and the workers' logs from the time of that concurrency (its results are kept, marked invalid)"
+)
 
 
 def measuring_parser(name: str) -> argparse.ArgumentParser:
@@ -77,14 +79,20 @@ class Points:
         write_json(path, result)
         self._results.append(result)
         write_rollup(args.results.parent, self._kind, args.name, args.suffix, self._results)
-        said = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if result["valid"] else "INVALID"
-        report("result", f"concurrency {result['max_concurrency']}: {said}")
+        summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if result["valid"] else "INVALID"
+        report("result", f"concurrency {result['max_concurrency']}: {summary}")
         return bool(result.get("completed")) and result["drained"] is not False
 
     def status(self) -> int:
         """Return the client's exit status. The first invalid point is the job's cause."""
         invalid = [result for result in self._results if not result["valid"]]
-        said = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
-        if said:
-            report("cause", f"the benchmark is invalid at {said[0]}", kind="invalid_benchmark", fix=_FIX, evidence=said)
-        return 1 if said else 0
+        reasons = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
+        if reasons:
+            report(
+                "cause",
+                f"the benchmark is invalid at {reasons[0]}",
+                kind="invalid_benchmark",
+                fix=_FIX,
+                evidence=reasons,
+            )
+        return 1 if reasons else 0

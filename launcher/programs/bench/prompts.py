@@ -35,7 +35,7 @@ class Prompts:
         self.format = "token_ids" if self._tokenizer is None else "text"
         self.chat_template = chat_template and self._has_template()
         if chat_template and not self.chat_template:
-            report("warning", "the model's chat template is not at hand, so the prompts go without it")
+            report("warning", "the model's chat template could not be loaded, so the prompts are sent without it")
         #: The tokens that the template adds.
         self.overhead = len(self._encode(self._wrap("a"))) - 1 if self.chat_template else 0
 
@@ -84,7 +84,7 @@ def read_dataset(path: Path) -> list[tuple[str, int]]:
                 if line.strip():
                     rows.append(_row(json.loads(line)))
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Unusable(f"{path}:{number}: not a request ({type(error).__name__}: {error})", fix) from error
+        raise Unusable(f"{path}:{number}: this line is not a request ({type(error).__name__}: {error})", fix) from error
     if not rows:
         raise Unusable(f"{path} has no requests", fix)
     return rows

@@ -51,7 +51,10 @@ def _run(args: argparse.Namespace) -> int:
         name = rollout.label if rollout.label.startswith("eval") else f"rollout_{rollout.label}"
         write_json(args.results / f"{name}.json", result)
         if not result["valid"]:
-            fix = "read benchmark.out; the dump must come from this model's tokenizer, and fit its context length"
+            fix = (
+                "read benchmark.out, and check that the dump was made with this model's tokenizer and fits its "
+                "context length"
+            )
             raise Unusable(
                 f"rollout {rollout.label} is invalid: {result['invalid_reason']}", fix, kind="invalid_benchmark"
             )
@@ -77,7 +80,7 @@ def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample
     for sample, reply in zip(sent, batch.replies):
         got, wanted = (reply.input_tokens, reply.output_tokens), (len(sample.prompt), sample.response_length)
         if not reply.error and got != wanted:
-            reply.error = f"the engine counted {got[0]} + {got[1]} tokens, and the sample has {wanted[0]} + {wanted[1]}"
+            reply.error = f"the engine counted {got[0]} + {got[1]} tokens, but the sample has {wanted[0]} + {wanted[1]}"
     start = min(reply.sent for reply in batch.replies)
     ends = sorted(reply.chunks[-1] - start for reply in batch.replies if not reply.error) or [0.0]
     return {
@@ -112,7 +115,10 @@ def _between_rollouts(args: argparse.Namespace, workers: Mapping[str, str], turn
     prefix = "" if args.native else "/engine"
     unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
     if unflushed and turn == 1:
-        report("warning", f"the prefix cache stays between rollouts, which flatters repeated prompts: {unflushed}")
+        report(
+            "warning",
+            f"the prefix cache stays between rollouts, so repeated prompts look faster than they are: {unflushed}",
+        )
     timings: dict[str, Any] = {"cache_flushed": not unflushed}
     if not args.offload:
         return timings

@@ -1,4 +1,4 @@
-"""Sends a list of requests at a given concurrency, from several processes, and says how hard that was for them."""
+"""Sends a list of requests at a given concurrency, from several processes, and measures how busy they were."""
 
 from __future__ import annotations
 
@@ -87,7 +87,7 @@ def send(
                 shares.append(ready.recv())
                 pipes.remove(ready)
     except (EOFError, ConnectionError) as error:
-        fix = "see whether its node ran out of memory; lower benchmark.num_prompts_mult"
+        fix = "check whether the client's node ran out of memory, and if so lower benchmark.num_prompts_mult"
         raise Unusable("a process of the load client died", fix, kind="invalid_benchmark") from error
     finally:
         for child in children:

@@ -35,4 +35,4 @@ def _arm(url: str, request: dict[str, object]) -> str | None:
             # Dynamo reports an engine's refusal in the body of a 200.
             refused = status != 200 or '"status":"error"' in text.replace(" ", "")
             return f"{path} answered {status}: {' '.join(text.split())[:300]}" if refused else None
-    return "it has no start_profile route"
+    return "the worker has no start_profile endpoint"

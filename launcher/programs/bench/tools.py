@@ -1,4 +1,4 @@
-"""Finding, installing and running the field's own tools, and failing with a cause when one cannot be used."""
+"""Finding, installing and running third-party benchmark tools, and failing with a cause when one cannot be used."""
 
 from __future__ import annotations
 
@@ -30,7 +30,12 @@ class Unusable(Exception):
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
-    return Unusable(f"{tool} {what}", "read its output in the step's log", output[-8:], "invalid_benchmark")
+    return Unusable(
+        f"{tool} {what}",
+        f"read the output of {tool.partition(',')[0]} in the step's log",
+        output[-8:],
+        "invalid_benchmark",
+    )
 
 
 def guarded(work: Callable[[], int]) -> int:
@@ -67,7 +72,9 @@ def run(command: Sequence[Any], cwd: Path | None = None, env: Mapping[str, str] 
                 if text := line.decode("utf-8", "replace").strip().rpartition("\r")[2]:
                     last.append(text[:500])
     except OSError as error:
-        raise Unusable(f"{name} cannot be started: {error.strerror}", "use an image that has it") from error
+        raise Unusable(
+            f"{name} cannot be started: {error.strerror}", f"set benchmark.container_image to an image that has {name}"
+        ) from error
     if tool.returncode:
         raise no_result(name, f"exited with status {tool.returncode}", list(last))
     return list(last)
@@ -86,7 +93,7 @@ def program(name: str, package: str, may_install: bool, pinned: bool = False) ->
     with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
         report("progress", f"installing {package}")
         try:
-            # The image's installer serves, since many images lack what `venv` needs to add one.
+            # Use the image's own pip or uv, since many images lack what `venv` needs to install pip.
             run([sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder])
             install = _installer(f"{folder}/bin/python")
             run([*install, package])
@@ -120,7 +127,7 @@ def module_source(name: str) -> str | None:
 
 def need_file(path: Path, key: str) -> None:
     if not path.exists():
-        fix = f"correct benchmark.{key}; in a container it is a path inside it, so mount it with extra_mount"
+        fix = f"correct benchmark.{key}, or mount the file at that path in the container with extra_mount"
         raise Unusable(f"{path} does not exist where the benchmark runs", fix)
 
 

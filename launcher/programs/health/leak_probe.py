@@ -19,7 +19,7 @@ from launcher.programs.health.workers import WorkerAddress, add_workers, workers
 from launcher.web import UNREACHABLE, fetch
 
 _ROUNDS = 20
-_FIX = "use SGLang 0.5.10 or newer, or take its fix of merge_batch into the fork; disable-overlap-schedule avoids it"
+_FIX = "use SGLang 0.5.10 or newer, copy its fix of merge_batch into your fork, or set disable-overlap-schedule: true"
 
 
 def main(argv: list[str]) -> int:
@@ -35,7 +35,11 @@ def main(argv: list[str]) -> int:
         if finding:
             kind, message = finding
             report(
-                "cause", message, kind=kind, fix=_FIX if kind == "slot_leak" else "read its log", culprit=worker.name
+                "cause",
+                message,
+                kind=kind,
+                fix=_FIX if kind == "slot_leak" else f"read the log of {worker.name}",
+                culprit=worker.name,
             )
             return 1
     report("progress", f"no worker leaks request slots in {_ROUNDS} rounds")
@@ -63,7 +67,8 @@ def _probe(worker: WorkerAddress, prompt_tokens: int, seconds: float) -> tuple[s
         if any(status == 0 for status, _ in outcomes):
             return (
                 "slot_leak",
-                f"{worker.name} leaks request slots: a request that followed one for no tokens never ended",
+                f"{worker.name} leaks request slots: "
+                "a request that was sent after a request for zero tokens never ended",
             )
         if refused := next((outcome for outcome in outcomes if outcome[0] != 200), None):
             return "not_serving", f"{worker.name} refused the slot-leak probe: {refused[1][:200]}"

@@ -8,7 +8,7 @@ from launcher.programs import report
 
 
 class Suspicions:
-    """Tells the supervisor when a process comes under suspicion, and when it is cleared. It decides what follows."""
+    """Reports when a process starts to look stuck, and when it recovers. The supervisor decides what to do."""
 
     def __init__(self) -> None:
         self._open: set[tuple[str, str]] = set()

@@ -1,6 +1,6 @@
 """Watches a deployment while it serves, and reports processes that are silent, stalled or no longer registered.
 
-Health endpoints lie: they pass while a scheduler is wedged, and SGLang's sends a request of its own. So this only
+Health endpoints pass even while a scheduler is stuck, and SGLang's sends a request of its own. So this only
 reads counters, which costs a benchmark nothing. A worker is stalled when it holds requests and none of its counters of
 work moves. Chunks of a long prefill move them, and so count as work.
 """
@@ -95,7 +95,7 @@ class Pulse(threading.Thread):
         fetch(self.url, timeout=self.timeout)
 
     def refused(self) -> None:
-        """A process that refuses has exited or is starting again, which the supervisor knows."""
+        """A process that refuses connections has exited or is starting again, which the supervisor knows."""
         self.asked = None
 
 
@@ -119,8 +119,8 @@ class WorkerPulse(Pulse):
             self.worked = now
             return
         # Requests wait in front of an engine that a trainer has paused, and the engine itself has none.
-        excused = self.is_paused or (self.may_pause and self.reading.gauge == 0)
-        self.pending = 0 if excused else held(self.url) or 0
+        is_paused = self.is_paused or (self.may_pause and self.reading.gauge == 0)
+        self.pending = 0 if is_paused else held(self.url) or 0
         if not self.pending:
             self.rested = now
 
@@ -177,12 +177,12 @@ def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findin
     """Return the stalled worker, if any. Neither role is called stalled while the other is making progress."""
     quiet = {}
     for pulse in pulses:
-        excuses = [other.worked for other in pulses if other.worker.role != pulse.worker.role]
-        quiet[pulse] = now - max(pulse.worked, pulse.rested, *excuses)
+        other_role_worked = [other.worked for other in pulses if other.worker.role != pulse.worker.role]
+        quiet[pulse] = now - max(pulse.worked, pulse.rested, *other_role_worked)
     stuck = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds]
     if not stuck:
         return {}
-    # A scheduler that still counts idle time is waiting for one that does not.
+    # A scheduler whose idle-time counter still moves is alive and waiting, so blame one whose counter has stopped.
     waiting = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds / 2]
     worst = min(waiting, key=lambda pulse: (now - pulse.beat < seconds / 2, pulse.worker.role != "prefill"))
     message = f"{worst.process} holds requests ({worst.pending}) and has produced no token"

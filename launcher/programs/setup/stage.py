@@ -36,13 +36,16 @@ def main(argv: list[str]) -> int:
 
 def _mirror(source: Path, target: Path) -> int:
     names = _files(source)
-    # Engines load every weight file that they find, and what is there may be someone's only copy.
+    # A stray file cannot stay, since engines load every weight file. It is not deleted: it may be the only copy.
     if strays := sorted(name for name in set(_files(target)) - set(names) if not name.name.endswith(".staging")):
-        raise OSError(f"it holds {strays[0]}, which the model does not have; remove it, or choose another stage_dir")
+        raise OSError(
+            f"the folder holds {strays[0]}, which is not part of the model; remove that file, "
+            "or choose another model.stage_dir"
+        )
     stale = [name for name in names if _stamp(source / name) != _stamp(target / name)]
     size = sum((source / name).stat().st_size for name in stale)
     if size > (free := shutil.disk_usage(target).free):
-        raise OSError(f"it needs {format_size(size)}, and the disk has {format_size(free)} free")
+        raise OSError(f"the model needs {format_size(size)}, but the disk has {format_size(free)} free")
 
     def copy(name: Path) -> None:
         with replacing(target / name, f".{name.name}.staging") as draft:

@@ -1,4 +1,4 @@
-"""Proves the store before any weights load: puts an object into each segment, gets it back, compares it, and times it.
+"""Tests the store before any weights load: puts an object into each segment, gets it back, compares it, and times it.
 
 It takes its settings from Mooncake's variables, as the client that it stands in for does.
 """
@@ -50,7 +50,12 @@ def main(argv: list[str]) -> int:
     except ImportError as error:
         report("warning", f"the store was not checked, since Mooncake's Python package does not load here: {error}")
     except UNREACHABLE as error:
-        report("cause", f"the master does not answer: {error}", kind="mooncake_master_down", fix="read its log")
+        report(
+            "cause",
+            f"the Mooncake master does not answer: {error}",
+            kind="mooncake_master_down",
+            fix="read logs/mooncake_master.out",
+        )
         return 1
     return 0
 
@@ -75,19 +80,21 @@ def _check(protocol: str, metrics: str, lenders: int) -> None:
             return int(store.put(key, value, config))
 
         own = str(store.get_hostname())
-        _await(lambda: len(segments(metrics)) >= lenders, "the other check lent no segment")
+        _await(lambda: len(segments(metrics)) >= lenders, "the store check on the other node did not mount its segment")
         every = segments(metrics)
         targets = [name for name in every if name != own] or every
         # A segment may be small, and the master starts to evict when the store is nearly full.
         size = max(min(size, _smallest(metrics) // 8), 1)
         seconds = {name: _round_trip(store, put, protocol, name, own, size) for name in targets}
         _report(protocol, own, size, seconds)
-        # Neither may take its segment away before the other is done with it.
+        # Neither check may unmount its segment before the other check has finished with it.
         peers = [name for name in targets if lenders and name != own]
         for peer in peers:
             put(f"pdctl-done/{own}/{peer}", b"done", peer)
         marks = [f"pdctl-done/{peer}/{own}" for peer in peers]
-        _await(lambda: all(store.is_exist(mark) == 1 for mark in marks), "the other check did not end")
+        _await(
+            lambda: all(store.is_exist(mark) == 1 for mark in marks), "the store check on the other node did not finish"
+        )
     finally:
         store.close()
 
@@ -166,7 +173,7 @@ def _round_trip(
         if not got:
             raise Broken(kind, f"a get from the segment {segment} to {own} over {protocol} failed", fix)
         if got != value:
-            message = f"an object came back from the segment {segment} changed"
+            message = f"an object that was read back from the segment {segment} differs from what was written"
             raise Broken(
                 "store_corrupt", message, "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296"
             )

@@ -7,7 +7,7 @@ import re
 from launcher.web import fetch
 
 NO_DEVICE_FIX = (
-    "see why with `pdctl doctor`, and name the devices with @fabric.rdma-devices; or set the protocol to tcp"
+    "run pdctl doctor to see why, then set the device list to @fabric.rdma-devices or set the protocol to tcp"
 )
 
 # Asked for RDMA with no device, Mooncake takes TCP or NVLink, and tells the master `rdma` all the same.

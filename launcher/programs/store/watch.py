@@ -105,9 +105,12 @@ class Watch:
         for segment in gone:
             # Other clients of the master, such as a benchmark's, come and go as they please.
             if owner := self._owner(segment):
-                message = f"the segment {segment} of {owner.name} has left the store, and its objects with it"
+                message = f"the segment {segment} of {owner.name} has left the store, so the objects in it are lost"
                 if "expendable" not in owner.traits:
-                    fix = "read its log: it was stopped, ran out of memory, or could not reach the master in time"
+                    fix = (
+                        f"read the log of {owner.name} to see whether it was stopped, ran out of memory, "
+                        "or could not reach the master in time"
+                    )
                     report("cause", message, kind="store_segment_lost", fix=fix, culprit=owner.name)
                     return False
                 report("warning", message)
