@@ -47,7 +47,7 @@ def scan_file(path: Path, start: int = 0, last_bytes: int | None = None) -> Find
 
 
 def scan(stream: BinaryIO) -> Finding | None:
-    """Return the earliest cause in a log, else its most telling consequence, else None."""
+    """Return the earliest cause in a log. With no cause, return the consequence that SIGNATURES lists first."""
     seen = _first_lines(stream)
     candidates = []
     for rank, signature in enumerate(SIGNATURES):

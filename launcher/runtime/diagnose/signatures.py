@@ -20,12 +20,12 @@ class Signature:
     message: str
     fix: str
     patterns: Patterns = ()
-    #: Lines that count only beside one of the symptoms that follow them.
+    #: Pairs of hints and symptoms. A hint counts only if the log also has one of its symptoms.
     hints: tuple[tuple[Patterns, Patterns], ...] = ()
     consequence: bool = False
 
 
-#: A line with one of these tells of something that the program got over.
+#: A line with one of these reports a problem that the program recovered from.
 HARMLESS = r"skipping tactic|autotuner|falling back|fall back to|retrying|retry \d+/|server_args=|ignore import error"
 
 _RDMA_SETUP = (
@@ -62,7 +62,8 @@ SIGNATURES = (
     Signature(
         "wrong_gid",
         "the RDMA GID in use does not exist on this node, or does not route to its peer",
-        "unset MC_GID_INDEX and NCCL_IB_GID_INDEX, or set them to @fabric.rdma-gid-index; see pdctl doctor",
+        "unset MC_GID_INDEX and NCCL_IB_GID_INDEX, "
+        "or set them to @fabric.rdma-gid-index (pdctl doctor shows the right index)",
         (
             r"Failed to modify QP to RTR",
             r"GID is NULL",
@@ -79,7 +80,8 @@ SIGNATURES = (
     Signature(
         "rdma_port_down",
         "an RDMA port that the job uses is down",
-        "name active ports only (@fabric.rdma-devices), or exclude the node and have its link repaired",
+        "set the device list to @fabric.rdma-devices, which has only active ports, "
+        "or exclude the node and have its link repaired",
         (),
         (
             (
@@ -98,8 +100,9 @@ SIGNATURES = (
     ),
     Signature(
         "rdma_device_missing",
-        "RDMA was asked for, and the process sees no such device",
-        "name devices that the node has (@fabric.rdma-devices), and let the container see /dev/infiniband",
+        "the process was told to use RDMA, but cannot find the RDMA device",
+        "set the device list to @fabric.rdma-devices, which has the node's own devices, "
+        "and let the container see /dev/infiniband",
         (
             r"No available RNIC",
             r"No matched device found",
@@ -132,7 +135,8 @@ SIGNATURES = (
     Signature(
         "rdma_path_unreachable",
         "RDMA packets do not get from one node's device to the other's",
-        "on isolated rails set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role, or use one rail; else compare MTUs",
+        "if the rails are isolated, set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role or use one rail; "
+        "otherwise check that both nodes have the same MTU",
         (
             r"transport retry counter exceeded",
             r"IBV_WC_RETRY_EXC_ERR",
@@ -142,7 +146,8 @@ SIGNATURES = (
     Signature(
         "memlock_limit",
         "memory could not be registered for RDMA: the locked-memory limit is too low",
-        "run `ulimit -l unlimited` in the preamble; if that is refused, slurmd's own limit must be raised",
+        "run `ulimit -l unlimited` in default_bash_preamble, and if that is refused, "
+        "ask the site to raise slurmd's own limit",
         (
             r"Failed to register (?:local )?memory.*Cannot allocate memory",
             r"Failed to create (?:completion queue|QP).*Cannot allocate memory",
@@ -199,7 +204,8 @@ SIGNATURES = (
     Signature(
         "gpu_memory_exhausted",
         "a GPU ran out of memory",
-        "lower mem-fraction-static or the CUDA graph batch size; if the weights leave no room, use more GPUs",
+        "lower mem-fraction-static or the CUDA graph batch size; if the weights leave no room, "
+        "give each worker more GPUs",
         (
             r"CUDA (?:error: )?out of memory",
             r"OutOfMemoryError",
@@ -217,8 +223,9 @@ SIGNATURES = (
     ),
     Signature(
         "port_in_use",
-        "a port that the process needs is taken",
-        "leave ports for pdctl to choose, and look for a process that an earlier job left on the node",
+        "a port that the process needs is already in use",
+        "remove fixed ports from the recipe so that pdctl chooses them, "
+        "and look for a process that an earlier job left on the node",
         (r"is used by a process already", r" at \d+ is not available in \d+ seconds"),
         (
             (
@@ -230,7 +237,7 @@ SIGNATURES = (
     Signature(
         "mooncake_master_down",
         "nothing answers at the Mooncake master's address",
-        "declare a mooncake-master service, leave MOONCAKE_MASTER to pdctl, and read mooncake_master.out",
+        "declare a mooncake-master service, remove MOONCAKE_MASTER from the recipe, and read logs/mooncake_master.out",
         (r"Failed to create client after \d+ retries",),
         (
             (
@@ -247,7 +254,8 @@ SIGNATURES = (
     Signature(
         "discovery_unavailable",
         "Dynamo cannot reach etcd or NATS",
-        "leave ETCD_ENDPOINTS and NATS_SERVER to pdctl, read infra.out, and declare nats if Dynamo needs it",
+        "remove ETCD_ENDPOINTS and NATS_SERVER from the recipe, read logs/infra.out, "
+        "and add a nats service if Dynamo needs it",
         (
             r"Unable to create (?:a )?(?:primary )?lease",
             r"Check etcd server status",
@@ -277,7 +285,8 @@ SIGNATURES = (
     Signature(
         "engine_arguments",
         "the program refused its arguments",
-        "remove or rename the flag, or use the image that the recipe was written for; see pdctl check",
+        "remove or rename the flag, "
+        "or use the image that the recipe was written for (pdctl check finds most such flags)",
         (
             r"unrecognized arguments: ",
             r"error: argument -",
@@ -311,13 +320,13 @@ SIGNATURES = (
     Signature(
         "slot_leak",
         "the engine leaks request slots",
-        "use SGLang 0.5.10 or newer, or take its fix of merge_batch into the fork; disable-overlap-schedule avoids it",
+        "use SGLang 0.5.10 or newer, copy its fix of merge_batch into your fork, or set disable-overlap-schedule: true",
         (r"req_to_token_pool memory leak detected",),
     ),
     Signature(
         "model_unavailable",
         "the model's files cannot be read",
-        "check model.path on that node; for a model on the hub, export HF_TOKEN and check that the nodes reach it",
+        "check that the node can read model.path; for an hf: model, export HF_TOKEN and run pdctl fetch -f RECIPE",
         (
             r"(?:GatedRepo|RepositoryNotFound|LocalEntryNotFound|HFValidation)Error: ",
             r"Cannot find any model weights",
@@ -330,7 +339,8 @@ SIGNATURES = (
     Signature(
         "program_missing",
         "a program or library is not installed where the step runs",
-        "use an image that has it, or install it with setup_script; a rehearsal needs pdctl's local extra on the nodes",
+        "use an image that has the program, "
+        "or install it in setup_script (a rehearsal needs pdctl's local extra installed on the nodes)",
         (
             r"exec: \S+: not found",
             r"execve\(\): .*(?:No such file|Exec format error)",
@@ -349,7 +359,8 @@ SIGNATURES = (
     Signature(
         "gpu_fault",
         "a GPU reported a fault",
-        "submit again without this node; if it happens on others too, it is the engine's kernels",
+        "exclude this node with sbatch_directives.exclude and submit again; if other nodes fail in the same way, "
+        "suspect the engine's kernels",
         (
             r"uncorrectable (?:ECC|NVLink) error",
             r"CUDA error: (?:an illegal|unspecified launch failure|misaligned|device-side assert)",
@@ -360,7 +371,7 @@ SIGNATURES = (
     Signature(
         "disk_full",
         "a disk is full",
-        "free space or quota where the job writes, or choose another output folder",
+        "free space or quota where the job writes, or choose another output folder with -o",
         (r"No space left on device", r"Disk quota exceeded"),
     ),
     Signature(
@@ -377,7 +388,7 @@ SIGNATURES = (
     ),
     Signature(
         "preempted",
-        "Slurm gave the job's nodes to another",
+        "Slurm gave the job's nodes to another job",
         "submit the job again, or use a partition that does not preempt",
         (r"CANCELLED AT \S+ DUE TO PREEMPTION",),
     ),
@@ -391,13 +402,13 @@ SIGNATURES = (
     Signature(
         "stalled",
         "the engine stopped making progress",
-        "look for a rank that died or hung before this; a first run may only be compiling kernels",
+        "look for a rank that died or hung earlier (on a first run, the engine may only be compiling kernels)",
         (r" watchdog timeout \(", r"Watchdog caught collective operation timeout"),
         consequence=True,
     ),
     Signature(
         "peer_lost",
-        "another process of the same worker went away, or never came",
+        "another process of the same worker exited, or never connected",
         "read the logs of the worker's other nodes",
         (
             r"Error: .*Connection (?:closed|reset) by peer",
@@ -410,13 +421,13 @@ SIGNATURES = (
     Signature(
         "invalid_benchmark",
         "the benchmark got no tokens back",
-        "read the workers' logs from when it started",
+        "read the workers' logs from the time when the benchmark started",
         (r"Total generated tokens: +0\b", r"Successful requests: +0\b"),
         consequence=True,
     ),
     Signature(
         "unknown",
-        "it failed in a way that pdctl does not know",
+        "the process failed in a way that pdctl does not recognise",
         "read the log around these lines",
         (
             *_ENDED[1:],
