@@ -69,7 +69,7 @@ def attention_heads(role: RoleConfig, model: Model | None) -> Iterator[Diagnosti
 def _obstacle(role: RoleConfig, model: Model | None) -> tuple[str, str] | None:
     if model is None:
         return (
-            "the model's safetensors files were not found on this machine",
+            "the model's safetensors files are missing or incomplete on this machine",
             "run pdctl fetch -f RECIPE to download an hf: model, or run pdctl check where model.path can be read",
         )
     if not role.build.hardware.gpu_memory:

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from launcher.checks.flags.catalogue import shipped
+from launcher.checks.flags.rules import Finding
 from launcher.compiler.build import Build
-from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
+from launcher.diagnostics import Diagnostic, choose_from, nearest
 from launcher.engines.base import FlagSource, RoleConfig
 from launcher.engines.registry import find_engine
 from launcher.recipe.document import Path
@@ -45,8 +46,7 @@ def values(build: Build) -> Iterator[Diagnostic]:
     for block, env in blocks:
         for name, value in env.items():
             if finding := _judge(flags, name, value):
-                severity, code, message, fix = finding
-                yield build.source.say(severity, code, (*block, name), message, fix)
+                yield build.source.say(finding.severity, finding.code, (*block, name), finding.message, finding.fix)
 
 
 def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
@@ -83,12 +83,12 @@ def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
 
 
 @lru_cache(maxsize=4096)
-def _judge(flags: FlagSource | None, name: str, value: str) -> tuple[Severity, str, str, str] | None:
+def _judge(flags: FlagSource | None, name: str, value: str) -> Finding | None:
     shown = f"{name} is {value[:60]!r}"
     if value.startswith("@"):
         return None
     if name in PRESENCE and value.lower() in _OFF:
-        return (
+        return Finding(
             "warning",
             "switch-is-on",
             f"{shown}, but any value turns it on: Mooncake tests only whether it is set",
@@ -96,13 +96,15 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> tuple[Severity, s
         )
     if name in _WHOLE and not re.fullmatch(r"-?[0-9]+", value):
         fix = f"write {parse_size(value)}" if parse_size(value) else f"write a whole number, or remove {name}"
-        return "warning", "bad-variable", f"{shown}, but only its leading digits are read", fix
+        return Finding("warning", "bad-variable", f"{shown}, but only its leading digits are read", fix)
     if name in _NCCL_SWITCHES and not value.isdecimal():
-        return "warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"'
+        return Finding("warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"')
     if name in _CHOICES and value.lower() not in (choice.lower() for choice in _CHOICES[name]):
-        return "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
+        return Finding(
+            "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
+        )
     if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
-        return (
+        return Finding(
             "error",
             "bad-variable",
             f"{shown}, which is not one of Mooncake's transports",
@@ -112,10 +114,12 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> tuple[Severity, s
         message = (
             f"{name} has a $VARIABLE in its value, but no shell expands it, so the process gets the text as written"
         )
-        return "warning", "bad-variable", message, f"write the value in full, or export {name} in the setup script"
+        return Finding(
+            "warning", "bad-variable", message, f"write the value in full, or export {name} in the setup script"
+        )
     close = _misspelt(flags, name)
     message = f"{name} is not a variable that pdctl knows, and looks like a misspelling of {close}"
-    return ("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
+    return Finding("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
 
 
 @lru_cache(maxsize=4096)

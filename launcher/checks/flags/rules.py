@@ -36,7 +36,10 @@ def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
             f"the image's {release.title} release is not known, "
             f"so pdctl accepts the flags of every release from {first} to {last}"
         )
-        fix = f"set identity.frameworks.{role.engine.name} to the release, or run pdctl record-flags {image_of(role)}"
+        fix = (
+            f"set identity.frameworks.{role.engine.name} to the release, "
+            f"or run pdctl record-flags --engine {role.engine.name} {image_of(role)}"
+        )
         yield role.source.note("engine-version", ("model", "container"), message, fix)
 
 
