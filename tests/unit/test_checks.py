@@ -11,7 +11,7 @@ from launcher.checks.flags.catalogue import shipped
 from launcher.checks.slurm import slurm_seconds
 from launcher.engines.registry import built_in_engines
 from launcher.recipe.edits import parse_edits
-from tests.support.recipes import MASTER, REPO, SGLANG, changed, plan_of, said, site, text_of, topologies, write
+from tests.support.recipes import MASTER, SGLANG, changed, plan_of, said, site, text_of, topologies, write
 
 LOAD = {"type": "sa-bench", "isl": 8192, "osl": 1024, "concurrencies": [4]}
 HICACHE = {"enable-hierarchical-cache": True}
@@ -250,13 +250,3 @@ _VALUES = _SCALARS | st.lists(_SCALARS, max_size=2) | st.dictionaries(st.sampled
 @given(st.sampled_from(list(TP_KEYS)), st.dictionaries(st.sampled_from(_READ), _VALUES, max_size=12))
 def test_any_value_of_a_flag_gives_diagnostics_with_a_line_and_a_fix(engine, flags):
     assert all(d.line and d.fix for d in findings(job(STORED | flags, flags, engine, services=[MASTER])))
-
-
-def test_every_code_of_the_checks_is_in_the_manual():
-    sources = "".join(
-        path.read_text() for room in ("checks", "engines") for path in (REPO / "launcher" / room).rglob("*.py")
-    )
-    codes = set(re.findall(r'(?:\.(?:error|warning|note)|\bsay)\(\s*"([a-z-]+)"', sources)) - {"error"}
-    manual = (REPO / "docs" / "diagnostics.md").read_text()
-    assert len(codes) > 30
-    assert [code for code in codes if f"| `{code}` |" not in manual] == []

@@ -1,0 +1,226 @@
+"""Every diagnostic code in the source is in docs/diagnostics.md, and has a case that triggers it.
+
+To add a code, add a row to the manual and one entry to CASES. A mistake in `test_checks.MISTAKES` counts too. If only
+a cluster or a server can trigger the code, name the test that does so in TESTED_ELSEWHERE.
+"""
+
+import ast
+import json
+import re
+from dataclasses import dataclass, field
+
+import pytest
+
+from launcher import cli
+from launcher.submit.servers import RELEASES, SUMS
+from tests.results.outputs import result
+from tests.support.codes import codes_in
+from tests.support.dumps import write_dump
+from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, changed, write
+from tests.unit.test_checks import MISTAKES, V8, in_schema_1, job
+
+
+@dataclass
+class Case:
+    """Commands that run in this process, in an empty folder. The last one must print the code."""
+
+    commands: list[str]
+    #: Each file's text or YAML, or a function that writes it.
+    files: dict = field(default_factory=dict)
+    #: The only programs on PATH, as shell scripts.
+    programs: dict = field(default_factory=dict)
+
+
+def run(command, recipe=SGLANG, files=None, programs=None):
+    """Return a case of one command, with `recipe` in r.yaml."""
+    return Case([command], {"r.yaml": recipe} | (files or {}), programs or {})
+
+
+def check(recipe, options=""):
+    return run(f"check r.yaml {options}", recipe)
+
+
+def check_with(**change):
+    return check(changed(SGLANG, change))
+
+
+SLURM = {"sbatch": "echo Submitted batch job 7", "srun": "", "scontrol": "", "scancel": "", "sacct": "", "squeue": ""}
+
+
+def on_pending_job(command):
+    return Case(["launch -f r.yaml", command], {"r.yaml": BARE}, SLURM)
+
+
+def replay(dump, files=None):
+    recipe = changed(MOCKER, benchmark={"type": "replay", "dump": dump, "rollouts": 2})
+    return run("preflight -f r.yaml", recipe, files, SLURM)
+
+
+RESULT = "7/logs/sa-bench_isl_1_osl_1/results_concurrency_1_gpus_1.json"
+ARCHIVE = RELEASES[0].archive("aarch64")
+#: In schema 1, a swept worker of 6 GPUs is rounded up to whole nodes. Schema 2 has no way to say that.
+UNMIGRATABLE = in_schema_1(job(engine="trtllm", prefill={"nodes": 4, "gpus": "{n}"})) | {"sweep": {"n": [6, 10]}}
+
+CASES = {
+    # Topology
+    "no-workers": check_with(roles={"decode": {"workers": None}}),
+    "pipeline-speculation": check(job(d={"tp-size": 2, "pp-size": 2, "speculative-algorithm": "EAGLE"})),
+    "placement": check_with(roles={"prefill": {"nodes": "colocate"}}),
+    "roles": check_with(roles={"decode": None}),
+    "workers-do-not-fit": check_with(roles={"prefill": {"nodes": 1, "workers": 3}}),
+    "gpus-per-node": check_with(resources={"gpus_per_node": 8}),
+    "gpu-memory": check(SGLANG),
+    # Engines
+    "conflicting-flags": check(job({"disable-cuda-graph-padding": True, "enable-torch-compile": True})),
+    "connector": check(job({"connector": "nixel"}, engine="vllm")),
+    "deprecated-flag": check(job({"prefill-round-robin-balance": True}, image=V8)),
+    "dynamo-source": check_with(dynamo={"install": True, "source": {"git": "https://example.invalid/dynamo"}}),
+    "engine": check_with(engine="sglan"),
+    "engine-version": check(SGLANG),
+    "flag-record": run("record-flags --python absent"),
+    "frontend": check_with(frontend={"type": "dinamo"}),
+    "overruled": check(job({"nccl-port": 20000})),
+    "profiling": check_with(profiling={"type": "nsys-time"}),
+    # Services, the store and benchmarks
+    "bad-dump": replay("absent.pt"),
+    "bad-reference": check(job(env={"MOONCAKE_DEVICE": "@fabric.rdma-device"})),
+    "benchmark": check_with(benchmark={"type": "sa-bench"}),
+    "dump-fallback": replay("{rollout_id}.pt", {"0.pt": write_dump}),
+    "implausible-value": check(job({"mem-fraction-static": 0.05})),
+    "leak-probe": check_with(health_check={"slot_leak_probe": True}),
+    "output-store": check(job({"output-store-backend": "mooncake"})),
+    "service": check_with(services=[{"name": "no-command"}]),
+    "trainer": check_with(services=[{"name": "t", "type": "trainer", "command": ["a"], "options": {"framework": "x"}}]),
+    # The file
+    "bad-ignore": check("# pdctl: ignore\nname: a\n"),
+    "bad-key": check_with(environment={"A=1": ""}),
+    "bad-value": check_with(resources={"gpus_per_node": "four"}),
+    "duplicate-key": check("name: a\nname: b\n"),
+    "edit": check(SGLANG, "--set name"),
+    "missing-key": check("name: a\n"),
+    "not-a-recipe": check("- a list\n"),
+    "not-implemented": check_with(services=[{"name": "dcgm", "type": "dcgm-exporter"}]),
+    "schema": check_with(schema=3),
+    "schema-mix": check_with(schema=None),
+    "selector": run("check r.yaml:override_absent", {"base": SGLANG}),
+    "settings-for-absent-role": check_with(roles={"agg": {"workers": 0, "args": {"tp-size": 4}}}),
+    "sweep": check_with(sweep={"tp": 4}),
+    "too-deep": check("a: " + "[" * 50 + "]" * 50),
+    "too-large": check_with(roles={"decode": {"workers": 4096}}),
+    "too-many-variants": check_with(sweep={name: list(range(50)) for name in "ab"}),
+    "variant-has-no-effect": check({"base": SGLANG, "overide_a": {}}),
+    "yaml": check("a:\n\tb: 1\n"),
+    "zip": check({"base": SGLANG, "zip_override_a": {}}),
+    # Launching
+    "bad-mount": check_with(extra_mount=["/data:relative"]),
+    "local-container": run("dry-run -f r.yaml --local"),
+    "missing-path": run("preflight -f r.yaml"),
+    "no-recipes": Case(["check ."]),
+    "no-slurm": run("launch -f r.yaml --no-preflight"),
+    "output": run("launch -f r.yaml -o r.yaml/outputs", BARE, programs=SLURM),
+    "program": run("preflight -f r.yaml --local", changed(BARE, services=[{"name": "a", "command": ["absent"]}])),
+    "sbatch": run("launch -f r.yaml", BARE, programs=SLURM | {"sbatch": "exit 1"}),
+    "secret": run("render -f r.yaml --to job", changed(BARE, environment={"HF_TOKEN": "hf_not_a_real_one"})),
+    "slurm": run("launch -f r.yaml", BARE, programs=SLURM | {"scontrol": "exit 1"}),
+    "unreadable": run("check absent.yaml"),
+    # Other commands
+    "changelog": run("export inferencex --changelog r.yaml"),
+    "checksum": run("setup --arch aarch64 --from .", files={ARCHIVE: "changed", SUMS: f"{'0' * 64}  {ARCHIVE}\n"}),
+    "doctor": run("doctor --sysfs absent"),
+    "download": run("setup --arch aarch64 --from file://{folder}/absent"),
+    "exists": run("doctor --write r.yaml"),
+    "inferencex": run("export inferencex -f r.yaml", BARE),
+    "inferencex-mismatch": run("export inferencex -f r.yaml --check master.yaml", job(), {"master.yaml": {"a": {}}}),
+    "migrate": run("migrate r.yaml", UNMIGRATABLE),
+    "no-plan": run(
+        "logs outputs/7 --all", files={"outputs/7/plan.json": "cut short", "outputs/7/7.json": '{"job_id": "7"}'}
+    ),
+    "no-results": run("report ."),
+    "no-such-example": run("init --example absent"),
+    "no-such-job": run("status 7"),
+    "no-such-process": on_pending_job("logs 7 absent"),
+    "not-serving": on_pending_job("endpoints 7"),
+    "setup": run("setup --arch aarch64 --from ."),
+    "skipped-result": run("report .", files={RESULT: "{"}),
+    "unwritable": run("report . --csv r.yaml/r.csv", files={RESULT: json.dumps(result(1))}),
+}
+
+#: The test must name the code, as in `"error[missing-image]" in done.err`.
+TESTED_ELSEWHERE = {
+    "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
+}
+
+
+@pytest.fixture(scope="module")
+def codes():
+    return codes_in({str(path): path.read_text() for path in (REPO / "launcher").rglob("*.py")})
+
+
+def test_the_manual_lists_each_code_once_and_no_other(codes):
+    tables = (REPO / "docs/diagnostics.md").read_text().partition("\n## Codes\n")[2]
+    assert sorted(re.findall(r"^\| `([a-z-]+)` \| \S", tables, re.MULTILINE)) == sorted(codes)
+
+
+def test_every_code_has_a_case_and_every_case_a_code(codes):
+    assert {*CASES, *TESTED_ELSEWHERE, *(wanted.split()[1] for wanted, _, _ in MISTAKES)} == codes
+
+
+@pytest.mark.parametrize("code", CASES)
+def test_a_case_triggers_its_code(code, tmp_path, monkeypatch, capfd):
+    case, programs = CASES[code], tmp_path / ".bin"
+    scripts = {programs / name: f"#!/bin/sh\n{text}\n" for name, text in case.programs.items()}
+    for name, content in (case.files | scripts).items():
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        content(path) if callable(content) else write(path, content)
+        path.chmod(0o755)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
+    monkeypatch.delenv("SRTSLURM_CONFIG", raising=False)
+    for command in case.commands:
+        capfd.readouterr()
+        cli.main([word.replace("{folder}", str(tmp_path)) for word in command.split()])
+    assert re.search(rf"(error|warning|note)\[{code}\]: \S", "".join(capfd.readouterr()))
+
+
+@pytest.mark.parametrize("code", TESTED_ELSEWHERE)
+def test_a_test_that_is_named_exists_and_looks_for_its_code(code):
+    file, _, name = TESTED_ELSEWHERE[code].partition("::")
+    (test,) = (node for node in ast.parse((REPO / file).read_text()).body if getattr(node, "name", "") == name)
+    assert re.search(rf"""\[{code}\]|['"]{code}['"]""", ast.unparse(test))
+
+
+MAKERS = """
+class Source:
+    def error(self, code, message, fix): return Diagnostic("error", code, message)
+    def note(self, code, message, fix): ...
+class Diagnostic:
+    severity: str
+    code: str
+    message: str
+def save(path, code="default"): ...
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "found"),
+    [
+        ("source.error('a', message, fix)", {"a"}),
+        ("Diagnostic('note', 'a' if x else 'b', message)", {"a", "b"}),
+        ("_CODE = 'a'\nsource.error(_CODE, *texts)", {"a"}),
+        ("def rule():\n  report = s.error if x else s.note\n  report('a', message, fix)", {"a"}),
+        ("(s.error if x else s.note)('a', message, fix)", {"a"}),
+        ("report = partial(s.error, 'a')", {"a"}),
+        ("save(path,  code='a')", {"a"}),
+        ("parser.error('usage')", set()),
+    ],
+)
+def test_the_collector_finds_a_code_however_it_is_passed(source, found):
+    assert codes_in({"makers.py": MAKERS, "a.py": source}) == found | {"default"}
+
+
+@pytest.mark.parametrize("call", ["s.error(f'bad-{x}', message, fix)", "s.error(code, message, fix)", "s.error(*x)"])
+def test_the_collector_refuses_a_code_that_it_cannot_read(call):
+    with pytest.raises(ValueError, match=r"a\.py:2"):
+        codes_in({"makers.py": MAKERS, "a.py": f"def rule(x):\n    {call}"})
