@@ -133,10 +133,11 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
     }
     if result["completed"] and not result["total_input_tokens"]:
         report("warning", "the server sent no token counts, so total throughput leaves out the prompts")
-    return result | _client_load(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
+    return result | _strain(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
 
 
-def _client_load(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
+def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
+    """Return how busy the client was, and warn if the client was the bottleneck."""
     is_late = batch.lag > max(_LAG_SECONDS, _LAG_SHARE_OF_TTFT * ttft)
     # A run of under a second is mostly start-up, so it says nothing about the client's load.
     is_bottleneck = batch.duration > 1 and (batch.cpu_share > _BUSY_SHARE or is_late)
