@@ -38,12 +38,8 @@ def absent_roles(build: Build) -> Iterator[Diagnostic]:
         if name not in build.roles and keys:
             path = ("roles", name, keys[0])
             message = f"{build.source.spell(path)} has no effect, because roles.{name}.workers is 0"
-            yield build.source.warning(
-                "settings-for-absent-role",
-                path,
-                message,
-                f"set roles.{name}.workers to 1 or more, or remove roles.{name}",
-            )
+            fix = f"set roles.{name}.workers to 1 or more, or remove roles.{name}"
+            yield build.source.warning("settings-for-absent-role", path, message, fix)
 
 
 def visible_gpus(role: RoleConfig) -> Iterator[Diagnostic]:

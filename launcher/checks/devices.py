@@ -48,12 +48,8 @@ def device_map(build: Build, setting: Written, count: int, by: str) -> Iterator[
     keyed = as_mapping(setting.value)
     if absent := [str(rank) for rank in range(count) if str(rank) not in keyed]:
         message = f"{setting.key} is keyed by {by}, but has no entry for {', '.join(absent[:8])}"
-        yield build.source.error(
-            "bad-device-list",
-            setting.path,
-            message,
-            "add the missing entries, or write one list of all the devices, as in mlx5_0,mlx5_1",
-        )
+        fix = "add the missing entries, or write one list of all the devices, as in mlx5_0,mlx5_1"
+        yield build.source.error("bad-device-list", setting.path, message, fix)
     for value in keyed.values():
         yield from _names(build, setting._replace(value=value))
 

@@ -29,9 +29,5 @@ def sizes(role: RoleConfig) -> Iterator[Diagnostic]:
     for name in (TP, PP, DP, EP, *role.count_flags):
         if name in role and (size := role.number(name)) is not None and size < 1:
             message = f"{role.show(name)} in {role.name} must be 1 or more"
-            yield role.source.error(
-                "bad-flag-value",
-                role.path(name),
-                message,
-                f"set {role.key(name)} to 1 or more, or remove it to get the default",
-            )
+            fix = f"set {role.key(name)} to 1 or more, or remove it to get the default"
+            yield role.source.error("bad-flag-value", role.path(name), message, fix)

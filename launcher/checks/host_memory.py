@@ -43,9 +43,8 @@ def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
             yield report("host-memory", path, f"{pinned} but has {format_size(limit)}{named}: {reason}", advice)
         elif total > room:
             message = f"{pinned}, which is more than such a node usually has: {reason}"
-            yield build.source.warning(
-                "host-memory", path, message, f"{advice}, or set host_memory in the cluster file"
-            )
+            fix = f"{advice}, or set host_memory in the cluster file"
+            yield build.source.warning("host-memory", path, message, fix)
         elif total > _RESERVE and not plan.local:
             message = f"{pinned}, and pdctl does not know how much the node has"
             yield build.source.note("host-memory", path, message, "set host_memory in the cluster file")

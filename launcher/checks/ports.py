@@ -30,9 +30,8 @@ def fixed_ports(build: Build, plan: Plan) -> Iterator[Diagnostic]:
                 reported.add(path)
                 place = f"port {number} on node {process.node}"
                 message = f"{process.name} and {holder} both need {place}, set by {build.source.spell(path)}"
-                yield build.source.error(
-                    "port-clash", path, message, f"remove {path[-1]}, since pdctl gives each process its own port"
-                )
+                fix = f"remove {path[-1]}, since pdctl gives each process its own port"
+                yield build.source.error("port-clash", path, message, fix)
 
 
 def port_numbers(build: Build, plan: Plan) -> Iterator[Diagnostic]:
@@ -43,9 +42,8 @@ def port_numbers(build: Build, plan: Plan) -> Iterator[Diagnostic]:
                 message = (
                     f"{role.key(name)} in {role.name} is {number}, but a job can listen only on ports 1024 to 65535"
                 )
-                yield build.source.error(
-                    "bad-flag-value", role.path(name), message, f"remove {role.key(name)} to let pdctl choose a port"
-                )
+                fix = f"remove {role.key(name)} to let pdctl choose a port"
+                yield build.source.error("bad-flag-value", role.path(name), message, fix)
 
 
 def _fixed(build: Build, process: Process) -> Iterator[tuple[int, Path]]:

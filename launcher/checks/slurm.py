@@ -37,9 +37,8 @@ def time_limit(build: Build) -> Iterator[Diagnostic]:
     )
     if directive and build.recipe.slurm.time_limit not in (None, text):
         message = f"slurm.time_limit does nothing: sbatch_directives.{directive} replaces the time limit"
-        yield source.warning(
-            "no-effect", ("slurm", "time_limit"), message, f"remove slurm.time_limit or sbatch_directives.{directive}"
-        )
+        fix = f"remove slurm.time_limit or sbatch_directives.{directive}"
+        yield source.warning("no-effect", ("slurm", "time_limit"), message, fix)
     if text is None and build.site.source:
         source, path, text = build.site.source, ("default_time_limit",), build.site.cluster.default_time_limit
     if text is None or build.mode.local:

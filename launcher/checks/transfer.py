@@ -63,12 +63,8 @@ def roles_agree(build: Build) -> Iterator[Diagnostic]:
             "and the two lay out the KV cache differently"
         )
         path = ("roles", "decode" if build.roles["decode"].spec.engine else "prefill", "engine")
-        yield build.source.warning(
-            "prefill-decode-mismatch",
-            path,
-            message,
-            "use the same engine for both roles, unless the router can bridge the two",
-        )
+        fix = "use the same engine for both roles, unless the router can bridge the two"
+        yield build.source.warning("prefill-decode-mismatch", path, message, fix)
     else:
         for rule in decode.engine.pair_rules:
             yield from rule(prefill, decode)
@@ -93,12 +89,8 @@ def mode(role: RoleConfig) -> Iterator[Diagnostic]:
             f"the {role.name} role sets {role.show('disaggregation-mode')}, "
             f"so no {role.name} worker would ever register"
         )
-        yield role.source.error(
-            "wrong-role-flag",
-            role.path("disaggregation-mode"),
-            message,
-            f"remove {role.key('disaggregation-mode')}, since pdctl sets it for each role",
-        )
+        fix = f"remove {role.key('disaggregation-mode')}, since pdctl sets it for each role"
+        yield role.source.error("wrong-role-flag", role.path("disaggregation-mode"), message, fix)
     yield from only_for(role, "is-prefill-worker", "prefill")
     yield from only_for(role, "is-decode-worker", "decode")
 
@@ -106,6 +98,5 @@ def mode(role: RoleConfig) -> Iterator[Diagnostic]:
 def only_for(role: RoleConfig, switch: str, allowed: str) -> Iterator[Diagnostic]:
     if role.name != allowed and role.on(switch):
         message = f"{role.key(switch)} is for {allowed} workers, but the {role.name} role sets it"
-        yield role.source.error(
-            "wrong-role-flag", role.path(switch), message, f"remove {role.key(switch)} from {role.name}"
-        )
+        fix = f"remove {role.key(switch)} from {role.name}"
+        yield role.source.error("wrong-role-flag", role.path(switch), message, fix)

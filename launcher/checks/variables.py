@@ -57,9 +57,8 @@ def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
             message = (
                 f"{role.source.spell(path)} does nothing: the top-level environment sets {name} too, and overrides it"
             )
-            yield role.source.warning(
-                "no-effect", path, message, f"remove {name} from the top-level environment, and set it in each role"
-            )
+            fix = f"remove {name} from the top-level environment, and set it in each role"
+            yield role.source.warning("no-effect", path, message, fix)
 
 
 def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
@@ -69,17 +68,15 @@ def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
     ]
     if master and masters and master.value != masters[0].external:
         message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
-        yield role.source.warning(
-            "no-effect", master.path, message, "remove MOONCAKE_MASTER, or remove the job's Mooncake master"
-        )
+        fix = "remove MOONCAKE_MASTER, or remove the job's Mooncake master"
+        yield role.source.warning("no-effect", master.path, message, fix)
     if host and "{" not in host.value and role.build.layout.nodes > 1 and not role.build.mode.local:
         message = (
             f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, but it must be each node's own address, "
             "since other nodes connect to it"
         )
-        yield role.source.warning(
-            "bad-variable", host.path, message, 'remove MOONCAKE_LOCAL_HOSTNAME, or set it to "{node_ip}"'
-        )
+        fix = 'remove MOONCAKE_LOCAL_HOSTNAME, or set it to "{node_ip}"'
+        yield role.source.warning("bad-variable", host.path, message, fix)
 
 
 @lru_cache(maxsize=4096)

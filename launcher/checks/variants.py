@@ -20,12 +20,8 @@ def repeats(group: Sequence[Loaded]) -> Iterator[tuple[int, Diagnostic]]:
     for index, label in enumerate(labels) if len(set(labels)) < len(labels) else ():
         if label in labels[:index]:
             message = f"the sweep has the point {label.partition('sweep:')[2]} twice, so one job runs twice"
-            yield (
-                index,
-                group[index].source.warning(
-                    _CODE, _line_of_sweep(group[index]), message, "remove the repeated value from the sweep's list"
-                ),
-            )
+            fix = "remove the repeated value from the sweep's list"
+            yield (index, group[index].source.warning(_CODE, _line_of_sweep(group[index]), message, fix))
             break
     overrides = [(n, loaded) for n, loaded in enumerate(group) if "override_" in labels[n] and not loaded.swept]
     root = _root(group[0].source) if overrides else None
@@ -42,12 +38,8 @@ def repeats(group: Sequence[Loaded]) -> Iterator[tuple[int, Diagnostic]]:
             yield index, loaded.source.warning(_CODE, line, message, f"change a value in {label}, or remove it")
         elif settings and key == label and not _changes(root["base"], change):
             message = f"{label} changes nothing: base has the same {', '.join(settings)}"
-            yield (
-                index,
-                loaded.source.warning(
-                    _CODE, line, message, f"change a value in {label}, or leave it empty to run base"
-                ),
-            )
+            fix = f"change a value in {label}, or leave it empty to run base"
+            yield (index, loaded.source.warning(_CODE, line, message, fix))
         for path, at in _idle_deletions(root["base"], change, ()) if key == label else ():
             message = f"{label} deletes {path} with null, but base has no such key"
             yield index, loaded.source.warning(_CODE, at, message, "spell the key as base does, or remove this line")

@@ -63,9 +63,8 @@ def _addresses(job: Job) -> dict[str, Any]:
     try:
         found: dict[str, Any] = json.loads((job.run.path / "endpoints.json").read_bytes())
     except (OSError, ValueError) as error:
-        raise refusal(
-            "unreadable", f"cannot read the job's addresses: {error}", f"run pdctl status {job.run.job_id}"
-        ) from None
+        message = f"cannot read the job's addresses: {error}"
+        raise refusal("unreadable", message, f"run pdctl status {job.run.job_id}") from None
     for holder, key in ((found["router"] or {}, "port"), *((w, "bootstrap_port") for w in found["workers"])):
         if holder.get(key):
             holder[key] = int(holder[key])

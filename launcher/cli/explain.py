@@ -30,9 +30,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     try:
         cause, otherwise = _find(args)
     except OSError as error:
-        raise refusal(
-            "unreadable", f"the log cannot be read: {error.strerror}", "check the file's permissions", error.filename
-        ) from None
+        message = f"the log cannot be read: {error.strerror}"
+        raise refusal("unreadable", message, "check the file's permissions", error.filename) from None
     if cause is None:
         out.say(otherwise)
         return 0

@@ -91,9 +91,8 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
         if topology.status == "ok" and topology.plan:
             if loaded.swept and not (args.check or args.changelog):
                 message = "InferenceX cannot select a sweep's point, so its row's link will not work"
-                diagnostics.append(
-                    loaded.source.warning("inferencex", 1, message, "write the points as override_ variants")
-                )
+                fix = "write the points as override_ variants"
+                diagnostics.append(loaded.source.warning("inferencex", 1, message, fix))
             declared.append(declare(topology.build, topology.plan, given))
             diagnostics += declared[-1].diagnostics
             secrets += loaded.source.secrets
@@ -102,12 +101,8 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
     if errors:
         raise Refusal(*errors)
     if not declared:
-        raise refusal(
-            "inferencex",
-            "none of the recipe's topologies can start",
-            f"run pdctl check {args.file[0]} to see why",
-            args.file[0],
-        )
+        fix = f"run pdctl check {args.file[0]} to see why"
+        raise refusal("inferencex", "none of the recipe's topologies can start", fix, args.file[0])
     return declared, secrets
 
 

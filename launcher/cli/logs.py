@@ -65,9 +65,8 @@ def _processes(job: Job, words: list[str], everything: bool) -> set[str] | None:
     try:
         processes = loads(job.run.plan.read_text(encoding="utf-8")).processes
     except (OSError, ValueError) as error:
-        raise refusal(
-            "no-plan", f"cannot read the job's plan: {error}", f"read the logs directly in {job.run.logs}"
-        ) from None
+        fix = f"read the logs directly in {job.run.logs}"
+        raise refusal("no-plan", f"cannot read the job's plan: {error}", fix) from None
     labels = {p.name: (p.name, p.role, p.worker or p.name) for p in processes}
     known = list(dict.fromkeys(label for group in labels.values() for label in group))
     for word in words:

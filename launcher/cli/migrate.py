@@ -39,12 +39,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if not paths or (args.in_place and "-" in files):
         args.parser.error("name a file or folder")
     if not files:
-        raise refusal(
-            "no-recipes",
-            "the folder has no .yaml or .yml file",
-            "name a recipe, or a folder that has recipes",
-            paths[0],
-        )
+        fix = "name a recipe, or a folder that has recipes"
+        raise refusal("no-recipes", "the folder has no .yaml or .yml file", fix, paths[0])
     if len(files) > 1 and not (args.in_place or args.verify or (out.as_json and not args.output)):
         args.parser.error("several files need --in-place or --verify")
     site, failed = load_site(args.cluster), 0

@@ -48,16 +48,11 @@ def run(args: argparse.Namespace, out: Output) -> int:
                 args.output or origin.parent, f"{origin.stem.lstrip('-') or 'recipe'}_{file_suffix(label)}.yaml"
             )
             if path in files:
-                raise refusal(
-                    "output",
-                    f"two variants would both be written to {path}",
-                    "select one variant with -f FILE:SELECTOR, or add --stdout",
-                    origin,
-                )
+                fix = "select one variant with -f FILE:SELECTOR, or add --stdout"
+                raise refusal("output", f"two variants would both be written to {path}", fix, origin)
             if not args.force and os.path.lexists(path) and not _holds(path, data):
-                raise refusal(
-                    "output", f"{path} already exists, with different content", "add --force to replace it", origin
-                )
+                message = f"{path} already exists, with different content"
+                raise refusal("output", message, "add --force to replace it", origin)
             files[path] = (loaded, data)
     if not files:
         raise refusal("selector", "there is no variant to resolve", "add --stdout to print the recipe", args.file)

@@ -63,11 +63,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 def _write_shim(path: Path) -> Path:
     if os.path.lexists(path) and not (os.access(path, os.R_OK) and path.is_file() and _is_shim(path)):
-        raise refusal(
-            "output",
-            f"{path} already exists, and pdctl did not write it",
-            "uninstall srtctl, or give --srtctl a folder that comes earlier on PATH",
-        )
+        fix = "uninstall srtctl, or give --srtctl a folder that comes earlier on PATH"
+        raise refusal("output", f"{path} already exists, and pdctl did not write it", fix)
     command = f'exec {shlex.quote(os.path.abspath(sys.argv[0]))} "$@"\n'
     if not os.access(sys.argv[0], os.X_OK):
         command = f'exec {shlex.quote(sys.executable)} -m launcher "$@"\n'

@@ -31,9 +31,8 @@ def node_values(build: Build, node: int) -> dict[str, Text]:
 def resolve(build: Build, text: str, where: Path, node: int, values: Mapping[str, Text] | None = None) -> Text:
     """Return a value of the recipe as a process on `node` gets it."""
     if "\0" in text:
-        build.diagnostics.error(
-            "bad-value", where, f"{build.source.spell(where)} contains a NUL character", "remove the \\0 from the value"
-        )
+        message = f"{build.source.spell(where)} contains a NUL character"
+        build.diagnostics.error("bad-value", where, message, "remove the \\0 from the value")
     if "@" in text:
         if text in FABRIC:
             # InfiniBand has no GID index, and a site need not have a traffic class.
@@ -54,12 +53,8 @@ def resolve_env(
 def _dram(build: Build, reference: str, where: Path) -> str:
     known = build.dram_references
     if reference not in known:
-        build.diagnostics.error(
-            "bad-reference",
-            where,
-            f"{reference} is not a reference that pdctl knows",
-            choose_from(reference, [*FABRIC, *known]),
-        )
+        message = f"{reference} is not a reference that pdctl knows"
+        build.diagnostics.error("bad-reference", where, message, choose_from(reference, [*FABRIC, *known]))
     elif known[reference] is None:
         message = f"{reference} depends on the size of the node's memory, which is not known for this hardware"
         build.diagnostics.error("bad-reference", where, message, "set host_memory in the cluster file")

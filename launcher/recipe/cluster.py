@@ -148,22 +148,19 @@ def load_cluster(name: str) -> tuple[Cluster, Source]:
     file = yamlfile.read(name)
     root = Map() if file.root is None else file.root
     if not isinstance(root, Map):
-        raise refusal(
-            "bad-value", "the cluster file is not a mapping of keys to values", "write `key: value` lines", name, 1
-        )
+        message = "the cluster file is not a mapping of keys to values"
+        raise refusal("bad-value", message, "write `key: value` lines", name, 1)
     source = Source(name, file.text, root, secrets=find_secrets(root))
     for twice in file.duplicates:
         if twice.differs:
             message = f"{twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
-            raise Refusal(
-                source.error("duplicate-key", twice.line, message, f"remove one of the two {twice.key} lines")
-            )
+            fix = f"remove one of the two {twice.key} lines"
+            raise Refusal(source.error("duplicate-key", twice.line, message, fix))
     cluster = validate(Cluster, source)
     if cluster.host_memory is not None and (parse_size(cluster.host_memory) or 0) < GIB:
         message = f"host_memory must be a size of at least 1 GiB, but is {cluster.host_memory!r}"
-        raise Refusal(
-            source.error("bad-value", ("host_memory",), message, "write the size with a unit, as in 860160MiB")
-        )
+        fix = "write the size with a unit, as in 860160MiB"
+        raise Refusal(source.error("bad-value", ("host_memory",), message, fix))
     _check_fabric(cluster, source)
     return cluster, source
 

@@ -36,11 +36,8 @@ def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = ()) -> tuple[E
     for text in unsets:
         path, rest = _path(text, "--unset")
         if rest:
-            raise refusal(
-                "edit",
-                f"--unset {dotted(path)} takes no value, but more text follows the key",
-                f"write only --unset {dotted(path)}",
-            )
+            message = f"--unset {dotted(path)} takes no value, but more text follows the key"
+            raise refusal("edit", message, f"write only --unset {dotted(path)}")
         edits.append(Edit(path))
     return tuple(edits)
 

@@ -42,25 +42,11 @@ def load(argument: str, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
         return
     files = recipe_files(name)
     if selector:
-        yield _unloaded(
-            name,
-            refusal(
-                "selector",
-                f"the selector {selector} cannot be used with a folder",
-                f"name one file, as in FILE:{selector}",
-                name,
-            ),
-        )
+        message = f"the selector {selector} cannot be used with a folder"
+        yield _unloaded(name, refusal("selector", message, f"name one file, as in FILE:{selector}", name))
     elif not files:
-        yield _unloaded(
-            name,
-            refusal(
-                "no-recipes",
-                "the folder has no .yaml or .yml file",
-                "name a recipe, or a folder that has recipes",
-                name,
-            ),
-        )
+        fix = "name a recipe, or a folder that has recipes"
+        yield _unloaded(name, refusal("no-recipes", "the folder has no .yaml or .yml file", fix, name))
     else:
         for file in files:
             yield from load_file(file, None, edits)
@@ -104,13 +90,8 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
     try:
         if not isinstance(file.root, Map):
             found = "is empty" if file.root is None else "is not a mapping of keys to values"
-            raise refusal(
-                "not-a-recipe",
-                f"the file {found}",
-                "write a recipe that starts with `name:` and `model:`, or run pdctl init for an example",
-                file.name,
-                1,
-            )
+            fix = "write a recipe that starts with `name:` and `model:`, or run pdctl init for an example"
+            raise refusal("not-a-recipe", f"the file {found}", fix, file.name, 1)
         secrets = find_secrets([file.root, *({str(edit.path[-1]): plain(edit.value)} for edit in edits)])
         source = Source(file.name, file.text, file.root, secrets=secrets)
         chosen, about_file = variants.expand(source, selector, edits)
@@ -130,14 +111,8 @@ def _load_variant(source: Source) -> Loaded:
     try:
         version = str(written.get("schema") or 1)
         if version not in ("1", "2"):
-            raise Refusal(
-                source.error(
-                    "schema",
-                    ("schema",),
-                    f"schema is {version}, but pdctl reads only schemas 1 and 2",
-                    "write `schema: 2`",
-                )
-            )
+            message = f"schema is {version}, but pdctl reads only schemas 1 and 2"
+            raise Refusal(source.error("schema", ("schema",), message, "write `schema: 2`"))
         if version == "1":
             source, diagnostics = schema1.translate(source)
         else:

@@ -127,9 +127,8 @@ class _Translation:
             fix = choose_from(key, valid)
             if key in Recipe.__struct_fields__ and key not in ("environment", "name"):
                 fix = f"{key} belongs at the top level; check its indentation"
-            self.diagnostics.append(
-                self.old.error("unknown-key", (*path, key), f"{dotted((*path, key))} is an unknown key", fix)
-            )
+            message = f"{dotted((*path, key))} is an unknown key"
+            self.diagnostics.append(self.old.error("unknown-key", (*path, key), message, fix))
             del block[key]
         return block
 
@@ -158,11 +157,8 @@ class _Translation:
         placement = block.branch("placement", Mark(self.old.line((name, key))))
         if placement.get("node", "head") != "head":
             message = f"{name}.{key} contradicts {placement.marks['node'].spelt}: {placement['node']}"
-            self.diagnostics.append(
-                self.old.error(
-                    "placement", (name, key), message, f"remove {name}.{key} or {placement.marks['node'].spelt}"
-                )
-            )
+            fix = f"remove {name}.{key} or {placement.marks['node'].spelt}"
+            self.diagnostics.append(self.old.error("placement", (name, key), message, fix))
         placement.put("node", "dedicated", self.mark((name, key)))
 
     def engine_flags(self, backend: Map) -> None:
@@ -172,11 +168,8 @@ class _Translation:
             config = self.block(backend, path, list(ROLE_NAMES.values()))
             if config and name != engine and engine in ENGINES:
                 fix = f"set backend.type to {name}, or rename the block {engine}_config"
-                self.diagnostics.append(
-                    self.old.error(
-                        "unknown-key", path, f"the engine is {engine}, which does not read backend.{name}_config", fix
-                    )
-                )
+                message = f"the engine is {engine}, which does not read backend.{name}_config"
+                self.diagnostics.append(self.old.error("unknown-key", path, message, fix))
             for role, long_name in ROLE_NAMES.items():
                 self.move(config, (*path, long_name), ("roles", role, "args"))
 

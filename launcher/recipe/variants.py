@@ -97,14 +97,8 @@ def _limit(source: Source, count: int) -> None:
     if count > MAX_VARIANTS:
         shown = f"{count:,}" if count < 10**15 else "far too many"
         message = f"the file expands to {shown} topologies, but the limit is {MAX_VARIANTS:,}"
-        raise Refusal(
-            source.error(
-                "too-many-variants",
-                ("sweep",),
-                message,
-                "shorten the lists of the sweep or zip groups, or split the file",
-            )
-        )
+        fix = "shorten the lists of the sweep or zip groups, or split the file"
+        raise Refusal(source.error("too-many-variants", ("sweep",), message, fix))
     if count > 1 and count * _size(source.document.get("base", source.document)) > MAX_EXPANDED:
         message = f"the file's {count:,} topologies hold over {MAX_EXPANDED:,} values together, which is pdctl's limit"
         raise Refusal(source.error("too-large", ("base",), message, "split the file"))
@@ -120,9 +114,8 @@ def _overrides(source: Source, selector: str | None, diagnostics: list[Diagnosti
     keys = sorted(filter(is_variant_key, root))
     for key in ("base", *keys):
         if not isinstance(root[key], Map) and (root[key] is not None or key == "base"):
-            raise Refusal(
-                source.error("bad-value", (key,), f"{key} must be a mapping", f"indent `key: value` lines under {key}")
-            )
+            fix = f"indent `key: value` lines under {key}"
+            raise Refusal(source.error("bad-value", (key,), f"{key} must be a mapping", fix))
     diagnostics += _strays(source)
     base = root["base"].copy()
     if "schema" in root:
@@ -212,9 +205,8 @@ def _sweep_of(source: Source, variant: Variant, diagnostics: list[Diagnostic]) -
         return Map()
     here = replace(source, document=variant.document, variant=variant.label)
     if not isinstance(sweep, Map):
-        raise Refusal(
-            here.error("sweep", ("sweep",), "sweep must be a mapping", "write `name: [values]` lines under sweep")
-        )
+        fix = "write `name: [values]` lines under sweep"
+        raise Refusal(here.error("sweep", ("sweep",), "sweep must be a mapping", fix))
     body = str({key: value for key, value in variant.document.items() if key != "sweep"})
     for name, values in sweep.items():
         if not isinstance(values, Seq) or not values:

@@ -60,17 +60,11 @@ def read(name: str) -> YamlFile:
             data = stream.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise refusal(
-            "unreadable", f"the file cannot be read: {reason}", "check the path and its permissions", name
-        ) from None
+        message = f"the file cannot be read: {reason}"
+        raise refusal("unreadable", message, "check the path and its permissions", name) from None
     if len(data) > MAX_BYTES:
-        raise refusal(
-            "too-large",
-            f"the file is larger than pdctl's limit of {MAX_BYTES >> 20} MiB",
-            "split the recipe into several files",
-            name,
-            1,
-        )
+        message = f"the file is larger than pdctl's limit of {MAX_BYTES >> 20} MiB"
+        raise refusal("too-large", message, "split the recipe into several files", name, 1)
     return parse(decode(data), name)
 
 
@@ -161,9 +155,8 @@ class _Builder:
         elif kind is yaml.AliasEvent:
             if event.anchor not in self.anchors:
                 fix = f"define &{event.anchor} earlier and outside this block, or quote the text"
-                raise refusal(
-                    "yaml", f"the alias *{event.anchor} refers to an anchor that is not defined", fix, self.name, line
-                )
+                message = f"the alias *{event.anchor} refers to an anchor that is not defined"
+                raise refusal("yaml", message, fix, self.name, line)
             value, raw, size, depth = self.anchors[event.anchor]
             self.values += size
             self.check_depth(depth, line)
@@ -212,9 +205,8 @@ class _Builder:
     def mappings(self, value: Any, line: int) -> list[Map]:
         sources = value if isinstance(value, Seq) else [value]
         if not all(isinstance(source, Map) for source in sources):
-            raise refusal(
-                "yaml", "`<<` merges only mappings", "write `<<: *name`, where &name marks a mapping", self.name, line
-            )
+            fix = "write `<<: *name`, where &name marks a mapping"
+            raise refusal("yaml", "`<<` merges only mappings", fix, self.name, line)
         return list(sources)
 
 
@@ -245,9 +237,8 @@ def _syntax_error(error: Exception, text: str, name: str) -> Refusal:
             message = f"this line has the character {space[1]!a}, which only looks like a space"
             return refusal("yaml", message, "replace that character with an ordinary space", name, number)
     if lines[at - 1].startswith("```"):
-        return refusal(
-            "yaml", "this line is a Markdown code fence, not YAML", "remove the ``` lines around the recipe", name, at
-        )
+        message = "this line is a Markdown code fence, not YAML"
+        return refusal("yaml", message, "remove the ``` lines around the recipe", name, at)
     if "nesting depth" in problem:
         return refusal("too-deep", *_TOO_DEEP, name, at)
     if "quoted scalar" in context and "escape" not in problem:

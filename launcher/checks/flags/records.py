@@ -48,7 +48,6 @@ def _read(path: str, source: FlagSource) -> Catalogue | None:
             raise ValueError("it must name one release")
     except (OSError, ValueError, msgspec.MsgspecError) as error:
         message = f"this record of flags cannot be read: {error}"
-        raise refusal(
-            "flag-record", message, "run pdctl record-flags on the image again, or delete this file", path, 1
-        ) from None
+        fix = "run pdctl record-flags on the image again, or delete this file"
+        raise refusal("flag-record", message, fix, path, 1) from None
     return Catalogue(source, stored)

@@ -94,12 +94,8 @@ def spelt_twice(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
             f"so the engine uses {winner.key}"
         )
         later = max(first.path, setting.path, key=role.source.line)
-        yield role.source.warning(
-            "duplicate-flag",
-            later,
-            message,
-            f"remove {first.key} or {setting.key}, and spell the flag the same way in every variant",
-        )
+        fix = f"remove {first.key} or {setting.key}, and spell the flag the same way in every variant"
+        yield role.source.warning("duplicate-flag", later, message, fix)
 
 
 def _meaning(setting: Written) -> str:

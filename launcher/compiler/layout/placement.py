@@ -131,25 +131,17 @@ def _demands(recipe: Recipe, source: Source, size: int) -> list[Demand]:
     for name, role in roles.items():
         if role.workers is None:
             key = f"resources.{name}_workers" if recipe.schema == 1 else f"roles.{name}.workers"
-            raise Refusal(
-                source.error(
-                    "no-workers",
-                    ("roles", name),
-                    f"the {name} role does not say how many workers it has",
-                    f"set {key} to 1 or more",
-                )
-            )
+            message = f"the {name} role does not say how many workers it has"
+            raise Refusal(source.error("no-workers", ("roles", name), message, f"set {key} to 1 or more"))
         if role.nodes == "colocate" and name != "decode":
             message = f"roles.{name}.nodes is colocate, but only decode can share another role's nodes"
-            raise Refusal(
-                source.error("placement", ("roles", name, "nodes"), message, f"set roles.{name}.nodes to a number")
-            )
+            fix = f"set roles.{name}.nodes to a number"
+            raise Refusal(source.error("placement", ("roles", name, "nodes"), message, fix))
     if set(roles) not in ({"prefill", "decode"}, {"agg"}) and (roles or recipe.frontend.type != "none"):
         message = f"the job has {' and '.join(roles) or 'no'} workers, which is not a deployment that can serve"
         where = ("roles", next(iter(roles))) if roles else ("resources",)
-        raise Refusal(
-            source.error("roles", where, message, "give the job prefill and decode workers, or agg workers alone")
-        )
+        fix = "give the job prefill and decode workers, or agg workers alone"
+        raise Refusal(source.error("roles", where, message, fix))
     demands: list[Demand] = []
     for name in ROLES:
         if name not in roles:

@@ -30,12 +30,8 @@ def trainers(handoff: Handoff) -> list[Process]:
             _check_trainer(handoff, entry, framework)
         elif framework:
             where = (*entry.path, "options", "framework")
-            build.diagnostics.error(
-                "trainer",
-                where,
-                f"options.framework is {framework}, which is not a trainer that pdctl knows",
-                choose_from(framework, FRAMEWORKS),
-            )
+            message = f"options.framework is {framework}, which is not a trainer that pdctl knows"
+            build.diagnostics.error("trainer", where, message, choose_from(framework, FRAMEWORKS))
         for process in generic.instances(build, entry, handoff.deployment.services).processes:
             if process.role == "build":
                 processes.append(process)

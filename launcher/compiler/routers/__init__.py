@@ -18,11 +18,8 @@ Router = Callable[[Build, Sequence[Endpoint], Services], Front]
 def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
     if endpoints:
         message = "frontend.type is none, but the job has workers"
-        raise Refusal(
-            build.source.error(
-                "frontend", ("frontend", "type"), message, "set frontend.type: dynamo, or remove the roles"
-            )
-        )
+        fix = "set frontend.type: dynamo, or remove the roles"
+        raise Refusal(build.source.error("frontend", ("frontend", "type"), message, fix))
     return Front((), build.layout.head, "")
 
 

@@ -59,13 +59,11 @@ def frontend_flags(build: Build, node: int, ours: tuple[str, ...]) -> list[Text]
         if value is None or value is False:
             continue
         if key.lstrip("-").replace("_", "-") in ours:
-            build.diagnostics.error(
-                "frontend",
-                where,
+            message = (
                 f"frontend.args.{key} cannot be set, "
-                "because pdctl chooses the router's address and gives it to the clients",
-                f"remove frontend.args.{key}",
+                "because pdctl chooses the router's address and gives it to the clients"
             )
+            build.diagnostics.error("frontend", where, message, f"remove frontend.args.{key}")
         argv += [f"--{key.lstrip('-')}", *(resolve(build, word, where, node) for word in words_of(value))]
     return argv
 

@@ -34,9 +34,8 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         message = (
             f"server_config_extra.{key} cannot be set, because pdctl writes that key of the router's config itself"
         )
-        build.diagnostics.error(
-            "frontend", ("frontend", "server_config_extra", key), message, f"remove server_config_extra.{key}"
-        )
+        fix = f"remove server_config_extra.{key}"
+        build.diagnostics.error("frontend", ("frontend", "server_config_extra", key), message, fix)
     # The port must be read as a number, and a hole is written as text.
     file = File("logs/ser.yaml", cat(yaml_text(config | frontend.server_config_extra), "port: ", port, "\n"))
     image = build.container(frontend.container_image)

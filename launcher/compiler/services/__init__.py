@@ -55,14 +55,8 @@ def _entries(build: Build) -> list[Entry]:
         single = service.type in ("etcd", "nats", "mooncake-master") and service.enabled
         for key in {f"name {service.name}", *([f"type {service.type}"] if single else [])}:
             if key in seen:
-                raise Refusal(
-                    build.source.error(
-                        "service",
-                        entry.path,
-                        f"two services have the {key}",
-                        f"remove one of the two services, or change its {key.split()[0]}",
-                    )
-                )
+                fix = f"remove one of the two services, or change its {key.split()[0]}"
+                raise Refusal(build.source.error("service", entry.path, f"two services have the {key}", fix))
             seen.add(key)
         if service.enabled and service.type not in TYPES:
             message = f"there is no service type {service.type}"

@@ -115,12 +115,9 @@ def written_probes(build: Build, entry: Entry, node: int, port: Text | None) -> 
             re.compile(ready.log.pattern)
         except (re.error, OverflowError, RecursionError) as error:
             where = (*entry.path, "readiness", "log", "pattern")
-            build.diagnostics.error(
-                "service",
-                where,
-                f"readiness.log.pattern {ready.log.pattern!r} is not a regular expression: {error}",
-                "put a backslash before each ( [ or * that is meant as text",
-            )
+            message = f"readiness.log.pattern {ready.log.pattern!r} is not a regular expression: {error}"
+            fix = "put a backslash before each ( [ or * that is meant as text"
+            build.diagnostics.error("service", where, message, fix)
         probes.append(Probe("log", ready.log.pattern))
     if ready.file:
         probes.append(Probe("file", _on_the_host(build, entry, fill(ready.file.path, node_values(build, node)))))
@@ -139,12 +136,8 @@ def _on_the_host(build: Build, entry: Entry, path: Text) -> Text:
     if mount := max(mounts, key=lambda mount: len(str(mount.target)), default=None):
         return cat(mount.source, str(first).removeprefix(str(mount.target)), *rest)
     message = f"the readiness file {path} is inside the container, where pdctl cannot see it"
-    build.diagnostics.error(
-        "service",
-        (*entry.path, "readiness", "file"),
-        message,
-        "have the service write the file under /logs, and set readiness.file.path to match",
-    )
+    fix = "have the service write the file under /logs, and set readiness.file.path to match"
+    build.diagnostics.error("service", (*entry.path, "readiness", "file"), message, fix)
     return path
 
 
@@ -197,14 +190,8 @@ def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | 
     spots: list[tuple[Slot, Worker | None]]
     if pool and pool not in layout.pools:
         fix = choose_from(pool, layout.pools) if layout.pools else f"add `nodes: 1` or more to the service {pool}"
-        raise Refusal(
-            build.source.error(
-                "service",
-                (*where, "pool"),
-                f"placement.pool is {pool}, but no service of that name has nodes of its own",
-                fix,
-            )
-        )
+        message = f"placement.pool is {pool}, but no service of that name has nodes of its own"
+        raise Refusal(build.source.error("service", (*where, "pool"), message, fix))
     if service.placement.per == "worker" and not pool:
         spots = [(slot, worker) for worker in layout.of(*roles) for slot in worker.slots]
     else:
@@ -220,7 +207,6 @@ def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | 
         spots = [(Slot(node, ()), None) for node in nodes]
     if not spots:
         message = f"{service.name} is placed on the {place} nodes, but the job has none"
-        raise Refusal(
-            build.source.error("service", where, message, "set placement.node to head, or to a role that has workers")
-        )
+        fix = "set placement.node to head, or to a role that has workers"
+        raise Refusal(build.source.error("service", where, message, fix))
     return spots

@@ -137,12 +137,8 @@ def nats(build: Build, entry: Entry, earlier: Services) -> Services:
         command += ["-c", cat(logs_dir(entry.container(build)), "/nats.conf")]
     elif size:
         where = (*entry.path, "options", "max_payload_mb")
-        build.diagnostics.error(
-            "bad-value",
-            where,
-            f"{build.source.spell(where)} is {size!r}, which NATS does not accept",
-            "write a whole number from 1 to 2047",
-        )
+        message = f"{build.source.spell(where)} is {size!r}, which NATS does not accept"
+        build.diagnostics.error("bad-value", where, message, "write a whole number from 1 to 2047")
     process = step(build, entry, instance, command=command, probes=[Probe("tcp", address(instance.node, port))])
     return Services((process,), files, discovery_env={"NATS_SERVER": cat("nats://", address(instance.node, port))})
 

@@ -17,11 +17,8 @@ _FIRST_PORT = 9200
 def instances(build: Build, entry: Entry, earlier: Services, default_place: str = "head") -> Services:
     service = entry.service
     if not service.command:
-        raise Refusal(
-            build.source.error(
-                "service", entry.path, f"the service {service.name} has no command", "add command: [...]"
-            )
-        )
+        message = f"the service {service.name} has no command"
+        raise Refusal(build.source.error("service", entry.path, message, "add command: [...]"))
     asks_for_port = any("{port}" in text for text in (*service.command, *service.args, *service.env.values()))
     processes = []
     for instance in instances_of(build, entry, earlier, default_place):

@@ -87,12 +87,6 @@ def _port(build: Build, entry: Entry, default: int) -> int:
     written = str(entry.service.options.get("port", default))
     if not (written.isdecimal() and len(written) < 6 and int(written) < 65536):
         where = (*entry.path, "options", "port")
-        raise Refusal(
-            build.source.error(
-                "bad-value",
-                where,
-                f"options.port is {written!r}, which is not a port number",
-                "write a number up to 65535",
-            )
-        )
+        message = f"options.port is {written!r}, which is not a port number"
+        raise Refusal(build.source.error("bad-value", where, message, "write a number up to 65535"))
     return int(written)

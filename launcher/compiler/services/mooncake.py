@@ -76,9 +76,8 @@ def store(build: Build, entry: Entry, earlier: Services) -> Services:
     owner = next((s for s in build.recipe.services if s.type == "mooncake-master" and s.enabled), None)
     if owner is None or not earlier.store:
         message = f"{service.name} is a Mooncake store, but no Mooncake master starts before it"
-        raise Refusal(
-            build.source.error("service", entry.path, message, "add {name: master, type: mooncake-master} to services")
-        )
+        fix = "add {name: master, type: mooncake-master} to services"
+        raise Refusal(build.source.error("service", entry.path, message, fix))
     written = _option(service.args, "port")
     wanted = int(written[:9]) if written and written.isdecimal() else entry.probed_port
     # pdctl passes --port itself, unless the recipe has its own command, which may take the port in another way.
@@ -128,12 +127,8 @@ def _has_own_settings(entry: Entry) -> bool:
 def _size(build: Build, entry: Entry, name: str, written: Text) -> int:
     size = parse_size(written)
     if size is None:
-        build.diagnostics.error(
-            "bad-size",
-            (*entry.path, "env", name),
-            f"{name} is {str(written)!r}, which is not a size",
-            "write a size such as 100gb",
-        )
+        message = f"{name} is {str(written)!r}, which is not a size"
+        build.diagnostics.error("bad-size", (*entry.path, "env", name), message, "write a size such as 100gb")
     return size or 0
 
 

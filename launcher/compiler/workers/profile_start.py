@@ -19,12 +19,8 @@ def start_profilers(build: Build, deployment: Deployment) -> tuple[Process, ...]
     profiled = {e.worker.role for e in endpoints if _selected_ranks(build, e)}
     for role in dict.fromkeys(e.worker.role for e in endpoints if kind != "none" and e.worker.role not in profiled):
         message = f"profiling.{BLOCKS[role]} selects a process that the job does not have"
-        build.diagnostics.error(
-            "profiling",
-            ("profiling", BLOCKS[role]),
-            message,
-            "lower worker_index or worker_rank, which both count from 0",
-        )
+        fix = "lower worker_index or worker_rank, which both count from 0"
+        build.diagnostics.error("profiling", ("profiling", BLOCKS[role]), message, fix)
     for endpoint in endpoints if kind in ("nsys", "torch") else ():
         request, selected = capture_of(build.roles[endpoint.worker.role], "").request, _selected_ranks(build, endpoint)
         # The process that takes requests starts its whole worker's profilers. If several take requests, ask each.

@@ -48,14 +48,8 @@ def store_config(builder: ProcessBuilder, always: bool, own_files: Sequence[File
         raise Refusal(build.source.error("bad-value", path, f"{build.source.spell(path)} must be a mapping", fix))
     if devices and not (isinstance(devices, list) and len(devices) == build.layout.gpus_per_node):
         message = f"device_names_by_gpu must name a device for each of a node's {build.layout.gpus_per_node} GPUs"
-        raise Refusal(
-            build.source.error(
-                "bad-value",
-                (*where, "device_names_by_gpu"),
-                message,
-                "write a list with one device for each GPU, as in [mlx5_0, mlx5_1, ...]",
-            )
-        )
+        fix = "write a list with one device for each GPU, as in [mlx5_0, mlx5_1, ...]"
+        raise Refusal(build.source.error("bad-value", (*where, "device_names_by_gpu"), message, fix))
     if not (always or shared or own):
         return StoreConfig()
     config: dict[str, Any] = resolved(build, shared, (*where, "store_config"), node)

@@ -86,12 +86,8 @@ def _harness(build: Build, deployment: Deployment) -> Process:
     if post_eval.command:
         if not workspace and any("{infmax_workspace}" in word for word in post_eval.command):
             message = "post_eval.command names {infmax_workspace}, but INFMAX_WORKSPACE is not set"
-            build.diagnostics.warning(
-                "benchmark",
-                ("post_eval", "command"),
-                message,
-                "export INFMAX_WORKSPACE=DIR, where DIR is InferenceX's checkout",
-            )
+            fix = "export INFMAX_WORKSPACE=DIR, where DIR is InferenceX's checkout"
+            build.diagnostics.warning("benchmark", ("post_eval", "command"), message, fix)
         values = {"endpoint": deployment.front.url, "infmax_workspace": workspace or "/infmax-workspace"}
         argv = [fill(word, values) for word in post_eval.command]
     else:

@@ -15,12 +15,8 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     require(build, "dump")
     benchmark, logs = build.recipe.benchmark, logs_dir(None)
     if benchmark.offload and not all(role.engine.has_sglang_api for role in build.roles.values()):
-        build.diagnostics.error(
-            "benchmark",
-            ("benchmark", "offload"),
-            "benchmark.offload works only with SGLang, since it asks the engine to release its GPU memory",
-            "remove benchmark.offload",
-        )
+        message = "benchmark.offload works only with SGLang, since it asks the engine to release its GPU memory"
+        build.diagnostics.error("benchmark", ("benchmark", "offload"), message, "remove benchmark.offload")
     argv: list[Text] = [*program("replay"), *client_command(build, deployment, "replay")[3:]]
     argv += [f"--dump={build.site.absolute(benchmark.dump or '')}", f"--rollouts={benchmark.rollouts}"]
     argv += ["--tokenizer=", "--suffix=", "--results", cat(logs, "/replay"), "--pause-file", cat(logs, "/paused")]

@@ -37,12 +37,8 @@ def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} sets {', '.join(map(role.key, idle))} without {HICACHE}, so there is no host cache or store"
         )
-        yield role.source.warning(
-            "cache-tier-off",
-            role.path(*idle),
-            message,
-            f"add {HICACHE}: true, or remove {', '.join(map(role.key, idle))}",
-        )
+        fix = f"add {HICACHE}: true, or remove {', '.join(map(role.key, idle))}"
+        yield role.source.warning("cache-tier-off", role.path(*idle), message, fix)
     if role.name == "decode" and role.on(DECODE_OFFLOAD) and STORE_BACKEND not in role:
         message = f"{role.key(DECODE_OFFLOAD)} needs a store to offload to, but decode has no {STORE_BACKEND}"
         yield role.source.error("cache-tier-off", role.path(DECODE_OFFLOAD), message, f"add {STORE_BACKEND}: mooncake")
@@ -55,9 +51,8 @@ def store_settings_ignored(role: SglangConfig) -> Iterator[Diagnostic]:
     if winner := role.store_settings_file_or_flag:
         for name in [name for name in (SEGMENT, "MOONCAKE_DEVICE", "MOONCAKE_PROTOCOL") if name in role.env]:
             message = f"{name} is ignored, because {role.name} takes all of the store's settings from {winner}"
-            yield role.source.warning(
-                "no-effect", role.env[name].path, message, f"move the value of {name} into {winner}"
-            )
+            fix = f"move the value of {name} into {winner}"
+            yield role.source.warning("no-effect", role.env[name].path, message, fix)
     elif size := role.find(f"{STORE_CONFIG}.global_segment_size"):
         message = f"{size.key} is ignored, because {role.key(STORE_CONFIG)} has no master_server_address"
         yield role.source.warning("no-effect", size.path, message, f"set {SEGMENT} in the role's environment")
@@ -69,12 +64,8 @@ def hicache_sizes(role: SglangConfig) -> Iterator[Diagnostic]:
         return
     if role.integer("hicache-size", 0):
         message = f"{role.key('hicache-ratio')} does nothing in {role.name}: {role.key('hicache-size')} overrides it"
-        yield role.source.warning(
-            "no-effect",
-            role.path("hicache-ratio"),
-            message,
-            f"remove {role.key('hicache-ratio')} or {role.key('hicache-size')}",
-        )
+        fix = f"remove {role.key('hicache-ratio')} or {role.key('hicache-size')}"
+        yield role.source.warning("no-effect", role.path("hicache-ratio"), message, fix)
 
 
 def store_segment(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -91,9 +82,8 @@ def store_device_map(role: SglangConfig) -> Iterator[Diagnostic]:
             "MOONCAKE_DEVICE is keyed by attention TP rank, "
             f"but with DP attention {role.name} has only {width} of those ranks, so the other entries are not used"
         )
-        yield role.source.warning(
-            "bad-device-list", setting.path, message, "write one list of all the devices, as in mlx5_0,mlx5_1"
-        )
+        fix = "write one list of all the devices, as in mlx5_0,mlx5_1"
+        yield role.source.warning("bad-device-list", setting.path, message, fix)
 
 
 def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:

@@ -28,18 +28,16 @@ def speculation_without_algorithm(role: SglangConfig) -> Iterator[Diagnostic]:
     if "speculative-algorithm" not in role and "config" not in role:
         for name in [name for name in _SPECULATION if name in role][:1]:
             message = f"{role.key(name)} does nothing in {role.name}, which has no speculative-algorithm"
-            yield role.source.warning(
-                "no-effect", role.path(name), message, f"add speculative-algorithm, or remove {role.key(name)}"
-            )
+            fix = f"add speculative-algorithm, or remove {role.key(name)}"
+            yield role.source.warning("no-effect", role.path(name), message, fix)
 
 
 def exclusive_switches(role: SglangConfig) -> Iterator[Diagnostic]:
     for first, second in _EXCLUSIVE:
         if role.on(first) and role.on(second):
             message = f"SGLang refuses {role.key(first)} together with {role.key(second)}, and {role.name} has both"
-            yield role.source.error(
-                "conflicting-flags", role.path(first), message, f"remove {role.key(first)} or {role.key(second)}"
-            )
+            fix = f"remove {role.key(first)} or {role.key(second)}"
+            yield role.source.error("conflicting-flags", role.path(first), message, fix)
 
 
 def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -71,9 +69,8 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         and role.name != "decode"
     ):
         message = f"with {role.show('host')}, no other node can reach a {role.name} worker"
-        yield role.source.warning(
-            "launcher-flag", role.path("host"), message, f"remove {role.key('host')}, or set it to 0.0.0.0"
-        )
+        fix = f"remove {role.key('host')}, or set it to 0.0.0.0"
+        yield role.source.warning("launcher-flag", role.path("host"), message, fix)
 
 
 def _is_loopback(address: object) -> bool:
@@ -89,9 +86,8 @@ def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
             f"{path[-1]} puts a {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
             f"numbered 0 to {own - 1}"
         )
-        yield role.source.error(
-            "gpu-overlap", path, message, f"remove {path[-1]}, since pdctl gives each worker its own GPUs"
-        )
+        fix = f"remove {path[-1]}, since pdctl gives each worker its own GPUs"
+        yield role.source.error("gpu-overlap", path, message, fix)
 
 
 def token_budget(role: SglangConfig) -> Iterator[Diagnostic]:

@@ -26,9 +26,8 @@ def output_store_settings(builder: ProcessBuilder) -> tuple[Text, Pinned]:
             f"{role.name} sets {role.key(OUTPUT_STORE)}, "
             "but SGLang and miles refuse the output store with prefill/decode disaggregation"
         )
-        build.diagnostics.error(
-            "output-store", role.path(OUTPUT_STORE), message, f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
-        )
+        fix = f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
+        build.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
     elif not master or not (services.of("mooncake-store") or "master_server_address" in written):
         message = (
             f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
@@ -58,11 +57,7 @@ def _written(role: RoleConfig) -> dict[str, Any]:
     except (ValueError, RecursionError):
         written = None
     if not isinstance(written, dict):
-        build.diagnostics.error(
-            "output-store",
-            role.path(OUTPUT_CONFIG),
-            f"{OUTPUT_CONFIG} is not a JSON object",
-            "write its value as a YAML mapping",
-        )
+        message = f"{OUTPUT_CONFIG} is not a JSON object"
+        build.diagnostics.error("output-store", role.path(OUTPUT_CONFIG), message, "write its value as a YAML mapping")
         return {}
     return dict(written)

@@ -60,12 +60,8 @@ def experts(role: SglangConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} has {role.show('moe-dense-tp-size')}, but SGLang allows only 1 or {role.key(TP)} ({role.tp})"
         )
-        yield role.source.error(
-            "parallelism",
-            role.path("moe-dense-tp-size"),
-            message,
-            f"set {role.key('moe-dense-tp-size')} to 1, or remove it",
-        )
+        fix = f"set {role.key('moe-dense-tp-size')} to 1, or remove it"
+        yield role.source.error("parallelism", role.path("moe-dense-tp-size"), message, fix)
     replicas, ep = role.integer(MOE_DP), role.ep
     if replicas == 1:
         return
@@ -78,9 +74,8 @@ def experts(role: SglangConfig) -> Iterator[Diagnostic]:
     }
     if unmet := [need for need, met in needs.items() if not met]:
         message = f"{role.name} has {role.show(MOE_DP)}, so {', and '.join(unmet)}"
-        yield role.source.error(
-            "parallelism", role.path(MOE_DP), message, f"change those sizes, or remove {role.key(MOE_DP)}"
-        )
+        fix = f"change those sizes, or remove {role.key(MOE_DP)}"
+        yield role.source.error("parallelism", role.path(MOE_DP), message, fix)
 
 
 def pipeline_with_speculation(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -91,12 +86,8 @@ def pipeline_with_speculation(role: SglangConfig) -> Iterator[Diagnostic]:
         message = (
             f"SGLang refuses {role.key(PP)} above 1 with {role.key('speculative-algorithm')}, except on prefill workers"
         )
-        yield role.source.warning(
-            "pipeline-speculation",
-            role.path(PP),
-            message,
-            f"remove {role.key(PP)} or {role.key('speculative-algorithm')} from {role.name}",
-        )
+        fix = f"remove {role.key(PP)} or {role.key('speculative-algorithm')} from {role.name}"
+        yield role.source.warning("pipeline-speculation", role.path(PP), message, fix)
 
 
 def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -108,12 +99,8 @@ def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
         f"in {role.name}, {role.show('chunked-prefill-size')}{split} is not a multiple of {role.show('page-size')}"
     )
     step = page * role.attention_dp
-    yield role.source.error(
-        "parallelism",
-        role.path("chunked-prefill-size"),
-        message,
-        f"set {role.key('chunked-prefill-size')} to {max(chunk // step, 1) * step}",
-    )
+    fix = f"set {role.key('chunked-prefill-size')} to {max(chunk // step, 1) * step}"
+    yield role.source.error("parallelism", role.path("chunked-prefill-size"), message, fix)
 
 
 def requests_per_rank(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -123,9 +110,8 @@ def requests_per_rank(role: SglangConfig) -> Iterator[Diagnostic]:
             f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, "
             "which leaves each rank less than one request"
         )
-        yield role.source.warning(
-            "implausible-value", role.path(name), message, f"raise {role.key(name)} to {role.attention_dp} or more"
-        )
+        fix = f"raise {role.key(name)} to {role.attention_dp} or more"
+        yield role.source.warning("implausible-value", role.path(name), message, fix)
 
 
 def model_experts(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:

@@ -29,9 +29,8 @@ def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
     ep, tp = "moe-expert-parallel-size", "moe-tensor-parallel-size"
     if role.integer(ep, 0) and role.integer(tp, 0) and role.integer(ep) * role.integer(tp) != role.tp:
         message = f"in {role.name}, {role.show(ep)} x {role.show(tp)} must equal {role.key(TP)} {role.tp}"
-        yield role.source.error(
-            "parallelism", role.path(tp), message, f"remove {role.key(tp)}, and TensorRT-LLM derives it"
-        )
+        fix = f"remove {role.key(tp)}, and TensorRT-LLM derives it"
+        yield role.source.error("parallelism", role.path(tp), message, fix)
     else:
         yield from must_divide_tp(role, ep)
         yield from must_divide_tp(role, tp)
@@ -51,12 +50,8 @@ def host_cache_without_reuse(role: TrtllmConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} sets {role.key(HOST_CACHE)} with enable_block_reuse: false, so the host cache is never reused"
         )
-        yield role.source.warning(
-            "cache-tier-off",
-            role.path(HOST_CACHE),
-            message,
-            f"set enable_block_reuse: true, or remove {role.key(HOST_CACHE)}",
-        )
+        fix = f"set enable_block_reuse: true, or remove {role.key(HOST_CACHE)}"
+        yield role.source.warning("cache-tier-off", role.path(HOST_CACHE), message, fix)
 
 
 def same_settings(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagnostic]:
@@ -76,6 +71,5 @@ def both_transfer(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagn
                 f"{other.name} has cache_transceiver_config but {role.name} does not, "
                 "so the KV cache cannot be transferred"
             )
-            yield role.source.error(
-                "prefill-decode-mismatch", role.block, message, f"copy cache_transceiver_config to {role.name}"
-            )
+            fix = f"copy cache_transceiver_config to {role.name}"
+            yield role.source.error("prefill-decode-mismatch", role.block, message, fix)

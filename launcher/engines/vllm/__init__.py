@@ -38,14 +38,8 @@ _SETTING_NAMES = {
 def _capture(role: VllmConfig, kind: str, steps: range, folder: Text) -> Capture:
     if any(name.startswith("profiler-config") for name in role.passed):
         message = f"profiling.type makes pdctl set profiler-config, but the {role.name} role sets that flag too"
-        raise Refusal(
-            role.source.error(
-                "profiling",
-                ("profiling", "type"),
-                message,
-                f"remove profiler-config from {role.name}, or remove profiling",
-            )
-        )
+        fix = f"remove profiler-config from {role.name}, or remove profiling"
+        raise Refusal(role.source.error("profiling", ("profiling", "type"), message, fix))
     profiler = "cuda" if kind == "nsys" else "torch"
     text = json.dumps({"profiler": profiler, "delay_iterations": steps.start, "max_iterations": len(steps)})
     place = cat(', "torch_profiler_dir": "', folder, '"') if kind == "torch" else ""

@@ -44,9 +44,8 @@ def offload_without_reuse(role: VllmConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.name} sets {role.key(size)} with no-enable-prefix-caching, so the offloaded blocks are never reused"
         )
-        yield role.source.warning(
-            "cache-tier-off", role.path(size), message, f"remove no-enable-prefix-caching or {role.key(size)}"
-        )
+        fix = f"remove no-enable-prefix-caching or {role.key(size)}"
+        yield role.source.warning("cache-tier-off", role.path(size), message, fix)
 
 
 def store_segment(role: VllmConfig) -> Iterator[Diagnostic]:

@@ -30,9 +30,8 @@ def read(name: str) -> str:
         with open(name, "rb") as stream:
             return stream.read().decode("utf-8", "surrogateescape")
     except (OSError, ValueError) as error:
-        raise refusal(
-            "unreadable", f"the changelog cannot be read: {getattr(error, 'strerror', error)}", "check the path", name
-        ) from None
+        message = f"the changelog cannot be read: {getattr(error, 'strerror', error)}"
+        raise refusal("unreadable", message, "check the path", name) from None
 
 
 def base_text(name: str, base: str | None) -> tuple[str, str]:
@@ -94,38 +93,31 @@ def check(name: str, text: str, base: str, pr: int | None, on_main: bool) -> tup
         at = kept[-1] + 1 if kept else 0
         line = source.line((at,)) if at < len(entries) else clean.count("\n") or 1
         message = f"entry {len(kept) + 1} of the base has been changed or removed, or has not been merged yet"
+        fix = "take the base's file, and append your entry to it again"
         return 0, [
             *diagnostics,
-            source.error(_CODE, line, message, "take the base's file, and append your entry to it again"),
+            source.error(_CODE, line, message, fix),
         ]
     relinked = [index for index, was in zip(kept, old, strict=True) if entries[index] != was]
     misplaced = [index for index in new if kept and index < kept[-1]]
     for index in misplaced:
-        diagnostics.append(
-            source.error(_CODE, (index,), "this new entry is not at the end", "move this entry below the last entry")
-        )
+        fix = "move this entry below the last entry"
+        diagnostics.append(source.error(_CODE, (index,), "this new entry is not at the end", fix))
     for index in relinked:
         if new:
             message = "this change both edits an old entry's pr-link and appends a new entry"
-            diagnostics.append(
-                source.error(_CODE, (index, "pr-link"), message, "correct the old pr-link in a pull request of its own")
-            )
+            fix = "correct the old pr-link in a pull request of its own"
+            diagnostics.append(source.error(_CODE, (index, "pr-link"), message, fix))
         elif not re.fullmatch(re.escape(PULLS) + "[1-9][0-9]*", str(entries[index].get("pr-link"))):
-            diagnostics.append(
-                source.error(
-                    _CODE, (index, "pr-link"), "pr-link is not the URL of a pull request", f"write {PULLS}<number>"
-                )
-            )
+            message = "pr-link is not the URL of a pull request"
+            diagnostics.append(source.error(_CODE, (index, "pr-link"), message, f"write {PULLS}<number>"))
     ours, theirs = (re.sub(r"(?m)^( +pr-link:).*$", r"\1", t) if relinked else t for t in (text, base))
     if not misplaced and not ours.startswith(theirs):
         pairs = itertools.zip_longest(ours.split("\n"), theirs.split("\n"))
         line = next(number for number, (now, was) in enumerate(pairs, 1) if now != was)
         fix = "restore the base's text exactly, with its spaces and comments (an editor may have tidied them)"
-        diagnostics.append(
-            source.error(
-                _CODE, line, "the old entries must match the base byte for byte, but differ from this line on", fix
-            )
-        )
+        message = "the old entries must match the base byte for byte, but differ from this line on"
+        diagnostics.append(source.error(_CODE, line, message, fix))
     taken = {str(entry.get("pr-link")) for entry in old if isinstance(entry, dict)}
     for index in new:
         diagnostics += _layout(source, index, base.count("\n"))
@@ -155,35 +147,22 @@ def _bytes(source: Source, text: str) -> Iterator[Diagnostic]:
     ):
         if found := re.search(pattern, text):
             line = text.count("\n", 0, found.start()) + 1
-            yield source.error(
-                _CODE, line, f"this line has {what}", "save the file as UTF-8 with spaces and Unix line ends"
-            )
+            fix = "save the file as UTF-8 with spaces and Unix line ends"
+            yield source.error(_CODE, line, f"this line has {what}", fix)
     if not text.endswith("\n") or text.endswith("\n\n"):
-        yield source.error(
-            _CODE,
-            text.rstrip("\n").count("\n") + 1,
-            "the file must end with one newline",
-            "leave exactly one newline after the last line",
-        )
+        fix = "leave exactly one newline after the last line"
+        yield source.error(_CODE, text.rstrip("\n").count("\n") + 1, "the file must end with one newline", fix)
 
 
 def _layout(source: Source, index: int, base_lines: int) -> Iterator[Diagnostic]:
     line, lines = source.line((index,)), source.text.split("\n")
     if not lines[line - 1].startswith("- config-keys:"):
-        yield source.error(
-            _CODE,
-            line,
-            "an entry must start with `- config-keys:` in column 0",
-            "make config-keys the entry's first key",
-        )
+        message = "an entry must start with `- config-keys:` in column 0"
+        yield source.error(_CODE, line, message, "make config-keys the entry's first key")
     # Empty lines that the base itself ends with cannot be removed.
     elif line > 1 and (lines[line - 2] or (line - 1 > max(base_lines, 1) and not lines[line - 3].strip())):
-        yield source.error(
-            _CODE,
-            line,
-            "one empty line must come before a new entry",
-            "leave exactly one empty line, with no spaces in it",
-        )
+        fix = "leave exactly one empty line, with no spaces in it"
+        yield source.error(_CODE, line, "one empty line must come before a new entry", fix)
 
 
 def _entry(source: Source, index: int, entry: Any) -> Iterator[Diagnostic]:
@@ -219,9 +198,5 @@ def _link(
         message = f"pr-link names pull request {number[1]}, which an older entry already uses"
         yield source.error(_CODE, at, message, fix)
     elif not (pr or on_main):
-        yield source.note(
-            _CODE,
-            at,
-            f"whether {number[1]} is this pull request's number was not checked",
-            "pass --pr with this pull request's number",
-        )
+        message = f"whether {number[1]} is this pull request's number was not checked"
+        yield source.note(_CODE, at, message, "pass --pr with this pull request's number")

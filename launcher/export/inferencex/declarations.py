@@ -91,14 +91,9 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
     lengths = {key: getattr(recipe.benchmark, key) or _number(build, key.upper()) for key in ("isl", "osl")}
     scenario = given.scenario or (FIXED if all(lengths.values()) else AGENTIC)
     if scenario == FIXED and not all(lengths.values()):
-        diagnostics.append(
-            build.source.error(
-                "inferencex",
-                ("benchmark",),
-                f"the scenario {FIXED} needs input and output lengths",
-                "add benchmark.isl and benchmark.osl",
-            )
-        )
+        message = f"the scenario {FIXED} needs input and output lengths"
+        fix = "add benchmark.isl and benchmark.osl"
+        diagnostics.append(build.source.error("inferencex", ("benchmark",), message, fix))
     model = given.model or recipe.identity.model.repo or _model(build)
     prefix = given.model_prefix or _prefix(model)
     cluster = build.site.cluster.cluster or f"{build.gpu_type}-nv"
@@ -138,14 +133,8 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
             )
         elif dram and not dram.utilization:
             message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
-            diagnostics.append(
-                build.source.error(
-                    "inferencex",
-                    first.path("hicache-size"),
-                    message,
-                    "lower hicache-size, or the size of the engine's other host cache",
-                )
-            )
+            fix = "lower hicache-size, or the size of the engine's other host cache"
+            diagnostics.append(build.source.error("inferencex", first.path("hicache-size"), message, fix))
     pools = {name: _pool(role) for name, role in roles.items()}
     parts = (prefix, recipe.model.precision, build.gpu_type, framework, scenario == AGENTIC and "agentic")
     key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp") if part)

@@ -70,20 +70,11 @@ def check(name: str, declared: Sequence[Declared], given: Given) -> tuple[int, l
     """Return how many rows of the master config `name` are about these topologies, and what they get wrong."""
     file = yamlfile.read(name)
     if not isinstance(file.root, Map):
-        raise refusal(
-            "inferencex",
-            "the file is not a master config of InferenceX",
-            "pass --check configs/nvidia-master.yaml",
-            name,
-            1,
-        )
+        message = "the file is not a master config of InferenceX"
+        raise refusal("inferencex", message, "pass --check configs/nvidia-master.yaml", name, 1)
     if given.key and given.key not in file.root:
-        raise refusal(
-            "inferencex",
-            f"the master config has no entry {given.key}",
-            choose_from(given.key, list(file.root)[:2000]),
-            name,
-        )
+        message = f"the master config has no entry {given.key}"
+        raise refusal("inferencex", message, choose_from(given.key, list(file.root)[:2000]), name)
     source = Source(name, file.text, file.root)
     rows = [row for row in _rows(file.root) if given.key in (None, row.at[0])]
     count, diagnostics = 0, []

@@ -30,12 +30,8 @@ class Unusable(Exception):
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
-    return Unusable(
-        f"{tool} {what}",
-        f"read the output of {tool.partition(',')[0]} in the step's log",
-        output[-8:],
-        "invalid_benchmark",
-    )
+    fix = f"read the output of {tool.partition(',')[0]} in the step's log"
+    return Unusable(f"{tool} {what}", fix, output[-8:], "invalid_benchmark")
 
 
 def guarded(work: Callable[[], int]) -> int:
@@ -72,9 +68,8 @@ def run(command: Sequence[Any], cwd: Path | None = None, env: Mapping[str, str] 
                 if text := line.decode("utf-8", "replace").strip().rpartition("\r")[2]:
                     last.append(text[:500])
     except OSError as error:
-        raise Unusable(
-            f"{name} cannot be started: {error.strerror}", f"set benchmark.container_image to an image that has {name}"
-        ) from error
+        fix = f"set benchmark.container_image to an image that has {name}"
+        raise Unusable(f"{name} cannot be started: {error.strerror}", fix) from error
     if tool.returncode:
         raise no_result(name, f"exited with status {tool.returncode}", list(last))
     return list(last)
