@@ -61,7 +61,7 @@ def visible_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
         elif count < role.local_ranks:
             message = (
                 f"{name} is {chosen.value!r}, which is {plural(count, 'GPU')}, "
-                f"but a {role.name} worker has {role.local_ranks} ranks on a node"
+                f"but each {role.name} worker has {role.local_ranks} ranks on a node"
             )
             yield role.source.error("ranks-exceed-gpus", chosen.path, message, fix)
 
@@ -103,7 +103,7 @@ def nvlink_domain(build: Build) -> Iterator[Diagnostic]:
         return
     for role in build.roles.values():
         if role.nodes > rack:
-            message = f"a {role.name} worker spans {role.nodes} nodes, but an NVLink domain has only {rack}"
+            message = f"each {role.name} worker spans {role.nodes} nodes, but an NVLink domain has only {rack}"
             fix = f"split each {role.name} worker into {ceil(role.nodes / rack)} or more smaller workers"
             yield build.source.warning("nvlink-domain", ("roles", role.name, "nodes"), message, fix)
     forced = next((role.env["MC_FORCE_MNNVL"] for role in build.roles.values() if "MC_FORCE_MNNVL" in role.env), None)

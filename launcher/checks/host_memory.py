@@ -74,7 +74,7 @@ def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, 
         workers = {worker.name for worker in role.workers}
         if own_pins := [held for held in pins if held.estimated and held.owner in workers]:
             key = role.key("hicache-size" if "hicache-size" in role else "hicache-ratio")
-            reason = f"{own_pins[0].use} is an estimate for the {name} ranks, whose size {key} sets"
+            reason = f"{own_pins[0].use} on the {name} ranks is estimated, and {key} sets its size"
             candidates.append((sum(held.bytes for held in own_pins), role.path(key), key, str(role.get(key)), reason))
     for index, service in enumerate(build.recipe.services):
         own = [p.bytes for p in pins if p.use == "store segment" and re.match(rf"{re.escape(service.name)}\b", p.owner)]

@@ -125,10 +125,10 @@ def _holds(build: Build, what: str, count: int) -> bool:
 
 def _layout(build: Build) -> str:
     counts = (
-        f"{len(role.workers)} {role_name} ({build.source.spell(('roles', role_name, 'workers'))})"
+        f"{plural(len(role.workers), f'{role_name} worker')} ({build.source.spell(('roles', role_name, 'workers'))})"
         for role_name, role in build.roles.items()
     )
-    return f"{' and '.join(counts)} workers on {plural(build.layout.nodes, 'node')}"
+    return f"{' and '.join(counts)} on {plural(build.layout.nodes, 'node')}"
 
 
 @lru_cache(maxsize=8)

@@ -43,7 +43,7 @@ def ranks_fill_nodes(role: RoleConfig, needs_every_gpu: bool = False) -> Iterato
         return
     if role.ranks % role.nodes or (needs_every_gpu and role.ranks < role.gpus):
         message = (
-            f"the {plural(role.ranks, 'rank')} of a {role.name} worker ({_product(role)}) do not fill its "
+            f"the {plural(role.ranks, 'rank')} of each {role.name} worker ({_product(role)}) do not fill its "
             f"{role.nodes} nodes evenly"
         )
         fix = f"raise {role.key(TP)} to use all {role.gpus} GPUs, or lower {_gpus_key(role)}"

@@ -206,7 +206,7 @@ class _Builder:
         sources = value if isinstance(value, Seq) else [value]
         if not all(isinstance(source, Map) for source in sources):
             fix = "write `<<: *name`, where &name marks a mapping"
-            raise refusal("yaml", "`<<` merges only mappings", fix, self.name, line)
+            raise refusal("yaml", "the value of `<<` is not a mapping, so it cannot be merged", fix, self.name, line)
         return list(sources)
 
 

@@ -108,5 +108,8 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
         )
         yield role.source.warning("host-memory", role.path("hicache-ratio"), message, fix)
     elif not model and ratio * static * ranks > limit:
-        message = f"whether {role.show('hicache-ratio')} fits in host memory depends on the size of the model's weights"
+        message = (
+            f"pdctl cannot tell whether {role.show('hicache-ratio')} fits in host memory, "
+            "because the size of the model's weights is not known"
+        )
         yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)

@@ -50,11 +50,11 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         message = f"{role.name} sets {role.show('nnodes')}, but each of its workers has {plural(role.nodes, 'node')}"
         yield role.source.error("launcher-flag", role.path("nnodes"), message, remove("nnodes"))
     if "node-rank" in role and (role.nodes > 1 or role.integer("node-rank", 0)):
-        message = f"{role.show('node-rank')} gives every node of a {role.name} worker the same rank"
+        message = f"{role.show('node-rank')} gives every node of each {role.name} worker the same rank"
         yield role.source.error("launcher-flag", role.path("node-rank"), message, remove("node-rank"))
     if "dist-init-addr" in role and role.nodes > 1:
         message = (
-            f"{role.show('dist-init-addr')} must be a {role.name} worker's first node, which Slurm has yet to choose"
+            f"{role.show('dist-init-addr')} must be each {role.name} worker's first node, which Slurm has yet to choose"
         )
         report = (
             role.source.error
@@ -68,7 +68,7 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         and not role.build.mode.local
         and role.name != "decode"
     ):
-        message = f"with {role.show('host')}, no other node can reach a {role.name} worker"
+        message = f"with {role.show('host')}, no other node can reach the {role.name} workers"
         fix = f"remove {role.key('host')}, or set it to 0.0.0.0"
         yield role.source.warning("launcher-flag", role.path("host"), message, fix)
 
@@ -83,7 +83,7 @@ def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
     if last >= own:
         path = role.path("base-gpu-id", "gpu-id-step")
         message = (
-            f"{path[-1]} puts a {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
+            f"{path[-1]} puts the last {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
             f"numbered 0 to {own - 1}"
         )
         fix = f"remove {path[-1]}, since pdctl gives each worker its own GPUs"

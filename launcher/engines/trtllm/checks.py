@@ -41,7 +41,7 @@ def token_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
     if role.name != "decode" and not role.on("enable-chunked-prefill"):
         isl = request_tokens(role.build)[0]
         yield from must_hold(
-            role, "max-num-tokens", isl, f"a request (isl {isl})", "turn chunked prefill on", "warning"
+            role, "max-num-tokens", isl, f"a request (isl {isl})", "set enable_chunked_prefill: true", "warning"
         )
 
 

@@ -34,7 +34,7 @@ def token_budget(role: VllmConfig) -> Iterator[Diagnostic]:
         isl = request_tokens(role.build)[0]
         what = role.context_flag if role.context_flag in role else f"a request (isl {isl})"
         yield from must_hold(
-            role, "max-num-batched-tokens", role.context_length or isl, what, "turn chunked prefill on"
+            role, "max-num-batched-tokens", role.context_length or isl, what, "remove no-enable-chunked-prefill"
         )
 
 

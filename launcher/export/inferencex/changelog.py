@@ -198,5 +198,5 @@ def _link(
         message = f"pr-link names pull request {number[1]}, which an older entry already uses"
         yield source.error(_CODE, at, message, fix)
     elif not (pr or on_main):
-        message = f"whether {number[1]} is this pull request's number was not checked"
+        message = f"pdctl did not check that {number[1]} is this pull request's number"
         yield source.note(_CODE, at, message, "pass --pr with this pull request's number")
