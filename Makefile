@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	@scripts/system-packages shellcheck
-	shellcheck .ci/run tests/lab/slurm-lab $$(grep -ls '^#!.*bash' scripts/*)
+	shellcheck .ci/run tests/lab/slurm-lab tests/lab/fake-enroot $$(grep -ls '^#!.*bash' scripts/*)
 
 bench: $(VENV)/.dev libraries
 	$(BIN)/python -m bench.speed

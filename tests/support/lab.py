@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 from tests.support.command import eventually
@@ -13,6 +14,7 @@ SCRIPT = Path(__file__).parents[1] / "lab" / "slurm-lab"
 class Lab:
     def __init__(self, directory, nodes=10, conf=""):
         self.env = {"SLURM_LAB_DIR": str(directory), "SLURM_LAB_CONF": conf}
+        self.directory = Path(directory)
         self.nodes = nodes
         self._mounts = []
 
@@ -47,15 +49,33 @@ class Lab:
         self("mount", node, str(folder), str(path))
         self._mounts.append((node, str(path)))
 
+    def unpacked(self):
+        """Return how often the stand-in has unpacked each (node, image's last part) since the lab was cleared."""
+        log = self.directory / "log" / "unpacked.log"
+        lines = log.read_text().splitlines() if log.exists() else []
+        return Counter((node, image.rpartition("/")[2]) for node, image in (line.split(" ", 1) for line in lines))
+
+    def containers(self):
+        """Return all that is in the nodes' folders of containers."""
+        return sorted(f"{path.parent.name}/{path.name}" for path in self.directory.glob("containers/*/*"))
+
     def clear(self):
+        (self.directory / "remove.hold").unlink(missing_ok=True)
         while self._mounts:
             self("unmount", *self._mounts.pop())
         if jobs := self.queue():
             self.slurm("scancel", *jobs)
             eventually(lambda: not self.queue(), 90, "an empty queue")
+        self("pyxis")
+        for log in ("unpacked.log", "removed.log"):
+            (self.directory / "log" / log).unlink(missing_ok=True)
+        # A test may have killed a node or a job that had containers. Their mounts go with their folders.
+        for path in self.directory.glob("containers/*/*"):
+            path.rmdir() if path.is_dir() else path.unlink()
 
 
-def fake_image(path, **variables):
-    """Write an image for the pyxis stand-in: the host's files, with these variables."""
-    path.write_text("".join(["#fake-image\n", *(f"{name}={value}\n" for name, value in variables.items())]))
+def fake_image(path, without=(), **variables):
+    """Write an image for the pyxis stand-in: the host's files but for those `without`, and these variables."""
+    lines = ["#fake-image", *(f"-{file}" for file in without), *(f"{k}={v}" for k, v in variables.items())]
+    path.write_text("\n".join(lines) + "\n")
     return str(path)
