@@ -247,6 +247,8 @@ class Process:
 REPORT_PREFIX = "@pdctl "
 #: The variable by which a process shows which job and step it belongs to.
 STEP_MARK = "PDCTL_STEP"
+#: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
+STEP_BEGAN = "PDCTL_STEP_BEGAN"
 
 
 @dataclass(frozen=True)

@@ -36,8 +36,9 @@ def bind(plan: Plan, facts: Facts) -> Plan:
             return part
         if not (value(part) or may_be_absent(part)):
             node = None if part.node is None else facts.nodes[part.node]["host"]
-            message = f"the plan needs {part}, and {node or 'the job'} has none"
-            raise Failure(Cause("unbound_value", message, "write the value in the recipe", node=node))
+            message = f"the survey found no value for {part} on {node or 'any node'}, and a process needs one"
+            fix = "write the value itself in the recipe, in place of its placeholder"
+            raise Failure(Cause("unbound_value", message, fix, node=node))
         return value(part)
 
     def is_absent(text: Text) -> bool:
@@ -73,8 +74,8 @@ def revealed(text: Text) -> str:
     return "".join(part if isinstance(part, str) else os.environ.get(part.name, "") for part in parts_of(text))
 
 
-def script(process: Process) -> str:
-    """Return the bash script of a step.
+def script(process: Process, has_bash: bool = True) -> str:
+    """Return the script of a step. Any POSIX shell can run the lines that are ours.
 
     Variables are exported inside the step because an image's own would beat those that srun passes. Every word is
     quoted, and a secret is expanded by the shell, so that it stands in no command line of ours.
@@ -84,7 +85,11 @@ def script(process: Process) -> str:
         for step in process.shell:
             if step.first == first:
                 complaint = shlex.quote(f"pdctl: {step.name} failed")
-                yield f'eval {_quoted(step.text)} || {{ status=$?; echo {complaint} >&2; exit "$status"; }}'
+                if first and not has_bash:
+                    # The cluster's preamble is written for bash, and for the engines' images.
+                    yield f"command eval {_quoted(step.text)} || echo {complaint}', as the image has no bash' >&2"
+                else:
+                    yield f'eval {_quoted(step.text)} || {{ status=$?; echo {complaint} >&2; exit "$status"; }}'
 
     lines = [
         *shell(first=True),

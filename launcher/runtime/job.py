@@ -8,6 +8,7 @@ import os
 import secrets
 import shutil
 import sys
+import time
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,7 +22,7 @@ from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
 from launcher.runtime.prepare import prepare
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
+from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner, on_every_node
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
@@ -30,6 +31,8 @@ from launcher.secrets import secrets_in_environment
 _STOP_SECONDS_AFTER_FAILURE = 10
 #: Slurm kills a job 30 s after it has signalled it, by default.
 _STOP_SECONDS_UNDER_SLURM = 27
+#: Deleting an unpacked image from a shared file system can take minutes.
+_REMOVE_SECONDS = 900
 
 
 def main(argv: list[str]) -> int:
@@ -85,10 +88,13 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     verdict = {"state": state, "cause": cause.to_json() if cause else None}
     record.add("verdict", **verdict)
     if ending:
+        deadline = time.monotonic() + _STOP_SECONDS_UNDER_SLURM
         supervisor.stop(_STOP_SECONDS_UNDER_SLURM, in_order=False)
+        supervisor.keepers.remove_containers(deadline - time.monotonic())
     else:
         supervisor.stop(_STOP_SECONDS_AFTER_FAILURE if state == "failed" else math.inf)
         supervisor.tear_down(teardown)
+        supervisor.keepers.remove_containers(_REMOVE_SECONDS)
     shutil.rmtree(scratch, ignore_errors=True)
     record.add("ended", **verdict)
     if state == "cancelled" and not ending:
@@ -103,9 +109,4 @@ def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Pro
     sentinel = Process(
         "sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "sentinel.out", critical=False, reports=True
     )
-    first = 0
-    for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
-        name = f"sentinel-{index}"
-        others = tuple(range(first + 1, first + count))
-        yield replace(sentinel, name=name, log=f"{name}.out", node=first, more_nodes=others, tasks=count)
-        first += count
+    return (replace(step, log=f"{step.name}.out") for step in on_every_node(plan, sentinel))

@@ -1,7 +1,7 @@
 """What a job does before its first process starts: survey the nodes, and bind the Plan to what was found.
 
-Every node is surveyed on the host first. That takes no container, so it can name the path for want of which a container
-would not start, and it measures the NVLink domains that decide which host runs which image. Then the nodes are surveyed
+Every node is surveyed on the host first. That needs no container, so it can name a missing path that would keep one
+from starting, and it measures the NVLink domains that decide which host runs which image. Then the nodes are surveyed
 again inside their containers, and what a process will see there replaces what the host saw.
 """
 
@@ -18,6 +18,9 @@ from typing import Any
 
 from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.bind import bind, free_window, revealed
+from launcher.runtime.containers.images import UNPACK, Images
+from launcher.runtime.containers.pyxis import find_pyxis
+from launcher.runtime.containers.space import NO_SPACE
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir
@@ -29,7 +32,7 @@ from launcher.runtime.survey.seating import seat
 from launcher.runtime.survey.verify import files
 
 _HOST_SECONDS = 300
-#: A node's first container may have to import its image.
+#: Where steps cannot share a container, this one has to import its image again.
 _CONTAINER_SECONDS = 3600
 #: An image need not have a Python that can run the survey.
 _IN_CONTAINER = 'python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true'
@@ -53,9 +56,9 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     run.surveys.mkdir(parents=True, exist_ok=True)
     first_host = supervisor.spawner.hosts[0]
     asking = replace(plan, survey=map_texts(plan.survey, known))
-    surveys, unseen = (_survey_here(asking, supervisor), []) if plan.local else _survey_nodes(asking, supervisor)
+    surveys, more = (_survey_here(asking, supervisor), []) if plan.local else _survey_nodes(asking, supervisor)
     facts = facts_from(asking, surveys)
-    facts = replace(facts, job=job, problems=[*facts.problems, *unseen])
+    facts = replace(facts, job=job, problems=[*facts.problems, *more])
     run.facts.write_text(json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")
     _judge(plan, supervisor, facts.problems)
     supervisor.record.add("surveyed", nodes=supervisor.spawner.hosts)
@@ -85,7 +88,7 @@ def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> N
         return
     if exclude := blamed_nodes(fatal):
         supervisor.record.add("blamed", nodes=exclude)
-        # Another try is of use only if it leaves every problem behind.
+        # Another attempt helps only if every fatal problem is on a node that it will exclude.
         if plan.survey.retries and all(problem.node in exclude for problem in fatal):
             resubmit(plan, supervisor.run, supervisor.record, exclude)
     raise Failure(cause_of(fatal))
@@ -115,11 +118,26 @@ def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], lis
     run, hosts = supervisor.run, supervisor.spawner.hosts
     needs, request = needs_of(plan), _request(plan)
     command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
+    has_containers = any(process.container for process in plan.processes)
+    # Sites' epilogs look for the job's id at the start of a container's name.
+    prefix = f"{run.job_id}_pdctl_{supervisor.mark[:8]}"
+    if has_containers:
+        supervisor.keepers.start(plan, prefix, supervisor.mark, supervisor.env)
     supervisor.run_tasks(list(_steps(plan, needs, "host", range(plan.nodes), command)))
     surveys = [_result(run, host, "host") or _silent(host) for host in hosts]
     order = seat(plan, surveys)
     surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
+    if not has_containers:
+        return surveys, []
+    supervisor.images = Images(hosts, supervisor.keepers.storage(), find_pyxis(), prefix, run.path)
+    return surveys, _survey_containers(plan, supervisor, supervisor.images, surveys)
 
+
+def _survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
+    """Put what each node's container sees into `surveys`, and return what is wrong with the containers themselves."""
+    run, hosts = supervisor.run, supervisor.spawner.hosts
+    needs, request = needs_of(plan), _request(plan)
+    _judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.processes)]))
     inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
     modules = sorted({module for node in inside for module in needs[node].modules})
     request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
@@ -127,16 +145,20 @@ def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], lis
     try:
         supervisor.run_tasks(steps)
     except Failure as failure:
-        _blame_for_container(plan, supervisor, steps, failure.cause)
+        _blame_for_container(plan, supervisor, images, failure.cause)
         raise
-    unseen = []
+    problems = _tolerating(plan, [p for step in steps for p in images.read_only_problems(step, bool(plan.workers))])
     for node in inside:
         if seen := _result(run, hosts[node], "container"):
             surveys[node] = merged(surveys[node], seen)
         else:
             message = "the image has no Python 3.9 or newer, so only the host was surveyed"
-            unseen.append(Problem("program_missing", message, "see logs/survey.out", node=hosts[node]))
-    return surveys, unseen
+            problems.append(Problem("program_missing", message, "see logs/survey.out", node=hosts[node]))
+    return problems
+
+
+def _tolerating(plan: Plan, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(p, fatal=False) if p.kind in plan.survey.tolerated else p for p in problems]
 
 
 def _result(run: RunDir, host: str, view: str) -> Record | None:
@@ -146,14 +168,20 @@ def _result(run: RunDir, host: str, view: str) -> Record | None:
         return None
 
 
-def _blame_for_container(plan: Plan, supervisor: Supervisor, steps: Sequence[Process], cause: Cause) -> None:
-    """Where an image starts on some nodes, the others are at fault."""
-    for step in steps:
-        hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
-        silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
-        if step.name == cause.process and len(silent) < len(hosts):
-            message, fix = "the container does not start here, and does elsewhere", "read logs/survey.out"
-            _judge(plan, supervisor, [Problem("container_start_failed", message, fix, True, h, True) for h in silent])
+def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cause: Cause) -> None:
+    """If an image starts on some of a step's nodes, blame the nodes on which it does not."""
+    if cause.process not in supervisor.children:
+        return
+    step = supervisor.children[cause.process].process
+    hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
+    silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
+    failed = images.failed_hosts(step) if step.role == UNPACK else silent
+    if step.container and len(failed) < len(hosts):
+        message = f"the container of {step.container.image} does not start on this node, although it does on others"
+        problem = Problem("container_start_failed", message, f"read logs/{step.log}", fatal=True, blamed=True)
+        if cause.kind == NO_SPACE:
+            problem = replace(problem, kind=cause.kind, message=cause.message, fix=cause.fix)
+        _judge(plan, supervisor, [replace(problem, node=host) for host in failed])
 
 
 def _silent(host: str) -> Record:
@@ -198,14 +226,14 @@ def _steps(
             kind="task",
             shell=way.shell,
             container=way.container,
-            # One node's failure must not take the others' answers with it.
+            # If one node fails, the others must still finish their surveys.
             srun=(*way.srun, "--kill-on-bad-exit=0"),
             timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
         )
 
 
 def _clearing_first_node(plan: Plan) -> Plan:
-    """The Plan counts on the supervisor to clear node 0's scratch, and that is now another host's."""
+    """Add a task that clears node 0's scratch. The supervisor does that itself only when it runs on node 0."""
     on_host = [process for process in plan.processes if process.node == 0 and not process.container]
     if not any(SCRATCH in refs_in(process.argv) for process in on_host):
         return plan

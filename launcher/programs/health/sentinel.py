@@ -1,7 +1,8 @@
 """Runs on each node for as long as the job does: reports the job's frozen processes, and leaves none behind.
 
 A process is the job's if it inherited the supervisor's mark, or descends from one that did: SGLang's workers overwrite
-their environment when they set their titles. No other process is ever signalled.
+their environment when they set their titles. No other process is ever signalled. Children that a step had before its
+script began are not the job's: with squashfuse, pyxis keeps such helpers stopped on purpose.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from launcher.plan import STEP_MARK
+from launcher.plan import STEP_BEGAN, STEP_MARK
 from launcher.programs.health.suspicions import Suspicions
 
 _PERIOD = 0.5
@@ -31,12 +32,26 @@ class Task(NamedTuple):
     step: str
 
 
+class Stat(NamedTuple):
+    name: str
+    state: str
+    parent: int
+    #: In clock ticks since the machine booted.
+    started: int
+
+
+class Step(NamedTuple):
+    name: str
+    #: The start time and process id that all of the step's children come after. It is empty outside a container.
+    began: tuple[int, ...]
+
+
 class Census:
     """The job's live processes on this node."""
 
     def __init__(self, mark: str) -> None:
-        self._prefix = f"{STEP_MARK}={mark}/".encode()
-        self._steps: dict[int, str] = {}
+        self._mark = mark
+        self._steps: dict[int, Step] = {}
         self._looks: dict[int, int] = {}
 
     def take(self) -> list[Task]:
@@ -48,27 +63,33 @@ class Census:
             # A step's shell has the mark only once it has run its preamble and become the command.
             if pid in self._steps or self._looks[pid] <= 4 or self._looks[pid] % 8 == 0:
                 with contextlib.suppress(OSError, ValueError):
-                    name, state, parent = stat_of(pid)
-                    step = self._steps.get(pid) or self._steps.get(parent) or self._marked(pid)
-                    if step and state != "Z":
+                    stat = stat_of(pid)
+                    step = self._steps.get(pid) or self._inherited(pid, stat) or self._marked(pid)
+                    if step and stat.state != "Z":
                         self._steps[pid] = step
-                        tasks.append(Task(pid, name, state, parent, step))
+                        tasks.append(Task(pid, stat.name, stat.state, stat.parent, step.name))
         return tasks
 
     def take_all(self) -> list[Task]:
         self._looks.clear()
         return self.take()
 
-    def _marked(self, pid: int) -> str:
-        with open(f"/proc/{pid}/environ", "rb") as environ:
-            return environ.read().partition(self._prefix)[2].partition(b"\0")[0].decode()
+    def _inherited(self, pid: int, stat: Stat) -> Step | None:
+        step = self._steps.get(stat.parent)
+        return step if step and (stat.started, pid) > step.began else None
+
+    def _marked(self, pid: int) -> Step | None:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            environ = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split("\0"))
+        mark, _, name = environ.get(STEP_MARK, "").partition("/")
+        return Step(name, tuple(map(int, environ.get(STEP_BEGAN, "").split()))) if mark == self._mark else None
 
 
-def stat_of(pid: int) -> tuple[str, str, int]:
+def stat_of(pid: int) -> Stat:
     with open(f"/proc/{pid}/stat", "rb") as stat:
         head, _, rest = stat.read().decode("utf-8", "replace").rpartition(")")
-    state, parent = rest.split()[:2]
-    return head.partition("(")[2], state, int(parent)
+    fields = rest.split()
+    return Stat(head.partition("(")[2], fields[0], int(fields[1]), int(fields[19]))
 
 
 def main(argv: list[str]) -> int:
@@ -95,7 +116,7 @@ def _clear_up(census: Census, orphaned: bool, parent: int) -> None:
 
     def is_step(task: Task) -> bool:
         with contextlib.suppress(OSError, ValueError):
-            return orphaned or task.parent == parent or stat_of(task.parent)[0] == "slurmstepd"
+            return orphaned or task.parent == parent or stat_of(task.parent).name == "slurmstepd"
         return False
 
     if orphaned:  # The supervisor of a local run was killed, so no one else will ask them.

@@ -47,6 +47,10 @@ class Child:
         if self.prober:
             self.prober.cancelled.set()
 
+    def output(self) -> str:
+        """Return all that this run of the process has logged."""
+        return "\n".join(line for lines in iter(Tail(self.log, self.offset).lines, []) for line in lines)
+
     def reports(self) -> Iterator[dict[str, Any]]:
         for lines in iter(self._tail.lines, []) if self.process.reports else ():
             for line in lines:

@@ -8,7 +8,8 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from launcher.plan import Mount, Plan, Process
@@ -27,7 +28,7 @@ class Spawner(Protocol):
     #: The name of each of the Plan's nodes.
     hosts: list[str]
 
-    def command(self, process: Process) -> list[str]: ...
+    def command(self, process: Process, shell: str = "bash") -> list[str]: ...
 
     def terminate(self, steps: Steps) -> None:
         """Send SIGTERM to the steps' own processes."""
@@ -47,8 +48,8 @@ class LocalSpawner:
     def __init__(self, plan: Plan) -> None:
         self.hosts = ["localhost"] * plan.nodes
 
-    def command(self, process: Process) -> list[str]:
-        return ["bash", "-c", script(process)]
+    def command(self, process: Process, shell: str = "bash") -> list[str]:
+        return [shell, "-c", script(process)]
 
     def terminate(self, steps: Steps) -> None:
         _signal_groups(steps, signal.SIGTERM)
@@ -83,10 +84,10 @@ class SlurmSpawner:
             self.hosts += names[: component.nodes]
             self._group_of.update(dict.fromkeys(names, group))
 
-    def command(self, process: Process) -> list[str]:
+    def command(self, process: Process, shell: str = "bash") -> list[str]:
         hosts = [self.hosts[node] for node in (process.node, *process.more_nodes)]
         group = [f"--het-group={self._group_of[hosts[0]]}"] if self._split else []
-        return [self._srun, *group, *srun_options(process, hosts), "bash", "-c", script(process)]
+        return [self._srun, *group, *srun_options(process, hosts), shell, "-c", script(process, shell == "bash")]
 
     def terminate(self, steps: Steps) -> None:
         # SIGTERM to srun would kill its task outright.
@@ -133,6 +134,15 @@ class SlurmSpawner:
                 step.terminate()
 
 
+def on_every_node(plan: Plan, process: Process) -> Iterator[Process]:
+    """Yield `process` as one numbered step over all nodes of each component, since no step can span two."""
+    first = 0
+    for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
+        others = tuple(range(first + 1, first + count))
+        yield replace(process, name=f"{process.name}-{index}", node=first, more_nodes=others, tasks=count)
+        first += count
+
+
 def srun_options(process: Process, hosts: Sequence[str]) -> list[str]:
     options = [
         "--overlap",
@@ -149,8 +159,12 @@ def srun_options(process: Process, hosts: Sequence[str]) -> list[str]:
             f"--container-image={revealed(process.container.image)}",
             "--no-container-entrypoint",
             "--no-container-mount-home",
-            f"--container-mounts={','.join(map(_mount, process.container.mounts))}",
         ]
+        if process.container.mounts:
+            options.append(f"--container-mounts={','.join(map(_mount, process.container.mounts))}")
+        # enroot's default is a read-only root, and pyxis refuses to be told both.
+        if not {"--container-writable", "--container-readonly"} & set(process.srun):
+            options.append("--container-writable")
     # pyxis complains of its other options in a step with no image.
     return options + [str(option) for option in process.srun if process.container or "container-" not in str(option)]
 

@@ -19,6 +19,8 @@ from dataclasses import replace
 from typing import Any
 
 from launcher.plan import STEP_MARK, Plan, Process, Watch
+from launcher.runtime.containers.images import UNPACK, Images
+from launcher.runtime.containers.keepers import Keepers
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
@@ -53,6 +55,9 @@ class Supervisor:
         #: Every process that a step starts inherits this, which is how the sentinels know ours from others'.
         self.mark = secrets.token_hex(8)
         self.children: dict[str, Child] = {}
+        self.keepers = Keepers(run, record, spawner, wakeup)
+        #: The survey sets this, in a job that has containers.
+        self.images: Images | None = None
         self._stages: list[str] = []
         self._watch = Watch()
         self._serving = False
@@ -84,10 +89,10 @@ class Supervisor:
 
     def run_tasks(self, tasks: Sequence[Process]) -> None:
         """Run tasks side by side, and return when all have ended."""
-        for task in tasks:
-            self._start(task)
+        self._waiting += tasks
         while True:
             self._observe()
+            self._start_what_can()
             if self._are_ready(task.name for task in tasks):
                 return
             self.wakeup.sleep(_TICK)
@@ -131,18 +136,32 @@ class Supervisor:
     def _start_what_can(self) -> bool:
         now = time.monotonic()
         startable = [p for p in self._waiting if self._are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
+        started = False
         for process in startable:
             # Starting a rack's processes takes a while, and a signal must not wait for the last.
             if self.wakeup.requests:
                 raise Interrupted
-            self._waiting.remove(process)
-            self._start(process)
-        return bool(startable)
+            if self._has_image(process):
+                self._waiting.remove(process)
+                self._start(process)
+                started = True
+        return started
+
+    def _has_image(self, process: Process) -> bool:
+        """Whether a process's image is unpacked on its nodes. If nothing is unpacking it yet, this starts that."""
+        if not (self.images and process.container):
+            return True
+        step, awaited = self.images.unpacking(process)
+        if step:
+            self._start(step)
+        return self._are_ready(awaited)
 
     def _start(self, process: Process) -> Child:
         log, node = self.run.logs / str(process.log), self.spawner.hosts[process.node]
         offset = size_of(log)
-        command = self.spawner.command(replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"}))
+        marked = replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"})
+        marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
+        command = self.spawner.command(marked, shell)
         try:
             with open(log, "ab") as stream:
                 handle = subprocess.Popen(
@@ -210,7 +229,7 @@ class Supervisor:
             self.record.add("ready", process=process.name)
         elif process.timeout and now - child.started > process.timeout:
             if not self._serving and now - self._progressed < self._watch.stall_seconds:
-                return  # A model that is still loading is worth more than the deadline.
+                return  # The deadline does not end a job whose model is still making progress.
             late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
             message = f"after {now - child.started:.0f} s, {process.name} {late}"
             cause = self._cause(
@@ -224,6 +243,12 @@ class Supervisor:
         child.retire()
         self.spawner.kill({process.name: child.handle})
         self.record.add("exited", process=process.name, status=status)
+        if self.images and process.role == UNPACK:
+            log = child.output()
+            if self.images.learn(process, log):
+                self._start(process)
+                return
+            child.reported = self.images.full_disk(process, log)
         if process.kind == "task" and status == 0:
             child.ready = True
             return

@@ -13,6 +13,7 @@ TOLERABLE = (
     *("rdma_device_missing", "rdma_port_down", "wrong_gid", "rdma_path_unreachable", "memlock_limit"),
     *("interface_missing", "gpu_missing", "gpu_busy", "nvlink_domain", "imex_not_working"),
     *("host_memory_exhausted", "port_in_use", "path_missing", "program_missing"),
+    *("container_no_space", "container_read_only"),
 )
 _NAMES_SHOWN = 8
 

@@ -1,0 +1,211 @@
+"""Which image is unpacked where, and how a step enters it.
+
+Before an image's first step on a node, one small step unpacks it there under a name, and reports which shell it has
+and whether its root is writable. Steps wait for that one, so none of them races to create the container. They then
+name it with `:no_exec`, by which they share its files and keep their own mounts, user and variables.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from launcher.plan import STEP_BEGAN, Container, Mount, Process, Shell
+from launcher.runtime.bind import revealed
+from launcher.runtime.containers.keepers import Storage
+from launcher.runtime.containers.lent_shell import lend_shell
+from launcher.runtime.containers.pyxis import Pyxis, is_file
+from launcher.runtime.containers.space import NO_SPACE, space_fix, space_problems
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.survey.problems import Problem
+
+UNPACK = "unpack"
+READ_ONLY = "container_read_only"
+#: The step may have to import the image from a registry first.
+_UNPACK_SECONDS = 3600
+_NAME = "--container-name="
+#: It uses no program but the shell, since an image may have none.
+_REPORT = """\
+shell=sh root=writable
+command -v bash >/dev/null && shell=bash
+while read -r _ point _ options _; do
+  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac
+done </proc/self/mounts
+echo "pdctl: opened on $SLURMD_NODENAME: $shell, $root"
+"""
+_REPORTED = re.compile(r"pdctl: opened on (\S+): (\w+), (\S+)")
+_NO_SHELL = re.compile(r"(?:failed to execute|execve\(\)): /bin/sh: No such file")
+_NOT_UNPACKED = re.compile(r"pyxis: failed to (?:import|create)")
+_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+#: A subshell's start time and process id: all that the step starts comes later, and pyxis's helpers came earlier.
+_BEGIN = Shell(
+    "start time", f'export {STEP_BEGAN}="$(read -r stat </proc/self/stat; set -- $stat; echo "${{22}} $1")"', first=True
+)
+
+
+@dataclass
+class _Image:
+    source: Container
+    #: The name that we give its containers.
+    name: str
+    has_bash: bool = True
+    lent_shell: tuple[Mount, ...] = ()
+    #: For each node that owns a storage folder: the step that unpacks the image there, and what that said of the root.
+    steps: dict[str, str] = field(default_factory=dict)
+    roots: dict[str, str] = field(default_factory=dict)
+
+
+class Images:
+    """`hosts` is the spawner's own list, which the survey may still reorder."""
+
+    def __init__(
+        self, hosts: Sequence[str], storage: Mapping[str, Storage], pyxis: Pyxis, prefix: str, output: Path
+    ) -> None:
+        self._hosts, self._storage, self._pyxis, self._prefix, self._output = hosts, storage, pyxis, prefix, output
+        self._images: dict[str, _Image] = {}
+        self._unpacking: dict[str, _Image] = {}
+        self._retried: set[str] = set()
+
+    def unpacking(self, process: Process) -> tuple[Process | None, set[str]]:
+        """Return a new step to start for `process`, if it needs one, and the names of all that it must wait for."""
+        image = self._image(process)
+        # One node for each storage folder.
+        nodes = {self._owner(node): node for node in (process.node, *process.more_nodes)}
+        new = [node for owner, node in nodes.items() if owner not in image.steps]
+        step = self._step(image, process, new) if new else None
+        return step, {image.steps[owner] for owner in nodes}
+
+    def entering(self, process: Process) -> tuple[Process, str]:
+        """Return a process as it is to be started in its container, and the shell that starts it."""
+        assert process.container
+        image = self._image(process)
+        # A container whose unpacking failed may be half there, so the step is left to make one of its own.
+        is_whole = process.role == UNPACK or all(self._owner(node) in image.roots for node in _nodes(process))
+        name = (f"{_NAME}{image.name}:no_exec",) if is_whole and self._is_named_by_us(process) else ()
+        container = replace(process.container, mounts=(*process.container.mounts, *image.lent_shell))
+        process = replace(process, container=container, srun=(*process.srun, *name), shell=(_BEGIN, *process.shell))
+        if image.has_bash and process.role != UNPACK:
+            return process, "bash"
+        argv = ("/bin/sh", *process.argv[1:]) if process.argv[0] == "bash" else process.argv
+        return replace(process, argv=argv), "/bin/sh"
+
+    def learn(self, step: Process, log: str) -> bool:
+        """Take in the log of an unpacking step that has ended. Return whether the step must run again."""
+        image = self._unpacking[step.name]
+        for host, shell, root in _REPORTED.findall(log):
+            image.has_bash = shell == "bash" and not image.lent_shell
+            image.roots[self._storage[host].owner if host in self._storage else host] = root
+        if step.name in self._retried or not _NO_SHELL.search(log) or _NOT_UNPACKED.search(log):
+            return False
+        self._retried.add(step.name)
+        image.lent_shell = lend_shell(self._output / "shell")
+        return True
+
+    def failed_hosts(self, step: Process) -> list[str]:
+        roots = self._unpacking[step.name].roots
+        return [self._hosts[node] for node in _nodes(step) if self._owner(node) not in roots]
+
+    def full_disk(self, step: Process, log: str) -> Cause | None:
+        """Return the cause of a step that ran out of space. The usual advice, about the output folder, is wrong."""
+        lines = tuple(line[:400] for line in log.splitlines() if _FULL.search(line))
+        if not (lines and step.container and (hosts := self.failed_hosts(step))):
+            return None
+        message = f"the disk filled up on {', '.join(hosts)} while {step.container.image} was imported or unpacked"
+        return Cause(NO_SPACE, message, space_fix(self._storage[hosts[0]]), step.name, hosts[0], lines[:3])
+
+    def space_problems(self, processes: Iterable[Process]) -> Iterator[Problem]:
+        """A registry's image has no size that can be known here, and a recipe's own container may exist already."""
+        sizes: dict[str, dict[str, int]] = defaultdict(dict)
+        for process in processes:
+            path = revealed(process.container.image) if process.container else ""
+            if is_file(path) and not self._pyxis.mounts_files and _is_vital(process) and not _own_name(process):
+                with contextlib.suppress(OSError):
+                    for node in _nodes(process):
+                        sizes[self._owner(node)][path] = os.stat(path).st_size
+        for owner, files in sizes.items():
+            for problem in space_problems(self._storage[owner], files):
+                roomy = any(not any(space_problems(other, files)) for other in self._storage.values())
+                yield replace(problem, blamed=roomy)
+
+    def read_only_problems(self, step: Process, fatal: bool) -> Iterator[Problem]:
+        """Yield the nodes of a step that asked for a writable root and did not get one."""
+        image = self._image(step)
+        message = (
+            f"the container of {image.source.image} is read-only although srun was given --container-writable, so"
+            " nothing can be installed in it and no cache can be written"
+        )
+        fix = (
+            "ask the site to allow writable containers; or mount a writable folder on the container's home with"
+            f" default_mounts, and add `survey_tolerates: [{READ_ONLY}]` to the cluster file"
+        )
+        for node in _nodes(step) if "--container-readonly" not in step.srun else ():
+            if image.roots.get(self._owner(node)) == "read-only":
+                yield Problem(READ_ONLY, message, fix, fatal, self._hosts[node], "writable" in image.roots.values())
+
+    def sharing_problems(self) -> Iterator[Problem]:
+        """Yield the nodes on which every step has to unpack its image again."""
+        for host, storage in self._storage.items():
+            if not self._pyxis.shares_files:
+                reason, fix = "pyxis is older than 0.15", "ask the site for a newer pyxis"
+            elif not storage.has_enroot:
+                reason, fix = "`enroot list` cannot be run to clear up after the job", "put enroot on your PATH"
+            else:
+                continue
+            yield Problem("container_not_shared", f"each step unpacks its image again, since {reason}", fix, node=host)
+
+    def _image(self, process: Process) -> _Image:
+        assert process.container
+        key = _own_name(process) or revealed(process.container.image)
+        return self._images.setdefault(
+            key, _Image(Container(process.container.image), f"{self._prefix}_{len(self._images)}")
+        )
+
+    def _owner(self, node: int) -> str:
+        return self._storage[self._hosts[node]].owner
+
+    def _is_named_by_us(self, process: Process) -> bool:
+        assert process.container
+        # A name would make pyxis unpack a file that the site wants mounted.
+        is_mounted = self._pyxis.mounts_files and is_file(revealed(process.container.image))
+        removable = all(storage.has_enroot for storage in self._storage.values())
+        return self._pyxis.shares_files and removable and not is_mounted and not _own_name(process)
+
+    def _step(self, image: _Image, process: Process, nodes: Sequence[int]) -> Process:
+        name = f"{UNPACK}-{len(self._unpacking)}"
+        self._unpacking[name] = image
+        image.steps.update({self._owner(node): name for node in nodes})
+        kept = [option for option in process.srun if str(option).startswith((_NAME, "--container-readonly"))]
+        return Process(
+            name=name,
+            role=UNPACK,
+            stage=UNPACK,
+            node=nodes[0],
+            more_nodes=tuple(nodes[1:]),
+            tasks=len(nodes),
+            argv=("/bin/sh", "-c", _REPORT),
+            log=f"{name}.out",
+            kind="task",
+            container=image.source,
+            # One node's failure must not interrupt the others' unpacking.
+            srun=(*kept, "--kill-on-bad-exit=0", "--wait=0"),
+            timeout=_UNPACK_SECONDS,
+            critical=_is_vital(process),
+        )
+
+
+def _nodes(process: Process) -> tuple[int, ...]:
+    return (process.node, *process.more_nodes)
+
+
+def _is_vital(process: Process) -> bool:
+    return process.critical or bool(process.worker)
+
+
+def _own_name(process: Process) -> str:
+    """Return the option, less its flag, by which the recipe names the container itself."""
+    return next((str(option).partition(":")[0] for option in process.srun if str(option).startswith(_NAME)), "")
