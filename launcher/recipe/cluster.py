@@ -24,6 +24,7 @@ from launcher.sizes import GIB, parse_size
 CLUSTER_FILE = "srtslurm.yaml"
 #: The image that stands for running on the host, and the model that pdctl writes itself.
 NO_CONTAINER = "none"
+_IMAGE_SUFFIXES = (".sqsh", ".sqfs", ".squashfs")
 TINY_MODEL = "builtin:tiny"
 
 
@@ -123,7 +124,9 @@ class Site:
         image = self.expand(self.cluster.containers.get(name, name))
         if image.lower() == NO_CONTAINER:
             return None
-        return self.absolute(image) if image.startswith(("./", "../")) else image
+        # pyxis takes a name for a registry's unless it starts with a dot or a slash.
+        is_file = image.endswith(_IMAGE_SUFFIXES) and "://" not in image and not image.startswith(("/", "$"))
+        return self.absolute(image) if is_file or image.startswith(("./", "../")) else image
 
     def model(self, name: str) -> str:
         """Return the model that a recipe's path or alias stands for: an absolute path, `hf:NAME` or TINY_MODEL."""
