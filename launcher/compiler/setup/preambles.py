@@ -8,11 +8,13 @@ from functools import partial
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import program
-from launcher.plan import SCRATCH, Container, Shell, Text, cat
+from launcher.plan import SCRATCH, STEP_MARK, Container, Shell, Text, cat
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.
 REMAP_ROOT = "--export=ALL,ENROOT_REMAP_ROOT=yes"
+#: How long after a failed setup script the steps that waited for it fail too.
+_FOLLOW_SECONDS = 3
 
 
 def site_preamble(build: Build) -> tuple[Shell, ...]:
@@ -24,18 +26,14 @@ def setup_script_paths(name: str, configs: str) -> list[str]:
     return [os.path.join(configs, name), os.path.join(configs, "patches", name)]
 
 
-def prepare(build: Build, container: Container | None, ranks: int = 1) -> tuple[tuple[Shell, ...], tuple[str, ...]]:
+def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...], tuple[str, ...]]:
     """Return the shell steps of a worker or Dynamo frontend, and the srun options that they need."""
     steps = list(site_preamble(build))
     if name := build.recipe.setup_script:
         first, second = map(shlex.quote, setup_script_paths(name, "/configs" if container else build.site.configs))
         text = f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"
-        # The ranks of a step share their node's container, and with no container all steps share the node.
-        shared = ranks > 1 or not container
-        steps.append(
-            Shell("setup_script", _once(text, "setup-$SLURM_STEP_ID" if container else "setup") if shared else text)
-        )
-    # Never on the host: that would change the user's own environment.
+        steps.append(Shell("setup_script", _once(text, "setup_script", container)))
+    # Dynamo is never installed on the host, where it would change the user's own environment.
     if not (container and build.under_dynamo and build.recipe.dynamo.install):
         return tuple(steps), ()
     version = build.site.cluster.git_http_version
@@ -48,13 +46,30 @@ def prepare(build: Build, container: Container | None, ranks: int = 1) -> tuple[
     return tuple(steps), (REMAP_ROOT,)
 
 
-def _once(text: str, name: str) -> Text:
-    """Return shell text that runs `text` for the first to come on a node, while the others wait for its outcome."""
-    mark = cat(SCRATCH, f'/"{name}"')
-    attempt = cat("[ -e ", mark, f".status ] || {{ {{ {text}; }} 9>&-; echo $? >", mark, ".status; }")
-    return cat(
-        "mkdir -p ", SCRATCH, " && (flock 9 && { ", attempt, '; exit "$(cat ', mark, '.status)"; }) 9>', mark, ".lock"
+def _once(text: str, name: str, container: Container | None) -> Text:
+    """Return shell text that runs `text` in the first step to come, while the others wait for its exit status.
+
+    On the host that is once for each node. In a container the status is kept in the root, which is what steps share,
+    under the job's mark. If the root is read-only, they share nothing that `text` could change.
+    """
+    if container:
+        in_root = f'once="/.pdctl/${{{STEP_MARK}%%/*}}"; mkdir -p "$once" 2>/dev/null || once='
+        folder = cat(in_root, SCRATCH, '/"$SLURM_STEP_ID"')
+    else:
+        folder = cat("once=", SCRATCH)
+    lines = (
+        f'mkdir -p "$once" && exec 9>"$once/{name}.lock" || exit',
+        "! command -v flock >/dev/null || flock 9",
+        f'if [ ! -e "$once/{name}" ]; then',
+        f"  {{ {text}; }} 9>&-",
+        f'  status=$?; echo "$status ${{{STEP_MARK}#*/}}" >"$once/{name}"; exit "$status"',
+        "fi",
+        f'exec 9>&-; read -r status step <"$once/{name}"',
+        f'echo "pdctl: {name} has run in $step, whose log has its output"',
+        # The job's cause is taken from the first step to fail, which should be the one that has the output.
+        f'[ "$status" = 0 ] || sleep {_FOLLOW_SECONDS}; exit "$status"',
     )
+    return cat("(", folder, "\n", "\n".join(lines), ")")
 
 
 def _origin(build: Build) -> list[str]:

@@ -178,9 +178,8 @@ class ProcessBuilder:
         probes: Sequence[Probe] = (),
         mask_gpus: bool = True,
         forced: Mapping[str, Text] | None = None,
-        ranks: int = 1,
     ) -> Process:
-        """Return the step, of `ranks` tasks. The recipe's variables beat `defaults`, and `forced` beats both."""
+        """Return the step. The recipe's variables beat `defaults`, and `forced` beats both."""
         build, node, role = self.build, self.slot.node, self.role.spec
         services = self.owner.services
         env: dict[str, Text] = {"HEAD_NODE_IP": ip(build.layout.head)}
@@ -199,7 +198,7 @@ class ProcessBuilder:
             env[name] = value
         if mask_gpus and len(self.slot.gpus) < build.layout.gpus_per_node:
             env[build.site.cluster.visible_devices_env] = ",".join(map(str, self.slot.gpus))
-        shell, srun = prepare(build, self.container, ranks)
+        shell, srun = prepare(build, self.container)
         return Process(
             name=self.name,
             role=self.worker.role,

@@ -45,7 +45,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     argv += command if build.mode.local else ["trtllm-llmapi-launch", *command]
     health = http or (builder.system_port if engine.sequential_node_start else None)
     probes = [Probe("http", url(worker.leader, health, "/health"), 200)] if health else []
-    process = builder.process(argv, env, probes, ranks=1 if build.mode.local else worker.gpu_count)
+    process = builder.process(argv, env, probes)
     process = replace(process, after=(*process.after, *_previous_turn(owner)))
     return Endpoint(
         worker,

@@ -1,7 +1,7 @@
 """Installs Dynamo in a step's container: a release, staged wheels, or a build of one commit.
 
 Wheels are fetched or built once, into a cache that all nodes and jobs share. They are installed once in each
-container, which the ranks of an MPI step share.
+container, by the first of its steps, while the others wait.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def main(argv: list[str]) -> int:
         "--pin", type=Path, default=Path("/logs/dynamo-commit"), help="where a job keeps --rev's commit"
     )
     args = parser.parse_args(argv)
-    # Beside the packages, the record lasts exactly as long as they do, whatever else the container mounts.
+    # The record is kept beside the packages, so that it is shared by exactly the steps that share them.
     done = Path(sys.prefix, ".pdctl-dynamo")
     request = repr((args.version, args.wheel, args.git, args.rev, args.patch, os.environ.get("SLURM_JOB_ID")))
     try:
@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
                 if os.access(done.parent, os.W_OK):
                     done.write_text(request)
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        # A command may hold a repository's password, and has said for itself what went wrong.
+        # The failed command is not shown, as it may hold a repository's password. It has printed its own error.
         reason = "see above" if isinstance(error, subprocess.CalledProcessError) else error
         print(f"pdctl: Dynamo could not be installed: {reason}", file=sys.stderr)
         return 1

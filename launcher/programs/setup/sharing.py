@@ -13,7 +13,7 @@ from pathlib import Path
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold a lock that ends with this process. Some file systems have none, so it may only ever save work."""
+    """Hold a lock that ends with this process. Some file systems have no locks, so be correct without it."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             fcntl.flock(stack.enter_context(open(path, "a")), fcntl.LOCK_EX)
