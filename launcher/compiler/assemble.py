@@ -33,7 +33,7 @@ from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
 #: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(sentinel|survey|survey-container)-[0-9]+")
+_OURS = re.compile(r"(keeper|sentinel|survey|survey-container|unpack)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:

@@ -24,7 +24,7 @@ from launcher.runtime.containers.space import NO_SPACE
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.survey.facts import FACTS_VERSION, LOOPBACK, facts_from, fixed_ports, needs_of
 from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
@@ -118,7 +118,7 @@ def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], lis
     run, hosts = supervisor.run, supervisor.spawner.hosts
     needs, request = needs_of(plan), _request(plan)
     command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
-    has_containers = any(process.container for process in plan.processes)
+    has_containers = any(process.container for process in plan.processes) or any(own.container for own in needs)
     # Sites' epilogs look for the job's id at the start of a container's name.
     prefix = f"{run.job_id}_pdctl_{supervisor.mark[:8]}"
     if has_containers:
@@ -129,7 +129,10 @@ def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], lis
     surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
     if not has_containers:
         return surveys, []
-    supervisor.images = Images(hosts, supervisor.keepers.storage(), find_pyxis(), prefix, run.path)
+    storage = supervisor.keepers.storage()
+    if supervisor.wakeup.requests:
+        raise Interrupted
+    supervisor.images = Images(hosts, storage, find_pyxis(), prefix, run.path)
     return surveys, _survey_containers(plan, supervisor, supervisor.images, surveys)
 
 
