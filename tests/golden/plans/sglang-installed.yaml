@@ -124,8 +124,12 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1]
     container:
@@ -150,8 +154,12 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [2, 3]
     container:
@@ -176,8 +184,12 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1, 2, 3]
     container:
@@ -202,8 +214,12 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1, 2, 3]
     container:
@@ -225,8 +241,12 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', NATS_SERVER: 'nats://<node0.ip>:4222', DYN_REQUEST_PLANE: nats, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     container:
       image: /images/sglang.sqsh
@@ -249,8 +269,12 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', NATS_SERVER: 'nats://<node0.ip>:4222', DYN_REQUEST_PLANE: nats, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
-    - {name: setup_script, text: 'if [ -f /configs/patch.sh ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh;
-        fi'}
+    - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
+        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
+        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
+        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
+        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
+        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     container:
       image: /images/sglang.sqsh
