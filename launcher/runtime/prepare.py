@@ -178,7 +178,7 @@ def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cau
     step = supervisor.children[cause.process].process
     hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
     silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
-    failed = images.failed_hosts(step) if step.role == UNPACK else silent
+    failed = images.failed_hosts(step) if step.stage == UNPACK else silent
     if step.container and len(failed) < len(hosts):
         message = f"the container of {step.container.image} does not start on this node, although it does on others"
         problem = Problem("container_start_failed", message, f"read logs/{step.log}", fatal=True, blamed=True)

@@ -85,11 +85,11 @@ class Images:
         assert process.container
         image = self._image(process)
         # A container whose unpacking failed may be half there, so the step is left to make one of its own.
-        is_whole = process.role == UNPACK or all(self._owner(node) in image.roots for node in _nodes(process))
+        is_whole = process.stage == UNPACK or all(self._owner(node) in image.roots for node in _nodes(process))
         name = (f"{_NAME}{image.name}:no_exec",) if is_whole and self._is_named_by_us(process) else ()
         container = replace(process.container, mounts=(*process.container.mounts, *image.lent_shell))
         process = replace(process, container=container, srun=(*process.srun, *name), shell=(_BEGIN, *process.shell))
-        if image.has_bash and process.role != UNPACK:
+        if image.has_bash and process.stage != UNPACK:
             return process, "bash"
         argv = ("/bin/sh", *process.argv[1:]) if process.argv[0] == "bash" else process.argv
         return replace(process, argv=argv), "/bin/sh"
@@ -182,7 +182,7 @@ class Images:
         kept = [option for option in process.srun if str(option).startswith((_NAME, "--container-readonly"))]
         return Process(
             name=name,
-            role=UNPACK,
+            role=process.role if process.role == "survey" else UNPACK,
             stage=UNPACK,
             node=nodes[0],
             more_nodes=tuple(nodes[1:]),

@@ -1,8 +1,8 @@
-"""Names the first failure, not the loudest.
+"""Finds the failure that caused the others.
 
-What fails first to the eye is often a victim: a worker exits when a frozen etcd lets its lease lapse, and a rank dies
-when its peer runs out of memory. So the supervisor keeps Suspects, processes that its watchers have found frozen,
-silent or stalled, and looks at them and at the other logs before it settles on a cause.
+The first process seen to fail is often not the cause: a worker exits when a frozen etcd lets its lease lapse, and a
+rank dies when its peer runs out of memory. So the supervisor keeps Suspects, processes that its watchers have found
+frozen, silent or stalled, and looks at them and at the other logs before it settles on a cause.
 """
 
 from __future__ import annotations
@@ -80,7 +80,7 @@ def root_cause(
         return _explained(own, failed, seen)
     if suspect and not killed:
         return replace(suspect.cause(children[suspect.culprit]), evidence=(f"then {seen.message}",))
-    # A worker that left no trace was ended from outside, and no other log can say why.
+    # A worker that exited with no error in its log was killed from outside, so other logs are not searched.
     if own or not failed.process.worker or seen.kind != "process_exited":
         others = [
             c for c in children.values() if c is not failed and (c.process.worker or c.process.role == "frontend")

@@ -243,9 +243,11 @@ class Supervisor:
         child.retire()
         self.spawner.kill({process.name: child.handle})
         self.record.add("exited", process=process.name, status=status)
-        if self.images and process.role == UNPACK:
+        if self.images and process.stage == UNPACK:
             log = child.output()
             if self.images.learn(process, log):
+                # pyxis's errors about the missing shell are dealt with, and must not pass for a later failure's cause.
+                child.log.unlink(missing_ok=True)
                 self._start(process)
                 return
             child.reported = self.images.full_disk(process, log)
@@ -288,7 +290,7 @@ class Supervisor:
             self.record.add("warning", message=f"{seen.message}; it is not critical")
 
     def _cannot_do_without(self, process: Process) -> bool:
-        """A deployment never gets ready with a worker missing, and serves nothing once a role has none."""
+        """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""
         alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
         peers = [other for other in alive if other.role == process.role and other.worker != process.worker]
         return bool(process.worker) and not (self._serving and peers)
