@@ -1,7 +1,9 @@
 # A cluster file for GB200 NVL72 racks. Copy it to srtslurm.yaml in the folder that you launch from, and put in your
 # site's names and paths. It has not been run on that hardware.
-default_account: my-account
-default_partition: gb200
+
+# Without these two, jobs get your default account and Slurm's default partition. `sinfo -s` lists the partitions.
+# default_account: my-account
+# default_partition: my-partition
 default_time_limit: "02:00:00"
 default_gpu_type: gb200
 gpus_per_node: 4

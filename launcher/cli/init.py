@@ -1,7 +1,10 @@
 """Write a recipe and a cluster file to start from. A file that is already there is kept.
 
+With --model and --image, the recipe has one SGLang prefill worker and one decode worker. Otherwise it is an example.
+
 examples:
   pdctl init && pdctl launch -f recipe.yaml --local
+  pdctl init --model hf:Qwen/Qwen3-8B --image lmsysorg/sglang:v0.5.21
   pdctl init --list
   pdctl init --example gb200/minimax-m3.1-flash --hardware gb200 campaign/
 """
@@ -9,8 +12,10 @@ examples:
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
+from launcher.cli import first_recipe
 from launcher.cli.output import Output
 from launcher.diagnostics import choose_from, refusal
 from launcher.recipe.cluster import CLUSTER_FILE
@@ -19,31 +24,52 @@ from launcher.shipped import shipped
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
-    parser.add_argument("--example", default="quickstart", metavar="NAME", help="the recipe (default: quickstart)")
+    parser.add_argument("--example", metavar="NAME", help="the example recipe to copy (default: quickstart)")
+    parser.add_argument(
+        "--model", type=first_recipe.model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
+    )
+    parser.add_argument(
+        "--image", type=first_recipe.image, help="an image with SGLang: a registry's name, a file, an alias, or none"
+    )
     hardware = sorted(path.stem for path in shipped("slurm").glob("gb*.yaml"))
     parser.add_argument("--hardware", choices=hardware, help="write that rack's cluster file, not an empty one")
     parser.add_argument("--list", action="store_true", help="list the example recipes")
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    top = shipped("recipes")
-    examples = {str(path.relative_to(top).with_suffix("")): path for path in sorted(top.rglob("*.yaml"))}
+    if (args.model or args.image) and (args.example or args.list):
+        args.parser.error("--model and --image write a new recipe, so they cannot be used with --example or --list")
+    if args.model and not args.image:
+        args.parser.error("--model needs --image: add --image lmsysorg/sglang:TAG, or --image none to use no container")
+    if args.image and not args.model:
+        args.parser.error("--image needs --model: add --model hf:ORG/NAME, or --model with the model's folder")
     if args.list:
-        for name in examples:
+        for name in _examples():
             out.object({"example": name}) if out.as_json else out.say(name)
         return 0
-    if args.example not in examples:
-        raise refusal("no-such-example", f"there is no example {args.example}", choose_from(args.example, examples))
-    files = {
-        "recipe.yaml": examples[args.example],
-        CLUSTER_FILE: shipped("slurm") / f"{args.hardware or 'starter'}.yaml",
-    }
-    for name, source in files.items():
-        written = _write_new(args.folder / name, source.read_bytes())
+    recipe = first_recipe.text(args.model, args.image).encode() if args.model else _example(args.example)
+    cluster = (shipped("slurm") / f"{args.hardware or 'starter'}.yaml").read_bytes()
+    for name, content in {"recipe.yaml": recipe, CLUSTER_FILE: cluster}.items():
+        written = _write_new(args.folder / name, content)
         out.object({"file": str(args.folder / name), "written": written})
         out.say(f"{'Wrote' if written else 'Kept the existing'} {args.folder / name}")
-    out.say(f"Next: pdctl dry-run -f {args.folder / 'recipe.yaml'}")
+    file = shlex.quote(str(args.folder / "recipe.yaml"))
+    out.say(f"Next: pdctl dry-run -f {file}")
+    if args.model:
+        out.say(f"Then: pdctl fetch -f {file} && pdctl launch -f {file} --wait")
     return 0
+
+
+def _examples() -> dict[str, Path]:
+    top = shipped("recipes")
+    return {str(path.relative_to(top).with_suffix("")): path for path in sorted(top.rglob("*.yaml"))}
+
+
+def _example(name: str | None) -> bytes:
+    examples, name = _examples(), "quickstart" if name is None else name
+    if name not in examples:
+        raise refusal("no-such-example", f"there is no example {name}", choose_from(name, examples))
+    return examples[name].read_bytes()
 
 
 def _write_new(path: Path, content: bytes) -> bool:
@@ -54,5 +80,6 @@ def _write_new(path: Path, content: bytes) -> bool:
         with open(path, "xb") as file:
             file.write(content)
     except OSError as error:
-        raise refusal("output", f"cannot write it: {error.strerror}", "choose another folder", path) from None
+        message = f"pdctl cannot write {path}: {error.strerror}"
+        raise refusal("output", message, "name a folder that you can write to: pdctl init DIR", path) from None
     return True

@@ -14,17 +14,20 @@ from launcher.sizes import GIB, MIB
 
 #: The part of a node's memory that is left to jobs.
 _USABLE = 0.9
+#: The names in pdctl's example cluster files. A user's copy may still have them as values.
+_PLACEHOLDERS = {"default_account": "my-account", "default_partition": "my-partition"}
 
 
 def cluster_file(surveys: Sequence[Node], rails: Rails, partition: str | None, account: str | None) -> str:
-    """A survey of a copy of sysfs has no GPUs, addresses or memory."""
+    """Return the file's text. A survey of a copy of sysfs has no GPUs, addresses or memory, so those are left out."""
     gpus = [(survey.get("gpus") or {}).get("devices", []) for survey in surveys]
     models = [re.search(r"\b([A-Z]{1,2}[0-9]{2,3})\b", device["name"]) for devices in gpus for device in devices]
     memory = min((survey.get("memory") or {}).get("total") or 0 for survey in surveys)
     lines = [f"# Written by pdctl doctor from a survey of {len(surveys)} node{'s' * (len(surveys) > 1)}."]
+    for key, name in {"default_account": account, "default_partition": partition}.items():
+        is_known = name and name != _PLACEHOLDERS[key]
+        lines.append(f"{key}: {json.dumps(name)}" if is_known else f"# {key}: {_PLACEHOLDERS[key]}")
     for key, value in {
-        "default_account": account,
-        "default_partition": partition,
         "default_gpu_type": _shared(model[1].lower() for model in models if model),
         "gpus_per_node": _shared(map(len, gpus)),
         "network_interface": _shared(interface_of(survey, "") for survey in surveys if "addresses" in survey),
@@ -43,7 +46,7 @@ def cluster_file(surveys: Sequence[Node], rails: Rails, partition: str | None, a
             lines.append(f"  devices: {json.dumps(list(devices))}")
         else:
             lines += [
-                "# The nodes differ, or have ports that are down, so the devices are left to it too.",
+                "# The nodes differ, or have ports that are down, so each job's survey chooses the devices too.",
                 "fabric: {}",
             ]
     lines += ["# Short names for recipes to use, as `name: /path`.", "model_paths: {}", "containers: {}"]
