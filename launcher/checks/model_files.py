@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import json
 import os
@@ -12,6 +13,7 @@ from typing import Any
 import msgspec
 
 from launcher.recipe.cluster import Site
+from launcher.recipe.fetched import repository_in
 
 _MAX_JSON = 100 << 20
 _ATTENTION = re.compile(r"\.(self_attn|attn|attention|linear_attn)\.")
@@ -40,24 +42,32 @@ class ModelFiles:
         self._models: dict[str, Model | None] = {}
 
     def get(self, source: str) -> Model | None:
-        """Return the model in a directory, or an `hf:` model that is in this user's cache."""
+        """Return the model in a directory, or an `hf:` model that was fetched or is in this user's cache."""
         if source not in self._models:
-            folder = self._cached(source[3:]) if source.startswith("hf:") else source
-            try:
-                self._models[source] = read_model(folder) if folder else None
-            except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
-                self._models[source] = None  # Such as half a download. A note says that its size is unknown.
+            self._models[source] = self._cached(source[3:]) if source.startswith("hf:") else _read_if_whole(source)
         return self._models[source]
 
-    def _cached(self, name: str) -> str | None:
+    def _cached(self, name: str) -> Model | None:
+        if fetched := [model for model in self._site.fetched.models if model.name == name]:
+            return _read_if_whole(fetched[0].path)
         environ = self._site.environ
         home = environ.get("HF_HOME") or self._site.expand("~/.cache/huggingface")
-        repo = os.path.join(environ.get("HF_HUB_CACHE") or f"{home}/hub", "models--" + name.replace("/", "--"))
-        try:
-            with open(os.path.join(repo, "refs", "main")) as file:
-                return os.path.join(repo, "snapshots", file.read(100).strip())
-        except (OSError, ValueError):
-            return None
+        return read_cached_model(environ.get("HF_HUB_CACHE") or f"{home}/hub", name, "main")
+
+
+def read_cached_model(hub: str, name: str, revision: str) -> Model | None:
+    """Return a model in a Hugging Face cache. `revision` is a branch, a tag or a commit."""
+    repository = repository_in(hub, name)
+    with contextlib.suppress(OSError, ValueError), open(os.path.join(repository, "refs", revision)) as file:
+        revision = file.read(100).strip()
+    return _read_if_whole(os.path.join(repository, "snapshots", revision))
+
+
+def _read_if_whole(folder: str) -> Model | None:
+    try:
+        return read_model(folder)
+    except (OSError, ValueError, TypeError, LookupError, AttributeError, RecursionError):
+        return None  # Such as half a download. A note says that its size is unknown.
 
 
 def read_model(folder: str) -> Model | None:

@@ -19,6 +19,7 @@ from launcher.version import __version__
 
 COMMANDS = {
     "init": "write a recipe and a cluster file to start from",
+    "fetch": "import a recipe's images and download its model, before any GPU is held",
     "launch": "check and plan everything, then submit one Slurm job per topology",
     "dry-run": "show the plan that launch would run",
     "check": "print the diagnostics of recipes, or of folders of them",

@@ -47,7 +47,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _count(text: str) -> int:
     if not (text.isdecimal() and int(text[:9]) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is no number of nodes")
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of nodes; write 1 or more")
     return int(text[:9])
 
 
@@ -88,7 +88,7 @@ def _surveys(args: argparse.Namespace, site: Site, out: Output) -> list[dict[str
         if asked or args.container:
             args.parser.error("--sysfs reads a folder here, and takes none of Slurm's options")
         if not os.path.isdir(args.sysfs):
-            raise refusal("doctor", f"{args.sysfs} is no folder", "name the folder that holds class/infiniband")
+            raise refusal("doctor", f"{args.sysfs} is not a folder", "name the folder that holds class/infiniband")
         return [{"node": os.path.basename(os.path.abspath(args.sysfs)), **sysfs.scan(args.sysfs)}]
     if not (asked or args.container):
         return [survey({"mask_variable": site.cluster.visible_devices_env, "resolve": False})]
@@ -158,4 +158,5 @@ def _write(args: argparse.Namespace, site: Site, surveys: Sequence[Node], rails:
         with open(args.write, "x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
-        raise refusal("output", f"cannot write {args.write}: {error.strerror}", "name another file") from None
+        message = f"pdctl cannot write {args.write}: {error.strerror}"
+        raise refusal("output", message, "give --write a file in a folder that you can write to") from None

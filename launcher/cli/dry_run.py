@@ -16,6 +16,8 @@ from collections.abc import Sequence
 
 from launcher.cli import options
 from launcher.cli.output import Output, printable
+from launcher.compiler.setup.images import fetched_images
+from launcher.compiler.setup.model_cache import hub_models
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan, Process
@@ -79,7 +81,17 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
         )
         rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
+    _show_fetched(out, topology, plan)
     out.say()
+
+
+def _show_fetched(out: Output, topology: Topology, plan: Plan) -> None:
+    cache = topology.site.fetched
+    for image in fetched_images(plan, topology.build.recipe, topology.site) if cache.images else ():
+        out.say(printable(f"  fetched {image.name}: {cache.file_of(image)}"))
+    models = hub_models(topology.build).values() if cache.models and not plan.rehearsal else ()
+    for model in dict.fromkeys(model.fetched for model in models if model.fetched):
+        out.say(printable(f"  fetched hf:{model.name}: {model.path}"))
 
 
 def _span(gpus: Sequence[int]) -> str:

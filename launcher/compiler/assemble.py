@@ -20,6 +20,7 @@ from launcher.compiler.rl.trainers import trainers
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.setup.host_setup import host_teardown, with_host_setup
 from launcher.compiler.setup.model import fetch_model, with_staged_model
+from launcher.compiler.setup.model_cache import with_fetched_model
 from launcher.compiler.setup.mounts import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.tiny_model import tiny_model_files
 from launcher.compiler.workers.launch import launch_workers, pinned_by_ranks
@@ -116,7 +117,7 @@ def _compile(
         benchmark=benchmark,
         metrics_file=metrics_file(build),
     )
-    plan = with_staged_model(build, with_fabric(build, plan, deployment))
+    plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
     plan = watch.with_watch(build, plan, deployment)
     _check_names(build, plan)
     return plan, build

@@ -13,6 +13,7 @@ from functools import cached_property
 from launcher.compiler.findings import Findings
 from launcher.compiler.layout.placement import Layout
 from launcher.compiler.layout.ports import Key, Ports
+from launcher.compiler.setup.images import file_or_name
 from launcher.compiler.setup.mounts import mounts_of
 from launcher.diagnostics import Refusal, choose_from
 from launcher.engines.base import RoleConfig
@@ -129,7 +130,9 @@ class Build:
     def container(self, name: str | None = None) -> Container | None:
         """Return the container of an image or alias, by default the model's. None runs on the host."""
         image = self.site.image(name or self.recipe.model.container)
-        return None if image is None or self.mode.local or self.mode.rehearse else Container(image, self._mounts)
+        if image is None or self.mode.local or self.mode.rehearse:
+            return None
+        return Container(file_or_name(image, self.recipe, self.site), self._mounts)
 
     @cached_property
     def _mounts(self) -> tuple[Mount, ...]:

@@ -15,6 +15,7 @@ from launcher.hardware import RACK_NODES
 from launcher.plan import Rails
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
+from launcher.recipe.fetched import Fetched, read_fetched
 from launcher.recipe.schema import Block, Free, GpusPerNode, HealthCheck, HostSetup, Name, Options
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
@@ -83,6 +84,7 @@ class Cluster(Block, frozen=True):
     docker_args: Any = None
     docker_gpus: Any = None
     # pdctl's own
+    cache_dir: Name | None = None
     fabric: Fabric | None = None
     host_memory: str | None = None
     node_local_paths: list[str] = []
@@ -105,6 +107,8 @@ class Site:
     output_root: str = "/outputs"
     #: The servers' programs that `configs/` holds.
     programs: frozenset[str] = frozenset()
+    #: What `pdctl fetch` has imported and downloaded.
+    fetched: Fetched = field(default_factory=Fetched)
 
     @property
     def configs(self) -> str:
@@ -144,7 +148,8 @@ def load_site(cluster_file: str | None = None, output: str | None = None) -> Sit
         root = bare.cwd  # A file named by its path may be the site's own, in a folder that users cannot write to.
     outputs = bare.absolute(output or cluster.output_dir or os.path.join(root, "outputs"))
     programs = frozenset(p for p in ("etcd", "nats-server") if os.path.isfile(os.path.join(root, "configs", p)))
-    return Site(cluster, source, bare.environ, bare.cwd, root, outputs, programs)
+    fetched = read_fetched(bare.absolute(os.path.join(root, bare.expand(cluster.cache_dir or "fetched"))))
+    return Site(cluster, source, bare.environ, bare.cwd, root, outputs, programs, fetched)
 
 
 def load_cluster(name: str) -> tuple[Cluster, Source]:

@@ -19,7 +19,7 @@ SUBCOMMANDS = {
         for package, names in {
             "bench": "agentperf aiperf echo evaluate load metrics replay sglang_bench start_profile",
             "health": "canary leak_probe sentinel watchdog",
-            "setup": "checkout download install keeper near_gpu stage",
+            "setup": "checkout download import_images install keeper near_gpu stage",
         }.items()
         for name in names.split()
     },

@@ -17,6 +17,7 @@ from launcher.runtime.prepare import merged
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import natural
 from launcher.submit.bundle import bundle
+from launcher.submit.interpreter import python_command
 
 #: The cluster file's directives that a site may demand of any job, and that mean the same to srun.
 _SHARED = ("account", "partition", "qos", "constraint", "reservation", "exclude", "gres", "comment")
@@ -25,10 +26,11 @@ _SHARED = ("account", "partition", "qos", "constraint", "reservation", "exclude"
 def survey_partition(site: Site, options: Sequence[str], image: str | None) -> list[dict[str, Any]]:
     """Return the surveys of the nodes that srun gives for `options`, as `image` sees them. Raises Refusal."""
     if not shutil.which("srun"):
-        raise refusal("no-slurm", "there is no srun here", "run this on a login node, or survey this machine alone")
+        fix = "run this on a login node, or run pdctl doctor with no options to survey this machine"
+        raise refusal("no-slurm", "this machine has no srun, so it cannot survey other nodes", fix)
     try:
         os.makedirs(site.output_root, exist_ok=True)
-        # Jobs need this folder on every node too, so the survey also tries that.
+        # Jobs need this folder on every node too, so surveying through it tests that as well.
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=site.output_root, ignore_cleanup_errors=True) as folder:
             Path(folder, "runtime.pyz").write_bytes(bundle())
             surveys = _run(site, options, folder, None)
@@ -37,7 +39,7 @@ def survey_partition(site: Site, options: Sequence[str], image: str | None) -> l
                 inside = _run(site, [*options, *same], folder, image)
                 surveys = {node: merged(surveys[node], seen) for node, seen in inside.items()}
     except OSError as error:
-        message = f"cannot write {error.filename or site.output_root}: {error.strerror}"
+        message = f"pdctl cannot write {error.filename or site.output_root}: {error.strerror}"
         raise refusal("output", message, "choose another folder with -o") from None
     return [surveys[node] for node in sorted(surveys, key=natural)]
 
@@ -53,11 +55,12 @@ def _run(site: Site, options: Sequence[str], folder: str, image: str | None) -> 
     command = ["srun", "--job-name=pdctl-doctor", "--ntasks-per-node=1", f"--time={30 if image else 5}"]
     command += [*slurm_options({key: str(value) for key, value in asked.items() if value}, directives), *options]
     python, place = cluster.python, folder
+    interpreter = python_command(python)
     if image:
-        python, place = "python3", "/pdctl"
+        python, interpreter, place = "python3", ("python3",), "/pdctl"
         command += [f"--container-image={image}", f"--container-mounts={folder}:{place}", "--no-container-entrypoint"]
     request = json.dumps({"mask_variable": cluster.visible_devices_env})
-    command += [python, f"{place}/runtime.pyz", "survey", place, view, request]
+    command += [*interpreter, f"{place}/runtime.pyz", "survey", place, view, request]
     # It has no time limit of ours, since it waits in the queue. Ctrl-C reaches srun, which gives up its place.
     done = run_slurm(*command, seconds=None)
     if done.returncode:
@@ -66,5 +69,6 @@ def _run(site: Site, options: Sequence[str], folder: str, image: str | None) -> 
         raise refusal("doctor", f"srun could not survey the nodes: {said}", fix)
     surveys = [json.loads(path.read_bytes()) for path in Path(folder).glob(f"*.{view}.json")]
     if not surveys:
-        raise refusal("doctor", "no node's survey arrived", "choose a folder that all nodes share, with -o")
+        message = f"the nodes ran their surveys, but the results did not appear in {site.output_root}"
+        raise refusal("doctor", message, "name a folder that all nodes share, with -o DIR")
     return {survey["node"]: survey for survey in surveys}

@@ -19,6 +19,8 @@ from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
 from launcher.submit.dumps import check_dumps
+from launcher.submit.fetch.warnings import moved_tags, not_fetched
+from launcher.submit.old_dynamo import old_dynamo
 from launcher.submit.registry import missing_images
 
 _LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
@@ -39,13 +41,14 @@ def preflight(topology: Topology) -> list[Diagnostic]:
     if plan is None:
         return []
     said = [*_paths(topology, plan), *(_local_programs if plan.local else _servers)(topology, plan)]
+    said += [*not_fetched(topology), *moved_tags(topology), *old_dynamo(topology)]
     if plan.benchmark == "replay":
         said += check_dumps(topology)
     return [d for d in unsilenced(topology.loaded.source, said) if d in said] + missing_images(topology)
 
 
 def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
-    """Return a topology's diagnostics as a launch weighs them. With `look`, also those of its files."""
+    """Return a topology's diagnostics, with warnings that stop a launch as errors. `look` adds the preflight's."""
     said = [*topology.diagnostics, *(preflight(topology) if look and topology.status == "ok" else ())]
     real = not (topology.plan and topology.plan.rehearsal)
     return [replace(d, severity="error") if d.stops_launch and real else d for d in said]
@@ -110,7 +113,7 @@ def _servers(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
         if process.argv[0] in ("etcd", "nats-server"):
             home = "the image" if process.container else "the nodes"
             message = f"{topology.site.configs} has no {process.argv[0]}, so {home} must have it"
-            yield topology.loaded.source.note("program", (), message, "or run pdctl setup --arch ARCH")
+            yield topology.loaded.source.note("program", (), message, "if not, run pdctl setup --arch ARCH")
 
 
 def _local_programs(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:

@@ -1,4 +1,4 @@
-"""Asks an image's registry whether it still has the tag. Nightly tags are deleted, and pyxis finds out in the job.
+"""Asks an image's registry about its tag. Nightly tags get deleted, and pyxis would find that out only in the job.
 
 Only a clear "no such manifest" is an error. A registry that cannot be reached, or wants a login, gives a note.
 """
@@ -16,14 +16,17 @@ from functools import cache
 from typing import NamedTuple
 
 from launcher.checks.silence import unsilenced
+from launcher.compiler.setup.images import images_named
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
+from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
 
 #: Set to anything, it keeps pdctl from asking.
 OFFLINE = "PDCTL_OFFLINE"
 
 _DEFAULT_REGISTRY = "registry-1.docker.io"
+_LOOPBACK = r"(localhost|127(\.\d+){3})(:\d+)?"
 _SECONDS = 5
 _MANIFESTS = ", ".join(
     f"application/vnd.{kind}+json"
@@ -35,7 +38,7 @@ _MANIFESTS = ", ".join(
     )
 )
 _REFERENCE = re.compile(
-    r"(?:docker://)?(?:[\w.$-]+@(?=[\w.:-]+#))?(?:(?P<host>[\w.:-]+)#|(?P<dotted>localhost|[\w-]+[.:][\w.:-]+)/)?"
+    r"(?:docker://)?(?P<user>[\w.$-]+@(?=[\w.:-]+#))?(?:(?P<host>[\w.:-]+)#|(?P<dotted>localhost|[\w-]+[.:][\w.:-]+)/)?"
     r"(?P<repository>[a-z0-9][a-z0-9._/-]*)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
 )
@@ -49,8 +52,16 @@ class Reference(NamedTuple):
 
     @property
     def url(self) -> str:
-        scheme = "http" if re.fullmatch(r"(localhost|127(\.\d+){3})(:\d+)?", self.host) else "https"
+        scheme = "http" if re.fullmatch(_LOOPBACK, self.host) else "https"
         return f"{scheme}://{self.host}/v2/{self.repository}/manifests/{self.version}"
+
+
+class Answer(NamedTuple):
+    #: The HTTP status, or 0 if the registry gave none.
+    status: int
+    digest: str = ""
+    #: How to get a token, if one is needed.
+    challenge: str = ""
 
 
 def parse_reference(image: str) -> Reference | None:
@@ -64,73 +75,88 @@ def parse_reference(image: str) -> Reference | None:
     return Reference(host, repository, found["digest"] or found["tag"] or "latest")
 
 
+def user_of(image: str) -> str:
+    """Return the `USER@` that an image's name starts with, if any."""
+    found = _REFERENCE.fullmatch(image)
+    return (found and found["user"]) or ""
+
+
+def images_of(topology: Topology) -> list[str]:
+    """Return the images of a topology's Plan that are not files."""
+    processes = topology.plan.processes if topology.plan else ()
+    return sorted(
+        {name for p in processes if p.container and not (name := str(p.container.image)).startswith(("/", "."))}
+    )
+
+
+def digest_of(reference: Reference, site: Site) -> str:
+    """Return the digest that a reference now stands for, or "" if its registry does not say."""
+    if reference.version.startswith("sha256:"):
+        return reference.version
+    return "" if site.environ.get(OFFLINE) else ask(reference).digest
+
+
 def missing_images(topology: Topology) -> list[Diagnostic]:
     said = [] if topology.site.environ.get(OFFLINE) else list(_ask_about_each(topology))
     return [d for d in unsilenced(topology.loaded.source, said) if d in said]
 
 
 def _ask_about_each(topology: Topology) -> Iterator[Diagnostic]:
-    source, plan = topology.loaded.source, topology.plan
-    for image in sorted({str(p.container.image) for p in (plan.processes if plan else ()) if p.container}):
+    source = topology.loaded.source
+    for image in images_of(topology):
         reference = parse_reference(image)
-        answer = ask(reference) if reference else 200
+        answer = ask(reference).status if reference else 200
         if reference and answer == 404:
-            message = f"{reference.host} has no {reference.version} of {reference.repository}, for the image {image}"
-            fix = "use a tag that it has, or a .sqsh file imported while this one existed"
-            yield source.error("missing-image", _where(topology, image), message, fix)
+            message = (
+                f"the image {image} does not exist: {reference.host} has no {reference.repository}:{reference.version}"
+            )
+            fix = "use a tag that the registry has, or a .sqsh file that was imported earlier"
+            yield source.error("missing-image", key_of(topology, image), message, fix)
         elif answer != 200:
             reason = (
                 "wants a login" if answer in (401, 403) else f"answered {answer}" if answer else "cannot be reached"
             )
-            message = f"whether the image {image} exists is not known: its registry {reason}"
-            yield source.note("missing-image", _where(topology, image), message, f"set {OFFLINE}=1 to skip this")
+            message = f"pdctl could not check that the image {image} exists: its registry {reason}"
+            yield source.note("missing-image", key_of(topology, image), message, f"set {OFFLINE}=1 to skip this")
 
 
 @cache
-def ask(reference: Reference) -> int:
-    """Return the registry's HTTP status for the manifest, or 0 if it gave none."""
+def ask(reference: Reference) -> Answer:
     try:
-        status, challenge = _head(reference.url, {})
-        terms = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        first = _head(reference.url, {})
+        terms = dict(re.findall(r'(\w+)="([^"]*)"', first.challenge))
         realm = terms.pop("realm", "")
-        if status != 401 or not realm.startswith(("https://", reference.url.partition("/v2/")[0] + "/")):
-            return status
+        if first.status != 401 or not realm.startswith(("https://", reference.url.partition("/v2/")[0] + "/")):
+            return first
         # Public images need a token too, which anyone may have.
         query = urllib.parse.urlencode({"scope": f"repository:{reference.repository}:pull", **terms})
-        with _opener(realm).open(f"{realm}{'&' if '?' in realm else '?'}{query}", timeout=_SECONDS) as answer:
+        with opener(realm).open(f"{realm}{'&' if '?' in realm else '?'}{query}", timeout=_SECONDS) as answer:
             granted = json.loads(answer.read(1 << 20))
-        return _head(reference.url, {"Authorization": f"Bearer {granted.get('token') or granted['access_token']}"})[0]
+        return _head(reference.url, {"Authorization": f"Bearer {granted.get('token') or granted['access_token']}"})
     except urllib.error.HTTPError:
-        return 401
+        return Answer(401)
     except (OSError, http.client.HTTPException, ValueError, KeyError, AttributeError):
-        return 0
+        return Answer(0)
 
 
-def _opener(url: str) -> urllib.request.OpenerDirector:
-    """A login node often reaches registries through a proxy, which cannot reach this machine's own."""
-    return urllib.request.build_opener(urllib.request.ProxyHandler({} if url.startswith("http://") else None))
+def opener(url: str) -> urllib.request.OpenerDirector:
+    """Use the environment's proxy, except for a server on this machine, which a proxy could not reach."""
+    is_loopback = re.fullmatch(_LOOPBACK, urllib.parse.urlsplit(url).netloc)
+    return urllib.request.build_opener(urllib.request.ProxyHandler({} if is_loopback else None))
 
 
-def _head(url: str, headers: dict[str, str]) -> tuple[int, str]:
+def _head(url: str, headers: dict[str, str]) -> Answer:
     request = urllib.request.Request(url, headers={"Accept": _MANIFESTS, **headers}, method="HEAD")
     try:
-        with _opener(url).open(request, timeout=_SECONDS) as answer:
-            return answer.status, ""
+        with opener(url).open(request, timeout=_SECONDS) as answer:
+            digest = answer.headers.get("Docker-Content-Digest", "")
+            return Answer(answer.status, digest if re.fullmatch("sha256:[0-9a-f]{64}", digest) else "")
     except urllib.error.HTTPError as error:
         with error:
-            return error.code, error.headers.get("WWW-Authenticate", "")
+            return Answer(error.code, challenge=error.headers.get("WWW-Authenticate", ""))
 
 
-def _where(topology: Topology, image: str) -> Path:
-    recipe, site = topology.loaded.recipe, topology.site
-    assert recipe is not None
-    written: dict[Path, str | None] = {
-        ("model", "container"): recipe.model.container,
-        **{("roles", name, "container"): role.container for name, role in recipe.roles.items()},
-        **{("services", n, "container"): service.container for n, service in enumerate(recipe.services)},
-        ("frontend", "container_image"): recipe.frontend.container_image,
-        ("frontend", "nginx_container"): recipe.frontend.nginx_container,
-        ("benchmark", "container_image"): recipe.benchmark.container_image,
-    }
-    named = (path for path, name in written.items() if name and site.image(name) == image)
-    return next(named, ("model", "container"))
+def key_of(topology: Topology, image: str) -> Path:
+    """Return the key of the recipe that names an image."""
+    named = images_named(topology.build.recipe)
+    return next((path for path, name in named.items() if topology.site.image(name) == image), ("model", "container"))

@@ -18,6 +18,7 @@ from launcher.compiler.fabric.traffic import (
     wants_nvlink,
 )
 from launcher.compiler.fabric.variables import nccl_uses_rdma, ucx_uses_rdma
+from launcher.compiler.setup.images import file_or_name
 from launcher.compiler.setup.mounts import SPECIAL_SOURCES
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.diagnostics import choose_from
@@ -89,7 +90,7 @@ def _is_masked(build: Build, process: Process) -> bool:
 def _needs(build: Build, processes: Sequence[Process], clients: dict[str, StoreClient]) -> Needs:
     vital = [process for process in processes if process.critical or process.worker]
     serving = [p for p in processes if p.worker] or [p for role in _SERVING for p in processes if p.role == role]
-    image = build.site.image(build.recipe.model.container)
+    image = file_or_name(build.site.image(build.recipe.model.container) or "", build.recipe, build.site)
     seen = next(iter(serving or [p for p in processes if p.container and p.container.image == image]), None)
     container = seen.container if seen else None
     plain = [process for process in vital if process.container == container and _is_plain(process)]

@@ -11,7 +11,9 @@ from launcher.compiler.paths import logs_dir
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
 from launcher.compiler.services.discovery import dynamo_env
 from launcher.compiler.services.offers import Services
+from launcher.compiler.setup.model_cache import frontend_variables
 from launcher.compiler.setup.preambles import prepare
+from launcher.compiler.values import resolve_env
 from launcher.compiler.workers.builder import Endpoint
 from launcher.plan import SCRATCH, Container, File, Process, Shell, Text, cat
 from launcher.recipe.flags import Flags
@@ -25,6 +27,7 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         # It keeps model cards under HOME, and where it cannot write there it answers 404 for ever.
         shell += (Shell("home", cat('[ -w "$HOME" ] || export HOME=', SCRATCH)),)
     policy, files = _policy(build, image)
+    model_variables = frontend_variables(build)
     discovery = tuple(process.name for process in services.of("etcd", "nats"))
     # The images of MPI engines start MPI when Python does, which fails in a step that has none.
     mpi = ("--mpi=pmix",) if image and any(role.engine.is_mpi for role in build.roles.values()) else ()
@@ -33,6 +36,7 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         argv = [build.python, "-m", "dynamo.frontend", cat("--http-port=", port)]
         argv += [f"--http-host={build.listen}"] if build.mode.local else []
         env = dynamo_env(build, services, node, "frontend")
+        env |= resolve_env(build, model_variables, ("frontend", "env"), node)
         if build.recipe.observability.enabled:
             env |= {
                 "DYN_REQUEST_TRACE": "1",
@@ -55,7 +59,9 @@ def _policy(build: Build, image: Container | None) -> tuple[list[Text], list[Fil
         return [], []
     where = ("frontend", "router_policy_config" if policy else "worker_selection")
     if Flags(frontend.args, ()).find("router-policy-config") or (selection and policy and not isinstance(policy, dict)):
-        build.diagnostics.error("frontend", where, "the router is given two policy files", "keep one of them")
+        other = "frontend.worker_selection" if selection and policy else "frontend.args.router-policy-config"
+        message = f"{build.source.spell(where)} and {other} both give the router a policy, and it reads only one"
+        build.diagnostics.error("frontend", where, message, "remove one of them")
     if policy and not isinstance(policy, dict):
         return ["--router-policy-config", str(policy)], []
     document = {**(policy or {}), **({"worker_selection": selection} if selection else {})}

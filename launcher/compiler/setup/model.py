@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import program
+from launcher.compiler.setup.model_cache import CACHE_VARIABLES, hub_models
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
 from launcher.plan import Plan, Process, cat, host
-
-_CACHES = ("HF_HUB_CACHE", "HF_HOME")
 
 
 def fetch_model(build: Build) -> list[Process]:
@@ -19,7 +18,7 @@ def fetch_model(build: Build) -> list[Process]:
 
 
 def with_staged_model(build: Build, plan: Plan) -> Plan:
-    """Make each worker's `/model` its node's copy. This comes last: the survey runs before there is one to mount."""
+    """Make each worker's `/model` its node's copy. The survey runs before the copy exists, so plan that first."""
 
     def staged(process: Process) -> Process:
         if not (process.worker and process.container and build.staged_model):
@@ -47,14 +46,13 @@ def _stage(build: Build, staged: str) -> list[Process]:
 
 
 def _download(build: Build) -> list[Process]:
-    """Without a cache that the recipe names, each container has its own, and there is nothing to share."""
+    """Return a download for each cache that the recipe names, unless `pdctl fetch` has filled it."""
     tasks: dict[str, Process] = {}
-    for name in build.roles if str(build.model_source).startswith("hf:") else ():
+    for name, model in hub_models(build).items():
         role, node = build.roles[name].spec, build.layout.of(name)[0].leader
         written = role.env | build.recipe.environment
-        cache = next((written[key] for key in _CACHES if written.get(key)), None)
-        offline = written.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
-        if not cache or cache in tasks or offline or "{node" in cache or build.roles[name].engine.is_simulated:
+        cache = next((written[key] for key in CACHE_VARIABLES if written.get(key)), None)
+        if not cache or cache in tasks or model.offline or model.fetched or "{node" in cache:
             continue
         image = build.container(role.container)
         revision = build.roles[name].get("revision")

@@ -23,6 +23,8 @@ from launcher.programs.setup.sharing import locked, made_once
 
 #: What srtctl installs when a recipe names no version.
 DEFAULT_VERSION = "0.8.0"
+#: The newest release of each engine that the default was made for.
+DEFAULT_ENGINES = {"sglang": "0.5.6", "vllm": "0.12.0", "tensorrt-llm": "1.2.0"}
 PACKAGES = ("ai-dynamo-runtime", "ai-dynamo")
 #: Dynamo's nightly builds are published here alone.
 NIGHTLY_INDEX = "https://pypi.nvidia.com"
@@ -63,6 +65,13 @@ def _release(args: argparse.Namespace) -> None:
         print(f"pdctl: the image has Dynamo {present[1]}")
         return
     version = wanted or DEFAULT_VERSION
+    for engine, newest in () if wanted else DEFAULT_ENGINES.items():
+        if is_newer(found := _installed(engine) or "", newest):
+            print(
+                f"pdctl: warning: installing Dynamo {version}, which was made for {engine} {newest}, beside {found}; "
+                "name a newer Dynamo in the recipe's dynamo.source.pypi",
+                flush=True,
+            )
     pins = [f"{name}=={version}" for name in PACKAGES]
     links = [f"--find-links={folder}" for folder in (args.staged, args.cache) if folder.is_dir()]
     index = [] if "PIP_EXTRA_INDEX_URL" in os.environ else [f"--extra-index-url={NIGHTLY_INDEX}"]
@@ -76,6 +85,10 @@ def _release(args: argparse.Namespace) -> None:
     wheels = _wheels(made_once(_entry(args, f"release-{version}"), download))
     # A nightly goes into an image that was built for it, and must leave the image's other packages alone.
     _pip("install", *(["--no-deps", "--no-index"] if args.wheel else [*links, *index]), *wheels)
+
+
+def is_newer(version: str, other: str) -> bool:
+    return [int(n) for n in re.findall("[0-9]+", version)[:3]] > [int(n) for n in other.split(".")]
 
 
 def _from_source(args: argparse.Namespace) -> None:

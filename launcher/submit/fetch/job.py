@@ -1,0 +1,189 @@
+"""Runs one of pdctl's programs for a fetch, in a small Slurm job or on this machine, and returns what it reported."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from launcher.compiler.assemble import secrets_of
+from launcher.compiler.paths import BUNDLE_IN_CONTAINER
+from launcher.diagnostics import plural, refusal
+from launcher.files import write_whole
+from launcher.pipeline import Topology
+from launcher.plan import REPORT_PREFIX
+from launcher.recipe.fetched import Fetched
+from launcher.recipe.flags import slurm_options
+from launcher.runtime.slurm import run_slurm
+from launcher.secrets import hide, secrets_in_environment
+from launcher.submit.bundle import bundle
+from launcher.submit.interpreter import python_command
+
+#: The fix for a job that reported nothing.
+ENDED_EARLY = "run pdctl fetch again; if it ran out of time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
+
+#: What a fetch takes over from the recipe's own job. sbatch reads these variables, and srun does not.
+_SHARED = ("account", "partition", "qos", "constraint", "reservation", "exclude", "nodelist", "comment", "time")
+_VARIABLES = ("account", "partition", "qos", "constraint", "reservation")
+#: enroot compresses on every core, and mksquashfs buffers much of the image in memory.
+_SIZE = {"cpus-per-task": "8", "mem": "64G"}
+_GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
+_NOT_ALLOCATED = re.compile(r"Unable to allocate resources|Job submit/allocate failed")
+_POLL_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the user wants things fetched."""
+
+    cache: Fetched
+    say: Callable[[str], None]
+    #: Whether to run on this machine, with no job.
+    here: bool
+    arch: str | None
+    #: Options of srun that beat pdctl's.
+    slurm: Mapping[str, str]
+
+    @property
+    def place(self) -> str:
+        return "on this machine" if self.here else "in a Slurm job"
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A program's reports, and the end of what else was printed. Secrets are hidden in both."""
+
+    reports: list[dict[str, Any]]
+    printed: str
+
+
+def run_program(
+    topology: Topology,
+    settings: Settings,
+    words: Sequence[str],
+    python: str,
+    env: Mapping[str, str] | None = None,
+    image: str | None = None,
+    folder: str = "",
+) -> Answer:
+    """Run a subcommand of `runtime.pyz`; with `image`, in that container, which sees `folder`.
+
+    Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
+    """
+    program, environ = _bundle_in(topology.site.fetched.folder), {**os.environ, **(env or {})}
+    if settings.here:
+        command = [sys.executable, program, *words]
+        done = subprocess.run(
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    else:
+        options, command = [], [*python_command(python), program, *words]
+        if image:
+            mounts = f"--container-mounts={program}:{BUNDLE_IN_CONTAINER}:ro,{folder}:{folder}"
+            options = [f"--container-image={image}", mounts, "--container-writable"]
+            options += ["--no-container-entrypoint", "--no-container-mount-home"]
+            command = [python, BUNDLE_IN_CONTAINER, *words]
+            # Otherwise enroot's hook looks for the GPUs that the image asks for.
+            environ["NVIDIA_VISIBLE_DEVICES"] = "void"
+        if preamble := topology.site.cluster.default_bash_preamble:
+            # It may set a proxy. It may also hold a secret, and Slurm stores a job's command line.
+            environ["PDCTL_PREAMBLE"] = preamble
+            command = ["bash", "-c", 'eval "$PDCTL_PREAMBLE"; exec "$@"', "pdctl", *command]
+        done = _in_job(topology, settings, [*options, *command], environ)
+    secrets = (*secrets_of(topology.loaded.source, topology.site).values(), *secrets_in_environment(environ))
+    reports = [{**report, "message": hide(report["message"], secrets)} for report in _reports(done.stdout)]
+    return Answer(reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}")
+
+
+def _bundle_in(cache: str) -> str:
+    path = Path(cache, "v1", "programs", f"runtime-{hashlib.sha256(bundle()).hexdigest()[:16]}.pyz")
+    if not path.is_file():
+        write_whole(path, bundle())
+    return str(path)
+
+
+def _reports(output: str) -> Iterator[dict[str, Any]]:
+    for line in output.splitlines():
+        if REPORT_PREFIX in line:
+            with contextlib.suppress(ValueError):
+                yield json.loads(line.partition(REPORT_PREFIX)[2])
+
+
+def _in_job(
+    topology: Topology, settings: Settings, words: Sequence[str], environ: Mapping[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """Ask for no GPU, and for more only while Slurm refuses."""
+    assert topology.plan is not None
+    pairs = (str(option).removeprefix("--").partition("=") for option in topology.plan.components[0].options)
+    own = {key: value for key, _, value in pairs}
+    shared = {key: value for key, value in own.items() if key in _SHARED}
+    shared |= {key: value for key in _VARIABLES if (value := environ.get(f"SBATCH_{key.upper()}"))}
+    refused: list[str] = []
+    for what, size in _sizes(own, topology.plan.gpus_per_node, settings):
+        if refused:
+            settings.say(f"Slurm refused that job, so pdctl asks for {what}.")
+        name = f"pdctl-fetch-{os.urandom(3).hex()}"
+        options = slurm_options({"nodes": "1", "ntasks": "1", "export": "ALL"}, shared, size, settings.slurm)
+        with _watching(name, settings.say) as too_small:
+            # It has no time limit of ours, since it waits in the queue.
+            done = run_slurm("srun", *options, f"--job-name={name}", *words, env=environ, seconds=None)
+        if not (too_small or (done.returncode and _NOT_ALLOCATED.search(done.stderr))):
+            return done
+        refused += too_small or [" ".join(done.stderr.replace("srun: error:", "").split())]
+    fix = "correct the recipe's `slurm` block, or add what the site demands, as in --slurm qos=NAME"
+    raise refusal("fetch", f"Slurm refused the job that fetches: {'; '.join(dict.fromkeys(refused))}", fix)
+
+
+def _sizes(own: Mapping[str, str], gpus_per_node: int, settings: Settings) -> list[tuple[str, dict[str, str]]]:
+    """Return the requests to try, smallest first. The last is one node as the recipe's own job asks for it."""
+    if any(key in settings.slurm for key in _GPU_OPTIONS):
+        return [("the GPUs that you named", _SIZE), ("Slurm's default CPUs and memory", {})]
+    whole = {key: own[key] for key in ("gres", "gpus-per-node", "mem", "exclusive") if key in own}
+    return [
+        ("no GPU", _SIZE),
+        ("Slurm's default CPUs and memory", {}),
+        ("one GPU", {**_SIZE, "gres": "gpu:1"}),
+        (f"a node with its {plural(gpus_per_node, 'GPU')}", whole),
+    ]
+
+
+@contextlib.contextmanager
+def _watching(name: str, say: Callable[[str], None]) -> Iterator[list[str]]:
+    """Say where a job stands, and cancel it after Ctrl-C.
+
+    A QOS without DenyOnLimit accepts a job below its minimum, and never starts it. That job is cancelled too, and the
+    list gets Slurm's reason.
+    """
+    too_small: list[str] = []
+    ended = threading.Event()
+
+    def watch() -> None:
+        last = ""
+        while not (too_small or ended.wait(_POLL_SECONDS)):
+            row = run_slurm("squeue", "-h", f"--name={name}", "-o", "%i|%T|%r|%N", seconds=20).stdout.strip()
+            if row == last or row.count("|") != 3:
+                continue
+            last, (job_id, state, reason, node) = row, row.split("|")
+            if state == "PENDING" and reason.startswith("QOSMin"):
+                too_small.append(reason)
+                run_slurm("scancel", job_id)
+            elif state in ("PENDING", "RUNNING"):
+                say(f"Fetch job {job_id} " + (f"runs on {node}." if node else f"waits in the queue ({reason})."))
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield too_small
+    except KeyboardInterrupt:
+        run_slurm("scancel", f"--name={name}", seconds=20)
+        raise
+    finally:
+        ended.set()
