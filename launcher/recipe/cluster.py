@@ -169,6 +169,9 @@ def load_cluster(name: str) -> tuple[Cluster, Source]:
         message = f"host_memory must be a size of at least 1 GiB, but is {cluster.host_memory!r}"
         fix = "write the size with a unit, as in 860160MiB"
         raise Refusal(source.error("bad-value", ("host_memory",), message, fix))
+    if re.search("[,:\0]", cluster.cache_dir or ""):
+        message = f"cache_dir {cluster.cache_dir!r} cannot be mounted: pyxis splits mounts at commas and colons"
+        raise Refusal(source.error("bad-value", ("cache_dir",), message, "use a path without them, or a link to it"))
     _check_fabric(cluster, source)
     return cluster, source
 

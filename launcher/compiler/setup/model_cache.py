@@ -15,7 +15,7 @@ from launcher.recipe.fetched import FetchedModel
 #: The variables that name a cache, strongest first, and the cache's place under each one's folder.
 CACHE_VARIABLES = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "/hub"}
 #: Where containers see pdctl's own cache, and where recipes often mount the user's.
-_OUR_CACHE = "/pdctl-models"
+OUR_CACHE = "/pdctl-models"
 _USUAL_CACHE = "/root/.cache/huggingface/hub"
 
 
@@ -68,8 +68,8 @@ def with_fetched_model(build: Build, plan: Plan) -> Plan:
         return plan
     first_role, first = next(iter(models.items()))
     seen_in_container = build.container(build.roles[first_role].spec.container) is not None
-    is_ours = any(model.seen == _OUR_CACHE for model in models.values())
-    mounts = (Mount(build.site.fetched.hub, _OUR_CACHE),) if is_ours else ()
+    is_ours = any(model.seen == OUR_CACHE for model in models.values())
+    mounts = (Mount(build.site.fetched.hub, OUR_CACHE),) if is_ours else ()
 
     def cache_for(process: Process) -> str | None:
         if process.worker:
@@ -105,7 +105,7 @@ def _cache(build: Build, written: Mapping[str, str], container: Container | None
     for seen in filter(None, (exported, _USUAL_CACHE)):
         if hub := _on_host(build, seen, container):
             return seen, hub
-    return _OUR_CACHE, site.fetched.hub
+    return OUR_CACHE, site.fetched.hub
 
 
 def _named_in(env: Mapping[str, str]) -> str | None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
+from pathlib import Path
 
 from launcher.programs import report
 
@@ -38,5 +40,14 @@ def _fetch(model: str, revision: str | None, cache: str) -> int:
     except Exception as error:  # Its errors come from three HTTP libraries, and differ by release.
         report("cause", " ".join(str(error).split())[:600] or type(error).__name__, kind=type(error).__name__)
         return 1
+    _remove_leftovers(Path(folder).parents[1] / "blobs")
     report("result", f"{model} is in {folder}", commit=os.path.basename(folder))
     return 0
+
+
+def _remove_leftovers(blobs: Path) -> None:
+    """Remove the parts that a killed download left of files that are now whole. The library never does."""
+    for part in blobs.glob("*.incomplete"):
+        if (blobs / part.name.partition(".")[0]).exists():
+            with contextlib.suppress(OSError):
+                part.unlink()

@@ -20,7 +20,7 @@ from launcher.compiler.paths import BUNDLE_IN_CONTAINER
 from launcher.diagnostics import plural, refusal
 from launcher.files import write_whole
 from launcher.pipeline import Topology
-from launcher.plan import REPORT_PREFIX
+from launcher.plan import REPORT_PREFIX, Container, Mount
 from launcher.recipe.fetched import Fetched
 from launcher.recipe.flags import slurm_options
 from launcher.runtime.slurm import run_slurm
@@ -72,10 +72,9 @@ def run_program(
     words: Sequence[str],
     python: str,
     env: Mapping[str, str] | None = None,
-    image: str | None = None,
-    folder: str = "",
+    container: Container | None = None,
 ) -> Answer:
-    """Run a subcommand of `runtime.pyz`; with `image`, in that container, which sees `folder`.
+    """Run a subcommand of `runtime.pyz`. In a job, it is run by `python`, in `container` if there is one.
 
     Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
     """
@@ -87,10 +86,8 @@ def run_program(
         )
     else:
         options, command = [], [*python_command(python), program, *words]
-        if image:
-            mounts = f"--container-mounts={program}:{BUNDLE_IN_CONTAINER}:ro,{folder}:{folder}"
-            options = [f"--container-image={image}", mounts, "--container-writable"]
-            options += ["--no-container-entrypoint", "--no-container-mount-home"]
+        if container:
+            options = _container_options(container, program)
             command = [python, BUNDLE_IN_CONTAINER, *words]
             # Otherwise enroot's hook looks for the GPUs that the image asks for.
             environ["NVIDIA_VISIBLE_DEVICES"] = "void"
@@ -102,6 +99,13 @@ def run_program(
     secrets = (*secrets_of(topology.loaded.source, topology.site).values(), *secrets_in_environment(environ))
     reports = [{**report, "message": hide(report["message"], secrets)} for report in _reports(done.stdout)]
     return Answer(reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}")
+
+
+def _container_options(container: Container, program: str) -> list[str]:
+    mounts = (*container.mounts, Mount(program, BUNDLE_IN_CONTAINER, "ro"))
+    listed = ",".join(":".join(str(part) for part in (m.source, m.target, m.flags) if part) for m in mounts)
+    fixed = ["--container-writable", "--no-container-entrypoint", "--no-container-mount-home"]
+    return [f"--container-image={container.image}", f"--container-mounts={listed}", *fixed]
 
 
 def _bundle_in(cache: str) -> str:

@@ -9,11 +9,13 @@ import re
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from launcher.compiler.setup.images import nodes_of
-from launcher.compiler.setup.model_cache import CACHE_VARIABLES, HubModel, hub_models
+from launcher.compiler.setup.images import file_or_name
+from launcher.compiler.setup.model_cache import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
 from launcher.pipeline import Topology
-from launcher.recipe.fetched import FetchedModel, read_fetched
+from launcher.plan import Container, Mount
+from launcher.recipe.fetched import Fetched, FetchedModel, read_fetched
 from launcher.submit.fetch.job import ENDED_EARLY, Settings, run_program
 from launcher.submit.fetch.outcome import Outcome, keep
 from launcher.submit.registry import OFFLINE, opener
@@ -56,20 +58,36 @@ def _fetch(topology: Topology, role: str, model: HubModel, settings: Settings, f
     if image in failed_images:
         reason = f"it is downloaded inside the image {image}, which could not be imported"
         return _problem(topology, model, reason, "mend that first, or add --local to download on this machine")
-    if image and (imported := cache.image(image, nodes_of(build.recipe, topology.site))):
-        image = cache.file_of(imported)
     os.makedirs(model.hub, exist_ok=True)
+    container = container and _with_cache(container, topology, cache, model.hub)
     settings.say(f"Downloading hf:{model.name} into {model.hub} {settings.place}.")
-    words = ["download", f"--model={model.name}", f"--revision={model.revision}", f"--cache={model.hub}"]
-    answer = run_program(topology, settings, words, "python3", env, image, model.hub)
+    words = [
+        "download",
+        f"--model={model.name}",
+        f"--revision={model.revision}",
+    ]
+    words.append(f"--cache={OUR_CACHE if container else model.hub}")
+    answer = run_program(topology, settings, words, "python3", env, container)
     if not answer.reports:
-        return _problem(topology, model, f"the job ended early: {answer.printed}", ENDED_EARLY, failed=True)
+        fix = f"{ENDED_EARLY}; to download on this machine, add --local"
+        return _problem(topology, model, f"the job ended early: {answer.printed}", fix, failed=True)
     report = answer.reports[-1]
     if "commit" not in report:
         return _problem(topology, model, report["message"], _FIXES.get(report["kind"], _OTHER_FIX), failed=True)
     new = FetchedModel(model.name, model.revision, model.hub, report["commit"])
     keep(cache, new)
     return _outcome(new, is_new=new != record)
+
+
+def _with_cache(container: Container, topology: Topology, cache: Fetched, hub: str) -> Container:
+    """Return the workers' container, with `hub` added. It keeps their mounts, one of which may hold their Python."""
+    assert topology.plan is not None
+    for folder in topology.plan.directories:
+        os.makedirs(folder, exist_ok=True)
+    # A mount with a hole in it belongs to one job's output directory.
+    mounts = [mount for mount in container.mounts if isinstance(mount.source, str) and isinstance(mount.target, str)]
+    image = file_or_name(container.image, topology.build.recipe, replace(topology.site, fetched=cache))
+    return Container(image, (*mounts, Mount(hub, OUR_CACHE)))
 
 
 def _commit_of(model: HubModel, environ: Mapping[str, str]) -> str | None:
