@@ -132,6 +132,9 @@ def _enroot(*words: str) -> subprocess.CompletedProcess[str]:
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> ImportFailed:
+    # Where a registry takes passwords and no tokens, enroot ends without a word of error.
+    if done.stderr.rstrip().rpartition("\n")[2].startswith("[INFO] Authenticating with user"):
+        return ImportFailed("login", "its registry refused the login")
     lines = [line for line in done.stderr.splitlines() if line.strip() and not line.startswith("[INFO]")]
     said = " ".join(" ".join(lines[-4:]).split()) or f"it ended with status {done.returncode}"
     status = re.search(r"error code: (40[134])", done.stderr)

@@ -78,7 +78,7 @@ def run_program(
 
     Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
     """
-    program, environ = _bundle_in(topology.site.fetched.folder), {**os.environ, **(env or {})}
+    program, environ = _bundle_in(settings.cache.folder), {**os.environ, **(env or {})}
     if settings.here:
         command = [sys.executable, program, *words]
         done = subprocess.run(
