@@ -50,6 +50,8 @@ def _option(text: str) -> tuple[str, str]:
     key, _, value = text.partition("=")
     if not re.fullmatch(r"(--)?[a-z][a-z_-]+", key):
         raise argparse.ArgumentTypeError(f"{text!r} is not a long option of srun; write it as time=04:00:00")
+    if flag_name(key) in ("job-name", "output", "error"):
+        raise argparse.ArgumentTypeError(f"pdctl cannot follow a job with {text!r}; leave it out")
     return flag_name(key), value
 
 

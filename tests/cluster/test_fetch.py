@@ -1,5 +1,6 @@
 """`pdctl fetch` through real Slurm, with stand-ins for enroot, pyxis, the registry and the Hub."""
 
+import os
 import re
 import shutil
 import signal
@@ -74,12 +75,13 @@ def test_a_job_that_slurm_refuses_is_an_error(login, image):
     assert "invalid partition" in login(*FETCH, status=1).err.lower()
 
 
-def test_ctrl_c_ends_the_job(login, lab, image):
+def test_ctrl_c_ends_the_job_and_lets_enroot_clean_up(login, lab, image):
     (login.cwd / "tools/hold").touch()
     login.write("recipe.yaml", changed(BARE, model={"container": image}))
     with login.start(*FETCH) as fetch:
         eventually((login.cwd / "tools/imports").read_text)
-        fetch.send_signal(signal.SIGINT)
+        os.killpg(fetch.pid, signal.SIGINT)
         assert fetch.wait() == 130
     eventually(lambda: not lab.queue(), what="an empty queue")
-    assert not list(login.cwd.glob("fetched/v1/images/*/*.sqsh"))
+    assert (login.cwd / "tools/cleaned").exists()
+    assert [path.suffix for path in login.cwd.glob("fetched/v1/images/*/*")] == [".lock"]

@@ -44,6 +44,7 @@ ELSEWHERE = {
     "cluster": "a label in the job's metadata",
     "srtctl_root": "the site's folders",
     "output_dir": "the site's folders",
+    "cache_dir": "the site's folders",
     "preflight": "launch",
     "node_local_paths": "preflight",
 }

@@ -1,5 +1,6 @@
 """Plans and warnings, with and without what `pdctl fetch` has fetched."""
 
+import contextlib
 import subprocess
 import threading
 from argparse import Namespace
@@ -10,7 +11,7 @@ import pytest
 
 from launcher.compiler.setup.model_cache import hub_models
 from launcher.plan import Mount
-from launcher.programs.setup import install
+from launcher.programs.setup import import_images, install
 from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel, read_fetched
 from launcher.submit.fetch import job
 from launcher.submit.fetch.outcome import keep
@@ -141,3 +142,20 @@ def test_the_install_warns_of_the_engine_that_it_finds(monkeypatch, capsys, tmp_
     monkeypatch.setattr(install, "_pip", lambda *_, **__: True)
     install._release(Namespace(version=None, wheel=None, staged=tmp_path, cache=tmp_path))
     assert (f"beside {sglang}" in capsys.readouterr().out) == warns
+
+
+def test_with_no_locks_the_slower_of_two_imports_leaves_the_others_file(monkeypatch, tmp_path):
+    drafts = []
+
+    def overtaken(uri, draft):
+        drafts.append(draft)
+        draft.write_text(f"import {len(drafts)}")
+        if len(drafts) == 1:
+            import_images._fetch("host#image", "v1", "", tmp_path)
+
+    monkeypatch.setattr(import_images.shutil, "which", str)
+    monkeypatch.setattr(import_images, "locked", contextlib.nullcontext)
+    monkeypatch.setattr(import_images, "_digest_of", lambda *_: "sha256:abc")
+    monkeypatch.setattr(import_images, "_import", overtaken)
+    import_images._fetch("host#image", "v1", "", tmp_path)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"sha256-abc.sqsh": "import 2"}

@@ -14,6 +14,7 @@ import os
 import platform
 import re
 import shutil
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -126,9 +127,16 @@ def _import(uri: str, draft: Path) -> None:
 
 
 def _enroot(*words: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        ["enroot", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+    """Slurm sends SIGTERM to enroot too, which then removes its unpacked layers. Ending first would cut that short."""
+    signals: list[int] = []
+    before = signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
+    done = subprocess.run(
+        ["enroot", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
     )
+    signal.signal(signal.SIGTERM, before)
+    if signals:
+        raise SystemExit(128 + signals[0])
+    return done
 
 
 def _failure(done: subprocess.CompletedProcess[str]) -> ImportFailed:

@@ -9,8 +9,8 @@ import os
 import re
 import subprocess
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -135,14 +135,11 @@ def _in_job(
     for what, size in _sizes(own, topology.plan.gpus_per_node, settings):
         if refused:
             settings.say(f"Slurm refused that job, so pdctl asks for {what}.")
-        name = f"pdctl-fetch-{os.urandom(3).hex()}"
         options = slurm_options({"nodes": "1", "ntasks": "1", "export": "ALL"}, shared, size, settings.slurm)
-        with _watching(name, settings.say) as too_small:
-            # It has no time limit of ours, since it waits in the queue.
-            done = run_slurm("srun", *options, f"--job-name={name}", *words, env=environ, seconds=None)
-        if not (too_small or (done.returncode and _NOT_ALLOCATED.search(done.stderr))):
+        done, reason = _srun([*options, *words], environ, settings.say)
+        if reason is None:
             return done
-        refused += too_small or [" ".join(done.stderr.replace("srun: error:", "").split())]
+        refused.append(reason)
     fix = "correct the recipe's `slurm` block, or add what the site demands, as in --slurm qos=NAME"
     raise refusal("fetch", f"Slurm refused the job that fetches: {'; '.join(dict.fromkeys(refused))}", fix)
 
@@ -160,34 +157,29 @@ def _sizes(own: Mapping[str, str], gpus_per_node: int, settings: Settings) -> li
     ]
 
 
-@contextlib.contextmanager
-def _watching(name: str, say: Callable[[str], None]) -> Iterator[list[str]]:
-    """Say where a job stands, and cancel it after Ctrl-C.
-
-    A QOS without DenyOnLimit accepts a job below its minimum, and never starts it. That job is cancelled too, and the
-    list gets Slurm's reason.
-    """
-    too_small: list[str] = []
-    ended = threading.Event()
-
-    def watch() -> None:
-        last = ""
-        while not (too_small or ended.wait(_POLL_SECONDS)):
-            row = run_slurm("squeue", "-h", f"--name={name}", "-o", "%i|%T|%r|%N", seconds=20).stdout.strip()
-            if row == last or row.count("|") != 3:
-                continue
-            last, (job_id, state, reason, node) = row, row.split("|")
-            if state == "PENDING" and reason.startswith("QOSMin"):
-                too_small.append(reason)
-                run_slurm("scancel", job_id)
-            elif state in ("PENDING", "RUNNING"):
-                say(f"Fetch job {job_id} " + (f"runs on {node}." if node else f"waits in the queue ({reason})."))
-
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        yield too_small
-    except KeyboardInterrupt:
-        run_slurm("scancel", f"--name={name}", seconds=20)
-        raise
-    finally:
-        ended.set()
+def _srun(
+    words: Sequence[str], environ: Mapping[str, str], say: Callable[[str], None]
+) -> tuple[subprocess.CompletedProcess[str], str | None]:
+    """Run a job, and say where it stands. Return how srun ended, and Slurm's reason if it refused the job."""
+    name, last, too_small = f"pdctl-fetch-{os.urandom(3).hex()}", "", None
+    # In a thread, srun outlives Ctrl-C. If it were killed, so would enroot be, before it had cleaned the node's disk.
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run_slurm, "srun", f"--job-name={name}", *words, env=environ, seconds=None)
+        try:
+            while not (too_small or wait([running], _POLL_SECONDS).done):
+                row = run_slurm("squeue", "-h", f"--name={name}", "-o", "%i|%T|%r|%N", seconds=20).stdout.strip()
+                if row == last or row.count("|") != 3:
+                    continue
+                last, (job_id, state, reason, node) = row, row.split("|")
+                # A QOS without DenyOnLimit accepts a job below its minimum, and never starts it.
+                if state == "PENDING" and reason.startswith("QOSMin"):
+                    too_small = reason
+                elif state in ("PENDING", "RUNNING"):
+                    say(f"Fetch job {job_id} " + (f"runs on {node}." if node else f"waits in the queue ({reason})."))
+        finally:
+            while not running.done():
+                run_slurm("scancel", f"--name={name}", seconds=20)
+                wait([running], _POLL_SECONDS)
+    done = running.result()
+    is_refused = done.returncode and _NOT_ALLOCATED.search(done.stderr)
+    return done, too_small or (" ".join(done.stderr.replace("srun: error:", "").split()) if is_refused else None)
