@@ -29,7 +29,7 @@ from launcher.submit.bundle import bundle
 from launcher.submit.interpreter import python_command
 
 #: The fix for a job that reported nothing.
-ENDED_EARLY = "run pdctl fetch again; if it ran out of time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
+ENDED_EARLY = "correct that and fetch again; for more time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
 
 #: What a fetch takes over from the recipe's own job. sbatch reads these variables, and srun does not.
 _SHARED = ("account", "partition", "qos", "constraint", "reservation", "exclude", "nodelist", "comment", "time")
