@@ -148,6 +148,10 @@ CASES = {
 #: The test must name the code, as in `"error[missing-image]" in done.err`.
 TESTED_ELSEWHERE = {
     "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
+    "fetch": "tests/local/test_fetch.py::test_one_bad_image_does_not_stop_the_others",
+    "not-fetched": "tests/local/test_fetch.py::test_an_image_is_imported_once_and_again_when_its_tag_moves",
+    "moved-tag": "tests/local/test_fetch.py::test_an_image_is_imported_once_and_again_when_its_tag_moves",
+    "old-dynamo": "tests/unit/test_fetched.py::test_the_default_dynamo_beside_a_recent_engine",
 }
 
 
