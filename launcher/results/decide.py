@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from launcher.diagnostics import plural
 from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, Point, collect
 from launcher.results.runs import Run
@@ -18,7 +19,7 @@ X, Y = "median_intvty", "tput_per_gpu"
 
 @dataclass(frozen=True)
 class Limits:
-    """The most seconds that `statistic` (such as `p99`) of each latency (`ttft`, `tpot`, `e2el`) may be."""
+    """Upper limits in seconds on latencies (`ttft`, `tpot`, `e2el`). They apply to one `statistic`, such as `p99`."""
 
     seconds: Mapping[str, float] = field(default_factory=dict)
     statistic: str = "median"
@@ -65,7 +66,7 @@ def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> 
     alike: dict[tuple[str, str, tuple[str, ...]], list[Point]] = defaultdict(list)
     for point in found.points:
         by_run[point.run].append(point)
-    # A job that left no result has not said which model it served, so it joins the first that shares the rest.
+    # A point with no result file names no model. It joins a group with the same workload and marks: its job's, if any.
     for point in sorted(found.points, key=lambda point: not point.file):
         model = str(point.result.get("model_id", ""))
         if not point.file:
@@ -83,16 +84,20 @@ def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> 
 
 
 def pareto_front(points: Sequence[Point]) -> list[Point]:
-    """Return the valid points that no other beats on one axis and matches on the other, most interactive first."""
+    """Return the valid points that no other beats on one axis and matches on the other, most interactive first.
+
+    A point has no interactivity if its replies had one token each, or if each arrived all at once, so that its TPOT is
+    0. Such a point is ranked by throughput alone, and never pushes a point that has both figures off the front.
+    """
     front: list[Point] = []
-    for point in sorted(filter(is_plotted, points), key=_place, reverse=True):
+    for point in sorted(filter(_is_ranked, points), key=_place, reverse=True):
         if not front or point.metrics[Y] > front[-1].metrics[Y] or _place(point) == _place(front[-1]):
             front.append(point)
     return front
 
 
 def is_plotted(point: Point) -> bool:
-    return not point.reason and X in point.metrics and Y in point.metrics
+    return _is_ranked(point) and X in point.metrics
 
 
 def describe(point: Point) -> str:
@@ -100,14 +105,38 @@ def describe(point: Point) -> str:
     return f"{run.name} ({', '.join(filter(None, (f'job {run.job_id}', run.topology)))})"
 
 
+def _is_ranked(point: Point) -> bool:
+    return not point.reason and Y in point.metrics
+
+
 def _place(point: Point) -> tuple[float, float]:
-    return point.metrics[X], point.metrics[Y]
+    return point.metrics.get(X, 0), point.metrics[Y]
+
+
+def _missing_figures(points: list[Point]) -> list[str]:
+    """Say which valid points are not in the chart, and why."""
+    valid = [point for point in points if not point.reason]
+    gaps = {
+        "The number of GPUs is unknown for {}, so it is not ranked.": [p for p in valid if Y not in p.metrics],
+        "No time per output token was measured for {}, so it is ranked by throughput alone and is not in the chart. "
+        "That happens when each reply has one token, or arrives all at once.": [
+            p for p in valid if Y in p.metrics and X not in p.metrics
+        ],
+    }
+    sentences = []
+    for sentence, lacking in gaps.items():
+        if lacking:
+            sentences.append(sentence.format(f"{describe(lacking[0])} at concurrency {lacking[0].concurrency}"))
+        if len(lacking) > 1:
+            sentences[-1] += f" The same holds for {plural(len(lacking) - 1, 'other point')}."
+    return sentences
 
 
 def _group(title: str, points: list[Point], limits: Limits) -> Group:
     marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
     is_rollouts = any(point.rollout is not None for point in points)
     best, verdict = _soonest(points) if is_rollouts else _best(points, limits)
+    verdict += [] if is_rollouts else _missing_figures(points)
     if len({point.marks for point in points}) > 1:
         verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
     front = frozenset(() if is_rollouts else pareto_front(points))
@@ -115,7 +144,7 @@ def _group(title: str, points: list[Point], limits: Limits) -> Group:
 
 
 def _best(points: list[Point], limits: Limits) -> tuple[list[Point], list[str]]:
-    valid = [point for point in points if not point.reason and Y in point.metrics]
+    valid = list(filter(_is_ranked, points))
     if not (limits.seconds and valid):
         return [], []
     if within := [point for point in valid if limits.strain(point) <= 1]:
@@ -148,13 +177,15 @@ def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:
 
     ranked = sorted(by_run, key=lambda run: mean(run, "duration"))
     best = [by_run[ranked[0]][rollout] for rollout in shared]
-    said = [
+    sentences = [
         f"Finishes rollouts soonest: {describe(best[0])}, {mean(ranked[0], 'duration'):,.1f} s each over {len(shared)}"
     ]
     if len(ranked) > 1:
-        said[0] += f"; next is {ranked[1].name}, {mean(ranked[1], 'duration'):,.1f} s"
-    said[0] += "."
+        sentences[0] += f"; next is {ranked[1].name}, {mean(ranked[1], 'duration'):,.1f} s"
+    sentences[0] += "."
     tokens = [mean(run, "total_output_tokens") for run in ranked]
     if max(tokens) > 1.05 * min(tokens):
-        said.append("The same rollouts had different numbers of tokens: these jobs may have replayed different dumps.")
-    return best, said
+        sentences.append(
+            "The same rollouts had different numbers of tokens: these jobs may have replayed different dumps."
+        )
+    return best, sentences

@@ -17,7 +17,7 @@ _REQUIRED = ("output_throughput", "total_token_throughput")
 
 
 class Unreadable(Exception):
-    """A file is not the result that its name promises."""
+    """A file has the name of a result, and cannot be read as one."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def number(value: Any) -> float | None:
 def as_result(data: Mapping[str, Any], *also: str) -> dict[str, Any]:
     """Return a result without its lists of samples. Raises Unreadable if it lacks a figure that results have."""
     if missing := [key for key in (*also, *_REQUIRED) if number(data.get(key)) is None]:
-        raise Unreadable(f"it is no benchmark result: it has no figure for {', '.join(missing)}")
+        raise Unreadable(f"it is not a benchmark result: it has no figure for {', '.join(missing)}")
     return {
         key: value
         for key, value in data.items()
@@ -69,7 +69,7 @@ def as_result(data: Mapping[str, Any], *also: str) -> dict[str, Any]:
 
 
 def why_invalid(result: Mapping[str, Any]) -> str | None:
-    """srtctl's client gives no verdict, and writes a result however many of its requests failed."""
+    """Return why a result is not valid, or None. srtctl's client does not say, so its counts are checked too."""
     sent, completed = number(result.get("num_prompts")), number(result.get("completed"))
     if result.get("valid") is False:
         return str(result.get("invalid_reason") or result.get("reason") or "its client marked it invalid")

@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher.cli import main
+from launcher.programs.bench.figures import figures
+from launcher.programs.bench.stream import Reply
 from launcher.results.decide import X, Y, pareto_front
 from tests.results.outputs import pdctl_job, put, result, srtctl_job
 from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
@@ -79,6 +81,25 @@ def test_the_front_is_what_nothing_valid_dominates(places):
     assert {point.n for point in pareto_front(points)} == free
 
 
+def test_a_point_whose_replies_arrive_all_at_once_is_ranked_by_its_throughput(report, tmp_path):
+    at_once = figures([Reply(0, [0.5] * 8, 64, 8)] * 40, 0.01) | {"model_id": "m", "max_concurrency": 64}
+    alone = srtctl_job(tmp_path, 1, "burst", [at_once])
+    assert pick(report(alone, "--json").rows, "valid", "pareto", "median_intvty") == [(True, True, None)]
+
+    srtctl_job(tmp_path, 2, "others", [result(4), result(8, total=7000, tpot=0)])
+    done = report(tmp_path, "--json", "--html", "r.html")
+    assert pick(done.rows, "concurrency", "pareto") == [(64, True), (4, True), (8, False)]
+    assert "ranked by throughput alone" in done.err
+    assert "ranked by throughput alone" in Page(tmp_path / "r.html").text
+
+
+def test_a_point_with_an_unknown_number_of_gpus_is_named(report, tmp_path):
+    srtctl_job(tmp_path, 1, "a", [result(4)], gpus="unknown")
+    done = report(tmp_path, "--json")
+    assert pick(done.rows, "valid", "pareto") == [(True, False)]
+    assert "The number of GPUs is unknown for a (job 1)" in done.err
+
+
 def test_failed_and_invalid_points_have_a_cause_and_stay_off_the_front(report, tmp_path):
     srtctl_job(tmp_path, 1, "lossy", [result(4, total=1e6, tpot=1, completed=30)])
     pdctl_job(tmp_path, 2, "leaky", [result(4, total=1e6, tpot=1, valid=False, invalid_reason="decode-0 holds 3")])
@@ -121,8 +142,8 @@ def test_rollouts_are_ranked_on_those_that_all_replayed(report, tmp_path):
     for number, (name, seconds) in enumerate({"slow": [50, 70, 1], "fast": [40, 60], "broken": [1, 1]}.items(), 1):
         folder = srtctl_job(tmp_path, number, name, [])
         for rollout, duration in enumerate(seconds):
-            figures = result(8, duration=duration, rollout_id=rollout, valid=(name, rollout) != ("broken", 1))
-            put(folder / f"logs/replay/rollout_{rollout}.json", figures)
+            replayed = result(8, duration=duration, rollout_id=rollout, valid=(name, rollout) != ("broken", 1))
+            put(folder / f"logs/replay/rollout_{rollout}.json", replayed)
     assert "Finishes rollouts soonest: fast (job 2), 50.0 s each over 2; next is slow, 60.0 s" in report(tmp_path).out
 
 
@@ -231,7 +252,15 @@ def test_a_thousand_results(report, tmp_path):
 @pytest.mark.stack
 def test_from_a_run_to_its_report(pdctl):
     pdctl.env |= {"RUN_EVAL": "true", "KEPT_OUT_TOKEN": "hf_0123456789abcdef"}
-    script = 'echo "$0 $MODEL_NAME $EVAL_CONC ${#KEPT_OUT_TOKEN}"; exit 3'
+    # The job ends with this script, so it waits for the observers to have seen what the test looks for.
+    script = """
+    echo "$0 $MODEL_NAME $EVAL_CONC ${#KEPT_OUT_TOKEN}"
+    until grep -q "$0 $MODEL_NAME" "$PDCTL_LOGS"/sweep_*.log; do sleep 0.05; done
+    for source in prefill-0 decode-0 frontend-0; do
+        until grep -qs $source "$PDCTL_LOGS/raw_prometheus.jsonl"; do sleep 0.05; done
+    done
+    exit 3
+    """
     post_eval = {"command": ["bash", "-c", script, "{endpoint}"], "passthrough_env": ["KEPT_OUT_TOKEN"]}
     benchmark = SHORT_BENCHMARK | {"stream_output": True}
     recipe = changed(MOCKER, benchmark=benchmark, post_eval=post_eval, observability={"scrape_interval_seconds": 0.1})

@@ -45,7 +45,7 @@ def figures(replies: Sequence[Reply], duration: float) -> dict[str, Any]:
     }
     for name, seconds in samples.items():
         for statistic, value in _summary(seconds).items():
-            # InferenceX inverts every key that contains `tpot`, and crashes on a zero.
+            # TPOT is 0 when a reply arrives all at once. InferenceX divides by every `tpot` key, so a 0 is left out.
             if value or name != "tpot":
                 result[f"{statistic}_{name}_ms"] = value * 1000
     return result

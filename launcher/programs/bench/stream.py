@@ -49,7 +49,7 @@ class Channel:
     def __init__(self, url: str, reuse: bool = False) -> None:
         self._address, self._reuse = urlsplit(url), reuse
         self._connection: _Connection | None = None
-        #: The request in flight, or the last.
+        #: The reply to the request in flight, or else to the last one.
         self.reply: Reply | None = None
 
     async def complete(self, request: bytes) -> Reply:
@@ -102,7 +102,7 @@ class _Connection(asyncio.Protocol):
         self.has_answered = self._in_body = self._is_chunked = self._saw_end = False
         #: Bytes not yet decoded, and the start of a line of the body.
         self._unread = self._line = b""
-        #: What the body still lacks, if it has a length.
+        #: How many bytes of the body are still to come, if it has a Content-Length.
         self._missing: int | None = None
         self._refusal = ""
 
@@ -165,7 +165,7 @@ class _Connection(asyncio.Protocol):
         while (gap := data.find(b"\r\n", start)) >= 0:
             size = int(data[start:gap].partition(b";")[0], 16)
             if size < 0:
-                raise ValueError("a chunk of negative size")
+                raise ValueError("a chunk has a negative size")
             if len(data) < gap + size + 4:
                 break
             if not size:
@@ -181,7 +181,7 @@ class _Connection(asyncio.Protocol):
             return
         *lines, self._line = (self._line + data).split(b"\n")
         if len(self._line) > _LONGEST_LINE:
-            raise ValueError("an endless line")
+            raise ValueError(f"a line is longer than {_LONGEST_LINE:,} bytes")
         for line in lines:
             if not line:
                 continue
