@@ -1,7 +1,7 @@
 """Nothing is ignored in silence: names each key that loads and that this job does not act on.
 
-Either pdctl does not implement the key, and loads it for srtctl's sake, or it belongs to another engine, frontend,
-service or profiler than the recipe's.
+There are two sorts. Some are keys of srtctl that pdctl accepts and does not implement. The others belong to an engine,
+frontend, service or profiler that this recipe does not use. The keys of `benchmark` are checked in `benchmark.py`.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from launcher.recipe.schema import Engine, Service
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
 
-#: `*` is each key or item. A key counts only if it is set to something that is not off.
+#: Keys that pdctl does not implement. `*` stands for any key or item. An empty or disabled one is not reported.
 RECIPE_KEYS = (
     "telemetry",
     "reporting.*",
@@ -51,15 +51,15 @@ CLUSTER_KEYS = (
     "docker_args",
     "docker_gpus",
 )
-#: Keys whose absence changes no result, and why they are not read.
+#: Keys that can be ignored without changing any result, each with the reason. They get a note, not a warning.
 _HARMLESS = {
     "identity": "pdctl does not compare it with what the workers run",
-    "engine.gpu_type": "resources.gpu_type decides",
+    "engine.gpu_type": "pdctl takes the type of GPU from resources.gpu_type",
     "services.*.readiness.interval_seconds": "pdctl probes at least every two seconds",
-    "profiling.benchmark_duration_secs": "only a custom benchmark can act on it",
+    "profiling.benchmark_duration_secs": "pdctl does not limit how long a benchmark runs",
 }
 
-#: The other keys of the `engine` block count only for an engine that lists them.
+#: Keys of the `engine` block that every engine takes. An engine lists any others that it reads in `engine_keys`.
 _OF_EVERY_ENGINE = ("type", "gpu_type", "failover", "served_model_name")
 _FRONTEND_KEYS = {
     "dynamo": "worker_selection router_policy_config",
@@ -71,7 +71,7 @@ _PROFILER_KEYS = {
     "nsys": f"prefill decode aggregated capture_range_end {_NSYS_KEYS}",
     "nsys-time": f"delay_secs duration_secs {_NSYS_KEYS}",
 }
-#: The options of each type of service. Of the types that are not here, pdctl knows `port` alone.
+#: The options of each type of service. Any other type has only `port`.
 _OPTIONS = {
     "generic": (),
     "etcd": (),
@@ -89,9 +89,9 @@ def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     for key, reason in _HARMLESS.items():
         for path, value in _find(source.document, key.split("."), ()):
             if value:
-                yield source.note("not-implemented", path, f"{source.spell(path)} is not acted on: {reason}", "")
+                yield source.note("not-implemented", path, f"{source.spell(path)} is ignored: {reason}", "")
     if not recipe.enable_config_dump:
-        message = "enable_config_dump is not acted on: as under srtctl, Dynamo's workers always write their settings"
+        message = "enable_config_dump: false is ignored: as under srtctl, Dynamo's workers always write their settings"
         yield source.note("not-implemented", ("enable_config_dump",), message, "remove it")
     for path, reason in (*_of_engines(build), *_of_frontend(build), *_of_profiler(build)):
         yield _no_effect(source, path, reason)
@@ -102,8 +102,11 @@ def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         message = f"dynamo.{keys[0]} has no effect: the frontend is {recipe.frontend.type}, so Dynamo does not run"
         yield source.note("no-effect", ("dynamo", keys[0]), message, "remove it")
     elif not recipe.dynamo.install and {"source", "top_of_tree"}.intersection(_changed(recipe.dynamo)):
-        message = "dynamo.source and top_of_tree have no effect: dynamo.install is false, so the image's own runs"
-        yield source.note("no-effect", ("dynamo", "install"), message, "remove the version, or set install: true")
+        message = (
+            "dynamo.source and top_of_tree have no effect: dynamo.install is false, so the job runs the Dynamo that "
+            "the image already has"
+        )
+        yield source.note("no-effect", ("dynamo", "install"), message, "remove them, or set dynamo.install: true")
 
 
 def cluster_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
@@ -132,7 +135,10 @@ def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
         if role.spec.kv_events and "kv_events" not in role.engine.role_keys:
             yield ("roles", name, "kv_events"), f"the engine is {role.engine.name}"
         if role.spec.mooncake_store_config and not (stored and "mooncake_store_config" in role.engine.role_keys):
-            yield ("roles", name, "mooncake_store_config"), "it is for vLLM or TensorRT-LLM with a Mooncake master"
+            yield (
+                ("roles", name, "mooncake_store_config"),
+                "it needs vLLM or TensorRT-LLM, and a mooncake-master service",
+            )
     if recipe.model.stage_dir and not build.staged_model:
         yield ("model", "stage_dir"), "the model is not a directory"
 
@@ -150,7 +156,7 @@ def _of_frontend(build: Build) -> Iterator[tuple[Path, str]]:
         and frontend.enable_multiple_frontends
         and build.source.has(path := ("frontend", "enable_multiple_frontends"))
     ):
-        yield path, f"the frontend {frontend.type} is never more than one process"
+        yield path, f"the {frontend.type} frontend always runs as one process"
     if watch.enable_otel != bool(watch.otel_endpoint):
         key = "enable_otel" if watch.enable_otel else "otel_endpoint"
         yield ("observability", key), "traces need both enable_otel and otel_endpoint"
@@ -158,7 +164,7 @@ def _of_frontend(build: Build) -> Iterator[tuple[Path, str]]:
 
 def _of_profiler(build: Build) -> Iterator[tuple[Path, str]]:
     settings = build.recipe.profiling
-    # `type: none` is how recipes keep their settings for later.
+    # Recipes switch profiling off with `type: none` and keep its settings, so those are not reported.
     for key in _of_others(settings, _PROFILER_KEYS, settings.type) if settings.type != "none" else ():
         yield ("profiling", key), f"the profiler is {settings.type}"
 
@@ -175,7 +181,7 @@ def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnos
         elif key in ("store_config", "device_names_by_gpu") and not any(
             "mooncake_store_config" in role.engine.role_keys for role in build.roles.values()
         ):
-            yield _no_effect(source, path, "only vLLM and TensorRT-LLM read it; SGLang takes variables")
+            yield _no_effect(source, path, "only vLLM and TensorRT-LLM read it, and SGLang reads MOONCAKE_* from env")
     unread = ["source", "build_command", "build_timeout_seconds"] if kind in (*_SINGLE, "mooncake-store") else []
     unread += ["count"] if kind in _SINGLE else ["external"]
     for key in _changed(service):
@@ -186,11 +192,12 @@ def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnos
 
 
 def _no_effect(source: Source, path: Path, reason: str) -> Diagnostic:
-    return source.warning("no-effect", path, f"{source.spell(path)} has no effect: {reason}", "remove it")
+    name = source.spell(path)
+    return source.warning("no-effect", path, f"{name} has no effect: {reason}", f"remove {name}")
 
 
 def _of_others(block: Struct, owners: dict[str, str], kind: str) -> list[str]:
-    """Return the keys that are set in `block`, that some kind reads, and that this kind does not."""
+    """Return the keys that are set in `block` and that `owners` lists only for kinds other than `kind`."""
     own = owners.get(kind, "").split()
     return [key for key in _changed(block, own) if any(key in keys.split() for keys in owners.values())]
 
@@ -219,7 +226,7 @@ def _not_implemented(source: Source, keys: tuple[str, ...]) -> Iterator[Diagnost
                 yield replace(source.warning("not-implemented", demand, message, fix), stops_launch=True)
             else:
                 message = f"pdctl does not implement {name}; the job runs without it"
-                yield source.warning("not-implemented", path, message, "remove it")
+                yield source.warning("not-implemented", path, message, f"remove {name}")
 
 
 def _required(value: Any, path: Path) -> Iterator[Path]:

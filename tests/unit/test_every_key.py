@@ -1,14 +1,16 @@
 """Every key of a recipe or cluster file changes the Plan, or a diagnostic names it."""
 
 import copy
+import re
 from dataclasses import replace
 
 import pytest
 from msgspec import inspect
 
+from launcher.compiler.workloads import WORKLOADS
 from launcher.recipe.cluster import Cluster, load_cluster
-from launcher.recipe.schema import Recipe
-from tests.support.recipes import MASTER, SGLANG, changed, said, site, topologies, write
+from launcher.recipe.schema import Benchmark, Recipe
+from tests.support.recipes import MASTER, SGLANG, argv, changed, flag, plan_of, said, site, topologies, write
 
 VLLM = {"workers": 1, "gpus": 2, "args": {"data-parallel-size": 2}}
 STEPS = {"start_step": 2, "stop_step": 90}
@@ -48,7 +50,7 @@ ELSEWHERE = {
     "preflight": "launch",
     "node_local_paths": "preflight",
 }
-#: These have tests beside the workloads and the supervisor's features, or are a block that is walked elsewhere.
+#: `benchmark` is walked below, once for each type. The others have tests beside the features that they set.
 BLOCKS = (
     "benchmark",
     "post_eval",
@@ -66,7 +68,39 @@ VALUES = {
     "host_memory": "500GiB",
     "extra_mount": ["/a:/b"],
     "gpu_type": "gb300",
+    "concurrencies": [3],
+    "prefix_ratios": [0.25],
+    "random_range_ratio": 0.5,
 }
+LENGTHS = {"isl": 100, "osl": 10, "concurrencies": [4]}
+#: Each type of benchmark, in each of the ways in which it can run.
+BENCHMARKS = {
+    **{kind: {"type": kind} for kind in WORKLOADS},
+    "sa-bench": {"type": "sa-bench", **LENGTHS},
+    "sa-bench on a data set": {
+        "type": "sa-bench",
+        "concurrencies": [4],
+        "dataset_name": "custom",
+        "dataset_path": "/d",
+    },
+    "sglang-bench": {"type": "sglang-bench", **LENGTHS},
+    "custom": {"type": "custom", "command": "true"},
+    "replay": {"type": "replay", "dump": "/d.pt"},
+    "router at one concurrency": {"type": "router", "concurrency": 4},
+    "router with aiperf's own flags": {"type": "router", "aiperf_args": {"request-count": 5, "output-tokens-mean": 5}},
+    "mooncake-router on a file": {"type": "mooncake-router", "trace_file": "/t"},
+    "trace-replay": {"type": "trace-replay", "trace_file": "/t", "concurrencies": [4]},
+    "agentperf": {"type": "agentperf", "trace_file": "/t", "concurrencies": [4]},
+    "agentperf on a data set": {"type": "agentperf", "aiperf_args": {"public-dataset": "d"}, "concurrency": 4},
+    "agentperf by its own client": {
+        "type": "agentperf",
+        "concurrencies": [4],
+        "agentperf_client_dir": "/c",
+        "agentperf_config": "/c.yaml",
+    },
+}
+#: `pdctl export` and harnesses read these from the recipe of a custom benchmark.
+READ_BY_HARNESSES = ["concurrencies", "isl", "osl", "concurrency"]
 
 
 def keys(kind, path=()):
@@ -137,6 +171,65 @@ def test_no_recipe_key_is_ignored_in_silence():
         )
     ]
     assert silent == []
+
+
+def silent_benchmark_keys(recipe, **options):
+    """Return the keys of `benchmark` that can be set to something new with no change of plan and no diagnostic."""
+    # Where the client runs matters only if it and the frontend both ask for a node of their own.
+    apart = {"placement": {"node": "dedicated"}}
+    spread = changed(recipe, frontend=apart, benchmark=apart)
+    silent = []
+    for path, values in keys(inspect.type_info(Benchmark), ("benchmark",)):
+        base = spread if path[1] == "colocate_with_frontend" else recipe
+        plan, messages = outcome(base, **options)
+        assert plan
+        for value in values:
+            after = outcome(with_key(base, path, value), **options)
+            if after and (after[0] != plan or re.search(rf"\b{path[1]}\b", " ".join(after[1] - messages))):
+                break
+        else:
+            silent.append(path[1])
+    return [key for key in silent if key != "type"]
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_no_benchmark_key_is_ignored_in_silence(name):
+    silent = silent_benchmark_keys(changed(SGLANG, benchmark=BENCHMARKS[name]))
+    assert silent == (READ_BY_HARNESSES if name == "custom" else [])
+
+
+def test_no_benchmark_key_is_ignored_in_silence_when_the_evaluation_is_the_users_own():
+    recipe = changed(SGLANG, benchmark={"type": "lm-eval"}, post_eval={"command": ["true"]})
+    assert silent_benchmark_keys(recipe) == []
+
+
+def test_inferencexs_evaluation_does_not_take_the_recipes_settings():
+    recipe = changed(SGLANG, benchmark={"type": "lm-eval", "num_shots": 3})
+    assert said(recipe, "warning") == []
+    assert [d.code for d in said(recipe, "warning", at=site({"INFMAX_WORKSPACE": "/ix"}))] == ["no-effect"]
+
+
+def test_agentperf_gives_aiperf_its_rate_and_count_and_names_the_lengths():
+    recipe = changed(SGLANG, benchmark=BENCHMARKS["agentperf"] | {"req_rate": 2.5, "num_requests": 70, "isl": 9})
+    plan = plan_of(recipe)
+    assert [flag(plan, "benchmark", name) for name in ("--request-rate", "--request-count")] == ["2.5", "70"]
+    assert [(d.code, d.excerpt.strip()) for d in said(recipe, "warning")] == [("no-effect", "isl: 9")]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "turned_off", "severities"),
+    [
+        ("router", None, False, []),
+        ("router", False, True, []),
+        ("router", True, False, ["note"]),
+        ("custom", True, False, ["note"]),
+        ("custom", False, False, ["warning"]),
+    ],
+)
+def test_aiperf_reads_the_workers_metrics_unless_told_not_to(name, value, turned_off, severities):
+    (topology,) = topologies(changed(SGLANG, benchmark=changed(BENCHMARKS[name], aiperf_server_metrics=value)))
+    assert ("--no-server-metrics" in argv(topology.plan, "benchmark")) == turned_off
+    assert [d.severity for d in topology.diagnostics if d.code == "no-effect"] == severities
 
 
 def test_no_cluster_key_is_ignored_in_silence(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,12 +29,22 @@ _PREFIX_RATIOS = (0.1, 0.3, 0.5, 0.7, 0.9)
 _PREFIXES = 20
 #: Flags of aiperf that give it something to send.
 _DATA_FLAGS = ("input-file", "public-dataset", "scenario")
-#: Those that the client sets for each run.
+#: Flags of aiperf that pdctl sets for each run, and that a recipe must leave alone.
 _OUR_FLAGS = ("url", "artifact-dir", "output-artifact-dir", "concurrency", "profile-export-prefix")
+#: Keys of `benchmark`, and the flag of aiperf that each becomes.
+_FLAG_OF_KEY = {
+    "isl": "synthetic-input-tokens-mean",
+    "osl": "output-tokens-mean",
+    "num_requests": "request-count",
+    "req_rate": "request-rate",
+    "seed": "random-seed",
+    "ttft_threshold_ms": "goodput",
+    "itl_threshold_ms": "goodput",
+}
 
 
 def router(build: Build, deployment: Deployment) -> list[Process]:
-    """The same lengths at several shares of common prefix: what routing by cache gains."""
+    """Measure what routing by cache gains: prompts of one length, with more and more of each being a shared prefix."""
     benchmark = build.recipe.benchmark
     isl, osl, count = benchmark.isl or 14000, benchmark.osl or 200, benchmark.num_requests or 200
     runs: list[str] = []
@@ -55,7 +66,7 @@ def router(build: Build, deployment: Deployment) -> list[Process]:
 
 
 def mooncake_router(build: Build, deployment: Deployment) -> list[Process]:
-    """One of Mooncake's public traces, at the times that it records."""
+    """Replay one of Mooncake's public traces, sending each request at the time that the trace gives."""
     benchmark = build.recipe.benchmark
     name, ours = f"{benchmark.mooncake_workload}_trace.jsonl", []
     trace: Text = cat(logs_dir(client_container(build)), "/traces/", name)
@@ -70,7 +81,7 @@ def mooncake_router(build: Build, deployment: Deployment) -> list[Process]:
 
 def trace_replay(build: Build, deployment: Deployment) -> list[Process]:
     require(build, "trace_file", "concurrencies")
-    return _replay(build, deployment, "trace-replay")
+    return _replay(build, deployment, "trace-replay", {})
 
 
 def agentic(build: Build, deployment: Deployment) -> list[Process]:
@@ -93,15 +104,23 @@ def agentic(build: Build, deployment: Deployment) -> list[Process]:
         )
     if checkout or config or not (benchmark.trace_file or Flags(benchmark.aiperf_args, ()).first(*_DATA_FLAGS)):
         message = "the agentperf benchmark has no sessions to send"
+        if checkout or config:
+            given, absent = ("client_dir", "config") if checkout else ("config", "client_dir")
+            message += f": agentperf_{given} is {checkout or config}, and agentperf_{absent} is not set"
         fix = "set agentperf_client_dir and agentperf_config for AgentPerf's client, or trace_file for aiperf"
         raise Refusal(build.source.error("benchmark", ("benchmark",), message, fix))
-    return _replay(build, deployment, "agentperf")
+    limits = {
+        "request-rate": str(benchmark.req_rate) if math.isfinite(benchmark.req_rate) else None,
+        "request-count": benchmark.num_requests,
+        "random-seed": benchmark.seed,
+    }
+    return _replay(build, deployment, "agentperf", {flag: str(value) for flag, value in limits.items() if value})
 
 
-def _replay(build: Build, deployment: Deployment, kind: str) -> list[Process]:
+def _replay(build: Build, deployment: Deployment, kind: str, more_flags: Mapping[str, str]) -> list[Process]:
     trace = build.recipe.benchmark.trace_file
     runs = [_run("", level, {}) for level in _levels(build)]
-    flags = {**(_trace_flags(build) if trace else {}), "extra-inputs": "ignore_eos:true"}
+    flags = {**(_trace_flags(build) if trace else {}), "extra-inputs": "ignore_eos:true", **more_flags}
     if not trace:
         return _steps(build, deployment, kind, runs, flags)
     folder = f"{kind}_" + stem_of(trace)
@@ -131,7 +150,8 @@ def _prefix_ratios(build: Build) -> Sequence[float]:
     except ValueError:
         ratios = []
     if not ratios or not all(0 <= ratio <= 1 for ratio in ratios):
-        message, fix = f"benchmark.prefix_ratios is {written!r}", "write shares from 0 to 1, as [0.1, 0.5, 0.9]"
+        message = f"benchmark.prefix_ratios is {written!r}, which is not a list of numbers from 0 to 1"
+        fix = "write it as prefix_ratios: [0.1, 0.5, 0.9]"
         raise Refusal(build.source.error("benchmark", ("benchmark", "prefix_ratios"), message, fix))
     return ratios
 
@@ -151,13 +171,22 @@ def _steps(
     benchmark = build.recipe.benchmark
     written = Flags(benchmark.aiperf_args, ("benchmark", "aiperf_args"))
     if ours_too := written.first(*_OUR_FLAGS):
-        message = f"pdctl sets aiperf's --{flag_name(ours_too.key)} for each run"
-        build.diagnostics.error("benchmark", ours_too.path, message, "remove it")
+        message = f"pdctl sets aiperf's --{flag_name(ours_too.key)} for each run, so aiperf_args cannot set it"
+        build.diagnostics.error("benchmark", ours_too.path, message, f"remove {ours_too.key} from aiperf_args")
+    for key, flag in _FLAG_OF_KEY.items():
+        if flag in written and build.source.has(where := ("benchmark", key)):
+            message = f"benchmark.{key}: {getattr(benchmark, key)} has no effect, because aiperf_args sets {flag}"
+            build.diagnostics.warning(
+                "no-effect", where, message, f"remove benchmark.{key}, or {flag} from aiperf_args"
+            )
     argv = [*measuring_command(build, deployment, "aiperf", folder), *runs, *ours]
     argv += options({"package": benchmark.aiperf_package})
-    # Nothing is installed on the host unless the recipe names what.
+    # On the host, aiperf is installed only if the recipe names the package.
     argv += ["--install"] if client_container(build) or benchmark.aiperf_package else []
     defaults = {"endpoint-type": "chat", "streaming": "", "tokenizer-trust-remote-code": "", **flags}
+    # aiperf reads the workers' metrics unless the recipe itself sets this key to false.
+    if build.source.has(("benchmark", "aiperf_server_metrics")) and not benchmark.aiperf_server_metrics:
+        defaults |= {} if "server-metrics" in written else {"no-server-metrics": ""}
     theirs = [word for word in options(defaults, unless=written) if word != ""]
     theirs += written.render(lambda text, where: resolve(build, text, where, build.layout.client))
     return checked(task(build, deployment, [*argv, "--", *theirs], reports=True, results=Results(folder)))
