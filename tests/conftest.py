@@ -1,17 +1,19 @@
 """Fixtures, and the choice of tests that this machine can run. With PDCTL_TEST_ALL=1, leaving any out is an error."""
 
 import compileall
+import contextlib
 import importlib.util
 import os
 import shutil
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import sglang
-from tests.support.command import Pdctl, Run
+from tests.support.command import Pdctl, Run, started_from
 from tests.support.lab import SCRIPT, Lab
 
 settings.register_profile(
@@ -69,15 +71,20 @@ def pytest_terminal_summary(terminalreporter):
 def pdctl(tmp_path):
     """The command on this machine. A local run that a failed test leaves is stopped."""
     yield Pdctl(tmp_path)
-    for path in tmp_path.glob("outputs/local-*"):
-        for process in Run(path).processes():
+    named = [process for path in tmp_path.glob("outputs/local-*") for process in Run(path).processes()]
+    _kill(*named, *started_from(tmp_path))
+
+
+def _kill(*processes):
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
 
 
 @pytest.fixture(scope="session")
 def lab():
-    # Munge's socket needs a short path.
-    with Lab(tempfile.mkdtemp(prefix="pdctl-lab-")) as running:
+    # Munge's socket needs a short path. A node that is slow to answer must not be taken for lost.
+    with Lab(tempfile.mkdtemp(prefix="pdctl-lab-"), conf="SlurmdTimeout=300") as running:
         yield running
 
 
@@ -86,6 +93,7 @@ def login(lab, tmp_path):
     """The command on the lab's login node."""
     yield Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
     lab.clear()
+    _kill(*started_from(tmp_path))
 
 
 @pytest.fixture(scope="session")

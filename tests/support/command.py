@@ -1,11 +1,15 @@
 """Runs `pdctl` as a user does, here or on the lab's login node, and reads what its jobs leave."""
 
+import contextlib
+import hashlib
 import json
 import os
+import resource
 import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -15,12 +19,32 @@ from tests.support.recipes import write
 BIN = Path(sys.executable).parent
 
 
-def eventually(condition, seconds=60, what="the condition"):
+def eventually(condition, seconds=120, what="the condition"):
+    """Return the condition's first true value. `seconds` only ends a hang, and is no measure of speed."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
         time.sleep(0.05)
     return value
+
+
+def mark_of(folder):
+    """Return the number that marks every process started from this folder: a limit on file size, of over a petabyte.
+
+    A process can overwrite its environment and its title, and leave its session and its parent. It still has the
+    limits that it inherited, and Slurm passes them on to the nodes.
+    """
+    return (1 << 50) + int.from_bytes(hashlib.sha256(os.fsencode(os.path.realpath(folder))).digest()[:6], "big")
+
+
+def started_from(*folders):
+    """Return the live processes that descend from a command that `Pdctl` ran in one of these folders."""
+    marks, found = set(map(mark_of, folders)), []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error, OSError):
+            if process.rlimit(psutil.RLIMIT_FSIZE)[0] in marks and process.status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
 
 
 @dataclass
@@ -49,7 +73,7 @@ class Run:
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
 
-    def await_event(self, kind, seconds=120, **fields):
+    def await_event(self, kind, seconds=300, **fields):
         def found():
             ended = self.events("ended")
             matches = [event for event in self.events(kind) if fields.items() <= event.items()]
@@ -68,7 +92,7 @@ class Run:
         return {path.name: json.loads(path.read_text()) for path in self.path.glob("logs/*/results_*.json")}
 
     def processes(self):
-        """Return the live processes that this job started, on any node."""
+        """Return the live processes, on any node, whose environment or command line names this job."""
         found = []
         for process in psutil.process_iter():
             try:
@@ -78,8 +102,22 @@ class Run:
                 continue
         return found
 
-    def assert_nothing_left(self):
-        eventually(lambda: not self.processes(), 15, f"the end of {[p.name() for p in self.processes()]}")
+    def leftovers(self):
+        """Return those processes, and any from the same test that no longer say which job they belong to."""
+        found = self.processes()
+        for process in started_from(*self.path.parents):
+            with contextlib.suppress(psutil.Error):
+                is_the_tests_own = process.ppid() == os.getpid()
+                is_another_jobs = "SRTCTL_OUTPUT_DIR" in process.environ() or "supervise" in process.cmdline()
+                if not (is_the_tests_own or is_another_jobs or process in found):
+                    found.append(process)
+        return found
+
+    def assert_nothing_left(self, seconds=60):
+        deadline = time.monotonic() + seconds
+        while left := self.leftovers():
+            assert time.monotonic() < deadline, f"job {self.id} left these processes: {left}"
+            time.sleep(0.05)
 
 
 @dataclass
@@ -95,6 +133,10 @@ class Pdctl:
         path = f"{BIN}:{os.environ['PATH']}:/usr/sbin"
         return own | {"PATH": path, "XDG_STATE_HOME": str(self.cwd / ".state")} | self.env
 
+    def _marking(self):
+        hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
+        return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (mark_of(self.cwd), hard))
+
     def shell(self, *command, timeout=240, stdin=""):
         done = subprocess.run(
             [*self.prefix, *map(str, command)],
@@ -104,6 +146,7 @@ class Pdctl:
             capture_output=True,
             text=True,
             timeout=timeout,
+            preexec_fn=self._marking(),
         )
         return Done(done.returncode, done.stdout, done.stderr)
 
@@ -116,6 +159,7 @@ class Pdctl:
     def start(self, *args, **options):
         command = [*self.prefix, str(BIN / "pdctl"), *map(str, args)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
+        options["preexec_fn"] = self._marking()
         return subprocess.Popen(command, cwd=self.cwd, env=self.environment(), start_new_session=True, **options)
 
     def write(self, name, content):
