@@ -49,7 +49,7 @@ def given(run, pattern):
         assert not run.events("ended"), run.story()
         return next((line for line in run.log(pattern).splitlines() if line.endswith("}}")), None)
 
-    return json.loads(eventually(line, 90, f"the start of {pattern}"))
+    return json.loads(eventually(line, what=f"the start of {pattern}"))
 
 
 def cause(login, run):

@@ -59,7 +59,7 @@ def test_every_worker_is_exercised_and_a_restarted_one_serves_again(login, lab):
     first = main_process(run, "decode-0")
     first.kill()
     eventually(lambda: len([e for e in run.events("started") if e["process"] == "decode-0"]) == 2, what="the restart")
-    eventually(lambda: run.log("*_decode_w0.out").count("Registered endpoint 'dynamo.backend.generate'") == 2, 90)
+    eventually(lambda: run.log("*_decode_w0.out").count("Registered endpoint 'dynamo.backend.generate'") == 2)
     assert login.status(run)["state"] == "ready"
 
     main_process(run, "decode-0").kill()
@@ -112,7 +112,7 @@ def test_cancelling_at_random_moments_never_hangs(login, lab):
         events = rng.randrange(9)
         eventually(lambda: len(run.events()) >= events)  # noqa: B023
         lab.slurm("scancel", run.id)
-        assert lab.final_state(run, 60) == "CANCELLED"
+        assert lab.final_state(run) == "CANCELLED"
         assert login.status(run)["state"] == "cancelled"
         run.assert_nothing_left()
 
@@ -150,14 +150,17 @@ def test_fail_fast_cancels_the_other_jobs(login, lab):
 
 @pytest.mark.lab
 def test_the_time_limit_and_a_lost_node_are_named(tmp_path):
-    with Lab(tmp_path / "l", 4, "MinJobAge=2\nSlurmdTimeout=6") as lab:
+    with Lab(tmp_path / "l", 4, "MinJobAge=2\nSlurmdTimeout=300") as lab:
         login = Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
         lost, late = (login.launch(SERVING)[0] for _ in range(2))
         for run in (lost, late):
             run.await_event("serving")
         node = lost.events("job_started")[0]["nodes"][1]
         lab("kill-node", node)
-        lab.slurm("scontrol", "update", f"JobId={late.id}", "EndTime=now+1")
+        # What Slurm does after SlurmdTimeout. A short timeout would also lose nodes that are only slow.
+        lab.slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=Not responding")
+        # Slurm refuses an end that has passed by the time it reads the request.
+        eventually(lambda: login.shell("scontrol", "update", f"JobId={late.id}", "EndTime=now+1").status == 0)
 
         statuses = login("wait", lost.id, late.id, "--json", status=1).objects
         assert [status["cause"]["kind"] for status in statuses] == ["node_lost", "time_limit"], lost.story()

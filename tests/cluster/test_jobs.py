@@ -152,6 +152,17 @@ def test_two_variants_make_two_jobs_and_one_failure_fails_the_launch(login, lab)
 
 
 def test_one_error_submits_nothing(login, lab):
+    bundle = {"schema": 2, "base": BARE, "override_a": {}, "override_b": {"slurm": {"partiton": "batch"}}}
+    before = lab.slurm("squeue", "-h", "-t", "all", "-o", "%i")
+    done = login("launch", "-f", login.write("r.yaml", bundle), status=1)
+
+    assert re.search(r"r\.yaml:\d+: error.*slurm\.partiton[^$]*did you mean partition", done.err)
+    # Slurm may have forgotten earlier jobs meanwhile.
+    assert set(lab.slurm("squeue", "-h", "-t", "all", "-o", "%i").split()) <= set(before.split())
+    assert not (login.cwd / "outputs").exists()
+
+
+def test_when_sbatch_refuses_a_later_job_the_earlier_id_is_printed(login, lab):
     bundle = {"schema": 2, "base": BARE, "override_a": {}, "override_b": {"slurm": {"partition": "nowhere"}}}
     # As if the partition went away between the trial and the submission.
     sbatch = login.write("sbatch", f'#!/bin/sh\n[ "$1" = --test-only ] || exec {shutil.which("sbatch")} "$@"\n')

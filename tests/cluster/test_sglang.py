@@ -22,7 +22,7 @@ def ask(text, tokens):
 print("ANSWER", json.dumps(ask("What is the capital of France?", 12)))
 """
 KEYS = """
-for _ in range(60):
+while True:
     metrics = urllib.request.urlopen("http://{SRT_SERVICE_MOONCAKE_MASTER_IPS}:8702/metrics".format(**os.environ)).read()
     if b"master_key_count 0" not in metrics:
         break

@@ -16,8 +16,8 @@ def test_the_probe_names_the_leak(pdctl):
 
 def test_with_no_probe_the_watchdog_catches_the_leak(pdctl):
     script = """
-first = post("/generate", input_ids=[1] * 2000, sampling_params={"max_new_tokens": 0})
-time.sleep(0.5)
+first = post("/generate", input_ids=[1] * 200_000, sampling_params={"max_new_tokens": 0})
+until_above("prefill_only", 0)
 post("/generate", input_ids=[1], sampling_params={"max_new_tokens": 8}).getresponse()
 """
     (run,) = pdctl.launch(faulty_recipe("leak", script), "--local", status=1)

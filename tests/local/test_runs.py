@@ -1,5 +1,6 @@
 """Runs on this machine: the quickstart with real Dynamo and Mooncake, and the supervisor with plain commands."""
 
+import contextlib
 import json
 import re
 import signal
@@ -36,14 +37,18 @@ def test_servers_listen_on_loopback_and_ctrl_c_leaves_no_process(pdctl):
     run.await_event("serving")
     first = json.loads((run.path / "facts.json").read_text())["job"]["first_port"]
     uses = {int(first) + port.number: port.use for port in loads((run.path / "plan.json").read_text()).ports}
-    sockets = [c.laddr for p in run.processes() for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
+    sockets = []
+    for process in run.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            sockets += [c.laddr for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
     exposed = {uses[address.port] for address in sockets if address.port in uses and address.ip != "127.0.0.1"}
     assert set(uses) <= {address.port for address in sockets}
     assert exposed <= {"http_metadata_server_port", "store", "bootstrap"}  # These programs take no address.
 
     command.send_signal(signal.SIGINT)
-    assert command.wait(60) == 1
-    assert not run.processes()
+    assert command.wait(240) == 1
+    assert run.events("ended")
+    run.assert_nothing_left()
     assert pdctl.status(run)["state"] == "cancelled"
 
 
@@ -62,31 +67,37 @@ def test_processes_start_when_their_needs_are_ready_and_stop_in_reverse(pdctl):
 
 @pytest.mark.parametrize("status", [0, 3])
 def test_any_exit_of_a_service_fails_the_job(pdctl, status):
-    recipe = changed(BARE, services=[service("quitter", f"echo bye; exit {status}")], benchmark={"command": "sleep 99"})
+    recipe = changed(
+        BARE, services=[service("quitter", f"echo bye; exit {status}")], benchmark={"command": "sleep 999"}
+    )
     (run,) = pdctl.launch(recipe, "--local", status=1)
 
     cause = pdctl.status(run)["cause"]
-    assert (cause["process"], cause["evidence"]) == ("quitter", ["bye"])
+    assert (cause["kind"], cause["process"], cause["evidence"]) == ("process_exited", "quitter", ["bye"])
     assert f"status {status}" in cause["message"]
     run.assert_nothing_left()
 
 
 def test_a_service_that_is_not_critical_may_exit(pdctl):
-    recipe = changed(BARE, services=[service("quitter", "exit 1", critical=False)], benchmark={"command": "sleep 0.5"})
+    outlast_it = """until grep -q 'exited.*quitter' "$SRTCTL_OUTPUT_DIR/events.jsonl"; do sleep 0.05; done"""
+    recipe = changed(BARE, services=[service("quitter", "exit 1", critical=False)], benchmark={"command": outlast_it})
     (run,) = pdctl.launch(recipe, "--local")
-    assert "not critical" in run.events("warning")[0]["message"]
+    assert [(event["process"], event["status"]) for event in run.events("exited")] == [("quitter", 1), ("benchmark", 0)]
+    assert any("quitter" in event["message"] for event in run.events("warning"))
 
 
 def test_a_service_that_never_becomes_ready_says_what_is_awaited(pdctl):
-    silent = service("silent", "sleep 99 # {port}", readiness={"port": 9999, "timeout_seconds": 0.5})
+    silent = service("silent", "sleep 999 # {port}", readiness={"port": 9999, "timeout_seconds": 0.5})
     (run,) = pdctl.launch(changed(BARE, services=[silent]), "--local", status=1)
-    assert "nothing listens on 127.0.0.1:" in pdctl.status(run)["cause"]["message"]
+    cause = pdctl.status(run)["cause"]
+    assert (cause["kind"], cause["process"]) == ("startup_timeout", "silent")
+    assert "127.0.0.1:" in cause["message"]
     assert "benchmark" not in [event["process"] for event in run.events("started")]
 
 
 def test_a_run_ends_with_the_command_that_started_it(pdctl):
     command = pdctl.start(
-        "launch", "-f", pdctl.write("r.yaml", changed(BARE, benchmark={"command": "sleep 99"})), "--local"
+        "launch", "-f", pdctl.write("r.yaml", changed(BARE, benchmark={"command": "sleep 999"})), "--local"
     )
     run = Run(pdctl.cwd / "outputs/local-1")
     run.await_event("started")

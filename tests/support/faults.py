@@ -30,21 +30,22 @@ def main_process(run, name):
     return eventually(find, 120, f"the process of {name}")
 
 
-def recipe_for(phase):
+def recipe_for(phase, stall_seconds=STALL_SECONDS):
     # Ten hours of requests, and an engine that takes an hour to load.
     endless = {"type": "sa-bench", "isl": 32, "osl": 200, "concurrencies": [2], "num_prompts_mult": 2000}
     return changed(
         MOCKER,
         engine={"speedup_ratio": 1, "startup_time": 3600 if phase == "starting" else None},
         services=[MASTER],
-        health_check={"stall_seconds": STALL_SECONDS, "max_attempts": 30},
+        health_check={"stall_seconds": stall_seconds, "max_attempts": 30},
         benchmark=endless if phase == "benchmarking" else None,
     )
 
 
 def strike(login, lab, victim, signal_name, phase):
     """Run a job, signal one process, check the outcome, and return the cause and the seconds until it was noticed."""
-    (run,) = login.launch(recipe_for(phase))
+    # A killed process is noticed by its exit, so a short limit could only blame a healthy one that is slow.
+    (run,) = login.launch(recipe_for(phase, 600 if signal_name == "SIGKILL" else STALL_SECONDS))
     if phase == "starting":
         run.await_event("progress", process="canary")
     else:

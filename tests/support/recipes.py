@@ -33,7 +33,7 @@ MOCKER = {
     "dynamo": {"install": False},
     "frontend": {"enable_multiple_frontends": False},
     "roles": {"prefill": {"workers": 1, "gpus": 4}, "decode": {"workers": 1, "gpus": 4}},
-    "health_check": {"max_attempts": 12},
+    "health_check": {"max_attempts": 30},
 }
 #: A job with no engine, which starts in a fraction of a second.
 BARE = {

@@ -1,8 +1,12 @@
 """A small server with SGLang's native API, whose faults the variable FAULT chooses.
 
 `wedge`: requests for 99 tokens never end, and its health check still passes. `leak`: a normal request that arrives
-during one for no tokens never ends, nor does any later one for several. `slow-load`, `crash`: as it starts.
-A prompt of N ids takes N ms to prefill, and shows in its counters as it goes.
+during one for no tokens never ends, nor does any later one for several. `hang`: it never starts to serve.
+`crash`: the same, after a fatal line. `slow-load`: it logs each phase of its load once the job has recorded the one
+before, and a fatal line with the last.
+
+A prompt of N ids takes N ms to prefill, and meanwhile its counter of tokens is higher at every reading.
+`GET /state` returns its counters, for a test to wait on.
 """
 
 import argparse
@@ -12,9 +16,12 @@ import threading
 import time
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 FAULT = os.environ.get("FAULT", "")
+FATAL = "[TP0] Scheduler hit an exception: Traceback\ntorch.OutOfMemoryError: CUDA out of memory."
 state = Counter()
+leaking = threading.Event()
 running = threading.Event()
 running.set()
 
@@ -22,13 +29,14 @@ running.set()
 def generate(prompt_tokens, tokens):
     state["running"] += 1
     if FAULT == "leak" and tokens and state["prefill_only"]:
-        state["leaking"] = 1
+        leaking.set()
     state["prefill_only"] += not tokens
-    for _ in range(max(prompt_tokens // 50, 1)):
-        time.sleep(0.05 if prompt_tokens >= 50 else 0.001)
-        state["tokens"] += 1
+    state["prefilling"] += 1
+    leaking.wait(prompt_tokens / 1000)
+    state["prefilling"] -= 1
+    state["tokens"] += 1
     state["prefill_only"] -= not tokens
-    if (FAULT == "wedge" and tokens == 99) or (state["leaking"] and tokens > 1):
+    if (FAULT == "wedge" and tokens == 99) or (leaking.is_set() and tokens > 1):
         threading.Event().wait()
     running.wait()
     state["tokens"] += tokens
@@ -38,7 +46,11 @@ def generate(prompt_tokens, tokens):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path == "/metrics":
+        if self.path == "/state":
+            self.answer(json.dumps(state))
+        elif self.path == "/metrics":
+            state["readings"] += 1
+            state["tokens"] += state["prefilling"]
             self.answer(f"sglang:num_running_reqs {state['running']}\nsglang:realtime_tokens_total {state['tokens']}\n")
         else:
             self.answer(json.dumps({"loads": [{"num_running_reqs": state["running"], "num_waiting_reqs": 0}]}))
@@ -61,15 +73,23 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
 
+def load_slowly():
+    events = Path(os.environ["SRTCTL_OUTPUT_DIR"], "events.jsonl")
+    for percent in (0, 50, 90):
+        print(f"Loading safetensors checkpoint shards: {percent:3}% Completed", FATAL * (percent == 90), flush=True)
+        while f" {percent}%" not in events.read_text():
+            time.sleep(0.05)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--host")
     parser.add_argument("--port", type=int)
     args, _ = parser.parse_known_args()
-    for percent in range(0, 100, 10) if FAULT == "slow-load" else ():
-        print(f"Loading safetensors checkpoint shards: {percent:3}% Completed", flush=True)
-        time.sleep(0.4)
+    if FAULT == "slow-load":
+        load_slowly()
     if FAULT == "crash":
-        print("[TP0] Scheduler hit an exception: Traceback\ntorch.OutOfMemoryError: CUDA out of memory.", flush=True)
+        print(FATAL, flush=True)
+    if FAULT in ("crash", "hang"):
         time.sleep(999)
     ThreadingHTTPServer((args.host, args.port), Handler).serve_forever()
