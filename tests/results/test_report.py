@@ -209,9 +209,9 @@ def test_any_part_of_a_job_can_be_named_and_counts_once(report, tmp_path):
     for paths, count in [([folder / "logs"], 2), ([file.parent], 2), ([file], 1), ([tmp_path, folder, file], 2)]:
         assert pick(report(*paths, "--json").rows, "name") == [("a",)] * count
     (tmp_path / "empty").mkdir()
-    assert "no results" in report("empty", status=1).err
-    assert "no such file" in report("absent", status=1).err
-    assert "cannot write it" in report(folder, "--csv", "absent/r.csv", status=1).err
+    refused = [("empty",), ("absent",), (folder, "--csv", file / "r.csv")]
+    codes = [report(*words, "--json", status=1).rows[-1]["diagnostics"][0]["code"] for words in refused]
+    assert codes == ["no-results", "unreadable", "unwritable"]
 
 
 def test_srtctls_aiperf_and_lm_eval_files(report, tmp_path):
