@@ -123,6 +123,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class Mount:
+    """A path on the host, and where a container sees it."""
+
     source: Text
     target: Text
     flags: str = ""
@@ -130,6 +132,8 @@ class Mount:
 
 @dataclass(frozen=True)
 class Container:
+    """The image that a process runs in."""
+
     image: str
     mounts: tuple[Mount, ...] = ()
 
@@ -253,6 +257,8 @@ STEP_BEGAN = "PDCTL_STEP_BEGAN"
 
 @dataclass(frozen=True)
 class Slot:
+    """A worker's GPUs on one node."""
+
     node: int
     gpus: tuple[int, ...]
 

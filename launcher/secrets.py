@@ -13,11 +13,10 @@ CARRIER = "PDCTL_SECRET_"
 
 _NAME = r"(?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key(?:[-_]id)?)"
 _SECRET_NAME = re.compile(rf"(?:^|[-_]){_NAME}$", re.IGNORECASE)
-# In a command or URL: HF_TOKEN=x, --api-key x, "Bearer x", https://user:x@host.
-_INLINE = re.compile(
-    rf"""(?:(?<![a-z]){_NAME}=|(?<=[-_]){_NAME} +|bearer +|://[^/:@\s]{{1,99}}:(?=[^\s@/]{{1,999}}@))"""
-    r"""["']?([\w.+/~=-]+)""",
-    re.IGNORECASE,
+# In a command or URL: HF_TOKEN=x, --api-key x, "Bearer x", https://user:x@host. It is slow to compile, and rarely needed.
+_INLINE = (
+    rf"""(?i)(?:(?<![a-z]){_NAME}=|(?<=[-_]){_NAME} +|bearer +|://[^/:@\s]{{1,99}}:(?=[^\s@/]{{1,999}}@))"""
+    r"""["']?([\w.+/~=-]+)"""
 )
 _SETTING = re.compile(r"[-+0-9.]+|[/$<{@-].*|" + HIDDEN, re.DOTALL)
 _HINTS = ("token", "secret", "passw", "credential", "key", "bearer", "@")
@@ -55,7 +54,7 @@ def _candidates(value: Any) -> Iterator[str]:
                 yield item
             yield from _candidates(item)
     elif isinstance(value, str) and any(hint in value.lower() for hint in _HINTS):
-        yield from _INLINE.findall(value)
+        yield from re.findall(_INLINE, value)
 
 
 def secrets_in_environment(environ: Mapping[str, str]) -> tuple[str, ...]:

@@ -92,7 +92,7 @@ def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
                 yield source.note("not-implemented", path, f"{source.spell(path)} is ignored: {reason}", "")
     if not recipe.enable_config_dump:
         message = "enable_config_dump: false is ignored: as under srtctl, Dynamo's workers always write their settings"
-        yield source.note("not-implemented", ("enable_config_dump",), message, "remove it")
+        yield source.note("not-implemented", ("enable_config_dump",), message, "remove enable_config_dump")
     for path, reason in (*_of_engines(build), *_of_frontend(build), *_of_profiler(build)):
         yield _no_effect(source, path, reason)
     for index, service in enumerate(recipe.services):
@@ -100,7 +100,7 @@ def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
             yield from _of_service(build, service, ("services", index))
     if recipe.frontend.type != "dynamo" and (keys := _changed(recipe.dynamo, ("install",))):
         message = f"dynamo.{keys[0]} has no effect: the frontend is {recipe.frontend.type}, so Dynamo does not run"
-        yield source.note("no-effect", ("dynamo", keys[0]), message, "remove it")
+        yield source.note("no-effect", ("dynamo", keys[0]), message, f"remove dynamo.{keys[0]}")
     elif not recipe.dynamo.install and {"source", "top_of_tree"}.intersection(_changed(recipe.dynamo)):
         message = (
             "dynamo.source and top_of_tree have no effect: dynamo.install is false, so the job runs the Dynamo that "
@@ -176,7 +176,7 @@ def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnos
         path = (*where, "options", key)
         if key not in known:
             say = source.error if kind in _OPTIONS else source.warning
-            fix = choose_from(key, known) if known else "remove it"
+            fix = choose_from(key, known) if known else f"remove {source.spell(path)}"
             yield say("unknown-key", path, f"pdctl knows no option {key} of a {kind} service", fix)
         elif key in ("store_config", "device_names_by_gpu") and not any(
             "mooncake_store_config" in role.engine.role_keys for role in build.roles.values()

@@ -7,10 +7,10 @@ import glob
 import json
 import os
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from launcher.recipe.cluster import Site
 from launcher.recipe.fetched import repository_in
@@ -19,14 +19,13 @@ _MAX_JSON = 100 << 20
 _ATTENTION = re.compile(r"\.(self_attn|attn|attention|linear_attn)\.")
 
 
-@dataclass(frozen=True)
-class Model:
+class Model(Struct, frozen=True):
     """A checkpoint's bytes by how they are split over ranks. With only an index, they are all `other`."""
 
     other: int
     attention: int = 0
     experts: int = 0
-    config: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] = {}
     quantized: bool = False
 
     @property

@@ -21,10 +21,12 @@ from launcher.diagnostics import choose_from, refusal
 from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.shipped import shipped
 
+_DEFAULT = "quickstart"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
-    parser.add_argument("--example", metavar="NAME", help="the example recipe to copy (default: quickstart)")
+    parser.add_argument("--example", default=_DEFAULT, metavar="NAME", help=f"the recipe to copy (default: {_DEFAULT})")
     parser.add_argument(
         "--model", type=first_recipe.model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
     )
@@ -37,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    if (args.model or args.image) and (args.example or args.list):
+    if (args.model or args.image) and (args.example != _DEFAULT or args.list):
         args.parser.error("--model and --image write a new recipe, so they cannot be used with --example or --list")
     if args.model and not args.image:
         args.parser.error("--model needs --image: add --image lmsysorg/sglang:TAG, or --image none to use no container")
@@ -65,8 +67,8 @@ def _examples() -> dict[str, Path]:
     return {str(path.relative_to(top).with_suffix("")): path for path in sorted(top.rglob("*.yaml"))}
 
 
-def _example(name: str | None) -> bytes:
-    examples, name = _examples(), "quickstart" if name is None else name
+def _example(name: str) -> bytes:
+    examples = _examples()
     if name not in examples:
         raise refusal("no-such-example", f"there is no example {name}", choose_from(name, examples))
     return examples[name].read_bytes()

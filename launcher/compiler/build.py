@@ -43,6 +43,8 @@ class Mode:
 
 @dataclass(frozen=True, eq=False)
 class Build:
+    """All that is known before any process is planned. Every step of the compiler reads it, and none changes it."""
+
     recipe: Recipe
     source: Source
     site: Site

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+from msgspec import Struct
 
 from launcher.compiler.routers.common import Front
 from launcher.compiler.services.offers import Services
@@ -11,8 +13,7 @@ from launcher.compiler.workers.builder import Endpoint
 from launcher.plan import Process
 
 
-@dataclass(frozen=True)
-class Deployment:
+class Deployment(Struct, frozen=True):
     #: The services that start before the workers, and all of them.
     early: Services
     services: Services

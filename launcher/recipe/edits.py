@@ -16,6 +16,8 @@ _STEP = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])
 
 @dataclass(frozen=True)
 class Edit:
+    """One change to a recipe from the command line."""
+
     path: Path
     value: Any = None
     #: The value as typed; None for an edit that removes the key.

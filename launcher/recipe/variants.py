@@ -6,9 +6,11 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
+
+from msgspec import Struct
 
 from launcher.diagnostics import Diagnostic, Refusal, choose_from, nearest
 from launcher.recipe.document import Map, Mark, Seq
@@ -22,8 +24,7 @@ MAX_EXPANDED = 2_000_000
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
 
 
-@dataclass(frozen=True)
-class Variant:
+class Variant(Struct, frozen=True):
     """One topology's document, still in its file's schema. `label` selects it again."""
 
     label: str | None

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import codecs
 import re
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import yaml
+from msgspec import Struct
 
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe.document import Map, Mark, Seq
@@ -45,8 +45,7 @@ class Duplicate(NamedTuple):
     differs: bool
 
 
-@dataclass(frozen=True)
-class YamlFile:
+class YamlFile(Struct, frozen=True):
     name: str
     text: str
     root: Any
@@ -105,8 +104,7 @@ def scalar(text: str) -> Any:
     return text
 
 
-@dataclass(slots=True)
-class _Open:
+class _Open(Struct):
     """A mapping or list whose end has not been read."""
 
     value: Map | Seq
@@ -116,7 +114,7 @@ class _Open:
     depth: int = 0
     key: str | None = None
     key_line: int = 0
-    merges: list[Map] = field(default_factory=list)
+    merges: list[Map] = []
 
 
 class _Builder:

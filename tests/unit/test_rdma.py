@@ -135,7 +135,7 @@ def test_doctor_surveys_this_machine(pdctl):
             "fabric:\n  devices: [a;b]\n",
             "srtslurm.yaml:2: error[bad-value]: fabric.devices has 'a;b', which is not an RDMA device name",
         ),
-        ("{}", "nowhere is no folder"),
+        ("{}", "nowhere is not a folder"),
     ],
 )
 def test_bad_input_to_doctor(pdctl, text, said):

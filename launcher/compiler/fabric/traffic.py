@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
@@ -14,8 +15,7 @@ from launcher.recipe.flags import Written, words_of
 from launcher.sizes import parse_size
 
 
-@dataclass(frozen=True)
-class StoreClient:
+class StoreClient(Struct, frozen=True):
     """A process that mounts a segment of the store or uses it. `env` has its settings, wherever it reads them."""
 
     process: Process

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 
+from msgspec import Struct
+
 from launcher.diagnostics import Refusal, plural
 from launcher.engines.registry import find_engine
 from launcher.plan import ROLES, Slot, Worker
@@ -45,8 +47,7 @@ class Layout:
         return sorted({slot.node for worker in self.of(*roles) for slot in worker.slots})
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True):
     """What one role asks for."""
 
     role: str

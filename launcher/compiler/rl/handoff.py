@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
+
+from msgspec import Struct
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
@@ -18,8 +20,7 @@ FRAMEWORKS = ("slime", "miles")
 OUTPUT_STORE = "output-store-backend"
 
 
-@dataclass(frozen=True)
-class Obstacle:
+class Obstacle(Struct, frozen=True):
     """Why a trainer cannot attach, and the key that decides it."""
 
     where: Path
@@ -27,8 +28,7 @@ class Obstacle:
     fix: str
 
 
-@dataclass(frozen=True)
-class Handoff:
+class Handoff(Struct, frozen=True):
     build: Build
     deployment: Deployment
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.services import generic
@@ -15,8 +15,7 @@ from launcher.plan import address, cat
 from launcher.recipe.schema import LogProbe, Readiness
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     phase: str
     place: str
     #: The command and the port that it takes by default. With no command, the recipe must give one.

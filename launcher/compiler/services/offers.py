@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from launcher.plan import File, Pinned, Process, Ref, Text
 
 
-@dataclass(frozen=True)
-class Store:
+class Store(Struct, frozen=True):
     """A Mooncake master. Of an external one, only the address is known."""
 
     master: Text
     metadata_server: Text | None = None
     metrics_url: Text | None = None
     #: The `{placeholders}` by which other services can name its ports.
-    placeholders: Mapping[str, Text] = field(default_factory=dict)
+    placeholders: Mapping[str, Text] = {}
 
     @property
     def env(self) -> dict[str, Text]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import logs_dir
@@ -25,8 +27,7 @@ _QUIET_LOG = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn
 PORT_CYCLE = 200
 
 
-@dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Struct, frozen=True):
     """A compiled worker: its processes, and how routers and clients reach it. Its ports are on its first node."""
 
     worker: Worker
@@ -41,7 +42,7 @@ class Endpoint:
     #: Host memory that it holds beside what its RoleConfig gives for each rank.
     pinned: tuple[Pinned, ...] = ()
     #: For each process that is a client of the store with known settings: the settings that it reads from a file.
-    store_clients: Mapping[str, Mapping[str, Text]] = field(default_factory=dict)
+    store_clients: Mapping[str, Mapping[str, Text]] = {}
 
     @property
     def url(self) -> Text | None:
@@ -50,8 +51,7 @@ class Endpoint:
         return url(self.worker.leader, port) if port else None
 
 
-@dataclass(frozen=True)
-class WorkerBuilder:
+class WorkerBuilder(Struct, frozen=True):
     """One worker that is to be launched."""
 
     build: Build

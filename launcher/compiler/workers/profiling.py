@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import logs_dir
@@ -17,13 +18,12 @@ from launcher.recipe.schema import Steps
 BLOCKS = {"prefill": "prefill", "decode": "decode", "agg": "aggregated"}
 
 
-@dataclass(frozen=True)
-class Profiler:
+class Profiler(Struct, frozen=True):
     """Words before a worker's command, flags for its engine, its variables, and what makes the traces' folder."""
 
     prefix: tuple[Text, ...] = ()
-    flags: Mapping[str, Text] = field(default_factory=dict)
-    env: Mapping[str, Text] = field(default_factory=dict)
+    flags: Mapping[str, Text] = {}
+    env: Mapping[str, Text] = {}
     shell: tuple[Shell, ...] = ()
 
 

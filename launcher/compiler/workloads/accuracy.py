@@ -29,7 +29,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 _KEYS = (*_GSM8K, "repeat", "temperature", "top_p", "top_k", "max_context_length", "categories")
 #: What InferenceX's evaluation reads from the environment that the job was submitted in.
-_HARNESS_VARIABLES = re.compile(
+_HARNESS_VARIABLES = (
     r"RUN_EVAL|EVAL_ONLY|IS_MULTINODE|FRAMEWORK|PRECISION|MODEL_PREFIX|RUNNER_TYPE|RESULT_FILENAME|SPEC_DECODING|[IO]SL"
     r"|MODEL|MODEL_PATH|(EVAL_)?MAX_MODEL_LEN|(PREFILL|DECODE)_(TP|EP|DP_ATTN|NUM_WORKERS)"
 )
@@ -99,7 +99,7 @@ def _harness(build: Build, deployment: Deployment) -> Process:
     env = {
         name: value
         for name, value in sorted(environ.items())
-        if (_HARNESS_VARIABLES.fullmatch(name) or name in post_eval.passthrough_env)
+        if (re.fullmatch(_HARNESS_VARIABLES, name) or name in post_eval.passthrough_env)
         and not (is_secret_name(name) or find_secrets({name: value}))
     }
     env["MODEL_NAME"] = build.served_name
