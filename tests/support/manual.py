@@ -26,19 +26,20 @@ def follow(page, user, replacements=None):
         text = text.replace(example, value)
     steps = [Step(*found) for found in _STEP.findall(text)]
     assert sum(bool(step.shown) for step in steps) == text.count("```text"), "some output follows no command"
-    printed = []
+    jobs, printed = re.findall(r"Job (\d+) submitted", text), []
     for step in steps:
         done = user.shell("bash", "-ec", f"exec 2>&1\n{step.script}", timeout=600)
         assert done.status == step.script.endswith("# exits with 1\n"), step.script + done.out
-        assert not step.shown or matches(step.shown, done.out), f"the page shows\n{step.shown}and not\n{done.out}"
+        if step.shown:
+            assert _matches(step.shown, done.out, jobs), f"the page shows\n{step.shown}and not\n{done.out}"
         printed.append(done.out)
     return printed
 
 
-def matches(shown, printed):
-    """Whether this is the whole output. `...` is any text, spaces may differ, and so may the id of a Slurm job."""
+def _matches(shown, printed, jobs):
+    """Whether this is the whole output. `...` is any text, spaces may differ, and so may the ids of Slurm's `jobs`."""
     pattern = re.escape(" ".join(shown.split()))
     pattern = re.sub(r"(?:\\ )?\\\.\\\.\\\.(?:\\ )?", ".*", pattern)
-    for job in re.findall(r"Job (\d+) submitted", shown):
+    for job in jobs:
         pattern = re.sub(rf"\b{job}\b", r"\\d+", pattern)
     return bool(re.fullmatch(pattern, " ".join(printed.split())))
