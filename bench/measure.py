@@ -1,4 +1,4 @@
-"""The measurements in docs/results.md. Run it from the repository's root: python -m bench.measure NAME
+"""The measurements in bench/README.md. Run it from the repository's root: python -m bench.measure NAME
 
     accuracy   the load client's TTFT and TPOT against a server with known delays
     agreement  the load client against aiperf, on one deployment of Dynamo's mocker; agreement_alone has one stream

@@ -13,7 +13,8 @@ CARRIER = "PDCTL_SECRET_"
 
 _NAME = r"(?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key(?:[-_]id)?)"
 _SECRET_NAME = re.compile(rf"(?:^|[-_]){_NAME}$", re.IGNORECASE)
-# In a command or URL: HF_TOKEN=x, --api-key x, "Bearer x", https://user:x@host. It is slow to compile, and rarely needed.
+# In a command or URL: HF_TOKEN=x, --api-key x, "Bearer x", https://user:x@host.
+# It is compiled only when it is needed, because that is slow.
 _INLINE = (
     rf"""(?i)(?:(?<![a-z]){_NAME}=|(?<=[-_]){_NAME} +|bearer +|://[^/:@\s]{{1,99}}:(?=[^\s@/]{{1,999}}@))"""
     r"""["']?([\w.+/~=-]+)"""

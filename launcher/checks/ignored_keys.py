@@ -184,6 +184,7 @@ def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnos
             yield _no_effect(source, path, "only vLLM and TensorRT-LLM read it, and SGLang reads MOONCAKE_* from env")
     unread = ["source", "build_command", "build_timeout_seconds"] if kind in (*_SINGLE, "mooncake-store") else []
     unread += ["count"] if kind in _SINGLE else ["external"]
+    unread += ["start"] if kind == "trainer" else []
     for key in _changed(service):
         if key in unread:
             yield _no_effect(source, (*where, key), f"the service's type is {kind}")

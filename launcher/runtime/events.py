@@ -105,6 +105,8 @@ def describe(event: Event) -> str:
         return f"stopping: {event['cause']['message'] if event.get('cause') else 'the job ' + _PAST[event['state']]}"
     if kind == "ended":
         return "\n".join([f"the job {_PAST[event['state']]}", *describe_cause(event.get("cause"))])
+    if kind == "serving" and not event.get("url"):
+        return "the deployment is ready"
     try:
         return _SENTENCES.get(kind, "").format_map(event)
     except KeyError:

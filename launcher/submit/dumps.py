@@ -31,7 +31,9 @@ def check_dumps(topology: Topology) -> Iterator[Diagnostic]:
     for name, role in topology.build.roles.items():
         if name != "prefill" and 0 < role.context_length < longest:
             message = f"a sample of the dump has {longest:,} tokens, more than {name}'s context length"
-            yield source.error("context-too-short", role.path(role.context_flag), message, "raise it")
+            message += f" of {role.context_length:,}"
+            fix = f"raise {role.key(role.context_flag)} to {longest}"
+            yield source.error("context-too-short", role.path(role.context_flag), message, fix)
 
 
 @cache

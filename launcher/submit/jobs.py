@@ -124,7 +124,7 @@ def find_job(name: str, output_root: str) -> Job:
     for place in places:
         if run := open_run(place):
             return job_of(run)
-    message = f"there is no job {name} in {output_root}, and it is no output directory"
+    message = f"{name} is neither a job in {output_root} nor a job's output directory"
     raise refusal("no-such-job", message, "give the job's output directory, or its parent with -o")
 
 

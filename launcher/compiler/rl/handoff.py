@@ -87,19 +87,19 @@ class Handoff(Struct, frozen=True):
             yield Obstacle(("frontend", "type"), message, "use the sglang engine and frontend.type: sglang-router")
         for role in roles:
             if build.roles[role].find("grpc-mode"):
-                yield Obstacle(
-                    build.roles[role].path("grpc-mode"), f"{framework} speaks HTTP to its engines", "remove it"
-                )
+                message = f"{framework} speaks HTTP to its engines, and grpc-mode makes {role} serve gRPC instead"
+                yield Obstacle(roles[role].path("grpc-mode"), message, f"remove {roles[role].key('grpc-mode')}")
         if framework == "slime" and "prefill" in roles:
             method = build.roles["prefill"].get("load-balance-method", default="auto")
             if method not in ("auto", "follow_bootstrap_room"):
                 message = f"slime asserts that prefill's load-balance-method is follow_bootstrap_room, not {method}"
-                yield Obstacle(build.roles["prefill"].path("load-balance-method"), message, "remove the flag")
+                fix = f"remove {roles['prefill'].key('load-balance-method')}"
+                yield Obstacle(build.roles["prefill"].path("load-balance-method"), message, fix)
         if framework != "miles":
             return
         if len(sizes := sorted({worker.gpu_count for worker in workers})) > 1:
             message = f"miles takes one size for all engines, and these have {' and '.join(map(str, sizes))} GPUs"
-            yield Obstacle(("roles", "decode", "gpus"), message, "give prefill and decode workers the same number")
+            yield Obstacle(("roles", "decode", "gpus"), message, "give prefill and decode the same `gpus`")
         if workers and build.has_output_store:
             message = "miles refuses the output store with engines that it did not launch itself"
             where = next(

@@ -177,7 +177,7 @@ def _interface(kind: str, value: str, node: Node) -> list[Problem]:
         found = any(name == entry if exact else name.startswith(entry) for entry in entries for name in present)
         wrong = not found and not value.startswith("^")
     fix = f'name one of {", ".join(node["addresses"])}, or write "@fabric.socket-ifname"'
-    return [Problem("interface_missing", "there is no such interface", fix, True)] if wrong else []
+    return [Problem("interface_missing", "the node has no network interface of that name", fix, True)] if wrong else []
 
 
 def memlock(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
