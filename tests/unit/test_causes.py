@@ -132,6 +132,7 @@ SIGNALLED = {"event": "verdict", "state": "cancelled", "cause": None}
     [
         ([], "FORGOTTEN", "", "cancelled", None),
         ([], "FAILED", "pdctl needs Python 3.9 or newer here", "failed", "program_missing"),
+        ([], "FAILED", "pdctl: n1 has no Python 3.9 or newer that runs; tried python3.", "failed", "program_missing"),
         ([STARTED], "COMPLETED", "", "failed", "supervisor_lost"),
         ([STARTED], "FORGOTTEN", "job started", "failed", "supervisor_lost"),
         ([STARTED], "FORGOTTEN", FAILURES[-1][1], "failed", "time_limit"),

@@ -338,6 +338,12 @@ SIGNATURES = (
     ),
     Signature(
         "program_missing",
+        "the job's first node has no Python that can run pdctl's supervisor",
+        "set python in the cluster file to a Python of 3.9 or newer that is built for the compute nodes",
+        (r"pdctl: \S+ has no Python 3.9 or newer that runs",),
+    ),
+    Signature(
+        "program_missing",
         "a program or library is not installed where the step runs",
         "use an image that has the program, "
         "or install it in setup_script (a rehearsal needs pdctl's local extra installed on the nodes)",

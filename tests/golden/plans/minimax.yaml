@@ -327,7 +327,7 @@ plan:
       : [\n        {\n          \"message\": \"miles drives SGLang's own API, which workers behind dynamo do not have\",\n\
       \          \"fix\": \"use the sglang engine and frontend.type: sglang-router\"\n        },\n        {\n          \"\
       message\": \"miles takes one size for all engines, and these have 4 and 8 GPUs\",\n          \"fix\": \"give prefill\
-      \ and decode workers the same number\"\n        }\n      ]\n    }\n  }\n}\n"}
+      \ and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n}\n"}
   host_memory:
   - {node: 0, bytes: 720000000000, owner: prefill-0, use: HiCache}
   - {node: 1, bytes: 720000000000, owner: prefill-1, use: HiCache}

@@ -250,7 +250,7 @@ plan:
       : [\n        {\n          \"message\": \"miles drives SGLang's own API, which workers behind dynamo do not have\",\n\
       \          \"fix\": \"use the sglang engine and frontend.type: sglang-router\"\n        },\n        {\n          \"\
       message\": \"miles takes one size for all engines, and these have 2 and 4 GPUs\",\n          \"fix\": \"give prefill\
-      \ and decode workers the same number\"\n        }\n      ]\n    }\n  }\n}\n"}
+      \ and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n}\n"}
   host_memory:
   - {node: 0, bytes: 134217728, owner: store, use: store segment}
   - {node: 0, bytes: 16777216, owner: store, use: store buffer}

@@ -272,7 +272,7 @@ plan:
       ,\n        \"<node1.ip>:6100\",\n        \"--rollout-num-gpus\",\n        \"12\",\n        \"--rollout-num-gpus-per-engine\"\
       ,\n        \"2\",\n        \"--rollout-external-router-pd\"\n      ],\n      \"refusals\": [\n        {\n          \"\
       message\": \"miles takes one size for all engines, and these have 2 and 8 GPUs\",\n          \"fix\": \"give prefill\
-      \ and decode workers the same number\"\n        }\n      ]\n    }\n  }\n}\n"}
+      \ and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n}\n"}
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]

@@ -272,8 +272,8 @@ plan:
       --rollout-external-router-pd\"\n      ],\n      \"refusals\": [\n        {\n          \"message\": \"miles drives SGLang's\
       \ own API, which workers behind dynamo do not have\",\n          \"fix\": \"use the sglang engine and frontend.type:\
       \ sglang-router\"\n        },\n        {\n          \"message\": \"miles takes one size for all engines, and these have\
-      \ 2 and 8 GPUs\",\n          \"fix\": \"give prefill and decode workers the same number\"\n        }\n      ]\n    }\n\
-      \  }\n}\n"}
+      \ 2 and 8 GPUs\",\n          \"fix\": \"give prefill and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n\
+      }\n"}
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]

@@ -243,8 +243,8 @@ plan:
       ,\n        \"2\",\n        \"--rollout-external-router-pd\"\n      ],\n      \"refusals\": [\n        {\n          \"\
       message\": \"miles drives SGLang's own API, which workers behind trtllm_serve do not have\",\n          \"fix\": \"\
       use the sglang engine and frontend.type: sglang-router\"\n        },\n        {\n          \"message\": \"miles takes\
-      \ one size for all engines, and these have 2 and 6 GPUs\",\n          \"fix\": \"give prefill and decode workers the\
-      \ same number\"\n        }\n      ]\n    }\n  }\n}\n"}
+      \ one size for all engines, and these have 2 and 6 GPUs\",\n          \"fix\": \"give prefill and decode the same `gpus`\"\
+      \n        }\n      ]\n    }\n  }\n}\n"}
   host_memory:
   - {node: 0, bytes: 20000000000, owner: prefill-0, use: host KV cache}
   - {node: 0, bytes: 20000000000, owner: prefill-1, use: host KV cache}
