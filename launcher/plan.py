@@ -429,6 +429,8 @@ class Plan:
     #: The type of benchmark that the job runs, and the file in `logs/` that gets the samples of its metrics.
     benchmark: str = ""
     metrics_file: str = ""
+    #: The share of a point's requests that may fail without making it invalid.
+    max_failure_rate: float = 0
 
 
 _TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}

@@ -5,12 +5,21 @@ from __future__ import annotations
 import contextlib
 import http.client
 import json
+import os
 import re
 from typing import Any
 from urllib.parse import urlsplit
 
 #: What `fetch` raises when a server is not there, or not itself.
 UNREACHABLE = (OSError, http.client.HTTPException)
+#: The variable that holds the API key of the job's servers, if the recipe gives them one.
+API_KEY = "PDCTL_API_KEY"
+
+
+def authorization() -> dict[str, str]:
+    """Return the header that lets a request through to the job's own servers. No other server may get it."""
+    key = os.environ.get(API_KEY)
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def fetch(url: str, body: Any = None, timeout: float = 10) -> tuple[int, str]:
@@ -20,9 +29,9 @@ def fetch(url: str, body: Any = None, timeout: float = 10) -> tuple[int, str]:
     try:
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         if body is None:
-            connection.request("GET", path)
+            connection.request("GET", path, headers=authorization())
         else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json"})
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **authorization()})
         answer = connection.getresponse()
         return answer.status, answer.read().decode("utf-8", "replace")
     finally:

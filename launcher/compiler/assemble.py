@@ -116,6 +116,7 @@ def _compile(
         rehearsal=mode.rehearse,
         benchmark=benchmark,
         metrics_file=metrics_file(build),
+        max_failure_rate=recipe.benchmark.max_failure_rate,
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
     plan = watch.with_watch(build, plan, deployment)

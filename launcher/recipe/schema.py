@@ -171,6 +171,7 @@ class Benchmark(Block, frozen=True):
     aiperf_args: Free = {}
     aiperf_package: str | None = None
     aiperf_server_metrics: bool = False
+    max_failure_rate: Annotated[float, Meta(ge=0, lt=1)] = 0
     # sa-bench and its relatives
     isl: Positive | None = None
     osl: Positive | None = None

@@ -7,7 +7,16 @@ import zipfile
 from functools import cache
 from pathlib import Path
 
-_PARTS = ("plan.py", "files.py", "secrets.py", "sizes.py", "web.py", "runtime/**/*.py", "programs/**/*.py")
+_PARTS = (
+    "files.py",
+    "patience.py",
+    "plan.py",
+    "secrets.py",
+    "sizes.py",
+    "web.py",
+    "runtime/**/*.py",
+    "programs/**/*.py",
+)
 #: Each subcommand, and the module whose `main` it runs.
 SUBCOMMANDS = {
     "supervise": "runtime.job",
@@ -17,7 +26,7 @@ SUBCOMMANDS = {
     **{
         name: f"programs.{package}.{name}"
         for package, names in {
-            "bench": "agentperf aiperf echo evaluate load metrics replay sglang_bench start_profile",
+            "bench": "agentperf aiperf echo evaluate judge load metrics replay sglang_bench start_profile",
             "health": "canary leak_probe sentinel watchdog",
             "setup": "checkout download import_images install keeper near_gpu stage",
         }.items()
