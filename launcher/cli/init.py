@@ -26,7 +26,8 @@ _DEFAULT = "quickstart"
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
-    parser.add_argument("--example", default=_DEFAULT, metavar="NAME", help=f"the recipe to copy (default: {_DEFAULT})")
+    about = f"the recipe to copy (default: {_DEFAULT})"
+    parser.add_argument("--example", default=_DEFAULT, metavar="NAME", help=about)
     parser.add_argument(
         "--model", type=first_recipe.model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
     )
@@ -39,7 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    if (args.model or args.image) and (args.example != _DEFAULT or args.list):
+    # A name that the user typed is never the default's own object, even if it is equal.
+    if (args.model or args.image) and (args.example is not _DEFAULT or args.list):
         args.parser.error("--model and --image write a new recipe, so they cannot be used with --example or --list")
     if args.model and not args.image:
         args.parser.error("--model needs --image: add --image lmsysorg/sglang:TAG, or --image none to use no container")
