@@ -77,10 +77,10 @@ def test_each_worker_gets_its_own_nodes_devices_and_index(login, lab):
     prefill, decode = given(run, "node01_prefill_*.out"), given(run, "node02_decode_*.out")
     names = ("MOONCAKE_DEVICE", "MC_GID_INDEX", "NCCL_IB_HCA", "UCX_NET_DEVICES", "UCX_IB_GID_INDEX", "SGLANG_HOST_IP")
     assert [prefill["env"][name] for name in names] == [
-        *("mlx5_bond_0,mlx5_bond_1", "3", "=mlx5_bond_0:1,mlx5_bond_1:1", "mlx5_bond_0:1,mlx5_bond_1:1"),
+        *("mlx5_bond_0,mlx5_bond_1", "3", "=mlx5_bond_0:1,mlx5_bond_1:1", "mlx5_bond_0:1,mlx5_bond_1:1,bond0"),
         *("3", "10.77.0.1"),
     ]
-    assert [decode["env"][name] for name in names] == ["rocep1", "7", "rocep", "rocep1:1", "7", "10.77.0.2"]
+    assert [decode["env"][name] for name in names] == ["rocep1", "7", "rocep", "rocep1:1,bond0", "7", "10.77.0.2"]
     assert [decode["env"][name] for name in ("MINE", "MC_IB_TC", "GLOO_SOCKET_IFNAME")] == ["rocep1:1", "106", "bond0"]
     assert decode["argv"][-2:] == ["--disaggregation-ib-device", "rocep1"]
     assert "node01: bond9 under mlx5_bond_1 is degraded: bond9m1 is down; 200 of 400 Gb/s is left" in run.story()

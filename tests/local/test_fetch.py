@@ -1,12 +1,16 @@
 """`pdctl fetch` on this machine, with stand-ins for enroot, the registry and the Hub, and the real huggingface_hub."""
 
+import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
+from launcher.programs.setup import download, import_images
 from tests.support import hubs
 from tests.support.command import eventually
 from tests.support.recipes import SGLANG, changed
@@ -142,3 +146,23 @@ def test_a_token_reaches_the_hub_and_no_file_or_screen(pdctl, shop):
 def test_a_cache_that_cannot_be_written_is_an_error(pdctl, shop):
     pdctl.write("srtslurm.yaml", {"cache_dir": "recipe.yaml/cache"})
     assert "set cache_dir" in pdctl(*FETCH, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("printed", "kind"),
+    [
+        ("[ERROR] URL https://r/v2/a/manifests/1 returned error code: 404 Not Found", "missing"),
+        ("[ERROR] URL https://r/v2/a/manifests/1 returned error code: 401 Unauthorized", "login"),
+        ("[INFO] Authenticating with user: me", "login"),
+        ("[INFO] Extracting\ntar: No space left on device", "other"),
+    ],
+)
+def test_why_enroot_failed(printed, kind):
+    assert import_images._failure(subprocess.CompletedProcess([], 1, "", printed)).kind == kind
+
+
+def test_a_python_without_the_hubs_library_says_so(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    assert download.main(["--model", "a/b", "--cache", str(tmp_path)]) == 1
+    assert json.loads(capsys.readouterr().out.partition(" ")[2])["kind"] == "no_library"

@@ -135,5 +135,5 @@ def test_logs_and_unknown_jobs(pdctl):
     assert pdctl("logs", run.id, "benchmark", "-n", "2").out == "4\n5\n"
     assert "the job succeeded" in pdctl("logs", run.path).out
     assert "did you mean benchmark" in pdctl("logs", run.id, "benchmrk", status=1).err
-    assert "no job 404" in pdctl("status", "404", status=1).err
+    assert "404 is neither a job" in pdctl("status", "404", status=1).err
     pdctl("status", "--nonsense", status=2)

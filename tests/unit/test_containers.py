@@ -99,3 +99,10 @@ def test_pyxis_settings_are_read_from_included_files(tmp_path, monkeypatch, sett
     monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
     monkeypatch.setenv("PATH", str(tmp_path))
     assert find_pyxis() == Pyxis(shares_files=True, mounts_files=mounts)
+
+
+@pytest.mark.parametrize(("pyxis", "has_enroot"), [(Pyxis(shares_files=False), True), (Pyxis(), False)])
+def test_a_node_whose_steps_cannot_share_a_container_gets_a_warning(tmp_path, pyxis, has_enroot):
+    problems = list(images(tmp_path, pyxis, has_enroot=has_enroot).sharing_problems())
+    assert [(p.kind, p.node, p.fatal) for p in problems] == [("container_not_shared", host, False) for host in HOSTS]
+    assert not list(images(tmp_path).sharing_problems())

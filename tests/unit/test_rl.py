@@ -173,3 +173,8 @@ def test_each_engine_gets_its_own_nodes_store_settings_and_its_buffer_is_counted
 def test_the_shipped_recipe_leaves_slimes_placeholder_alone():
     (topology,) = plan_all([str(REPO / "recipes/rl/slime-forge-load.yaml")], site())
     assert "'/dumps/rollout_data/{rollout_id}.pt'" in argv(topology.plan, "slime")[-1]
+
+
+def test_a_trainers_start_is_said_to_have_no_effect():
+    (warning,) = said(changed(NATIVE, services=[trainer("miles") | {"start": "before_workers"}]), "warning")
+    assert "start" in warning.message and warning.code == "no-effect"
