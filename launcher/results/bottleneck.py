@@ -14,8 +14,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from launcher.programs.bench.result_files import number
 from launcher.results.collect import Point
-from launcher.results.points import number
 from launcher.results.runs import Run
 
 #: A queue counts once it holds this share of the concurrency, and a latency once it has grown by this share.

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from launcher.programs.bench.convert import from_aiperf, from_lm_eval
-from launcher.programs.bench.rollup import gpus_in
-from launcher.results.points import (
+from launcher.programs.bench.result_files import (
     RESULT_FILES,
-    Gpus,
     Unreadable,
-    as_result,
-    number,
-    published,
-    read_json,
+    find_results,
+    find_scores,
+    holds_scores,
+    read_result,
+    read_scores,
     why_invalid,
 )
-from launcher.results.runs import MARKS, ROLLOUT_FILES, Run
-
-_AIPERF_FILE = "profile_export_aiperf.json"
+from launcher.programs.bench.rollup import gpus_in
+from launcher.results.points import Gpus, published
+from launcher.results.runs import MARKS, Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,11 +65,11 @@ def collect(runs: Iterable[Run]) -> Collected:
         points, scores = [], []
         for path in _files(run):
             try:
-                data = read_json(path)
-                if path.parent.name in ("accuracy", "eval_results"):
-                    scores += _scores(run, data)
+                if holds_scores(path):
+                    tool, values = read_scores(path)
+                    scores += [Score(run, metric, value, tool) for metric, value in values.items()]
                 else:
-                    points.append(_point(run, path, data))
+                    points.append(_point(run, path))
             except Unreadable as error:
                 found.skipped.append((path, str(error)))
         points.sort(key=lambda point: (point.workload, point.rollout or 0, point.concurrency or 0))
@@ -84,45 +81,20 @@ def collect(runs: Iterable[Run]) -> Collected:
 def _files(run: Run) -> list[Path]:
     if run.only:
         return sorted([*run.only.glob(RESULT_FILES), *run.only.glob("rollout_*.json")]) or [run.only]
-    logs = run.logs
-    results = sorted([*logs.glob(f"*/{RESULT_FILES}"), *logs.glob(ROLLOUT_FILES)])
-    # pdctl converts what aiperf and lm-eval leave. srtctl, and a recipe's own command, do not.
-    if not results:
-        exports = (path for depth in (1, 2, 3) for path in logs.glob("*/" * depth + _AIPERF_FILE))
-        results = sorted(path for path in exports if "warmup" not in path.parent.name)
-    return results + (sorted(logs.glob("accuracy/scores_*.json")) or sorted(logs.glob("eval_results/results*.json")))
+    return find_results(run.logs) + find_scores(run.logs)
 
 
-def _point(run: Run, path: Path, data: dict[str, Any]) -> Point:
-    rollout, workload = None, path.parent.name
-    if path.name == _AIPERF_FILE:
-        try:
-            result = as_result(from_aiperf(data) if "request_count" in data or "error_request_count" in data else {})
-        except (AttributeError, TypeError, ValueError, OverflowError):
-            raise Unreadable("it is not in aiperf's format") from None
-        # srtctl puts the concurrency and the time in the folder's name.
-        workload = "aiperf " + re.sub(r"(_(c|conc_?)[0-9]+)?(_[0-9]{8}_[0-9]{6})?$", "", workload)
-    elif named := re.fullmatch(r"rollout_([0-9]{1,9})\.json", path.name):
-        result = as_result(data, "duration")
-        stated = number(result.get("rollout_id"))
-        rollout = int(named[1] if stated is None else stated)
-    else:
-        result = as_result(data, "max_concurrency")
+def _point(run: Run, path: Path) -> Point:
+    workload, rollout, result = read_result(path)
     # srtctl names an aggregated result after its nodes' GPUs, used or not, so the job's own count comes first.
     gpus, (total, prefill, decode) = run.gpus, gpus_in(path.name) or (0, 0, 0)
     if total and (not gpus or (prefill and decode and not run.plan)):
         gpus = Gpus.of(prefill, decode, 0) if prefill and decode else Gpus.of(0, 0, total)
-    concurrency = int(number(result.get("max_concurrency")) or 0)
-    return Point(run, workload, concurrency, why_invalid(result), path, result, gpus, published(result, gpus), rollout)
-
-
-def _scores(run: Run, data: dict[str, Any]) -> list[Score]:
-    try:
-        scores = data["scores"] if "scores" in data else from_lm_eval(data)
-        tool = str(data.get("tool", "lm-eval"))
-        return [Score(run, metric, value, tool) for metric, value in scores.items() if number(value) is not None]
-    except (KeyError, AttributeError, TypeError, OverflowError):
-        raise Unreadable("it has no scores") from None
+    concurrency, reason = (
+        result.get("max_concurrency", 0),
+        why_invalid(result, run.plan.max_failure_rate if run.plan else 0),
+    )
+    return Point(run, workload, concurrency, reason, path, result, gpus, published(result, gpus), rollout)
 
 
 def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from launcher.programs.bench.result_files import failure_rate
 from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report
@@ -45,6 +46,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "bottleneck_evidence": held and held.evidence,
                 "client_bottleneck": point.result.get("client_bottleneck") is True,
                 **{key: point.result.get(key) for key in _COPIED},
+                "failure_rate": failure_rate(point.result),
                 **dict.fromkeys(_ALWAYS),
                 **point.metrics,
                 "file": point.file and str(point.file),
@@ -83,10 +85,12 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
     which = [{None: "-", 0: "trace"}.get(point.concurrency, str(point.concurrency))]
     if group.is_rollouts:
         which = [str(point.rollout), f"{point.result['duration']:,.1f}"] if point.rollout is not None else ["-", "-"]
+    failed = failure_rate(point.result) or 0
     notes = {
         "INVALID" if point.file else "NO RESULT": bool(point.reason),
         "best": point in group.best,
         "front": point in group.front,
+        f"{failed * 100:.3g}% failed": failed > 0,
         "client-bound": point.result.get("client_bottleneck") is True,
         **dict.fromkeys(point.marks, True),
     }

@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from launcher import plan as plans
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Plan, Results, Signals, Worker
-from launcher.results.points import RESULT_FILES, Gpus, Unreadable, number, read_json
+from launcher.programs.bench.result_files import RESULT_FILES, ROLLOUT_FILES, Unreadable, number, read_json
+from launcher.results.points import Gpus, read_plan
 from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
 from launcher.runtime.events import Event, read_events
 from launcher.runtime.rundir import RunDir
@@ -21,7 +21,6 @@ from launcher.runtime.rundir import RunDir
 if TYPE_CHECKING:
     from launcher.recipe.load import Loaded
 
-ROLLOUT_FILES = "replay/rollout_*.json"
 #: What can keep a run's figures from being compared with an ordinary run's.
 MARKS = ("rehearsal", "mocker", "deterministic", "tcp_fallback")
 _DEEPEST = 6
@@ -42,9 +41,7 @@ class Run:
 
     @cached_property
     def plan(self) -> Plan | None:
-        with contextlib.suppress(OSError, ValueError, RecursionError):
-            return plans.loads((self.path / "plan.json").read_text(encoding="utf-8", errors="replace"))
-        return None
+        return read_plan(self.path)
 
     @cached_property
     def events(self) -> list[Event]:

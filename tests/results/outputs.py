@@ -7,6 +7,15 @@ from launcher import plan as plans
 from tests.support.recipes import SGLANG, changed, plan_of
 
 BENCHMARK = {"type": "sa-bench", "isl": 1000, "osl": 100, "concurrencies": [4, 16]}
+AIPERF = {
+    "request_count": {"avg": 10},
+    "benchmark_duration": {"avg": 2},
+    "total_isl": {"avg": 6000},
+    "total_osl": {"avg": 400},
+    "output_token_throughput": {"avg": 200},
+    "inter_token_latency": {"p50": 5},
+    "input_config": {"loadgen": {"concurrency": 4}},
+}
 
 
 def result(concurrency, total=8000, ttft=100, tpot=10, **more):
@@ -34,7 +43,7 @@ def srtctl_job(root, number, name, results, gpus="gpus_12_ctx_4_gen_8", **metada
 
 def pdctl_job(root, number, name, results, change=None, cause=None, **metadata):
     folder = srtctl_job(root, number, name, results, "gpus_8_ctx_4_gen_4", pdctl={}, **metadata)
-    put(folder / "plan.json", plans.dumps(plan_of(changed(SGLANG, change, name=name, benchmark=BENCHMARK))))
+    put(folder / "plan.json", plans.dumps(plan_of(changed(changed(SGLANG, name=name, benchmark=BENCHMARK), change))))
     events = [
         {"time": 100, "event": "job_started", "nodes": ["tray07", "tray08"]},
         {"time": 101, "event": "started", "process": "decode-0", "role": "decode"},

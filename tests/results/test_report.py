@@ -13,7 +13,7 @@ from launcher.cli import main
 from launcher.programs.bench.figures import figures
 from launcher.programs.bench.stream import Reply
 from launcher.results.decide import X, Y, pareto_front
-from tests.results.outputs import pdctl_job, put, result, srtctl_job
+from tests.results.outputs import AIPERF, pdctl_job, put, result, srtctl_job
 from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
 
 
@@ -215,11 +215,8 @@ def test_any_part_of_a_job_can_be_named_and_counts_once(report, tmp_path):
 
 
 def test_srtctls_aiperf_and_lm_eval_files(report, tmp_path):
-    export = {"request_count": {"avg": 10}, "benchmark_duration": {"avg": 2}, "total_isl": {"avg": 6000}}
-    export |= {"total_osl": {"avg": 400}, "output_token_throughput": {"avg": 200}, "inter_token_latency": {"p50": 5}}
     folder = srtctl_job(tmp_path, 1, "a", [], resources={"agg_workers": 2, "gpus_per_agg": 2})
-    export["input_config"] = {"loadgen": {"concurrency": 4}}
-    put(folder / "logs/artifacts/m_trace_c4_20260101_120000/profile_export_aiperf.json", export)
+    put(folder / "logs/artifacts/m_trace_c4_20260101_120000/profile_export_aiperf.json", AIPERF)
     scores = {"gsm8k": {"alias": "gsm8k", "exact_match,strict": 0.95, "exact_match_stderr,strict": 0.01}}
     put(folder / "logs/eval_results/results_2026.json", {"results": scores})
     point, score = report(tmp_path, "--json").rows
