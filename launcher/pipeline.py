@@ -6,7 +6,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -45,6 +45,16 @@ class Topology:
     plan: Plan | None
     status: Literal["ok", "skipped", "error"]
     diagnostics: tuple[Diagnostic, ...]
+    #: The mode that it was compiled in, and the Plan that came of that. A program may have replaced `plan` since.
+    compiled: tuple[Mode, Plan] | None = field(default=None, compare=False, repr=False)
+
+    def plan_to_launch(self) -> Plan | None:
+        """Return the Plan with the second Plan that only a launch needs, which takes as long again to compile."""
+        from launcher.compiler.other_ports import with_other_ports
+
+        if not (self.compiled and self.loaded.recipe and self.compiled[1] is self.plan):
+            return self.plan
+        return with_other_ports(self.plan, self.loaded.recipe, self.loaded.source, self.site, self.compiled[0])
 
     @property
     def label(self) -> str:
@@ -160,7 +170,8 @@ def plan_one(
             refused += error.diagnostics
             diagnostics += _without_plan(recipe, source, site, mode, checker)
     diagnostics = refused + unsilenced(source, diagnostics, errors_too=recipe is not None)
-    return Topology(loaded, site, plan, "error" if has_errors(diagnostics) else "ok", tuple(dict.fromkeys(diagnostics)))
+    status: Literal["ok", "error"] = "error" if has_errors(diagnostics) else "ok"
+    return Topology(loaded, site, plan, status, tuple(dict.fromkeys(diagnostics)), (mode, plan) if plan else None)
 
 
 def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> list[Diagnostic]:

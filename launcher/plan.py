@@ -25,9 +25,10 @@ T = TypeVar("T")
 class Ref:
     """A value that is filled in inside the job.
 
-    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `output_dir`,
-    `scratch` (a directory on each node's own disk), `python` (the supervisor's), `port` (`name` is an offset into
-    the job's window of free ports) and `secret` (`name` is the variable that carries it).
+    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `run_id`
+    (unique across clusters too), `output_dir`, `scratch` (a directory on each node's own disk), `python` (the
+    supervisor's), `port` (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable
+    that carries it).
 
     A variable or flag whose `optional` hole stays empty is left out.
     """
@@ -56,6 +57,7 @@ class Joined:
 Text = Union[str, Ref, Joined]
 
 JOB_ID = Ref("job_id")
+RUN_ID = Ref("run_id")
 OUTPUT_DIR = Ref("output_dir")
 SCRATCH = Ref("scratch")
 PYTHON = Ref("python")
@@ -155,6 +157,8 @@ class Restart:
     attempts: int
     pause: float
     longest_pause: float
+    #: What shows that a worker serves again, if its process has no probes of its own.
+    probes: tuple[Probe, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,10 @@ class Watch:
     fatal: tuple[str, ...] = ()
     #: A pattern, and the phase of loading that it shows.
     phases: tuple[tuple[str, str], ...] = ()
+    #: Those of `fatal` that the recipe wrote. They count even in quoted text, which the engines' own do not.
+    recipes_own: tuple[str, ...] = ()
+    #: What takes the place of `stall_seconds`, if it is less, once the job's work is done.
+    settle_seconds: float = 60
 
 
 @dataclass(frozen=True)
@@ -253,6 +261,10 @@ REPORT_PREFIX = "@pdctl "
 STEP_MARK = "PDCTL_STEP"
 #: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
 STEP_BEGAN = "PDCTL_STEP_BEGAN"
+#: The variable that holds the API key of the job's servers, if the recipe gives them one.
+API_KEY = "PDCTL_API_KEY"
+#: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
+NAMESPACE = "PDCTL_NAMESPACE"
 
 
 @dataclass(frozen=True)
@@ -431,6 +443,10 @@ class Plan:
     metrics_file: str = ""
     #: The share of a point's requests that may fail without making it invalid.
     max_failure_rate: float = 0
+    #: Tasks that run once the work is done, while the deployment is still up. If one fails, so does the job.
+    closing: tuple[Process, ...] = ()
+    #: The same job with a window of ports, which runs in its place if another job on its nodes has the usual ones.
+    with_other_ports: Plan | None = None
 
 
 _TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}

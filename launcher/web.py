@@ -10,10 +10,10 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+from launcher.plan import API_KEY
+
 #: What `fetch` raises when a server is not there, or not itself.
 UNREACHABLE = (OSError, http.client.HTTPException)
-#: The variable that holds the API key of the job's servers, if the recipe gives them one.
-API_KEY = "PDCTL_API_KEY"
 
 
 def authorization() -> dict[str, str]:

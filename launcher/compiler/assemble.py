@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from launcher.compiler import routers, services, watch, workloads
+from launcher.compiler.api_key import with_api_key
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric.wiring import with_fabric
@@ -34,7 +35,7 @@ from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
 #: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(keeper|sentinel|survey|survey-container|unpack)-[0-9]+")
+_OURS = re.compile(r"(keeper|owners|ports|sentinel|survey|survey-container|unpack)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
@@ -119,7 +120,7 @@ def _compile(
         max_failure_rate=recipe.benchmark.max_failure_rate,
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
-    plan = watch.with_watch(build, plan, deployment)
+    plan = with_api_key(build, watch.with_watch(build, plan, deployment))
     _check_names(build, plan)
     return plan, build
 
@@ -139,7 +140,7 @@ def _deploy(build: Build) -> Deployment:
 
 def _check_names(build: Build, plan: Plan) -> None:
     """The supervisor knows a process by its name, and a service's is the user's."""
-    counts = Counter(process.name for process in (*plan.processes, *plan.teardown))
+    counts = Counter(process.name for process in (*plan.processes, *plan.closing, *plan.teardown))
     for index, service in enumerate(build.recipe.services):
         own = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
         if service.enabled and any(own.fullmatch(name) for name in counts if counts[name] > 1 or _OURS.fullmatch(name)):

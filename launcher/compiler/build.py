@@ -39,6 +39,8 @@ class Mode:
     rehearse: bool = False
     #: Serve until cancelled, whatever the recipe's benchmark.
     serve_only: bool = False
+    #: Take a window of free ports, as if the recipe had said `shared_nodes`.
+    other_ports: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ class Build:
 
     @cached_property
     def ports(self) -> Ports:
-        return Ports(self.mode.local, shares_nodes(self.recipe), self.reserved_ports)
+        return Ports(self.mode.local, self.mode.other_ports or shares_nodes(self.recipe), self.reserved_ports)
 
     @cached_property
     def diagnostics(self) -> Findings:
@@ -175,7 +177,8 @@ class Build:
     @property
     def has_real_weights(self) -> bool:
         """Whether the deployment's answers can be expected to make sense."""
-        return not self.mode.rehearse and all(role.has_real_answers for role in self.roles.values())
+        are_real = all(role.has_real_answers for role in self.roles.values())
+        return are_real and self.health.check_answers and not self.mode.rehearse
 
     @cached_property
     def has_output_store(self) -> bool:

@@ -10,20 +10,23 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric.traffic import transport
 from launcher.compiler.paths import logs_dir, program
+from launcher.compiler.services.discovery import namespace
 from launcher.compiler.workers.builder import Endpoint
-from launcher.plan import Plan, Process, Restart, Signals, Text, Watch, cat
+from launcher.plan import NAMESPACE, SCRATCH, Plan, Probe, Process, Restart, Signals, Text, Watch, cat
 
 #: What the libraries that engines share log while loading, and the phase that this shows. `{}` is the pattern's group.
 _COMMON_PHASES = (
     (r"Loading weights", "loading weights"),
-    (r"(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%", "loading weights, {}%"),
-    (r"DeepGEMM warmup: +([0-9]+)%", "compiling kernels, {}%"),
+    (r"(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%", "loading weights, {}%"),
+    (r"DeepGEMM warmup: {1,3}([0-9]{1,3})%", "compiling kernels, {}%"),
     (r"Autotuning process starts", "tuning kernels"),
-    (r"Capturing [^:\n]{0,80}: +([0-9]+)%", "capturing CUDA graphs, {}%"),
+    (r"Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%", "capturing CUDA graphs, {}%"),
     (r"Registered base model|Application startup complete", "loaded"),
 )
 #: Benchmarks whose client is ours, and never pauses an engine.
 _NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
+#: Where the canary leaves the workers' counts of requests, so that the last look can tell whether any came after it.
+_TALLY = cat(SCRATCH, "/tally.json")
 
 
 def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
@@ -37,12 +40,37 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
     argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
     argv += [word for router in front.routers for word in ("--router", router)]
     argv += ["--direct"] if build.has_sglang_api and not any(role.speaks_grpc for role in build.roles.values()) else []
-    argv += _transport_arguments(build, endpoints)
+    argv += [*_transport_arguments(build, endpoints), *_answer_arguments(build)]
+    argv += ["--tally", _TALLY] if build.recipe.benchmark.type == "custom" else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
     gate = Process(
         "canary", "canary", "workload", front.node, (*argv, *worker_arguments(build, endpoints)), "canary.out", "task"
     )
-    return (replace(gate, after=after, timeout=build.startup_seconds, reports=True),)
+    return (replace(gate, env=_registry_env(build), after=after, timeout=build.startup_seconds, reports=True),)
+
+
+def _registry_env(build: Build) -> dict[str, Text]:
+    return {NAMESPACE: name} if (name := namespace(build)) else {}
+
+
+def _answer_arguments(build: Build) -> list[Text]:
+    """Say what the answers must be like, where they can be expected to make sense."""
+    health = build.health
+    where = ("health_check", "prompt" if health.prompt else "answer_contains")
+    if bool(health.prompt) != bool(health.answer_contains):
+        missing = "answer_contains" if health.prompt else "prompt"
+        message = f"health_check.{where[1]} needs health_check.{missing}"
+        build.diagnostics.error("bad-value", where, message, f"add health_check.{missing}")
+    elif health.prompt and "\0" in f"{health.prompt}{health.answer_contains}":
+        build.diagnostics.error("bad-value", where, "the prompt or its answer contains a NUL character", "remove it")
+    elif health.prompt and not (build.has_real_weights or build.mode.rehearse):
+        reason = "the engine's answers are simulated" if health.check_answers else "check_answers is false"
+        message = f"health_check.prompt is not asked, because {reason}"
+        build.diagnostics.warning("no-effect", where, message, "remove prompt and answer_contains")
+    if not build.has_real_weights:
+        return []
+    asked = [f"--prompt={health.prompt}", f"--answer-contains={health.answer_contains}"] if health.prompt else []
+    return ["--check-answers", *asked]
 
 
 def _transport_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
@@ -62,35 +90,72 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     known = [line for role in roles.values() for line in role.engine.fatal_lines] if health.fatal_log_markers else []
     watch = Watch(
         stall_seconds=health.stall_seconds or Watch().stall_seconds,
-        fatal=(*dict.fromkeys(known), *_own_patterns(build)),
+        fatal=(*dict.fromkeys(known), *(own := _own_patterns(build))),
+        recipes_own=tuple(own),
         phases=tuple(
             dict.fromkeys(phase for role in roles.values() for phase in (*role.engine.phases, *_COMMON_PHASES))
         ),
     )
+    if build.recipe.profiling.type != "none":
+        # An engine can be silent for minutes while it writes its trace.
+        watch = replace(watch, settle_seconds=watch.stall_seconds)
     restarts = {role: restart for role in roles if (restart := _restart(build, role))}
-    processes = [replace(p, restart=restarts[p.role]) if p.worker and p.role in restarts else p for p in plan.processes]
+    # Under Dynamo a worker's process has no probe, and its own port tells when it serves.
+    health_urls = {e.worker.name: cat(e.url, "/health") for e in endpoints if e.system and e.url}
+
+    def restarting(process: Process) -> Process:
+        probes = (Probe("http", health_urls[process.name], 200),) if process.name in health_urls else ()
+        return replace(process, restart=replace(restarts[process.role], probes=probes))
+
+    processes = [restarting(p) if p.worker and p.role in restarts else p for p in plan.processes]
     if endpoints:
         optional = [role for role in roles if role in restarts or not build.roles[role].spec.critical]
         processes.append(_watchdog(build, plan, deployment, watch, optional))
     signals = sum((role.engine.signals for role in roles.values()), Signals())
-    return replace(plan, processes=tuple(processes), watch=watch, signals=signals)
+    closing = (*_judge(build, plan), *_last_look(build, plan, deployment, watch)) if plan.until else ()
+    return replace(plan, processes=tuple(processes), watch=watch, signals=signals, closing=closing)
 
 
 def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, optional: list[str]) -> Process:
-    front, endpoints = deployment.front, deployment.endpoints
+    front = deployment.front
     argv: list[Text] = [*program("watchdog"), f"--stall-seconds={watch.stall_seconds:g}"]
-    argv += ["--pause-file", cat(logs_dir(None), "/paused"), *(f"--optional={role}" for role in optional)]
-    argv += [] if build.recipe.benchmark.type in _NEVER_PAUSE and plan.until else ["--may-pause"]
+    argv += [f"--optional={role}" for role in optional]
     argv += ["--registry", front.registry, front.routers[0]] if front.registry != "none" else []
+    argv += _what_to_watch(build, plan, deployment)
+    dog = Process("watchdog", "watchdog", "workload", front.node, tuple(argv), "watchdog.out")
+    return replace(dog, env=_registry_env(build), after=plan.ready_after, reports=True)
+
+
+def _what_to_watch(build: Build, plan: Plan, deployment: Deployment) -> list[Text]:
+    argv: list[Text] = ["--pause-file", cat(logs_dir(None), "/paused")]
+    argv += [] if plan.benchmark in _NEVER_PAUSE and plan.until else ["--may-pause"]
     for process in plan.processes:
         asked = next((probe.target for probe in process.probes if probe.kind == "http"), None)
         if process.role == "mooncake-master":
             asked = deployment.services.store_metrics_url
         if asked and not process.worker and process.kind == "service":
             argv += ["--server", process.name, asked]
-    argv += worker_arguments(build, endpoints)
-    dog = Process("watchdog", "watchdog", "workload", front.node, tuple(argv), "watchdog.out")
-    return replace(dog, after=plan.ready_after, reports=True)
+    return argv + worker_arguments(build, deployment.endpoints)
+
+
+def _last_look(build: Build, plan: Plan, deployment: Deployment, watch: Watch) -> list[Process]:
+    """Return the task that shows that the deployment outlived its work. Our own clients have just shown that."""
+    if not deployment.endpoints or (plan.benchmark in ("sa-bench", "replay") and not plan.max_failure_rate):
+        return []
+    front, seconds = deployment.front, min(watch.stall_seconds, watch.settle_seconds)
+    argv: list[Text] = [*program("last_look"), f"--model={build.served_name}", "--url", front.url]
+    argv += [f"--stall-seconds={seconds:g}", *(["--tally", _TALLY] if plan.benchmark == "custom" else [])]
+    argv += ["--results-need-requests", logs_dir(None)] if build.mode.other_ports else []
+    argv += _what_to_watch(build, plan, deployment)
+    return [Process("last-look", "closing", "workload", front.node, tuple(argv), "last_look.out", "task", reports=True)]
+
+
+def _judge(build: Build, plan: Plan) -> list[Process]:
+    """Return the task that judges a custom benchmark's result files. It runs where they were written."""
+    if plan.benchmark != "custom":
+        return []
+    argv = (*program("judge"), logs_dir(None), f"--max-failure-rate={plan.max_failure_rate}")
+    return [Process("judge", "closing", "workload", build.layout.client, argv, "judge.out", "task", reports=True)]
 
 
 def worker_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:

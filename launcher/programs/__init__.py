@@ -5,6 +5,7 @@ They use the standard library of Python 3.9, and what the serving image has only
 
 from __future__ import annotations
 
+import contextlib
 import json
 from typing import Any
 
@@ -16,4 +17,6 @@ def report(event: str, message: str, **fields: Any) -> None:
 
     A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
     """
-    print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
+    # While the log cannot be written, the line stays in the buffer.
+    with contextlib.suppress(OSError):
+        print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)

@@ -304,6 +304,9 @@ class HealthCheck(Block, frozen=True):
     extra_fatal_log_patterns: list[str] = []
     stall_seconds: Seconds | None = None
     slot_leak_probe: bool = False
+    check_answers: bool = True
+    prompt: str | None = None
+    answer_contains: str | None = None
 
 
 class ModelIdentity(Block, frozen=True):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -11,10 +10,6 @@ from dataclasses import replace
 from launcher.plan import Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.survey.facts import Facts
-from launcher.runtime.survey.node import is_free
-
-# Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
-_WINDOWS = range(20000, 32000)
 
 
 def bind(plan: Plan, facts: Facts) -> Plan:
@@ -106,12 +101,3 @@ def _quoted(text: Text) -> str:
         f'"${part.name}"' if isinstance(part, Ref) and part.kind == "secret" else shlex.quote(str(part))
         for part in parts_of(text)
     )
-
-
-def free_window(size: int) -> int:
-    """Return the first of `size` consecutive ports that are free here. The place is random, since runs race for it."""
-    for _ in range(200 if size < len(_WINDOWS) else 0):
-        first = random.SystemRandom().choice(_WINDOWS[: len(_WINDOWS) - size])
-        if all(is_free(port) for port in range(first, first + size)):
-            return first
-    raise Failure(Cause("port_in_use", f"there are not {size} free ports in a row", "stop other runs on this machine"))

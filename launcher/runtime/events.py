@@ -9,6 +9,9 @@ Each line is an object with `time` (seconds since 1970) and `event`:
     result        process, message            warning       message
     serving       url                         benchmarking
     exited        process, status             stopped       process, status
+    worker_lost   worker, process, message,   worker_back   worker
+                  seconds (that it had been stuck)
+    suspended     seconds (up to now)
     verdict       state, cause                ended         state, cause
 
 A reader skips events and fields that it does not know.
@@ -28,6 +31,7 @@ from typing import Any
 from launcher.secrets import hide
 
 EVENTS_VERSION = 1
+_RESERVE = ".reserve"
 _RESERVE_BYTES = 64 << 10
 
 Event = dict[str, Any]
@@ -42,25 +46,37 @@ class Record:
 
         #: Whether an event could not be written for want of space.
         self.is_full = False
+        self._unwritten: list[str] = []
+        self._may_be_cut = False
         # Room that is given back when the disk fills, so that the verdict can still be written.
-        self._reserve = path.with_name(".reserve")
         with contextlib.suppress(OSError):
-            self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+            path.with_name(_RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
 
     def add(self, event: str, **fields: Any) -> None:
         line = hide(json.dumps({"time": round(time.time(), 3), "event": event, **fields}), self.secrets)
         if event in ("verdict", "ended"):
             with contextlib.suppress(OSError):
-                self._reserve.unlink()
-        try:
-            with open(self.path, "a", encoding="utf-8") as stream:
-                # A write that failed may have left half a line.
-                stream.write("\n" * self.is_full + line + "\n")
-        except OSError as error:
-            self.is_full |= error.errno in (errno.ENOSPC, errno.EDQUOT)
+                self.path.with_name(_RESERVE).unlink()
+        self._unwritten.append(line)
+        self.flush()
         with contextlib.suppress(OSError, ValueError):
             if text := describe(json.loads(line)):
                 print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
+
+    def flush(self) -> bool:
+        """Write the events that the file system has not taken yet. Return whether all are written."""
+        if not self._unwritten:
+            return True
+        try:
+            with open(self.path, "a", encoding="utf-8") as stream:
+                # A write that failed may have left half a line.
+                start, self._may_be_cut = "\n" * self._may_be_cut, True
+                stream.write(start + "".join(line + "\n" for line in self._unwritten))
+        except OSError as error:
+            self.is_full |= error.errno in (errno.ENOSPC, errno.EDQUOT)
+            return False
+        self._unwritten, self._may_be_cut = [], False
+        return True
 
 
 def parse_events(lines: Iterable[str]) -> list[Event]:
@@ -90,6 +106,8 @@ _SENTENCES = {
     "result": "{process}: {message}",
     "warning": "warning: {message}",
     "serving": "the deployment is ready at {url}",
+    "worker_back": "{worker} serves again",
+    "suspended": "warning: the job was suspended for {seconds:.0f} s",
     "benchmarking": "the benchmark starts",
 }
 

@@ -7,22 +7,22 @@ import math
 import os
 import secrets
 import shutil
-import sys
 import time
 import traceback
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from launcher import plan as plans
+from launcher.patience import OUTAGE_SECONDS
 from launcher.plan import Plan, Process
 from launcher.runtime.attempts import set_aside_earlier_attempt
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
+from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.prepare import prepare
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner, on_every_node
+from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
@@ -71,7 +71,7 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     try:
         plan = prepare(plan, supervisor, scratch)
         teardown = plan.teardown
-        supervisor.supervise(replace(plan, processes=(*_sentinels(plan, supervisor, scratch), *plan.processes)))
+        supervisor.supervise(with_own_steps(plan, supervisor, scratch))
     except Failure as failure:
         state, cause = "failed", failure.cause
     except Interrupted:
@@ -97,16 +97,19 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
         supervisor.keepers.remove_containers(_REMOVE_SECONDS)
     shutil.rmtree(scratch, ignore_errors=True)
     record.add("ended", **verdict)
+    # Slurm must not call a job completed whose success is written nowhere.
+    is_recorded = _finish_record(supervisor, 0 if ending or state == "cancelled" else OUTAGE_SECONDS)
     if state == "cancelled" and not ending:
         spawner.mark_cancelled()
-    return int(state != "succeeded")
+    return int(state != "succeeded" or not is_recorded)
 
 
-def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Process]:
-    """One step over all nodes of each component. It comes first in the Plan, and so stops last."""
-    argv = (sys.executable, str(supervisor.run.bundle), "sentinel", f"--mark={supervisor.mark}", f"--scratch={scratch}")
-    parent = (f"--parent={os.getpid()}",) if plan.local else ()
-    sentinel = Process(
-        "sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "sentinel.out", critical=False, reports=True
-    )
-    return (replace(step, log=f"{step.name}.out") for step in on_every_node(plan, sentinel))
+def _finish_record(supervisor: Supervisor, seconds: float) -> bool:
+    """Wait for the file system to take the last events. Return whether it has."""
+    deadline, folder = time.monotonic() + seconds, supervisor.folder
+    while not (is_written := supervisor.follow_folder()):
+        is_hopeless = folder.is_deleted or supervisor.record.is_full or supervisor.wakeup.requests
+        if is_hopeless or time.monotonic() >= deadline:
+            break
+        supervisor.wakeup.sleep(1)
+    return is_written and not folder.is_deleted

@@ -16,16 +16,18 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from launcher.patience import patiently
 from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
-from launcher.runtime.bind import bind, free_window, revealed
+from launcher.runtime.bind import bind, revealed
 from launcher.runtime.containers.images import UNPACK, Images
 from launcher.runtime.containers.pyxis import find_pyxis
 from launcher.runtime.containers.space import NO_SPACE
 from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.ports.choice import choose_ports, fixed_numbers
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
-from launcher.runtime.survey.facts import FACTS_VERSION, LOOPBACK, facts_from, fixed_ports, needs_of
+from launcher.runtime.survey.facts import FACTS_VERSION, LOOPBACK, facts_from, needs_of
 from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.survey.seating import seat
@@ -46,26 +48,30 @@ def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
     """Return the bound Plan, with its files written. Raises Failure if the job cannot run on these nodes."""
     run = supervisor.run
     job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
-    if plan.port_window:
-        job["first_port"] = str(free_window(plan.port_window))
+    job["run_id"] = f"{run.job_id}_{supervisor.mark[:8]}"
     known = partial(_with_job, job)
     # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
     supervisor.env = {**os.environ, **{name: revealed(known(value)) for name, value in plan.env.items()}}
     supervisor.env = {**supervisor.env, **plan.signals.as_variable()}
-    _write(run, [file for file in plan.files if isinstance(file.text, str)])
-    run.surveys.mkdir(parents=True, exist_ok=True)
+    plan, first_port, taken = choose_ports(plan, supervisor)
+    if plan.port_window:
+        job["first_port"] = str(first_port)
+    _write(supervisor, [file for file in plan.files if isinstance(file.text, str)])
+    run.surveys.mkdir(exist_ok=True)
     first_host = supervisor.spawner.hosts[0]
     asking = replace(plan, survey=map_texts(plan.survey, known))
     surveys, more = (_survey_here(asking, supervisor), []) if plan.local else _survey_nodes(asking, supervisor)
+    for found in surveys:
+        found["busy_ports"].update(dict.fromkeys(map(str, taken.get(found["node"], ())), "another pdctl job"))
     facts = facts_from(asking, surveys)
     facts = replace(facts, job=job, problems=[*facts.problems, *more])
-    run.facts.write_text(json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")
+    _write(supervisor, [File(run.facts.name, json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")])
     _judge(plan, supervisor, facts.problems)
     supervisor.record.add("surveyed", nodes=supervisor.spawner.hosts)
     if supervisor.spawner.hosts[0] != first_host:
         plan = _clearing_first_node(plan)
     plan = bind(plan, facts)
-    _write(run, plan.files)
+    _write(supervisor, plan.files)
     return plan
 
 
@@ -73,11 +79,15 @@ def _with_job(job: Mapping[str, str], text: Text) -> Text:
     return cat(*(part if isinstance(part, str) else job.get(part.kind, part) for part in parts_of(text)))
 
 
-def _write(run: RunDir, texts: Sequence[File]) -> None:
-    for file in texts:
-        path = run.path / str(file.path)
+def _write(supervisor: Supervisor, texts: Sequence[File]) -> None:
+    def write(file: File) -> None:
+        supervisor.await_folder()
+        path = supervisor.folder.path / str(file.path)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(str(file.text), encoding="utf-8")
+
+    for file in texts:
+        patiently(partial(write, file), sleep=supervisor.wakeup.sleep)
 
 
 def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
@@ -98,7 +108,7 @@ def _request(plan: Plan) -> Record:
     """Every node is asked about all that any needs, since its place in the Plan is not settled yet."""
     every = plan.survey.needs
     return {
-        "ports": sorted({port.number + n for port in fixed_ports(plan) for n in range(port.count)}),
+        "ports": fixed_numbers(plan),
         "paths": sorted({path for needs in every for _, path in needs.paths if isinstance(path, str)}),
         "programs": sorted({name for needs in every for name in needs.programs if isinstance(name, str)}),
         "modules": sorted({module for needs in every if not needs.container for module in needs.modules}),
@@ -124,6 +134,7 @@ def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], lis
     if has_containers:
         supervisor.keepers.start(plan, prefix, supervisor.mark, supervisor.env)
     supervisor.run_tasks(list(_steps(plan, needs, "host", range(plan.nodes), command)))
+    supervisor.await_folder()
     surveys = [_result(run, host, "host") or _silent(host) for host in hosts]
     order = seat(plan, surveys)
     surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]

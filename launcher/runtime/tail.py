@@ -4,21 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 1 << 16
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_LINE_START = 400
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
 
 
 class Tail:
     def __init__(self, path: Path, offset: int = 0) -> None:
         self.path = path
         self.offset = offset
+        #: Whether the last call of `lines` left some of the log unread.
+        self.is_behind = False
         self._rest = b""
 
     def lines(self) -> list[str]:
         """Return whole lines that were not returned before, up to a megabyte of them."""
+        self.is_behind = False
         try:
             if os.stat(self.path).st_size <= self.offset:
                 return []
@@ -28,12 +33,26 @@ class Tail:
         except OSError:
             return []
         self.offset += len(data)
+        self.is_behind = len(data) == _CHUNK
         # A progress bar redraws itself with carriage returns.
         *whole, self._rest = (self._rest + data).replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         if len(self._rest) > _LONGEST_LINE:
+            # Each piece of a long line begins as the line does, since that says what kind of line it is.
             whole.append(self._rest)
-            self._rest = b""
+            self._rest = self._rest[:_LINE_START] + b" ... "
         return [line.decode("utf-8", "replace") for line in whole]
+
+    def unfinished(self) -> list[str]:
+        """Return the line that has no newline yet, if there is one. The last line of a log may never get it."""
+        return [self._rest.decode("utf-8", "replace")] if self._rest else []
+
+    def to_end(self) -> Iterator[str]:
+        """Yield all that is left of a log that has stopped growing."""
+        yield from self.lines()
+        while self.is_behind:
+            yield from self.lines()
+        last, self._rest = self.unfinished(), b""
+        yield from last
 
 
 def size_of(path: Path) -> int:
@@ -47,6 +66,6 @@ def without_colour(line: str) -> str:
     return _COLOUR.sub("", line)
 
 
-def last_lines(path: Path, count: int) -> tuple[str, ...]:
-    lines = Tail(path, max(0, size_of(path) - _LONGEST_LINE)).lines()
+def last_lines(path: Path, count: int, start: int = 0) -> tuple[str, ...]:
+    lines = Tail(path, max(start, size_of(path) - _LONGEST_LINE)).to_end()
     return tuple(without_colour(line)[:400] for line in lines if line.strip())[-count:]

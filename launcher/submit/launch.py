@@ -55,7 +55,7 @@ def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Jo
 
     If its survey blames some of its nodes, a Slurm job submits itself again without them, up to `retries` times.
     """
-    plan = topology.plan
+    plan = topology.plan_to_launch()
     if plan is None or topology.status != "ok":
         raise Refusal(*topology.diagnostics)
     plan = replace(plan, survey=replace(plan.survey, retries=retries))

@@ -27,7 +27,16 @@ from tests.support.dumps import write_dump
 from tests.support.recipes import BARE, REPO, SGLANG, changed, plan_of
 
 #: What makes a failure, and the position of the kind among its arguments. Each also takes it by name.
-MAKERS = {"Cause": 0, "Problem": 0, "Signature": 0, "Broken": 0, "_cause": 1, "Unusable": 3, "report": None}
+MAKERS = {
+    "Cause": 0,
+    "Problem": 0,
+    "Signature": 0,
+    "Broken": 0,
+    "_cause": 1,
+    "Unusable": 3,
+    "NotReady": 2,
+    "report": None,
+}
 
 
 def strings(node):

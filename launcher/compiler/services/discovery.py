@@ -11,12 +11,14 @@ from launcher.compiler.build import Build
 from launcher.compiler.paths import logs_dir
 from launcher.compiler.services.common import Entry, instances_of, step
 from launcher.compiler.services.offers import Services
-from launcher.plan import SCRATCH, File, Probe, Text, address, cat, ip, url
+from launcher.plan import RUN_ID, SCRATCH, File, Probe, Text, address, cat, ip, url
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe, Service
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)
+_DISCOVERY_VARIABLES = ("ETCD_ENDPOINTS", "NATS_SERVER", "DYN_FILE_KV")
+OWN_NAMESPACE = cat("pdctl_", RUN_ID)
 
 
 def implied(build: Build) -> list[str]:
@@ -51,6 +53,36 @@ def dynamo_release(recipe: Recipe) -> tuple[int, int] | None:
     return (int(version[1]), int(version[2])) if version else None
 
 
+def shares_discovery(build: Build) -> bool:
+    """Whether other jobs may use the same etcd, NATS or folder. A job with its own keeps Dynamo's usual namespace."""
+    recipe = build.recipe
+    envs = [recipe.environment, recipe.frontend.env, *(role.env for role in recipe.roles.values())]
+    is_external = any(s.enabled and s.external and {s.type, s.name} & {"etcd", "nats"} for s in recipe.services)
+    return is_external or any(name in env for env in envs for name in _DISCOVERY_VARIABLES)
+
+
+def namespace(build: Build) -> Text | None:
+    """Return the namespace that the frontend looks in, if the job's discovery may hold others."""
+    if not (build.under_dynamo and shares_discovery(build)):
+        return None
+    frontend = build.recipe.frontend
+    places = [
+        (("frontend", "args", "namespace"), frontend.args.get("namespace")),
+        (("frontend", "env", "DYN_NAMESPACE"), frontend.env.get("DYN_NAMESPACE")),
+        (("environment", "DYN_NAMESPACE"), build.recipe.environment.get("DYN_NAMESPACE")),
+    ]
+    for where, name in places:
+        if name:
+            message = (
+                f"{build.source.spell(where)} is {name}, and the job's discovery is not its own, so jobs that run at"
+                " the same time with that namespace use one another's workers"
+            )
+            fix = f"remove {where[-1]} everywhere, and each job gets a namespace of its own"
+            build.diagnostics.once("warning", "shared-namespace", where, message, fix)
+            return str(name)
+    return OWN_NAMESPACE
+
+
 def local_env(build: Build) -> dict[str, Text]:
     """Return the variables by which a local run finds its workers through files, unless it declares etcd."""
     if not build.mode.local or any(service.type == "etcd" and service.enabled for service in build.recipe.services):
@@ -71,6 +103,8 @@ def dynamo_env(build: Build, services: Services, node: int, role: str) -> dict[s
     if dynamo.event_plane:
         env["DYN_EVENT_PLANE"] = dynamo.event_plane
     env |= wheel_env(build)
+    if shares_discovery(build):
+        env["DYN_NAMESPACE"] = OWN_NAMESPACE
     if build.names_addresses:
         env["DYN_TCP_RPC_HOST"] = env["DYN_EVENT_PLANE_HOST"] = ip(node)
     if build.mode.local:

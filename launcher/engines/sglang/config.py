@@ -132,6 +132,12 @@ class SglangConfig(RoleConfig):
         return "grpc-mode" in self or "smg-grpc-mode" in self
 
     @property
+    def has_real_answers(self) -> bool:
+        # These make up the accepted draft tokens, the experts' routing, or the KV cache.
+        simulates = any(name.startswith("SGLANG_SIMULATE_") for name in self.env)
+        return super().has_real_answers and not simulates and self.transfer_backend != "fake"
+
+    @property
     def is_deterministic(self) -> bool:
         return "rl-on-policy-target" in self or "enable-deterministic-inference" in self
 

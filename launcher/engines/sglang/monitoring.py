@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from launcher.plan import Signals
 
-FATAL_LINES = (" hit an exception: ", "Received sigquit from a child process")
+FATAL_LINES = (
+    "(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ",
+    "Received sigquit from a child process",
+)
 PHASES = (
     (r"Init torch distributed begin", "connecting its ranks"),
     (r"Load weight begin", "loading weights"),

@@ -38,6 +38,12 @@ class TrtllmConfig(RoleConfig):
         return isl if self.name == "prefill" else isl + osl
 
     @property
+    def has_real_answers(self) -> bool:
+        # These make up the accepted draft tokens, or the experts' routing.
+        simulates = self.env.keys() & {"TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS", "ENABLE_PERFECT_ROUTER"}
+        return super().has_real_answers and not simulates
+
+    @property
     def speculates(self) -> bool:
         return bool(self.get("speculative-config"))
 

@@ -67,6 +67,20 @@ class VllmConfig(RoleConfig):
         return None
 
     @property
+    def has_real_answers(self) -> bool:
+        # These make up the accepted draft tokens, the experts' routing, or the KV cache.
+        simulates = (
+            self.get("speculative-config.rejection_sample_method") == "synthetic"
+            or "VLLM_MOE_ROUTING_SIMULATION_STRATEGY" in self.env
+            or "DecodeBenchConnector" in str(self.get(TRANSFER_CONFIG))
+        )
+        return super().has_real_answers and not simulates
+
+    @property
+    def api_key(self) -> Written | None:
+        return super().api_key or self.env.get("VLLM_API_KEY")
+
+    @property
     def speculates(self) -> bool:
         return any(name.startswith("speculative-config") and flag.value for name, flag in self.passed.items())
 

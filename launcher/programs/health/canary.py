@@ -2,31 +2,51 @@
 
 Neither test is enough alone. A router calls itself healthy with no workers, lists them before it can route to them, and
 answers as soon as it has one of each role. One token is not enough either: prefill alone produces that.
+Where the weights are real, the answers must also make some sense.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
 import math
-import random
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from launcher.programs import report
-from launcher.programs.health import transport
+from launcher.programs.health import tally, transport
+from launcher.programs.health.answers import (
+    PROMPTS,
+    TOKENS,
+    Answer,
+    KeyRefused,
+    Question,
+    Repeats,
+    ask_router,
+    ask_workers,
+    varied,
+)
 from launcher.programs.health.registry import GARBLED, REGISTRIES, Listing
 from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
-from launcher.web import UNREACHABLE, fetch, metric_total
+from launcher.web import UNREACHABLE, authorization, fetch, metric_total
 
-TOKENS = 8
-# The first request may compile kernels. The supervisor holds the deadline of the whole start.
-_ANSWER_SECONDS = 3600
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
 _REFUSAL_SECONDS = 60
 _BURSTS = 6
+#: The most tokens of the answer to a recipe's own prompt.
+_OWN_TOKENS = 128
+
+#: One way to put a question to the deployment.
+Route = Callable[[Question], Answer]
+
+
+class NotReady(Exception):
+    def __init__(self, message: str, fix: str, kind: str = "not_serving", evidence: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.fields = {"kind": kind, "fix": fix, "evidence": list(evidence)}
 
 
 def main(argv: list[str]) -> int:
@@ -38,26 +58,88 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--prefill", type=int, default=0)
     parser.add_argument("--decode", type=int, default=0)
     parser.add_argument("--direct", action="store_true", help="the workers take SGLang's own requests")
+    parser.add_argument("--check-answers", action="store_true", help="the weights are real")
+    parser.add_argument("--prompt")
+    parser.add_argument("--answer-contains")
+    parser.add_argument("--tally", type=Path, help="a file for the workers' counts of requests at the end")
     add_workers(parser)
     transport.add_options(parser)
     args = parser.parse_args(argv)
-    if args.registry in REGISTRIES:
-        for router in args.router:
-            _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode)
-        report("progress", f"all {args.prefill + args.decode} workers have registered")
-    if not transport.transport_is_acceptable(args):
-        return 1
-    workers = workers_of(args)
-    trials: list[tuple[Any, ...]] = [(_no_answer, url, args.model) for url in dict.fromkeys([*args.router, args.url])]
-    if args.prefill + args.decode > 1 + bool(args.prefill):
-        trials.append((_a_worker_fails, workers) if args.direct else (_a_burst_fails, args.url, args.model, workers))
-    for trial in trials:
-        if obstacle := _until(*trial, seconds=_REFUSAL_SECONDS):
-            fix = "read the logs of the router and the workers"
-            report("cause", f"the workers have started, but {obstacle}", kind="not_serving", fix=fix)
+    try:
+        if args.registry in REGISTRIES:
+            for router in args.router:
+                _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode)
+            report("progress", f"all {args.prefill + args.decode} workers have registered")
+        if not transport.transport_is_acceptable(args):
             return 1
+        _try_out(args)
+    except KeyRefused as refusal:
+        sent = "refuses the recipe's API key" if authorization() else "asks for an API key, and the recipe names none"
+        fix = "write the same api-key in each role's args, and in frontend.args if the job has a router"
+        report("cause", f"a server {sent}: {refusal}", kind="not_serving", fix=fix)
+        return 1
+    except NotReady as failure:
+        report("cause", str(failure), **failure.fields)
+        return 1
     report("progress", f"requests come back with {TOKENS} tokens")
+    if args.tally:
+        tally.write(args.tally, workers_of(args))
     return 0
+
+
+def _try_out(args: argparse.Namespace) -> None:
+    workers, repeats = workers_of(args), Repeats()
+    front = partial(ask_router, args.url, args.model)
+    is_single = args.prefill + args.decode <= 1 + bool(args.prefill)
+    everyone: list[Route] = [front] if is_single else _pairs(workers) if args.direct else _burst(front, workers, 1)
+
+    def fault_in(routes: Sequence[Route], prompt: str = PROMPTS[0]) -> str | None:
+        answers = _side_by_side(routes, lambda: varied(prompt))
+        for answer in answers:
+            repeats.add(prompt, answer)
+        return next((answer.fault for answer in answers if answer.fault), None)
+
+    for url in dict.fromkeys([*args.router, args.url]):
+        _insist(fault_in, [partial(ask_router, url, args.model)])
+    if not is_single:
+        _insist(partial(fault_in, everyone) if args.direct else partial(_a_burst_fails, fault_in, front, workers))
+    if args.check_answers and repeats:
+        for prompt in PROMPTS[1:]:
+            _insist(fault_in, everyone, prompt)
+        if proof := repeats.proof():
+            what = "only one token, over and over" if proof[0][1].text else "no text"
+            evidence = [f"{prompt!r} was answered with {answer.text!r}" for prompt, answer in proof]
+            raise _nonsense(f"{proof[0][1].request} was answered with {what}", evidence)
+    if args.prompt:
+        _insist(_own_prompt_fails, everyone, args.prompt, args.answer_contains)
+
+
+def _nonsense(message: str, evidence: Sequence[str]) -> NotReady:
+    fix = (
+        "check the KV cache's type and transfer, the attention backend and the quantization; if the weights or the"
+        " answers are made up on purpose, set health_check.check_answers: false"
+    )
+    return NotReady(message, fix, kind="wrong_answers", evidence=evidence)
+
+
+def _own_prompt_fails(routes: Sequence[Route], prompt: str, wanted: str) -> str | None:
+    for answer in _side_by_side(routes, lambda: Question(prompt, _OWN_TOKENS, is_exact=False)):
+        if answer.fault:
+            return answer.fault
+        if wanted not in (answer.text or ""):
+            message = f"the answer to health_check.prompt does not contain {wanted!r}"
+            raise _nonsense(message, [f"{answer.request} was answered with {(answer.text or '')[:300]!r}"])
+    return None
+
+
+def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> list[Answer]:
+    with ThreadPoolExecutor(min(len(routes), 256)) as pool:
+        return list(pool.map(lambda route: route(question()), routes))
+
+
+def _insist(obstacle: Callable[..., str | None], *args: Any) -> None:
+    if last := _until(obstacle, *args, seconds=_REFUSAL_SECONDS):
+        raise NotReady(f"the workers have started, but {last}", "read the logs of the router and the workers")
 
 
 def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = math.inf) -> str | None:
@@ -88,42 +170,25 @@ def _missing_workers(listing: Callable[[str], Listing], url: str, prefill: int, 
     return f"{has_prefill} of {prefill} prefill and {has_decode} of {decode} decode workers have registered"
 
 
-def _prompt() -> str:
-    """A new prefix each time, or a router that follows caches would send them all to one worker."""
-    return f"{random.getrandbits(40)}. The capital of France is"
+def _burst(front: Route, workers: Sequence[WorkerAddress], number: int) -> list[Route]:
+    """Requests that are sent side by side, which every routing policy spreads."""
+    return [front] * min(number * 2 * max(len(workers), 2), 256)
 
 
-def _no_answer(url: str, model: str) -> str | None:
-    request = {"model": model, "max_tokens": TOKENS, "temperature": 0, "ignore_eos": True}
-    status, text = fetch(url + "/v1/completions", {**request, "prompt": _prompt()}, _ANSWER_SECONDS)
-    if status == 404:  # A deployment may serve chat alone.
-        messages = [{"role": "user", "content": _prompt()}]
-        status, text = fetch(url + "/v1/chat/completions", {**request, "messages": messages}, _ANSWER_SECONDS)
-    return _fault("a request", status, text, "usage")
-
-
-def _fault(what: str, status: int, text: str, counts: str) -> str | None:
-    if status != 200:
-        return f"{what} got {status} {' '.join(text.split())[:200]}".strip()
-    tokens = (json.loads(text).get(counts) or {}).get("completion_tokens") or 0
-    return None if tokens >= TOKENS else f"{what} for {TOKENS} tokens came back with {tokens}"
-
-
-def _a_burst_fails(url: str, model: str, workers: Sequence[WorkerAddress]) -> str | None:
-    """Send requests side by side, which every routing policy spreads, until each worker has counted one."""
+def _a_burst_fails(
+    fault_in: Callable[[Sequence[Route]], str | None], front: Route, workers: Sequence[WorkerAddress]
+) -> str | None:
+    """Send ever larger bursts until each worker has counted a request."""
     idle = list(workers)
-    for burst in range(1, _BURSTS + 1):
-        size = min(burst * 2 * max(len(workers), 2), 256)
-        with ThreadPoolExecutor(size) as pool:
-            if fault := next(filter(None, list(pool.map(_no_answer, [url] * size, [model] * size))), None):
-                return fault
+    for number in range(1, _BURSTS + 1):
+        if fault := fault_in(_burst(front, workers, number)):
+            return fault
+        with ThreadPoolExecutor(32) as pool:
             idle = [worker for worker, count in zip(idle, pool.map(_requests_served, idle)) if count == 0]
         if not idle:
             return None
-    report(
-        "warning",
-        f"the router sent no request to {', '.join(worker.name for worker in idle)}, so it is not known that they work",
-    )
+    names = ", ".join(worker.name for worker in idle)
+    report("warning", f"the router sent no request to {names}, so it is not known that they work")
     return None
 
 
@@ -137,23 +202,11 @@ def _requests_served(worker: WorkerAddress) -> float | None:
     return metric_total(generate, "dynamo_component_requests_total")
 
 
-def _a_worker_fails(workers: Sequence[WorkerAddress]) -> str | None:
-    """Ask SGLang's own servers as its router does: a prefill and a decode worker get the same request."""
+def _pairs(workers: Sequence[WorkerAddress]) -> list[Route]:
+    """Return a route through each of SGLang's own servers."""
     prefill = [worker for worker in workers if worker.role == "prefill"]
     others = [worker for worker in workers if worker.role != "prefill"]
-
-    def ask(turn: int) -> str | None:
-        last, first = others[turn % len(others)], prefill[turn % len(prefill)] if prefill else None
-        sampling = {"max_new_tokens": TOKENS, "temperature": 0, "ignore_eos": True}
-        body: dict[str, Any] = {"text": _prompt(), "sampling_params": sampling}
-        with ThreadPoolExecutor(1) as beside:
-            if first:
-                room = random.getrandbits(62)
-                body.update(bootstrap_host=first.host, bootstrap_port=int(first.bootstrap), bootstrap_room=room)
-                beside.submit(fetch, first.url + "/generate", body, _ANSWER_SECONDS)
-            answer = fetch(last.url + "/generate", body, _ANSWER_SECONDS)
-        return _fault(f"a request to {first.name + ' and ' if first else ''}{last.name}", *answer, "meta_info")
-
-    turns = max(len(prefill), len(others))
-    with ThreadPoolExecutor(min(turns, 64)) as pool:
-        return next(filter(None, list(pool.map(ask, range(turns)))), None)
+    return [
+        partial(ask_workers, prefill[turn % len(prefill)] if prefill else None, others[turn % len(others)])
+        for turn in range(max(len(prefill), len(others)))
+    ]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
+from launcher.plan import NAMESPACE
 from launcher.web import fetch
 
 #: For each worker: whether it is a prefill one, and its host if the router says.
@@ -13,10 +15,13 @@ Listing = list[tuple[bool, str]]
 
 
 def _dynamo(url: str) -> Listing:
+    # The frontend lists all that its etcd holds, which may be other jobs' workers too.
+    namespace = os.environ.get(NAMESPACE)
     return [
         (entry["component"] == "prefill", str((entry.get("transport") or {}).get("tcp", "")).rpartition(":")[0])
         for entry in json.loads(fetch(url + "/health")[1]).get("instances") or []
         if entry.get("endpoint") == "generate"
+        and (not namespace or str(entry.get("namespace")).startswith(namespace))
         and entry.get("component") in ("prefill", "backend", "decode", "tensorrt_llm")
     ]
 

@@ -1,149 +1,20 @@
 """Watches a deployment while it serves, and reports processes that are silent, stalled or no longer registered.
 
 Health endpoints pass even while a scheduler is stuck, and SGLang's sends a request of its own. So this only
-reads counters, which costs a benchmark nothing. A worker is stalled when it holds requests and none of its counters of
-work moves. Chunks of a long prefill move them, and so count as work.
+reads counters, which costs a benchmark nothing.
 """
 
 from __future__ import annotations
 
 import argparse
-import contextlib
-import json
-import os
-import re
-import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from launcher.plan import Signals
-from launcher.programs.health.drain import held
-from launcher.programs.health.registry import GARBLED, REGISTRIES
+from launcher.programs.health.pulses import Pulse, Pulses
+from launcher.programs.health.registry import REGISTRIES
 from launcher.programs.health.suspicions import Suspicions
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
-from launcher.web import UNREACHABLE, fetch, parse_metrics
-
-
-def _any_of(*patterns: str) -> str:
-    return "|".join(f"(?:{pattern})" for pattern in patterns) or "(?!)"
-
-
-_SIGNALS = Signals.from_environment(os.environ)
-_GAUGE = re.compile(_any_of(*_SIGNALS.request_gauges))
-#: Dynamo and the engines all end the names of their counters of work in these ways.
-_WORK = re.compile(_any_of("tokens_total$|response_bytes_total$|usage|latency_seconds_count$", *_SIGNALS.work_counters))
-#: For an engine that exports no counter of prefill chunks, or is compiling kernels.
-_WORK_IN_LOG = re.compile(_any_of("DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun", *_SIGNALS.work_lines).encode())
-_PAUSE_IN_LOG = re.compile(f"(?P<pause>{_any_of(*_SIGNALS.pause_lines)})|{_any_of(*_SIGNALS.resume_lines)}".encode())
-#: A process is not suspected until it has been silent for this many seconds.
-_SUSPECT_AFTER = 2.0
-_LOG_BYTES = 8 << 20
-
-Findings = dict[tuple[str, str], tuple[str, float]]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A worker's counters of work, its scheduler's idle time, and the engine's own gauge of requests if it has one."""
-
-    work: tuple[float, ...] = ()
-    heartbeat: float | None = None
-    gauge: float | None = None
-
-
-def read_worker(url: str, timeout: float) -> Reading:
-    """Read a worker's metrics, or its loads if it was started without any."""
-    status, text = fetch(url + "/metrics", timeout=timeout)
-    series: list[tuple[str, float]] = []
-    if status == 200:
-        # A worker's other endpoints answer the router's queries, which is no work on a request.
-        ours = {k: v for k, v in parse_metrics(text).items() if "dynamo_endpoint" not in k or '"generate"' in k}
-        series = [(key.partition("{")[0], value) for key, value in sorted(ours.items())]
-    elif (answer := fetch(url + "/v1/loads", timeout=timeout))[0] == 200:
-        ranks = json.loads(answer[1])["loads"]
-        series = [(key, value) for rank in ranks for key, value in rank.items() if isinstance(value, (int, float))]
-    beats = [value for name, value in series if name in _SIGNALS.heartbeats]
-    gauges = [value for name, value in series if _GAUGE.search(name)]
-    work = tuple(value for name, value in series if _WORK.search(name) and "cpu" not in name and "memory" not in name)
-    return Reading(work, sum(beats) if beats else None, sum(gauges) if gauges else None)
-
-
-class Pulse(threading.Thread):
-    """Asks one process again and again, in a thread of its own, and remembers since when it has not answered."""
-
-    def __init__(self, process: str, url: str, period: float, timeout: float) -> None:
-        super().__init__(daemon=True)
-        self.process, self.url, self.period, self.timeout = process, url, period, timeout
-        self.asked: float | None = None
-
-    def run(self) -> None:
-        while True:
-            self.asked = self.asked or time.monotonic()
-            try:
-                self.ask()
-                self.asked = None
-            except (ConnectionError, *GARBLED):
-                self.refused()
-            except UNREACHABLE:
-                pass
-            time.sleep(self.period)
-
-    def ask(self) -> None:
-        fetch(self.url, timeout=self.timeout)
-
-    def refused(self) -> None:
-        """A process that refuses connections has exited or is starting again, which the supervisor knows."""
-        self.asked = None
-
-
-class WorkerPulse(Pulse):
-    def __init__(self, worker: WorkerAddress, period: float, timeout: float, may_pause: bool) -> None:
-        super().__init__(worker.name, worker.url, period, timeout)
-        self.worker, self.may_pause = worker, may_pause
-        self.reading = Reading()
-        self.pending = 0
-        #: When it last did work, when it last had none to do, and when its scheduler last showed life.
-        self.worked = self.rested = self.beat = time.monotonic()
-        self.is_paused = False
-        self._offset = 0
-
-    def ask(self) -> None:
-        before, self.reading = self.reading, read_worker(self.url, self.timeout)
-        now = time.monotonic()
-        if self.reading.heartbeat != before.heartbeat:
-            self.beat = now
-        if self.reading.work != before.work or self._log_shows_work():
-            self.worked = now
-            return
-        # Requests wait in front of an engine that a trainer has paused, and the engine itself has none.
-        is_paused = self.is_paused or (self.may_pause and self.reading.gauge == 0)
-        self.pending = 0 if is_paused else held(self.url) or 0
-        if not self.pending:
-            self.rested = now
-
-    def refused(self) -> None:
-        super().refused()
-        self.reading, self.rested = Reading(), time.monotonic()
-
-    def _log_size(self) -> int:
-        with contextlib.suppress(OSError):
-            return os.path.getsize(self.worker.log)
-        return 0
-
-    def _log_shows_work(self) -> bool:
-        try:
-            with open(self.worker.log, "rb") as log:
-                log.seek(max(self._offset, self._log_size() - _LOG_BYTES))
-                text = log.read(_LOG_BYTES)
-                self._offset = log.tell()
-        except OSError:
-            return False
-        for line in _PAUSE_IN_LOG.finditer(text):
-            self.is_paused = bool(line["pause"])
-        return bool(_WORK_IN_LOG.search(text))
+from launcher.programs.health.workers import WorkerAddress, workers_of
 
 
 class RegistryPulse(Pulse):
@@ -173,55 +44,23 @@ class RegistryPulse(Pulse):
         self.missing = missing
 
 
-def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findings:
-    """Return the stalled worker, if any. Neither role is called stalled while the other is making progress."""
-    quiet = {}
-    for pulse in pulses:
-        other_role_worked = [other.worked for other in pulses if other.worker.role != pulse.worker.role]
-        quiet[pulse] = now - max(pulse.worked, pulse.rested, *other_role_worked)
-    stuck = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds]
-    if not stuck:
-        return {}
-    # A scheduler whose idle-time counter still moves is alive and waiting, so blame one whose counter has stopped.
-    waiting = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds / 2]
-    worst = min(waiting, key=lambda pulse: (now - pulse.beat < seconds / 2, pulse.worker.role != "prefill"))
-    message = f"{worst.process} holds requests ({worst.pending}) and has produced no token"
-    return {(worst.process, "stalled"): (message, max(quiet[pulse] for pulse in stuck))}
-
-
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="watchdog")
-    parser.add_argument("--stall-seconds", type=float, required=True)
-    parser.add_argument("--server", nargs=2, action="append", default=[], metavar=("NAME", "URL"))
     parser.add_argument("--registry", nargs=2, metavar=("KIND", "URL"))
     parser.add_argument("--optional", action="append", default=[], help="a role whose workers may come and go")
-    parser.add_argument("--may-pause", action="store_true", help="the client is not ours, and may pause the engines")
-    parser.add_argument("--pause-file", type=Path, required=True, help="no worker is stalled while it exists")
-    add_workers(parser)
+    Pulses.add_options(parser)
     args = parser.parse_args(argv)
-    seconds, period = args.stall_seconds, min(max(args.stall_seconds / 30, 0.25), 10.0)
-    workers = [WorkerPulse(worker, period, seconds, args.may_pause) for worker in workers_of(args)]
-    pulses = [*workers, *(Pulse(name, url, period, seconds) for name, url in args.server)]
+    period = min(max(args.stall_seconds / 30, 0.25), 10.0)
+    pulses, suspicions = Pulses(args, period), Suspicions()
     registry = RegistryPulse(args.registry[1], args.registry[0], workers_of(args), period) if args.registry else None
-    for pulse in (*pulses, *([registry] if registry else [])):
-        pulse.start()
-    suspicions = Suspicions()
+    if registry:
+        registry.start()
     while True:
         time.sleep(min(period, 0.5))
-        now = time.monotonic()
-        if args.pause_file.exists():
-            for worker in workers:
-                worker.rested = now
-        findings = stalled(workers, now, seconds)
-        for pulse in pulses:
-            if (asked := pulse.asked) and now - asked >= min(_SUSPECT_AFTER, seconds):
-                findings[pulse.process, "unresponsive"] = (f"{pulse.process} has not answered", now - asked)
+        findings = pulses.findings(args.stall_seconds)
         # A trainer takes engines off the router while it updates their weights.
-        paused = args.pause_file.exists() or any(worker.is_paused for worker in workers)
-        for name, since in registry.missing.items() if registry and not paused else ():
+        for name, since in registry.missing.items() if registry and not pulses.is_paused else ():
             if name.partition("-")[0] not in args.optional:
-                findings[name, "worker_unregistered"] = (
-                    f"{name} has been missing from the router",
-                    min(now - since, period),
-                )
+                seconds = min(time.monotonic() - since, period)
+                findings[name, "worker_unregistered"] = (f"{name} has been missing from the router", seconds)
         suspicions.update(findings)

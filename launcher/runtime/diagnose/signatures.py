@@ -26,7 +26,10 @@ class Signature:
 
 
 #: A line with one of these reports a problem that the program recovered from.
-HARMLESS = r"skipping tactic|autotuner|falling back|fall back to|retrying|retry \d+/|server_args=|ignore import error"
+HARMLESS = (
+    r"skipping tactic|autotuner|falling back|fall back to|retrying|retry \d+/|server_args=|ignore import error"
+    r"|: obj=\w{1,40}Input\("  # A request that SGLang logs.
+)
 
 _RDMA_SETUP = (
     r"No available RNIC",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
+import math
 import subprocess
 import time
 from collections.abc import Iterator
@@ -14,8 +14,12 @@ from typing import Any
 
 from launcher.plan import REPORT_PREFIX, Process, Watch
 from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.supervise.engine_log import fatal_line_in, phase_in
 from launcher.runtime.supervise.probes import Prober
-from launcher.runtime.tail import Tail, without_colour
+from launcher.runtime.tail import Tail, last_lines
+
+#: While a log grows by this much between two readings, more of it is probably on its way through srun.
+_FLOOD_BYTES = 1 << 16
 
 
 @dataclass
@@ -34,6 +38,10 @@ class Child:
     #: The cause that it reported itself.
     reported: Cause | None = None
     phase: str = ""
+    #: When its log last grew fast, on the clock of `time.monotonic`.
+    flooded: float = -math.inf
+    #: Its reports that are for the code that started it, and not for the job's record.
+    answers: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._tail = Tail(self.log, self.offset)
@@ -47,31 +55,44 @@ class Child:
         if self.prober:
             self.prober.cancelled.set()
 
+    def follow(self, logs: Path) -> None:
+        """Read on under another name of the `logs/` folder."""
+        self.log = self._tail.path = logs / self.log.name
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether more of its log is waiting to be read."""
+        return self._tail.is_behind
+
+    @property
+    def bytes_read(self) -> int:
+        return self._tail.offset
+
     def output(self) -> str:
         """Return all that this run of the process has logged."""
-        return "\n".join(line for lines in iter(Tail(self.log, self.offset).lines, []) for line in lines)
+        return "\n".join(Tail(self.log, self.offset).to_end())
 
-    def reports(self) -> Iterator[dict[str, Any]]:
-        for lines in iter(self._tail.lines, []) if self.process.reports else ():
-            for line in lines:
-                if line.startswith(REPORT_PREFIX):
-                    with contextlib.suppress(ValueError):
-                        if isinstance(report := json.loads(line[len(REPORT_PREFIX) :]), dict):
-                            yield report
+    def last_lines(self) -> tuple[str, ...]:
+        return last_lines(self.log, 8, self.offset)
 
-    def read_engine_log(self, watch: Watch, loading: bool) -> str | None:
-        """Bring `phase` up to date if the engine is `loading`, and return a new fatal line if there is one."""
-        text = "\n".join(self._tail.lines()) if self.process.worker else ""
-        if not text:
+    def reports(self, has_ended: bool) -> Iterator[dict[str, Any]]:
+        if not self.process.reports:
+            return
+        for line in self._tail.to_end() if has_ended else self._tail.lines():
+            if line.startswith(REPORT_PREFIX):
+                with contextlib.suppress(ValueError):
+                    if isinstance(report := json.loads(line[len(REPORT_PREFIX) :]), dict):
+                        yield report
+
+    def read_engine_log(self, watch: Watch, loading: bool, closing: bool) -> str | None:
+        """Bring `phase` up to date if the engine is `loading`, and return a new fatal line. Raises SlowPattern."""
+        if not self.process.worker:
             return None
-        if loading:
-            found = [
-                (m.end(), label.format(*m.groups()))
-                for pattern, label in watch.phases
-                for m in re.finditer(pattern, text)
-            ]
-            self.phase = max(found)[1] if found else self.phase
-        for pattern in watch.fatal:
-            if match := re.search(pattern, text, re.MULTILINE):
-                return without_colour(text[text.rfind("\n", 0, match.start()) + 1 :].partition("\n")[0])[:400]
-        return None
+        text = "\n".join(self._tail.lines())
+        if len(text) > _FLOOD_BYTES or self.is_behind:
+            self.flooded = time.monotonic()
+        if closing and not self.is_behind:
+            text = "\n".join([text, *self._tail.unfinished()])
+        if text and loading:
+            self.phase = phase_in(text, watch) or self.phase
+        return fatal_line_in(text, watch) if text else None

@@ -54,7 +54,11 @@ class Prober(threading.Thread):
         except UNREACHABLE:
             return False
         if probe.kind == "log":
-            return any(re.search(target, line) for lines in iter(self._tail.lines, []) for line in lines)
+            whole = (line for lines in iter(self._tail.lines, []) for line in lines)
+            # A service may print that it is ready with no newline, and then print nothing more.
+            return any(re.search(target, line) for line in whole) or any(
+                re.search(target, line) for line in self._tail.unfinished()
+            )
         return os.path.exists(target)
 
 

@@ -13,24 +13,27 @@ import os
 import secrets
 import subprocess
 import time
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from launcher.patience import may_pass
 from launcher.plan import STEP_MARK, Plan, Process, Watch
 from launcher.runtime.containers.images import UNPACK, Images
 from launcher.runtime.containers.keepers import Keepers
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise import blame, probes
+from launcher.runtime.supervise import blame, outages, probes
 from launcher.runtime.supervise.blame import Suspect
 from launcher.runtime.supervise.child import Child
+from launcher.runtime.supervise.engine_log import SlowPattern
+from launcher.runtime.supervise.folder import Folder
+from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.shutdown import stop_group, wait_for
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.runtime.tail import last_lines, size_of
+from launcher.runtime.tail import size_of
 
 _TICK = 0.25
 #: On Lustre, asking for free space asks every server.
@@ -39,6 +42,8 @@ _DISK_SECONDS = 5
 _BLAME_SECONDS = 1.0
 #: How long a worker has to finish the traceback that its fatal line starts.
 _TRACEBACK_SECONDS = 0.3
+#: A log that has been growing fast is read to its end once it has been calm for this long.
+_CALM_SECONDS = 1.0
 
 
 class Interrupted(Exception):
@@ -48,6 +53,7 @@ class Interrupted(Exception):
 class Supervisor:
     def __init__(self, run: RunDir, record: Record, spawner: Spawner, wakeup: Wakeup) -> None:
         self.run = run
+        self.folder = Folder(run.path)
         self.record = record
         self.spawner = spawner
         self.wakeup = wakeup
@@ -65,13 +71,17 @@ class Supervisor:
         self._suspects: dict[tuple[str, str], Suspect] = {}
         self._waiting: list[Process] = []
         self._not_before: dict[str, float] = {}
-        self._restarts: Counter[str] = Counter()
+        self._restarts = Restarts()
+        self._setbacks = outages.Setbacks()
+        self._is_surveyed = self._only_serves = False
+        #: When the job's work was done, and when the job last came out of a suspension.
+        self._work_ended, self._resumed = math.inf, -math.inf
 
     def supervise(self, plan: Plan) -> None:
         """Run a bound Plan until its work is done. Raises Failure or Interrupted; `stop` must follow in any case."""
         self._stages = list(dict.fromkeys(process.stage for process in plan.processes))
         self._waiting = list(plan.processes)
-        self._watch = plan.watch
+        self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.until
         while True:
             self._observe()
             if not self._serving and self._are_ready(plan.ready_after):
@@ -80,22 +90,43 @@ class Supervisor:
                 if plan.until:
                     self.record.add("benchmarking")
             if plan.until and self._are_ready(plan.until):
-                # A process that is frozen as the work ends would have failed the job a little later.
-                if not any(suspect.kind == "frozen" for suspect in self._suspects.values()):
-                    return
-            elif self._start_what_can():
-                continue
-            self.wakeup.sleep(_TICK)
+                return self._settle(plan.closing)
+            if not self._start_what_can():
+                self.wakeup.sleep(_TICK)
 
     def run_tasks(self, tasks: Sequence[Process]) -> None:
         """Run tasks side by side, and return when all have ended."""
-        self._waiting += tasks
+        self.run_until(tasks, lambda: self._are_ready(task.name for task in tasks))
+
+    def run_until(self, processes: Sequence[Process], condition: Callable[[], bool]) -> None:
+        """Start processes, and watch all that run until `condition` holds."""
+        self._waiting += processes
         while True:
             self._observe()
             self._start_what_can()
-            if self._are_ready(task.name for task in tasks):
+            if condition():
                 return
             self.wakeup.sleep(_TICK)
+
+    def await_folder(self) -> None:
+        """Return once the output directory can be reached."""
+        self.run_until((), lambda: self._has_folder("the supervisor"))
+
+    def _settle(self, closing: Sequence[Process]) -> None:
+        """The work is done, but the verdict waits for the closing tasks, every suspicion, and the ends of the logs."""
+        self._work_ended = time.monotonic()
+        self.run_tasks(closing)
+        self.await_folder()
+        sizes = {child.name: size_of(child.log) for child in self.children.values()}
+
+        def is_read(child: Child) -> bool:
+            now = time.monotonic()
+            # A worker that never stops printing must not keep the job from ending.
+            has_had_time = now - self._work_ended > self._watch.settle_seconds
+            is_calm = now - child.flooded > _CALM_SECONDS
+            return child.gone or is_calm or (has_had_time and child.bytes_read >= sizes.get(child.name, 0))
+
+        self.run_until((), lambda: not self._suspects and all(map(is_read, self.children.values())))
 
     def stop(self, seconds: float = math.inf, in_order: bool = True) -> None:
         """Stop everything, the last stage first, giving each stage at most `seconds`.
@@ -110,11 +141,15 @@ class Supervisor:
         for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
             self._stop([child for child in self.children.values() if child.process.stage in wave], seconds, patience)
 
+    def stop_steps(self, names: Iterable[str]) -> None:
+        """Stop some processes while the job goes on."""
+        self._stop([self.children[name] for name in names], math.inf, self.wakeup.requests)
+
     def tear_down(self, tasks: Sequence[Process]) -> None:
         """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
         for task in tasks:
-            with contextlib.suppress(Failure):
-                child = self._start(task)
+            with contextlib.suppress(Failure, OSError):
+                child = self._spawn(task)
                 wait_for([child], self.wakeup, time.monotonic() + task.timeout)
                 if child.handle.poll() != 0:
                     self.record.add("warning", message=f"{task.name} did not succeed; see {task.log}")
@@ -141,11 +176,19 @@ class Supervisor:
             # Starting a rack's processes takes a while, and a signal must not wait for the last.
             if self.wakeup.requests:
                 raise Interrupted
-            if self._has_image(process):
+            if self._has_folder(process.name) and self._has_image(process):
                 self._waiting.remove(process)
                 self._start(process)
                 started = True
         return started
+
+    def _has_folder(self, name: str) -> bool:
+        """Whether the output directory is within reach. `name` waits for it, but not for ever."""
+        if self.folder.is_reachable:
+            self._setbacks.forget(f"the folder for {name}")
+        elif not self._setbacks.is_worth_waiting(f"the folder for {name}"):
+            raise Failure(self.folder.cause())
+        return self.folder.is_reachable
 
     def _has_image(self, process: Process) -> bool:
         """Whether a process's image is unpacked on its nodes. If nothing is unpacking it yet, this starts that."""
@@ -156,26 +199,37 @@ class Supervisor:
             self._start(step)
         return self._are_ready(awaited)
 
-    def _start(self, process: Process) -> Child:
-        log, node = self.run.logs / str(process.log), self.spawner.hosts[process.node]
+    def _start(self, process: Process) -> None:
+        try:
+            self._spawn(process)
+        except (OSError, ValueError) as error:
+            if blame.is_full(self.folder.path):
+                raise Failure(blame.disk_full(self.folder.path)) from error
+            node, message = self.spawner.hosts[process.node], f"{process.name} could not be started: {error}"
+            cause = Cause("start_failed", message, "check the output directory's disk", process.name, node)
+            is_about_log = isinstance(error, OSError) and str(error.filename).startswith(str(self.folder.path))
+            if not (is_about_log and isinstance(error, OSError) and may_pass(error)):
+                raise Failure(cause) from error
+            self._try_later(process, cause)
+
+    def _try_later(self, process: Process, outage: Cause) -> None:
+        if self._setbacks.is_new(process.name):
+            self.record.add("warning", message=f"{process.name} waits to start: {outage.message}")
+        if not self._setbacks.is_worth_waiting(process.name):
+            raise Failure(replace(outage, process=process.name))
+        self._waiting.append(process)
+        self._not_before[process.name] = time.monotonic() + outages.PAUSE_SECONDS
+
+    def _spawn(self, process: Process) -> Child:
+        log, node = self.folder.path / "logs" / str(process.log), self.spawner.hosts[process.node]
         offset = size_of(log)
         marked = replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
-        command = self.spawner.command(marked, shell)
-        try:
-            with open(log, "ab") as stream:
-                handle = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=stream,
-                    stderr=stream,
-                    env=self.env,
-                    start_new_session=True,
-                )
-        except (OSError, ValueError) as error:
-            message = f"{process.name} could not be started: {error}"
-            cause = Cause("start_failed", message, "check the output directory's disk", process.name, node)
-            raise Failure(blame.disk_full(self.run.path) if blame.is_full(self.run.path) else cause) from error
+        command = self.spawner.command(self.folder.renamed_in(marked), shell)
+        with open(log, "ab") as stream:
+            handle = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=self.env, start_new_session=True
+            )
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
         child = Child(process, node, handle, log, offset, prober, ready=process.kind == "service" and not prober)
         self.children[process.name] = child
@@ -187,6 +241,8 @@ class Supervisor:
     def _observe(self) -> None:
         if self.wakeup.requests:
             raise Interrupted
+        self._forgive_suspension()
+        self._check_folder()
         self._check_disk()
         # Services first: when one dies, the tasks that use it fail too.
         for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
@@ -198,21 +254,61 @@ class Supervisor:
                 self._exited(child, status)
             elif self._engine_is_well(child) and not child.ready:
                 self._check_progress(child)
-        if any(suspect.seconds >= self._watch.stall_seconds for suspect in self._suspects.values()):
+            if child.is_behind:
+                self.wakeup.wake()
+        for worker in self._restarts.returned(self.children):
+            self.record.add("worker_back", worker=worker)
+        if any(map(self._has_lasted, self._suspects.values())):
             suspect = blame.likeliest(self._suspects.values()) or next(iter(self._suspects.values()))
             child = self.children[suspect.culprit]
-            self._fail(child, suspect.cause(child))
+            self._fail(child, suspect.cause(child), suspect.seconds)
+
+    def _has_lasted(self, suspect: Suspect) -> bool:
+        since_work = min(suspect.seconds, time.monotonic() - self._work_ended)
+        return suspect.seconds >= self._watch.stall_seconds or since_work >= self._watch.settle_seconds
+
+    def _forgive_suspension(self) -> None:
+        """Time in which the whole job was stopped counts against no process."""
+        if seconds := self.wakeup.take_suspension():
+            self.record.add("suspended", seconds=round(seconds, 3))
+            self._resumed = now = time.monotonic()
+            self._progressed += seconds
+            self._suspects = {key: replace(suspect, since=now) for key, suspect in self._suspects.items()}
+            for child in self.children.values():
+                child.started += seconds
+
+    def follow_folder(self) -> bool:
+        """Go on writing and reading in the output directory, whatever it is called. Return whether all is recorded."""
+        before = self.folder.for_us
+        self.folder.look()
+        if self.folder.for_us != before:
+            self.record.path = self.folder.for_us / self.run.events.name
+            for child in self.children.values():
+                child.follow(self.folder.for_us / "logs")
+        return self.record.flush()
+
+    def _check_folder(self) -> None:
+        self.follow_folder()
+        # A deployment that only serves has no results to lose, and may have users.
+        if self.folder.is_deleted and not (self._only_serves and self._serving):
+            raise Failure(self.folder.cause())
 
     def _check_disk(self) -> None:
         due = time.monotonic() >= self._next_disk_check
         if due:
             self._next_disk_check = time.monotonic() + _DISK_SECONDS
-        if self.record.is_full or (due and blame.is_full(self.run.path)):
-            raise Failure(blame.disk_full(self.run.path))
+        if self.record.is_full or (due and self.folder.is_reachable and blame.is_full(self.folder.path)):
+            raise Failure(blame.disk_full(self.folder.path))
 
     def _engine_is_well(self, child: Child) -> bool:
         phase = child.phase
-        fatal = child.read_engine_log(self._watch, loading=not self._serving)
+        try:
+            fatal = child.read_engine_log(self._watch, not self._serving, self._work_ended < math.inf)
+        except SlowPattern as slow:
+            pattern = slow.args[0]
+            message = f"the pattern {pattern!r} takes too long on the log of {child.name}, and is no longer looked for"
+            self.record.add("warning", message=f"{message}; simplify it in health_check.extra_fatal_log_patterns")
+            self._watch, fatal = replace(self._watch, fatal=tuple(p for p in self._watch.fatal if p != pattern)), None
         if child.phase != phase:
             self._progressed = time.monotonic()
             self.record.add("phase", process=child.name, message=child.phase)
@@ -242,6 +338,10 @@ class Supervisor:
         process = child.process
         child.retire()
         self.spawner.kill({process.name: child.handle})
+        if status and (outage := outages.outage_in("\n".join(child.last_lines()), self._is_surveyed)):
+            self._try_later(process, outage)
+            return
+        self._setbacks.forget(process.name)
         self.record.add("exited", process=process.name, status=status)
         if self.images and process.stage == UNPACK:
             log = child.output()
@@ -262,32 +362,31 @@ class Supervisor:
         self._fail(child, self._cause(child, "process_exited", f"{process.name} {how}"))
 
     def _cause(self, child: Child, kind: str, message: str, fix: str = "") -> Cause:
-        return Cause(
-            kind, message, fix or f"read logs/{child.log.name}", child.name, child.node, last_lines(child.log, 8)
-        )
+        return Cause(kind, message, fix or f"read logs/{child.log.name}", child.name, child.node, child.last_lines())
 
-    def _fail(self, child: Child, seen: Cause) -> None:
+    def _fail(self, child: Child, seen: Cause, stuck_seconds: float = 0) -> None:
         """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
         process = child.process
         unit = [
             c for c in self.children.values() if c is child or (process.worker and c.process.worker == process.worker)
         ]
-        policy, attempt = process.restart, self._restarts[process.worker or process.name]
-        again = policy and attempt < policy.attempts and (policy.always or child.handle.returncode != 0)
+        again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
-            raise Failure(blame.root_cause(seen, child, self.children, self._suspects.values(), self.run.path))
+            cause = blame.root_cause(seen, child, self.children, self._suspects.values(), self.folder.for_us)
+            raise Failure(self._restarts.explain(child, cause))
+        message = seen.message if again else self._restarts.explain(child, seen).message
+        if process.worker:
+            self._restarts.forget(process.worker)
+            lost = {"worker": process.worker, "process": process.name, "seconds": round(stuck_seconds, 3)}
+            self.record.add("worker_lost", message=message, **lost)
         self._stop(unit, 0, self.wakeup.requests)
-        if policy and again:
-            self._restarts[process.worker or process.name] += 1
-            pause = min(policy.pause * 2 ** min(attempt, 30), policy.longest_pause)
+        if again:
+            pause, words = self._restarts.begin(child, unit)
             self._waiting += [member.process for member in unit]
             self._not_before.update({member.name: time.monotonic() + pause for member in unit})
-            self.record.add(
-                "warning", message=f"{seen.message}; restart {attempt + 1} of {policy.attempts} in {pause:g} s"
-            )
         else:
-            child.ready = True
-            self.record.add("warning", message=f"{seen.message}; it is not critical")
+            child.ready, words = True, "it is not critical"
+        self.record.add("warning", message=f"{message}; {words}")
 
     def _cannot_do_without(self, process: Process) -> bool:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""
@@ -296,7 +395,7 @@ class Supervisor:
         return bool(process.worker) and not (self._serving and peers)
 
     def _relay(self, child: Child) -> None:
-        for report in child.reports():
+        for report in child.reports(has_ended=child.handle.poll() is not None):
             with contextlib.suppress(KeyError, TypeError, ValueError):
                 self._take(child, report)
 
@@ -306,10 +405,12 @@ class Supervisor:
             words = (report["kind"], report["message"], report.get("fix", ""))
             child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
         elif event == "suspect" and report["kind"] in blame.SUSPICIONS and culprit is not child and not culprit.gone:
-            since = max(time.monotonic() - float(report["seconds"]), culprit.started)
+            since = max(time.monotonic() - float(report["seconds"]), culprit.started, self._resumed)
             suspect = Suspect(culprit.name, report["kind"], report["message"], since, culprit.started)
             self._suspects[culprit.name, suspect.kind] = suspect
         elif event == "cleared":
             self._suspects.pop((culprit.name, report["kind"]), None)
         elif event in ("progress", "result", "warning"):
             self.record.add(**{**report, "process": child.name})
+        elif event == "answer":
+            child.answers.append(report)

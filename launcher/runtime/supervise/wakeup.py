@@ -6,6 +6,10 @@ import contextlib
 import os
 import select
 import signal
+import time
+
+#: Slurm also sends SIGCONT to a running job, just before it ends it.
+_SHORTEST_SUSPENSION = 1.0
 
 
 class Wakeup:
@@ -19,6 +23,8 @@ class Wakeup:
             os.set_blocking(end, False)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        self._awake, self._suspended = time.monotonic(), 0.0
+        signal.signal(signal.SIGCONT, self._resume)
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._count)
 
@@ -32,8 +38,20 @@ class Wakeup:
             os.write(self._write, b".")
 
     def sleep(self, seconds: float) -> None:
+        self._awake = time.monotonic()
         if select.select([self._read], [], [], max(seconds, 0))[0]:
             os.read(self._read, 4096)
+        self._awake = time.monotonic()
+
+    def take_suspension(self) -> float:
+        """Return the seconds for which this process has been stopped since the last call."""
+        seconds, self._suspended = self._suspended, 0.0
+        return seconds
+
+    def _resume(self, number: int, frame: object) -> None:
+        before, self._awake = self._awake, time.monotonic()
+        if self._awake - before >= _SHORTEST_SUSPENSION:
+            self._suspended += self._awake - before
 
     def _count(self, number: int, frame: object) -> None:
         self._signals += 1

@@ -85,8 +85,8 @@ def _demands(plan: Plan, rails: Rails) -> list[Demand]:
 
 
 def fixed_ports(plan: Plan) -> list[Port]:
-    """A local run finds its other ports free."""
-    return [port for port in plan.ports if port.pinned or not plan.local]
+    """A Plan with a window finds its other ports free."""
+    return [port for port in plan.ports if port.pinned or not plan.port_window]
 
 
 def _named_devices(plan: Plan) -> dict[int | None, set[str]]:

@@ -1,0 +1,62 @@
+"""Tells whether the workers have served any request since the readiness check."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from launcher.plan import Signals
+from launcher.programs.health.workers import WorkerAddress
+from launcher.web import UNREACHABLE, fetch, parse_metrics
+
+_COUNTER = re.compile(r'^dynamo_component_requests_total\{.*dynamo_endpoint="generate"|^[\w:]*tokens_total\b')
+_LOG_BYTES = 8 << 20
+
+
+def write(path: Path, workers: Sequence[WorkerAddress]) -> None:
+    """Note each worker's counters, or where it has none, how long its log is."""
+    with ThreadPoolExecutor(32) as pool:
+        counts = list(pool.map(_count, workers))
+    with contextlib.suppress(OSError):
+        # The log tells only if the requests that were just served show in it.
+        sizes = [os.path.getsize(worker.log) if _logs_work(worker, 0) else None for worker in workers]
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        path.write_text(json.dumps({worker.name: pair for worker, pair in zip(workers, zip(counts, sizes))}))
+
+
+def is_unchanged(path: Path, workers: Sequence[WorkerAddress]) -> bool:
+    """Return True only if every worker is known to have served nothing."""
+
+    def is_idle(worker: WorkerAddress) -> bool:
+        count, size = before[worker.name]
+        if count is not None:
+            return bool(_count(worker) == count)
+        return size is not None and not _logs_work(worker, size)
+
+    with contextlib.suppress(OSError, ValueError, KeyError), ThreadPoolExecutor(32) as pool:
+        before = json.loads(path.read_text())
+        return bool(workers) and all(list(pool.map(is_idle, workers)))
+    return False
+
+
+def _count(worker: WorkerAddress) -> float | None:
+    try:
+        series = parse_metrics(fetch(worker.url + "/metrics", timeout=5)[1])
+    except UNREACHABLE:
+        return None
+    # The readiness check has just been served, so counters that are all 0 count nothing.
+    return sum(value for name, value in series.items() if _COUNTER.search(name)) or None
+
+
+def _logs_work(worker: WorkerAddress, start: int) -> bool:
+    with open(worker.log, "rb") as log:
+        log.seek(max(start, os.path.getsize(worker.log) - _LOG_BYTES))
+        text = log.read(_LOG_BYTES).decode("utf-8", "replace")
+    # So much was logged that the lines may be among those that were skipped.
+    is_cut = bool(start) and len(text) >= _LOG_BYTES // 2
+    return is_cut or any(re.search(pattern, text) for pattern in Signals.from_environment(os.environ).work_lines)

@@ -1,0 +1,55 @@
+"""The steps that the supervisor adds to a Plan. They need its mark, by which they know the job's processes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from launcher.plan import Plan, Process
+from launcher.runtime.supervise.spawners import on_every_node
+from launcher.runtime.supervise.supervisor import Supervisor
+
+_GATE = "canary"
+_OWNERS_SECONDS = 600
+
+
+def with_own_steps(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
+    """Return a bound Plan with its sentinels, and with the proof that its servers are its own before any work."""
+    owners = list(_owners(plan, supervisor))
+
+    def with_proof(names: Sequence[str]) -> tuple[str, ...]:
+        return (*names, *(step.name for step in owners if _GATE in names))
+
+    processes = (replace(process, after=with_proof(process.after)) for process in plan.processes)
+    processes_in_order = (*_sentinels(plan, supervisor, scratch), *processes, *owners)
+    return replace(plan, processes=processes_in_order, ready_after=with_proof(plan.ready_after))
+
+
+def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Process]:
+    """One step over all nodes of each component. It comes first in the Plan, and so stops last."""
+    argv = (sys.executable, str(supervisor.run.bundle), "sentinel", f"--mark={supervisor.mark}", f"--scratch={scratch}")
+    parent = (f"--parent={os.getpid()}",) if plan.local else ()
+    sentinel = Process(
+        "sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "sentinel.out", critical=False, reports=True
+    )
+    return (replace(step, log=f"{step.name}.out") for step in on_every_node(plan, sentinel))
+
+
+def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
+    """Tasks that look at who listens on the ports of the workers and routers, once those have answered."""
+    gate = next((process for process in plan.processes if process.name == _GATE), None)
+    listeners = [
+        f"{'' if plan.local else supervisor.spawner.hosts[process.node]}:{port}:{process.name}"
+        for process in plan.processes
+        if process.worker or process.role in ("frontend", "nginx")
+        for probe in process.probes
+        if probe.kind in ("http", "tcp") and (port := urlsplit("//" + str(probe.target).rpartition("//")[2]).port)
+    ]
+    if gate and listeners:
+        argv = (sys.executable, str(supervisor.run.bundle), "owners", f"--mark={supervisor.mark}", *listeners)
+        task = Process("owners", "canary", "workload", 0, argv, "", "task", after=gate.after, reports=True)
+        for step in on_every_node(plan, task):
+            yield replace(step, log=f"{step.name}.out", timeout=_OWNERS_SECONDS)

@@ -1,0 +1,1 @@
+"""Keeps jobs that share a node off one another's ports."""
