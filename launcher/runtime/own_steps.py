@@ -49,7 +49,8 @@ def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
         if probe.kind in ("http", "tcp") and (port := urlsplit("//" + str(probe.target).rpartition("//")[2]).port)
     ]
     if gate and listeners:
-        argv = (sys.executable, str(supervisor.run.bundle), "owners", f"--mark={supervisor.mark}", *listeners)
+        local = [f"--supervisor={os.getpid()}"] if plan.local else []
+        argv = (sys.executable, str(supervisor.run.bundle), "owners", f"--mark={supervisor.mark}", *local, *listeners)
         task = Process("owners", "canary", "workload", 0, argv, "", "task", after=gate.after, reports=True)
         for step in on_every_node(plan, task):
             yield replace(step, log=f"{step.name}.out", timeout=_OWNERS_SECONDS)

@@ -8,34 +8,59 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 
 from launcher.programs import report
 from launcher.programs.health.sentinel import Census, stat_of
 
 _LISTENING = "0A"
+_STEP_DAEMON = re.compile(r"slurmstepd: \[([0-9]{1,20})\.")
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="owners")
     parser.add_argument("--mark", required=True)
+    parser.add_argument("--supervisor", type=int, help="in a local run, the process that all descend from")
     parser.add_argument("listeners", nargs="*", metavar="NODE:PORT:PROCESS", help="an empty NODE is this machine")
     args = parser.parse_args(argv)
     here = ("", os.environ.get("SLURMD_NODENAME"))
     wanted = {int(port): name for node, port, name in (word.split(":", 2) for word in args.listeners) if node in here}
     if not wanted:
         return 0
-    ours = {task.pid for task in Census(args.mark).take_all()}
-    our_sockets = {socket for pid in ours for socket in _sockets_of(pid)}
+    marked = {task.pid for task in Census(args.mark).take_all()}
+    own_job = _slurm_job_of(os.getpid())
+
+    def may_be_ours(pid: int) -> bool:
+        # SGLang's router overwrites its environment, and the mark with it, when it sets its title.
+        if args.supervisor:
+            return pid in marked or args.supervisor in _ancestors(pid)
+        return pid in marked or own_job in (None, _slurm_job_of(pid))
+
+    holders = {pid: _sockets_of(pid) for pid in (int(name) for name in os.listdir("/proc") if name.isdigit())}
     for port, sockets in _listening(wanted).items():
-        if not our_sockets & set(sockets) and (stranger := _stranger(sockets)):
-            message = (
-                f"port {port} is for {wanted[port]}, but what answers there is {stranger}, which is not this job's"
-            )
+        pids = [pid for pid, held in holders.items() if not held.isdisjoint(sockets)]
+        if not any(map(may_be_ours, pids)) and (stranger := _describe(pids, sockets.values())):
+            message = f"port {port} is for {wanted[port]}, but {stranger} answers there, and is not of this job"
             fix = f"stop it (ss -ltnp 'sport = :{port}'), or set resources.shared_nodes: true to use other ports"
             report("cause", message, kind="port_in_use", fix=fix, culprit=wanted[port])
             return 1
     return 0
+
+
+def _ancestors(pid: int) -> Iterator[int]:
+    with contextlib.suppress(OSError, ValueError):
+        while pid := stat_of(pid).parent:
+            yield pid
+
+
+def _slurm_job_of(pid: int) -> str | None:
+    """Return the job whose step a process descends from. None if there is none, or if /proc hides root's processes."""
+    for ancestor in _ancestors(pid):
+        with contextlib.suppress(OSError), open(f"/proc/{ancestor}/cmdline", "rb") as file:
+            if title := _STEP_DAEMON.match(os.fsdecode(file.read(200))):
+                return title[1]
+    return None
 
 
 def _listening(ports: Iterable[int]) -> dict[int, dict[str, int]]:
@@ -49,13 +74,12 @@ def _listening(ports: Iterable[int]) -> dict[int, dict[str, int]]:
     return found
 
 
-def _stranger(sockets: dict[str, int]) -> str | None:
-    """Describe who holds one of these sockets. A holder that cannot be seen, and runs as this user, may be ours."""
-    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
-        if set(sockets) & _sockets_of(pid):
-            with contextlib.suppress(OSError):
-                return f"{stat_of(pid).name} (pid {pid})"
-    return next((f"a program of the user with id {user}" for user in sockets.values() if user != os.getuid()), None)
+def _describe(pids: Iterable[int], users: Iterable[int]) -> str | None:
+    """Say who holds a port. A holder that cannot be seen, and runs as this user, may be ours."""
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            return f"{stat_of(pid).name} (pid {pid})"
+    return next((f"a program of the user with id {user}" for user in users if user != os.getuid()), None)
 
 
 def _sockets_of(pid: int) -> set[str]:

@@ -29,7 +29,7 @@ from launcher.programs.health.sentinel import Census
 #: Slurm kills this step 30 s after it has signalled it, by default, and a large image takes most of that to delete.
 _GRACE_SECONDS = 10
 _ATTEMPTS = 3
-_PREFIX = re.compile(r"([0-9]+)_pdctl_[0-9a-f]+")
+_PREFIX = re.compile(r"([0-9]{1,20})_pdctl_[0-9a-f]+")
 #: pyxis does not pass these from a job to enroot, so neither may we.
 _SITE_ONLY = re.compile(r"ENROOT_(LIBRARY|SYSCONF|RUNTIME|CACHE|DATA|TEMP)_PATH|LD_LIBRARY_PATH|LD_PRELOAD")
 

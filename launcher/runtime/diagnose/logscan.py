@@ -20,7 +20,7 @@ from launcher.runtime.tail import size_of, without_colour
 _CHUNK = 1 << 20
 _LONGEST_LINE = 4096
 _NUMERALS = b"0123456789abcdef"
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+_COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[A-Za-z]")
 _HARMLESS = re.compile(HARMLESS.encode(), re.IGNORECASE)
 
 
@@ -82,13 +82,29 @@ def _chunks(stream: BinaryIO) -> Iterator[bytes]:
 
 
 def _search(pattern: str, literal: bytes, chunk: bytes) -> tuple[int, bytes] | None:
-    regex, offset = re.compile(pattern.encode(), re.IGNORECASE), 0
+    offset = 0
     for line, reduced in zip(chunk.split(b"\n"), _reduced(chunk).split(b"\n")):
-        # A bounded line keeps a pattern with `.*` from taking quadratic time.
-        if literal in reduced and regex.search(line[:_LONGEST_LINE]) and not _HARMLESS.search(line[:_LONGEST_LINE]):
+        if literal in reduced and matches(pattern, line[:_LONGEST_LINE]) and not _HARMLESS.search(line[:_LONGEST_LINE]):
             return offset, line[:_LONGEST_LINE]
         offset += len(line) + 1
     return None
+
+
+def matches(pattern: str, line: bytes) -> bool:
+    """Search for a signature's pattern, in time that grows only in proportion to the line."""
+    position = 0
+    for piece in _pieces(pattern):
+        if not (match := piece.search(line, position)):
+            return False
+        position = match.end()
+    return True
+
+
+@cache
+def _pieces(pattern: str) -> list[re.Pattern[bytes]]:
+    """Return what stands between a pattern's `.*`, which must be outside any group, with each repeat given a limit."""
+    pieces = (re.sub(r"(?<!\\)\*", "{0,200}", re.sub(r"(?<!\\)\+", "{1,200}", piece)) for piece in pattern.split(".*"))
+    return [re.compile(piece.encode(), re.IGNORECASE) for piece in pieces]
 
 
 def _reduced(text: bytes) -> bytes:

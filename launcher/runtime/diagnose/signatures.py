@@ -245,7 +245,8 @@ SIGNATURES = (
         (
             (
                 (
-                    r"RPC call failed: (?:not connected|.*(?:refused|timed? ?out))",
+                    r"RPC call failed: not connected",
+                    r"RPC call failed: .*(?:refused|timed? ?out)",
                     r"Failed to connect to master",
                     r"Failed to ping master",
                     r"/metadata\S* .*(?:Couldn't connect|Connection refused|Could not connect)",

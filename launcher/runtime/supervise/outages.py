@@ -6,6 +6,7 @@ import re
 import time
 
 from launcher.patience import OUTAGE_SECONDS
+from launcher.plan import Process
 from launcher.runtime.diagnose.cause import Cause
 
 PAUSE_SECONDS = 2.0
@@ -17,6 +18,10 @@ _NO_CONTROLLER = re.compile(
     r"|Controller is in standby|Connection (?:refused|reset|timed out)|Communication connection failure"
     r"|Message (?:send|receive) failure|Transport endpoint is not connected)",
     re.MULTILINE,
+)
+#: A controller that has just started refuses steps for some seconds, until it has heard from the nodes, in these words.
+_NODE_NOT_BACK = re.compile(
+    r"^srun: error: Unable to create step[^:\n]{0,40}: Memory required by task is not available", re.MULTILINE
 )
 #: Python prints one of these if a node cannot read the job's programs.
 _NO_BUNDLE = re.compile(r"(?:can't open file|can't find '__main__' module in) '[^\n]{0,4096}/runtime\.pyz'")
@@ -38,9 +43,10 @@ class Setbacks:
         self._since.pop(name, None)
 
 
-def outage_in(log: str, nodes_have_folder: bool) -> Cause | None:
+def outage_in(log: str, process: Process, nodes_have_folder: bool) -> Cause | None:
     """Return the outage that the log of a step that has just failed shows. It is the cause if the outage lasts."""
-    if match := _NO_CONTROLLER.search(log):
+    asks_for_memory = any(str(option).startswith("--mem") for option in process.srun)
+    if match := _NO_CONTROLLER.search(log) or (None if asks_for_memory else _NODE_NOT_BACK.search(log)):
         fix = "ask the cluster's administrators about slurmctld, and launch the job again"
         return Cause("slurm_unreachable", "Slurm's controller does not answer", fix, evidence=(match[0],))
     if nodes_have_folder and (match := _NO_BUNDLE.search(log)):

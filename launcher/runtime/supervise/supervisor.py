@@ -338,7 +338,7 @@ class Supervisor:
         process = child.process
         child.retire()
         self.spawner.kill({process.name: child.handle})
-        if status and (outage := outages.outage_in("\n".join(child.last_lines()), self._is_surveyed)):
+        if status and (outage := outages.outage_in("\n".join(child.last_lines()), process, self._is_surveyed)):
             self._try_later(process, outage)
             return
         self._setbacks.forget(process.name)
