@@ -9,7 +9,9 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import statistics
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +25,7 @@ _QUEUED_SHARE, _GROWTH = 0.05, 0.1
 #: Prefill workers that are busy for less than this share of the time build no lasting queue.
 _IDLE_PREFILL = 0.7
 
-#: For each role and worker: when it was sampled, and how many requests waited.
+#: For each role and worker: when it was sampled, and how many requests waited, in order of time.
 _Samples = dict[str, dict[str, list[tuple[float, float]]]]
 
 
@@ -39,9 +41,13 @@ class Bottleneck:
 
 
 def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
-    valid = [point for point in points if not point.reason]
+    valid = [point for point in points if point.is_comparable]
     samples = _queues(run) if valid and "decode" in run.pools else {}
-    found = {point: _by_queues(point, samples) or _by_latencies(point, valid) for point in valid}
+    lowest: dict[str, Point] = {}
+    for point in sorted(valid, key=lambda point: point.concurrency or 0):
+        if point.concurrency:
+            lowest.setdefault(point.workload, point)
+    found = {point: _by_queues(point, samples) or _by_latencies(point, lowest.get(point.workload)) for point in valid}
     return {point: bottleneck for point, bottleneck in found.items() if bottleneck}
 
 
@@ -49,7 +55,10 @@ def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
     start, end = (number(point.result.get(f"benchmark_{edge}_time_unix")) or 0 for edge in ("start", "end"))
     waiting = {}
     for role in ("prefill", "decode"):
-        during = [[count for time, count in own if start <= time <= end] for own in samples.get(role, {}).values()]
+        during = [
+            [count for _, count in own[bisect_left(own, (start, -math.inf)) : bisect_right(own, (end, math.inf))]]
+            for own in samples.get(role, {}).values()
+        ]
         if not during or min(map(len, during)) < 2:
             return None
         waiting[role] = sum(map(statistics.fmean, during))
@@ -62,10 +71,10 @@ def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
     return Bottleneck(role, evidence)
 
 
-def _by_latencies(point: Point, others: Sequence[Point]) -> Bottleneck | None:
-    lower = [p for p in others if p.workload == point.workload and 0 < (p.concurrency or 0) < (point.concurrency or 0)]
-    base = min(lower, key=lambda p: p.concurrency or 0, default=None)
-    if not (base and point.rollout is None and (before := _phases(base)) and (now := _phases(point))):
+def _by_latencies(point: Point, base: Point | None) -> Bottleneck | None:
+    if not base or (base.concurrency or 0) >= (point.concurrency or 0):
+        return None
+    if not (point.rollout is None and (before := _phases(base)) and (now := _phases(point))):
         return None
     first, rest = now[0] - before[0], now[1] - before[1]
     role = "neither" if max(first, rest) < _GROWTH * sum(before) else "prefill" if first > rest else "decode"
@@ -103,8 +112,8 @@ def _queues(run: Run) -> _Samples:
                 role, known = source.partition("-")[0], current[source]
                 for series, value in sample["values"].items() if role in queues else ():
                     if (family := series.partition("{")[0]) in families:
-                        known[family][series] = value or 0
+                        known[family][series] = number(value) or 0
                 if names := next((names for names in queues.get(role, ()) if known.get(names[0])), None):
                     waiting = sum(sum(known[family].values()) for family in names)
-                    samples[role][source].append((float(sample["time"]), waiting))
-    return samples
+                    samples[role][source].append((number(sample["time"]) or 0, waiting))
+    return {role: {source: sorted(own) for source, own in sources.items()} for role, sources in samples.items()}

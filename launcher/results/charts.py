@@ -22,7 +22,7 @@ STYLES = (
     ("#8c564b", "P", "\u271a"),
 )
 OTHERS = "#b4b9c0"
-_MOST_LABELS = 40
+_MOST_LABELS, _MOST_TRIED = 40, 200
 
 
 def styles_of(group: Group) -> dict[Run, tuple[str, str, str]]:
@@ -65,7 +65,8 @@ def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run,
         )
     width, height = (max(values) or 1 for values in places(points))
     labelled: list[Point] = []
-    for point in [*front, *(points if len(points) <= _MOST_LABELS else ())]:
+    # Every label is compared with the others, so of a long front only some are tried.
+    for point in [*front[:: len(front) // _MOST_TRIED + 1], *(points if len(points) <= _MOST_LABELS else ())]:
         gaps = (
             (abs(p.metrics[X] - point.metrics[X]) / width, abs(p.metrics[Y] - point.metrics[Y]) / height)
             for p in labelled

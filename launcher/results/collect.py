@@ -9,6 +9,7 @@ from typing import Any
 
 from launcher.programs.bench.result_files import (
     RESULT_FILES,
+    Measured,
     Unreadable,
     find_results,
     find_scores,
@@ -18,6 +19,7 @@ from launcher.programs.bench.result_files import (
     why_invalid,
 )
 from launcher.programs.bench.rollup import gpus_in
+from launcher.results.incidents import incidents_during
 from launcher.results.points import Gpus, published
 from launcher.results.runs import MARKS, Run
 
@@ -35,6 +37,13 @@ class Point:
     gpus: Gpus | None = None
     metrics: Mapping[str, float] = field(default_factory=dict)
     rollout: int | None = None
+    #: What happened to the job while it was measured, in sentences.
+    incidents: tuple[str, ...] = ()
+
+    @property
+    def is_comparable(self) -> bool:
+        """Whether it is valid, and was measured undisturbed."""
+        return not (self.reason or self.incidents)
 
     @property
     def marks(self) -> tuple[str, ...]:
@@ -62,16 +71,19 @@ class Collected:
 def collect(runs: Iterable[Run]) -> Collected:
     found = Collected()
     for run in runs:
-        points, scores = [], []
+        measured: dict[Path, Measured] = {}
+        scores = []
         for path in _files(run):
             try:
                 if holds_scores(path):
                     tool, values = read_scores(path)
                     scores += [Score(run, metric, value, tool) for metric, value in values.items()]
                 else:
-                    points.append(_point(run, path))
+                    measured[path] = read_result(path)
             except Unreadable as error:
                 found.skipped.append((path, str(error)))
+        incidents = incidents_during({path: one.result for path, one in measured.items()}, run.events, run.plan)
+        points = [_point(run, path, one, incidents[path]) for path, one in measured.items()]
         points.sort(key=lambda point: (point.workload, point.rollout or 0, point.concurrency or 0))
         found.points += [*points, *_owed(run, points, bool(scores))]
         found.scores += scores
@@ -84,17 +96,15 @@ def _files(run: Run) -> list[Path]:
     return find_results(run.logs) + find_scores(run.logs)
 
 
-def _point(run: Run, path: Path) -> Point:
-    workload, rollout, result = read_result(path)
+def _point(run: Run, path: Path, measured: Measured, incidents: tuple[str, ...]) -> Point:
+    workload, rollout, result = measured
     # srtctl names an aggregated result after its nodes' GPUs, used or not, so the job's own count comes first.
     gpus, (total, prefill, decode) = run.gpus, gpus_in(path.name) or (0, 0, 0)
     if total and (not gpus or (prefill and decode and not run.plan)):
         gpus = Gpus.of(prefill, decode, 0) if prefill and decode else Gpus.of(0, 0, total)
-    concurrency, reason = (
-        result.get("max_concurrency", 0),
-        why_invalid(result, run.plan.max_failure_rate if run.plan else 0),
-    )
-    return Point(run, workload, concurrency, reason, path, result, gpus, published(result, gpus), rollout)
+    concurrency = result.get("max_concurrency", 0)
+    reason = why_invalid(result, run.plan.max_failure_rate if run.plan else 0)
+    return Point(run, workload, concurrency, reason, path, result, gpus, published(result, gpus), rollout, incidents)
 
 
 def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
@@ -111,7 +121,8 @@ def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
     )
     workload = points[0].workload if points else run.planned_results.folder
     planned = run.planned_results.concurrencies
-    missing = [level for level in planned if all(point.concurrency != level for point in points)]
+    measured = {point.concurrency for point in points}
+    missing = [level for level in planned if level not in measured]
     owed = Point(run, workload, None, reason, gpus=run.gpus)
     yield from (replace(owed, concurrency=level) for level in missing)
     if not (missing or planned or any(point.reason for point in points)):

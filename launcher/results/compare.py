@@ -11,6 +11,7 @@ import msgspec
 
 from launcher.plan import Plan, Text
 from launcher.results.collect import Point
+from launcher.results.rows import disturbance
 from launcher.results.runs import Run
 from launcher.secrets import hide
 
@@ -76,12 +77,12 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
     figures: list[Figure] = []
     for label in ours | theirs:
         pair = ours.get(label), theirs.get(label)
-        if pair[0] and pair[1] and not (pair[0].reason or pair[1].reason):
+        if pair[0] and pair[1] and pair[0].is_comparable and pair[1].is_comparable:
             figures += _figures(label, pair[0], pair[1])
             continue
         for run, point in zip((first, second), pair, strict=True):
-            if not point or point.reason:
-                notes.append(f"{label}, in job {run.job_id}: {point.reason if point else 'not measured'}")
+            if why := (point.reason or disturbance(point)) if point else "not measured":
+                notes.append(f"{label}, in job {run.job_id}: {why}")
     return Comparison(first, second, settings, figures, notes)
 
 

@@ -45,10 +45,7 @@ class Group:
     best: frozenset[Point]
     #: The decision, in sentences.
     verdict: tuple[str, ...]
-
-    @property
-    def is_rollouts(self) -> bool:
-        return any(point.rollout is not None for point in self.points)
+    is_rollouts: bool
 
 
 @dataclass(frozen=True)
@@ -67,13 +64,17 @@ def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> 
     for point in found.points:
         by_run[point.run].append(point)
     # A point with no result file names no model. It joins a group with the same workload and marks: its job's, if any.
+    models: dict[tuple[Run | None, str, tuple[str, ...]], str] = {}
     for point in sorted(found.points, key=lambda point: not point.file):
-        model = str(point.result.get("model_id", ""))
-        if not point.file:
-            keys = [key for key, own in alike.items() if key[1:] == (point.workload, point.marks)]
-            model = next((key[0] for key in keys if alike[key][-1].run is point.run), keys[0][0] if keys else "")
+        model, marks = str(point.result.get("model_id", "")), point.marks
+        own, anyones = (point.run, point.workload, marks), (None, point.workload, marks)
+        if point.file:
+            models.setdefault(own, model)
+            models.setdefault(anyones, model)
+        else:
+            model = models.get(own, models.get(anyones, ""))
         kind = "rollouts" if point.rollout is not None else "all points"
-        alike[("", kind, ()) if together else (model, point.workload, point.marks)].append(point)
+        alike[("", kind, ()) if together else (model, point.workload, marks)].append(point)
     order = {point: number for number, point in enumerate(found.points)}
     groups = [
         _group(", ".join(filter(None, key[:2])) or "no workload", sorted(points, key=order.__getitem__), limits)
@@ -97,7 +98,7 @@ def pareto_front(points: Sequence[Point]) -> list[Point]:
 
 
 def is_plotted(point: Point) -> bool:
-    return _is_ranked(point) and X in point.metrics
+    return point.is_comparable and _is_ranked(point) and X in point.metrics
 
 
 def describe(point: Point) -> str:
@@ -113,9 +114,8 @@ def _place(point: Point) -> tuple[float, float]:
     return point.metrics.get(X, 0), point.metrics[Y]
 
 
-def _missing_figures(points: list[Point]) -> list[str]:
+def _missing_figures(valid: list[Point]) -> list[str]:
     """Say which valid points are not in the chart, and why."""
-    valid = [point for point in points if not point.reason]
     gaps = {
         "The number of GPUs is unknown for {}, so it is not ranked.": [p for p in valid if Y not in p.metrics],
         "No time per output token was measured for {}, so it is ranked by throughput alone and is not in the chart. "
@@ -135,12 +135,13 @@ def _missing_figures(points: list[Point]) -> list[str]:
 def _group(title: str, points: list[Point], limits: Limits) -> Group:
     marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
     is_rollouts = any(point.rollout is not None for point in points)
-    best, verdict = _soonest(points) if is_rollouts else _best(points, limits)
-    verdict += [] if is_rollouts else _missing_figures(points)
+    comparable = [point for point in points if point.is_comparable]
+    best, verdict = _soonest(points) if is_rollouts else _best(comparable, limits)
+    verdict += [] if is_rollouts else _missing_figures(comparable)
     if len({point.marks for point in points}) > 1:
         verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
-    front = frozenset(() if is_rollouts else pareto_front(points))
-    return Group(title, marks, tuple(points), front, frozenset(best), tuple(verdict))
+    front = frozenset(() if is_rollouts else pareto_front(comparable))
+    return Group(title, marks, tuple(points), front, frozenset(best), tuple(verdict), is_rollouts)
 
 
 def _best(points: list[Point], limits: Limits) -> tuple[list[Point], list[str]]:
@@ -160,7 +161,7 @@ def _best(points: list[Point], limits: Limits) -> tuple[list[Point], list[str]]:
 
 def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:
     """Rollouts differ in length, so jobs are compared on those that all of them replayed."""
-    failed = {point.run for point in points if point.reason} | {p.run for p in points if p.run.verdict[0] == "failed"}
+    failed = {point.run for point in points if not point.is_comparable or point.run.verdict[0] == "failed"}
     by_run: dict[Run, dict[int | None, Point]] = defaultdict(dict)
     for point in points:
         if point.run not in failed:
@@ -172,8 +173,7 @@ def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:
         return [], ["These jobs replayed no rollout in common, so they are not ranked."]
 
     def mean(run: Run, key: str) -> float:
-        values = (by_run[run][rollout].result.get(key) for rollout in shared)
-        return statistics.fmean(value if isinstance(value, (int, float)) else 0 for value in values)
+        return statistics.fmean(by_run[run][rollout].result.get(key, 0) for rollout in shared)
 
     ranked = sorted(by_run, key=lambda run: mean(run, "duration"))
     best = [by_run[ranked[0]][rollout] for rollout in shared]

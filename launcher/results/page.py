@@ -12,6 +12,7 @@ import jinja2
 from launcher.results import charts, rows
 from launcher.results.compare import Comparison
 from launcher.results.decide import Report, is_plotted
+from launcher.results.incidents import last_attempt
 from launcher.results.runs import Run
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
@@ -63,7 +64,8 @@ def render(report: Report, comparison: Comparison | None) -> str:
                 "faults": rows.faults(group),
             }
         )
-    notable = {p.run for group in report.groups for p in group.points if p.reason or p in group.front | group.best}
+    notable = {point.run for point in report.found.points if not point.is_comparable}
+    notable.update(point.run for group in report.groups for point in group.front | group.best)
     shown = set(sorted(report.runs, key=lambda run: run not in notable)[:MOST_JOBS])
     jobs = [_job(run) for run in report.runs if run in shown]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -82,7 +84,9 @@ def _job(run: Run) -> dict[str, Any]:
 
 def _nodes(run: Run) -> list[_Node]:
     plan = run.plan
-    names = next((event.get("nodes") for event in run.events if event["event"] == "job_started"), None)
+    # Slurm's order is the Plan's only until the survey has seated the nodes by their NVLink domains.
+    named = [event.get("nodes") for event in run.events if event["event"] in ("job_started", "surveyed")]
+    names = named[-1] if named else None
     owners = {(s.node, gpu): worker for worker in run.workers for s in worker.slots for gpu in s.gpus}
     width = plan.gpus_per_node if plan else max([run.resource("gpus_per_node"), *(gpu + 1 for _, gpu in owners)])
     others: dict[int, list[str]] = defaultdict(list)
@@ -102,11 +106,12 @@ def _nodes(run: Run) -> list[_Node]:
 
 def _timeline(run: Run) -> tuple[list[_Bar], float | None]:
     """Return the bars of a job's start, and when the deployment was ready."""
-    origin = run.events[0]["time"] if run.events else 0
+    events = last_attempt(run.events)
+    origin = events[0]["time"] if events else 0
     started: dict[str, dict[str, float]] = defaultdict(dict)
     ready: dict[str, float] = {}
     now, serving = 0.0, None
-    for event in run.events:
+    for event in events:
         now, kind, name = event["time"] - origin, event["event"], str(event.get("process"))
         if kind in ("serving", "verdict"):
             serving = now if kind == "serving" else None

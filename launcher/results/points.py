@@ -11,7 +11,9 @@ from typing import Any
 
 from launcher import plan as plans
 from launcher.plan import Plan
-from launcher.programs.bench.result_files import RESULT_FILES, Unreadable, read_result, why_invalid
+from launcher.programs.bench.result_files import RESULT_FILES, Unreadable, number, read_result, why_invalid
+from launcher.results.incidents import incidents_during
+from launcher.runtime.events import Event, read_events
 
 _LATENCY = re.compile(r"((?:mean|median|std|p[0-9][0-9.]*)_(?:ttft|tpot|itl|e2el))_ms")
 
@@ -52,13 +54,25 @@ def read_plan(folder: Path) -> Plan | None:
     return None
 
 
+def read_record(folder: Path) -> list[Event]:
+    with contextlib.suppress(OSError, RecursionError):
+        return [event for event in read_events(folder / "events.jsonl") if number(event.get("time"))]
+    return []
+
+
 def read_points(logs: Path) -> list[dict[str, Any]]:
-    """Return the results under a job's `logs/`, by concurrency. `valid` is what the report says of each."""
+    """Return the results under a job's `logs/`, by concurrency. `valid` and `incidents` are as in the report."""
     results = {}
     for path in sorted(logs.glob(f"*/{RESULT_FILES}")):
         with contextlib.suppress(Unreadable):
             results[path] = read_result(path).result
-    plan = read_plan(logs.parent) if results else None
+    if not results:
+        return []
+    plan = read_plan(logs.parent)
     limit = plan.max_failure_rate if plan else 0
-    points = [result | {"valid": not why_invalid(result, limit)} for result in results.values()]
+    incidents = incidents_during(results, read_record(logs.parent), plan)
+    points = [
+        result | {"valid": not why_invalid(result, limit), "incidents": list(incidents[path])}
+        for path, result in results.items()
+    ]
     return sorted(points, key=lambda point: point["max_concurrency"])

@@ -23,7 +23,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
     for group in report.groups:
         for point in group.points:
             run, gpus, held = point.run, point.gpus, report.bottlenecks.get(point)
-            is_within = not point.reason and report.limits.strain(point) <= 1
+            is_within = point.is_comparable and report.limits.strain(point) <= 1
             yield {
                 "name": run.name,
                 "concurrency": point.concurrency,
@@ -46,10 +46,11 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "bottleneck_evidence": held and held.evidence,
                 "client_bottleneck": point.result.get("client_bottleneck") is True,
                 **{key: point.result.get(key) for key in _COPIED},
-                "failure_rate": failure_rate(point.result),
                 **dict.fromkeys(_ALWAYS),
                 **point.metrics,
                 "file": point.file and str(point.file),
+                "failure_rate": failure_rate(point.result),
+                "incidents": list(point.incidents),
             }
     for score in report.found.scores:
         yield {
@@ -62,11 +63,12 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             "workload": score.metric,
             **{mark: mark in score.run.marks for mark in MARKS},
             "score": score.value,
+            "incidents": [],
         }
 
 
 def as_csv(report: Report) -> str:
-    rows = list(records(report))
+    rows = [row | {"incidents": "; ".join(row["incidents"])} for row in records(report)]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     return csv_text([columns, *([row.get(column) for column in columns] for row in rows)])
 
@@ -88,6 +90,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
     failed = failure_rate(point.result) or 0
     notes = {
         "INVALID" if point.file else "NO RESULT": bool(point.reason),
+        "DISTURBED": bool(point.incidents),
         "best": point in group.best,
         "front": point in group.front,
         f"{failed * 100:.3g}% failed": failed > 0,
@@ -105,13 +108,17 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
     ]
 
 
+def disturbance(point: Point) -> str | None:
+    return f"not ranked, because {' and '.join(point.incidents)}" if point.incidents else None
+
+
 def faults(group: Group) -> list[str]:
-    """Return why each point that is not valid is not, with those that share a job and a reason on one line."""
+    """Return why each point is invalid or not ranked, with those that share a job and a reason on one line."""
     levels: dict[tuple[str, str, str], list[str]] = {}
     for point in group.points:
-        if point.reason:
+        for reason in filter(None, (point.reason, disturbance(point))):
             level = point.concurrency if point.rollout is None else point.rollout
-            own = levels.setdefault((point.run.name, point.run.job_id, point.reason), [])
+            own = levels.setdefault((point.run.name, point.run.job_id, reason), [])
             own += [] if level is None else [str(level)]
     noun = "rollout" if group.is_rollouts else "concurrency"
     return [

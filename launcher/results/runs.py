@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Plan, Results, Signals, Worker
 from launcher.programs.bench.result_files import RESULT_FILES, ROLLOUT_FILES, Unreadable, number, read_json
-from launcher.results.points import Gpus, read_plan
+from launcher.results.points import Gpus, read_plan, read_record
 from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
-from launcher.runtime.events import Event, read_events
+from launcher.runtime.events import Event
 from launcher.runtime.rundir import RunDir
 
 if TYPE_CHECKING:
@@ -45,9 +45,7 @@ class Run:
 
     @cached_property
     def events(self) -> list[Event]:
-        with contextlib.suppress(OSError, RecursionError):
-            return [event for event in read_events(self.path / "events.jsonl") if number(event.get("time"))]
-        return []
+        return read_record(self.path)
 
     @cached_property
     def directory(self) -> RunDir:

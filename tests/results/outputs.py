@@ -1,6 +1,7 @@
-"""Output directories with chosen figures, laid out as pdctl and srtctl write them."""
+"""Output directories with chosen figures, laid out as pdctl and srtctl write them, and readers of their reports."""
 
 import json
+from html.parser import HTMLParser
 from pathlib import Path
 
 from launcher import plan as plans
@@ -53,3 +54,20 @@ def pdctl_job(root, number, name, results, change=None, cause=None, **metadata):
     ]
     put(folder / "events.jsonl", events)
     return folder
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text())
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.append((tag, dict(attrs)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def pick(rows, *keys):
+    return [tuple(row[key] for key in keys) for row in rows]

@@ -2,49 +2,18 @@
 
 import csv
 import json
-from html.parser import HTMLParser
+import re
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.cli import main
 from launcher.programs.bench.figures import figures
 from launcher.programs.bench.stream import Reply
 from launcher.results.decide import X, Y, pareto_front
-from tests.results.outputs import AIPERF, pdctl_job, put, result, srtctl_job
+from tests.results.outputs import AIPERF, Page, pdctl_job, pick, put, result, srtctl_job
 from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
-
-
-@pytest.fixture
-def report(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*args, status=0):
-        assert main(["report", *map(str, args)]) == status
-        out, err = capsys.readouterr()
-        rows = [json.loads(line) for line in out.splitlines()] if "--json" in args else None
-        return SimpleNamespace(out=out, err=err, rows=rows)
-
-    return run
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(path.read_text())
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def pick(rows, *keys):
-    return [tuple(row[key] for key in keys) for row in rows]
 
 
 def test_inferencexs_published_figures(report, tmp_path):
@@ -236,6 +205,28 @@ def test_names_stay_text_in_the_page_and_the_csv(report, tmp_path):
     assert not {tag for tag, _ in page.tags} & {"script", "img", "link", "iframe"}
     assert all(v.startswith("#") for _, attrs in page.tags for k, v in attrs.items() if k.endswith(("href", "src")))
     assert [row["name"] for row in csv.DictReader((tmp_path / "r.csv").open())] == [names[0], names[0], "'" + names[1]]
+
+
+def test_the_node_map_has_the_hosts_in_the_order_that_the_survey_gave_them(report, tmp_path):
+    folder = pdctl_job(tmp_path, 1, "a", [result(4)])
+    events = [
+        {"time": 10, "event": "job_started", "nodes": ["gone01", "gone02"]},
+        {"time": 11, "event": "surveyed", "nodes": ["gone01", "gone02"]},
+        {"time": 100, "event": "job_started", "nodes": ["tray07", "tray08"]},
+        {"time": 101, "event": "surveyed", "nodes": ["tray08", "tray07"]},
+    ]
+    put(folder / "events.jsonl", [*events, {"time": 900, "event": "ended", "state": "succeeded"}])
+    report(tmp_path, "--html", "r.html")
+    text = Page(tmp_path / "r.html").text
+    assert "tray08prefill-0" in text and "tray07decode-0" in text
+
+
+def test_the_share_of_failed_requests_is_given_and_shown_unless_it_is_0(report, tmp_path):
+    pdctl_job(tmp_path, 1, "a", [result(4), result(16, completed=39)], {"benchmark": {"max_failure_rate": 0.05}})
+    rows = report(tmp_path, "--json", "--csv", "r.csv").rows
+    assert pick(rows, "valid", "failure_rate") == [(True, 0), (True, 0.025)]
+    assert [float(row["failure_rate"]) for row in csv.DictReader((tmp_path / "r.csv").open())] == [0, 0.025]
+    assert re.findall(r"\S+ failed", report(tmp_path).out) == ["2.5% failed"]
 
 
 def test_a_thousand_results(report, tmp_path):

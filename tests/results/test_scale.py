@@ -1,0 +1,76 @@
+"""The report's work grows in step with its points. Work is counted in lines of pdctl that run, and is not timed."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+import launcher
+from tests.results.outputs import pdctl_job, put, result, srtctl_job
+
+SOURCE = str(Path(launcher.__file__).parent)
+
+
+def one_workload(root, count):
+    for job in range(count // 2):
+        srtctl_job(root, job, "a", [result(n, total=1000 + 2 * job + n, tpot=1 + 2 * job + n) for n in (1, 2)])
+
+
+def many_workloads_that_owe_points(root, count):
+    for job in range(count // 2):
+        put(root / f"{job}/logs/workload{job}/results_concurrency_1_gpus_8.json", result(1, tpot=0))
+        put(root / f"{job}/events.jsonl", [{"time": 1, "event": "ended", "state": "failed"}])
+
+
+def two_long_jobs(root, count):
+    levels = range(1, count // 2)
+    for job in (1, 2):
+        times = [{"benchmark_start_time_unix": 200 + n, "benchmark_end_time_unix": 201 + n} for n in levels]
+        results = [result(n, **own) for n, own in zip(levels, times, strict=True)]
+        change = {"benchmark": {"concurrencies": [*levels, count]}}
+        folder = pdctl_job(root, job, "a", results, change, cause={"message": "it died"})
+        values = {"sglang:num_queue_reqs": 0, "sglang:num_decode_prealloc_queue_reqs": 0}
+        samples = [{"time": 200 + n, "source": s, "values": values} for n in levels for s in ("prefill-0", "decode-0")]
+        put(folder / "logs/raw_prometheus.jsonl", samples)
+
+
+def rollouts(root, count):
+    for job in (1, 2):
+        for rollout in range(count // 2):
+            put(root / f"{job}/logs/replay/rollout_{rollout}.json", result(8, duration=job))
+
+
+def lines_run(action):
+    count = 0
+
+    def on_line(frame, event, argument):
+        nonlocal count
+        count += 1
+        return on_line
+
+    earlier = sys.gettrace()
+    sys.settrace(lambda frame, event, argument: on_line if frame.f_code.co_filename.startswith(SOURCE) else None)
+    try:
+        action()
+    finally:
+        sys.settrace(earlier)
+    return count
+
+
+@pytest.mark.parametrize(
+    ("fill", "options"),
+    [
+        (one_workload, ["--html", "r.html", "--max-ttft", "1s"]),
+        (many_workloads_that_owe_points, ["--html", "r.html"]),
+        (two_long_jobs, ["--compare"]),
+        (rollouts, ["--json"]),
+    ],
+)
+def test_each_further_point_costs_the_same(report, tmp_path, fill, options):
+    def work(count):
+        fill(folder := tmp_path / f"of{count}", count)
+        return lines_run(lambda: report(folder, "--csv", "r.csv", *options))
+
+    # The first report also imports, and fills caches.
+    _, small, medium, large = map(work, (4, 20, 40, 200))
+    assert (large - medium) / 160 <= 1.05 * (medium - small) / 20
