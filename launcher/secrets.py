@@ -1,7 +1,13 @@
-"""Recognises secrets written in a recipe or cluster file, so that they reach no file, log or screen of ours."""
+"""Recognises secrets written in a recipe or cluster file, so that they reach no file, log or screen of ours.
+
+A value is a secret because of its name, unless it has the whole form of something else, such as a path or a reference.
+No pattern here goes back over more than one word, so all take time in step with their text. They are compiled only
+when they are needed, because that is slow.
+"""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -11,54 +17,255 @@ HIDDEN = "REDACTED"
 #: The start of the names of the variables that carry a recipe's secrets into its job.
 CARRIER = "PDCTL_SECRET_"
 
-_NAME = r"(?:token|secret|password|passwd|credentials?|(?:api|access|secret|private)[-_]?key(?:[-_]id)?)"
-_SECRET_NAME = re.compile(rf"(?:^|[-_]){_NAME}$", re.IGNORECASE)
-# In a command or URL: HF_TOKEN=x, --api-key x, "Bearer x", https://user:x@host.
-# It is compiled only when it is needed, because that is slow.
-_INLINE = (
-    rf"""(?i)(?:(?<![a-z]){_NAME}=|(?<=[-_]){_NAME} +|bearer +|://[^/:@\s]{{1,99}}:(?=[^\s@/]{{1,999}}@))"""
-    r"""["']?([\w.+/~=-]+)"""
-)
-_SETTING = re.compile(r"[-+0-9.]+|[/$<{@-].*|" + HIDDEN, re.DOTALL)
-_HINTS = ("token", "secret", "passw", "credential", "key", "bearer", "@")
 # A shorter value is a switch or a count (`..._PER_TOKEN: "1"`), and hiding it would garble other text.
 _MIN_LENGTH = 8
+_LONGEST_NAME = 200
+#: Text that has none of these has no secret in it.
+_HINTS = ("token", "secret", "pass", "pwd", "credential", "key", "bearer", "auth", "cookie", "@", "curl")
+_ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization")
+_ENDINGS_OF_ONE_WORD = ("password", "passwd", "apikey", "authtoken", "accesstoken", "secretkey", "accesskey")
+_KINDS_OF_KEY = ("api", "access", "secret", "private", "auth", "license", "master", "account", "subscription")
+#: A model's tokens, and counts of them.
+_KINDS_OF_TEXT_TOKEN = ("eos", "bos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "special", "per", "max", "min")
+
+# A name, and what joins it to its value: NAME=x, "name": "x", name: x, ${NAME:-x}, --name x, ["--name", "x"].
+_NAMED = (
+    r"""(?<![\w.-])(?P<name>[\w.-]+)"""
+    r"""(?P<joint>(?:\\*["']\]?)?(?::[-=]|=(?!=)|[ \t]+=(?!=)[ \t]*|[ \t]*:[ \t]*|(?<=["']),\s*)|(?:[ \t]|\\\n)+)"""
+)
+# How a shell gets a single quote into single quotes.
+_INNER_QUOTE = r"'\\''" + "|'\"'\"'"
+# The forms of a value. A quote that is never closed ends with the text.
+_VALUE = (
+    r"""\\+"(?P<escaped>(?:[^"\\]|\\+[^"\\])*)"""
+    r"""|"(?P<double>(?:[^"\\]|\\.)*)"""
+    rf"""|\$?'(?P<single>(?:{_INNER_QUOTE}|[^'])*)"""
+    r"""|(?P<bare>(?:\\[^"\n]|[^\s"'`;&|()<>\\,]|,(?![A-Za-z_]\w{0,99}=))*)"""
+)
+_SCHEME = r"(?i)(?:bearer|basic|token|api-?key) +"
+_IN_URL = r"://([^\s/\"'`]{1,999})@(?!sha256:)"
+_CURL_USER = r"""(?<!\S)(?:-u|--user)[ =]["']?[^\s:"']{1,99}:([^\s"']+)"""
+_FLAG = r"--[a-z][a-z0-9]*(?:[-_.][a-z0-9]+)*(?:=.*)?"
+_REFERENCE = (
+    r"(?s)\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+)(?:[/.:$-].*)?|\$[{(].*|`.*`|\{\{.*\}\}|\{\w+\}.*|<.*>|@(?:fabric|dram)\..*"
+    r"|(?i:disabled|required|optional)"
+)
+# What the quoting of YAML, JSON or a shell may add to a value, or write in place of one of its characters.
+_QUOTING = r"""\\+(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|[nrt])?|[\s"']"""
 
 
 @lru_cache(maxsize=4096)
 def is_secret_name(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    if len(name) > _LONGEST_NAME or "/" in name or not _has_hint(name):
+        return False
+    *_, kind, last = ["", *re.split(r"[-_.]", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())]
+    if last == "id":
+        return kind == "key" and is_secret_name(name[:-2].rstrip("-_."))
+    if last == "token":
+        return kind not in _KINDS_OF_TEXT_TOKEN
+    if last == "key":
+        return kind in _KINDS_OF_KEY
+    return last in (*_ENDINGS, "cookie") or last.endswith(_ENDINGS_OF_ONE_WORD) or name.endswith(("_PASS", "_PWD"))
 
 
-def find_secrets(document: Any) -> tuple[str, ...]:
-    """Return the secrets in a document, longest first."""
-    found = {text for text in _candidates(document) if len(text) >= _MIN_LENGTH and not _SETTING.fullmatch(text)}
-    return tuple(sorted(found, key=lambda text: (-len(text), text)))
+def find_secrets(document: Any, known: Iterable[str] = ()) -> tuple[str, ...]:
+    """Return the secrets in a document and those already `known`, longest first."""
+    return spellings(_secrets_in(document), known)
 
 
-def hide(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, HIDDEN)
-    return text
-
-
-def _candidates(value: Any) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            if is_secret_name(key):
-                yield from (text.strip() for text in (item if isinstance(item, list) else [item]) if type(text) is str)
-            if isinstance(item, (dict, list)) or (isinstance(item, str) and len(item) > 2 * _MIN_LENGTH):
-                yield from _candidates(item)
-    elif isinstance(value, list):
-        for before, item in zip([None, *value], value):
-            if isinstance(item, str) and isinstance(before, str) and before[:1] == "-" and is_secret_name(before):
-                yield item
-            yield from _candidates(item)
-    elif isinstance(value, str) and any(hint in value.lower() for hint in _HINTS):
-        yield from re.findall(_INLINE, value)
+def spellings(secrets: Iterable[str], known: Iterable[str] = ()) -> tuple[str, ...]:
+    """Return `known` and each secret, also as JSON and a shell's quotes would spell it, longest first."""
+    found = {
+        spelling
+        for secret in secrets
+        if len(secret) >= _MIN_LENGTH and secret != HIDDEN
+        for spelling in (
+            secret,
+            json.dumps(secret)[1:-1],
+            json.dumps(secret, ensure_ascii=False)[1:-1],
+            secret.replace("'", "'\"'\"'"),
+        )
+    }
+    return tuple(sorted({*known, *found}, key=lambda text: (-len(text), text)))
 
 
 def secrets_in_environment(environ: Mapping[str, str]) -> tuple[str, ...]:
     """Return what a job must keep out of its record: the recipe's secrets, and those that the user exported."""
-    carried = [{"secret": value} for name, value in environ.items() if name.startswith(CARRIER)]
-    return find_secrets([{name: value for name, value in environ.items() if is_secret_name(name)}, *carried])
+    carried = [value for name, value in environ.items() if name.startswith(CARRIER)]
+    return spellings(
+        _secrets_in({name: value for name, value in environ.items() if is_secret_name(name)}), filter(None, carried)
+    )
+
+
+def hide(text: str, secrets: Iterable[str], keep_lines: bool = False) -> str:
+    """Replace each secret, however it is quoted, escaped or folded. With `keep_lines`, no line changes its number."""
+
+    def mask(spelt: str) -> str:
+        return HIDDEN + "\n" * (spelt.count("\n") if keep_lines else 0)
+
+    skeleton = None
+    for secret in secrets:
+        # YAML doubles a quote inside quotes.
+        for spelt in (secret.replace("'", "''"), secret):
+            if spelt in text:
+                text, skeleton = text.replace(spelt, mask(spelt)), None
+        skeleton = _skeleton(text) if skeleton is None else skeleton
+        if len(wanted := _skeleton(secret)) >= _MIN_LENGTH // 2 and wanted in skeleton:
+            pieces, done = [], 0
+            for start, end in _spans(text, skeleton, wanted):
+                pieces += [text[done:start], mask(text[start:end])]
+                done = end
+            text, skeleton = "".join(pieces) + text[done:], None
+    return text
+
+
+def _skeleton(text: str) -> str:
+    """Return what is the same in every spelling of a text: no quotes, no white space, and escapes decoded."""
+    return re.sub(_QUOTING, _decoded, text)
+
+
+def _decoded(match: re.Match[str]) -> str:
+    letter = chr(int(match[match.lastindex], 16)) if match.lastindex else ""
+    return "" if letter.isspace() or letter in "\"'\\" else letter
+
+
+def _spans(text: str, skeleton: str, wanted: str) -> Iterator[tuple[int, int]]:
+    """Yield where in a text each `wanted` of its skeleton starts and ends."""
+    letters = [
+        match.span()
+        for match in re.finditer(_QUOTING + r"|(?P<plain>[\s\S])", text)
+        if match["plain"] or _decoded(match)
+    ]
+    at = skeleton.find(wanted)
+    while at >= 0:
+        yield letters[at][0], letters[at + len(wanted) - 1][1]
+        at = skeleton.find(wanted, at + len(wanted))
+
+
+def _has_hint(text: str) -> bool:
+    return any(map(text.lower().__contains__, _HINTS))
+
+
+def _secrets_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            if is_secret_name(key):
+                for one in item if isinstance(item, list) else [item]:
+                    yield from _named(key, str(one)) if type(one) in (str, int) else ()
+            if isinstance(item, (dict, list)) or (isinstance(item, str) and len(item) > _MIN_LENGTH + 5):
+                yield from _secrets_in(item)
+    elif isinstance(value, list):
+        before = ""
+        for item in value:
+            is_value = before[:1] == "-" and type(item) in (str, int) and is_secret_name(before)
+            if is_value and not re.fullmatch(_FLAG, str(item)):
+                yield from _named(before, str(item))
+            yield from _secrets_in(item)
+            before = item if isinstance(item, str) else ""
+    elif isinstance(value, str) and _has_hint(value):
+        yield from _in_text(value)
+
+
+def _named(name: str, value: str) -> Iterator[str]:
+    """Yield the secret in a value that has a secret's name, if there is one."""
+    value = value.strip()
+    if len(value) < _MIN_LENGTH:
+        return
+    if scheme := re.match(_SCHEME, value):
+        value = value[scheme.end() :]
+    is_count = name.lower().endswith("token") and re.fullmatch(r"[-+0-9.]+", value)
+    if not (is_count or re.fullmatch(_REFERENCE, value) or _is_path(value.removeprefix("@"))):
+        yield value
+
+
+def _is_path(value: str) -> bool:
+    """Base64 has slashes too, but no dots, and seldom a word in lower case."""
+    if value.startswith(("./", "../", "~/", "file://")) or value.endswith((".json", ".pem", ".txt", ".yaml", ".yml")):
+        return True
+    if not re.fullmatch(r"/[\w./~@:${}-]+", value):
+        return False
+    folders = value.strip("/").split("/")
+    is_word = [bool(re.fullmatch(r"[a-z]{3}[a-z_-]{0,9}|Users", name)) for name in (folders[0], folders[-1])]
+    is_word.append(bool(re.fullmatch(r"[a-z]+_[a-z_]+|[\w.-]*\.[a-z_-]{2,12}", folders[-1])))
+    return any(is_word) or (len(folders) > 1 and (value.islower() or "{" in value or "$" in value))
+
+
+def _in_text(text: str, depth: int = 2) -> Iterator[str]:
+    """Yield the secrets in a command, a URL, a header, or JSON."""
+    for user in re.findall(_IN_URL, text) if "@" in text else ():
+        name, colon, password = user.partition(":")
+        # A forge takes a token in place of the user's name.
+        yield from _named("password", password if colon else name if len(name) >= 20 else "")
+    for password in re.findall(_CURL_USER, text) if "curl" in text else ():
+        yield from _named("password", password)
+    at, names = 0, re.compile(_NAMED)
+    while named := names.search(text, at):
+        at = named.end()
+        if not _names_a_secret(text, named):
+            continue
+        value, at, is_literal = _value_after(text, named)
+        found = list(_named(named["name"], value)) if is_literal else []
+        # What is not a secret may hold one, as in TOKEN="$(curl -H 'x-api-key: ...')".
+        yield from found or (_in_text(value, depth - 1) if depth else ())
+
+
+def _names_a_secret(text: str, named: re.Match[str]) -> bool:
+    """Whether a word gives a name to what follows it, and is not part of a path, an expansion or a sentence."""
+    name, joint, before = named["name"], named["joint"], text[max(named.start() - 2, 0) : named.start()]
+    if not joint.strip(" \t\\\n"):
+        is_compound = "_" in name or "-" in name
+        return name.lower() == "bearer" or (is_compound and is_secret_name(name) and before[-1:] not in ("$", "/"))
+    if not is_secret_name(name):
+        return False
+    if before == "${":
+        return joint in (":-", ":=", "=")
+    if "," in joint:
+        return name.startswith("-")
+    if joint.strip() == ":":
+        is_sentence = name.isalpha() and name.lower() != "authorization" and re.fullmatch(r"[A-Za-z] ", before)
+        return before[-1:] not in ("$", "/") and not is_sentence
+    return True
+
+
+def _value_after(text: str, named: re.Match[str]) -> tuple[str, int, bool]:
+    """Return a name's value as it is written, where it ends, and whether it stands for itself."""
+    start, joint, opening = named.end(), named["joint"], text[max(named.start() - 2, 0) : named.start()]
+    if opening == "${":
+        default = re.compile(r"[^}]*").match(text, start)
+        assert default
+        return default[0].strip("\"'"), default.end(), True
+    # In `x-api-key:-abc` the dash is the value's.
+    start -= joint.endswith(":-")
+    if scheme := re.compile(_SCHEME).match(text, start):
+        start = scheme.end()
+    quote = opening[-1:] if opening[-1:] in ('"', "'") and opening[-1:] not in joint else ""
+    if quote and text.startswith(quote, start):
+        return "", start, False
+    value = re.compile(_VALUE, re.DOTALL).match(text, start)
+    assert value and value.lastgroup
+    form, word = value.lastgroup, value[value.lastgroup]
+    # In `echo "set HF_TOKEN=" $X` the quote closes something.
+    if form != "bare" and (value.end() == len(text) or word[:1] in (" ", "\n")):
+        return word, value.end(), False
+    if form == "bare" and quote:
+        # Inside quotes, a header runs to their end, and an assignment to the end of its word.
+        stop = r"\n" if ":" in joint else r"\s"
+        value = re.compile(rf"(?:{_INNER_QUOTE}|\\[^{quote}\n]|[^{quote}{stop}\\]|\\(?='))*").match(text, start)
+        assert value
+        form, word = "single" if quote == "'" else "double", value[0]
+    elif form == "bare" and ":" in joint:
+        word = word.rstrip(",}]")
+    is_expanded = form != "single" and re.fullmatch(r"(?:\w+ )?(?:\$[A-Za-z_]\w*)+(?:[/.:-].*)?", word)
+    is_next_word = form == "bare" and not joint.strip(" \t\\\n") and (re.fullmatch(_FLAG, word) or _is_variable(word))
+    is_code = form == "bare" and (text.startswith("(", value.end()) or word.endswith("[") or _is_attribute(word))
+    return word, value.end(), not (is_expanded or is_next_word or is_code)
+
+
+def _is_variable(word: str) -> bool:
+    """As in `export HF_TOKEN WANDB_API_KEY`."""
+    return "_" in word and bool(re.fullmatch(r"[A-Z_]+(?:=.*)?", word))
+
+
+def _is_attribute(word: str) -> bool:
+    """As in `Client(api_key=args.api_key)`."""
+    return bool(re.fullmatch(r"[a-z_]+\.[a-z_.]+,?", word)) and is_secret_name(word.rstrip(","))

@@ -13,6 +13,7 @@ from launcher.recipe import schema1, variants, yamlfile
 from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.recipe.document import Map, plain
 from launcher.recipe.edits import Edit
+from launcher.recipe.redacted import holds_secret_at, restored
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
@@ -99,8 +100,12 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
         yield _unloaded(file.name, error)
         return
     about_file = [*_duplicates(file, source), *about_file]
+    sweeps_a_secret = "sweep" in file.text and holds_secret_at(file.root, r"\{\w+\}")
     for variant in chosen:
         here = replace(source, document=variant.document, variant=variant.label)
+        # An edit or a sweep can put a value beside the name that makes it a secret.
+        if edits or sweeps_a_secret:
+            here = replace(here, secrets=find_secrets(variant.document, secrets))
         loaded = _load_variant(here)
         yield replace(loaded, diagnostics=(*about_file, *loaded.diagnostics), swept=variant.swept)
 
@@ -119,7 +124,8 @@ def _load_variant(source: Source) -> Loaded:
             diagnostics = list(schema1.leftovers(source))
         if any(diagnostic.code == "schema-mix" for diagnostic in diagnostics):
             raise Refusal
-        source = _without_stray_variants(source, diagnostics)
+        source, notes = restored(_without_stray_variants(source, diagnostics), os.environ)
+        diagnostics += notes
         recipe = _with_lower_case_types(validate(Recipe, source, schema1.OWN_KEYS if version == "1" else None))
     except Refusal as error:
         diagnostics += error.diagnostics

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.recipe.document import Map, Path, dotted, marks_along
@@ -37,8 +38,8 @@ class Source:
     def say(self, severity: Severity, code: str, where: Path | int, message: str, fix: str) -> Diagnostic:
         """Return a diagnostic about a path, or about a line."""
         line = where if isinstance(where, int) else self.line(where)
-        lines = self.text.split("\n", line)
-        excerpt = hide(lines[line - 1].rstrip(), self.secrets)[:160] if where != () and line <= len(lines) else ""
+        lines = _shown(self.text, self.secrets).split("\n", line)
+        excerpt = lines[line - 1].rstrip()[:160] if where != () and line <= len(lines) else ""
         message, fix = hide(message, self.secrets), hide(fix, self.secrets)
         return Diagnostic(severity, code, self.file, line, message, fix, self.variant, excerpt)
 
@@ -50,3 +51,9 @@ class Source:
 
     def note(self, code: str, where: Path | int, message: str, fix: str) -> Diagnostic:
         return self.say("note", code, where, message, fix)
+
+
+@lru_cache(maxsize=2)
+def _shown(text: str, secrets: tuple[str, ...]) -> str:
+    """A secret may span lines, so it is hidden in the whole text."""
+    return hide(text, secrets, keep_lines=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import random
+import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -96,9 +97,22 @@ def script(process: Process, has_bash: bool = True) -> str:
         *(f"export {name}={_quoted(value)}" for name, value in process.env.items()),
         *(f"unset {name}" for name in process.unset),
         *shell(first=False),
-        "exec " + " ".join(map(_quoted, process.argv)),
+        "exec " + " ".join(map(_quoted, _with_secrets_unexpanded(process.argv))),
     ]
     return "\n".join(lines)
+
+
+def _with_secrets_unexpanded(argv: tuple[Text, ...]) -> tuple[Text, ...]:
+    """The text of `bash -c TEXT` shows in `ps`. So that shell is told to put the secrets in itself, and then run it."""
+    words = list(map(str, argv))
+    if not words or os.path.basename(words[0]) not in ("bash", "sh", "dash", "zsh"):
+        return argv
+    # The first word that is no option, nor the value of `-o`, is the text or else the name of a script.
+    at = next((n for n in range(1, len(words)) if words[n][:1] != "-" and not re.fullmatch(r"-\w*o", words[n - 1])), 0)
+    is_text = any(re.fullmatch(r"-\w*c\w*", word) for word in words[1:at])
+    if is_text and any(ref.kind == "secret" for ref in refs_in([argv[at]])):
+        return (*argv[:at], f"eval {_quoted(argv[at])}", *argv[at + 1 :])
+    return argv
 
 
 def _quoted(text: Text) -> str:

@@ -119,6 +119,7 @@ CASES = {
     "no-slurm": run("launch -f r.yaml --no-preflight"),
     "output": run("launch -f r.yaml -o r.yaml/outputs", BARE, programs=SLURM),
     "program": run("preflight -f r.yaml --local", changed(BARE, services=[{"name": "a", "command": ["absent"]}])),
+    "redacted": check_with(roles={"decode": {"args": {"api-key": "REDACTED"}}}),
     "sbatch": run("launch -f r.yaml", BARE, programs=SLURM | {"sbatch": "exit 1"}),
     "secret": run("render -f r.yaml --to job", changed(BARE, environment={"HF_TOKEN": "hf_not_a_real_one"})),
     "slurm": run("launch -f r.yaml", BARE, programs=SLURM | {"scontrol": "exit 1"}),
