@@ -155,6 +155,11 @@ def test_an_edit_or_a_sweep_can_give_the_secret():
     assert "ZZ" not in str(process(swept.plan, "benchmark").argv)
 
 
+def test_a_secret_that_is_also_a_name_is_refused_before_the_job_fails_of_it():
+    service = {"name": "postgres", "command": ["serve"], "env": {"POSTGRES_PASSWORD": "postgres"}}
+    assert [error.code for error in said(changed(BARE, services=[service]))] == ["secret"]
+
+
 def test_a_job_hides_whatever_it_was_given_as_a_secret():
     assert secrets_in_environment({"PDCTL_SECRET_0": "/looks/like/a/path", "PWD": "ZZ12345678"}) == (
         "/looks/like/a/path",

@@ -1,4 +1,4 @@
-"""A lock file or a stored config is not launched with REDACTED in place of a secret."""
+"""Secrets that a job could not use: one that a stored recipe no longer has, and one that is also part of a name."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic
+from launcher.plan import Plan
 from launcher.recipe.redacted import redacted_values, variable_at
 from launcher.secrets import HIDDEN
 
@@ -29,3 +30,14 @@ def missing_secrets(build: Build) -> Iterator[Diagnostic]:
             fix = f"write the secret in a copy of this file, or add {option} with the whole text as VALUE"
         message = f"{name} has {HIDDEN} in place of a secret, which pdctl left out when it stored this recipe"
         yield source.error("redacted", path, message, fix)
+
+
+def secret_names(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    """Every copy of a secret becomes a hole in the Plan, and a name, which the job records, cannot have one."""
+    if not (build.source.secrets or (build.site.source and build.site.source.secrets)):
+        return
+    names = [plan.name, *(name for p in plan.processes for name in (p.name, p.role, p.stage, p.worker))]
+    if not all(isinstance(name, str) for name in names):
+        message = "a secret is also part of the name of the job or of one of its processes, so it cannot be hidden"
+        fix = "choose another value for the secret, or remove it from the recipe and export it before you launch"
+        yield build.source.error("secret", (), message, fix)
