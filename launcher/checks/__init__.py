@@ -19,6 +19,7 @@ from launcher.checks import (
     labels,
     parallelism,
     ports,
+    secrets,
     slurm,
     store,
     transfer,
@@ -65,6 +66,7 @@ JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     store.service_sizes,
     devices.service_devices,
     variables.values,
+    secrets.missing_secrets,
     benchmark.unread_keys,
     benchmark.implausible_values,
     flag_rules.router_flags,
@@ -79,6 +81,7 @@ PLAN_RULES: tuple[Callable[[Build, Plan], Iterable[Diagnostic]], ...] = (
     host_memory.budget,
     ports.fixed_ports,
     ports.port_numbers,
+    secrets.secret_names,
     ignored_keys.recipe_keys,
     ignored_keys.cluster_keys,
 )
