@@ -1,6 +1,6 @@
-"""Runs the whole fault matrix, 50 cancellations and 20 healthy jobs under CPU load on the lab. Needs root.
+"""Runs faults, cancellations, healthy jobs under CPU load and interrupted launches on the lab. Needs root.
 
-python -m bench.faults [matrix] [cancel] [healthy]
+python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts]
 """
 
 import random
@@ -8,9 +8,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
-from tests.support import faults
+from tests.support import faults, silent_faults, troubles
 from tests.support.command import Pdctl
 from tests.support.lab import SCRIPT, Lab
 from tests.support.recipes import MASTER, MOCKER, SHORT_BENCHMARK, changed
@@ -68,8 +69,23 @@ def healthy(login: Pdctl, lab: Lab) -> int:
     return len(alarms)
 
 
+def kinds(login: Pdctl, lab: Lab) -> int:
+    """Faults that could pass for success, and troubles that could fail a healthy job."""
+    trials = [partial(trial, login, ["--wait"]) for trial in silent_faults.ALL]
+    wrong = 0
+    for trial in [*trials, *(partial(trial, login, lab) for trial in troubles.ALL)]:
+        try:
+            trial()
+            outcome = "right"
+        except AssertionError as error:
+            outcome, wrong = f"WRONG\n{error}", wrong + 1
+            lab.clear()
+        print(f"{trial.func.__name__.replace('_', ' ')}: {outcome}", flush=True)
+    return wrong
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (matrix, cancel, healthy)}
+    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds)}
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 2) as lab:
         login = Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env))
         return int(sum(parts[name](login, lab) for name in sys.argv[1:] or parts) > 0)

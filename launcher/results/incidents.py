@@ -124,6 +124,8 @@ def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
         worker = str(event.get("worker") or worker_of.get(name, ""))
         if kind == "worker_lost":
             loss = away.setdefault(worker, _Loss(worker, time, ""))
+            # A worker that hung was of no use for some time before it was given up.
+            loss.start = min(loss.start, time - (number(event.get("seconds")) or 0))
             loss.why, loss.is_recorded = str(event.get("message") or f"{name} failed"), True
         elif kind in ("exited", "stopped") and is_serving and name in worker_of:
             how = f"exited with status {event.get('status')}" if kind == "exited" else "was stopped"

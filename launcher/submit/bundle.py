@@ -37,13 +37,21 @@ SUBCOMMANDS = {
 # Any Python can read this much, and so say that it is too old.
 _MAIN = f"""\
 import importlib
+import os
 import sys
 
 if sys.version_info < (3, 9):
     sys.exit("pdctl needs Python 3.9 or newer here, and %s is %s" % (sys.executable, sys.version.split()[0]))
 module = {SUBCOMMANDS!r}[sys.argv[1]]
 if __name__ == "__main__":
-    sys.exit(importlib.import_module("launcher." + module).main(sys.argv[2:]))
+    try:
+        program = importlib.import_module("launcher." + module)
+    except (ImportError, OSError, EOFError):
+        if os.path.exists(sys.argv[0]):
+            raise
+        # These are Python's own words for it, by which the supervisor knows to try again.
+        sys.exit("pdctl: can't open file '%s'" % sys.argv[0])
+    sys.exit(program.main(sys.argv[2:]))
 """
 
 

@@ -61,6 +61,11 @@ def test_every_worker_is_exercised_and_a_restarted_one_serves_again(login, lab):
     eventually(lambda: len([e for e in run.events("started") if e["process"] == "decode-0"]) == 2, what="the restart")
     eventually(lambda: run.log("*_decode_w0.out").count("Registered endpoint 'dynamo.backend.generate'") == 2)
     assert login.status(run)["state"] == "ready"
+    assert run.await_event("worker_back")["worker"] == "decode-0"
+    assert [event["worker"] for event in run.events("worker_lost")] in (
+        ["prefill-1", "decode-0"],
+        ["decode-0", "prefill-1"],
+    )
 
     main_process(run, "decode-0").kill()
     assert lab.final_state(run) == "FAILED"

@@ -37,7 +37,7 @@ def test_a_wedged_engine_is_caught_though_its_health_check_passes(pdctl):
 def test_waiting_on_purpose_is_no_stall(pdctl, script):
     watched = 'until_above("readings", counter("readings"));'
     (run,) = pdctl.launch(faulty_recipe(script=watched + script), "--local")
-    assert run.events("exited")[-1]["process"] == "benchmark"
+    assert ("benchmark", 0) in [(event["process"], event["status"]) for event in run.events("exited")]
 
 
 def test_a_fatal_line_ends_the_wait_with_its_cause(pdctl):

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -67,13 +66,9 @@ def test_the_bundle_judges_aiperfs_export_and_warns_of_a_file_that_is_cut_short(
     ]
 
 
-def test_no_file_is_fine_and_so_is_an_older_one(tmp_path, capsys):
+def test_no_file_is_fine(tmp_path, capsys):
     assert judge.main([str(tmp_path)]) == 0
-    logs = srtctl_job(tmp_path, 1, "a", [result(4, completed=1)]) / "logs"
-    os.utime(next(logs.glob("*/*.json")), (1000, 1000))
-    assert judge.main([str(logs), "--since=1001"]) == 0
     assert not capsys.readouterr().out
-    assert judge.main([str(logs), "--since=999"]) == 1
 
 
 def test_an_outage_does_not_hide_an_invalid_result(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ def supervising_one(folder, process, on_sleep, **plan):
     run = RunDir(folder, "1")
     run.logs.mkdir()
     plan = Plan("test", 1, 1, (), (), (process,), ready_after=(process.name,), **plan)
-    wakeup = SimpleNamespace(requests=0, wake=lambda: None, sleep=lambda seconds: on_sleep())
+    wakeup = SimpleNamespace(requests=0, wake=lambda: None, take_suspension=lambda: 0, sleep=lambda seconds: on_sleep())
     supervisor = Supervisor(run, Record(run.events), LocalSpawner(plan), wakeup)
     try:
         yield supervisor, plan

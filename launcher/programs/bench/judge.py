@@ -33,9 +33,8 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="judge", allow_abbrev=False)
     parser.add_argument("logs", type=Path)
     parser.add_argument("--max-failure-rate", type=float, default=0.0)
-    parser.add_argument("--since", type=float, metavar="EPOCH_SECONDS", help="leave out files written before this")
     args = parser.parse_args(argv)
-    invalid, skipped = patiently(lambda: _judge(args.logs, args.max_failure_rate, args.since))
+    invalid, skipped = patiently(lambda: _judge(args.logs, args.max_failure_rate))
     for warning in skipped[:_MOST_NAMED]:
         report("warning", warning)
     if len(skipped) > _MOST_NAMED:
@@ -46,15 +45,13 @@ def main(argv: list[str]) -> int:
     return 1 if invalid else 0
 
 
-def _judge(logs: Path, max_failure_rate: float, since: float | None) -> tuple[list[str], list[str]]:
+def _judge(logs: Path, max_failure_rate: float) -> tuple[list[str], list[str]]:
     """Return a sentence for each invalid result, and for each unreadable file. Raises OSError in an outage."""
     # A search of a folder that is away finds nothing, which would pass for a benchmark that writes no results.
     os.listdir(logs)
     invalid, skipped = [], []
     for path in (*find_results(logs), *find_scores(logs)):
         name = path.relative_to(logs)
-        if since is not None and path.lstat().st_mtime < since:
-            continue
         try:
             if holds_scores(path):
                 read_scores(path)

@@ -7,9 +7,9 @@ from tests.support.recipes import changed
 POST = """
 import http.client, json, os, time
 
-def send(*request):
+def send(method, path, body=None):
     connection = http.client.HTTPConnection(os.environ["SRT_FRONTEND_HOST"], os.environ["SRT_FRONTEND_PORT"])
-    connection.request(*request)
+    connection.request(method, path, body, {"Authorization": "Bearer " + os.environ.get("OPENAI_API_KEY", "")})
     return connection
 
 def post(path, **body):

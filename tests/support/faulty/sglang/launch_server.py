@@ -3,7 +3,12 @@
 `wedge`: requests for 99 tokens never end, and its health check still passes. `leak`: a normal request that arrives
 during one for no tokens never ends, nor does any later one for several. `hang`: it never starts to serve.
 `crash`: the same, after a fatal line. `slow-load`: it logs each phase of its load once the job has recorded the one
-before, and a fatal line with the last.
+before, and a fatal line with the last. `says:TEXT`: it answers with TEXT for every token. `echo`: it repeats the
+prompt's last word, as random weights may. `late`: it opens its port only once the file `open` exists.
+
+While it serves, `POST /seize` makes all later requests hang, `/mute` also its metrics, `/crash` prints 50 MB and a
+fatal line with no newline, and `/quit` makes it exit with 0. Like SGLang, it asks for `--api-key` except on /health and
+/metrics.
 
 A prompt of N ids takes N ms to prefill, and meanwhile its counter of tokens is higher at every reading.
 `GET /state` returns its counters, for a test to wait on.
@@ -28,6 +33,8 @@ running.set()
 
 def generate(prompt_tokens, tokens):
     state["running"] += 1
+    if state["seize"]:
+        threading.Event().wait()
     if FAULT == "leak" and tokens and state["prefill_only"]:
         leaking.set()
     state["prefill_only"] += not tokens
@@ -44,9 +51,20 @@ def generate(prompt_tokens, tokens):
     return {"prompt_tokens": prompt_tokens, "completion_tokens": tokens}
 
 
+def text_for(prompt, counts):
+    word = FAULT[5:] if FAULT.startswith("says:") else " " + str(prompt).split()[-1] if FAULT == "echo" else None
+    return " Paris, of course" if word is None else word * counts["completion_tokens"]
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.path == "/state":
+        if state["mute"]:
+            threading.Event().wait()
+        if self.is_refused():
+            return
+        if self.path == "/who":
+            self.answer(os.environ["SRTCTL_OUTPUT_DIR"])
+        elif self.path == "/state":
             self.answer(json.dumps(state))
         elif self.path == "/metrics":
             state["readings"] += 1
@@ -57,17 +75,34 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.is_refused():
+            return
         if self.path == "/generate":
             counts = generate(len(body.get("input_ids", "x")), body["sampling_params"]["max_new_tokens"])
-            self.answer(json.dumps({"meta_info": counts}))
+            self.answer(json.dumps({"meta_info": counts, "text": text_for(body.get("text", "x"), counts)}))
         elif self.path == "/v1/completions":
-            self.answer(json.dumps({"usage": generate(len(body["prompt"]), body["max_tokens"])}))
+            counts = generate(len(body["prompt"]), body["max_tokens"])
+            self.answer(json.dumps({"usage": counts, "choices": [{"text": text_for(body["prompt"], counts)}]}))
+        elif self.path == "/crash":
+            print("[TP0] Decode batch. #running-req: 1\n" * 1_400_000, FATAL.partition("\n")[0], end="", flush=True)
+            self.answer("{}")
+        elif self.path in ("/seize", "/mute"):
+            state[self.path[1:]] = 1
+            self.answer("{}")
+        elif self.path == "/quit":
+            os._exit(0)
         else:
             running.clear() if self.path == "/pause_generation" else running.set()
             self.answer("{}")
 
-    def answer(self, text):
-        self.send_response(200)
+    def is_refused(self):
+        is_open = not args.api_key or self.path in ("/health", "/metrics")
+        if refused := not (is_open or self.headers["Authorization"] == f"Bearer {args.api_key}"):
+            self.answer('{"error": "Unauthorized"}', 401)
+        return refused
+
+    def answer(self, text, status=200):
+        self.send_response(status)
         self.send_header("Content-Length", str(len(text)))
         self.end_headers()
         self.wfile.write(text.encode())
@@ -85,9 +120,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--host")
     parser.add_argument("--port", type=int)
+    parser.add_argument("--api-key", default=os.environ.get("OWN_KEY"))
     args, _ = parser.parse_known_args()
     if FAULT == "slow-load":
         load_slowly()
+    while FAULT == "late" and not os.path.exists("open"):
+        time.sleep(0.05)
     if FAULT == "crash":
         print(FATAL, flush=True)
     if FAULT in ("crash", "hang"):
