@@ -39,7 +39,7 @@ def main(argv: list[str]) -> int:
     if args.tally and tally.is_unchanged(args.tally, workers_of(args)) and not _excuse_no_request(args):
         return 1
     pulses, suspicions = Pulses(args, _PERIOD), Suspicions()
-    # Whoever is still suspected by then has failed the job, so this ends only a wait for a slow but working engine.
+    # This ends the wait for an engine that works, but is too slow or too busy to answer.
     deadline = time.monotonic() + 2 * args.stall_seconds
 
     def watch_until(condition: Callable[[], bool]) -> None:
@@ -57,7 +57,9 @@ def main(argv: list[str]) -> int:
     watch_until(lambda: not any(request.is_alive() for request in requests))
     # A worker that holds requests and whose scheduler is alive has only leaked them.
     watch_until(lambda: all(not w.asked and max(w.worked, w.rested, w.beat) > began for w in pulses.workers))
-    suspicions.update({})
+    # What has lasted stays open, for the supervisor to act on.
+    lasting = pulses.findings(args.stall_seconds).items()
+    suspicions.update({key: (message, seconds) for key, (message, seconds) in lasting if seconds >= args.stall_seconds})
     return 0
 
 

@@ -2,7 +2,8 @@
 
 One loop owns all state. Signal handlers and probe threads only wake it. It knows no engine: the job fails when a
 service exits with any status, a task exits with another than 0, a worker logs a fatal line, start-up makes no more
-progress past its deadline, or a watcher's suspicion of a process outlasts `stall_seconds`.
+progress past its deadline, or a watcher's suspicion of a process outlasts `stall_seconds`. A step that an outage kept
+from starting is tried again.
 """
 
 from __future__ import annotations
@@ -25,13 +26,13 @@ from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import blame, outages, probes
-from launcher.runtime.supervise.blame import Suspect
 from launcher.runtime.supervise.child import Child
 from launcher.runtime.supervise.engine_log import SlowPattern
 from launcher.runtime.supervise.folder import Folder
 from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.shutdown import stop_group, wait_for
 from launcher.runtime.supervise.spawners import Spawner
+from launcher.runtime.supervise.suspects import Suspects
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import size_of
 
@@ -68,14 +69,13 @@ class Supervisor:
         self._watch = Watch()
         self._serving = False
         self._progressed = self._next_disk_check = -math.inf
-        self._suspects: dict[tuple[str, str], Suspect] = {}
+        self._suspects = Suspects()
         self._waiting: list[Process] = []
         self._not_before: dict[str, float] = {}
         self._restarts = Restarts()
         self._setbacks = outages.Setbacks()
         self._is_surveyed = self._only_serves = False
-        #: When the job's work was done, and when the job last came out of a suspension.
-        self._work_ended, self._resumed = math.inf, -math.inf
+        self._work_began = self._work_ended = math.inf
 
     def supervise(self, plan: Plan) -> None:
         """Run a bound Plan until its work is done. Raises Failure or Interrupted; `stop` must follow in any case."""
@@ -85,7 +85,7 @@ class Supervisor:
         while True:
             self._observe()
             if not self._serving and self._are_ready(plan.ready_after):
-                self._serving = True
+                self._serving, self._work_began = True, time.monotonic()
                 self.record.add("serving", url=str(plan.url))
                 if plan.until:
                     self.record.add("benchmarking")
@@ -135,7 +135,7 @@ class Supervisor:
         """
         patience = max(self.wakeup.requests, 1)
         # A stopped process cannot act on SIGTERM, and others would wait for it while they stop.
-        frozen = {suspect.culprit for suspect in self._suspects.values() if suspect.kind == "frozen"}
+        frozen = {suspect.culprit for suspect in self._suspects if suspect.kind == "frozen"}
         self._stop([self.children[name] for name in frozen], 0, patience)
         stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in self.children.values())]))
         for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
@@ -162,8 +162,7 @@ class Supervisor:
             self._relay(child)
         for child in running:
             self.record.add("stopped", process=child.name, status=child.handle.poll())
-        names = {child.name for child in group}
-        self._suspects = {key: suspect for key, suspect in self._suspects.items() if suspect.culprit not in names}
+        self._suspects.forget({child.name for child in group})
 
     def _are_ready(self, names: Iterable[str]) -> bool:
         return all(name in self.children and self.children[name].ready for name in names)
@@ -258,22 +257,18 @@ class Supervisor:
                 self.wakeup.wake()
         for worker in self._restarts.returned(self.children):
             self.record.add("worker_back", worker=worker)
-        if any(map(self._has_lasted, self._suspects.values())):
-            suspect = blame.likeliest(self._suspects.values()) or next(iter(self._suspects.values()))
+        if suspect := self._suspects.to_blame(self._watch, self._work_ended):
             child = self.children[suspect.culprit]
-            self._fail(child, suspect.cause(child), suspect.seconds)
-
-    def _has_lasted(self, suspect: Suspect) -> bool:
-        since_work = min(suspect.seconds, time.monotonic() - self._work_ended)
-        return suspect.seconds >= self._watch.stall_seconds or since_work >= self._watch.settle_seconds
+            # A worker that is found stuck only after the work may have been so during any of it.
+            since = self._work_began if suspect.since > self._work_ended else suspect.since
+            self._fail(child, suspect.cause(child), time.monotonic() - since)
 
     def _forgive_suspension(self) -> None:
         """Time in which the whole job was stopped counts against no process."""
         if seconds := self.wakeup.take_suspension():
             self.record.add("suspended", seconds=round(seconds, 3))
-            self._resumed = now = time.monotonic()
             self._progressed += seconds
-            self._suspects = {key: replace(suspect, since=now) for key, suspect in self._suspects.items()}
+            self._suspects.start_again()
             for child in self.children.values():
                 child.started += seconds
 
@@ -339,6 +334,7 @@ class Supervisor:
         child.retire()
         self.spawner.kill({process.name: child.handle})
         if status and (outage := outages.outage_in("\n".join(child.last_lines()), process, self._is_surveyed)):
+            child.ready = False
             self._try_later(process, outage)
             return
         self._setbacks.forget(process.name)
@@ -372,7 +368,7 @@ class Supervisor:
         ]
         again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
-            cause = blame.root_cause(seen, child, self.children, self._suspects.values(), self.folder.for_us)
+            cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)
             raise Failure(self._restarts.explain(child, cause))
         message = seen.message if again else self._restarts.explain(child, seen).message
         if process.worker:
@@ -404,12 +400,10 @@ class Supervisor:
         if event == "cause":
             words = (report["kind"], report["message"], report.get("fix", ""))
             child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
-        elif event == "suspect" and report["kind"] in blame.SUSPICIONS and culprit is not child and not culprit.gone:
-            since = max(time.monotonic() - float(report["seconds"]), culprit.started, self._resumed)
-            suspect = Suspect(culprit.name, report["kind"], report["message"], since, culprit.started)
-            self._suspects[culprit.name, suspect.kind] = suspect
+        elif event == "suspect" and culprit is not child and not culprit.gone:
+            self._suspects.add(culprit, report)
         elif event == "cleared":
-            self._suspects.pop((culprit.name, report["kind"]), None)
+            self._suspects.clear(culprit.name, report["kind"])
         elif event in ("progress", "result", "warning"):
             self.record.add(**{**report, "process": child.name})
         elif event == "answer":
