@@ -11,6 +11,7 @@ the cluster file, by default the one that the command would find. Bad input rais
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
@@ -27,12 +28,15 @@ from launcher.recipe.edits import parse_edits
 from launcher.recipe.schema import Recipe
 from launcher.results.status import Status
 from launcher.runtime.events import describe_cause
+from launcher.submit import job as submitted
 from launcher.submit import jobs
 from launcher.submit import launch as launching
 
 __all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe"]
 
 PathLike = str | os.PathLike[str]
+
+_LOG = logging.getLogger("launcher")
 
 
 def load(recipe: PathLike, *, edits: Sequence[str] = ()) -> list[Recipe]:
@@ -67,18 +71,20 @@ def plan_recipe(
 def launch(topologies: Iterable[Topology], *, tags: Sequence[str] = (), preflight: bool = True) -> list[Job]:
     """Start a job for each topology that is not skipped, and return at once. Local runs end with this process.
 
-    If any topology has an error, this raises Refusal and starts nothing. If Slurm refuses a later job, the Refusal's
-    message has the ids of the earlier ones, which go on.
+    After an error in any topology, or if Slurm refuses any job, this raises Refusal and no job runs. A signal that
+    comes meanwhile takes effect when the jobs are cancelled. The logger `launcher` is told of any that could not be.
     """
-    started: list[Job] = []
-    for topology in launching.launchable(list(topologies), preflight)[0]:
-        try:
-            started.append(Job(launching.launch(topology, tags)))
-        except Refusal as error:
-            if started:
-                error.args = (f"{error}\nalready submitted: {' '.join(job.job_id for job in started)}",)
-            raise
-    return started
+    chosen = launching.launchable(list(topologies), preflight)[0]
+    here: list[submitted.Job] = []
+    try:
+        for topology in filter(launching.is_local, chosen):
+            here.append(launching.start_here(topology, tags))
+        queued = launching.submit_all([t for t in chosen if not launching.is_local(t)], _LOG.warning, tags)
+    except BaseException:
+        for job in here:
+            job.cancel()
+        raise
+    return [Job((here if launching.is_local(topology) else queued).pop(0)) for topology in chosen]
 
 
 class Job(submitit.Job[Status]):
@@ -87,8 +93,9 @@ class Job(submitit.Job[Status]):
     `result` raises submitit's FailedJobError, with the cause, unless the job succeeded.
     """
 
-    def __init__(self, job: jobs.Job) -> None:
+    def __init__(self, job: submitted.Job) -> None:
         self._job = job
+        job.folder.keep_in_sight()
         super().__init__(job.run.path, job.run.job_id)
 
     def status(self) -> Status:
@@ -111,7 +118,12 @@ class Job(submitit.Job[Status]):
     def cancel(self, check: bool = True) -> None:
         self._poll()
         if self._job.can_be_cancelled():
-            self._job.cancel()
+            try:
+                self._job.cancel()
+            except Refusal as error:
+                if check:
+                    raise
+                _LOG.warning("%s", error)
 
     def exception(self) -> FailedJobError | None:
         self.wait()
@@ -127,6 +139,7 @@ class Job(submitit.Job[Status]):
 
     def stdout(self) -> str:
         """Return the job's own log."""
+        self._job.folder.refresh()
         return self._job.run.job_log.read_text(encoding="utf-8", errors="replace")
 
     def __await__(self) -> Generator[Any, None, Status]:

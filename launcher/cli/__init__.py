@@ -6,6 +6,7 @@ Exit status: 0 success; 1 a recipe, check or job failed; 2 wrong usage; 130 inte
 from __future__ import annotations
 
 import argparse
+import errno
 import gc
 import importlib
 import io
@@ -13,8 +14,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from launcher.cli.output import Output
-from launcher.diagnostics import Refusal
+from launcher.cli.output import CannotPrint, Output, show, warn
+from launcher.cli.parser import Parser
+from launcher.diagnostics import Refusal, refusal
 from launcher.version import __version__
 
 COMMANDS = {
@@ -42,6 +44,8 @@ COMMANDS = {
     "completion": "print the completion script of a shell",
 }
 ALIASES = {"apply": "launch"}
+#: A full disk, a quota, a limit on file size, and a closed terminal.
+_WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 _EXAMPLES = """examples:
   pdctl init
   pdctl dry-run -f recipe.yaml
@@ -52,37 +56,58 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Importing and planning make many objects and almost no cycles, so the collector's rounds are mostly wasted.
     gc.set_threshold(200_000)
     words = list(sys.argv[1:] if argv is None else argv)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed before we started.
+            setattr(sys, name, io.StringIO())
+        elif isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    name = ALIASES.get(words[0], words[0]) if words else None
-    parser = build_parser([name] if name in COMMANDS else [])
-    args = parser.parse_args(words)
-    out = Output(args.json)
     try:
-        status = int(args.run(args, out))
-        sys.stdout.flush()
+        status = _run(words)
+        show("", sys.stdout, end="")
         return status
-    except Refusal as error:
-        out.diagnostics(error.diagnostics)
-        out.object({"status": "error", "error": str(error), "diagnostics": [d.to_json() for d in error.diagnostics]})
-        return 1
-    except KeyboardInterrupt:
-        if name in ("launch", "wait"):
-            print("\nJobs that were submitted go on; pdctl cancel stops them.", file=sys.stderr)
-        return 130
+    except CannotPrint as error:
+        # A closed pipe is no error to speak of: the reader has gone, as `head` does.
+        return _cannot_write(None if error.is_closed_pipe else str(error))
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again while it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+        return _cannot_write(None)
+    except OSError as error:
+        if error.errno not in _WRITE_ERRORS:
+            raise
+        return _cannot_write(f"{error.filename or 'its output'}: {error.strerror}")
     finally:
         if argv is None:
             gc.freeze()  # The process is about to end, and need not search its objects for cycles first.
 
 
+def _run(words: list[str]) -> int:
+    name = ALIASES.get(words[0], words[0]) if words else None
+    args = build_parser([name] if name in COMMANDS else []).parse_args(words)
+    out = Output(args.json)
+    try:
+        return int(args.run(args, out))
+    except Refusal as error:
+        out.diagnostics(error.diagnostics)
+        out.object({"status": "error", "error": str(error), "diagnostics": [d.to_json() for d in error.diagnostics]})
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _cannot_write(what: str | None) -> int:
+    if what:
+        warn(str(refusal("output", f"pdctl cannot write {what}", "free some space there, or write to another place")))
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Python would try again while it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return 1
+
+
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     """Return the parser of the commands in `configured`, or with none, one that only lists them all."""
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="pdctl",
         description="Launch disaggregated LLM serving on Slurm.",
         epilog=_EXAMPLES,

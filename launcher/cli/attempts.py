@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from launcher.cli.follow import follow, show_details
-from launcher.cli.output import Output
+from launcher.cli.follow import follow, show_details, try_to_cancel
+from launcher.cli.output import Output, warn
 from launcher.results.status import Status
 from launcher.runtime.rundir import RunDir
-from launcher.submit.jobs import Job, LocalJob, remember
+from launcher.submit.folder import read_metadata
+from launcher.submit.job import Job, LocalJob
+from launcher.submit.jobs import remember
 
 
 class _Attempt(Job):
@@ -23,11 +25,21 @@ class _Attempt(Job):
 
 def follow_attempts(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_ready: bool = False) -> list[Job]:
     """Return the last attempt of each job, once all are over."""
+    try:
+        return _follow_attempts(jobs, out, fail_fast, until_ready)
+    except KeyboardInterrupt:
+        warn("\nJobs that were submitted go on; pdctl cancel stops them.")
+        raise
+
+
+def _follow_attempts(jobs: Sequence[Job], out: Output, fail_fast: bool, until_ready: bool) -> list[Job]:
     last = list(jobs)
     running = list(range(len(jobs)))
     failed = False
     while running:
-        followed = [job if isinstance(job, LocalJob) else _Attempt(job.run) for job in (last[n] for n in running)]
+        followed = [
+            job if isinstance(job, LocalJob) else _Attempt(job.run, job.folder) for job in (last[n] for n in running)
+        ]
         failed |= any(status.state == "failed" for status in follow(followed, out, fail_fast, until_ready))
         retried = {n: run for n in running if (run := _next(last[n]))}
         for n, run in retried.items():
@@ -35,7 +47,7 @@ def follow_attempts(jobs: Sequence[Job], out: Output, fail_fast: bool = False, u
             remember(run)
             last[n] = Job(run)
             if failed and fail_fast:
-                last[n].cancel()
+                try_to_cancel(last[n])
         running = list(retried)
     return last
 
@@ -49,4 +61,11 @@ def last_attempt(job: Job) -> Job:
 
 def _next(job: Job) -> RunDir | None:
     event = next((event for event in job.events() if event["event"] == "retried"), None)
-    return RunDir(Path(event["output_dir"]), event["job_id"]) if event else None
+    if not event:
+        return None
+    # The output folder may have been renamed since.
+    recorded, beside = (
+        RunDir(path, event["job_id"]) for path in (Path(event["output_dir"]), job.run.path.with_name(event["job_id"]))
+    )
+    is_beside = (read_metadata(beside.metadata) or {}).get("previous_attempt") == job.run.job_id
+    return beside if is_beside else recorded

@@ -18,7 +18,8 @@ from launcher.cli.attempts import follow_attempts, last_attempt
 from launcher.cli.output import Output
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.sizes import format_size
-from launcher.submit.jobs import Job, find_job, poll
+from launcher.submit.job import Job
+from launcher.submit.jobs import find_job, poll
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     # Planned with an empty cache, a topology names its images, and not their files.
     unfetched = replace(site, fetched=Fetched(site.fetched.folder))
     topologies = _without_errors(
-        list(plan_all([args.file], unfetched, edits=options.edits_of(args), guess_local=False))
+        list(plan_all(options.recipes_of(args), unfetched, edits=options.edits_of(args), guess_local=False))
     )
     elsewhere = [key for key, _ in args.slurm if key in _OTHER_NODES]
     if elsewhere and not args.arch and any(map(images_of, topologies)):

@@ -7,11 +7,14 @@ import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from launcher.cli.output import Output, printable
+from launcher.cli.output import Output, printable, warn
+from launcher.cli.troubles import Troubles
+from launcher.diagnostics import Refusal
 from launcher.results.points import read_points
 from launcher.results.status import UNKNOWN, Status
 from launcher.runtime.events import describe, describe_cause
-from launcher.submit.jobs import Job, LocalJob, poll
+from launcher.submit.job import Job, LocalJob
+from launcher.submit.jobs import poll, slurms_silence
 from launcher.submit.slurm import POLL_SECONDS
 
 _TICK = 0.1
@@ -29,7 +32,10 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
     next_poll = start + (0 if any(job.scheduled().state == UNKNOWN for job in jobs) else _SLOWEST_POLL)
     reasons: dict[Job, str] = {}
     seen = dict.fromkeys(jobs, 0)
-    cancelled = False
+    cancelled: set[Job] = set()
+    for job in jobs:
+        job.folder.keep_in_sight()
+    troubles = Troubles(jobs, until_ready)
     with _interrupts_cancel([job for job in jobs if isinstance(job, LocalJob)]), _display(out) as (say, show):
         while True:
             now = time.monotonic()
@@ -49,21 +55,38 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
             for job, status, is_over in zip(jobs, statuses, over, strict=True):
                 if status.has_ended and not is_over:
                     next_poll = min(next_poll, now + _EPILOG_SECONDS)
+                elif job.folder.presence != "here":
+                    next_poll = min(next_poll, now + POLL_SECONDS)
                 elif status.state == "pending":
                     next_poll = min(next_poll, now + POLL_SECONDS + (now - start) / 20)
                     if status.detail and reasons.get(job) != status.detail:
                         reasons[job] = status.detail
                         say(printable(f"[{job.run.job_id} pending] {status.detail}"))
+            for line in troubles.news():
+                say(printable(line))
             show(statuses)
             serving = [until_ready and status.state in ("ready", "benchmarking") for status in statuses]
             if all(map(any, zip(over, serving, strict=True))):
                 return statuses
-            if fail_fast and not cancelled and any(status.state == "failed" for status in statuses):
-                cancelled = True
-                for job, status in zip(jobs, statuses, strict=True):
-                    if not status.has_ended:
-                        job.cancel()
+            troubles.give_up_if_blind([job for job, is_over in zip(jobs, over, strict=True) if not is_over])
+            # A job that cannot be cancelled while Slurm is away is cancelled when it is back.
+            if fail_fast and any(status.state == "failed" for status in statuses) and not slurms_silence():
+                left = [job for job, status in zip(jobs, statuses, strict=True) if not status.has_ended]
+                for job in (job for job in left if job not in cancelled):
+                    if try_to_cancel(job) or not slurms_silence():
+                        cancelled.add(job)
             time.sleep(_TICK if len(jobs) < 10 else 1)
+
+
+def try_to_cancel(job: Job) -> bool:
+    """Cancel a job, or say why that failed."""
+    try:
+        job.cancel()
+    except Refusal as error:
+        warn(str(error))
+        poll([job], at_once=True)
+        return False
+    return True
 
 
 def summarise(jobs: Sequence[Job], out: Output) -> int:

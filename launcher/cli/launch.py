@@ -14,12 +14,13 @@ import sys
 from launcher.cli import options
 from launcher.cli.attempts import follow_attempts
 from launcher.cli.follow import follow, summarise
-from launcher.cli.output import Output, printable
+from launcher.cli.output import CannotPrint, Output, printable, warn
+from launcher.cli.parser import Joined
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
 from launcher.secrets import hide
-from launcher.submit.jobs import Job, LocalJob
-from launcher.submit.launch import launch, launchable
+from launcher.submit.job import Job, LocalJob
+from launcher.submit.launch import is_local, launchable, start_here, submit_all
 
 #: From this many jobs on, a launch on a terminal asks first.
 MANY_JOBS = 5
@@ -36,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
     )
-    parser.add_argument("--tags", default="", metavar="A,B", help="labels to record with each job")
+    parser.add_argument("--tags", action=Joined, default="", metavar="A,B", help="labels to record with each job")
     parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
 
 
@@ -52,18 +53,28 @@ def run(args: argparse.Namespace, out: Output) -> int:
         out.object({"status": "no-submissions"})
         return 1
     tags = [tag.strip() for tag in args.tags.split(",") if tag.strip()]
-    jobs: list[Job] = []
-    for topology in topologies:
-        if topology.plan and topology.plan.local and not args.local:
+    for_slurm = [topology for topology in topologies if not is_local(topology)]
+    # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
+    queued = submit_all(
+        for_slurm, warn, tags, args.retries, lambda held: _announce(args, out, for_slurm[0], held[0], tags)
+    )
+    for job in queued if args.wait or args.fail_fast else ():
+        job.folder.keep_in_sight()
+    try:
+        for topology, job in zip(for_slurm[1:], queued[1:], strict=True):
+            _announce(args, out, topology, job, tags)
+    except (CannotPrint, KeyboardInterrupt):
+        warn(f"These jobs were submitted, and go on: {' '.join(job.run.job_id for job in queued)}.")
+        raise
+    jobs = list(queued)
+    for topology in filter(is_local, topologies):
+        if not args.local:
             out.say("There is no sbatch here and no container is needed, so this runs on this machine.")
-        job = launch(topology, tags, args.retries)
-        jobs.append(job)
+        jobs.append(job := start_here(topology, tags))
         _announce(args, out, topology, job, tags)
-        if isinstance(job, LocalJob):
-            state = follow([job], out)[0].state
-            if state == "cancelled" or (state == "failed" and args.fail_fast):
-                break
-    queued = [job for job in jobs if not isinstance(job, LocalJob)]
+        state = follow([job], out)[0].state
+        if state == "cancelled" or (state == "failed" and args.fail_fast):
+            break
     if queued and not (args.wait or args.fail_fast):
         out.say(f"Follow with: pdctl wait {' '.join(job.run.job_id for job in queued)}")
         return 0

@@ -9,6 +9,7 @@ examples:
 from __future__ import annotations
 
 import argparse
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -19,7 +20,8 @@ from launcher.cli.output import Output
 from launcher.diagnostics import choose_from, refusal
 from launcher.plan import loads
 from launcher.runtime.tail import Tail
-from launcher.submit.jobs import Job, find_job, poll
+from launcher.submit.job import Job
+from launcher.submit.jobs import find_job, poll
 
 _POLL_SECONDS = 3
 
@@ -36,6 +38,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, out: Output) -> int:
     job = find_job(args.job, options.site_of(args).output_root)
+    job.folder.refresh()
+    if job.folder.presence != "here":
+        raise refusal(
+            "unreadable", f"{job.run.path} cannot be read", f"run pdctl status {args.job} for the job's state"
+        )
+    job.folder.keep_in_sight()
     wanted = _processes(job, [*args.names, *args.role], args.all)
     tails: dict[Path, Tail] = {}
     next_poll = 0.0
@@ -45,8 +53,11 @@ def run(args: argparse.Namespace, out: Output) -> int:
             next_poll = time.monotonic() + _POLL_SECONDS
         last_round = not args.follow or job.is_over()
         for name, path in _logs(job, wanted):
-            first = path not in tails
-            tail = tails.setdefault(path, Tail(path))
+            # The directory may be renamed while we follow.
+            key = Path(os.path.relpath(path, job.run.path))
+            first = key not in tails
+            tail = tails.setdefault(key, Tail(path))
+            tail.path = path
             lines = (line for chunk in iter(tail.lines, []) for line in chunk)
             for line in deque(lines, max(args.lines, 0)) if first and args.lines is not None else lines:
                 if out.as_json:

@@ -32,8 +32,18 @@ def add_edits(parser: argparse.ArgumentParser) -> None:
 
 def add_file(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "-f", "--file", required=True, metavar="RECIPE", help="FILE, FILE:SELECTOR, a folder, or - for standard input"
+        "-f",
+        "--file",
+        action="append",
+        required=True,
+        metavar="RECIPE",
+        help="FILE, FILE:SELECTOR, a folder, or - for standard input; repeat it for more",
     )
+
+
+def recipes_of(args: argparse.Namespace) -> list[str]:
+    """Return what each -f names, once."""
+    return list(dict.fromkeys(args.file))
 
 
 def add_planning(parser: argparse.ArgumentParser) -> None:
@@ -78,4 +88,4 @@ def topologies_of(args: argparse.Namespace) -> Iterator[Topology]:
         print("--mock-tick-s has no effect: a rehearsal runs real processes at their own pace.", file=sys.stderr)
     if args.mock:
         args.local = args.rehearse = True
-    return plan_all([args.file], site_of(args), Mode(args.local, args.rehearse, args.serve_only), edits_of(args))
+    return plan_all(recipes_of(args), site_of(args), Mode(args.local, args.rehearse, args.serve_only), edits_of(args))

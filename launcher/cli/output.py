@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import sys
@@ -11,6 +12,28 @@ from typing import Any, TextIO
 from launcher.diagnostics import Diagnostic
 
 _COLOURS = {"error": 31, "warning": 33, "note": 36}
+
+
+class CannotPrint(Exception):
+    """Standard output or standard error cannot be written. It is no OSError, so that no file is blamed for it."""
+
+    def __init__(self, stream: TextIO, error: OSError) -> None:
+        super().__init__(f"standard {'error' if stream is sys.stderr else 'output'}: {error.strerror}")
+        self.is_closed_pipe = isinstance(error, BrokenPipeError)
+
+
+def show(text: str, stream: TextIO, end: str = "\n") -> None:
+    """Print now. Raises CannotPrint."""
+    try:
+        print(text, file=stream, end=end, flush=True)
+    except OSError as error:
+        raise CannotPrint(stream, error) from None
+
+
+def warn(text: str) -> None:
+    """Print to standard error, if anyone is still there."""
+    with contextlib.suppress(CannotPrint):
+        show(text, sys.stderr)
 
 
 class Output:
@@ -27,11 +50,11 @@ class Output:
         return self.prose.isatty() and os.environ.get("TERM") != "dumb"
 
     def say(self, text: str = "") -> None:
-        print(text, file=self.prose, flush=True)
+        show(text, self.prose)
 
     def object(self, value: dict[str, Any]) -> None:
         if self.as_json:
-            print(json.dumps(value), flush=True)
+            show(json.dumps(value), sys.stdout)
 
     def new(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         """Return those not seen before: the variants of a file share most of theirs."""
@@ -51,7 +74,7 @@ class Output:
             if stream.isatty() and "NO_COLOR" not in os.environ:
                 tag = f"{diagnostic.severity}[{diagnostic.code}]"
                 text = text.replace(tag, f"\x1b[1;{_COLOURS[diagnostic.severity]}m{tag}\x1b[0m", 1)
-            print(text, file=stream, flush=True)
+            show(text, stream)
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> None:
         """Print aligned columns. A heading that ends in `>` aligns its column to the right."""

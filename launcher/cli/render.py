@@ -34,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, out: Output) -> int:
     mode = Mode(rehearse=args.rehearse, serve_only=args.serve_only)
-    topologies = list(plan_all([args.file], options.site_of(args), mode, options.edits_of(args), guess_local=False))
+    recipes = options.recipes_of(args)
+    topologies = list(plan_all(recipes, options.site_of(args), mode, options.edits_of(args), guess_local=False))
     diagnostics = [
         d for one in topologies for d in (obstacles(one, not args.no_preflight) if args.to else one.diagnostics)
     ]
@@ -43,8 +44,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     out.diagnostics(d for d in diagnostics if d.severity == "warning")
     jobs = [(topology, topology.plan) for topology in topologies if topology.plan and topology.status == "ok"]
     if args.to and len(jobs) != 1:
-        message = f"--to takes one topology, but {args.file} has {len(jobs):,}"
-        raise refusal("selector", message, "select one topology with -f FILE:SELECTOR", args.file)
+        message = f"--to takes one topology, but there are {len(jobs):,} in {' and '.join(recipes)}"
+        raise refusal("selector", message, "select one topology with -f FILE:SELECTOR", recipes[0])
     for topology, plan in jobs:
         key, text = (
             ("script_path", str(render_to(args.to, topology, plan))) if args.to else ("script", render_script(plan))

@@ -30,11 +30,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    variants = list(load(args.file, options.edits_of(args)))
+    named = {recipe: list(load(recipe, options.edits_of(args))) for recipe in options.recipes_of(args)}
+    variants = [loaded for group in named.values() for loaded in group]
     if errors := [d for loaded in variants for d in loaded.diagnostics if d.severity == "error"]:
         raise Refusal(*Output(False).new(errors))
     recipes = [(loaded, _text(loaded)) for loaded in variants]
-    if args.stdout or (variants[0].source.file == "-" and not args.output):
+    if args.stdout or (not args.output and any(loaded.source.file == "-" for loaded in variants)):
         for loaded, text in recipes:
             out.object({"file": loaded.source.file, "variant": loaded.source.variant, "recipe": text})
         if not out.as_json:
@@ -54,8 +55,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
                 message = f"{path} already exists, with different content"
                 raise refusal("output", message, "add --force to replace it", origin)
             files[path] = (loaded, data)
-    if not files:
-        raise refusal("selector", "there is no variant to resolve", "add --stdout to print the recipe", args.file)
+    for recipe, group in named.items():
+        if not any(loaded.source.variant for loaded in group):
+            raise refusal("selector", "there is no variant to resolve", "add --stdout to print the recipe", recipe)
     for path, (loaded, data) in files.items():
         # It has the file's secrets, so it gets the file's permissions.
         save(path, data, like=loaded.source.file)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shutil
 from pathlib import Path
@@ -22,7 +23,9 @@ def save(path: str | Path, data: bytes, mode: int = 0o666, like: str | None = No
             stream.write(data)
     except OSError as error:
         message = f"pdctl cannot write {path}: {error.strerror}"
-        raise refusal(code, message, "name a file in a folder that you can write to", path) from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        fix = f"name a file in a folder that {'has room' if is_full else 'you can write to'}"
+        raise refusal(code, message, fix, path) from None
 
 
 def save_text(name: str, text: str) -> None:

@@ -12,8 +12,8 @@ from dataclasses import asdict
 
 from launcher.cli import options
 from launcher.cli.follow import show_details, show_table
-from launcher.cli.output import Output
-from launcher.submit.jobs import all_jobs, find_job, poll
+from launcher.cli.output import Output, warn
+from launcher.submit.jobs import all_jobs, find_job, poll, slurms_silence
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +25,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
     jobs = [find_job(name, root) for name in args.jobs] or all_jobs(root)
     poll(jobs)
+    if silence := slurms_silence():
+        warn(f"Slurm does not answer, so this is only what the jobs' directories say ({silence})")
     statuses = [job.status() for job in jobs]
     for status in statuses:
         out.object(asdict(status))

@@ -14,7 +14,7 @@ _WAITS = {
     "Dependency": "it waits for another job",
     "BeginTime": "it waits for its start time",
     "Reservation": "it waits for its reservation to begin",
-    "JobHeldUser": "it is held; scontrol release lets it go on",
+    "JobHeldUser": "it is held; scontrol release lets it go on, and pdctl cancel removes it",
     "JobHeldAdmin": "an administrator has held it",
     "PartitionDown|PartitionInactive": "its partition is not running jobs",
     "ReqNodeNotAvail.*|Nodes required.*|NodeDown": "nodes that it needs are down, drained or reserved",

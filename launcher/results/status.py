@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ FINAL_STATES = ("succeeded", "failed", "cancelled")
 
 #: The state of a job when Slurm was not asked, or did not answer.
 UNKNOWN = "UNKNOWN"
+#: Slurm knows no such job: it ended a while ago on a cluster with no accounting, or its id is another job's now.
+FORGOTTEN = "FORGOTTEN"
 
 _STATE_AFTER = {"job_started": "starting", "serving": "ready", "benchmarking": "benchmarking"}
 
@@ -61,7 +64,35 @@ def status_of(
         detail = cause["message"] if cause else ""
     else:
         waits = why_pending(reason) if scheduler == "PENDING" else ""
+        if scheduler == "PENDING" and os.path.exists(run.cancel_request):
+            waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(events)) if text), "")
+    name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+
+
+def status_without_folder(
+    run: RunDir, metadata: Mapping[str, Any], events: Sequence[Event], scheduled: Scheduled, is_gone: bool
+) -> Status:
+    """Return the status of a job whose directory cannot be read, from its events until then and Slurm's word."""
+    state, url, cause = outcome_of(run, events, Scheduled("RUNNING"))
+    detail = f"its output directory {'is missing' if is_gone else 'cannot be reached'}"
+    if state in FINAL_STATES:
+        detail = cause["message"] if cause else detail
+    elif not scheduled.is_over:
+        if state == "pending" and scheduled.state not in ("PENDING", UNKNOWN):
+            state = "starting"
+        if scheduled.state not in (UNKNOWN, FORGOTTEN):
+            detail += f", and it is {scheduled.state}"
+        if is_gone:
+            detail += f"; pdctl cancel {run.job_id} ends it"
+    else:
+        detail += ", so its verdict is lost" if scheduled.state == FORGOTTEN else f", and it ended as {scheduled.state}"
+        # The supervisor exits with 0 only if its verdict is `succeeded`.
+        state = {"COMPLETED": "succeeded", "CANCELLED": "cancelled"}.get(scheduled.state, "failed")
+        if state == "failed":
+            fix = f"launch it again, and leave {run.path} in place until it has ended"
+            cause = (slurm_cause(scheduled.state) or Cause("unknown", detail, fix)).to_json()
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
     return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
 

@@ -9,14 +9,16 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from launcher.files import write_whole
 from launcher.plan import Plan
-from launcher.runtime import slurm
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.slurm import SlurmError
+from launcher.runtime.submission import NoFreeId, Stopped, submitting
 
 _EXCLUDE = "--exclude="
 #: sbatch would take the variables that describe this job as requests for the next. Those that locate Slurm must stay.
@@ -26,8 +28,8 @@ _OF_THIS_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)
 def resubmit(plan: Plan, run: RunDir, record: Record, nodes: Sequence[str]) -> None:
     """Record the next attempt, or why there is none."""
     try:
-        following = _submit(excluding(plan, run.job_id, nodes), run)
-    except (slurm.SlurmError, slurm.NoFreeId, OSError, ValueError) as error:
+        following = _submit(excluding(plan, run.job_id, nodes), run, lambda text: record.add("warning", message=text))
+    except (SlurmError, NoFreeId, Stopped, OSError, ValueError) as error:
         record.add("warning", message=f"the job could not be submitted again: {error}")
         return
     message = f"submitted again as job {following.job_id}, with {_EXCLUDE}{','.join(nodes)}"
@@ -56,21 +58,27 @@ def _script(text: str, plan: Plan) -> str:
     return "\n".join(lines)
 
 
-def _submit(plan: Plan, run: RunDir) -> RunDir:
+def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
     script = _script(run.script.read_text(encoding="utf-8", errors="surrogateescape"), plan)
 
-    def fill(following: RunDir) -> None:
+    def fill(following: RunDir, mark: str) -> None:
         inputs = {path.name: path.read_bytes() for path in run.path.glob("*.yaml")}
         inputs[following.script.name] = script.encode("utf-8", "surrogateescape")
-        inputs[following.metadata.name] = _metadata(run, job_id=following.job_id, previous_attempt=run.job_id)
+        inputs[following.metadata.name] = _metadata(run, mark, job_id=following.job_id, previous_attempt=run.job_id)
         following.fill(plan, run.bundle.read_bytes(), inputs)
 
     env = {name: value for name, value in os.environ.items() if not _OF_THIS_JOB.fullmatch(name)}
-    following = slurm.submit(script, run.path.parent, fill, env)
+    with submitting(warn) as submission:
+        # The script names this folder, wherever the job's own directory has been moved to.
+        following, _ = submission.hold(script, Path(plan.output_root), fill, env)
+        submission.release()
     with contextlib.suppress(OSError, ValueError):
         write_whole(run.metadata, _metadata(run, next_attempt=following.job_id))
     return following
 
 
-def _metadata(run: RunDir, **changes: str) -> bytes:
-    return (json.dumps({**json.loads(run.metadata.read_bytes()), **changes}, indent=1) + "\n").encode()
+def _metadata(run: RunDir, mark: str | None = None, **changes: str) -> bytes:
+    metadata = {**json.loads(run.metadata.read_bytes()), **changes}
+    if mark:
+        metadata["pdctl"] = {**metadata.get("pdctl", {}), "mark": mark}
+    return (json.dumps(metadata, indent=1) + "\n").encode()

@@ -1,25 +1,45 @@
-"""Runs Slurm's commands, on the login node and inside a job, and submits a job together with its output directory."""
+"""Runs Slurm's commands, on the login node and inside a job, and reads squeue's list of jobs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import shutil
+import signal
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
+from typing import NamedTuple
 
-from launcher.runtime.rundir import RunDir
 from launcher.secrets import CARRIER
 
 #: Variables such as SQUEUE_STATES are the user's own defaults, and would filter Slurm's answers to us.
 _PREFERENCES = ("SQUEUE_", "SCANCEL_", "SACCT_", "SINFO_")
 #: Variables beat a script's directives. These would change the job's log or name, or make it an array.
 _CONFLICTING = ("SBATCH_OUTPUT", "SBATCH_JOB_NAME", "SBATCH_WAIT", "SBATCH_ARRAY_INX")
-#: How many job ids to give up because an earlier run has their directory.
-_MAX_TAKEN_IDS = 500
+#: What a command prints if slurmctld is away or overloaded. Its request may still have been carried out.
+_NO_ANSWER = re.compile(
+    r"Unable to contact|timed out|Zero Bytes|Connection re(fused|set)|Communication \w+ failure|standby mode"
+    r"|Transport endpoint|Message receive failure|Unexpected missing socket|temporarily",
+    re.IGNORECASE,
+)
+#: Paths may hold any printable character.
+_SEPARATOR = "\x1f"
+_COLUMNS = (
+    "JobID",
+    "State",
+    "Reason",
+    "PriorityLong",
+    "UserId",
+    "SubmitTime",
+    "RestartCnt",
+    "Command",
+    "StdOut",
+    "Name",
+)
+#: Times as seconds since 1970, whatever the user's zone and format.
+PLAIN_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
 
 class SlurmError(Exception):
@@ -27,21 +47,39 @@ class SlurmError(Exception):
 
     def __init__(self, done: subprocess.CompletedProcess[str]) -> None:
         self.program = str(done.args[0])
-        super().__init__(" ".join((done.stderr or done.stdout).split()) or f"{self.program} failed and printed nothing")
+        self.is_unanswered = is_unanswered(done)
+        lines = dict.fromkeys((done.stderr or done.stdout).splitlines())
+        super().__init__(" ".join(" ".join(lines).split()) or f"{self.program} failed and printed nothing")
 
 
-class NoFreeId(Exception):
-    """The output folder already has a directory for every id that Slurm gave."""
+class Listing(NamedTuple):
+    """What Slurm says of the job that has an id now. What it did not say has the default."""
+
+    job_id: str
+    state: str
+    reason: str = ""
+    is_held: bool = False
+    user: int | None = None
+    #: A requeue sets this anew.
+    submitted: float = 0.0
+    is_requeued: bool = False
+    #: The path of the script that sbatch was given.
+    command: str = ""
+    #: The value of `--output`.
+    log: str = ""
+    name: str = ""
+
+    @property
+    def mark(self) -> str | None:
+        """The random word that pdctl gave this one submission, in the name of its script."""
+        found = re.search(r"(?:^|/)pdctl-([0-9a-f]{16})-[^/]*\.sbatch$", self.command)
+        return found[1] if found else None
 
 
 def run_slurm(
     *command: str, env: Mapping[str, str] | None = None, seconds: float | None = 300
 ) -> subprocess.CompletedProcess[str]:
     """Run a Slurm command. One that is missing, or takes longer than `seconds`, has failed like any other."""
-    given = os.environ if env is None else env
-    clean = {
-        name: value for name, value in given.items() if not (name.startswith(_PREFERENCES) or name in _CONFLICTING)
-    }
     try:
         return subprocess.run(
             command,
@@ -49,55 +87,113 @@ def run_slurm(
             text=True,
             errors="replace",
             timeout=seconds,
-            env=clean,
+            env=_without_preferences(env),
             stdin=subprocess.DEVNULL,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 1, "", str(error))
 
 
-def submit(
-    script: str, output_root: Path, fill: Callable[[RunDir], None], env: Mapping[str, str], release: bool = True
-) -> RunDir:
-    """Submit a script, and have `fill` write the job's directory before the job can start.
-
-    The directory is named after the job's id, so the job is held until it is filled. If anything fails, neither a job
-    nor a directory is left. Raises SlurmError, NoFreeId, or what `fill` raises.
-    """
-    for _ in range(_MAX_TAKEN_IDS):
-        job_id = _submit_held(script, env)
-        run = RunDir(output_root / job_id, job_id)
+def run_apart(
+    *command: str, env: Mapping[str, str] | None, seconds: float, is_abandoned: Callable[[], bool]
+) -> subprocess.CompletedProcess[str]:
+    """Like `run_slurm`, in a session of its own, so that Ctrl-C or a closed terminal does not cost us its answer."""
+    deadline = time.monotonic() + seconds
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            env=_without_preferences(env),
+            start_new_session=True,
+        )
+    except OSError as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+    with process:
         try:
-            with new_directory(run.path):
-                fill(run)
-                if release and (done := run_slurm("scontrol", "release", job_id, env=env)).returncode:
-                    raise SlurmError(done)
-        except BaseException as error:
-            run_slurm("scancel", job_id, env=env)
-            # Ids repeat across clusters and reinstalls. Harnesses look in `<root>/<id>`, so we ask for another id.
-            if not isinstance(error, FileExistsError):
-                raise
-        else:
-            return run
-    raise NoFreeId(f"{output_root} already has a directory for each of the {_MAX_TAKEN_IDS} ids that Slurm gave")
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    printed, errors = process.communicate(timeout=1)
+                    return subprocess.CompletedProcess(command, process.returncode, printed, errors)
+                if time.monotonic() >= deadline or is_abandoned():
+                    return subprocess.CompletedProcess(command, 1, "", f"{command[0]} timed out")
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def _without_preferences(env: Mapping[str, str] | None) -> dict[str, str]:
+    given = os.environ if env is None else env
+    return {name: value for name, value in given.items() if not (name.startswith(_PREFERENCES) or name in _CONFLICTING)}
+
+
+def is_unanswered(done: subprocess.CompletedProcess[str]) -> bool:
+    """Whether a command failed without a yes or a no from Slurm."""
+    return done.returncode < 0 or bool(done.returncode and _NO_ANSWER.search(done.stderr + done.stdout))
+
+
+def list_jobs(selection: str, run: Callable[..., subprocess.CompletedProcess[str]] = run_slurm) -> dict[str, Listing]:
+    """Return the jobs that an option of squeue selects, ended ones too, by id. Raises SlurmError.
+
+    Each component of a heterogeneous job has an id of its own, and the first has the job's.
+    """
+    columns = ",".join(f"{column}:{_SEPARATOR}" for column in _COLUMNS)
+    done = run("squeue", "-h", "--all", "--states=all", selection, "-O", columns, env={**os.environ, **PLAIN_TIMES})
+    # With one job asked for, an id that has left the queue is an error.
+    if done.returncode and "Invalid job id" not in done.stderr:
+        raise SlurmError(done)
+    found = {}
+    for row in (line.split(_SEPARATOR) for line in done.stdout.split("\n")):
+        if len(row) >= len(_COLUMNS):
+            job_id, state, reason, priority, user, submitted, restarts, command, log, name = row[: len(_COLUMNS)]
+            is_held = state == "PENDING" and priority == "0"
+            found[job_id] = Listing(
+                job_id, state, reason, is_held, number(user), number(submitted), restarts != "0", command, log, name
+            )
+    return found
+
+
+def number(text: str) -> int:
+    """Read a column of Slurm's, where a word such as `Unknown` may stand for a number."""
+    return int(text) if text.isdecimal() else -1
+
+
+def own_jobs() -> str:
+    """Return squeue's option for the jobs of this user."""
+    return f"--user={os.getuid()}"
+
+
+def new_mark() -> str:
+    return os.urandom(8).hex()
+
+
+def script_prefix(mark: str) -> str:
+    return f"pdctl-{mark}-"
 
 
 @contextlib.contextmanager
-def new_directory(path: Path) -> Iterator[None]:
-    """Make a directory, which must not exist yet, and remove it again if the block fails."""
-    path.mkdir()
-    try:
-        yield
-    except BaseException:
-        shutil.rmtree(path, ignore_errors=True)
-        raise
+def sbatch_arguments(script: str, env: Mapping[str, str], mark: str) -> Iterator[list[str]]:
+    """Yield the arguments that submit a script. Raises OSError if its file cannot be written.
+
+    Slurm keeps the file's path as the job's `Command`, through a requeue too, and no one can change it. So the mark
+    in its name tells this job from any other with the same id, and the user keeps `--comment` and `--job-name`.
+    """
+    with tempfile.NamedTemporaryFile("wb", buffering=0, prefix=script_prefix(mark), suffix=".sbatch") as file:
+        try:
+            with open(file.name, "w", encoding="utf-8", errors="surrogateescape") as stream:
+                stream.write(script)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, file.name) from None
+        yield [*_exporting_secrets(script, env), file.name]
 
 
 def run_sbatch(script: str, env: Mapping[str, str], *options: str) -> subprocess.CompletedProcess[str]:
-    with tempfile.NamedTemporaryFile("w", suffix=".sbatch", encoding="utf-8", errors="surrogateescape") as file:
-        file.write(script)
-        file.flush()
-        return run_slurm("sbatch", *options, *_exporting_secrets(script, env), file.name, env=env)
+    with sbatch_arguments(script, env, new_mark()) as arguments:
+        return run_slurm("sbatch", *options, *arguments, env=env)
 
 
 def _exporting_secrets(script: str, env: Mapping[str, str]) -> list[str]:
@@ -108,12 +204,3 @@ def _exporting_secrets(script: str, env: Mapping[str, str]) -> list[str]:
     if not carriers or "ALL" in map(str.upper, exported):
         return []
     return ["--export=" + ",".join([*(name for name in exported if name.upper() not in ("NONE", "NIL")), *carriers])]
-
-
-def _submit_held(script: str, env: Mapping[str, str]) -> str:
-    done = run_sbatch(script, env, "--hold")
-    # A site's wrapper may print lines of its own.
-    ids = re.findall(r"batch job ([0-9]+)", done.stdout) or re.findall(r"job ([0-9]+)", done.stdout)
-    if done.returncode or not ids:
-        raise SlurmError(done)
-    return str(ids[-1])

@@ -1,4 +1,4 @@
-"""Starts one topology: as a Slurm job, or as a run on this machine."""
+"""Starts topologies: as Slurm jobs, all or none, or as a run on this machine."""
 
 from __future__ import annotations
 
@@ -8,18 +8,19 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Plan
-from launcher.runtime import slurm
 from launcher.runtime.rundir import RunDir
-from launcher.submit.jobs import Job, LocalJob, remember
+from launcher.runtime.slurm import Listing, SlurmError, script_prefix
+from launcher.runtime.submission import NoFreeId, Stopped, Submission, new_directory, submitting
+from launcher.submit.job import Job, LocalJob
+from launcher.submit.jobs import remember
 from launcher.submit.outputs import write_outputs
 from launcher.submit.preflight import local_path, obstacles
 from launcher.submit.script import render_script
@@ -39,7 +40,8 @@ def launchable(
     topologies = [topology for topology in planned if topology.status == "ok"]
     if not topologies:
         raise refusal("no-recipes", "there is nothing to launch", "run pdctl check on the recipe to see why")
-    found += try_all(topologies)
+    with _explained():
+        found += try_all(topologies)
     _refuse_errors(found, strict)
     return topologies, [d for d in found if d.severity == "warning"]
 
@@ -50,52 +52,109 @@ def _refuse_errors(diagnostics: Sequence[Diagnostic], strict: bool) -> None:
         raise Refusal(*{(d.file, d.line, d.message): replace(d, severity="error") for d in fatal}.values())
 
 
-def launch(topology: Topology, tags: Sequence[str] = (), retries: int = 0) -> Job:
-    """Return the started job. Raises Refusal, and then leaves neither a job nor a directory behind.
+def submit_all(
+    topologies: Sequence[Topology],
+    warn: Callable[[str], None],
+    tags: Sequence[str] = (),
+    retries: int = 0,
+    before_release: Callable[[Sequence[Job]], None] | None = None,
+) -> list[Job]:
+    """Return a Slurm job for each topology. Raises Refusal.
 
-    If its survey blames some of its nodes, a Slurm job submits itself again without them, up to `retries` times.
+    After any error or signal, and if `before_release` raises, no job runs. `warn` is told which were cancelled, and
+    what to type if they could not be. If its survey blames some of its nodes, a job submits itself again without them,
+    up to `retries` times.
     """
-    plan = topology.plan
-    if plan is None or topology.status != "ok":
-        raise Refusal(*topology.diagnostics)
-    plan = replace(plan, survey=replace(plan.survey, retries=retries))
-    try:
-        for directory in (plan.output_root, *plan.directories):
-            os.makedirs(directory, exist_ok=True)
-        job = (_start_here if plan.local else _submit)(topology, plan, tags)
-    except OSError as error:
-        message = f"pdctl cannot write {error.filename or plan.output_root}: {error.strerror}"
-        raise refusal("output", message, "choose another folder with -o, or set srtctl_root") from None
-    except Refusal as error:
-        source = topology.loaded.source
-        raise Refusal(*(replace(d, file=source.file, variant=source.variant) for d in error.diagnostics)) from None
+    if not topologies:
+        return []
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        fix = "run this on a login node, or add --rehearse to try the topology on this machine"
+        source = topologies[0].loaded.source
+        raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix, source.file)
+    jobs = []
+    with submitting(warn) as submission:
+        for topology in topologies:
+            with _explained(topology):
+                jobs.append(_hold(submission, topology, _prepared(topology, retries), tags))
+        if before_release:
+            before_release(jobs)
+        for job in jobs:
+            remember(job.run)
+        with _explained():
+            submission.release()
+    return jobs
+
+
+def start_here(topology: Topology, tags: Sequence[str] = ()) -> Job:
+    """Return the run on this machine. Raises Refusal, and then leaves no directory behind."""
+    with _explained(topology):
+        job = _start_here(topology, _prepared(topology, 0), tags)
     remember(job.run)
     return job
 
 
-def _submit(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
-    if not (shutil.which("sbatch") and shutil.which("srun")):
-        fix = "run this on a login node, or add --rehearse to try the topology on this machine"
-        raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix)
+def is_local(topology: Topology) -> bool:
+    return bool(topology.plan and topology.plan.local)
+
+
+def _prepared(topology: Topology, retries: int) -> Plan:
+    """Return the topology's Plan, with the folders made that it needs."""
+    plan = topology.plan
+    if plan is None or topology.status != "ok":
+        raise Refusal(*topology.diagnostics)
+    for directory in (plan.output_root, *plan.directories):
+        os.makedirs(directory, exist_ok=True)
+    return replace(plan, survey=replace(plan.survey, retries=retries))
+
+
+@contextlib.contextmanager
+def _explained(topology: Topology | None = None) -> Iterator[None]:
+    """Turn what can go wrong in a launch into a Refusal, which names the topology."""
+    try:
+        yield
+        return
+    except OSError as error:
+        place = str(error.filename or (topology.site.output_root if topology else "its files"))
+        is_script = place.endswith(".sbatch") or not topology
+        fix = (
+            "set TMPDIR to a folder that has room" if is_script else "choose another folder with -o, or set srtctl_root"
+        )
+        found = refusal("output", f"pdctl cannot write {place}: {error.strerror}", fix)
+    except NoFreeId as error:
+        found = refusal("output", str(error), "choose another folder with -o")
+    except SlurmError as error:
+        found = refusal_of(error)
+    except Stopped as error:
+        raise refusal("slurm", str(error), "run pdctl launch again") from None
+    if topology:
+        source = topology.loaded.source
+        found = Refusal(*(replace(d, file=source.file, variant=source.variant) for d in found.diagnostics))
+    raise found
+
+
+def _hold(submission: Submission, topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     script = render_script(plan)
     env = {**os.environ, **secrets_of(topology.loaded.source, topology.site)}
-    fill = partial(write_outputs, topology=topology, plan=plan, script=script, tags=tags)
+
+    def fill(run: RunDir, mark: str) -> None:
+        write_outputs(run, topology, plan, script, tags, mark)
+
     try:
-        run = slurm.submit(script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options)
-    except slurm.NoFreeId as error:
-        raise refusal("output", str(error), "choose another folder with -o") from None
-    except slurm.SlurmError as error:
-        if "\n#SBATCH --segment" in script and lacks_segments(str(error)):
-            return _submit(topology, without_segments(plan), tags)
-        raise refusal_of(error) from None
-    WATCHER.assume(run.job_id, "PENDING")
+        run, mark = submission.hold(
+            script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options
+        )
+    except SlurmError as error:
+        if "\n#SBATCH --segment" in script and not error.is_unanswered and lacks_segments(str(error)):
+            return _hold(submission, topology, without_segments(plan), tags)
+        raise
+    WATCHER.assume(Listing(run.job_id, "PENDING", command=f"{script_prefix(mark)}.sbatch"))
     return Job(run)
 
 
 def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
     for number in itertools.count(1):
         run = RunDir(Path(plan.output_root, f"local-{number}"), f"local-{number}")
-        with contextlib.suppress(FileExistsError), slurm.new_directory(run.path):
+        with contextlib.suppress(FileExistsError), new_directory(run.path):
             write_outputs(run, topology, plan, None, tags)
             break
     env = {**os.environ, "PATH": local_path(), **secrets_of(topology.loaded.source, topology.site)}

@@ -21,14 +21,16 @@ from launcher.version import __version__
 METADATA_VERSION = 1
 
 
-def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str]) -> None:
+def write_outputs(
+    run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str], mark: str | None = None
+) -> None:
     """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
     source = topology.loaded.source
     resolved = write(topology.loaded.written or Map())
     texts = {
         run.config: hide(source.text, source.secrets),
         run.path / "recipe.lock.yaml": hide(resolved, source.secrets),
-        run.metadata: json.dumps(_metadata(run, topology, plan, tags), indent=1) + "\n",
+        run.metadata: json.dumps(_metadata(run, topology, plan, tags, mark), indent=1) + "\n",
     }
     if source.variant:
         texts[run.path / f"config_{file_suffix(source.variant)}.yaml"] = hide(resolved, source.secrets)
@@ -37,7 +39,7 @@ def write_outputs(run: RunDir, topology: Topology, plan: Plan, script: str | Non
     run.fill(plan, bundle(), {path.name: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
 
 
-def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) -> dict[str, Any]:
+def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str], mark: str | None) -> dict[str, Any]:
     recipe, source = topology.loaded.recipe, topology.loaded.source
     assert recipe is not None
     resources: dict[str, Any] = {"gpu_type": recipe.resources.gpu_type, "gpus_per_node": plan.gpus_per_node}
@@ -47,10 +49,11 @@ def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str]) 
         resources[f"{role}_workers"] = len(workers)
         resources[f"gpus_per_{role}"] = workers[0].gpu_count if workers else 0
     optional = {"cluster": topology.site.cluster.cluster, "tags": list(tags), "setup_script": recipe.setup_script}
+    own = {"format": METADATA_VERSION, "version": __version__, "file": source.file, "variant": source.variant}
     return {
         "version": "2.0",
         "orchestrator": True,
-        "pdctl": {"format": METADATA_VERSION, "version": __version__, "file": source.file, "variant": source.variant},
+        "pdctl": own | ({"mark": mark} if mark else {}),
         "job_id": run.job_id,
         "job_name": plan.name,
         "generated_at": time.strftime("%Y-%m-%d %H:%M:%S"),

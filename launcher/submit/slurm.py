@@ -7,6 +7,7 @@ so ours asks `squeue` first.
 from __future__ import annotations
 
 import math
+import os
 import re
 import time
 from dataclasses import replace
@@ -15,10 +16,9 @@ from submitit.slurm.slurm import SlurmInfoWatcher, SlurmJob
 
 from launcher.diagnostics import Refusal, refusal
 from launcher.plan import Component, Plan
-from launcher.runtime.slurm import SlurmError, run_slurm
+from launcher.results.status import FORGOTTEN
+from launcher.runtime.slurm import PLAIN_TIMES, Listing, SlurmError, list_jobs, number, own_jobs, run_slurm
 
-#: Slurm knows no such job: it ended a while ago on a cluster with no accounting.
-FORGOTTEN = "FORGOTTEN"
 #: Every squeue takes a lock in slurmctld that all users share, so sites ask that it is not run in a tight loop.
 POLL_SECONDS = 5
 ENDED = {
@@ -30,44 +30,73 @@ ENDED = {
 class Watcher(SlurmInfoWatcher):
     """Asks once for all jobs that have not ended, and at most every POLL_SECONDS."""
 
-    _asked_at = -math.inf
+    def __init__(self) -> None:
+        super().__init__(delay_s=30)
+        #: The last that was heard of each id, whoever's job it is. A controller that does not answer changes nothing.
+        self.listings: dict[str, Listing] = {}
+        #: What squeue printed, if it failed when it was last run.
+        self.failure: str | None = None
+        self._asked_at = -math.inf
+        self._own: dict[str, Listing] | None = None
 
-    def assume(self, job_id: str, state: str) -> None:
-        """Record the state that our own command has just given a job, until Slurm is next asked."""
-        self._info_dict[job_id] = {"State": state}
+    def assume(self, listing: Listing) -> None:
+        """Record a job's state, such as one that our own command has just given it, until Slurm is next asked."""
+        self.listings[listing.job_id] = listing
+        self._info_dict[listing.job_id] = {"State": listing.state, "Reason": listing.reason}
+        self._finished.discard(listing.job_id)
 
-    def update(self) -> None:
+    def update(self, at_once: bool = False) -> None:
         asked = sorted(self._registered - self._finished)
-        if not asked or time.monotonic() < self._asked_at + POLL_SECONDS:
+        if not asked or (time.monotonic() < self._asked_at + POLL_SECONDS and not at_once):
             return
-        self._num_calls += 1
-        queue = run_slurm("squeue", "-h", "--states=all", "-j", ",".join(asked), "-o", "%i|%T|%r")
-        self._asked_at = time.monotonic()
-        found = _rows(queue.stdout)
-        # With one job asked for, an id that has left the queue is an error.
-        if queue.returncode == 0 or "Invalid job id" in queue.stderr:
-            gone = [job_id for job_id in asked if job_id not in found]
-            if gone:
-                found |= _rows(run_slurm("sacct", "-nPX", "-j", ",".join(gone), "-o", "JobID,State,Reason").stdout)
-            found = {job_id: {"State": FORGOTTEN} for job_id in gone} | found
-        self._info_dict.update(found)
+        found = self._list(f"--jobs={','.join(asked)}")
+        self._asked_at, self._own = time.monotonic(), None
+        if found is None:
+            return
+        if gone := [job_id for job_id in asked if job_id not in found]:
+            found |= _accounted(gone)
+        for job_id in asked:
+            self.assume(found.get(job_id) or Listing(job_id, FORGOTTEN))
         self._last_status_check = time.time()
         self._finished.update(job_id for job_id in asked if self.is_done(job_id, mode="cache"))
+
+    def own_jobs(self) -> dict[str, Listing]:
+        """Return all of this user's jobs, or none if Slurm does not answer. It is asked once between updates."""
+        if self._own is None:
+            self._own = self._list(own_jobs()) or {}
+            for listing in self._own.values():
+                self.assume(listing)
+            if self.failure:
+                self._asked_at = time.monotonic()
+        return self._own
+
+    def _list(self, selection: str) -> dict[str, Listing] | None:
+        self._num_calls += 1
+        try:
+            found = list_jobs(selection)
+        except SlurmError as error:
+            self.failure = str(error)
+            return None
+        self.failure = None
+        return found
 
     def is_done(self, job_id: str, mode: str = "standard") -> bool:
         return self.get_state(job_id, mode) in ENDED
 
 
-def _rows(listing: str) -> dict[str, dict[str, str]]:
-    """A heterogeneous job is listed as `12+0` and `12+1`; its first component speaks for it."""
-    rows = [line.split("|", 2) for line in listing.splitlines() if line.count("|") >= 2]
-    return {
-        job_id.removesuffix("+0"): {"State": state.partition(" ")[0], "Reason": reason}
-        for job_id, state, reason in rows
-    }
+def _accounted(ids: list[str]) -> dict[str, Listing]:
+    """Return the latest job with each id. Of the components `12+0` and `12+1`, the first speaks for the job."""
+    columns = "JobID,State,Reason,Submit,JobName"
+    done = run_slurm("sacct", "-nPX", "-j", ",".join(ids), "-o", columns, env={**os.environ, **PLAIN_TIMES})
+    rows = [line.split("|", 4) for line in done.stdout.splitlines() if line.count("|") >= 4]
+    listings = (
+        Listing(job_id.removesuffix("+0"), state.partition(" ")[0], reason, submitted=number(submitted), name=name)
+        for job_id, state, reason, submitted, name in rows
+    )
+    return {listing.job_id: listing for listing in listings if listing.job_id in ids}
 
 
-WATCHER = Watcher(delay_s=30)
+WATCHER = Watcher()
 
 
 class QueuedJob(SlurmJob[None]):
@@ -92,11 +121,12 @@ def lacks_segments(output: str) -> bool:
 
 
 def refusal_of(error: SlurmError) -> Refusal:
+    if error.is_unanswered:
+        fix = "run pdctl launch again when scontrol ping says that the controller is up"
+        return refusal("slurm", f"Slurm did not answer {error.program}: {error}", fix)
     if error.program == "sbatch":
         return refusal("sbatch", f"sbatch refused the job: {error}", sbatch_fix(str(error)))
-    return refusal(
-        "slurm", f"scontrol could not release the job, so it was cancelled: {error}", "run pdctl launch again"
-    )
+    return refusal("slurm", f"{error.program} failed during the launch: {error}", "run pdctl launch again")
 
 
 def sbatch_fix(output: str) -> str:

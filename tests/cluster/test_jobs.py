@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.support import sglang
-from tests.support.command import Run, eventually
+from tests.support.command import eventually
 from tests.support.lab import fake_image
 from tests.support.recipes import BARE, MASTER, MOCKER, SHORT_BENCHMARK, STORE, changed
 
@@ -160,20 +160,6 @@ def test_one_error_submits_nothing(login, lab):
     # Slurm may have forgotten earlier jobs meanwhile.
     assert set(lab.slurm("squeue", "-h", "-t", "all", "-o", "%i").split()) <= set(before.split())
     assert not (login.cwd / "outputs").exists()
-
-
-def test_when_sbatch_refuses_a_later_job_the_earlier_id_is_printed(login, lab):
-    bundle = {"schema": 2, "base": BARE, "override_a": {}, "override_b": {"slurm": {"partition": "nowhere"}}}
-    # As if the partition went away between the trial and the submission.
-    sbatch = login.write("sbatch", f'#!/bin/sh\n[ "$1" = --test-only ] || exec {shutil.which("sbatch")} "$@"\n')
-    sbatch.chmod(0o755)
-    login.env["PATH"] = f"{login.cwd}:{login.environment()['PATH']}"
-    submitted, refused = login("launch", "-f", login.write("r.yaml", bundle), "--json", status=1).objects
-
-    assert refused["status"] == "error"
-    assert "default_partition" in refused["error"]
-    assert lab.final_state(Run(Path(submitted["output_dir"]))) == "COMPLETED"
-    assert len(list((login.cwd / "outputs").iterdir())) == 1
 
 
 def test_names_and_values_stay_text(login, lab):

@@ -9,8 +9,9 @@ import os
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ from launcher.pipeline import Topology
 from launcher.plan import REPORT_PREFIX, Container, Mount
 from launcher.recipe.fetched import Fetched
 from launcher.recipe.flags import slurm_options
-from launcher.runtime.slurm import run_slurm
+from launcher.runtime.deferral import Deferral, signals_deferred
+from launcher.runtime.slurm import is_unanswered, run_slurm
+from launcher.runtime.submission import PATIENCE_SECONDS
 from launcher.secrets import hide, secrets_in_environment
 from launcher.submit.bundle import bundle
 from launcher.submit.interpreter import python_command
@@ -163,10 +166,10 @@ def _srun(
     """Run a job, and say where it stands. Return how srun ended, and Slurm's reason if it refused the job."""
     name, last, too_small = f"pdctl-fetch-{os.urandom(3).hex()}", "", None
     # In a thread, srun outlives Ctrl-C. If it were killed, so would enroot be, before it had cleaned the node's disk.
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1) as pool, signals_deferred() as deferral:
         running = pool.submit(run_slurm, "srun", f"--job-name={name}", *words, env=environ, seconds=None)
         try:
-            while not (too_small or wait([running], _POLL_SECONDS).done):
+            while not (too_small or _ends_soon(running, deferral)):
                 row = run_slurm("squeue", "-h", f"--name={name}", "-o", "%i|%T|%r|%N", seconds=20).stdout.strip()
                 if row == last or row.count("|") != 3:
                     continue
@@ -177,9 +180,34 @@ def _srun(
                 elif state in ("PENDING", "RUNNING"):
                     say(f"Fetch job {job_id} " + (f"runs on {node}." if node else f"waits in the queue ({reason})."))
         finally:
-            while not running.done():
-                run_slurm("scancel", f"--name={name}", seconds=20)
-                wait([running], _POLL_SECONDS)
+            # An srun that was killed, or lost the controller, may have left its job in the queue.
+            if deferral.number or not running.done() or is_unanswered(running.result()):
+                _cancel(name, running, deferral)
     done = running.result()
     is_refused = done.returncode and _NOT_ALLOCATED.search(done.stderr)
     return done, too_small or (" ".join(done.stderr.replace("srun: error:", "").split()) if is_refused else None)
+
+
+def _ends_soon(running: Future[subprocess.CompletedProcess[str]], deferral: Deferral) -> bool:
+    """Wait until it is time to ask Slurm again. Return at once if srun ends or a signal comes."""
+    deadline = time.monotonic() + _POLL_SECONDS
+    while not (deferral.number or running.done()) and time.monotonic() < deadline:
+        wait([running], min(_POLL_SECONDS, 0.2))
+    return bool(deferral.number) or running.done()
+
+
+def _cancel(name: str, running: Future[subprocess.CompletedProcess[str]], deferral: Deferral) -> None:
+    """Cancel the job and wait for its srun. If Slurm does not answer, say what to type."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        done = run_slurm("scancel", f"--name={name}", seconds=20)
+        if not is_unanswered(done) and wait([running], _POLL_SECONDS).done:
+            return
+        if deferral.is_urgent or (is_unanswered(done) and time.monotonic() > deadline):
+            with contextlib.suppress(OSError):
+                print(
+                    f"The fetch job may still be queued. When Slurm answers, run: scancel --name={name}",
+                    file=sys.stderr,
+                )
+            return
+        time.sleep(min(_POLL_SECONDS, 1))

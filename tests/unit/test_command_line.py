@@ -1,0 +1,66 @@
+"""The command line drops no repeated option, and says so if it cannot print."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from launcher import cli
+from tests.release import record
+from tests.support.recipes import BARE, changed, write
+
+
+@pytest.fixture
+def recipes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("SRTSLURM_CONFIG", raising=False)
+    for name in "ab":
+        write(tmp_path / f"{name}.yaml", {"schema": 2, "base": changed(BARE, name=name), "override_x": {}})
+
+
+@pytest.mark.parametrize("command", ["dry-run", "preflight", "render", "resolve-override"])
+def test_every_recipe_of_a_repeated_f_is_taken_once(recipes, capsys, command):
+    cli.main([command, "-f", "a.yaml", "-f", "b.yaml", "-f", "a.yaml", "--json"])
+
+    assert [json.loads(line)["file"] for line in capsys.readouterr().out.splitlines()] == ["a.yaml", "b.yaml"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["launch -f a -o x -o y", "report --csv x --csv y", "export inferencex --check x --check y", "migrate -o x -o y"],
+)
+def test_an_option_that_takes_one_value_refuses_two(capsys, words):
+    with pytest.raises(SystemExit, match="2"):
+        cli.main(words.split())
+    assert "given twice" in capsys.readouterr().err
+
+
+def test_repeated_tags_add_up_and_the_same_value_may_be_repeated():
+    args = cli.build_parser(["launch"]).parse_args(
+        ["launch", "-f", "a", "--tags", "a,b", "--tags", "c", "-o", "x", "-o", "x"]
+    )
+    assert (args.tags, args.output) == ("a,b,c", "x")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *("--help", "--version", "schema", "completion bash", "init --list", "check a.yaml", "dry-run -f a.yaml"),
+        *("resolve-override -f a.yaml --stdout", "fetch -f nowhere.yaml --json", "status", "logs 1", "explain 2"),
+        *("report --csv -", "report --json"),
+    ],
+)
+def test_a_full_standard_output_is_an_error(recipes, tmp_path, monkeypatch, capsys, words):
+    (tmp_path / "outputs").symlink_to(record.HERE / "outputs")
+    with open("/dev/full", "w") as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        assert cli.main(words.split()) == 1
+    assert "error[output]: pdctl cannot write" in capsys.readouterr().err
+
+
+def test_python_adds_no_complaint_of_its_own_as_it_exits():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([sys.executable, "-m", "launcher", "schema"], stdout=full, stderr=subprocess.PIPE)
+    assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
