@@ -13,9 +13,9 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from launcher.cli.output import CannotPrint, Output, show, warn
-from launcher.cli.parser import Parser
 from launcher.diagnostics import Refusal, refusal
 from launcher.version import __version__
 
@@ -107,7 +107,7 @@ def _cannot_write(what: str | None) -> int:
 
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     """Return the parser of the commands in `configured`, or with none, one that only lists them all."""
-    parser = Parser(
+    parser = _Parser(
         prog="pdctl",
         description="Launch disaggregated LLM serving on Slurm.",
         epilog=_EXAMPLES,
@@ -131,3 +131,30 @@ def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
             )
             command.set_defaults(run=module.run, parser=command, whole_parser=lambda: build_parser(list(COMMANDS)))
     return parser
+
+
+class _Parser(argparse.ArgumentParser):
+    """Drops nothing in silence: neither an option's earlier value, nor help that it cannot print."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        for name in (None, "store"):
+            self.register("action", name, _Single)
+
+    def _print_message(self, message: str, file: Any = None) -> None:
+        if file is sys.stdout:
+            show(message, file, end="")
+        else:
+            super()._print_message(message, file)
+
+
+class _Single(argparse.Action):
+    """An option that takes one value. It may be repeated only with the same."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("_given", {})
+        if option and given.setdefault(self.dest, values) != values:
+            raise argparse.ArgumentError(
+                self, "it is given twice with different values, and takes one; remove the other"
+            )
+        setattr(namespace, self.dest, values)

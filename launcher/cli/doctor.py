@@ -20,6 +20,7 @@ from typing import Any
 
 from launcher.cli import options
 from launcher.cli.output import Output, printable
+from launcher.cli.saving import create
 from launcher.diagnostics import refusal
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
@@ -155,8 +156,7 @@ def _write(args: argparse.Namespace, site: Site, surveys: Sequence[Node], rails:
         surveys, rails, args.partition or cluster.default_partition, args.account or cluster.default_account
     )
     try:
-        with open(args.write, "x", encoding="utf-8") as file:
-            file.write(text)
+        create(args.write, text.encode())
     except OSError as error:
         message = f"pdctl cannot write {args.write}: {error.strerror}"
         raise refusal("output", message, "give --write a file in a folder that you can write to") from None

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from launcher.cli import first_recipe
 from launcher.cli.output import Output
+from launcher.cli.saving import create
 from launcher.diagnostics import choose_from, refusal
 from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.shipped import shipped
@@ -79,8 +80,7 @@ def _write_new(path: Path, content: bytes) -> bool:
         return False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "xb") as file:
-            file.write(content)
+        create(path, content)
     except OSError as error:
         message = f"pdctl cannot write {path}: {error.strerror}"
         raise refusal("output", message, "name a folder that you can write to: pdctl init DIR", path) from None

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import argparse
 import sys
+from typing import Any
 
 from launcher.cli import options
 from launcher.cli.attempts import follow_attempts
 from launcher.cli.follow import follow, summarise
 from launcher.cli.output import CannotPrint, Output, printable, warn
-from launcher.cli.parser import Joined
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
 from launcher.secrets import hide
@@ -37,8 +37,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
     )
-    parser.add_argument("--tags", action=Joined, default="", metavar="A,B", help="labels to record with each job")
+    parser.add_argument("--tags", action=_Joined, default="", metavar="A,B", help="labels to record with each job")
     parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
+
+
+class _Joined(argparse.Action):
+    """An option that takes a list with commas. Repeating it adds to the list."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        setattr(namespace, self.dest, ",".join(filter(None, (getattr(namespace, self.dest), values))))
 
 
 def _count(text: str) -> int:

@@ -28,6 +28,16 @@ def save(path: str | Path, data: bytes, mode: int = 0o666, like: str | None = No
         raise refusal(code, message, fix, path) from None
 
 
+def create(path: str | Path, data: bytes) -> None:
+    """Write a file that does not exist yet. Raises OSError, and then leaves no part of it to be taken for the whole."""
+    Path(path).touch(exist_ok=False)
+    try:
+        Path(path).write_bytes(data)
+    except OSError:
+        os.unlink(path)
+        raise
+
+
 def save_text(name: str, text: str) -> None:
     """Save a report or an export. A file that it replaces keeps its permissions."""
     save(name, text.encode("utf-8", "backslashreplace"), like=name, code="unwritable")

@@ -13,6 +13,7 @@ from dataclasses import asdict
 from launcher.cli import options
 from launcher.cli.follow import show_details, show_table
 from launcher.cli.output import Output, warn
+from launcher.submit.job import LocalJob
 from launcher.submit.jobs import all_jobs, find_job, poll, slurms_silence
 
 
@@ -25,9 +26,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
     jobs = [find_job(name, root) for name in args.jobs] or all_jobs(root)
     poll(jobs)
-    if silence := slurms_silence():
-        warn(f"Slurm does not answer, so this is only what the jobs' directories say ({silence})")
     statuses = [job.status() for job in jobs]
+    is_local_only = bool(jobs) and all(isinstance(job, LocalJob) for job in jobs)
+    if (silence := slurms_silence()) and not is_local_only:
+        warn(f"Slurm does not answer, so this is only what the jobs' directories say ({silence})")
     for status in statuses:
         out.object(asdict(status))
     if not jobs:

@@ -21,7 +21,7 @@ _CONFLICTING = ("SBATCH_OUTPUT", "SBATCH_JOB_NAME", "SBATCH_WAIT", "SBATCH_ARRAY
 #: What a command prints if slurmctld is away or overloaded. Its request may still have been carried out.
 _NO_ANSWER = re.compile(
     r"Unable to contact|timed out|Zero Bytes|Connection re(fused|set)|Communication \w+ failure|standby mode"
-    r"|Transport endpoint|Message receive failure|Unexpected missing socket|temporarily",
+    r"|Transport endpoint|Message receive failure|Unexpected (missing socket|message received)|temporarily",
     re.IGNORECASE,
 )
 #: Paths may hold any printable character.

@@ -28,8 +28,8 @@ class Job:
 
     def __init__(self, run: RunDir, folder: Folder | None = None) -> None:
         self.folder = folder or Folder(run)
-        #: For each job that Slurm has listed under this id, whether it is ours.
-        self._judged: dict[tuple[object, ...], bool] = {}
+        #: For each thing that Slurm has said of this id, whether it was about our job. The directory may go away.
+        self._judged: dict[Listing, bool] = {}
         self._register()
 
     def _register(self) -> None:
@@ -64,11 +64,10 @@ class Job:
         return self.scheduled().state not in (UNKNOWN, FORGOTTEN)
 
     def _owns(self, listing: Listing) -> bool:
-        key = (listing.command, listing.log, listing.user, listing.submitted)
-        if key not in self._judged:
-            was_ours = any(is_ours and known[:3] == key[:3] for known, is_ours in self._judged.items())
-            self._judged[key] = (was_ours and listing.is_requeued) or self._judge(listing)
-        return self._judged[key]
+        if listing not in self._judged:
+            is_known = any(is_ours and _is_same(listing, known) for known, is_ours in self._judged.items())
+            self._judged[listing] = is_known or self._judge(listing)
+        return self._judged[listing]
 
     def _judge(self, listing: Listing) -> bool:
         events = self.events()
@@ -127,6 +126,14 @@ class Job:
             if not events or self.folder.presence == "gone":
                 # Slurm takes a job out of the queue at once, so there is no need to wait for its next answer.
                 WATCHER.assume(WATCHER.listings[self.run.job_id]._replace(state="CANCELLED", reason="", is_held=False))
+
+
+def _is_same(later: Listing, earlier: Listing) -> bool:
+    """Whether two listings of an id are of one job. A requeue changes the time, and sacct does not give the script."""
+    if not later.command:
+        return (later.submitted, later.name) == (earlier.submitted, earlier.name)
+    is_in_time = later.is_requeued or later.submitted == earlier.submitted
+    return is_in_time and (later.command, later.log) == (earlier.command, earlier.log)
 
 
 class LocalJob(Job):

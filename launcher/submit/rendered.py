@@ -69,5 +69,6 @@ def render_to(folder: str, topology: Topology, plan: Plan) -> Path:
         script.write_text("\n".join(directives) + "\n" + start, encoding="utf-8", errors="surrogateescape")
     except OSError as error:
         shutil.rmtree(run.path, ignore_errors=True)
-        raise refusal("output", f"cannot write {error.filename}: {error.strerror}", "choose another folder") from None
+        message = f"cannot write {error.filename or folder}: {error.strerror}"
+        raise refusal("output", message, "choose another folder") from None
     return script

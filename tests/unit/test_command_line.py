@@ -1,8 +1,10 @@
 """The command line drops no repeated option, and says so if it cannot print."""
 
 import json
+import resource
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -64,3 +66,9 @@ def test_python_adds_no_complaint_of_its_own_as_it_exits():
     with open("/dev/full", "w") as full:
         done = subprocess.run([sys.executable, "-m", "launcher", "schema"], stdout=full, stderr=subprocess.PIPE)
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 2)
+
+
+def test_a_file_that_did_not_fit_is_not_left_half_written(tmp_path):
+    limited = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10, 10))
+    done = subprocess.run([sys.executable, "-m", "launcher", "init", tmp_path], capture_output=True, preexec_fn=limited)
+    assert (done.returncode, b"error[output]" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])

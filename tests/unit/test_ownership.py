@@ -56,3 +56,11 @@ def test_slurms_word_is_final_only_when_an_unreachable_directory_is_overdue(runn
 
     monkeypatch.setattr(folder, "OUTAGE_SECONDS", 0)
     assert (running.status().state, running.is_over()) == ("succeeded", True)
+
+
+def test_sacct_still_speaks_for_a_job_whose_directory_was_deleted(running):
+    jobs.WATCHER.assume(OURS._replace(name=ACCOUNTED.name))
+    assert running.is_listed()
+    shutil.rmtree(running.run.path)
+    jobs.WATCHER.assume(ACCOUNTED)
+    assert running.status().cause["kind"] == "time_limit"
