@@ -76,7 +76,9 @@ class Folder:
         """Raises OSError unless `events` is now complete."""
         self.run.metadata.stat()
         try:
-            size = self.run.events.stat().st_size
+            # NFS caches a file's size, and asks its server again when the file is opened.
+            with open(self.run.events, "rb") as stream:
+                size = os.fstat(stream.fileno()).st_size
         except FileNotFoundError:
             # The job has not started, unless the directory went away just now.
             self.run.metadata.stat()
