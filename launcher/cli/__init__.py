@@ -82,6 +82,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     name = ALIASES.get(words[0], words[0]) if words else None
     args = build_parser([name] if name in COMMANDS else []).parse_args(words)
+    _settle_repeats(args)
     out = Output(args.json)
     try:
         return int(args.run(args, out))
@@ -149,12 +150,24 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Single(argparse.Action):
-    """An option that takes one value. It may be repeated only with the same."""
+    """An option that takes one value. Those that it was given are kept in `given`, for `_settle_repeats`."""
 
     def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
-        given = vars(namespace).setdefault("_given", {})
-        if option and given.setdefault(self.dest, values) != values:
-            raise argparse.ArgumentError(
-                self, "it is given twice with different values, and takes one; remove the other"
-            )
+        if option:
+            vars(namespace).setdefault("given", {}).setdefault(self.option_strings[-1], []).append(values)
         setattr(namespace, self.dest, values)
+
+
+def _settle_repeats(args: argparse.Namespace) -> None:
+    """Refuse two values for an option that takes one. With `apply` the last counts, as it does in srtctl."""
+    given = getattr(args, "given", {})
+    if args.command == "apply":
+        # Harnesses append --file to replace the recipe that -f named.
+        given, args.file = {**given, "--file": args.file}, args.file[-1:]
+    for option, values in given.items():
+        if all(value == values[-1] for value in values):
+            continue
+        if args.command != "apply":
+            args.parser.error(f"{option} is given twice with different values, and takes one; remove the other")
+        hint = "; pdctl launch takes them all" if option == "--file" else ""
+        warn(f"warning: {option} is given more than once, and apply uses only the last, as srtctl does{hint}.")

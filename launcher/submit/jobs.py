@@ -49,7 +49,7 @@ def find_job(name: str, output_root: str) -> Job:
     message = f"{name} is neither a job in {output_root} nor a job's output directory"
     fix = "give the job's output directory, or its parent with -o"
     if silence:
-        fix += f"; if it was deleted, try again when Slurm answers ({silence})"
+        fix += "; if that was deleted, try again when squeue answers"
     raise refusal("no-such-job", message, fix)
 
 

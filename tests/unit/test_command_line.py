@@ -39,6 +39,14 @@ def test_an_option_that_takes_one_value_refuses_two(capsys, words):
     assert "given twice" in capsys.readouterr().err
 
 
+def test_apply_says_that_it_takes_the_last_recipe_and_launch_takes_both(recipes, capsys):
+    for command, files in (("apply", ["d.yaml"]), ("launch", ["c.yaml", "d.yaml"])):
+        cli.main([command, "-f", "c.yaml", "--file", "d.yaml", "--json"])
+        out, err = capsys.readouterr()
+        assert [diagnostic["file"] for diagnostic in json.loads(out)["diagnostics"]] == files
+        assert ("uses only the last" in err) == (command == "apply")
+
+
 def test_repeated_tags_add_up_and_the_same_value_may_be_repeated():
     args = cli.build_parser(["launch"]).parse_args(
         ["launch", "-f", "a", "--tags", "a,b", "--tags", "c", "-o", "x", "-o", "x"]
