@@ -11,6 +11,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+from bench.interrupts import run as interrupt_launches
 from tests.support import faults, silent_faults, troubles
 from tests.support.command import Pdctl
 from tests.support.lab import SCRIPT, Lab
@@ -84,8 +85,13 @@ def kinds(login: Pdctl, lab: Lab) -> int:
     return wrong
 
 
+def interrupts(login: Pdctl, lab: Lab) -> int:
+    """This part has a lab of its own."""
+    return int(not interrupt_launches())
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds)}
+    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds, interrupts)}
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 2) as lab:
         login = Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env))
         return int(sum(parts[name](login, lab) for name in sys.argv[1:] or parts) > 0)

@@ -159,7 +159,7 @@ class _Single(argparse.Action):
 
 
 def _settle_repeats(args: argparse.Namespace) -> None:
-    """Refuse two values for an option that takes one. With `apply` the last counts, as it does in srtctl."""
+    """Warn of two values for an option that takes one. Scripts rely on the last one counting."""
     given = getattr(args, "given", {})
     if args.command == "apply":
         # Harnesses append --file to replace the recipe that -f named.
@@ -167,7 +167,5 @@ def _settle_repeats(args: argparse.Namespace) -> None:
     for option, values in given.items():
         if all(value == values[-1] for value in values):
             continue
-        if args.command != "apply":
-            args.parser.error(f"{option} is given twice with different values, and takes one; remove the other")
-        hint = "; pdctl launch takes them all" if option == "--file" else ""
-        warn(f"warning: {option} is given more than once, and apply uses only the last, as srtctl does{hint}.")
+        hint = ", as in srtctl; pdctl launch takes them all" if option == "--file" else ""
+        warn(f"warning: {option} is given more than once, and only the last counts{hint}.")

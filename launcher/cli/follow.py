@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from launcher.cli.output import Output, printable, warn
 from launcher.cli.troubles import Troubles
 from launcher.diagnostics import Refusal
-from launcher.results.points import read_points
+from launcher.results.incidents import incidents_of
+from launcher.results.points import read_plan, read_points
 from launcher.results.status import UNKNOWN, Status
 from launcher.runtime.events import describe, describe_cause
 from launcher.submit.job import Job, LocalJob
@@ -109,7 +111,8 @@ def show_table(statuses: Sequence[Status], out: Output) -> None:
 
 def show_details(job: Job, status: Status, out: Output) -> None:
     points = read_points(job.run.logs)
-    if points or status.cause:
+    incidents = incidents_of(job.events(), read_plan(job.run.path))
+    if points or status.cause or incidents:
         out.say("\n" + printable(f"{status.job_id}: {_name(status)}"))
     if points:
         columns = {
@@ -123,13 +126,17 @@ def show_details(job: Job, status: Status, out: Output) -> None:
         rows = [
             [
                 *(format(p[key], spec) if key in p else "-" for key, spec in columns.values()),
-                "INVALID" if not p.get("valid", True) else "KV over TCP" if p.get("tcp_fallback") else "",
+                ", ".join(note for note, applies in _notes(p).items() if applies),
             ]
             for p in points
         ]
         out.table([*columns, ""], rows, indent="  ")
-    for line in describe_cause(status.cause):
+    for line in (*dict.fromkeys(incident.sentence for incident in incidents), *describe_cause(status.cause)):
         out.say("  " + printable(line))
+
+
+def _notes(point: Mapping[str, Any]) -> dict[str, object]:
+    return {"INVALID": not point["valid"], "DISTURBED": point["incidents"], "KV over TCP": point.get("tcp_fallback")}
 
 
 def _name(status: Status) -> str:

@@ -1,5 +1,6 @@
 """The command line drops no repeated option, and says so if it cannot print."""
 
+import contextlib
 import json
 import resource
 import subprocess
@@ -33,10 +34,10 @@ def test_every_recipe_of_a_repeated_f_is_taken_once(recipes, capsys, command):
     "words",
     ["launch -f a -o x -o y", "report --csv x --csv y", "export inferencex --check x --check y", "migrate -o x -o y"],
 )
-def test_an_option_that_takes_one_value_refuses_two(capsys, words):
-    with pytest.raises(SystemExit, match="2"):
+def test_an_option_that_takes_one_value_warns_of_two(recipes, capsys, words):
+    with contextlib.suppress(SystemExit):
         cli.main(words.split())
-    assert "given twice" in capsys.readouterr().err
+    assert "only the last counts" in capsys.readouterr().err
 
 
 def test_apply_says_that_it_takes_the_last_recipe_and_launch_takes_both(recipes, capsys):
@@ -44,7 +45,7 @@ def test_apply_says_that_it_takes_the_last_recipe_and_launch_takes_both(recipes,
         cli.main([command, "-f", "c.yaml", "--file", "d.yaml", "--json"])
         out, err = capsys.readouterr()
         assert [diagnostic["file"] for diagnostic in json.loads(out)["diagnostics"]] == files
-        assert ("uses only the last" in err) == (command == "apply")
+        assert ("only the last counts" in err) == (command == "apply")
 
 
 def test_repeated_tags_add_up_and_the_same_value_may_be_repeated():
