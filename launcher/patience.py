@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def may_pass(error: OSError) -> bool:
-    """An outage shows as EIO or ESTALE, but also as a missing, forbidden or read-only folder while it is not mounted."""
+    """An outage shows as EIO or ESTALE, and while nothing is mounted, as a missing or read-only folder."""
     return error.errno not in _LASTING
 
 

@@ -172,6 +172,11 @@ class Build:
         path = self.model_source
         return path.removeprefix("hf:").rstrip("/").rpartition("/")[2] if isinstance(path, str) else "tiny"
 
+    @property
+    def has_real_weights(self) -> bool:
+        """Whether the deployment's answers can be expected to make sense."""
+        return not self.mode.rehearse and all(role.has_real_answers for role in self.roles.values())
+
     @cached_property
     def has_output_store(self) -> bool:
         """Whether the Mooncake store holds engines' outputs for a trainer, not a KV cache."""

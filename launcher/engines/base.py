@@ -194,6 +194,17 @@ class RoleConfig(Flags, ABC):
         return isl + (1 if self.name == "prefill" else osl)
 
     @property
+    def has_real_answers(self) -> bool:
+        """Whether its answers are the model's own. Dummy weights and simulated steps give arbitrary tokens."""
+        dummy = str(self.get("load-format")).lower() == "dummy"
+        return not (self.engine.is_simulated or dummy)
+
+    @property
+    def api_key(self) -> Written | None:
+        """The key that its own server asks of clients."""
+        return self.find("api-key")
+
+    @property
     def truncates_prompts(self) -> bool:
         return False
 
