@@ -3,6 +3,7 @@
     accuracy   the load client's TTFT and TPOT against a server with known delays
     agreement  the load client against aiperf, on one deployment of Dynamo's mocker; agreement_alone has one stream
     rate       chunks for each second of CPU, of the load client and of aiperf
+    requests   requests a second of the load client, each on a connection of its own, and the ports that it leaves held
     report     how long `pdctl report` takes over 1,000 results
 
 `agreement` and `rate` need `aiperf` on PATH. Runs are repeated and the clients take turns, since a machine's load
@@ -129,6 +130,24 @@ def rate(folder, repeats):
     print(f"chunks a CPU second: pdctl {spread(rates[ours], ',.0f')}, aiperf {spread(rates[theirs], ',.0f')}")
 
 
+def ports_held(url):
+    """Return how many of this machine's connections to `url` are in TIME_WAIT, which holds a port for a minute."""
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+    return sum(row[2].endswith(f":{int(url.rpartition(':')[2]):04X}") and row[3] == "06" for row in rows)
+
+
+def requests(folder, repeats):
+    """A run has more than twice as many requests as Linux has ports to send them from."""
+    runs = []
+    for _ in range(repeats):
+        with serving(remember=0) as url:
+            words = ["--isl=8", "--osl=2", "--prompts-mult=1000"]
+            runs.append(only_result(clients.load(scratch(folder), url, *words, levels=64)) | {"held": ports_held(url)})
+    for key in ("completed", "request_throughput", "held"):
+        print(f"{key}: {spread([run[key] for run in runs], ',.0f')}")
+    print(f"share of a core: {spread([run['client_cpu_share'] for run in runs])}")
+
+
 def report(folder, repeats):
     for job in range(200):
         points = [result(4**n, 900 * (n + 1) + job, 90 * 2**n, 8 + n + job / 50) for n in range(5)]
@@ -145,7 +164,9 @@ def report(folder, repeats):
 
 
 if __name__ == "__main__":
-    measurements = {function.__name__: function for function in (accuracy, agreement, agreement_alone, rate, report)}
+    measurements = {
+        function.__name__: function for function in (accuracy, agreement, agreement_alone, rate, requests, report)
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=measurements)
     parser.add_argument("--repeats", type=int, default=3)

@@ -12,7 +12,8 @@ from launcher.recipe.flags import Flags
 
 _LENGTHS = "isl osl concurrencies req_rate"
 _SAMPLING = "num_examples max_tokens num_threads repeat temperature top_p top_k"
-_AIPERF = "aiperf_package aiperf_args seed"
+_FAILURES = "max_failure_rate"
+_AIPERF = f"aiperf_package aiperf_args seed {_FAILURES}"
 _GOODPUT = "ttft_threshold_ms itl_threshold_ms"
 _AGENTS_BY_AIPERF = f"{_AIPERF} {_GOODPUT} trace_file req_rate num_requests"
 #: The settings of the benchmark's step, which every type that runs one has.
@@ -25,19 +26,19 @@ READS = {
         for name, keys in {
             "sa-bench": f"{_LENGTHS} random_range_ratio num_prompts_mult num_warmup_mult use_chat_template seed "
             "custom_tokenizer tokenizer_mode dataset_name dataset_path reuse_http_connections client_processes "
-            "slow_down_sleep_time slow_down_wait_time",
-            "sglang-bench": f"{_LENGTHS} num_requests",
+            f"slow_down_sleep_time slow_down_wait_time {_FAILURES}",
+            "sglang-bench": f"{_LENGTHS} num_requests {_FAILURES}",
             # Harnesses and `pdctl export` read the lengths and concurrencies of a custom benchmark from the recipe.
-            "custom": "command isl osl concurrencies concurrency",
+            "custom": f"command isl osl concurrencies concurrency {_FAILURES}",
             "gsm8k": f"{_SAMPLING} num_shots",
             "gsm8k-bench": f"{_SAMPLING} num_shots",
-            "gpqa": _SAMPLING,
-            "mmlu": _SAMPLING,
+            "gpqa": f"{_SAMPLING} {_FAILURES}",
+            "mmlu": f"{_SAMPLING} {_FAILURES}",
             "longbenchv2": f"{_SAMPLING} max_context_length categories",
             "lm-eval": f"{_SAMPLING} num_shots concurrencies",
             "router": f"{_AIPERF} isl osl num_requests concurrency concurrencies prefix_ratios",
             "mooncake-router": f"{_AIPERF} {_GOODPUT} mooncake_workload trace_file",
-            "replay": "dump rollouts evaluations offload concurrency",
+            "replay": f"dump rollouts evaluations offload concurrency {_FAILURES}",
             "trace-replay": f"{_AIPERF} {_GOODPUT} trace_file concurrencies concurrency",
             "agentperf": f"{_AGENTS_BY_AIPERF} concurrencies concurrency agentperf_client_dir agentperf_config",
         }.items()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from launcher.plan import REPORT_PREFIX
 from launcher.submit.bundle import bundle
+from tests.results.outputs import put
 
 
 @dataclass
@@ -44,3 +45,25 @@ def run(folder, name, *args, env=None, **options):
 def measure(folder, name, url, *args, tokenizer="/nonexistent", **options):
     common = [f"--url={url}", "--model=m", f"--tokenizer={tokenizer}", "--suffix=gpus_12_ctx_4_gen_8"]
     return run(folder, name, *common, f"--results={folder}/logs/isl_osl", *args, **options)
+
+
+def load(folder, url, *args, levels="4", **options):
+    return measure(folder, "load", url, "--isl=100", "--osl=10", f"--concurrencies={levels}", *args, **options)
+
+
+def stand_in(folder, name, script):
+    """Write a script that stands in for a tool, and return the variables under which it is found."""
+    put(folder / "bin" / name, f"#!{sys.executable}\nimport json, os, sys\n{script}\n").chmod(0o755)
+    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+
+
+def writes(flag, name, value):
+    """Return a script that writes a file into the folder that its `flag` names."""
+    folder = f"folder = next(w.partition('=')[2] for w in sys.argv if w.startswith('{flag}='))"
+    path = f"path = folder + '/{name}'\nos.makedirs(os.path.dirname(path), exist_ok=True)"
+    return f"{folder}\n{path}\njson.dump({value}, open(path, 'w'))"
+
+
+def exports(more=None, **figures):
+    export = {name: {"avg": value} for name, value in figures.items()} | (more or {})
+    return writes("--artifact-dir", "profile_export_aiperf.json", export)

@@ -6,10 +6,25 @@
 import argparse
 import asyncio
 import contextlib
+import functools
 import json
 import resource
 import subprocess
 import sys
+import urllib.request
+
+#: The text of a request's token, by their numbers.
+TEXTS = {
+    "words": lambda request, token: " " + "abcdefg"[token % 7],
+    "bang": lambda request, token: "!",
+    "bang after prefill": lambda request, token: "!" if token else f" w{request}",
+    "bang from one worker": lambda request, token: "!" if request % 4 == 0 else f" w{token}",
+    "one word": lambda request, token: " \u7684",
+    "its own word": lambda request, token: "!" if request == 3 else f" w{request}",
+    "one phrase": lambda request, token: (" and", " so", " on")[token % 3],
+    "soon eos": lambda request, token: f" w{token}" if token < 6 else "",
+    "only eos": lambda request, token: "",
+}
 
 
 @contextlib.contextmanager
@@ -23,9 +38,25 @@ def serving(**options):
             server.kill()
 
 
+def seen(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url + "/seen") as answer:
+        return json.load(answer)
+
+
 def event(value):
     data = b"data: " + (value if isinstance(value, bytes) else json.dumps(value).encode()) + b"\n\n"
     return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+@functools.cache
+def chunk(text, field):
+    """`field` is `text` for a completion, and otherwise the field of a chat's delta."""
+    choice = {"index": 0, **({"text": text} if field == "text" else {"delta": {field: text}}), "finish_reason": None}
+    return event({**common(field), "choices": [choice], "usage": None})
+
+
+def common(field):
+    return {"id": "x", "object": "text_completion" if field == "text" else "chat.completion.chunk", "model": "m"}
 
 
 class Server:
@@ -43,7 +74,9 @@ class Server:
                 start = asyncio.get_running_loop().time()
                 length = int(head.partition("content-length:")[2].partition("\r")[0] or 0)
                 path, body = head.split()[1], json.loads(await reader.readexactly(length) or "{}")
-                if path.endswith("completions"):
+                if self.args.key and path != "/seen" and f"authorization: bearer {self.args.key}\r" not in head:
+                    self.answer(writer, 401, "who is it?")
+                elif path.endswith("completions") and not (self.args.no_chat and "chat" in path):
                     self.seen["connections"] += is_new
                     is_new = False
                     await self.complete(writer, body, start)
@@ -71,10 +104,7 @@ class Server:
         if fault == "refuse":
             return self.answer(writer, 503, "no capacity")
         tokens = (body.get("max_tokens") or body["max_completion_tokens"]) - (fault == "short")
-        is_chat = "messages" in body
-        choice = {"index": 0, **({"delta": {"content": " a"}} if is_chat else {"text": " a"}), "finish_reason": None}
-        common = {"id": "x", "object": "chat.completion.chunk" if is_chat else "text_completion", "model": "m"}
-        token = event({**common, "choices": [choice], "usage": None})
+        field, request, text = args.chat_field if "messages" in body else "text", self.count, ""
         self.streams += 1
         self.seen["most_streams"] = max(self.seen["most_streams"], self.streams)
         try:
@@ -82,17 +112,23 @@ class Server:
             if self.streams >= args.gate:
                 self.gate.set()
             await self.gate.wait()
-            for number in range(0 if fault == "empty" else tokens):
+            for number in range({"empty": 0, "hollow": 1, "thin": 5}.get(fault, tokens)):
                 await asyncio.sleep(3600 if fault == "hang" else start + args.ttft + number * args.tpot - loop.time())
-                writer.write(token)
+                text += "" if fault == "hollow" else TEXTS[args.text](request, number)
+                if number == tokens - 1 or number % args.interval == 0:
+                    writer.write(chunk(text, field))
+                    text = ""
                 if fault == "cut":
                     return writer.close()
         finally:
             self.streams -= 1
         if fault == "error":
             writer.write(event({"error": {"message": "the transfer failed"}}))
-        usage = {"prompt_tokens": len(body.get("prompt", "a")), "completion_tokens": tokens}
-        writer.write(event({**common, "choices": [], "usage": usage}) + event(b"[DONE]") + b"0\r\n\r\n")
+        usage = {
+            "prompt_tokens": len(body.get("prompt", "a")),
+            "completion_tokens": tokens * (10 if fault == "inflated" else 1),
+        }
+        writer.write(event({**common(field), "choices": [], "usage": usage}) + event(b"[DONE]") + b"0\r\n\r\n")
         return None
 
 
@@ -102,7 +138,13 @@ async def main():
     parser.add_argument("--tpot", type=float, default=0)
     parser.add_argument("--gate", type=int, default=0, help="send no token until this many streams are open at once")
     parser.add_argument("--held", type=int, default=0, help="requests that its metrics claim it still holds")
-    parser.add_argument("--fault", choices=["refuse", "short", "empty", "cut", "error", "hang"])
+    faults = ["refuse", "short", "empty", "hollow", "thin", "inflated", "cut", "error", "hang"]
+    parser.add_argument("--fault", choices=faults)
+    parser.add_argument("--text", choices=TEXTS, default="words")
+    parser.add_argument("--interval", type=int, default=1, help="tokens in each chunk after the first")
+    parser.add_argument("--chat-field", default="content")
+    parser.add_argument("--no-chat", type=int, default=0)
+    parser.add_argument("--key", help="the API key that it asks for, in lower case")
     parser.add_argument("--faulty", type=json.loads, default=[], help="which requests, from 1; by default all")
     parser.add_argument("--remember", type=int, default=1000)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)

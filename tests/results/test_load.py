@@ -21,18 +21,10 @@ from launcher.programs.bench.figures import figures
 from launcher.programs.bench.prompts import Prompts
 from launcher.programs.bench.sender import Batch
 from launcher.programs.bench.stream import Reply
-from launcher.web import fetch
 from tests.results import clients
-from tests.results.delay_server import event, serving
+from tests.results.clients import load
+from tests.results.delay_server import event, seen, serving
 from tests.support.command import eventually
-
-
-def load(folder, url, *args, levels="4", **options):
-    return clients.measure(folder, "load", url, "--isl=100", "--osl=10", f"--concurrencies={levels}", *args, **options)
-
-
-def seen(url):
-    return json.loads(fetch(url + "/seen")[1])
 
 
 def test_requests_and_files_are_sa_benchs(tmp_path):
@@ -142,21 +134,6 @@ def test_decode_is_slowed_after_the_warm_up_and_released(tmp_path):
     with serving() as url:
         assert load(tmp_path, url, "--slow-down", "0.5", "600", f"--slow-down-worker={url}").status == 0
         assert seen(url)["slow_down"] == [[0.5, 8], [None, 48]]
-
-
-def test_a_data_set_in_either_form(tmp_path):
-    messages = [{"role": "system", "content": "no"}, {"role": "user", "content": "two"}]
-    rows = [{"prompt": "one", "expected_output_len": 3}, {"input": {"messages": messages, "max_tokens": 5}}]
-    path = tmp_path / "set.jsonl"
-    path.write_text("".join(json.dumps(row) + "\n\n" for row in rows))
-    with serving() as url:
-        ran = load(tmp_path, url, f"--dataset={path}", "--warmup-mult=0")
-        assert {request["prompt"]: request["max_tokens"] for request in seen(url)["requests"]} == {"one": 3, "two": 5}
-        assert "the data set has only 2" in ran.reports("warning")[0]["message"]
-        path.write_text(path.read_text() + '{"text": "three"}\n')
-        ran = load(tmp_path, url, f"--dataset={path}", "--check")
-    assert ran.status == 1
-    assert f"{path}:5: this line is not a request" in ran.reports("cause")[0]["message"]
 
 
 def test_a_custom_tokenizer_is_used_or_fails_the_job(tmp_path):

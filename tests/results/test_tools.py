@@ -13,6 +13,7 @@ import zipfile
 import pytest
 
 from tests.results import clients
+from tests.results.clients import exports, stand_in, writes
 from tests.results.outputs import put
 from tests.support import sglang
 from tests.support.recipes import MASTER, SGLANG, SHORT_BENCHMARK, argv, changed, env, plan_of, process, said, site
@@ -86,22 +87,6 @@ def test_what_is_sampled():
         p.name for p in plan_of(changed(recipe, observability={"scrape_metrics": False})).processes
     }
     assert "not a file in" in said(changed(recipe, observability={"scrape_output": "../plan.json"}))[0].message
-
-
-def stand_in(folder, name, script):
-    put(folder / "bin" / name, f"#!{sys.executable}\nimport json, os, sys\n{script}\n").chmod(0o755)
-    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
-
-
-def writes(flag, name, value):
-    """Return a script that writes a file into the folder that its `flag` names."""
-    folder = f"folder = next(w.partition('=')[2] for w in sys.argv if w.startswith('{flag}='))"
-    path = f"path = folder + '/{name}'\nos.makedirs(os.path.dirname(path), exist_ok=True)"
-    return f"{folder}\n{path}\njson.dump({value}, open(path, 'w'))"
-
-
-def exports(**figures):
-    return writes("--artifact-dir", "profile_export_aiperf.json", {k: {"avg": v} for k, v in figures.items()})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,14 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.paths import logs_dir
 from launcher.compiler.placeholders import fill
-from launcher.compiler.workloads.common import checked, client_command, client_container, concurrencies, task
+from launcher.compiler.workloads.common import (
+    checked,
+    client_command,
+    client_container,
+    concurrencies,
+    failure_limit,
+    task,
+)
 from launcher.engines.registry import find_engine
 from launcher.plan import Process, Text
 from launcher.recipe.flags import options
@@ -44,6 +51,7 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     settings |= {key: value for key in _KEYS if (value := getattr(benchmark, key)) is not None}
     words = {k.replace("_", "-"): ",".join(v) if isinstance(v, list) else str(v) for k, v in settings.items()}
     argv = _command(build, deployment, benchmark.type.removesuffix("-bench"))
+    argv += failure_limit(build) if benchmark.type in ("gpqa", "mmlu") else []
     return checked(
         task(build, deployment, [*argv, *(f"--{key}={value}" for key, value in words.items())], reports=True)
     )

@@ -97,7 +97,20 @@ def measuring_command(build: Build, deployment: Deployment, name: str, folder: s
     argv = [*client_command(build, deployment, name), f"--name={build.recipe.name}", "--tokenizer", build.model(image)]
     argv += ["--results", cat(logs_dir(image), "/", folder), "--suffix", gpus]
     argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
-    return argv + ["--rehearsal"] * build.mode.rehearse
+    return argv + judging_options(build) + ["--rehearsal"] * build.mode.rehearse
+
+
+def judging_options(build: Build) -> list[Text]:
+    """Return what a client must know to tell a valid point from an invalid one."""
+    intervals = [role.tokens("stream-interval") for role in build.roles.values()]
+    argv: list[Text] = [f"--stream-interval={max(intervals)}"] if max(intervals, default=0) > 1 else []
+    argv += [] if build.has_real_weights else ["--arbitrary-text"]
+    return argv + failure_limit(build)
+
+
+def failure_limit(build: Build) -> list[Text]:
+    limit = build.recipe.benchmark.max_failure_rate
+    return [f"--max-failure-rate={limit}"] if limit else []
 
 
 def stem_of(path: str) -> str:

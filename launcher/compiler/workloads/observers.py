@@ -35,6 +35,7 @@ def metrics(build: Build, deployment: Deployment) -> list[Process]:
             "bad-value", ("observability", "scrape_output"), message, "write a name such as metrics.jsonl"
         )
     argv = [*program("metrics"), "--output", cat(logs_dir(None), "/", output)]
+    argv += ["--logs", logs_dir(None)] if os.sep in output else []
     argv += ["--interval", str(settings.scrape_interval_seconds), *(cat(f"{name}=", at) for name, at in sources)]
     return [_observer(build, "metrics", argv, "metrics.out", deployment.ready_after)]
 

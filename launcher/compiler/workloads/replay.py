@@ -7,7 +7,7 @@ from dataclasses import replace
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.paths import logs_dir, program
-from launcher.compiler.workloads.common import checked, client_command, require, task
+from launcher.compiler.workloads.common import checked, client_command, judging_options, require, task
 from launcher.plan import Process, Results, Text, cat
 
 
@@ -22,6 +22,7 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     argv += ["--tokenizer=", "--suffix=", "--results", cat(logs, "/replay"), "--pause-file", cat(logs, "/paused")]
     argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
     argv += [f"--concurrency={benchmark.concurrency}"] if benchmark.concurrency else []
+    argv += judging_options(build)
     switches = {
         "native": build.has_sglang_api,
         "evaluations": benchmark.evaluations,

@@ -7,11 +7,14 @@ import os
 import shlex
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 from launcher.programs import report
 from launcher.programs.bench import tools
-from launcher.programs.bench.outcome import measuring_parser, write_json
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.outcome import measuring_parser
+from launcher.programs.bench.unusable import Unusable
 
 
 def main(argv: list[str]) -> int:
@@ -28,11 +31,11 @@ def _run(args: argparse.Namespace) -> int:
     core = args.checkout / "rustcore" / "Cargo.toml"
     if missing := [name for name in ("uv", *["cargo"] * core.exists()) if not shutil.which(name)]:
         message = f"AgentPerf's client is built with {' and '.join(missing)}, which the benchmark's image lacks"
-        raise tools.Unusable(message, "set benchmark.container_image to an image that has uv and cargo")
+        raise Unusable(message, "set benchmark.container_image to an image that has uv and cargo")
     if args.check:
         return 0
-    args.results.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
+    logs = Folder(args.results.parent)
+    with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder, logs.staged(args.results.name) as results:
         # The checkout may be mounted read-only.
         env = {"UV_PROJECT_ENVIRONMENT": f"{folder}/env", "CARGO_TARGET_DIR": f"{folder}/target"}
         tools.run(["uv", "sync", "--frozen"], args.checkout, env)
@@ -44,16 +47,17 @@ def _run(args: argparse.Namespace) -> int:
             "base-url": args.url + os.environ.get("AGENTPERF_BASE_PATH", "/v1"),
             "model": args.model,
             "concurrencies": args.concurrencies,
-            "results-dir": args.results,
-            "request-log-path": args.results / "requests.jsonl",
+            "results-dir": results,
+            "request-log-path": results / "requests.jsonl",
         }
         words = [*(f"--{k}={v}" for k, v in flags.items()), *shlex.split(os.environ.get("AGENTPERF_EXTRA_ARGS", ""))]
+        start = time.time()
         output = tools.run([*inside, "python", "agentperf/run.py", *words], args.checkout, env)
-    phases = []
-    for level in dict.fromkeys(args.concurrencies.split(",")):
-        for path in sorted(args.results.glob(f"*__{level}u__*__traj*.json")) or [args.results / "absent"]:
-            stats = tools.read_result(path, f"AgentPerf, at concurrency {level},", output)
-            phases.append({"file": path.name, "concurrency": int(level), "stats": stats})
-    write_json(args.results.parent / "benchmark-rollup.json", {"benchmark": "agentperf", "phases": phases})
+        times, phases = {"started_at": start, "ended_at": time.time()}, []
+        for level in dict.fromkeys(args.concurrencies.split(",")):
+            for path in sorted(results.glob(f"*__{level}u__*__traj*.json")) or [results / "absent"]:
+                stats = tools.read_result(path, f"AgentPerf, at concurrency {level},", output)
+                phases.append({"file": path.name, "concurrency": int(level), "stats": stats})
+    logs.write_json("benchmark-rollup.json", {"benchmark": "agentperf", **times, "phases": phases})
     report("result", f"{len(phases)} phases in {args.results.name}/")
     return 0

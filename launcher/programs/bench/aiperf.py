@@ -6,15 +6,21 @@ import argparse
 import os
 import shutil
 import tempfile
+import time
 import urllib.request
 from pathlib import Path
+from typing import Any
 
-from launcher.files import replacing
 from launcher.programs import report
-from launcher.programs.bench import tools
-from launcher.programs.bench.convert import from_aiperf
-from launcher.programs.bench.outcome import Points, measuring_parser
+from launcher.programs.bench import keys, tools
+from launcher.programs.bench.convert import cancels_requests, from_aiperf
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.outcome import Points, measuring_parser, window
+from launcher.programs.bench.spot_check import spot_check
+from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE
+
+_CANCELLING_FLAGS = {"--benchmark-duration", "--warmup-duration", "--request-cancellation-rate"}
 
 
 def main(argv: list[str]) -> int:
@@ -29,15 +35,17 @@ def main(argv: list[str]) -> int:
 
 
 def _run(args: argparse.Namespace, theirs: list[str]) -> int:
-    if args.download and not args.trace.exists():
-        _download(args.download, args.trace)
-    if args.trace:
-        tools.need_file(args.trace, "trace_file")
-    with tools.program("aiperf", args.package or "aiperf", args.install, pinned=bool(args.package)) as aiperf:
-        if args.check:
-            return 0
-        with tempfile.TemporaryDirectory(prefix="pdctl-tokenizer-") as cache:
-            return _measure(args, aiperf, theirs, Path(cache))
+    points = Points(args, args.results.name.partition("_")[0].removesuffix("-bench"))
+    with tempfile.TemporaryDirectory(prefix="pdctl-aiperf-") as scratch:
+        if args.download:
+            args.trace = _downloaded(args.download, points.logs, args.trace, Path(scratch))
+        if args.trace:
+            tools.need_file(args.trace, "trace_file")
+        with tools.program("aiperf", args.package or "aiperf", args.install, pinned=bool(args.package)) as aiperf:
+            if args.check:
+                return 0
+            with keys.as_flag(aiperf) as with_key:
+                return _measure(args, points, [aiperf, *theirs], with_key, Path(scratch, "tokenizers"))
 
 
 def _as_cached(folder: str, cache: Path) -> tuple[str, dict[str, str]]:
@@ -53,11 +61,13 @@ def _as_cached(folder: str, cache: Path) -> tuple[str, dict[str, str]]:
     return "pdctl/tokenizer", {"HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "1"}
 
 
-def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str], cache: Path) -> int:
-    points = Points(args, args.results.name.partition("_")[0].removesuffix("-bench"))
+def _measure(args: argparse.Namespace, points: Points, words: list[str], with_key: dict[str, str], cache: Path) -> int:
+    aiperf, *theirs = words
     given = {word.partition("=")[0] for word in theirs}
     needs_cache = args.trace and os.path.isdir(args.tokenizer) and "--tokenizer" not in given
     tokenizer, env = _as_cached(args.tokenizer, cache) if needs_cache else (args.tokenizer, {})
+    env |= {} if "--api-key" in given else with_key
+    wait_for_inputs = tools.waiter(aiperf, args.trace, args.tokenizer)
     defaults = {"--model": args.model, "--tokenizer": tokenizer, "--ui": "none", "--input-file": args.trace}
     shared = [f"{flag}={value}" for flag, value in defaults.items() if value and flag not in given]
     if (metrics := os.environ.get("AIPERF_SERVER_METRICS_URLS")) and not any("server-metrics" in w for w in given):
@@ -69,22 +79,42 @@ def _measure(args: argparse.Namespace, aiperf: str, theirs: list[str], cache: Pa
             own.append(f"--concurrency={level}")
             # With timestamps in a trace, aiperf would keep to them and not to the concurrency.
             own += ["--no-fixed-schedule"] if args.trace and not any("fixed-schedule" in w for w in given) else []
-        artifacts = args.results.parent / "artifacts" / f"{args.results.name}{ending}_c{level}_{number}"
         report("progress", f"aiperf, run {number + 1} of {len(args.run)}")
-        command = [aiperf, "profile", f"--url={args.url}", f"--artifact-dir={artifacts}", *shared, *own, *theirs]
-        output = tools.run(command, env=env)
-        export = tools.read_result(artifacts / "profile_export_aiperf.json", "aiperf", output)
-        if export.get("was_cancelled") or export.get("is_complete") is False:
-            raise tools.no_result("aiperf", "stopped before its run was complete", output)
-        if not points.add(from_aiperf(export, int(level)), ending):
+        wait_for_inputs()
+        with points.logs.staged(f"artifacts/{args.results.name}{ending}_c{level}_{number}") as artifacts:
+            command = [aiperf, "profile", f"--url={args.url}", f"--artifact-dir={artifacts}", *shared, *own, *theirs]
+            result, has_cancelled = _profile(command, env, artifacts, int(level))
+        if not points.add(result, ending, [spot_check(args)], has_cancelled or bool(given & _CANCELLING_FLAGS)):
             break
     return points.status()
 
 
-def _download(url: str, path: Path) -> None:
+def _profile(command: list[str], env: dict[str, str], artifacts: Path, level: int) -> tuple[dict[str, Any], bool]:
+    """Run aiperf once. Return its figures, and whether it cut requests off."""
+    start = time.time()
+    output = tools.run(command, env=env)
+    export = tools.read_result(artifacts / "profile_export_aiperf.json", "aiperf", output)
+    if export.get("was_cancelled") or export.get("is_complete") is False:
+        raise tools.no_result("aiperf", "stopped before its run was complete", output)
     try:
-        with urllib.request.urlopen(url, timeout=60) as answer, replacing(path) as draft, open(draft, "wb") as stream:
+        result = from_aiperf(export, level)
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise tools.no_result("aiperf", f"left a result that pdctl cannot read ({error})", output) from error
+    result |= window(result.get("benchmark_start_time_unix", start), result.get("benchmark_end_time_unix", time.time()))
+    return result, cancels_requests(export.get("input_config"))
+
+
+def _downloaded(url: str, logs: Folder, kept: Path, scratch: Path) -> Path:
+    """Return a copy on this node of the trace at `url`. It is downloaded once, and then `kept` in the job's logs."""
+    copy, name = scratch / kept.name, os.path.relpath(kept, logs.path)
+    if kept.exists():
+        copy.write_bytes(logs.read_from(name, 0))
+        return copy
+    try:
+        with urllib.request.urlopen(url, timeout=60) as answer, open(copy, "wb") as stream:
             shutil.copyfileobj(answer, stream)
     except UNREACHABLE as error:
         fix = "download the trace on another machine, mount it with extra_mount, and set benchmark.trace_file"
-        raise tools.Unusable(f"{url} cannot be downloaded: {error}", fix) from error
+        raise Unusable(f"{url} cannot be downloaded: {error}", fix) from error
+    logs.copy(copy, name)
+    return copy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Mapping
 from datetime import datetime
@@ -22,18 +23,27 @@ def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> di
     """Convert `profile_export_aiperf.json`. A run on a trace's own schedule has a concurrency of 0."""
 
     def figure(name: str, statistic: str = "avg") -> float:
-        return float((export.get(name) or {}).get(statistic) or 0)
+        value = float((export.get(name) or {}).get(statistic) or 0)
+        return value if math.isfinite(value) else 0.0
 
     completed, duration = round(figure("request_count")), figure("benchmark_duration")
     inputs = figure("total_isl") or figure("input_sequence_length") * completed
-    errors = [entry.get("error_details") or {} for entry in export.get("error_summary") or ()]
+    errors, cancelled = [], 0
+    for entry in export.get("error_summary") or ():
+        details = entry.get("error_details") or {}
+        # With --request-cancellation-rate, aiperf cuts requests off itself, and lists them as errors.
+        if details.get("type") == "RequestCancellationError":
+            cancelled += round(entry.get("count") or 0)
+        else:
+            errors.append((f"HTTP {details['code']}: " if details.get("code") else "") + str(details.get("message")))
     result: dict[str, Any] = {
         "backend": "aiperf",
         "max_concurrency": _concurrency(export.get("input_config")) if concurrency is None else concurrency,
         "duration": duration,
         "completed": completed,
-        "failed": round(figure("error_request_count")),
-        "first_error": str(errors[0].get("message"))[:300] if errors else None,
+        "failed": max(round(figure("error_request_count")) - cancelled, 0),
+        "cancelled": cancelled,
+        "first_error": errors[0][:300] if errors else None,
         "total_input_tokens": round(inputs),
         "total_output_tokens": round(figure("total_osl") or figure("output_sequence_length") * completed),
         "request_throughput": figure("request_throughput"),
@@ -53,22 +63,31 @@ def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> di
 
 def _concurrency(config: Any) -> int:
     """Where aiperf records it has moved between versions. Its last phase is the measured one."""
-    if isinstance(config, dict) and isinstance(config.get("concurrency"), int):
+    if isinstance(config, dict) and isinstance(config.get("concurrency"), (int, float)):
         return int(config["concurrency"])
     items = list(config.values()) if isinstance(config, dict) else config if isinstance(config, list) else []
     return next(filter(None, map(_concurrency, reversed(items))), 0)
 
 
+def cancels_requests(config: Any) -> bool:
+    """Whether aiperf's `input_config` has it cut requests off: when a phase's time is up, or at a given rate."""
+    if isinstance(config, dict):
+        keys = ("duration", "benchmark_duration", "warmup_duration", "cancellation", "request_cancellation_rate")
+        return any(map(config.get, keys)) or any(map(cancels_requests, config.values()))
+    return isinstance(config, list) and any(map(cancels_requests, config))
+
+
 def from_sglang(line: Mapping[str, Any], sent: int) -> dict[str, Any]:
     """Convert what SGLang's client writes to `--output-file`, for a run of `sent` requests."""
-    same = ("max_concurrency", "duration", "completed", "total_input_tokens", "total_output_tokens")
-    result = {key: line[key] for key in (*same, "request_throughput", "output_throughput")}
+    counts = ("max_concurrency", "completed", "total_input_tokens", "total_output_tokens")
+    result: dict[str, Any] = {key: round(line[key]) for key in counts}
+    result |= {key: line[key] for key in ("duration", "request_throughput", "output_throughput")}
     result |= {
         "backend": "sglang",
         "isl": line.get("random_input_len"),
         "osl": line.get("random_output_len"),
         "num_prompts": sent,
-        "failed": sent - line["completed"],
+        "failed": sent - result["completed"],
         "total_token_throughput": line["input_throughput"] + line["output_throughput"],
     }
     # The client reports the requested lengths, so only its retokenized count shows that no text came back.

@@ -31,6 +31,11 @@ _SECONDS = 300
 class BadDump(Exception):
     """Says what is wrong with a file, in words that follow its name."""
 
+    @property
+    def may_pass(self) -> bool:
+        """Whether an outage of its file system would explain it."""
+        return str(self).startswith(("cannot be read", "does not exist"))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -149,7 +154,8 @@ def samples_in(data: bytes) -> list[tuple[array[int], int]]:
         tokens, length = (sample.get("tokens"), sample.get("response_length")) if isinstance(sample, dict) else (0, 0)
         if not isinstance(tokens, (list, tuple)) or type(length) is not int or not 0 <= length <= len(tokens):
             raise BadDump(
-                f"is not a rollout dump: sample {index} has no list of tokens with a response_length within it"
+                f"is not a rollout dump: sample {index} has no list of tokens with a response_length within it, "
+                "as a whole number"
             )
         if (total := total + len(tokens)) > MAX_TOKENS:
             raise BadDump(f"holds over {MAX_TOKENS:,} tokens")

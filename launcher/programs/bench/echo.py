@@ -6,27 +6,40 @@ import contextlib
 import signal
 import sys
 import time
+from pathlib import Path
 
 from launcher.plan import REPORT_PREFIX
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.output import patient_output
+from launcher.programs.bench.unusable import Unusable
+
+#: The supervisor waits only a little longer for this program to stop.
+_STOP_SECONDS = 3.0
 
 
 def main(argv: list[str]) -> int:
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
-    offsets = dict.fromkeys(argv, 0)
-    while True:
-        is_last = bool(stops)
-        for path, offset in offsets.items():
-            with contextlib.suppress(FileNotFoundError), open(path, "rb") as stream:
-                stream.seek(offset)
-                for line in stream:
-                    # After half a line, the supervisor's next line would be appended to it.
-                    if not (line.endswith(b"\n") or is_last):
-                        break
-                    offsets[path] += len(line)
-                    if not line.startswith(REPORT_PREFIX.encode()):
-                        sys.stdout.buffer.write(line.rstrip(b"\n") + b"\n")
-        sys.stdout.buffer.flush()
-        if is_last:
-            return 0
-        time.sleep(0.3)
+    offsets = dict.fromkeys(map(Path, argv), 0)
+    folders: dict[Path, Folder] = {}
+    with patient_output(_STOP_SECONDS):
+        while True:
+            is_last = bool(stops)
+            for path in offsets:
+                # A log that cannot be read now is read on a later round.
+                with contextlib.suppress(Unusable):
+                    if path not in folders:
+                        folders[path] = Folder(path.parent, seconds=0)
+                    offsets[path] += _copy(folders[path].read_from(path.name, offsets[path]), is_last)
+            if is_last:
+                return 0
+            time.sleep(0.3)
+
+
+def _copy(data: bytes, is_last: bool) -> int:
+    """Print the lines in `data` that are not reports, and return how many of its bytes are dealt with."""
+    # After half a line, the supervisor's next line would be appended to it.
+    whole = data if is_last else data[: data.rfind(b"\n") + 1]
+    lines = whole.removesuffix(b"\n").split(b"\n") if whole else []
+    sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines if not line.startswith(REPORT_PREFIX.encode())))
+    return len(whole)

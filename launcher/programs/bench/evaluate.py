@@ -10,19 +10,20 @@ import argparse
 import json
 import os
 import re
-import shutil
 import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from launcher.programs import report
-from launcher.programs.bench import tools
+from launcher.programs.bench import keys, tools
 from launcher.programs.bench.convert import from_lm_eval
-from launcher.programs.bench.outcome import write_json
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.unusable import Unusable
 
 _SETTINGS = (
     *("num-examples", "num-shots", "num-threads", "max-tokens", "repeat", "temperature", "top-p", "top-k"),
@@ -43,6 +44,7 @@ def main(argv: list[str]) -> int:
         parser.add_argument(f"--{name}", required=True)
     parser.add_argument("--logs", type=Path, required=True)
     parser.add_argument("--workspace", type=Path, help="InferenceX's checkout")
+    parser.add_argument("--max-failure-rate", type=float, default=0.0)
     for name in _SETTINGS:
         parser.add_argument(f"--{name}", dest=name)
     for name in ("install", "check", "strict-api"):
@@ -57,30 +59,35 @@ def _run(args: argparse.Namespace) -> int:
     # Its chat requests then ask for `return_meta_info`, and Dynamo refuses every one of them.
     if args.strict_api and "record_meta_info=True" in source and "api" not in settings:
         source = ""
+    logs, start, failures = Folder(args.logs), time.time(), dict[str, float]()
     if args.workspace:
-        tool, scores = "lm-eval", _harness(args)
+        tool, scores = "lm-eval", _harness(args, logs)
     elif f'eval_name == "{name}"' in source and ("api" not in settings or '"--api"' in source):
-        tool, scores = _RUN_EVAL, _run_eval(args, name, settings, source)
+        tool, scores = _RUN_EVAL, _run_eval(args, logs, name, settings, source)
     elif name in ("lm-eval", "gsm8k"):
-        tool, scores = "lm-eval", _lm_eval(args, settings)
+        tool, scores = "lm-eval", _lm_eval(args, logs, settings)
     elif name in ("gpqa", "mmlu"):
-        tool, scores = "sgl-eval", _sgl_eval(args, settings)
+        tool, (scores, rate) = "sgl-eval", _sgl_eval(args, logs, settings)
+        failures = {"failure_rate": rate, "max_failure_rate": args.max_failure_rate}
     else:
         fix = "set benchmark.container_image to an SGLang image that has this evaluation, such as SGLang 0.5.10's"
-        raise tools.Unusable(f"{sys.executable} has no {_RUN_EVAL} that knows {name}", fix)
+        raise Unusable(f"{sys.executable} has no {_RUN_EVAL} that knows {name}", fix)
+    if args.max_failure_rate and not failures:
+        _unused(args, tool, ["max-failure-rate"])
     if not args.check:
         result = {"benchmark": args.eval, "tool": tool, "model_id": args.model, "settings": settings, "scores": scores}
-        write_json(args.logs / "accuracy" / f"scores_{args.eval}.json", result)
+        result |= {"started_at": start, "ended_at": time.time(), **failures}
+        logs.write_json(f"accuracy/scores_{args.eval}.json", result)
         report("result", "; ".join(f"{metric}: {score:.4f}" for metric, score in scores.items()))
     return 0
 
 
 def _unused(args: argparse.Namespace, tool: str, names: Iterable[str]) -> None:
-    if args.check and (keys := [f"benchmark.{name.replace('-', '_')}" for name in names]):
-        report("warning", f"{tool} runs {args.eval} here, and has no setting for {', '.join(keys)}")
+    if args.check and (written := [f"benchmark.{name.replace('-', '_')}" for name in names]):
+        report("warning", f"{tool} runs {args.eval} here, and has no setting for {', '.join(written)}")
 
 
-def _run_eval(args: argparse.Namespace, name: str, settings: dict[str, str], source: str) -> Scores:
+def _run_eval(args: argparse.Namespace, logs: Folder, name: str, settings: dict[str, str], source: str) -> Scores:
     known = {key: value for key, value in settings.items() if f'"--{key}"' in source}
     _unused(args, _RUN_EVAL, [key for key in settings if key not in known])
     if args.check:
@@ -89,9 +96,9 @@ def _run_eval(args: argparse.Namespace, name: str, settings: dict[str, str], sou
     output = tools.run([*command, f"--eval-name={name}", *(f"--{key}={value}" for key, value in known.items())])
     written = re.findall(r"^Writing (?:results|report) to (.+)$", "\n".join(output), re.MULTILINE)
     figures = tools.read_result(next((Path(p) for p in written if p.endswith(".json")), None), _RUN_EVAL, output)
-    (args.logs / "accuracy").mkdir(parents=True, exist_ok=True)
-    for path in written:
-        shutil.move(path, args.logs / "accuracy" / os.path.basename(path))
+    for path in map(Path, dict.fromkeys(written)):
+        logs.copy(path, f"accuracy/{path.name}")
+        path.unlink()
     score = figures.get("mean_score", figures.get("score"))
     # It scores a request that failed as a wrong answer.
     if score is None or not (score or figures.get("output_throughput")):
@@ -99,27 +106,32 @@ def _run_eval(args: argparse.Namespace, name: str, settings: dict[str, str], sou
     return {args.eval: float(score)}
 
 
-def _sgl_eval(args: argparse.Namespace, settings: dict[str, str]) -> Scores:
+def _sgl_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) -> tuple[Scores, float]:
+    """Return the score, and the share of requests that failed."""
     flags = {key: key for key in ("num-examples", "num-threads", "max-tokens", "temperature", "top-p")}
     flags["repeat"] = "n-repeats"
     _unused(args, "sgl-eval", [key for key in settings if key not in flags])
-    folder = args.logs / "accuracy"
     with tools.program("sgl-eval", "sgl-eval", args.install) as program:
         if args.check:
-            return {}
+            return {}, 0.0
         command = [program, "run", args.eval, f"--base-url={args.url}/v1", f"--model={args.model}"]
         command += [f"--{flags[key]}={value}" for key, value in settings.items() if key in flags]
-        output = tools.run([*command, f"--out-dir={folder}"])
-    figures = tools.read_result(max(folder.glob("*/metrics.json"), default=None), "sgl-eval", output)
+        with logs.staged("accuracy") as folder, keys.as_flag(program) as with_key:
+            output = tools.run([*command, f"--out-dir={folder}"], env=with_key)
+            figures = tools.read_result(max(folder.glob("*/metrics.json"), default=None), "sgl-eval", output)
     aggregate = figures.get("aggregate") or {}
     if figures.get("partial") or "score" not in aggregate or not figures.get("total_completion_tokens"):
         raise tools.no_result("sgl-eval", "did not finish, or counted no tokens", output)
-    if aggregate.get("error_rate"):
-        raise tools.no_result("sgl-eval", f"scored failed requests as wrong: {aggregate['error_rate']:.1%}", output)
-    return {args.eval: float(aggregate["score"])}
+    rate = float(aggregate.get("error_rate") or 0)
+    if rate > args.max_failure_rate:
+        raise tools.no_result("sgl-eval", f"scored failed requests as wrong: {rate:.1%}", output)
+    if rate:
+        allowed = f"max_failure_rate: {args.max_failure_rate:g} allows"
+        report("warning", f"{rate:.1%} of the requests failed, which {allowed}; sgl-eval scored them as wrong")
+    return {args.eval: float(aggregate["score"])}, rate
 
 
-def _lm_eval(args: argparse.Namespace, settings: dict[str, str]) -> Scores:
+def _lm_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) -> Scores:
     _unused(args, "lm-eval", [key for key in ("max-context-length", "categories") if key in settings])
     environ, is_chat = os.environ, "api" not in settings
     model = {
@@ -143,17 +155,19 @@ def _lm_eval(args: argparse.Namespace, settings: dict[str, str]) -> Scores:
     words = [*(f"--{k}={v}" for k, v in flags.items() if v), "--log_samples", *["--apply_chat_template"] * is_chat]
     runs = []
     with tools.program("lm_eval", "lm-eval[api]", args.install) as program:
+        wait_for_inputs = tools.waiter(program, environ.get("EVAL_TASKS_DIR"))
         for _ in range(0 if args.check else int(settings.get("repeat", 1))):
+            wait_for_inputs()
             with tempfile.TemporaryDirectory(prefix="pdctl-eval-") as folder:
                 output = tools.run([program, *words, f"--output_path={folder}"])
-                runs.append(_collect(args, Path(folder).rglob("*.json*"), output))
+                runs.append(_collect(logs, Path(folder).rglob("*.json*"), output))
     return {metric: statistics.fmean(run[metric] for run in runs) for metric in runs[0]} if runs else {}
 
 
-def _harness(args: argparse.Namespace) -> Scores:
+def _harness(args: argparse.Namespace, logs: Folder) -> Scores:
     if not (args.workspace / "benchmarks" / "benchmark_lib.sh").is_file():
         message = f"{args.workspace} has no benchmarks/benchmark_lib.sh"
-        raise tools.Unusable(message, "point INFMAX_WORKSPACE at InferenceX's checkout, or set post_eval.command")
+        raise Unusable(message, "point INFMAX_WORKSPACE at InferenceX's checkout, or set post_eval.command")
     if args.check:
         return {}
     # The library knows some of the harness's variables by other names.
@@ -168,17 +182,17 @@ def _harness(args: argparse.Namespace) -> Scores:
     # What an earlier job left in the workspace is not this one's result.
     before = files()
     output = tools.run(["bash", "-c", _HARNESS, "eval", urlsplit(args.url).port], args.workspace, env)
-    return _collect(args, [path for path, _ in files() - before], output)
+    return _collect(logs, [path for path, _ in files() - before], output)
 
 
-def _collect(args: argparse.Namespace, paths: Iterable[Path], output: list[str]) -> Scores:
+def _collect(logs: Folder, paths: Iterable[Path], output: list[str]) -> Scores:
     """Copy lm-eval's files to where a harness takes them from, and return the scores in them."""
-    folder = args.logs / "eval_results"
-    folder.mkdir(parents=True, exist_ok=True)
-    copies = sorted(Path(shutil.copy(path, folder)) for path in paths)
-    results = tools.read_result(next((p for p in copies if p.name.startswith("results")), None), "lm-eval", output)
+    files = sorted(paths, key=lambda path: path.name)
+    for path in files:
+        logs.copy(path, f"eval_results/{path.name}")
+    results = tools.read_result(next((p for p in files if p.name.startswith("results")), None), "lm-eval", output)
     scores = from_lm_eval(results) if isinstance(results.get("results"), dict) else {}
-    samples = [path for path in copies if path.name.startswith("sample")]
+    samples = [path for path in files if path.name.startswith("sample")]
     if not scores or (samples and not any(map(_has_answers, samples))):
         raise tools.no_result("lm-eval", "scored nothing, or every answer was empty", output)
     return scores

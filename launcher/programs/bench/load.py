@@ -11,17 +11,21 @@ import random
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from launcher.programs import report
+from launcher.programs.bench.answers import degenerate, fail_miscounted
+from launcher.programs.bench.dataset import Conversation, read_dataset
 from launcher.programs.bench.figures import figures
-from launcher.programs.bench.outcome import Points, measuring_parser
-from launcher.programs.bench.prompts import Prompts, read_dataset
+from launcher.programs.bench.keys import advice
+from launcher.programs.bench.outcome import Points, measuring_parser, window
+from launcher.programs.bench.prompts import Prompts
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
-from launcher.programs.bench.stream import encode_request
-from launcher.programs.bench.tools import Unusable, guarded
+from launcher.programs.bench.stream import encode_completion
+from launcher.programs.bench.tools import guarded
+from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch
 
 _WARMUP_RATE = 250.0
@@ -38,7 +42,9 @@ class _Source:
 
     args: argparse.Namespace
     prompts: Prompts | None
-    rows: list[tuple[str, int]]
+    rows: list[tuple[str | Conversation, int]]
+    #: The rows that a point has sent.
+    used: set[int] = field(default_factory=set)
 
     def random(self, seed: str) -> tuple[bytes, int]:
         assert self.prompts
@@ -47,10 +53,31 @@ class _Source:
         inputs, outputs = (rng.randint(max(int(most * args.range_ratio), 1), most) for most in limits)
         return self.encode(self.prompts.make(inputs + overhead, rng), outputs)
 
-    def encode(self, prompt: str | list[int], tokens: int) -> tuple[bytes, int]:
-        body = {"model": self.args.model, "prompt": prompt, "max_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return encode_request(self.args.url, "/v1/completions", body), tokens
+    def look_alike(self, seed: str) -> tuple[bytes, int]:
+        """Return a random request with the lengths of one of the data set's. It leaves none of them in a cache."""
+        assert self.prompts
+        rng = random.Random(seed)
+        prompt, tokens = rng.choice(self.rows)
+        length = self.prompts.count(prompt if isinstance(prompt, str) else prompt.as_plain_text())
+        return self.encode(self.prompts.make(length, rng), tokens)
+
+    def draw(self, count: int, seed: str) -> list[tuple[bytes, int]]:
+        """Return up to `count` of the data set's requests. One that an earlier point sent is the last resort."""
+        rng = random.Random(seed)
+        order = rng.sample(range(len(self.rows)), len(self.rows))
+        chosen = sorted(order, key=self.used.__contains__)[:count]
+        if again := len(self.used.intersection(chosen)):
+            message = f"{again:,} of this point's {len(chosen):,} requests were sent in an earlier point"
+            report("warning", f"{message}, so a prefix cache may hold them; use a larger data set, or fewer points")
+        self.used.update(chosen)
+        rng.shuffle(chosen)
+        return [self.encode(*self.rows[index]) for index in chosen]
+
+    def encode(self, prompt: str | list[int] | Conversation, tokens: int) -> tuple[bytes, int]:
+        if isinstance(prompt, Conversation):
+            chat = {"messages": prompt.messages, **({"tools": prompt.tools} if prompt.tools else {})}
+            return encode_completion(self.args.url, self.args.model, chat, tokens), tokens
+        return encode_completion(self.args.url, self.args.model, prompt, tokens), tokens
 
 
 # A tokenizer need not pickle, so the processes that write prompts inherit it here.
@@ -80,25 +107,65 @@ def main(argv: list[str]) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    if args.dataset:
-        source = _Source(args, None, read_dataset(args.dataset))
-    else:
-        prompts = Prompts(args.tokenizer, args.chat_template, args.custom_tokenizer, args.tokenizer_mode)
-        source = _Source(args, prompts, [])
+    points = Points(args, "sa-bench")
+    rows = read_dataset(args.dataset) if args.dataset else []
+    prompts = Prompts(args.tokenizer, args.chat_template and not rows, args.custom_tokenizer, args.tokenizer_mode)
+    source = _Source(args, prompts, _rendered(args, prompts, rows))
     if args.check:
         return 0
-    points, levels = Points(args, "sa-bench"), list(map(int, args.concurrencies.split(",")))
+    levels = list(map(int, args.concurrencies.split(",")))
     for number, level in enumerate(levels):
-        # A point has the same requests whatever others the recipe lists, and none that an earlier one left in a cache.
+        # A point has the same random requests whatever others the recipe lists, and none that another left in a cache.
         seed = f"{args.seed}/{level}/{levels[:number].count(level)}"
-        if not points.add(_point(source, level, seed)):
+        result, problems = _point(source, level, seed)
+        if not points.add(result, problems=problems):
             break
     return points.status()
 
 
-def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
+def _rendered(
+    args: argparse.Namespace, prompts: Prompts, rows: list[tuple[str | Conversation, int]]
+) -> list[tuple[str | Conversation, int]]:
+    """Turn each conversation into a prompt. If only the server has the chat template, they stay conversations."""
+    if args.chat_template:
+        rows = [(prompts.render(row) or row if isinstance(row, Conversation) else row, tokens) for row, tokens in rows]
+        if args.check or not any(isinstance(row, Conversation) for row, _ in rows):
+            return rows
+        chat = {"messages": [{"role": "user", "content": f"{random.random()}"}]}
+        # A healthy deployment may lose one request.
+        probes = [Request(encode_completion(args.url, args.model, chat, 2), 2)] * 3
+        errors = [reply.error for reply in send(args.url, probes, 1, stall_seconds=args.stall_seconds).replies]
+        if not all(errors):
+            return rows
+        message = f"the model's chat template could not be loaded, and the server took no chat request ({errors[0]})"
+        report("warning", f"{message}, so each conversation's messages are joined and sent as plain text")
+    return [(row.as_plain_text() if isinstance(row, Conversation) else row, tokens) for row, tokens in rows]
+
+
+def _send(args: argparse.Namespace, requests: list[Request], level: int, begin: Callable[[], None]) -> Batch:
+    batch = send(args.url, requests, level, args.processes, args.reuse_connections, args.stall_seconds, begin)
+    fail_miscounted(requests, batch.replies, args.stream_interval)
+    return batch
+
+
+def _failed_warm_up(args: argparse.Namespace, requests: list[Request], level: int) -> Batch | None:
+    """Warm up, and return the batch if it went so badly that measuring is pointless."""
+    batch = _send(args, requests, level, lambda: None) if requests else None
+    if not batch or not (failed := [reply for reply in batch.replies if reply.error]):
+        return None
+    # A warm-up is too short to have a rate, so a recipe that allows failures leaves the verdict to the measurement.
+    if args.max_failure_rate and len(failed) < len(requests) and not batch.stall:
+        message = f"at concurrency {level}, {len(failed):,} of {len(requests):,} requests of the warm-up failed"
+        report("warning", f"{message} (the first: {failed[0].error})")
+        return None
+    failed[0].error = f"in the warm-up, {failed[0].error}"
+    return batch
+
+
+def _point(source: _Source, level: int, seed: str) -> tuple[dict[str, Any], list[str | None]]:
+    """Return a point's figures, and what besides failed requests makes it invalid."""
     args = source.args
-    warmup = _requests(source, level * args.warmup_mult, _WARMUP_RATE, f"{seed}/warm-up")
+    warmup = _requests(source, level * args.warmup_mult, _WARMUP_RATE, f"{seed}/warm-up", is_warm_up=True)
     measured = _requests(source, level * args.prompts_mult, args.request_rate, seed)
     if len(measured) < level * args.prompts_mult:
         report(
@@ -107,14 +174,11 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
             f"but the data set has only {len(measured)}",
         )
     report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}")
-    how = (level, args.processes, args.reuse_connections, args.stall_seconds)
-    batch = send(args.url, warmup, *how) if warmup else None
-    # If the warm-up fails, measuring is pointless, so the warm-up is reported as the point's result.
-    if batch and (failed := [reply for reply in batch.replies if reply.error]):
-        failed[0].error = f"in the warm-up, {failed[0].error}"
-    else:
+    batch, nonsense = _failed_warm_up(args, warmup, level), None
+    if not batch:
         with _slowed(args) as begin:
-            batch = send(args.url, measured, *how, on_start=begin)
+            batch = _send(args, measured, level, begin)
+        nonsense = None if args.arbitrary_text else degenerate(measured, batch.replies)
     result = {
         "backend": "pdctl",
         "best_of": 1,
@@ -125,15 +189,16 @@ def _point(source: _Source, level: int, seed: str) -> dict[str, Any]:
         "isl": args.isl,
         "osl": args.osl,
         "seed": args.seed,
-        "prompt_format": source.prompts.format if source.prompts else "text",
+        "prompt_format": source.prompts.format if source.prompts and not source.rows else "text",
         "chat_template": bool(source.prompts and source.prompts.chat_template),
-        "benchmark_start_time_unix": batch.start,
-        "benchmark_end_time_unix": batch.start + batch.duration,
+        **window(batch.start, batch.start + batch.duration),
         **figures(batch.replies, batch.duration),
     }
     if result["completed"] and not result["total_input_tokens"]:
         report("warning", "the server sent no token counts, so total throughput leaves out the prompts")
-    return result | _strain(batch, level, result.get("median_ttft_ms", math.inf) / 1000)
+    if result["completed"] and not args.arbitrary_text and not any(reply.text_bytes for reply in batch.replies):
+        report("warning", f"at concurrency {level} no answer had any text: the model made only special tokens")
+    return result | _strain(batch, level, result.get("median_ttft_ms", math.inf) / 1000), [batch.stall, nonsense]
 
 
 def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
@@ -156,11 +221,11 @@ def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
     }
 
 
-def _requests(source: _Source, count: int, rate: float, seed: str) -> list[Request]:
+def _requests(source: _Source, count: int, rate: float, seed: str, is_warm_up: bool = False) -> list[Request]:
     """Return requests that arrive at `rate`, as a Poisson process."""
     rng, seeds = random.Random(seed), [f"{seed}/{number}" for number in range(count)]
     if source.rows:
-        made = [source.encode(*row) for row in rng.sample(source.rows, min(count, len(source.rows)))]
+        made = list(map(source.look_alike, seeds)) if is_warm_up else source.draw(count, f"{seed}/rows")
     elif (writers := min(count * source.args.isl // _TOKENS_PER_WRITER, cores(), 64)) > 1:
         _inherited[:] = [source]
         with ProcessPoolExecutor(writers, multiprocessing.get_context("fork")) as pool:
@@ -187,7 +252,8 @@ def _slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
             except UNREACHABLE as error:
                 status, text = 0, str(error)
             if status != 200:
-                raise Unusable(f"{url}/slow_down failed: {text[:200]}", "remove benchmark.slow_down_*")
+                answer = f"HTTP {status}: {text[:200]}" if status else text
+                raise Unusable(f"{url}/slow_down failed: {answer}", advice(answer) or "remove benchmark.slow_down_*")
 
     def release() -> None:
         # It is tried again when the point ends, and fails the job then.

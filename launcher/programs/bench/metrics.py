@@ -9,6 +9,7 @@ histograms keep their sum and count but not their buckets.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import signal
 import time
@@ -17,11 +18,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.keys import explained
+from launcher.programs.bench.output import patient_output
+from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 #: A job may serve for weeks, so the interval doubles each time that the file grows by this much.
 _BYTES_PER_DOUBLING = 100 << 20
 _LONGEST_BACKOFF = 60.0
+#: Sampling pauses while this much waits to be written.
+_MOST_UNWRITTEN_BYTES = 256 << 20
 
 
 @dataclass
@@ -34,33 +41,58 @@ class _Source:
     pending: Future[dict[str, Any] | None] | None = None
 
 
+class _Samples:
+    """The file. Lines that cannot be written wait in memory, since each is the base of its source's next."""
+
+    def __init__(self, logs: Path, path: Path) -> None:
+        self._logs, self._name = logs, str(path.relative_to(logs))
+        self._folder: Folder | None = None
+        self.size: int | None = None
+        self.unwritten = bytearray()
+
+    def add(self, line: dict[str, Any] | None) -> None:
+        if line:
+            self.unwritten += json.dumps(line, separators=(",", ":")).encode() + b"\n"
+
+    def flush(self) -> None:
+        with contextlib.suppress(Unusable):
+            self._folder = self._folder or Folder(self._logs, seconds=0)
+            if self.size is None:
+                self.size = self._folder.write_at(self._name, None, b"")
+            if self.unwritten:
+                self.size = self._folder.write_at(self._name, self.size, self.unwritten)
+                self.unwritten.clear()
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="metrics")
     parser.add_argument("--output", type=Path, required=True)
+    parser.add_argument("--logs", type=Path, help="the folder above --output that exists; by default its parent")
     parser.add_argument("--interval", type=float, default=1.0)
     parser.add_argument("sources", nargs="+", metavar="NAME=URL")
     args = parser.parse_args(argv)
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
     sources = [_Source(*word.split("=", 1)) for word in args.sources]
-    args.output.parent.mkdir(parents=True, exist_ok=True)
+    samples = _Samples(args.logs or args.output.parent, args.output)
     # A thread each, so that a frozen worker delays no other's samples.
-    with open(args.output, "a", encoding="utf-8") as stream, ThreadPoolExecutor(min(len(sources), 256)) as pool:
+    with patient_output(seconds=0), ThreadPoolExecutor(min(len(sources), 256)) as pool:
         while not stops:
-            interval = args.interval * 2 ** (stream.tell() // _BYTES_PER_DOUBLING)
+            interval = args.interval * 2 ** ((samples.size or 0) // _BYTES_PER_DOUBLING)
+            has_room = len(samples.unwritten) < _MOST_UNWRITTEN_BYTES
             for source in sources:
                 if source.pending and source.pending.done():
-                    if line := source.pending.result():
-                        stream.write(json.dumps(line, separators=(",", ":")) + "\n")
+                    samples.add(source.pending.result())
                     source.pending = None
-                if not source.pending and (now := time.monotonic()) >= source.due:
+                if has_room and not source.pending and (now := time.monotonic()) >= source.due:
                     step = max(interval, min(interval * 2 ** min(source.failures, 10), _LONGEST_BACKOFF))
                     source.due = max(source.due, now - step / 2) + step
                     source.pending = pool.submit(_sample, source)
-            stream.flush()
+            samples.flush()
             time.sleep(min(interval / 2, 0.2))
-        last = [source.pending.result() for source in sources if source.pending]
-        stream.writelines(json.dumps(line, separators=(",", ":")) + "\n" for line in last if line)
+        for source in sources:
+            samples.add(source.pending.result() if source.pending else None)
+        samples.flush()
     return 0
 
 
@@ -71,7 +103,7 @@ def _sample(source: _Source) -> dict[str, Any] | None:
         status, text = 0, str(error)
     if status != 200:
         if not source.failures:
-            print(f"{source.name}: {source.url}: {f'HTTP {status}' if status else text}", flush=True)
+            print(f"{source.name}: {source.url}: {explained(f'HTTP {status}') if status else text}", flush=True)
         source.failures += 1
         return None
     values = parse_metrics(text)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import json
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.files import write_whole
 from launcher.programs import report
+from launcher.programs.bench import keys
+from launcher.programs.bench.folder import Folder
 from launcher.programs.bench.rollup import write_rollup
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
 from launcher.programs.health.transport import TCP_FALLBACK
@@ -29,31 +30,65 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--name", default="")
     parser.add_argument("--worker", action="append", default=[], metavar="NAME=URL")
     parser.add_argument("--drain-seconds", type=float, default=DRAIN_SECONDS)
+    parser.add_argument("--max-failure-rate", type=float, default=0.0)
+    parser.add_argument("--stream-interval", type=int, default=1, help="the engine's steps for each chunk")
+    parser.add_argument("--arbitrary-text", action="store_true", help="the answers are not a real model's")
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--check", action="store_true", help="look for what the run will need, and send nothing")
     return parser
 
 
-def judge(result: Mapping[str, Any], workers: Mapping[str, str], seconds: float = DRAIN_SECONDS) -> dict[str, Any]:
-    """Return the keys that say whether a point that has just ended is valid, and if not, why."""
+def window(start: float, end: float) -> dict[str, float]:
+    """Return the keys that say when a point was measured, in seconds since 1970: pdctl's, and sa-bench's."""
+    return {"started_at": start, "ended_at": end, "benchmark_start_time_unix": start, "benchmark_end_time_unix": end}
+
+
+def judge(
+    args: argparse.Namespace,
+    label: str,
+    result: Mapping[str, Any],
+    problems: Sequence[str | None] = (),
+    has_cancelled: bool = False,
+) -> dict[str, Any]:
+    """Return the keys that say whether a point that has just ended is valid, and if not, why.
+
+    `problems` are the reasons that its client has found. `has_cancelled` if the client cut requests off on purpose.
+    """
+    completed, failed = round(result.get("completed", 0)), round(result.get("failed", 0))
+    rate, limit = failed / max(completed + failed, 1), args.max_failure_rate
     reasons = []
-    completed, failed = result.get("completed", 0), result.get("failed", 0)
     if failed:
-        first = f" (the first: {result['first_error']})" if result.get("first_error") else ""
-        reasons.append(f"{failed:,} of {completed + failed:,} requests failed{first}")
-    elif not result.get("total_output_tokens"):
+        error = str(result.get("first_error") or "")
+        failures = f"{failed:,} of {completed + failed:,} requests failed"
+        first = f" (the first: {error if 'API key' in error else keys.explained(error)})" if error else ""
+        if rate > limit:
+            reasons.append(failures + (f", more than max_failure_rate: {limit:g} allows" if limit else "") + first)
+        else:
+            report("warning", f"at {label}, {failures}, which max_failure_rate: {limit:g} allows{first}")
+    if not reasons and not result.get("total_output_tokens"):
         reasons.append("no tokens came back")
-    counts = drain(workers, seconds)
-    if held := {name: count for name, count in counts.items() if count}:
-        who = ", ".join(f"{name} holds {count:,}" for name, count in held.items())
-        reasons.append(f"requests were still held {seconds:g} s after the last reply ({who})")
-    # None: no worker says what it holds.
-    drained = not held if any(count is not None for count in counts.values()) else None
-    return {"valid": not reasons, "invalid_reason": "; ".join(reasons) or None, "drained": drained}
+    reasons += [problem for problem in problems if problem and problem not in "".join(reasons)]
+    drained, held = _drained(args, label, has_cancelled)
+    if drained is False:
+        reasons.append(f"requests were still held {args.drain_seconds:g} s after the last reply ({held})")
+    verdict = {"valid": not reasons, "invalid_reason": "; ".join(reasons) or None, "drained": drained}
+    return {"failure_rate": rate, "max_failure_rate": limit, **verdict}
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_whole(path, (json.dumps(value, indent=1) + "\n").encode())
+def _drained(args: argparse.Namespace, label: str, has_cancelled: bool) -> tuple[bool | None, str]:
+    """Return whether the workers became idle, or None if that cannot be known, and who holds what."""
+    workers = dict(word.split("=", 1) for word in args.worker)
+    counts, before = drain(workers, args.drain_seconds), math.inf
+    # An engine may run cancelled requests to their end. The next point should not share it with them.
+    while has_cancelled and 0 < (total := sum(filter(None, counts.values()))) < before:
+        counts, before = drain(workers, args.drain_seconds), total
+    held = ", ".join(f"{name} holds {count:,}" for name, count in counts.items() if count)
+    if held and has_cancelled:
+        # vLLM's gauges keep their last value if its last requests are aborted.
+        message = f"after {label}, {held} by its own count; these may be the requests that the run cancelled"
+        report("warning", f"{message}, so they are not taken for a leak")
+        return None, held
+    return (not held if any(count is not None for count in counts.values()) else None), held
 
 
 class Points:
@@ -61,24 +96,29 @@ class Points:
 
     def __init__(self, args: argparse.Namespace, kind: str) -> None:
         self._args, self._kind = args, kind
+        self.logs = Folder(args.results.parent)
         self._results: list[dict[str, Any]] = []
 
-    def add(self, figures: Mapping[str, Any], ending: str = "") -> bool:
+    def add(
+        self,
+        figures: Mapping[str, Any],
+        ending: str = "",
+        problems: Sequence[str | None] = (),
+        has_cancelled: bool = False,
+    ) -> bool:
         """Judge a point and write it, in the results' folder with `ending`. Return whether another is worth running."""
         args = self._args
         result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
         result |= {**figures, "rehearsal": args.rehearsal}
-        if args.results.with_name(TCP_FALLBACK).exists():
+        result |= judge(args, f"concurrency {result['max_concurrency']}", result, problems, has_cancelled)
+        if TCP_FALLBACK in self.logs.names():
             result[TCP_FALLBACK] = True
-        result |= judge(result, dict(word.split("=", 1) for word in args.worker), args.drain_seconds)
-        name = f"results_concurrency_{result['max_concurrency']}_{args.suffix}.json"
-        path, repeat = args.results.with_name(args.results.name + ending) / name, 1
-        while path.exists():
-            repeat += 1
-            path = path.with_name(f"repeat{repeat}_{name}")
-        write_json(path, result)
+        folder, name = args.results.name + ending, f"results_concurrency_{result['max_concurrency']}_{args.suffix}.json"
+        taken = self.logs.names(folder)
+        names = [name, *(f"repeat{repeat}_{name}" for repeat in range(2, len(taken) + 2))]
+        self.logs.write_json(f"{folder}/{next(name for name in names if name not in taken)}", result)
         self._results.append(result)
-        write_rollup(args.results.parent, self._kind, args.name, args.suffix, self._results)
+        write_rollup(self.logs, self._kind, args.name, args.suffix, self._results)
         summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if result["valid"] else "INVALID"
         report("result", f"concurrency {result['max_concurrency']}: {summary}")
         return bool(result.get("completed")) and result["drained"] is not False
@@ -92,7 +132,7 @@ class Points:
                 "cause",
                 f"the benchmark is invalid at {reasons[0]}",
                 kind="invalid_benchmark",
-                fix=_FIX,
+                fix=keys.advice(reasons[0]) or _FIX,
                 evidence=reasons,
             )
         return 1 if reasons else 0

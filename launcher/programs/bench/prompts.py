@@ -1,4 +1,4 @@
-"""Prompts: random ones of given lengths, from the model's tokenizer where the image can load it, or a data set's."""
+"""Prompts: random ones of given lengths, from the model's tokenizer where the image can load it, and conversations."""
 
 from __future__ import annotations
 
@@ -6,19 +6,21 @@ import importlib
 import json
 import os
 import random
-from pathlib import Path
 from typing import Any
 
 from launcher.programs import report
+from launcher.programs.bench.dataset import Conversation
 from launcher.programs.bench.tokenizer_names import is_built_in
-from launcher.programs.bench.tools import Unusable, need_file
+from launcher.programs.bench.tools import waiter
+from launcher.programs.bench.unusable import Unusable
 
 # Low ids are special in most vocabularies.
 _FIRST_ORDINARY_ID = 100
 _FALLBACK_VOCABULARY = 4096
 #: How many tokens at the start of a prompt are drawn one by one, so that no two prompts share a cached prefix.
 _LEAD = 4
-_DATASET_OUTPUT_TOKENS = 128
+#: Text has about this many characters in a token, or fewer.
+_TOKEN_CHARACTERS = 5
 # DeepSeek-V4 has no template in its files. This is one user turn, without thinking, as its engines encode it.
 _DEEPSEEK_V4 = ("<\uff5cbegin\u2581of\u2581sentence\uff5c><\uff5cUser\uff5c>", "<\uff5cAssistant\uff5c></think>")
 
@@ -57,6 +59,27 @@ class Prompts:
             ids = ids[:length] + rng.choices(ordinary, k=max(length - len(ids), 0))
         return self._wrap(text) if self.chat_template else text
 
+    def count(self, text: str) -> int:
+        """Return the tokens in `text`. Without a tokenizer it is a low estimate."""
+        return len(text) // _TOKEN_CHARACTERS if self._tokenizer is None else len(self._encode(text))
+
+    def render(self, conversation: Conversation) -> str | None:
+        """Return a conversation in the model's chat template, or None if that cannot be done here."""
+        if self._is_deepseek_v4 or not self._has_template():
+            return None
+        tools = {"tools": conversation.tools} if conversation.tools else {}
+        try:
+            text = str(
+                self._tokenizer.apply_chat_template(
+                    conversation.messages, add_generation_prompt=True, tokenize=False, **tools
+                )
+            )
+        except Exception as error:  # Whatever the model's template raises.
+            fix = "change its messages as the template asks, or set benchmark.use_chat_template: false"
+            message = f"{conversation.place}: the model's chat template refuses this conversation: {error}"
+            raise Unusable(message, fix) from error
+        return text
+
     def _has_template(self) -> bool:
         try:
             return self._tokenizer is not None and bool(self._wrap("a"))
@@ -73,37 +96,8 @@ class Prompts:
         return str(self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
 
 
-def read_dataset(path: Path) -> list[tuple[str, int]]:
-    """Return each prompt of a file of JSON lines, and how many tokens to ask for after it."""
-    need_file(path, "dataset_path")
-    fix = 'write {"prompt": "...", "expected_output_len": N} or {"input": {"messages": [...], "max_tokens": N}}'
-    rows, number = [], 0
-    try:
-        with open(path, "rb") as stream:
-            for number, line in enumerate(stream, 1):  # noqa: B007
-                if line.strip():
-                    rows.append(_row(json.loads(line)))
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise Unusable(f"{path}:{number}: this line is not a request ({type(error).__name__}: {error})", fix) from error
-    if not rows:
-        raise Unusable(f"{path} has no requests", fix)
-    return rows
-
-
-def _row(entry: Any) -> tuple[str, int]:
-    if "input" in entry:
-        entry = entry["input"]
-        messages = entry["messages"]
-        prompt = ([message for message in messages if message.get("role") == "user"] or messages)[-1]["content"]
-    else:
-        prompt = entry["prompt"]
-    tokens = int(entry.get("expected_output_len") or entry.get("max_tokens") or _DATASET_OUTPUT_TOKENS)
-    if not (isinstance(prompt, str) and prompt and tokens > 0):
-        raise ValueError("the prompt must be text, and the length above 0")
-    return prompt, tokens
-
-
 def _load_tokenizer(model: str, mode: str | None) -> Any:
+    was_there, wait = os.path.exists(model), waiter(model)
     try:
         import transformers
 
@@ -113,6 +107,9 @@ def _load_tokenizer(model: str, mode: str | None) -> Any:
         except Exception:  # A model that is newer than the library still has its tokenizer.json.
             return transformers.PreTrainedTokenizerFast.from_pretrained(model)
     except Exception as error:  # Whatever the image's libraries raise.
+        if was_there and not os.path.exists(model):
+            wait()
+            return _load_tokenizer(model, mode)
         print(f"no tokenizer ({type(error).__name__}: {error}); sending token ids", flush=True)
         return None
 

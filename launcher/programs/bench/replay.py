@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
+import errno
+import os
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from launcher.patience import patiently
 from launcher.programs import report
+from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dumps import BadDump, Rollout, Sample, read_dump, rollouts_of
 from launcher.programs.bench.figures import figures, percentile
-from launcher.programs.bench.outcome import judge, measuring_parser, write_json
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.keys import advice, explained
+from launcher.programs.bench.outcome import judge, measuring_parser, window
 from launcher.programs.bench.sender import Request, send
 from launcher.programs.bench.stream import encode_request
-from launcher.programs.bench.tools import Unusable, guarded
+from launcher.programs.bench.tools import guarded
+from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch
 
 _CONTROL_SECONDS = 1800
@@ -42,16 +48,16 @@ def _run(args: argparse.Namespace) -> int:
         for path in dict.fromkeys(rollout.path for rollout in rollouts):
             _read(path)
         return 0
+    logs = Folder(args.results.parent)
     for turn, rollout in enumerate(rollouts):
         if rollout.fell_back:
             report("warning", f"rollout {rollout.label} has no dump of its own, so it falls back to {rollout.path}")
-        between = _between_rollouts(args, workers, turn) if turn else {}
-        result = _replay(args, rollout, _read(rollout.path)) | between
-        result |= judge(result, workers, args.drain_seconds)
+        between = _between_rollouts(args, logs, workers, turn) if turn else {}
+        result = _replay(args, rollout, _read(rollout.path, is_patient=bool(turn))) | between
         name = rollout.label if rollout.label.startswith("eval") else f"rollout_{rollout.label}"
-        write_json(args.results / f"{name}.json", result)
+        logs.write_json(f"{args.results.name}/{name}.json", result)
         if not result["valid"]:
-            fix = (
+            fix = advice(result["invalid_reason"]) or (
                 "read benchmark.out, and check that the dump was made with this model's tokenizer and fits its "
                 "context length"
             )
@@ -63,27 +69,37 @@ def _run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _read(path: str) -> list[Sample]:
+def _read(path: str, is_patient: bool = False) -> list[Sample]:
+    def read() -> list[Sample]:
+        try:
+            return read_dump(path)
+        except BadDump as error:
+            if is_patient and error.may_pass:
+                raise OSError(errno.EIO, str(error)) from None
+            fix = "set benchmark.dump to a file from --save-debug-rollout-data"
+            raise Unusable(f"{path} {error}", fix, kind="bad_dump") from None
+
     try:
-        return read_dump(path)
-    except BadDump as error:
-        raise Unusable(
-            f"{path} {error}", "set benchmark.dump to a file from --save-debug-rollout-data", kind="bad_dump"
-        ) from None
+        return patiently(read)
+    except OSError as error:
+        fix = "leave the dumps in place until the job has ended, and check their file system"
+        raise Unusable(f"{path} {error.strerror}", fix, kind="bad_dump") from None
 
 
 def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample]) -> dict[str, Any]:
     # A request for no tokens is refused by Dynamo, and wedges some releases of SGLang.
     sent = [sample for sample in samples if sample.prompt and sample.response_length]
     concurrency = min(args.concurrency or len(sent), len(sent))
-    batch = send(args.url, [_request(args, sample) for sample in sent], concurrency)
+    requests = [_request(args, sample) for sample in sent]
+    batch = send(args.url, requests, concurrency)
     for sample, reply in zip(sent, batch.replies):
         got, wanted = (reply.input_tokens, reply.output_tokens), (len(sample.prompt), sample.response_length)
         if not reply.error and got != wanted:
             reply.error = f"the engine counted {got[0]} + {got[1]} tokens, but the sample has {wanted[0]} + {wanted[1]}"
+    fail_miscounted(requests, batch.replies, args.stream_interval)
     start = min(reply.sent for reply in batch.replies)
     ends = sorted(reply.chunks[-1] - start for reply in batch.replies if not reply.error) or [0.0]
-    return {
+    result = {
         "date": time.strftime("%Y%m%d-%H%M%S"),
         "model_id": args.model,
         "rollout_id": int(rollout.label) if rollout.label.isdigit() else rollout.label,
@@ -93,10 +109,13 @@ def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample
         "empty_samples": len(samples) - len(sent),
         "max_concurrency": concurrency,
         "rehearsal": args.rehearsal,
+        **window(batch.start, batch.start + batch.duration),
         **figures(batch.replies, batch.duration),
         **{f"p{share}_finished_seconds": percentile(ends, share / 100) for share in (50, 90, 99)},
         "tail_seconds": ends[-1] - percentile(ends, 0.9),
     }
+    nonsense = None if args.arbitrary_text else degenerate(requests, batch.replies)
+    return result | judge(args, f"rollout {rollout.label}", result, [batch.stall, nonsense])
 
 
 def _request(args: argparse.Namespace, sample: Sample) -> Request:
@@ -110,7 +129,7 @@ def _request(args: argparse.Namespace, sample: Sample) -> Request:
     )
 
 
-def _between_rollouts(args: argparse.Namespace, workers: Mapping[str, str], turn: int) -> dict[str, Any]:
+def _between_rollouts(args: argparse.Namespace, logs: Folder, workers: Mapping[str, str], turn: int) -> dict[str, Any]:
     """Do as a trainer does: new weights empty the prefix cache, and a colocated trainer borrows the GPUs."""
     prefix = "" if args.native else "/engine"
     unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
@@ -127,14 +146,14 @@ def _between_rollouts(args: argparse.Namespace, workers: Mapping[str, str], turn
         ("resume_weights", "resume_memory_occupation", {"tags": ["weights"]}),
         ("resume_cache", "resume_memory_occupation", {"tags": ["kv_cache", "cuda_graph"]}),
     ]
-    args.pause_file.touch()
+    pause_file = os.path.relpath(args.pause_file, logs.path)
+    logs.write(pause_file, b"")
     for name, route, body in steps:
         start = time.perf_counter()
         if refusal := _ask_all(workers, f"{prefix}/{route}", body):
             raise Unusable(refusal, "read that worker's log, or remove benchmark.offload", kind="offload_failed")
         timings[f"{name}_seconds"] = time.perf_counter() - start
-    with contextlib.suppress(FileNotFoundError):
-        args.pause_file.unlink()
+    logs.remove(pause_file)
     return timings
 
 
@@ -148,7 +167,7 @@ def _ask_all(workers: Mapping[str, str], path: str, body: Mapping[str, Any]) -> 
             return f"{name} did not answer {path}: {error}"
         # Dynamo answers 200, and says in the body that it failed.
         failed = status != 200 or '"status":"error"' in text.replace(" ", "")
-        return f"{name} answered {path} with {status} {text[:120]}".strip() if failed else None
+        return explained(f"{name} answered {path} with {status} {text[:120]}".strip()) if failed else None
 
     with ThreadPoolExecutor(32) as pool:
         return next(filter(None, list(pool.map(ask, workers))), None)

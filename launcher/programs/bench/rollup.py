@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
+import fnmatch
 import io
 import json
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from launcher.files import write_whole
 from launcher.programs.bench.figures import percentile
+from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.unusable import Unusable
 
 _RUN_KEYS = {
     "concurrency": "max_concurrency",
@@ -22,6 +24,7 @@ _RUN_KEYS = {
     "e2el_mean_ms": "mean_e2el_ms",
     "completed_requests": "completed",
     **{key: key for key in ("total_input_tokens", "total_output_tokens", "valid", "invalid_reason", "rehearsal")},
+    "failure_rate": "failure_rate",
 }
 _GPUS = re.compile(r"gpus_([0-9]{1,9})(?:_ctx_([0-9]{1,9})_gen_([0-9]{1,9}))?")
 _RUNNING = re.compile(rb"#running-req: *([0-9]+)")
@@ -49,7 +52,7 @@ def _cell(value: Any) -> Any:
     return float(f"{value:.9g}") if isinstance(value, float) else value
 
 
-def write_rollup(logs: Path, kind: str, name: str, suffix: str, results: Sequence[Mapping[str, Any]]) -> None:
+def write_rollup(logs: Folder, kind: str, name: str, suffix: str, results: Sequence[Mapping[str, Any]]) -> None:
     first = results[0]
     rollup = {
         "benchmark_type": kind,
@@ -78,14 +81,14 @@ def write_rollup(logs: Path, kind: str, name: str, suffix: str, results: Sequenc
     ]
     texts = {"json": json.dumps(rollup, indent=1) + "\n", "csv": csv_text([rows[0], *(row.values() for row in rows)])}
     for ending, text in texts.items():
-        write_whole(logs / f"benchmark-rollup.{ending}", text.encode("utf-8", "replace"))
+        logs.write(f"benchmark-rollup.{ending}", text.encode("utf-8", "replace"))
 
 
-def _busy_decode_batch(logs: Path) -> int | None:
+def _busy_decode_batch(logs: Folder) -> int | None:
     """Return the 90th percentile of the batch sizes that SGLang's decode workers logged."""
     sizes: list[int] = []
-    for path in logs.glob("*_decode_w*.out"):
-        with open(path, "rb") as stream:
-            stream.seek(max(path.stat().st_size - _LOG_BYTES, 0))
-            sizes += map(int, _RUNNING.findall(stream.read()))
+    for name in fnmatch.filter(logs.names(), "*_decode_w*.out"):
+        # This figure is not worth a wait, or a job.
+        with contextlib.suppress(Unusable):
+            sizes += map(int, _RUNNING.findall(logs.read_from(name, -_LOG_BYTES, is_patient=False)))
     return round(percentile(sorted(sizes), 0.9)) if sizes else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import gc
+import importlib
 import multiprocessing
 import os
 import time
@@ -14,12 +15,17 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from launcher.programs.bench.stream import Channel, Reply
-from launcher.programs.bench.tools import Unusable
+from launcher.programs.bench.unusable import Unusable
 
 STALL_SECONDS = 3600.0
 _STREAMS_PER_PROCESS = 128
 _MOST_PROCESSES = 64
 _TICK = 0.02
+
+# The library imports these on first use, when the file system that holds Python may be failing.
+for _module in ("popen_fork", "sharedctypes", "synchronize"):
+    importlib.import_module(f"multiprocessing.{_module}")
+importlib.import_module("encodings.idna")
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Batch:
     #: Of the busiest process: the share of a core that it used, and how long a ready socket waited for it on average.
     cpu_share: float
     lag: float
+    #: Why the client gave up on the deployment, if it did.
+    stall: str | None = None
 
 
 def cores() -> int:
@@ -93,9 +101,10 @@ def send(
         for child in children:
             child.kill()
             child.join()
-    replies, ends, busy, lags = zip(*shares)
+    replies, ends, busy, lags, stalls = zip(*shares)
     merged = {index: reply for some in replies for index, reply in some.items()}
-    return Batch([merged[n] for n in range(len(requests))], wall, max(ends) - origin, count, max(busy), max(lags))
+    ordered = [merged[number] for number in range(len(requests))]
+    return Batch(ordered, wall, max(ends) - origin, count, max(busy), max(lags), next(filter(None, stalls), None))
 
 
 class _Share:
@@ -106,7 +115,7 @@ class _Share:
         self._channels = [Channel(url, reuse) for _ in range(streams)]
         self._replies: dict[int, Reply] = {}
         self._in_flight: set[Channel] = set()
-        self._has_stalled = False
+        self._stalled: str | None = None
         self._waited = 0.0
 
     def serve(self, pipe: Connection) -> None:
@@ -123,7 +132,8 @@ class _Share:
         await asyncio.gather(*(self._stream(channel, origin) for channel in self._channels))
         end = time.perf_counter()
         watch.cancel()
-        pipe.send((self._replies, end, (time.process_time() - cpu) / (end - origin), self._waited / (end - origin)))
+        busy, lag = (time.process_time() - cpu) / (end - origin), self._waited / (end - origin)
+        pipe.send((self._replies, end, busy, lag, self._stalled))
 
     async def _stream(self, channel: Channel, origin: float) -> None:
         while True:
@@ -132,7 +142,7 @@ class _Share:
                 self._taken.value = index + 1
             if index >= len(self._requests):
                 return channel.close()
-            if self._has_stalled:
+            if self._stalled:
                 self._replies[index] = Reply(time.perf_counter(), error="not sent: the deployment had stalled")
                 continue
             request = self._requests[index]
@@ -159,8 +169,8 @@ class _Share:
                 due = now + min(self._stall, 5)
                 replies = [channel.reply for channel in self._in_flight if channel.reply]
                 if now - max((r.chunks[-1] if r.chunks else r.sent for r in replies), default=now) > self._stall:
-                    self._has_stalled = True
+                    self._stalled = f"no token came for {self._stall:g} s"
                     for channel in self._in_flight:
-                        channel.abort(f"no token came for {self._stall:g} s")
+                        channel.abort(self._stalled)
         # The client was killed, and its load must not go on.
         os._exit(1)

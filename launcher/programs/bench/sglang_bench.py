@@ -5,11 +5,15 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from pathlib import Path
+from typing import Any
 
 from launcher.programs import report
 from launcher.programs.bench import tools
 from launcher.programs.bench.convert import from_sglang
-from launcher.programs.bench.outcome import Points, measuring_parser
+from launcher.programs.bench.outcome import Points, measuring_parser, window
+from launcher.programs.bench.spot_check import spot_check
+from launcher.programs.bench.unusable import Unusable
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")
@@ -27,28 +31,38 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
     module = next((name for name in _NAMES if tools.module_source(name) is not None), None)
     if not module:
         fix = "set benchmark.container_image to an SGLang image, or use type: sa-bench, which needs nothing installed"
-        raise tools.Unusable(f"{sys.executable} has none of {', '.join(_NAMES)}", fix)
+        raise Unusable(f"{sys.executable} has none of {', '.join(_NAMES)}", fix)
     if args.check:
         return 0
     points = Points(args, "sglang-bench")
-    artifacts = args.results.parent / "artifacts"
-    artifacts.mkdir(parents=True, exist_ok=True)
+    wait_for_inputs = tools.waiter(sys.executable, args.tokenizer)
     for number, level in enumerate(map(int, args.concurrencies.split(","))):
         # Fewer requests than streams would not reach the concurrency that the result is filed under.
-        count, path = max(args.requests, level), artifacts / f"sglang-bench_c{level}_{number}.jsonl"
-        path.unlink(missing_ok=True)
+        count = max(args.requests, level)
         report("progress", f"concurrency {level}: {count} requests")
         command = [sys.executable, "-m", module, f"--base-url={args.url}", f"--model={args.tokenizer}"]
         command += [f"--served-model-name={args.model}", f"--max-concurrency={level}", f"--num-prompts={count}"]
         # With one seed, each point would find the last one's prompts in the cache.
-        output = tools.run([*command, f"--seed={number + 1}", f"--output-file={path}", "--disable-tqdm", *theirs])
-        try:
-            result = from_sglang(tools.read_result(path, module, output), count)
-        except (KeyError, TypeError) as error:
-            raise tools.no_result(module, f"left a result that pdctl cannot read ({error})", output) from error
-        end = time.time()
-        if not points.add(
-            result | {"benchmark_start_time_unix": end - result["duration"], "benchmark_end_time_unix": end}
-        ):
+        command += [f"--seed={number + 1}", "--disable-tqdm", *theirs]
+        wait_for_inputs()
+        with points.logs.staged("artifacts") as artifacts:
+            result = _measure(command, artifacts / f"sglang-bench_c{level}_{number}.jsonl", count)
+        if not points.add(result, problems=[spot_check(args)]):
             break
     return points.status()
+
+
+def _measure(command: list[str], path: Path, count: int) -> dict[str, Any]:
+    module, starts = command[2], []
+
+    def note_start(line: str) -> None:
+        if "Starting main benchmark run" in line:
+            starts.append(time.time())
+
+    output = tools.run([*command, f"--output-file={path}"], on_line=note_start)
+    try:
+        result = from_sglang(tools.read_result(path, module, output), count)
+        start = starts[-1] if starts else time.time() - result["duration"]
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise tools.no_result(module, f"left a result that pdctl cannot read ({error})", output) from error
+    return result | window(start, start + result["duration"])

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import sys
 
 from launcher.programs import report
+from launcher.programs.bench.keys import explained
+from launcher.programs.bench.output import patient_output
 from launcher.web import UNREACHABLE, fetch
 
 #: An engine's own server has the first; Dynamo's system port has one of the others, by its release.
@@ -17,11 +18,12 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="start_profile")
     parser.add_argument("--worker", nargs=3, action="append", required=True, metavar=("NAME", "URL", "JSON"))
     workers = parser.parse_args(argv).worker
-    for name, url, request in workers:
-        if problem := _arm(url, json.loads(request)):
-            print(f"pdctl: the profiler of {name} did not start: {problem}", file=sys.stderr)
-            return 1
-    report("progress", f"the profiler is armed on {', '.join(name for name, _, _ in workers)}")
+    with patient_output():
+        for name, url, request in workers:
+            if problem := _arm(url, json.loads(request)):
+                print(f"pdctl: the profiler of {name} did not start: {explained(problem)}")
+                return 1
+        report("progress", f"the profiler is armed on {', '.join(name for name, _, _ in workers)}")
     return 0
 
 

@@ -1,14 +1,17 @@
 """Streamed completions over plain sockets, timed as their bytes arrive.
 
 This is the load client's inner loop: a token costs one callback, and no JSON is parsed unless the event may hold
-an error or the token counts.
+an error or the token counts. Text stays as the event spelled it, and is kept only until its reply ends.
 """
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import re
+import socket
+import struct
 import time
 from array import array
 from collections.abc import MutableSequence
@@ -16,9 +19,16 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 from urllib.parse import urlsplit
 
+from launcher.programs.bench.keys import explained
+from launcher.web import authorization
+
 # Quotes inside a token's text are escaped, so these match only the event's own structure.
 _NEEDS_PARSING = re.compile(rb'"(?:error"|usage": ?\{|choices": ?\[\])').search
+_TEXTS = re.compile(rb'"(?:text|content|reasoning_content|reasoning|arguments)": ?"([^"\\]*(?:\\.[^"\\]*)*)"').findall
 _LONGEST_LINE = 1 << 24
+#: A token's text, as JSON spells it, is hardly ever longer. Fewer repeats than these can be a short answer.
+_TOKEN_BYTES, _FEWEST_REPEATS = 24, 6
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 @dataclass
@@ -30,12 +40,46 @@ class Reply:
     input_tokens: int = 0
     output_tokens: int = 0
     error: str | None = None
+    #: The size of all its text, and how many of its chunks had none.
+    text_bytes: int = 0
+    empty_chunks: int = 0
+    #: The token that it does nothing but repeat, if it does.
+    repeats: str | None = None
 
 
 def encode_request(url: str, path: str, body: dict[str, Any]) -> bytes:
     data = json.dumps(body, separators=(",", ":")).encode()
     head = f"POST {path} HTTP/1.1\r\nHost: {urlsplit(url).netloc}\r\nContent-Type: application/json\r\n"
+    head += "".join(f"{name}: {value}\r\n" for name, value in authorization().items())
     return f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data
+
+
+def encode_completion(url: str, model: str, prompt: str | list[int] | dict[str, Any], tokens: int) -> bytes:
+    """Return a request for exactly `tokens`. A mapping holds the messages of a chat."""
+    is_chat = isinstance(prompt, dict)
+    body = {"model": model, **(prompt if isinstance(prompt, dict) else {"prompt": prompt}), "max_tokens": tokens}
+    body |= {"temperature": 0, "ignore_eos": True, "stream": True, "stream_options": {"include_usage": True}}
+    return encode_request(url, "/v1/chat/completions" if is_chat else "/v1/completions", body)
+
+
+def repeated_token(texts: list[bytes], tokens: int) -> str | None:
+    """Return the one token that the chunks of an answer of `tokens` repeat, if they do nothing else.
+
+    The first token may differ: prefill makes it, so it is sound even if decode's KV cache is not.
+    """
+    text = b"".join(texts)
+    if len(text) > 2 and not text.strip(b"!"):
+        return "!"
+    rest = text[min(len(texts[0]), _TOKEN_BYTES) :]
+    # Anything much longer than the answer's average token is a phrase.
+    longest = min(_TOKEN_BYTES, len(rest) // _FEWEST_REPEATS, round(1.4 * len(text) / tokens))
+    for size in range(1, longest + 1):
+        if rest[size:] == rest[:-size]:
+            token = rest[-size:].decode("utf-8", "replace")
+            with contextlib.suppress(ValueError):
+                return str(json.loads(f'"{token}"'))
+            return token
+    return None
 
 
 async def complete(url: str, request: bytes) -> Reply:
@@ -83,7 +127,11 @@ class Channel:
 
     def close(self) -> None:
         if self._connection:
-            self._connection.transport.close()
+            # The side that closes first keeps its port for a minute, and a node has only 28,000. A reset keeps none.
+            transport = self._connection.transport
+            with contextlib.suppress(OSError):
+                transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+            transport.abort()
             self._connection = None
 
 
@@ -105,6 +153,9 @@ class _Connection(asyncio.Protocol):
         #: How many bytes of the body are still to come, if it has a Content-Length.
         self._missing: int | None = None
         self._refusal = ""
+        self._texts: list[bytes] = []
+        #: The text of the last event from SGLang's own API.
+        self._text_so_far = ""
 
     def send(self, request: bytes, reply: Reply) -> asyncio.Future[None]:
         self._reset()
@@ -118,8 +169,11 @@ class _Connection(asyncio.Protocol):
     def finish(self, error: str | None = None) -> None:
         if self._done and not self._done.done():
             if self._refusal:
-                error = f"HTTP {self._refusal}: {self._line[:200].decode('utf-8', 'replace')}"
+                error = explained(f"HTTP {self._refusal}: {self._line[:200].decode('utf-8', 'replace')}")
             self.reply.error = self.reply.error or error or (None if self._saw_end else "the stream ended early")
+            if texts := self._texts:
+                self.reply.text_bytes, self.reply.empty_chunks = sum(map(len, texts)), texts.count(b"")
+                self.reply.repeats = repeated_token(texts, max(self.reply.output_tokens, len(texts)))
             self._done.set_result(None)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -149,7 +203,7 @@ class _Connection(asyncio.Protocol):
                     self._missing -= len(data)
                 if self._saw_end if self._missing is None else self._missing <= 0:
                     self.finish()
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             self.finish(f"the reply is not a stream of completions ({type(error).__name__}: {error})"[:300])
 
     def _read_head(self, head: str) -> None:
@@ -187,11 +241,30 @@ class _Connection(asyncio.Protocol):
                 continue
             if line.startswith(b"data:"):
                 if b'"choices"' in line and not _NEEDS_PARSING(line):
-                    self.reply.chunks.append(now)
+                    self._add_chunk(line, now)
                 else:
                     self._read_event(line[5:].strip(), now)
             elif line.startswith(b"event: error"):
                 self.reply.error = "the stream carried an error"
+
+    def _add_chunk(self, event: bytes, now: float) -> None:
+        text = b"".join(_TEXTS(event))
+        # A chat may open with a chunk that only names the speaker, before any token is made.
+        if text or self._texts or b'"role"' not in event:
+            self._texts.append(text)
+            self.reply.chunks.append(now)
+
+    def _add_native_chunk(self, event: dict[str, Any], now: float) -> None:
+        """SGLang's own API sends the whole answer so far or, with a flag, only what is new."""
+        new = int(event["meta_info"]["completion_tokens"]) - self.reply.output_tokens
+        if ids := event.get("output_ids"):
+            piece = "".join(f"#{token}" for token in ids[-new:]) if new > 0 else ""
+        else:
+            text, before = event.get("text") or "", self._text_so_far
+            is_whole = text.startswith(before) and (text != before or len(text) > _TOKEN_BYTES)
+            piece, self._text_so_far = text[len(before) :] if is_whole else text, text
+        self._texts.append(json.dumps(piece)[1:-1].encode())
+        self.reply.chunks.append(now)
 
     def _read_event(self, text: bytes, now: float) -> None:
         if text == b"[DONE]":
@@ -200,7 +273,9 @@ class _Connection(asyncio.Protocol):
         event, reply = json.loads(text or b"{}"), self.reply
         if event.get("error") or event.get("object") == "error":
             reply.error = json.dumps(event.get("error") or event)[:300]
-        if event.get("choices") or event.get("meta_info"):
-            reply.chunks.append(now)
+        if event.get("choices"):
+            self._add_chunk(text, now)
+        elif event.get("meta_info"):
+            self._add_native_chunk(event, now)
         if usage := event.get("usage") or event.get("meta_info"):
             reply.input_tokens, reply.output_tokens = int(usage["prompt_tokens"]), int(usage["completion_tokens"])

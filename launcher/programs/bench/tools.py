@@ -9,6 +9,7 @@ import os
 import resource
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,20 +18,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from launcher.patience import patiently
 from launcher.programs import report
+from launcher.programs.bench import keys
+from launcher.programs.bench.output import patient_output
+from launcher.programs.bench.unusable import Unusable
 from launcher.secrets import find_secrets, hide
 
 
-class Unusable(Exception):
-    """A benchmark cannot be run, or left nothing to trust."""
-
-    def __init__(self, message: str, fix: str, evidence: Sequence[str] = (), kind: str = "benchmark_setup") -> None:
-        super().__init__(message)
-        self.fields = {"kind": kind, "fix": fix, "evidence": list(evidence)}
-
-
 def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
-    fix = f"read the output of {tool.partition(',')[0]} in the step's log"
+    fix = keys.advice("\n".join(output)) or f"read the output of {tool.partition(',')[0]} in the step's log"
     return Unusable(f"{tool} {what}", fix, output[-8:], "invalid_benchmark")
 
 
@@ -39,11 +36,26 @@ def guarded(work: Callable[[], int]) -> int:
     # Each stream is a socket.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    try:
-        return work()
-    except Unusable as error:
-        report("cause", str(error), **error.fields)
-        return 1
+    with patient_output():
+        try:
+            return work()
+        except Unusable as error:
+            report("cause", str(error), **error.fields)
+            return 1
+
+
+def waiter(*paths: str | Path | None) -> Callable[[], None]:
+    """Return what waits until those of `paths` that exist now can be seen again. Call it before each run of a tool."""
+    present = [path for path in paths if path and os.path.exists(path)]
+
+    def wait() -> None:
+        try:
+            patiently(lambda: list(map(os.stat, present)))
+        except OSError as error:
+            message = f"{error.filename} cannot be read any more: {error.strerror}"
+            raise Unusable(message, "leave it in place until the job has ended, and check its file system") from error
+
+    return wait
 
 
 def split(argv: list[str]) -> tuple[list[str], list[str]]:
@@ -52,27 +64,57 @@ def split(argv: list[str]) -> tuple[list[str], list[str]]:
     return argv[:end], argv[end + 1 :]
 
 
-def run(command: Sequence[Any], cwd: Path | None = None, env: Mapping[str, str] | None = None) -> list[str]:
+def run(
+    command: Sequence[Any],
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    on_line: Callable[[str], None] = lambda line: None,
+) -> list[str]:
     """Run a tool with its output shown, and return the last lines of it. Raises Unusable if it fails."""
     words = list(map(str, command))
     name = words[2] if words[1:2] == ["-m"] else os.path.basename(words[0])
     shown = shlex.join(words)
     print("+", hide(shown, find_secrets(shown)), flush=True)
     last: deque[str] = deque(maxlen=200)
-    merged = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {})}
+    merged = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {}), **keys.as_variable()}
     try:
-        with subprocess.Popen(words, cwd=cwd, env=merged, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as tool:
+        with _started(words, cwd, merged) as tool:
             for line in tool.stdout or ():
                 sys.stdout.buffer.write(line.rstrip(b"\n") + b"\n")
                 sys.stdout.buffer.flush()
-                if text := line.decode("utf-8", "replace").strip().rpartition("\r")[2]:
+                if text := keys.without_key(line).decode("utf-8", "replace").strip().rpartition("\r")[2]:
                     last.append(text[:500])
+                    on_line(text)
     except OSError as error:
         fix = f"set benchmark.container_image to an image that has {name}"
         raise Unusable(f"{name} cannot be started: {error.strerror}", fix) from error
     if tool.returncode:
         raise no_result(name, f"exited with status {tool.returncode}", list(last))
     return list(last)
+
+
+@contextlib.contextmanager
+def _started(words: list[str], cwd: Path | None, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
+    """Run a tool. SIGTERM is passed on, and we exit once the tool has, so that its files on this node are saved."""
+    stops: list[int] = []
+    running: list[subprocess.Popen[bytes]] = []
+
+    def stop(number: int, frame: object) -> None:
+        stops.append(number)
+        for tool in running:
+            tool.terminate()
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        with subprocess.Popen(words, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as tool:
+            running.append(tool)
+            if stops:
+                tool.terminate()
+            yield tool
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if stops:
+        sys.exit(128 + signal.SIGTERM)
 
 
 @contextlib.contextmanager

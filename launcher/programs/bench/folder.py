@@ -1,0 +1,160 @@
+"""The job's `logs/`, as a client writes to it.
+
+The folder is opened once and used through its descriptor, so results follow it if it is renamed, and nothing is ever
+created at a path that it has left. Errors are waited out. Other tools cannot do either, so they write to the node's own
+disk, and their files are copied here afterwards.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path, PurePath
+from typing import Any, BinaryIO, TypeVar
+
+from launcher.patience import OUTAGE_SECONDS, patiently
+from launcher.programs.bench.keys import without_key
+from launcher.programs.bench.unusable import Unusable
+
+T = TypeVar("T")
+
+_DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
+_BLOCK_BYTES = 1 << 20
+
+
+class Folder:
+    """Names are relative to the folder. Each method raises Unusable once it has failed for `seconds`."""
+
+    def __init__(self, path: Path, seconds: float = OUTAGE_SECONDS) -> None:
+        self.path, self._seconds = path, seconds
+        self._descriptor: int | None = None
+        self._inode = 0
+        self._try("", lambda: None)
+
+    def names(self, inside: str = ".") -> list[str]:
+        """Return what a folder holds, which is nothing if it does not exist."""
+
+        def listing() -> list[str]:
+            # Only a listing of the parent tells a missing folder from an outage.
+            if inside != "." and inside not in self._list("."):
+                return []
+            return self._list(inside)
+
+        return self._try(inside, listing)
+
+    def write(self, name: str, data: bytes) -> None:
+        """Replace a file in one step."""
+        self._try(name, lambda: self._replace(name, [data]))
+
+    def write_json(self, name: str, value: Any) -> None:
+        self.write(name, (json.dumps(value, indent=1) + "\n").encode())
+
+    def copy(self, source: Path, name: str) -> None:
+        def replace() -> None:
+            with open(source, "rb") as stream:
+                # A block ends with a line, so that the key is never split between two.
+                self._replace(name, iter(lambda: stream.read(_BLOCK_BYTES) + stream.readline(), b""))
+
+        self._try(name, replace)
+
+    def remove(self, name: str) -> None:
+        self._try(name, lambda: os.unlink(name, dir_fd=self._descriptor) if name in self._list(".") else None)
+
+    def read_from(self, name: str, offset: int, is_patient: bool = True) -> bytes:
+        """Return a file from `offset` on. A negative one counts from its end."""
+
+        def read() -> bytes:
+            with self._open(name, "rb") as stream:
+                stream.seek(offset if offset >= 0 else max(os.fstat(stream.fileno()).st_size + offset, 0))
+                return stream.read()
+
+        return self._try(name, read, is_patient)
+
+    def write_at(self, name: str, offset: int | None, data: bytes | bytearray) -> int:
+        """Write at `offset`, or at the file's end, and return where the data ends. A repeat at an offset is safe."""
+
+        def write() -> int:
+            self._make_parents(name)
+            with open(os.open(name, os.O_WRONLY | os.O_CREAT, 0o666, dir_fd=self._descriptor), "wb") as stream:
+                start = stream.seek(0, os.SEEK_END) if offset is None else stream.seek(offset)
+                return start + stream.write(data)
+
+        return self._try(name, write)
+
+    @contextlib.contextmanager
+    def staged(self, name: str) -> Iterator[Path]:
+        """Yield an empty folder on this node. Whatever is in it when the block ends, for any reason, goes to `name`."""
+        with tempfile.TemporaryDirectory(prefix="pdctl-files-") as place:
+            try:
+                yield Path(place)
+            finally:
+                for path in sorted(Path(place).rglob("*")):
+                    if path.is_file():
+                        self.copy(path, f"{name}/{path.relative_to(place)}")
+
+    def _try(self, name: str, action: Callable[[], T], is_patient: bool = True) -> T:
+        def attempt() -> T:
+            if self._descriptor is None:
+                self._reopen()
+            try:
+                return action()
+            except OSError as error:
+                if error.errno == errno.ENOENT and not os.fstat(self._descriptor or 0).st_nlink:
+                    message = f"{self.path} was deleted, so the results have nowhere to go"
+                    raise Unusable(message, "leave a job's output folder in place until the job has ended") from error
+                # A descriptor does not survive a remount.
+                with contextlib.suppress(OSError):
+                    self._reopen()
+                raise
+
+        try:
+            return patiently(attempt, self._seconds if is_patient else 0)
+        except OSError as error:
+            message = f"{self.path / name} cannot be used: {error.strerror or error}"
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Unusable(message, "free some space, or choose another folder with -o", (), "disk_full") from error
+            raise Unusable(message, "check the output folder's file system, or choose another with -o") from error
+
+    def _reopen(self) -> None:
+        """Open the path, unless it now leads to some other folder."""
+        unwanted: int | None = os.open(self.path, _DIRECTORY)
+        try:
+            inode = os.fstat(unwanted or 0).st_ino
+            if self._descriptor is None or inode == self._inode:
+                self._descriptor, self._inode, unwanted = unwanted, inode, self._descriptor
+        finally:
+            if unwanted is not None:
+                os.close(unwanted)
+
+    def _open(self, name: str, mode: str) -> BinaryIO:
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags, 0o666, dir_fd=self._descriptor)
+
+        return open(name, mode, opener=opener)  # type: ignore[return-value]
+
+    def _list(self, name: str) -> list[str]:
+        descriptor = os.open(name, _DIRECTORY, dir_fd=self._descriptor)
+        try:
+            return sorted(os.listdir(descriptor))
+        finally:
+            os.close(descriptor)
+
+    def _make_parents(self, name: str) -> None:
+        for parent in list(PurePath(name).parents)[-2::-1]:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(parent, dir_fd=self._descriptor)
+
+    def _replace(self, name: str, blocks: Iterable[bytes]) -> None:
+        self._make_parents(name)
+        draft = str(PurePath(name).with_name(f".pdctl-{os.urandom(4).hex()}"))
+        try:
+            with self._open(draft, "xb") as stream:
+                stream.writelines(map(without_key, blocks))
+            os.replace(draft, name, src_dir_fd=self._descriptor, dst_dir_fd=self._descriptor)
+        finally:
+            with contextlib.suppress(OSError):
+                os.unlink(draft, dir_fd=self._descriptor)
