@@ -145,7 +145,8 @@ def requests(folder, repeats):
             runs.append(only_result(clients.load(scratch(folder), url, *words, levels=64)) | {"held": ports_held(url)})
     for key in ("completed", "request_throughput", "held"):
         print(f"{key}: {spread([run[key] for run in runs], ',.0f')}")
-    print(f"share of a core: {spread([run['client_cpu_share'] for run in runs])}")
+    costs = [run["request_throughput"] / run["client_cpu_share"] for run in runs]
+    print(f"requests for each second of the client's CPU: {spread(costs, ',.0f')}")
 
 
 def report(folder, repeats):

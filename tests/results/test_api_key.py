@@ -29,8 +29,9 @@ def test_a_refusal_names_the_key(tmp_path, key, words):
 
 
 def test_a_tool_that_was_refused_names_the_key(tmp_path):
-    env = stand_in(tmp_path, "aiperf", "sys.exit('Error code: 401')")
-    assert "api-key" in clients.measure(tmp_path, "aiperf", "u", "--run=,1", env=env).reports("cause")[0]["fix"]
+    env = stand_in(tmp_path, "aiperf", "sys.exit('all requests failed')")
+    with serving(key=KEY) as url:
+        assert "api-key" in clients.measure(tmp_path, "aiperf", url, "--run=,1", env=env).reports("cause")[0]["fix"]
 
 
 SCORES = {"aggregate": {"score": 1}, "total_completion_tokens": 9}

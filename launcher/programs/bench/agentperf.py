@@ -22,7 +22,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--checkout", type=Path, required=True)
     parser.add_argument("--config", type=Path, required=True)
     parser.add_argument("--concurrencies", required=True)
-    return tools.guarded(lambda: _run(parser.parse_args(argv)))
+    args = parser.parse_args(argv)
+    return tools.guarded(lambda: _run(args), args.url)
 
 
 def _run(args: argparse.Namespace) -> int:

@@ -31,7 +31,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--package")
     parser.add_argument("--install", action="store_true")
     ours, theirs = tools.split(argv)
-    return tools.guarded(lambda: _run(parser.parse_args(ours), theirs))
+    args = parser.parse_args(ours)
+    return tools.guarded(lambda: _run(args, theirs), args.url)
 
 
 def _run(args: argparse.Namespace, theirs: list[str]) -> int:

@@ -49,7 +49,8 @@ def main(argv: list[str]) -> int:
         parser.add_argument(f"--{name}", dest=name)
     for name in ("install", "check", "strict-api"):
         parser.add_argument(f"--{name}", action="store_true")
-    return tools.guarded(lambda: _run(parser.parse_args(argv)))
+    args = parser.parse_args(argv)
+    return tools.guarded(lambda: _run(args), args.url)
 
 
 def _run(args: argparse.Namespace) -> int:

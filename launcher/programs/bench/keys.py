@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from launcher.secrets import HIDDEN
-from launcher.web import API_KEY
+from launcher.web import API_KEY, UNREACHABLE, fetch
 
-_REFUSAL = re.compile(r"(?:HTTP|code|status|with|answered)\W{1,3}40[13]\b|\bUnauthorized\b|\b403\W{1,12}Forbidden")
+_REFUSAL = re.compile(r"(?:HTTP|answered|answered \S+ with) 40[13]\b")
 #: A shorter key may be a common word, so it is hidden only where it follows its name.
 _UNMISTAKABLE_LENGTH = 8
 # Python runs this before the tool. It then runs the image's own sitecustomize, which this one would hide.
@@ -37,6 +37,14 @@ def advice(answer: str) -> str | None:
     if os.environ.get(API_KEY):
         return f"the server refused the API key in {API_KEY}; give the router and every role the same api-key"
     return f"the server wants an API key; set api-key in the recipe's args, or {API_KEY} in benchmark.env"
+
+
+def advice_from(url: str) -> str | None:
+    """Return what to do about the key, if the server refuses it. A tool that fails does not always say why."""
+    try:
+        return advice(f"HTTP {fetch(url + '/v1/models')[0]}")
+    except UNREACHABLE:
+        return None
 
 
 def explained(answer: str) -> str:

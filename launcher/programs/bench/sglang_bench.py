@@ -24,7 +24,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--concurrencies", required=True)
     parser.add_argument("--requests", type=int, required=True)
     ours, theirs = tools.split(argv)
-    return tools.guarded(lambda: _run(parser.parse_args(ours), theirs))
+    args = parser.parse_args(ours)
+    return tools.guarded(lambda: _run(args, theirs), args.url)
 
 
 def _run(args: argparse.Namespace, theirs: list[str]) -> int:

@@ -27,12 +27,12 @@ from launcher.secrets import find_secrets, hide
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
-    fix = keys.advice("\n".join(output)) or f"read the output of {tool.partition(',')[0]} in the step's log"
+    fix = f"read the output of {tool.partition(',')[0]} in the step's log"
     return Unusable(f"{tool} {what}", fix, output[-8:], "invalid_benchmark")
 
 
-def guarded(work: Callable[[], int]) -> int:
-    """Run a client's `work`, and return its exit status."""
+def guarded(work: Callable[[], int], url: str = "") -> int:
+    """Run a client's `work`, and return its exit status. `url` is the server's, if another tool sends the requests."""
     # Each stream is a socket.
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -40,7 +40,8 @@ def guarded(work: Callable[[], int]) -> int:
         try:
             return work()
         except Unusable as error:
-            report("cause", str(error), **error.fields)
+            fix = keys.advice_from(url) if url and error.fields["kind"] == "invalid_benchmark" else None
+            report("cause", str(error), **(error.fields | ({"fix": fix} if fix else {})))
             return 1
 
 
