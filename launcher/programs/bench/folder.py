@@ -23,6 +23,7 @@ from launcher.programs.bench.unusable import Unusable
 T = TypeVar("T")
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
+_NOT_OPEN = -1
 _BLOCK_BYTES = 1 << 20
 
 
@@ -31,8 +32,7 @@ class Folder:
 
     def __init__(self, path: Path, seconds: float = OUTAGE_SECONDS) -> None:
         self.path, self._seconds = path, seconds
-        self._descriptor: int | None = None
-        self._inode = 0
+        self._descriptor, self._inode = _NOT_OPEN, 0
         self._try("", lambda: None)
 
     def names(self, inside: str = ".") -> list[str]:
@@ -98,14 +98,15 @@ class Folder:
 
     def _try(self, name: str, action: Callable[[], T], is_patient: bool = True) -> T:
         def attempt() -> T:
-            if self._descriptor is None:
+            if self._descriptor == _NOT_OPEN:
                 self._reopen()
             try:
                 return action()
             except OSError as error:
-                if error.errno == errno.ENOENT and not os.fstat(self._descriptor or 0).st_nlink:
-                    message = f"{self.path} was deleted, so the results have nowhere to go"
-                    raise Unusable(message, "leave a job's output folder in place until the job has ended") from error
+                with contextlib.suppress(OSError):
+                    if error.errno == errno.ENOENT and not os.fstat(self._descriptor).st_nlink:
+                        fix = "leave a job's output folder in place until the job has ended"
+                        raise Unusable(f"{self.path} was deleted, so the results have nowhere to go", fix) from error
                 # A descriptor does not survive a remount.
                 with contextlib.suppress(OSError):
                     self._reopen()
@@ -121,13 +122,13 @@ class Folder:
 
     def _reopen(self) -> None:
         """Open the path, unless it now leads to some other folder."""
-        unwanted: int | None = os.open(self.path, _DIRECTORY)
+        unwanted = os.open(self.path, _DIRECTORY)
         try:
-            inode = os.fstat(unwanted or 0).st_ino
-            if self._descriptor is None or inode == self._inode:
+            inode = os.fstat(unwanted).st_ino
+            if self._descriptor == _NOT_OPEN or inode == self._inode:
                 self._descriptor, self._inode, unwanted = unwanted, inode, self._descriptor
         finally:
-            if unwanted is not None:
+            if unwanted != _NOT_OPEN:
                 os.close(unwanted)
 
     def _open(self, name: str, mode: str) -> BinaryIO:
