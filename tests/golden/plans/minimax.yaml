@@ -204,9 +204,9 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=MiniMaxAI/MiniMax-M3.1-Flash, --url, 'http://<node0.ip>:8000',
-      --registry, dynamo, --prefill, '2', --decode, '1', --router, 'http://<node0.ip>:8000', --worker, prefill-0, 'http://<node0.ip>:7500',
-      '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node1.ip>:7501', '7200', <output_dir>/logs/<node1.host>_prefill_w1.out,
-      --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
+      --registry, dynamo, --prefill, '2', --decode, '1', --router, 'http://<node0.ip>:8000', --check-answers, --worker, prefill-0,
+      'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node1.ip>:7501',
+      '7200', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: canary.out
     kind: task
     after: [frontend-0, prefill-0, prefill-1, decode-0, decode-0.1]
@@ -257,8 +257,8 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --registry,
-      dynamo, 'http://<node0.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node0.ip>:8000/health',
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node0.ip>:8000/health',
       --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1,
       'http://<node1.ip>:7501', '7200', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502',
       '-', <output_dir>/logs/<node2.host>_decode_w0.out]
@@ -268,7 +268,7 @@ plan:
   ready_after: [etcd, prefill-0, prefill-1, decode-0, decode-0.1, frontend-0, canary]
   until: [benchmark]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -278,10 +278,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: MiniMaxAI/MiniMax-M3.1-Flash

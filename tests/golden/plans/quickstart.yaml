@@ -152,9 +152,9 @@ plan:
     node: 0
     argv: [python3, <output_dir>/runtime.pyz, load, --model=tiny, --url, 'http://<node0.ip>:8000', --name=quickstart, --tokenizer,
       <output_dir>/model, --results, <output_dir>/logs/sa-bench_isl_256_osl_32, --suffix, gpus_8_ctx_4_gen_4, '--worker=prefill-0=http://<node0.ip>:7500',
-      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', --isl, '256', --osl, '32',
-      --range-ratio, '0.8', --concurrencies, '1,4,16', --request-rate, inf, --prompts-mult, '5', --warmup-mult, '2', --seed,
-      '0', --chat-template]
+      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', --arbitrary-text, --isl, '256',
+      --osl, '32', --range-ratio, '0.8', --concurrencies, '1,4,16', --request-rate, inf, --prompts-mult, '5', --warmup-mult,
+      '2', --seed, '0', --chat-template]
     log: benchmark.out
     kind: task
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>', SRT_GPUS_PER_NODE: '4', SRT_FRONTEND_HOST: <node0.ip>,
@@ -215,11 +215,11 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --registry,
-      dynamo, 'http://<node0.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, mooncake-master, 'http://<node0.ip>:8702/metrics',
-      --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
-      'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --server, etcd, 'http://<node0.ip>:2379/health', --server, mooncake-master,
+      'http://<node0.ip>:8702/metrics', --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500',
+      '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out,
+      --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
     after: [etcd, mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-watch]
     reports: true
@@ -228,10 +228,10 @@ plan:
   watch:
     phases:
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: tiny

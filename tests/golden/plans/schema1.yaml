@@ -134,7 +134,7 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=example/model, --url, 'http://<node0.ip>:8000', --registry,
-      dynamo, --prefill, '0', --decode, '2', --router, 'http://<node0.ip>:8000', --worker, agg-0, 'http://<node0.ip>:7500',
+      dynamo, --prefill, '0', --decode, '2', --router, 'http://<node0.ip>:8000', --check-answers, --worker, agg-0, 'http://<node0.ip>:7500',
       '-', <output_dir>/logs/<node0.host>_agg_w0.out, --worker, agg-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_agg_w1.out]
     log: canary.out
     kind: task
@@ -208,8 +208,8 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --registry,
-      dynamo, 'http://<node0.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node0.ip>:8000/health',
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node0.ip>:8000/health',
       --worker, agg-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_agg_w0.out, --worker, agg-1, 'http://<node0.ip>:7501',
       '-', <output_dir>/logs/<node0.host>_agg_w1.out]
     log: watchdog.out
@@ -218,7 +218,7 @@ plan:
   ready_after: [etcd, nats, agg-0, agg-1, frontend-0, canary]
   until: [benchmark-check, benchmark]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -228,10 +228,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: example/model
@@ -306,3 +306,15 @@ plan:
     - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
   benchmark: sglang-bench
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=example/model, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node0.ip>:8000/health',
+      --worker, agg-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_agg_w0.out, --worker, agg-1, 'http://<node0.ip>:7501',
+      '-', <output_dir>/logs/<node0.host>_agg_w1.out]
+    log: last_look.out
+    kind: task
+    reports: true

@@ -320,9 +320,9 @@ plan:
       --prefill, '2', --decode, '1', --router, 'http://<node1.ip>:8180', --router, 'http://<node2.ip>:8180', --over-rdma,
       prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out, --over-rdma, prefill-1, <output_dir>/logs/<node0.host>_prefill_w1.out,
       --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out, --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out,
-      --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1,
-      'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:7502',
-      '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+      --check-answers, --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out,
+      --worker, prefill-1, 'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
+      'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
     kind: task
     after: [frontend-0, frontend-1, nginx, prefill-0, prefill-1, decode-0, decode-0.1]
@@ -372,8 +372,8 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --registry,
-      dynamo, 'http://<node1.ip>:8180', --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node1.ip>:8180/health',
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node1.ip>:8180',
+      --pause-file, <output_dir>/logs/paused, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0, 'http://<node1.ip>:8180/health',
       --server, frontend-1, 'http://<node2.ip>:8180/health', --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out,
       --worker, prefill-1, 'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
       'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
@@ -408,7 +408,7 @@ plan:
     tasks: 2
     srun: [--kill-on-bad-exit=0]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -418,10 +418,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: model

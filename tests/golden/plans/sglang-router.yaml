@@ -146,7 +146,7 @@ plan:
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, sglang-router,
       --prefill, '2', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --over-rdma, prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out,
       --over-rdma, prefill-1, <output_dir>/logs/<node0.host>_prefill_w1.out, --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out,
-      --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out, --worker, prefill-0, 'http://<node0.ip>:6100',
+      --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out, --check-answers, --worker, prefill-0, 'http://<node0.ip>:6100',
       '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:6132', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out,
       --worker, decode-0, 'http://<node1.ip>:6100', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
@@ -210,17 +210,18 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --optional=decode,
-      --registry, sglang-router, 'http://<node0.ip>:8000', --server, router-0, 'http://<node0.ip>:8000/health', --worker,
-      prefill-0, 'http://<node0.ip>:6100', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:6132',
-      '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:6100', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --optional=decode, --registry, sglang-router,
+      'http://<node0.ip>:8000', --pause-file, <output_dir>/logs/paused, --server, router-0, 'http://<node0.ip>:8000/health',
+      --worker, prefill-0, 'http://<node0.ip>:6100', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1,
+      'http://<node0.ip>:6132', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:6100',
+      '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
     after: [prefill-0, prefill-1, decode-0, decode-0.1, router-0, canary, profile]
     reports: true
   ready_after: [prefill-0, prefill-1, decode-0, decode-0.1, router-0, canary, profile]
   until: [benchmark]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -230,11 +231,12 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
+    settle_seconds: 600
   url: http://<node0.ip>:8000
   model: m
   ports:

@@ -187,9 +187,9 @@ plan:
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, dynamo, --prefill,
       '2', --decode, '1', --router, 'http://<node0.ip>:8000', --over-rdma, prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out,
       --over-rdma, prefill-1, <output_dir>/logs/<node0.host>_prefill_w1.out, --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out,
-      --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out, --require-rdma, --worker, prefill-0, 'http://<node0.ip>:7500',
-      '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out,
-      --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+      --over-rdma, decode-0.1, <output_dir>/logs/<node2.host>_decode_w0.out, --require-rdma, --check-answers, --worker, prefill-0,
+      'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501',
+      '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
     kind: task
     after: [frontend-0, prefill-0, prefill-1, decode-0, decode-0.1]
@@ -210,8 +210,8 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --may-pause,
-      --registry, dynamo, 'http://<node0.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
       'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out,
       --worker, prefill-1, 'http://<node0.ip>:7501', '7201', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
       'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
@@ -220,7 +220,7 @@ plan:
     reports: true
   ready_after: [etcd, prefill-0, prefill-1, decode-0, decode-0.1, frontend-0, canary]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -230,10 +230,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: m

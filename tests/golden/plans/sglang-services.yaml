@@ -289,9 +289,9 @@ plan:
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node1.ip>:8000', --registry, dynamo, --prefill,
       '2', --decode, '1', --router, 'http://<node1.ip>:8000', --over-rdma, prefill-0, <output_dir>/logs/<node1.host>_prefill_w0.out,
       --over-rdma, prefill-1, <output_dir>/logs/<node1.host>_prefill_w1.out, --over-rdma, decode-0, <output_dir>/logs/<node2.host>_decode_w0.out,
-      --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out, --worker, prefill-1,
-      'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502',
-      '-', <output_dir>/logs/<node2.host>_decode_w0.out]
+      --check-answers, --tally, <scratch>/tally.json, --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out,
+      --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0,
+      'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: canary.out
     kind: task
     after: [frontend-0, prefill-0, prefill-1, decode-0]
@@ -343,8 +343,8 @@ plan:
     role: watchdog
     stage: workload
     node: 1
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --may-pause,
-      --registry, dynamo, 'http://<node1.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node1.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
       'http://<node1.ip>:8000/health', --server, sidecar-0, 'http://<node1.ip>:9300/health', --server, sidecar-1, 'http://<node1.ip>:9301/health',
       --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out, --worker, prefill-1,
       'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502',
@@ -355,7 +355,7 @@ plan:
   ready_after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary]
   until: [benchmark]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -365,10 +365,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node1.ip>:8000
   model: m
@@ -483,3 +483,25 @@ plan:
     - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
   benchmark: custom
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: judge
+    role: closing
+    stage: workload
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, judge, <output_dir>/logs, --max-failure-rate=0]
+    log: judge.out
+    kind: task
+    reports: true
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node1.ip>:8000', --stall-seconds=60,
+      --tally, <scratch>/tally.json, --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health',
+      --server, frontend-0, 'http://<node1.ip>:8000/health', --server, sidecar-0, 'http://<node1.ip>:9300/health', --server,
+      sidecar-1, 'http://<node1.ip>:9301/health', --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out,
+      --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0,
+      'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
+    log: last_look.out
+    kind: task
+    reports: true

@@ -58,7 +58,7 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=Qwen3-32B, --url, 'http://<node0.ip>:8000', --registry, sglang-router,
-      --prefill, '0', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --worker, agg-0, 'http://<node0.ip>:6100',
+      --prefill, '0', --decode, '1', --router, 'http://<node0.ip>:8000', --direct, --check-answers, --worker, agg-0, 'http://<node0.ip>:6100',
       '-', <output_dir>/logs/<node0.host>_agg_w0.out]
     log: canary.out
     kind: task
@@ -98,8 +98,8 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --may-pause,
-      --registry, sglang-router, 'http://<node0.ip>:8000', --server, router-0, 'http://<node0.ip>:8000/health', --worker,
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, sglang-router, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, router-0, 'http://<node0.ip>:8000/health', --worker,
       agg-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
     log: watchdog.out
     after: [agg-0, router-0, canary]
@@ -107,7 +107,7 @@ plan:
   ready_after: [agg-0, router-0, canary]
   until: [slime]
   watch:
-    fatal: [' hit an exception: ', Received sigquit from a child process]
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
     phases:
     - [Init torch distributed begin, connecting its ranks]
     - [Load weight begin, loading weights]
@@ -117,10 +117,10 @@ plan:
     - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
     - [The server is fired up, loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: Qwen3-32B
@@ -196,3 +196,14 @@ plan:
     - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
   benchmark: manual
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=Qwen3-32B, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, router-0, 'http://<node0.ip>:8000/health', --worker,
+      agg-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
+    log: last_look.out
+    kind: task
+    reports: true

@@ -118,7 +118,7 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, none, --prefill,
-      '2', --decode, '1', --worker, prefill-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
+      '2', --decode, '1', --check-answers, --worker, prefill-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
       --worker, prefill-1, 'http://<node0.ip>:6132', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
       'http://<node1.ip>:6100', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
@@ -205,10 +205,10 @@ plan:
     phases:
     - [Model init total, weights loaded]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: m
@@ -291,3 +291,15 @@ plan:
     request_gauges: [num_requests_(running|waiting)$]
   benchmark: trace-replay
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, router-0, 'http://<node0.ip>:8000/health', --worker,
+      prefill-0, 'http://<node0.ip>:6100', '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:6132',
+      '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0, 'http://<node1.ip>:6100', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+    log: last_look.out
+    kind: task
+    reports: true

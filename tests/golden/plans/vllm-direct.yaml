@@ -39,7 +39,7 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, none, --prefill,
-      '0', --decode, '1', --worker, agg-0, 'http://<node0.ip>:8000', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
+      '0', --decode, '1', --check-answers, --worker, agg-0, 'http://<node0.ip>:8000', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
     log: canary.out
     kind: task
     after: [agg-0]
@@ -120,10 +120,10 @@ plan:
     - [GPU KV cache size, KV cache allocated]
     - [torch\.compile takes, tuning kernels]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
   url: http://<node0.ip>:8000
   model: m
@@ -177,3 +177,13 @@ plan:
     - ['vllm:num_requests_waiting']
   benchmark: router
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --worker, agg-0, 'http://<node0.ip>:8000', '-', <output_dir>/logs/<node0.host>_agg_w0.out]
+    log: last_look.out
+    kind: task
+    reports: true

@@ -173,8 +173,8 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node0.ip>:8000', --registry, dynamo, --prefill,
-      '1', --decode, '2', --router, 'http://<node0.ip>:8000', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0_gpu0.out]
+      '1', --decode, '2', --router, 'http://<node0.ip>:8000', --check-answers, --worker, prefill-0, 'http://<node0.ip>:7500',
+      '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0_gpu0.out]
     log: canary.out
     kind: task
     after: [frontend-0, prefill-0, decode-0, decode-0.1]
@@ -310,10 +310,10 @@ plan:
     role: watchdog
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --pause-file, <output_dir>/logs/paused, --may-pause,
-      --registry, dynamo, 'http://<node0.ip>:8000', --server, etcd, 'http://<node0.ip>:2379/health', --server, master, 'http://<node0.ip>:8702/metrics',
-      --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0_gpu0.out]
+    argv: [<python>, <output_dir>/runtime.pyz, watchdog, --stall-seconds=600, --registry, dynamo, 'http://<node0.ip>:8000',
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, master,
+      'http://<node0.ip>:8702/metrics', --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500',
+      '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0_gpu0.out]
     log: watchdog.out
     after: [etcd, master, prefill-0, decode-0, decode-0.1, frontend-0, canary, profile, store-watch]
     reports: true
@@ -328,11 +328,12 @@ plan:
     - [GPU KV cache size, KV cache allocated]
     - [torch\.compile takes, tuning kernels]
     - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: +([0-9]+)%', 'compiling kernels, {}%']
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
     - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: +([0-9]+)%', 'capturing CUDA graphs, {}%']
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
     - [Registered base model|Application startup complete, loaded]
+    settle_seconds: 600
   url: http://<node0.ip>:8000
   model: m
   ports:
@@ -436,3 +437,15 @@ plan:
     - ['vllm:num_requests_waiting']
   benchmark: gsm8k
   metrics_file: raw_prometheus.jsonl
+  closing:
+  - name: last-look
+    role: closing
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=600,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, master,
+      'http://<node0.ip>:8702/metrics', --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500',
+      '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0_gpu0.out]
+    log: last_look.out
+    kind: task
+    reports: true
