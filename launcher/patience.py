@@ -21,7 +21,10 @@ def may_pass(error: OSError) -> bool:
 
 
 def patiently(
-    action: Callable[[], T], seconds: float = OUTAGE_SECONDS, sleep: Callable[[float], None] = time.sleep
+    action: Callable[[], T],
+    seconds: float = OUTAGE_SECONDS,
+    sleep: Callable[[float], None] = time.sleep,
+    is_passing: Callable[[OSError], bool] = may_pass,
 ) -> T:
     """Return what `action` does, trying again for `seconds` while it raises an OSError that may pass."""
     waited, pause = 0.0, 0.1
@@ -29,7 +32,7 @@ def patiently(
         try:
             return action()
         except OSError as error:
-            if waited >= seconds or not may_pass(error):
+            if waited >= seconds or not is_passing(error):
                 raise
         sleep(pause)
         waited, pause = waited + pause, min(pause * 2, 2.0)

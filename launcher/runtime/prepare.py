@@ -87,7 +87,7 @@ def _write(supervisor: Supervisor, texts: Sequence[File]) -> None:
         path.write_text(str(file.text), encoding="utf-8")
 
     for file in texts:
-        patiently(partial(write, file), sleep=supervisor.wakeup.sleep)
+        patiently(partial(write, file), sleep=supervisor.wakeup.sleep, is_passing=supervisor.folder.explains)
 
 
 def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:

@@ -59,7 +59,7 @@ def test_three_prefill_and_two_decode_in_containers_behind_nginx_over_nats(login
     assert (result[1]["completed"], result[1]["failed"]) == (6, 0)
     stopped = [event["process"].partition("-")[0] for event in run.events("stopped")]
     assert run.events("stopped")[0]["process"] == "store-watch"
-    assert [name for name in dict.fromkeys(stopped[1:]) if name not in ("metrics", "watchdog")] == [
+    assert [name for name in dict.fromkeys(stopped[1:]) if name not in ("metrics", "watchdog", "ports")] == [
         "nginx",
         "frontend",
         "prefill",

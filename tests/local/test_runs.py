@@ -82,7 +82,11 @@ def test_a_service_that_is_not_critical_may_exit(pdctl):
     outlast_it = """until grep -q 'exited.*quitter' "$SRTCTL_OUTPUT_DIR/events.jsonl"; do sleep 0.05; done"""
     recipe = changed(BARE, services=[service("quitter", "exit 1", critical=False)], benchmark={"command": outlast_it})
     (run,) = pdctl.launch(recipe, "--local")
-    assert [(event["process"], event["status"]) for event in run.events("exited")] == [("quitter", 1), ("benchmark", 0)]
+    assert [(e["process"], e["status"]) for e in run.events("exited")] == [
+        ("quitter", 1),
+        ("benchmark", 0),
+        ("judge", 0),
+    ]
     assert any("quitter" in event["message"] for event in run.events("warning"))
 
 

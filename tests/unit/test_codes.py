@@ -148,6 +148,8 @@ CASES = {
 
 #: The test must name the code, as in `"error[missing-image]" in done.err`.
 TESTED_ELSEWHERE = {
+    "api-key": "tests/unit/test_keeping_apart.py::test_a_key_that_cannot_work",
+    "shared-namespace": "tests/unit/test_keeping_apart.py::test_a_fixed_namespace_on_a_shared_etcd_is_warned_of",
     "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
     "fetch": "tests/local/test_fetch.py::test_one_bad_image_does_not_stop_the_others",
     "not-fetched": "tests/local/test_fetch.py::test_an_image_is_imported_once_and_again_when_its_tag_moves",

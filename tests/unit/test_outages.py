@@ -81,6 +81,20 @@ def test_a_step_that_ran_or_can_never_run_is_not_tried_again(log, srun):
     assert outages.outage_in(log, Process("t", "t", "t", 0, (), "", srun=srun), True) is None
 
 
+@pytest.mark.parametrize(
+    "log",
+    [
+        "python3: can't open file '/out/7/runtime.pyz': [Errno 116] Stale file handle",
+        "FileNotFoundError: [Errno 2] No such file or directory: '/out/7/runtime.pyz'",
+        "zipimport.ZipImportError: can't read Zip file: '/out/7/runtime.pyz'",
+    ],
+)
+def test_a_node_that_loses_the_folder_is_waited_for_only_if_it_once_had_it(log):
+    step = Process("t", "t", "t", 0, (), "")
+    assert outages.outage_in(log, step, True).kind == "output_unreachable"
+    assert outages.outage_in(log, step, False) is None
+
+
 @pytest.mark.parametrize(("minutes", "kind"), [(5.5, None), (8, "output_unreachable")])
 def test_a_step_and_the_record_wait_for_the_file_system(tmp_path, clock, monkeypatch, minutes, kind):
     def failing(real):

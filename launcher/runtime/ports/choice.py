@@ -80,7 +80,8 @@ class _Holder:
             return {supervisor.spawner.hosts[0]: _LOCKS.take(ports, window)}
         lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
         argv = (sys.executable, str(supervisor.run.bundle), "hold_ports", *lists)
-        step = Process("ports", "sentinel", "sentinel", 0, argv, "", critical=False, reports=True)
+        # In the sentinels' stage, it stops last.
+        step = Process("ports", "survey", "sentinel", 0, argv, "", critical=False, reports=True)
         self._steps = [replace(step, log=f"{step.name}.out") for step in on_every_node(plan, step)]
         earlier = dict(supervisor.children)
 

@@ -8,7 +8,7 @@ import os
 import re
 from pathlib import Path
 
-from launcher.patience import OUTAGE_SECONDS
+from launcher.patience import OUTAGE_SECONDS, may_pass
 from launcher.plan import Process, Ref, Text, cat, map_texts, parts_of
 from launcher.runtime.diagnose.cause import Cause
 
@@ -41,6 +41,15 @@ class Folder:
             return
         if os.path.isdir(name / "logs"):
             self.path, self.is_reachable = name, True
+
+    def explains(self, error: OSError) -> bool:
+        """Whether an error that a file in the directory has just given may pass."""
+        path = self.path
+        self.look()
+        if not self.is_reachable or self.path != path:
+            return True
+        # With the directory in its place, these are about the file's own name.
+        return may_pass(error) and error.errno not in (errno.ENOENT, errno.EEXIST)
 
     def renamed_in(self, process: Process) -> Process:
         """Return a process whose command, variables and mounts name the directory as it is called now."""

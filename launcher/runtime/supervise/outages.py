@@ -24,7 +24,10 @@ _NODE_NOT_BACK = re.compile(
     r"^srun: error: Unable to create step[^:\n]{0,40}: Memory required by task is not available", re.MULTILINE
 )
 #: Python prints one of these if a node cannot read the job's programs.
-_NO_BUNDLE = re.compile(r"(?:can't open file|can't find '__main__' module in) '[^\n]{0,4096}/runtime\.pyz'")
+_NO_BUNDLE = re.compile(
+    r"(?:can't open file|can't find '__main__' module in|can't (?:open|read) Zip file:|Error: \[Errno [^:\n]{1,80}:)"
+    r" '[^'\n]{0,1000}/runtime\.pyz'"
+)
 
 
 class Setbacks:

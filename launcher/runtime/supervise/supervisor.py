@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.patience import may_pass
 from launcher.plan import STEP_MARK, Plan, Process, Watch
 from launcher.runtime.containers.images import UNPACK, Images
 from launcher.runtime.containers.keepers import Keepers
@@ -206,8 +205,8 @@ class Supervisor:
                 raise Failure(blame.disk_full(self.folder.path)) from error
             node, message = self.spawner.hosts[process.node], f"{process.name} could not be started: {error}"
             cause = Cause("start_failed", message, "check the output directory's disk", process.name, node)
-            is_about_log = isinstance(error, OSError) and str(error.filename).startswith(str(self.folder.path))
-            if not (is_about_log and isinstance(error, OSError) and may_pass(error)):
+            is_about_log = str(getattr(error, "filename", "")).startswith(str(self.folder.path))
+            if not (is_about_log and isinstance(error, OSError) and self.folder.explains(error)):
                 raise Failure(cause) from error
             self._try_later(process, cause)
 
@@ -274,9 +273,8 @@ class Supervisor:
 
     def follow_folder(self) -> bool:
         """Go on writing and reading in the output directory, whatever it is called. Return whether all is recorded."""
-        before = self.folder.for_us
         self.folder.look()
-        if self.folder.for_us != before:
+        if self.folder.for_us != self.record.path.parent:
             self.record.path = self.folder.for_us / self.run.events.name
             for child in self.children.values():
                 child.follow(self.folder.for_us / "logs")

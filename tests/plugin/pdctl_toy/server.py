@@ -23,14 +23,16 @@ class Handler(BaseHTTPRequestHandler):
         usage = {"prompt_tokens": 8, "completion_tokens": count}
         self.start()
         if request.get("stream"):
-            for _ in range(count):
+            for n in range(count):
                 time.sleep(0.002)
                 steps.append(1)
-                self.send({"choices": [{"text": " word"}]})
+                self.send({"choices": [{"text": f" w{n}"}]})
             self.send({"choices": [], "usage": usage})
             self.wfile.write(b"data: [DONE]\n\n")
         else:
-            self.wfile.write(json.dumps({"choices": [{"text": " word" * count}], "usage": usage}).encode())
+            self.wfile.write(
+                json.dumps({"choices": [{"text": "".join(f" w{n}" for n in range(count))}], "usage": usage}).encode()
+            )
         busy.discard(self)
 
     def start(self):
