@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
             first = key not in tails
             tail = tails.setdefault(key, Tail(path))
             tail.path = path
-            lines = (line for chunk in iter(tail.lines, []) for line in chunk)
+            lines = tail.to_end() if last_round else (line for chunk in iter(tail.lines, []) for line in chunk)
             for line in deque(lines, max(args.lines, 0)) if first and args.lines is not None else lines:
                 if out.as_json:
                     out.object({"process": name, "line": line})

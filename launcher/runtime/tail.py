@@ -14,11 +14,13 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,40}[A-Za-z]")
 
 
 class Tail:
-    def __init__(self, path: Path, offset: int = 0) -> None:
+    def __init__(self, path: Path, offset: int = 0, repeats_start: bool = False) -> None:
+        """A very long line comes in pieces. With `repeats_start`, each begins as the line does."""
         self.path = path
         self.offset = offset
         #: Whether the last call of `lines` left some of the log unread.
         self.is_behind = False
+        self._repeats_start = repeats_start
         self._rest = b""
 
     def lines(self) -> list[str]:
@@ -37,9 +39,8 @@ class Tail:
         # A progress bar redraws itself with carriage returns.
         *whole, self._rest = (self._rest + data).replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
         if len(self._rest) > _LONGEST_LINE:
-            # Each piece of a long line begins as the line does, since that says what kind of line it is.
             whole.append(self._rest)
-            self._rest = self._rest[:_LINE_START] + b" ... "
+            self._rest = self._rest[:_LINE_START] + b" ... " if self._repeats_start else b""
         return [line.decode("utf-8", "replace") for line in whole]
 
     def unfinished(self) -> list[str]:

@@ -135,7 +135,7 @@ def test_a_secret_reaches_its_process_and_no_file(pdctl):
 
 
 def test_logs_and_unknown_jobs(pdctl):
-    (run,) = pdctl.launch(changed(BARE, benchmark={"command": "seq 5"}), "--local")
+    (run,) = pdctl.launch(changed(BARE, benchmark={"command": "seq 4; printf 5"}), "--local")
     assert pdctl("logs", run.id, "benchmark", "-n", "2").out == "4\n5\n"
     assert "the job succeeded" in pdctl("logs", run.path).out
     assert "did you mean benchmark" in pdctl("logs", run.id, "benchmrk", status=1).err

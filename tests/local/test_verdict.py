@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support import silent_faults
-from tests.support.command import Run
+from tests.support.command import Run, eventually
 from tests.support.faults import main_process
 from tests.support.faulty import faulty_recipe
 from tests.support.silent_faults import ASK, outcome, patient, warnings
@@ -75,19 +75,38 @@ def test_a_server_that_is_not_the_jobs_cannot_make_it_ready(pdctl):
     assert not run.events("serving")
 
 
-def test_a_suspension_is_recorded_and_blamed_on_no_process(pdctl):
-    command, run = start(pdctl, faulty_recipe(script=UNTIL_TOLD + ASK, health_check={"stall_seconds": 5}))
+def suspend(run, seconds, killing=None):
+    """Stop the whole job for a while, as Slurm does."""
     main_process(run, "watchdog")
     supervisor = psutil.Process(run.events("job_started")[0]["pid"])
     everything = [supervisor, *supervisor.children(recursive=True)]
-    for number, seconds in ((signal.SIGSTOP, 6), (signal.SIGCONT, 0)):
+
+    def signal_all(number):
         for process in everything:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
-        time.sleep(seconds)  # This is the fault, and no wait for anything.
-    assert run.await_event("suspended")["seconds"] >= 6
+
+    signal_all(signal.SIGSTOP)
+    eventually(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+    time.sleep(seconds)  # This is the fault, and no wait for anything.
+    if killing:
+        killing.kill()
+    signal_all(signal.SIGCONT)
+    assert run.await_event("suspended")["seconds"] >= seconds
+
+
+def test_a_suspension_is_recorded_and_blamed_on_no_process(pdctl):
+    command, run = start(pdctl, faulty_recipe(script=UNTIL_TOLD + ASK, health_check={"stall_seconds": 5}))
+    suspend(run, 6)
     (pdctl.cwd / "go").touch()
     assert command.wait(120) == 0, run.story()
+
+
+def test_a_worker_that_does_not_outlive_a_suspension(pdctl):
+    command, run = start(pdctl, patient(script=UNTIL_TOLD))
+    suspend(run, 1.5, killing=main_process(run, "agg-0"))
+    assert command.wait(120) == 1
+    assert [pdctl.status(run)["cause"][key] for key in ("kind", "process")] == ["suspended", "agg-0"]
 
 
 def test_a_job_follows_its_renamed_directory(pdctl):

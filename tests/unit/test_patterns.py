@@ -110,7 +110,7 @@ def test_no_prompt_that_is_logged_is_a_fatal_line(before, phrase, padding):
 def test_a_logged_prompt_that_arrives_in_pieces_is_no_fatal_line(tmp_path):
     log = tmp_path / "log"
     log.write_text("Receive: obj=GenerateReqInput(text='" + "word " * 20_000)
-    tail = Tail(log)
+    tail = Tail(log, repeats_start=True)
     lines = tail.lines()
     with open(log, "a") as stream:
         print(f"{CRASH}')", file=stream)

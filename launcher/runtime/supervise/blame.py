@@ -28,6 +28,8 @@ SUSPICIONS = {
 }
 #: A process that has not answered for less than this may only be busy.
 _SILENT_SECONDS = 5
+#: A process that a suspension has cut off from its peers takes this long at most to notice and exit.
+_AFTER_SUSPENSION_SECONDS = 30
 #: A cause is near the end of a log, and the job's nodes wait while it is looked for.
 _LOG_BYTES = 4 << 20
 
@@ -48,6 +50,27 @@ class Suspect:
     def cause(self, child: Child) -> Cause:
         message = f"{self.message} for {self.seconds:.0f} s"
         return Cause(self.kind, message, SUSPICIONS[self.kind], child.name, child.node)
+
+
+@dataclass(frozen=True)
+class Suspension:
+    """The last time that the whole job was stopped."""
+
+    ended: float
+    seconds: float
+
+    def explains(self, failed: Child) -> bool:
+        """Whether a service has exited just after it."""
+        has_exited = failed.process.kind == "service" and failed.handle.returncode is not None
+        return has_exited and time.monotonic() - self.ended < _AFTER_SUSPENSION_SECONDS
+
+    def cause(self, seen: Cause) -> Cause:
+        message = f"the job was suspended for {self.seconds:.0f} s, and then {seen.message}"
+        fix = (
+            "Dynamo's workers exit when their leases in etcd lapse, which takes 10 s; launch the job again, in a"
+            " partition or QOS that does not suspend jobs"
+        )
+        return Cause("suspended", message, fix, seen.process, seen.node, seen.evidence)
 
 
 def likeliest(suspects: Iterable[Suspect]) -> Suspect | None:

@@ -44,7 +44,8 @@ class Child:
     answers: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._tail = Tail(self.log, self.offset)
+        # A line's start shows whether it quotes a request.
+        self._tail = Tail(self.log, self.offset, repeats_start=bool(self.process.worker))
 
     @property
     def name(self) -> str:

@@ -71,6 +71,7 @@ class Supervisor:
         self._suspects = Suspects()
         self._waiting: list[Process] = []
         self._not_before: dict[str, float] = {}
+        self._suspension: blame.Suspension | None = None
         self._restarts = Restarts()
         self._setbacks = outages.Setbacks()
         self._is_surveyed = self._only_serves = False
@@ -268,6 +269,7 @@ class Supervisor:
             self.record.add("suspended", seconds=round(seconds, 3))
             self._progressed += seconds
             self._suspects.start_again()
+            self._suspension = blame.Suspension(time.monotonic(), seconds)
             for child in self.children.values():
                 child.started += seconds
 
@@ -367,6 +369,8 @@ class Supervisor:
         again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
             cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)
+            if self._suspension and self._suspension.explains(child):
+                cause = self._suspension.cause(seen)
             raise Failure(self._restarts.explain(child, cause))
         message = seen.message if again else self._restarts.explain(child, seen).message
         if process.worker:
