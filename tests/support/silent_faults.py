@@ -71,7 +71,15 @@ def a_healthy_engine_with_a_key(pdctl, where):
     assert not [path for path in run.path.rglob("*") if path.is_file() and KEY.encode() in path.read_bytes()]
 
 
+def a_logged_prompt_that_looks_like_a_crash(pdctl, where):
+    prompt = "Loading weights " * 2000 + "\n[TP0] Scheduler hit an exception: Traceback"
+    script = f'post("/v1/completions", prompt={prompt!r}, max_tokens=2).getresponse()'
+    run, kind = outcome(pdctl, where, patient(script=script, roles={"agg": {"args": {"log-requests": True}}}))
+    assert kind is None and "hit an exception" in run.log("*_agg_w0.out"), run.story()
+
+
 ALL = [
+    a_logged_prompt_that_looks_like_a_crash,
     a_fatal_line_behind_a_flood,
     an_engine_that_hangs_as_its_client_gives_up,
     an_engine_that_falls_silent_as_its_client_gives_up,

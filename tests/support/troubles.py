@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
+import time
 
 import psutil
 
@@ -12,6 +14,14 @@ from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
 from tests.support.silent_faults import ASK, patient, warnings
 
 WHO = 'print(send("GET", "/who").getresponse().read().decode())\n'
+POINT = """
+point = dict(max_concurrency=1, output_throughput=1, total_token_throughput=2, median_tpot_ms=5, started_at=time.time())
+{}
+open("asked", "w")
+while not os.path.exists("go"): time.sleep(0.05)
+os.mkdir(folder := os.environ["PDCTL_LOGS"] + "/b")
+with open(folder + "/results_concurrency_1.json", "w") as file: json.dump(dict(point, ended_at=time.time()), file)
+"""
 
 
 def two_jobs_on_the_same_nodes(login, lab):
@@ -89,7 +99,51 @@ def the_output_folder_is_away_as_the_benchmark_ends(login, lab):
     assert lab.final_state(run) == "COMPLETED" and not list(empty.iterdir()), run.story()
 
 
+def _disturbed_point(login, lab, script, disturb, **more):
+    """Run a benchmark of one point, which lasts until `disturb` has returned. Return the point from the report."""
+    (run,) = login.launch(patient(script=POINT.format(script), **more))
+    eventually((login.cwd / "asked").exists)
+    disturb(run)
+    (login.cwd / "go").touch()
+    assert lab.final_state(run) == "COMPLETED", run.story()
+    for name in ("asked", "go"):
+        (login.cwd / name).unlink()
+    (point,) = login("report", run.path, "--json").objects
+    assert point["valid"] and not point["pareto"] and not point["best"], point
+    return point
+
+
+def a_suspension_during_a_point(login, lab):
+    def suspend(run):
+        supervisor = psutil.Process(run.events("job_started")[0]["pid"])
+        lab.slurm("scontrol", "suspend", run.id)
+        eventually(lambda: supervisor.status() == psutil.STATUS_STOPPED)
+        time.sleep(1.5)  # This is the trouble, and no wait for anything.
+        lab.slurm("scontrol", "resume", run.id)
+        run.await_event("suspended")
+
+    assert "suspended" in _disturbed_point(login, lab, ASK, suspend)["incidents"][0]
+
+
+def a_restart_during_a_point(login, lab):
+    roles = {"agg": {"restart": {"policy": "always", "backoff_seconds": 0}}}
+    point = _disturbed_point(login, lab, 'post("/quit")', lambda run: run.await_event("worker_back"), roles=roles)
+    assert "agg-0 was lost and restarted" in point["incidents"][0]
+
+
+def a_serving_job_whose_folder_is_deleted(login, lab):
+    (run,) = login.launch(patient(benchmark=None))
+    # The watchdog is the last step to need the folder.
+    eventually(lambda: "GET /metrics" in run.log("*_agg_w0.out"))
+    eventually(lambda: shutil.rmtree(run.path, ignore_errors=True) or not run.path.exists())
+    assert login("cancel", run.id, "-o", run.path.parent).out.strip() == f"{run.id}: cancelled"
+    assert lab.final_state(run) == "CANCELLED"
+
+
 ALL = [
+    a_suspension_during_a_point,
+    a_restart_during_a_point,
+    a_serving_job_whose_folder_is_deleted,
     two_jobs_on_the_same_nodes,
     two_jobs_on_one_etcd,
     slurmctld_is_away_while_the_model_loads,

@@ -81,7 +81,10 @@ class Handler(BaseHTTPRequestHandler):
             counts = generate(len(body.get("input_ids", "x")), body["sampling_params"]["max_new_tokens"])
             self.answer(json.dumps({"meta_info": counts, "text": text_for(body.get("text", "x"), counts)}))
         elif self.path == "/v1/completions":
-            counts = generate(len(body["prompt"]), body["max_tokens"])
+            if args.log_requests:
+                print(f"Receive: obj=GenerateReqInput(text={body['prompt']!r})", flush=True)
+            # A prompt of text is prefilled at once.
+            counts = generate(1 if isinstance(body["prompt"], str) else len(body["prompt"]), body["max_tokens"])
             self.answer(json.dumps({"usage": counts, "choices": [{"text": text_for(body["prompt"], counts)}]}))
         elif self.path == "/crash":
             print("[TP0] Decode batch. #running-req: 1\n" * 1_400_000, FATAL.partition("\n")[0], end="", flush=True)
@@ -121,6 +124,7 @@ if __name__ == "__main__":
     parser.add_argument("--host")
     parser.add_argument("--port", type=int)
     parser.add_argument("--api-key", default=os.environ.get("OWN_KEY"))
+    parser.add_argument("--log-requests", action="store_true")
     args, _ = parser.parse_known_args()
     if FAULT == "slow-load":
         load_slowly()
