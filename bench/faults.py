@@ -23,6 +23,7 @@ WHOLE_JOB = changed(
     health_check={"stall_seconds": faults.STALL_SECONDS, "max_attempts": 60},
     benchmark=SHORT_BENCHMARK,
 )
+SLOW_CANCELLATION_SECONDS = 15
 
 
 def matrix(login: Pdctl, lab: Lab) -> int:
@@ -50,7 +51,10 @@ def cancel(login: Pdctl, lab: Lab) -> int:
         start = time.monotonic()
         login("cancel", run.id) if turn % 2 else login.shell("scancel", run.id)
         state = lab.final_state(run, 90)
-        slowest = max(slowest, time.monotonic() - start)
+        slowest = max(slowest, seconds := time.monotonic() - start)
+        if seconds > SLOW_CANCELLATION_SECONDS:
+            stops = [f"{e['process']} at {e['time'] - time.time() + seconds:.0f} s" for e in run.events("stopped")]
+            print(f"a cancellation took {seconds:.0f} s, and stopped {', '.join(stops)}", flush=True)
         # A job that had succeeded when the request came has still succeeded.
         assert login.status(run)["state"] in ("cancelled", "succeeded") and state != "FAILED", run.story()
         run.assert_nothing_left()

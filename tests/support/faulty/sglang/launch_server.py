@@ -7,7 +7,7 @@ before, and a fatal line with the last. `says:TEXT`: it answers with TEXT for ev
 prompt's last word, as random weights may. `late`: it opens its port only once the file `open` exists.
 
 While it serves, `POST /seize` makes all later requests hang, `/mute` also its metrics, `/crash` prints 50 MB and a
-fatal line with no newline, and `/quit` makes it exit with 0. Like SGLang, it asks for `--api-key` except on /health and
+fatal line, and `/quit` makes it exit with 0. Like SGLang, it asks for `--api-key` except on /health and
 /metrics.
 
 A prompt of N ids takes N ms to prefill, and meanwhile its counter of tokens is higher at every reading.
@@ -87,7 +87,9 @@ class Handler(BaseHTTPRequestHandler):
             counts = generate(1 if isinstance(body["prompt"], str) else len(body["prompt"]), body["max_tokens"])
             self.answer(json.dumps({"usage": counts, "choices": [{"text": text_for(body["prompt"], counts)}]}))
         elif self.path == "/crash":
-            print("[TP0] Decode batch. #running-req: 1\n" * 1_400_000, FATAL.partition("\n")[0], end="", flush=True)
+            # srun keeps a line to itself until it is whole.
+            end = "\n" if "SLURM_JOB_ID" in os.environ else ""
+            print("[TP0] Decode batch. #running-req: 1\n" * 1_400_000, FATAL.partition("\n")[0], end=end, flush=True)
             self.answer("{}")
         elif self.path in ("/seize", "/mute"):
             state[self.path[1:]] = 1
