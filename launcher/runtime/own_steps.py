@@ -32,10 +32,8 @@ def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Pro
     """One step over all nodes of each component. It comes first in the Plan, and so stops last."""
     argv = (sys.executable, str(supervisor.run.bundle), "sentinel", f"--mark={supervisor.mark}", f"--scratch={scratch}")
     parent = (f"--parent={os.getpid()}",) if plan.local else ()
-    sentinel = Process(
-        "sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "sentinel.out", critical=False, reports=True
-    )
-    return (replace(step, log=f"{step.name}.out") for step in on_every_node(plan, sentinel))
+    sentinel = Process("sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "", critical=False, reports=True)
+    return on_every_node(plan, sentinel)
 
 
 def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
@@ -52,5 +50,4 @@ def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
         local = [f"--supervisor={os.getpid()}"] if plan.local else []
         argv = (sys.executable, str(supervisor.run.bundle), "owners", f"--mark={supervisor.mark}", *local, *listeners)
         task = Process("owners", "canary", "workload", 0, argv, "", "task", after=gate.after, reports=True)
-        for step in on_every_node(plan, task):
-            yield replace(step, log=f"{step.name}.out", timeout=_OWNERS_SECONDS)
+        yield from on_every_node(plan, replace(task, timeout=_OWNERS_SECONDS))

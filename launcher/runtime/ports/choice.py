@@ -82,7 +82,7 @@ class _Holder:
         argv = (sys.executable, str(supervisor.run.bundle), "hold_ports", *lists)
         # In the sentinels' stage, it stops last.
         step = Process("ports", "survey", "sentinel", 0, argv, "", critical=False, reports=True)
-        self._steps = [replace(step, log=f"{step.name}.out") for step in on_every_node(plan, step)]
+        self._steps = list(on_every_node(plan, step))
         earlier = dict(supervisor.children)
 
         def has_answered(step: Process) -> bool:

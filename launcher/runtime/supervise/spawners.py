@@ -135,11 +135,15 @@ class SlurmSpawner:
 
 
 def on_every_node(plan: Plan, process: Process) -> Iterator[Process]:
-    """Yield `process` as one numbered step over all nodes of each component, since no step can span two."""
+    """Yield `process` as one numbered step over all nodes of each component, since no step can span two.
+
+    If it names no log, each step gets one under its own name.
+    """
     first = 0
     for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
         others = tuple(range(first + 1, first + count))
-        yield replace(process, name=f"{process.name}-{index}", node=first, more_nodes=others, tasks=count)
+        name = f"{process.name}-{index}"
+        yield replace(process, name=name, log=process.log or f"{name}.out", node=first, more_nodes=others, tasks=count)
         first += count
 
 
