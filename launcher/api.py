@@ -1,4 +1,4 @@
-"""The Python API: load, check, plan and launch, as the command does.
+"""The Python API: load, check, plan, launch and report, as the command does.
 
     import launcher
 
@@ -12,27 +12,33 @@ the cluster file, by default the one that the command would find. Bad input rais
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError
 
 from launcher.compiler.build import Mode
-from launcher.diagnostics import Diagnostic, Refusal
+from launcher.diagnostics import Diagnostic, Refusal, choose_from, refusal
 from launcher.pipeline import Topology, plan_all
 from launcher.recipe import load as loading
 from launcher.recipe.cluster import load_site
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.schema import Recipe
+from launcher.results import rows
+from launcher.results.decide import make_report
+from launcher.results.limits import STATISTICS, Limits, parse_time
+from launcher.results.runs import find_runs
 from launcher.results.status import Status
 from launcher.runtime.events import describe_cause
 from launcher.submit import job as submitted
-from launcher.submit import jobs
+from launcher.submit import jobs, reported
 from launcher.submit import launch as launching
 
-__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe"]
+__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe", "report"]
 
 PathLike = str | os.PathLike[str]
 
@@ -85,6 +91,47 @@ def launch(topologies: Iterable[Topology], *, tags: Sequence[str] = (), prefligh
             job.cancel()
         raise
     return [Job((here if launching.is_local(topology) else queued).pop(0)) for topology in chosen]
+
+
+def report(
+    *paths: PathLike,
+    max_ttft: str | None = None,
+    max_tpot: str | None = None,
+    max_e2el: str | None = None,
+    min_intvty: float | None = None,
+    statistic: str | None = None,
+    together: bool = False,
+    cluster: PathLike | None = None,
+) -> list[dict[str, Any]]:
+    """Return the results that `pdctl report --json` prints. A time has its unit, as in `2s` or `25ms`.
+
+    The logger `launcher` is told of each file that is skipped, and of each warning about a best point.
+    """
+    if statistic not in (None, *STATISTICS):
+        raise refusal("bad-value", f"there is no statistic {statistic!r}", choose_from(statistic, STATISTICS))
+    if min_intvty is not None and not (isinstance(min_intvty, int | float) and 0 < min_intvty < math.inf):
+        raise refusal("bad-value", f"min_intvty is {min_intvty!r}", "give a number above 0, such as 50")
+    times = _time("max_ttft", max_ttft), _time("max_tpot", max_tpot), _time("max_e2el", max_e2el)
+
+    def output_root() -> str:
+        return load_site(_text(cluster)).output_root
+
+    places = [reported.path_of(str(path), output_root) for path in paths] or [Path(output_root())]
+    runs = find_runs(places)
+    reported.ask_scheduler(runs)
+    made = make_report(runs, Limits(*times, statistic).with_interactivity(min_intvty), together)
+    for warning in (*reported.skipped(made), *(warning for group in made.groups for warning in group.warnings)):
+        _LOG.warning("%s", warning)
+    if not (made.groups or made.found.scores):
+        raise reported.no_results(places)
+    return list(rows.records(made))
+
+
+def _time(name: str, text: str | None) -> float | None:
+    # Results give times in seconds and the command takes milliseconds, so a bare number could be either.
+    if text is None or (str(text).endswith("s") and parse_time(str(text))):
+        return parse_time(text or "")
+    raise refusal("bad-value", f"{name} is {text!r}, which is not a time with its unit", 'write "2s" or "25ms"')
 
 
 class Job(submitit.Job[Status]):

@@ -1,35 +1,47 @@
 """Compare the results of jobs: throughput per GPU against interactivity, the Pareto front, and the best within limits.
 
 A PATH is a job's output directory (srtctl's too), a folder of them, a result file or a job id. Points are compared
-only with those of the same model and workload; rehearsals and deterministic runs are kept apart.
+only with those of the same model and workload; rehearsals and deterministic runs are kept apart. Repeats of a
+concurrency are judged by their mean. If no limit is given, each job's own benchmark.limits apply.
 
 examples:
   pdctl report outputs --html report.html --csv report.csv
   pdctl report outputs --max-ttft 2s --max-tpot 25ms --statistic p99
+  pdctl report outputs --min-intvty 50
   pdctl report --compare 41 42
 """
 
 from __future__ import annotations
 
 import argparse
-import os
-import re
+import contextlib
+import math
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from launcher.cli.options import add_site, site_of
 from launcher.cli.output import Output, printable
 from launcher.cli.saving import save_text
-from launcher.diagnostics import Diagnostic, refusal
 from launcher.results import rows
-from launcher.results.decide import Limits, Report, make_report
-from launcher.results.runs import Run, find_runs
+from launcher.results.decide import Group, Report, make_report
+from launcher.results.limits import STATISTICS, Limits, parse_time
+from launcher.results.runs import find_runs
+from launcher.submit.reported import ask_scheduler, no_results, path_of, skipped
 
 if TYPE_CHECKING:
     from launcher.results.compare import Comparison
 
 _LATENCIES = {"ttft": "time to first token", "tpot": "time per output token", "e2el": "time for a whole request"}
+
+
+class _Statistic(argparse.Action):
+    """Only a statistic that is given replaces the one in a job's own limits."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, option: str | None = None
+    ) -> None:
+        args.statistic = args.given_statistic = value
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -39,8 +51,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for name, meaning in _LATENCIES.items():
         parser.add_argument(f"--max-{name}", type=_seconds, metavar="TIME", help=f"limit the {meaning}: 2s, 25ms")
     parser.add_argument(
-        "--statistic", choices=("median", "mean", "p90", "p99"), default="median", help="what the limits apply to"
+        "--min-intvty", type=_rate, metavar="N", help="the fewest tokens a second for one user: 1 / TPOT"
     )
+    parser.add_argument(
+        "--statistic", action=_Statistic, choices=STATISTICS, default="median", help="what the limits apply to"
+    )
+    parser.set_defaults(given_statistic=None)
     parser.add_argument("--compare", action="store_true", help="show what differed between two jobs")
     parser.add_argument("--together", action="store_true", help="compare all points, however they were measured")
     add_site(parser)
@@ -49,22 +65,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, out: Output) -> int:
     if args.csv == "-" and args.json:
         args.parser.error("--csv - and --json both want standard output")
-    paths = [_path(word, args) for word in args.paths] or [Path(site_of(args).output_root)]
+    paths = [path_of(word, lambda: site_of(args).output_root) for word in args.paths] or [
+        Path(site_of(args).output_root)
+    ]
     runs = find_runs(paths)
     if args.compare and len(runs) != 2:
         args.parser.error(f"--compare needs two jobs, and these paths hold {len(runs)}")
-    _ask_scheduler([run for run in runs if run.needs_scheduler])
-    limits = Limits({name: most for name in _LATENCIES if (most := getattr(args, f"max_{name}"))}, args.statistic)
-    report = make_report(runs, limits, args.together)
-    out.diagnostics(
-        Diagnostic(
-            "warning", "skipped-result", str(path), None, f"skipped: {reason}", "remove it, or run that point again"
-        )
-        for path, reason in report.found.skipped
-    )
+    ask_scheduler(runs)
+    limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.given_statistic)
+    report = make_report(runs, limits.with_interactivity(args.min_intvty), args.together)
+    out.diagnostics(skipped(report))
     if not (report.groups or report.found.scores or args.compare):
-        message = f"there are no results in {', '.join(map(str, paths))}"
-        raise refusal("no-results", message, "give the output directory of a job that ran a benchmark")
+        raise no_results(paths)
     comparison = None
     if len(runs) == 2 and (args.compare or args.html):
         from launcher.results.compare import compare
@@ -77,7 +89,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     elif out.as_json:
         for record in rows.records(report):
             out.object(record)
-        for sentence in (sentence for group in report.groups for sentence in group.verdict):
+        for sentence in (sentence for group in report.groups for sentence in _conclusions(group)):
             out.say(printable(sentence))
     else:
         _show(report, out)
@@ -93,41 +105,27 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 
 def _seconds(text: str) -> float:
-    match = re.fullmatch(r"([0-9]*\.?[0-9]+) *(ms|s)?", text)
-    if not match or not float(match[1]):
-        raise argparse.ArgumentTypeError(f"{text!r} is no time; write 2s or 25ms (a bare number is in ms)")
-    return float(match[1]) / (1 if match[2] == "s" else 1000)
+    if seconds := parse_time(text):
+        return seconds
+    raise argparse.ArgumentTypeError(f"{text!r} is no time; write 2s or 25ms (a bare number is in ms)")
 
 
-def _ask_scheduler(runs: list[Run]) -> None:
-    """A job whose supervisor was killed has no verdict of its own. Only Slurm knows that it has ended."""
-    if not runs:
-        return
-    from launcher.submit.jobs import job_of, poll
-
-    jobs = [job_of(run.directory) for run in runs]
-    poll(jobs)
-    for run, job in zip(runs, jobs, strict=True):
-        run.scheduled = job.scheduled()
+def _rate(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0; write tokens a second, such as 50")
 
 
-def _path(word: str, args: argparse.Namespace) -> Path:
-    if os.path.exists(word):
-        return Path(word)
-    if not re.fullmatch(r"(local-)?[0-9]+", word):
-        raise refusal(
-            "unreadable", f"there is no file or folder named {word}", "give a job's id or its output directory", word
-        )
-    from launcher.submit.jobs import find_job
-
-    return find_job(word, site_of(args).output_root).run.path
+def _conclusions(group: Group) -> list[str]:
+    return [*group.verdict, *(f"warning: {warning}" for warning in group.warnings)]
 
 
 def _show(report: Report, out: Output) -> None:
     for group in report.groups:
         out.say(printable(group.title + (f" ({', '.join(group.marks)})" if group.marks else "")))
         out.table(rows.headings(group), [rows.cells(report, group, point) for point in group.points], indent="  ")
-        for sentence in (*rows.faults(group), *group.verdict):
+        for sentence in (*rows.spreads(report, group), *rows.faults(group), *_conclusions(group)):
             out.say("  " + printable(sentence))
         out.say()
     if scores := report.found.scores:

@@ -22,6 +22,7 @@ STYLES = (
     ("#8c564b", "P", "\u271a"),
 )
 OTHERS = "#b4b9c0"
+_REPEAT = {"marker": ".", "linestyle": "none", "markersize": 4, "alpha": 0.6}
 _MOST_LABELS, _MOST_TRIED = 40, 200
 
 
@@ -36,20 +37,27 @@ def draw(group: Group, styles: Mapping[Run, tuple[str, str, str]], salt: str) ->
     import matplotlib
     from matplotlib.figure import Figure
 
-    points = sorted(filter(is_plotted, group.points), key=lambda point: point.concurrency or 0)
+    repeats = [one for one in dict.fromkeys(group.repeats.values()) if is_plotted(one.mean)]
+    points = sorted((one.mean for one in repeats), key=lambda point: point.concurrency or 0)
+    best = [one.mean for one in repeats if one.points[0] in group.best]
+    singles = [point for one in repeats if len(one.points) > 1 for point in one.points]
     look: Any = {"svg.fonttype": "none", "svg.hashsalt": salt, "font.size": 9, "axes.axisbelow": True}
     with matplotlib.rc_context(look):
         figure = Figure(figsize=(11.5, 4.4))
-        _frontier(figure.add_axes((0.07, 0.12, 0.54, 0.85)), group, points, styles)
+        _frontier(figure.add_axes((0.07, 0.12, 0.54, 0.85)), points, best, singles, styles)
         for name, bottom in (("ttft", 0.6), ("tpot", 0.12)):
-            _by_concurrency(figure.add_axes((0.69, bottom, 0.3, 0.37)), name, points, styles)
+            _by_concurrency(figure.add_axes((0.69, bottom, 0.3, 0.37)), name, points, singles, styles)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     svg = text.getvalue()
     return svg[svg.index("<svg") :]
 
 
-def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run, tuple[str, str, str]]) -> None:
+def _frontier(
+    axes: Any, points: list[Point], best: list[Point], singles: list[Point], styles: Mapping[Run, tuple[str, str, str]]
+) -> None:
+    """`points` has the mean of each concurrency, and `singles` each point of those that were repeated."""
+
     def places(some: Sequence[Point]) -> tuple[list[float], list[float]]:
         return [point.metrics[X] for point in some], [point.metrics[Y] for point in some]
 
@@ -58,12 +66,11 @@ def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run,
     axes.plot(*places([point for point in points if point.run not in styles]), ".", color=OTHERS)
     for run, (colour, marker, _) in styles.items():
         axes.plot(*places([point for point in points if point.run is run]), color=colour, marker=marker, linewidth=1)
-    if group.best:
+        axes.plot(*places([point for point in singles if point.run is run]), color=colour, **_REPEAT)
+    if best:
         ring = {"markersize": 16, "markerfacecolor": "none", "color": "#1c2330"}
-        axes.plot(
-            *places([point for point in points if point in group.best]), "o", label="best within the limits", **ring
-        )
-    width, height = (max(values) or 1 for values in places(points))
+        axes.plot(*places(best), "o", label="best within the limits", **ring)
+    width, height = (max(values, default=0) or 1 for values in places(points))
     labelled: list[Point] = []
     # Every label is compared with the others, so of a long front only some are tried.
     for point in [*front[:: len(front) // _MOST_TRIED + 1], *(points if len(points) <= _MOST_LABELS else ())]:
@@ -84,9 +91,11 @@ def _frontier(axes: Any, group: Group, points: list[Point], styles: Mapping[Run,
     _label_axes(axes, "interactivity: tokens/s per user (labels are concurrencies)", "throughput: tokens/s per GPU")
 
 
-def _by_concurrency(axes: Any, name: str, points: list[Point], styles: Mapping[Run, tuple[str, str, str]]) -> None:
+def _by_concurrency(
+    axes: Any, name: str, points: list[Point], singles: list[Point], styles: Mapping[Run, tuple[str, str, str]]
+) -> None:
     key = f"median_{name}"
-    points = [point for point in points if point.concurrency and key in point.metrics]
+    points, singles = ([p for p in some if p.concurrency and key in p.metrics] for some in (points, singles))
 
     def places(some: Sequence[Point]) -> tuple[list[int | None], list[float]]:
         return [point.concurrency for point in some], [point.metrics[key] * 1000 for point in some]
@@ -95,6 +104,7 @@ def _by_concurrency(axes: Any, name: str, points: list[Point], styles: Mapping[R
     for run, (colour, marker, _) in styles.items():
         own = places([point for point in points if point.run is run])
         axes.plot(*own, color=colour, marker=marker, linewidth=1, markersize=4)
+        axes.plot(*places([point for point in singles if point.run is run]), color=colour, **_REPEAT)
     if levels := sorted({point.concurrency or 0 for point in points}):
         ticks = [levels[0]]
         for level in levels:

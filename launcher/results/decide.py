@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 
 from launcher.diagnostics import plural
 from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, Point, collect
+from launcher.results.doubts import Doubt, doubts_about, room_above
+from launcher.results.limits import Limits
+from launcher.results.repeats import Repeats, find_repeats, sweep_of
 from launcher.results.runs import Run
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
@@ -18,20 +21,10 @@ X, Y = "median_intvty", "tput_per_gpu"
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Upper limits in seconds on latencies (`ttft`, `tpot`, `e2el`). They apply to one `statistic`, such as `p99`."""
-
-    seconds: Mapping[str, float] = field(default_factory=dict)
-    statistic: str = "median"
-
-    def strain(self, point: Point) -> float:
-        """Return the largest share of a limit that a point uses. A latency that was not measured meets no limit."""
-        shares = (point.metrics.get(f"{self.statistic}_{name}", math.inf) / most for name, most in self.seconds.items())
-        return max(shares, default=0)
-
-    def __str__(self) -> str:
-        limits = (f"{name.upper()} <= {most * 1000:,g} ms" for name, most in self.seconds.items())
-        return f"{self.statistic} {' and '.join(limits)}"
+class _Decision:
+    best: Sequence[Point] = ()
+    sentences: Sequence[str] = ()
+    doubts: Sequence[Doubt] = ()
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,14 @@ class Group:
     #: The decision, in sentences.
     verdict: tuple[str, ...]
     is_rollouts: bool
+    #: For each comparable point, itself and its repeats. They are best, or on the front, all together or not at all.
+    repeats: Mapping[Point, Repeats]
+    #: For each best point, the reasons not to trust it.
+    doubts: Mapping[Point, Sequence[Doubt]]
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(doubt.message for own in self.doubts.values() for doubt in own))
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Report:
     runs: Sequence[Run]
     found: Collected
     groups: Sequence[Group]
+    #: The user's. If they limit nothing, each job's own apply.
     limits: Limits
     bottlenecks: Mapping[Point, Bottleneck]
 
@@ -136,27 +138,62 @@ def _group(title: str, points: list[Point], limits: Limits) -> Group:
     marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
     is_rollouts = any(point.rollout is not None for point in points)
     comparable = [point for point in points if point.is_comparable]
-    best, verdict = _soonest(points) if is_rollouts else _best(comparable, limits)
+    repeats = find_repeats(comparable)
+    decisions = [_Decision(*_soonest(points))] if is_rollouts else _decisions(repeats, limits)
+    verdict = [sentence for decision in decisions for sentence in decision.sentences]
     verdict += [] if is_rollouts else _missing_figures(comparable)
     if len({point.marks for point in points}) > 1:
         verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
-    front = frozenset(() if is_rollouts else pareto_front(comparable))
-    return Group(title, marks, tuple(points), front, frozenset(best), tuple(verdict), is_rollouts)
+    leading = set(() if is_rollouts else pareto_front([one.mean for one in repeats]))
+    front = frozenset(point for one in repeats if one.mean in leading for point in one.points)
+    doubts = {point: decision.doubts for decision in decisions for point in decision.best}
+    by_point = {point: one for one in repeats for point in one.points}
+    return Group(title, marks, tuple(points), front, frozenset(doubts), tuple(verdict), is_rollouts, by_point, doubts)
 
 
-def _best(points: list[Point], limits: Limits) -> tuple[list[Point], list[str]]:
-    valid = list(filter(_is_ranked, points))
-    if not (limits.seconds and valid):
-        return [], []
-    if within := [point for point in valid if limits.strain(point) <= 1]:
-        best = max(within, key=lambda point: (point.metrics[Y], -limits.strain(point)))
-        figure = f"{best.metrics[Y]:,.0f} tokens/s per GPU"
-        return [best], [f"Best with {limits}: {describe(best)} at concurrency {best.concurrency}, {figure}."]
-    nearest = min(valid, key=limits.strain)
-    if math.isinf(over := limits.strain(nearest)):
-        return [], [f"No point has the figures to hold against {limits}."]
-    where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
-    return [], [f"No point meets {limits}. The nearest is {where}, {over - 1:.0%} over."]
+def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
+    """Return one decision for each set of limits. Jobs that have the same limits compete."""
+    held_to: dict[Limits | None, list[Repeats]] = defaultdict(list)
+    for one in repeats:
+        if _is_ranked(one.mean):
+            held_to[given.for_point(one.mean)].append(one)
+    decisions = [_best(own, limits) for limits, own in held_to.items() if limits]
+    if decisions and (free := held_to.get(None)):
+        sentence = f"No limits are set for {_jobs([one.mean for one in free])}, so only the others can be best."
+        decisions.append(_Decision(sentences=[f"{sentence} Give --max-ttft or --max-tpot to compare them all."]))
+    return decisions
+
+
+def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
+    named = f"{limits} (the recipe's benchmark.limits)" if limits.is_own else str(limits)
+    within = [one for one in ranked if limits.strain(one.mean) <= 1]
+    if not within:
+        nearest = min((one.mean for one in ranked), key=limits.strain)
+        if math.isinf(over := limits.strain(nearest)):
+            return _Decision(sentences=[f"No point has the figures to hold against {named}."])
+        where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
+        return _Decision(sentences=[f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."])
+    best = max(within, key=lambda one: (one.mean.metrics[Y], -limits.strain(one.mean)))
+    figure = f"{best.mean.metrics[Y]:,.0f} tokens/s per GPU"
+    figure += f" (the mean of {len(best.points)} repeats)" if len(best.points) > 1 else ""
+    sentences = [f"Best with {named}: {describe(best.mean)} at concurrency {best.mean.concurrency}, {figure}."]
+    sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
+    for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
+        sweeps[sweep_of(one.mean)].append(one)
+    doubts = doubts_about(best, sweeps.pop(sweep_of(best.mean)), limits)
+    if unfinished := [sweep[-1].mean for sweep in sweeps.values() if len(sweep) > 1 and room_above(sweep, limits)]:
+        unfinished.sort(key=lambda point: -point.metrics[Y])
+        sentences.append(
+            f"Higher concurrencies may do better for {_jobs(unfinished)}: "
+            "throughput was still rising, and no limit was reached."
+        )
+    return _Decision(best.points, sentences, doubts)
+
+
+def _jobs(points: Sequence[Point]) -> str:
+    """Name the first point's job, and count the others."""
+    others = len({point.run.path for point in points}) - 1
+    return describe(points[0]) + (f" and {plural(others, 'other job')}" if others else "")
 
 
 def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:

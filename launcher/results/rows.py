@@ -8,7 +8,8 @@ from typing import Any
 from launcher.programs.bench.result_files import failure_rate
 from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
-from launcher.results.decide import Group, Report
+from launcher.results.decide import Group, Report, Y
+from launcher.results.limits import Limits
 from launcher.results.runs import MARKS
 
 #: In every record, so that a script need not ask.
@@ -17,20 +18,27 @@ _ALWAYS = (
     *("median_ttft", "median_tpot", "median_e2el"),
 )
 _COPIED = ("duration", "completed", "output_throughput", "total_token_throughput", "request_goodput")
+#: The figures whose spread over repeats is shown: a name, a unit, a factor and a format.
+_SPREAD = {
+    Y: ("", "tok/s/GPU", 1, ",.0f"),
+    "ttft": ("TTFT ", "ms", 1000, ",.1f"),
+    "tpot": ("TPOT ", "ms", 1000, ",.2f"),
+}
 
 
 def records(report: Report) -> Iterator[dict[str, Any]]:
     for group in report.groups:
         for point in group.points:
             run, gpus, held = point.run, point.gpus, report.bottlenecks.get(point)
-            is_within = point.is_comparable and report.limits.strain(point) <= 1
+            repeats, limits = group.repeats.get(point), report.limits.for_point(point)
+            doubts = group.doubts.get(point, ())
             yield {
                 "name": run.name,
                 "concurrency": point.concurrency,
                 "valid": not point.reason,
                 "pareto": point in group.front,
                 "best": point in group.best,
-                "meets_limits": is_within if report.limits.seconds else None,
+                "meets_limits": bool(repeats and limits.strain(repeats.mean) <= 1) if limits else None,
                 "reason": point.reason,
                 "job_id": run.job_id,
                 "topology": run.topology,
@@ -51,6 +59,14 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "file": point.file and str(point.file),
                 "failure_rate": failure_rate(point.result),
                 "incidents": list(point.incidents),
+                "limits": limits and str(limits),
+                "limits_from_recipe": limits and limits.is_own,
+                "repeats": repeats and len(repeats.points),
+                "tput_per_gpu_of_repeats": repeats and repeats.mean.metrics.get(Y),
+                **{f"{key}_spread": repeats and repeats.spread(key) for key in (Y, "median_ttft", "median_tpot")},
+                "at_edge": any(doubt.kind == "edge" for doubt in doubts),
+                "near_limit": any(doubt.kind == "noise" for doubt in doubts),
+                "warnings": [doubt.message for doubt in doubts],
             }
     for score in report.found.scores:
         yield {
@@ -64,11 +80,12 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             **{mark: mark in score.run.marks for mark in MARKS},
             "score": score.value,
             "incidents": [],
+            "warnings": [],
         }
 
 
 def as_csv(report: Report) -> str:
-    rows = [row | {"incidents": "; ".join(row["incidents"])} for row in records(report)]
+    rows = [row | {key: "; ".join(row[key]) for key in ("incidents", "warnings")} for row in records(report)]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     return csv_text([columns, *([row.get(column) for column in columns] for row in rows)])
 
@@ -93,6 +110,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
         "DISTURBED": bool(point.incidents),
         "best": point in group.best,
         "front": point in group.front,
+        "repeated": point in group.repeats and len(group.repeats[point].points) > 1,
         f"{failed * 100:.3g}% failed": failed > 0,
         "client-bound": point.result.get("client_bottleneck") is True,
         **dict.fromkeys(point.marks, True),
@@ -106,6 +124,22 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
         str(held or "-"),
         ", ".join(note for note, holds in notes.items() if holds),
     ]
+
+
+def spreads(report: Report, group: Group) -> list[str]:
+    """Return a line for each concurrency that was measured more than once, with its means and their spread."""
+    lines = []
+    for repeats in dict.fromkeys(one for one in group.repeats.values() if len(one.points) > 1):
+        mean, figures = repeats.mean, []
+        limits = report.limits.for_point(mean) or Limits()
+        for name, (label, unit, scale, spec) in _SPREAD.items():
+            key = name if name == Y else limits.metric(name)
+            if (spread := repeats.spread(key)) is not None:
+                label = f"{limits.statistic or 'median'} {label}" if label else ""
+                figures.append(f"{label}{mean.metrics[key] * scale:{spec}} {unit} (spread {spread:.1%})")
+        which = f"{mean.run.name} (job {mean.run.job_id}), concurrency {mean.concurrency}"
+        lines.append(f"{which}, mean of {len(repeats.points)} repeats: {', '.join(figures) or 'no figures'}")
+    return lines
 
 
 def disturbance(point: Point) -> str | None:

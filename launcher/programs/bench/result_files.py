@@ -17,11 +17,15 @@ from launcher.programs.bench.convert import from_aiperf, from_lm_eval
 
 RESULT_FILES = "*results_concurrency_*.json"
 ROLLOUT_FILES = "replay/rollout_*.json"
+#: The keys in which a result carries its recipe's `benchmark.limits`. InferenceX would publish a key that ends in `ms`,
+#: or that has `tpot` in it, as a measurement.
+LIMIT_KEYS = {"ttft": "limit_first_token_seconds", "tpot": "limit_per_token_seconds"}
+LIMIT_STATISTIC = "limit_statistic"
 _AIPERF_FILE = "profile_export_aiperf.json"
 _REQUIRED = ("output_throughput", "total_token_throughput")
 _REQUEST_COUNTS = ("num_prompts", "completed", "failed")
 _COUNTS = frozenset((*_REQUEST_COUNTS, "max_concurrency", "rollout_id", "total_input_tokens", "total_output_tokens"))
-_FIGURE_ENDINGS = ("duration", "_ms", "_throughput", "_goodput", "failure_rate", "_time_unix", "_at")
+_FIGURE_ENDINGS = ("duration", "_ms", "_throughput", "_goodput", "failure_rate", "_time_unix", "_at", "_token_seconds")
 #: A figure outside these is no measurement, and dividing by it or drawing it would overflow.
 _SMALLEST, _LARGEST = 1e-12, 1e18
 
