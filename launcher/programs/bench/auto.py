@@ -1,0 +1,224 @@
+"""The search behind `concurrencies: auto`: which concurrency to measure next, and which one won.
+
+It climbs until a limit breaks or throughput stops rising, narrows the gap between the last concurrency within the
+limits and the first one past them, and measures the winner again. Every answer depends on the readings alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
+
+Reason = Literal["limit", "saturated", "most", "points", "unmet"]
+
+#: A limit is bracketed when a concurrency this many times the winner's is past it.
+_BRACKET = 1.05
+#: Throughput has stopped rising when twice the concurrency gives less than this many times as much.
+_RISE = 1.07
+#: Throughputs count as equal when the lower is at least this share of the higher.
+_SAME = 0.97
+#: A lower concurrency wins over the one at the limit only if it gives this many times the throughput.
+_CLEARLY_MORE = 1.15
+
+
+@dataclass(frozen=True)
+class Limits:
+    ttft_ms: float | None = None
+    tpot_ms: float | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One measured point. Latencies are at the statistic that the user chose."""
+
+    concurrency: int
+    #: Requests a second.
+    throughput: float
+    ttft_ms: float | None
+    #: None when each answer is one token.
+    tpot_ms: float | None
+
+
+@dataclass(frozen=True)
+class Hunt:
+    """What to look for. The fields after `limits` are the recipe's keys under `benchmark.auto`."""
+
+    limits: Limits = Limits()
+    #: The concurrency to start from. The search goes below it if it is past a limit.
+    first: int = 1
+    #: The highest concurrency to try.
+    most: int = 65536
+    #: The most points to measure, the repeat included.
+    points: int = 12
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    #: The winner, or None if nothing met the limits.
+    concurrency: int | None
+    #: Why the search went no higher. `points` means that they ran out first.
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class _Level:
+    """All the readings at one concurrency."""
+
+    concurrency: int
+    count: int
+    throughput: float
+    #: TTFT and TPOT as shares of their limits, smoothed so that they never fall as concurrency rises.
+    shares: tuple[float, float]
+    #: Whether those shares, and each reading by itself, are within the limits.
+    is_within: bool
+
+
+def shares_of_limits(limits: Limits, reading: Reading) -> tuple[float, float]:
+    """Return TTFT and TPOT as shares of their limits, with 0 where there is no limit or no figure."""
+    ttft = reading.ttft_ms / limits.ttft_ms if reading.ttft_ms and limits.ttft_ms else 0.0
+    tpot = reading.tpot_ms / limits.tpot_ms if reading.tpot_ms and limits.tpot_ms else 0.0
+    return ttft, tpot
+
+
+def next_concurrency(hunt: Hunt, readings: Sequence[Reading]) -> int | None:
+    """Return the concurrency to measure next, or None when the search is done."""
+    left = hunt.points - len(readings)
+    if left <= 0:
+        return None
+    if not readings:
+        return max(1, min(hunt.first, hunt.most))
+    levels = _levels(hunt.limits, readings)
+    winner, reason = _judge(hunt, levels)
+    if not winner:
+        return _descend(hunt, levels)
+    if reason != "points" or (left == 1 and winner.count == 1):
+        return winner.concurrency if winner.count == 1 else None
+    if left == 1:
+        # A new winner could not be measured again.
+        return None
+    below, above = _bracket(levels)
+    return _narrow(below, above, left - 1) if above else _climb(hunt, levels)
+
+
+def conclusion(hunt: Hunt, readings: Sequence[Reading]) -> Conclusion:
+    """Return the winner so far. No reading at its concurrency is past a limit."""
+    winner, reason = _judge(hunt, _levels(hunt.limits, readings))
+    return Conclusion(winner.concurrency if winner else None, reason)
+
+
+def never_falling(values: Sequence[float], weights: Sequence[float]) -> list[float]:
+    """Return the nearest sequence that never falls: each run of values that falls is replaced by its mean."""
+    runs: list[tuple[float, float, int]] = []
+    for index, mean in enumerate(values):
+        weight, length = weights[index], 1
+        while runs and runs[-1][0] > mean:
+            earlier, its_weight, its_length = runs.pop()
+            mean = (earlier * its_weight + mean * weight) / (its_weight + weight)
+            weight, length = weight + its_weight, length + its_length
+        runs.append((mean, weight, length))
+    return [mean for mean, _, length in runs for _ in range(length)]
+
+
+def _levels(limits: Limits, readings: Sequence[Reading]) -> list[_Level]:
+    concurrencies = sorted({reading.concurrency for reading in readings})
+    groups = [[reading for reading in readings if reading.concurrency == level] for level in concurrencies]
+    shares = [[shares_of_limits(limits, reading) for reading in group] for group in groups]
+    counts = [len(group) for group in groups]
+    ttft, tpot = (never_falling([fmean(pair[which] for pair in pairs) for pairs in shares], counts) for which in (0, 1))
+    levels = []
+    for index, group in enumerate(groups):
+        smoothed = (ttft[index], tpot[index])
+        is_within = max(*smoothed, *map(max, shares[index])) <= 1
+        throughput = fmean(reading.throughput for reading in group)
+        levels.append(_Level(concurrencies[index], len(group), throughput, smoothed, is_within))
+    # One slow point, such as a cold first one, must not hide every later point by raising their mean.
+    if not any(level.is_within for level in levels):
+        within = [
+            reading for index, group in enumerate(groups) if max(map(max, shares[index])) <= 1 for reading in group
+        ]
+        if within:
+            higher = [level for level in levels if level.concurrency > within[-1].concurrency]
+            return _levels(limits, within) + higher
+    return levels
+
+
+def _bracket(levels: list[_Level]) -> tuple[_Level, _Level | None]:
+    """Return the highest level within the limits, and the next one above it."""
+    index = max(index for index, level in enumerate(levels) if level.is_within)
+    return levels[index], levels[index + 1] if index + 1 < len(levels) else None
+
+
+def _judge(hunt: Hunt, levels: list[_Level]) -> tuple[_Level | None, Reason]:
+    within = [level for level in levels if level.is_within]
+    if not within:
+        return None, "unmet"
+    top, above = _bracket(levels)
+    best = max(level.throughput for level in within)
+    halves = [level.throughput for level in within if 2 * level.concurrency <= top.concurrency]
+    is_flat = bool(halves) and top.throughput < _RISE * max(halves)
+    if is_flat or best > _CLEARLY_MORE * top.throughput * (_RISE if top.count == 1 else 1):
+        equals = [level for level in within if level.throughput >= _SAME * best]
+        # The winner keeps its place unless its repeat was clearly worse.
+        repeated = [level for level in within if level.count > 1 and level.throughput * _RISE >= best]
+        return (repeated or equals)[0], "saturated"
+    if above:
+        return top, "limit" if above.concurrency <= _just_above(top.concurrency) else "points"
+    return top, "most" if top.concurrency >= hunt.most else "points"
+
+
+def _just_above(concurrency: int) -> int:
+    return max(concurrency + 1, int(concurrency * _BRACKET))
+
+
+def _descend(hunt: Hunt, levels: list[_Level]) -> int | None:
+    """Return what to try when nothing has met the limits."""
+    lowest = levels[0]
+    if lowest.concurrency == 1:
+        # A near miss in the only reading may be noise, or a cold start.
+        return 2 if len(levels) == 1 and hunt.most > 1 and max(lowest.shares) < 1.3 else None
+    if len(levels) == 1:
+        return max(1, int(lowest.concurrency / max(1, *lowest.shares) ** 2 / 1.15), lowest.concurrency // 8)
+    return max(1, lowest.concurrency // 2 ** (len(levels) - 1))
+
+
+def _climb(hunt: Hunt, levels: list[_Level]) -> int:
+    """Return what to try when nothing has broken a limit: a little past where one is expected to break."""
+    top = levels[-1]
+    share = max(top.shares)
+    earlier = next((level for level in reversed(levels) if level.concurrency * 1.15 <= top.concurrency), None)
+    if not earlier:
+        # Near a limit, latency grows about as the square root of concurrency.
+        step = min(4.0, share**-2 * _BRACKET ** len(levels)) if share else 4.0
+        if share and top.concurrency == 1:
+            # One request alone says little about load, and small points are cheap.
+            step = 16.0
+    else:
+        span = math.log(top.concurrency / earlier.concurrency)
+        is_scaling = top.throughput >= earlier.throughput * math.exp(0.6 * span)
+        step = (8.0 if is_scaling else 3.0) if share else (4.0 if is_scaling else 2.0)
+        for which in (0, 1):
+            before, now = earlier.shares[which], top.shares[which]
+            if 0 < before < now:
+                step = min(step, math.exp(min(span * math.log(now) / math.log(before / now), 3.0)) * _BRACKET)
+    return min(hunt.most, max(_just_above(top.concurrency), int(top.concurrency * step)))
+
+
+def _narrow(below: _Level, above: _Level, points: int) -> int:
+    """Return a concurrency between the two: where the limit is expected, as far as `points` allow a wrong guess."""
+    low, high = below.concurrency, above.concurrency
+    guess = float(high)
+    if above.shares[0] > 1 and below.shares[0]:
+        # TTFT bends upwards when a queue forms, so it is interpolated on a logarithmic scale.
+        guess = low * (high / low) ** (math.log(below.shares[0]) / math.log(below.shares[0] / above.shares[0]))
+    if above.shares[1] > 1:
+        guess = min(guess, low + (high - low) * (1 - below.shares[1]) / (above.shares[1] - below.shares[1]))
+    guess = min(guess * 0.99, high / 1.02)
+    if guess < low * 1.02:
+        guess = _just_above(low)
+    # Whichever side the limit turns out to be on, halving must still bracket it with the points that remain.
+    reach = (_BRACKET - 0.005) ** (2 ** min(points - 1, 10))
+    guess = min(max(guess, high / reach), low * reach) if high / low <= reach**2 else math.sqrt(low * high)
+    return min(max(round(guess), low + 1), high - 1)

@@ -1,0 +1,118 @@
+"""The search behind `concurrencies: auto`, on curves whose answers are known."""
+
+import math
+import random
+
+import pytest
+
+from launcher.programs.bench.auto import Conclusion, Hunt, Limits, Reading, conclusion, next_concurrency
+
+ANSWERS = sorted({round(1.23**power) for power in range(43)})
+TPOT, TTFT = Limits(tpot_ms=20), Limits(ttft_ms=2000)
+
+
+def line(answer, floor=8):
+    """TPOT rises in a straight line, and reaches 20 ms just above `answer`."""
+
+    def measure(level):
+        tpot = floor + (20 - floor) * level / (answer + 0.5)
+        return Reading(level, level / tpot, 300, tpot)
+
+    return measure
+
+
+def flat_line(answer):
+    return line(answer, floor=16)
+
+
+def queue(answer):
+    """TTFT is level until a queue forms, and reaches 2 s just above `answer`."""
+    return lambda level: Reading(level, level**0.9, max(200, 2000 + 8000 * (level / (answer + 0.5) - 1)), 10)
+
+
+def cliff(answer):
+    return lambda level: Reading(level, level, 200 if level <= answer else 60000, 10)
+
+
+def noisy(measure, seed):
+    rng = random.Random(seed)
+
+    def shaken(level):
+        true = measure(level)
+        throughput, ttft, tpot = (math.exp(rng.gauss(0, sigma)) for sigma in (0.035, 0.11, 0.01))
+        return Reading(level, true.throughput * throughput, true.ttft_ms * ttft, true.tpot_ms * tpot)
+
+    return shaken
+
+
+def run(hunt, measure):
+    readings = []
+    while (level := next_concurrency(hunt, readings)) is not None:
+        assert 1 <= level <= hunt.most
+        readings.append(measure(level))
+        assert len(readings) <= hunt.points
+    return conclusion(hunt, readings), readings
+
+
+@pytest.mark.parametrize(("curve", "limits"), [(line, TPOT), (flat_line, TPOT), (queue, TTFT), (cliff, TTFT)])
+def test_it_brackets_the_limit_and_repeats_the_winner(curve, limits):
+    for answer in ANSWERS:
+        found, readings = run(Hunt(limits), curve(answer))
+        levels = [reading.concurrency for reading in readings]
+        assert found.reason == "limit", (answer, levels)
+        assert answer / 1.05 <= found.concurrency <= answer
+        assert any(answer < level <= max(found.concurrency * 1.05, found.concurrency + 1) for level in levels)
+        assert levels.count(found.concurrency) == 2
+
+
+@pytest.mark.parametrize("first", [30, 290, 310, 5000])
+def test_it_starts_from_either_side(first):
+    found, readings = run(Hunt(TPOT, first=first), line(300))
+    assert readings[0].concurrency == first
+    assert 286 <= found.concurrency <= 300
+
+
+@pytest.mark.parametrize(("curve", "limits"), [(line, TPOT), (queue, TTFT)])
+def test_with_noise_the_winner_is_near_and_none_of_its_readings_is_past_the_limit(curve, limits):
+    errors = []
+    for seed, answer in enumerate(ANSWERS[10:] * 5):
+        found, readings = run(Hunt(limits), noisy(curve(answer), seed))
+        own = [reading for reading in readings if reading.concurrency == found.concurrency]
+        assert own
+        assert all(reading.ttft_ms <= 2000 if limits is TTFT else reading.tpot_ms <= 20 for reading in own)
+        errors.append(abs(math.log(found.concurrency / answer)))
+    assert sorted(errors)[len(errors) * 9 // 10] < 0.1
+
+
+def test_a_winner_whose_repeat_is_past_the_limit_loses():
+    readings = [Reading(level, level, 100, tpot) for level, tpot in ((96, 19), (100, 19.6), (104, 21))]
+    assert next_concurrency(Hunt(TPOT), readings) == 100
+    readings.append(Reading(100, 100, 100, 20.1))
+    assert conclusion(Hunt(TPOT), readings) == Conclusion(96, "limit")
+    assert next_concurrency(Hunt(TPOT), readings) == 96
+
+
+@pytest.mark.parametrize("limits", [Limits(), TPOT])
+@pytest.mark.parametrize("knee", [1, 7, 100, 3000])
+def test_it_stops_where_throughput_stops_rising(limits, knee):
+    found, readings = run(Hunt(limits), lambda level: Reading(level, min(level, knee), 100, None))
+    assert found.reason == "saturated"
+    assert knee <= found.concurrency < 4 * knee
+    assert [reading.concurrency for reading in readings].count(found.concurrency) == 2
+
+
+def test_it_says_what_else_stopped_it():
+    assert run(Hunt(TPOT, most=50), line(300))[0] == Conclusion(50, "most")
+    assert run(Hunt(TPOT, points=3), line(300))[0].reason == "points"
+    assert run(Hunt(Limits(tpot_ms=1), first=500), line(300))[0] == Conclusion(None, "unmet")
+    assert conclusion(Hunt(), []) == Conclusion(None, "unmet")
+
+
+def test_any_readings_lead_to_an_end_and_a_measured_winner():
+    rng = random.Random(0)
+    for _ in range(500):
+        hunt = Hunt(Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12))
+        found, readings = run(
+            hunt, lambda level: Reading(level, rng.choice([0, level]), rng.uniform(0, 2400), rng.choice([None, 20, 9]))
+        )
+        assert found.concurrency in {None, *(reading.concurrency for reading in readings)}
