@@ -10,10 +10,10 @@ from launcher.diagnostics import Diagnostic, Severity
 from launcher.engines.base import RoleConfig
 from launcher.recipe.flags import Flags
 
-_LENGTHS = "isl osl concurrencies req_rate"
+_LENGTHS = "isl osl concurrencies req_rate limits"
 _SAMPLING = "num_examples max_tokens num_threads repeat temperature top_p top_k"
 _FAILURES = "max_failure_rate"
-_AIPERF = f"aiperf_package aiperf_args seed {_FAILURES}"
+_AIPERF = f"aiperf_package aiperf_args seed limits {_FAILURES}"
 _GOODPUT = "ttft_threshold_ms itl_threshold_ms"
 _AGENTS_BY_AIPERF = f"{_AIPERF} {_GOODPUT} trace_file req_rate num_requests"
 #: The settings of the benchmark's step, which every type that runs one has.
@@ -26,7 +26,7 @@ READS = {
         for name, keys in {
             "sa-bench": f"{_LENGTHS} random_range_ratio num_prompts_mult num_warmup_mult use_chat_template seed "
             "custom_tokenizer tokenizer_mode dataset_name dataset_path reuse_http_connections client_processes "
-            f"slow_down_sleep_time slow_down_wait_time {_FAILURES}",
+            f"slow_down_sleep_time slow_down_wait_time auto {_FAILURES}",
             "sglang-bench": f"{_LENGTHS} num_requests {_FAILURES}",
             # Harnesses and `pdctl export` read the lengths and concurrencies of a custom benchmark from the recipe.
             "custom": f"command isl osl concurrencies concurrency {_FAILURES}",
@@ -118,6 +118,8 @@ def _unread_here(build: Build) -> Iterator[tuple[str, str]]:
     kind = benchmark.type
     if kind == "sa-bench" and benchmark.dataset_name == "custom":
         yield "isl osl random_range_ratio", "dataset_name is custom and the data set decides the lengths"
+    if kind == "sa-bench" and not benchmark.is_auto:
+        yield "auto", "concurrencies is not auto"
     if kind in ("router", "trace-replay", "agentperf") and benchmark.concurrency:
         yield "concurrencies", f"concurrency is also set, to {benchmark.concurrency}"
     if kind == "agentperf" and benchmark.agentperf_client_dir:
@@ -165,6 +167,10 @@ def implausible_values(build: Build) -> Iterator[Diagnostic]:
         message = f"benchmark.concurrencies has {max(counts):,}, which is more connections than one client can hold"
         fix = "separate the values with x, as in 1024x2048"
         yield build.source.warning("implausible-value", ("benchmark", "concurrencies"), message, fix)
+    for key in ("first", "most") if benchmark.is_auto else ():
+        if (count := getattr(benchmark.auto, key) or 0) > _MAX_CONCURRENCY:
+            message = f"benchmark.auto.{key} is {count:,}, which is more connections than one client can hold"
+            yield build.source.warning("implausible-value", ("benchmark", "auto", key), message, "lower or remove it")
     for key in ("isl", "osl"):
         if (getattr(benchmark, key) or 0) > 10**7:
             message = f"benchmark.{key} is {getattr(benchmark, key):,} tokens, which is more than any model's context"

@@ -16,6 +16,11 @@ GpusPerNode = Annotated[int, Meta(ge=1, le=128)]
 PortNumber = Annotated[int, Meta(ge=1, le=65535)]
 Seconds = Annotated[float, Meta(gt=0, le=10**9)]
 Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+Duration = Annotated[
+    str,
+    Meta(pattern=r"^(?=.*[1-9])[0-9]{0,9}\.?[0-9]{1,9} ?m?s$", description="a time with its unit (such as 2s or 20ms)"),
+]
+TokenRate = Annotated[float, Meta(ge=0.001, le=10**9)]
 Env = dict[Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", description="a variable name")], str]
 Options = dict[Annotated[str, Meta(pattern=r"^-{0,2}[A-Za-z][A-Za-z0-9_-]*$", description="an option name")], str]
 #: A mapping with any keys. It is passed to another program, or only the checks read it.
@@ -159,6 +164,23 @@ class Dynamo(Block, frozen=True):
     sidecar_args: list[str] = []
 
 
+class Limits(Block, frozen=True):
+    """Limits on latency. `intvty` is one user's tokens a second, which is 1 / `tpot`. A list is for `pdctl tune`."""
+
+    ttft: Duration | None = None
+    tpot: Duration | list[Duration] | None = None
+    intvty: TokenRate | list[TokenRate] | None = None
+    statistic: Literal["median", "p90", "p99"] = "median"
+
+
+class Auto(Block, frozen=True):
+    """For `concurrencies: auto`: the concurrency to start from, the highest to try, and the most points to measure."""
+
+    first: Positive | None = None
+    most: Positive | None = None
+    points: Annotated[int, Meta(ge=2, le=1000)] | None = None
+
+
 class Benchmark(Block, frozen=True):
     type: str = "manual"
     placement: FrontendPlacement = FrontendPlacement()
@@ -166,8 +188,10 @@ class Benchmark(Block, frozen=True):
     stream_output: bool = False
     export_node_metrics: bool = False
     sweep: Any = None
-    #: A list, or text such as `4x8x16`.
+    #: A list, text such as `4x8x16`, or `auto`.
     concurrencies: list[Positive] | str | None = None
+    limits: Limits = Limits()
+    auto: Auto = Auto()
     aiperf_args: Free = {}
     aiperf_package: str | None = None
     aiperf_server_metrics: bool = False
@@ -219,6 +243,11 @@ class Benchmark(Block, frozen=True):
     trace_file: str | None = None
     agentperf_client_dir: str | None = None
     agentperf_config: str | None = None
+
+    @property
+    def is_auto(self) -> bool:
+        """Whether the client picks the concurrencies as it measures."""
+        return isinstance(self.concurrencies, str) and self.concurrencies.strip().lower() == "auto"
 
 
 class ServicePlacement(Block, frozen=True):

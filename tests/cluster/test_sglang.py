@@ -66,7 +66,7 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
     run.assert_nothing_left()
 
 
-def test_one_worker_runs_across_two_nodes(login, lab):
+def test_one_worker_runs_across_two_nodes_and_its_concurrency_is_searched(login, lab):
     recipe = sglang.cpu_recipe(login.cwd)
     agg = {
         "workers": 1,
@@ -74,7 +74,8 @@ def test_one_worker_runs_across_two_nodes(login, lab):
         "args": sglang.FLAGS | {"tp-size": 2},
         "env": recipe["roles"]["decode"]["env"] | {"SGLANG_CPU_OMP_THREADS_BIND": "0|1"},
     }
-    benchmark = {"type": "sa-bench", "isl": 64, "osl": 6, "concurrencies": [2], "num_prompts_mult": 2}
+    benchmark = {"type": "sa-bench", "isl": 64, "osl": 6, "concurrencies": "auto", "num_prompts_mult": 2}
+    benchmark |= {"num_warmup_mult": 1, "limits": {"tpot": "100s"}, "auto": {"first": 2, "most": 3}}
     roles = {"prefill": None, "decode": None, "agg": agg}
     (run,) = login.launch(
         sglang.with_tiny_model(changed(recipe, roles=roles, benchmark=benchmark), login.cwd), "--wait", timeout=500
@@ -85,5 +86,9 @@ def test_one_worker_runs_across_two_nodes(login, lab):
     result = run.results()["results_concurrency_2_gpus_2.json"]
     assert (result["completed"], result["chat_template"]) == (4, True)
     assert 0.75 * 64 <= result["total_input_tokens"] / 4 <= 66
+    chosen = run.events("result")[-1]["search"]["concurrency"]
+    rows = login("report", run.path, "--json").objects
+    assert [(row["repeats"], row["meets_limits"]) for row in rows if row["concurrency"] == chosen] == [(2, True)] * 2
+    assert {row["concurrency"] for row in rows} == {2, 3}
     assert lab.final_state(run) == "COMPLETED"
     run.assert_nothing_left()

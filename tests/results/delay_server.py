@@ -13,6 +13,8 @@ import subprocess
 import sys
 import urllib.request
 
+#: How much later a request with the fault `late` is answered.
+LATE_SECONDS = 3.1
 #: The text of a request's token, by their numbers.
 TEXTS = {
     "words": lambda request, token: " " + "abcdefg"[token % 7],
@@ -105,6 +107,7 @@ class Server:
             return self.answer(writer, 503, "no capacity")
         tokens = (body.get("max_tokens") or body["max_completion_tokens"]) - (fault == "short")
         field, request, text = args.chat_field if "messages" in body else "text", self.count, ""
+        start += LATE_SECONDS * (fault == "late")
         self.streams += 1
         self.seen["most_streams"] = max(self.seen["most_streams"], self.streams)
         try:
@@ -138,7 +141,7 @@ async def main():
     parser.add_argument("--tpot", type=float, default=0)
     parser.add_argument("--gate", type=int, default=0, help="send no token until this many streams are open at once")
     parser.add_argument("--held", type=int, default=0, help="requests that its metrics claim it still holds")
-    faults = ["refuse", "short", "empty", "hollow", "thin", "inflated", "cut", "error", "hang"]
+    faults = ["refuse", "short", "empty", "hollow", "thin", "inflated", "cut", "error", "hang", "late"]
     parser.add_argument("--fault", choices=faults)
     parser.add_argument("--text", choices=TEXTS, default="words")
     parser.add_argument("--interval", type=int, default=1, help="tokens in each chunk after the first")

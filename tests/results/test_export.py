@@ -195,3 +195,9 @@ def test_appending_keeps_every_byte_and_happens_once(export, log):
     log.write_text(FIRST)
     assert "nothing was appended" in export(FIXED, "--changelog", log, "--append", "More", status=1).out
     assert log.read_text() == FIRST
+
+
+def test_auto_needs_its_concurrencies_named(export):
+    recipe = changed(FIXED, benchmark={"concurrencies": "auto"})
+    assert "error[inferencex]: benchmark.concurrencies is auto" in export(recipe, status=1).err
+    assert "conc-list: [4, 96]" in export(recipe, "--concurrencies", "4,96").out

@@ -69,6 +69,8 @@ VALUES = {
     "extra_mount": ["/a:/b"],
     "gpu_type": "gb300",
     "concurrencies": [3],
+    "ttft": "2s",
+    "tpot": "20ms",
     "prefix_ratios": [0.25],
     "random_range_ratio": 0.5,
 }
@@ -77,6 +79,7 @@ LENGTHS = {"isl": 100, "osl": 10, "concurrencies": [4]}
 BENCHMARKS = {
     **{kind: {"type": kind} for kind in WORKLOADS},
     "sa-bench": {"type": "sa-bench", **LENGTHS},
+    "sa-bench that searches": {"type": "sa-bench", **LENGTHS, "concurrencies": "auto", "limits": {"ttft": "1s"}},
     "sa-bench on a data set": {
         "type": "sa-bench",
         "concurrencies": [4],

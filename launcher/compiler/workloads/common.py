@@ -12,6 +12,7 @@ from launcher.compiler.deployment import Deployment
 from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
+from launcher.compiler.workloads.limits import limit_options
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Container, Process, Results, Text, address, cat, host, ip, join, url
 from launcher.recipe.flags import slurm_options
@@ -25,14 +26,24 @@ def require(build: Build, *keys: str) -> None:
         raise Refusal(build.source.error("benchmark", ("benchmark",), message, f"add benchmark.{missing[0]}"))
 
 
+def refuse_misplaced_auto(build: Build) -> None:
+    benchmark = build.recipe.benchmark
+    if benchmark.is_auto and benchmark.type != "sa-bench":
+        message = f"benchmark.concurrencies is auto, which only sa-bench can do, and the type is {benchmark.type}"
+        fix = "set benchmark.type: sa-bench, or write a list such as [4, 8]"
+        raise Refusal(build.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
+
+
 def concurrencies(build: Build) -> list[int]:
-    written = build.recipe.benchmark.concurrencies or []
+    """Return the concurrencies that are known before the job runs. With `auto`, none are."""
+    refuse_misplaced_auto(build)
+    written = [] if build.recipe.benchmark.is_auto else build.recipe.benchmark.concurrencies or []
     if isinstance(written, list):
         return written
     words = re.split(r"\s*[xX,]\s*|\s+", written.strip())
     if not all(word.isdecimal() and len(word) < 10 and int(word) for word in words):
         message = f"benchmark.concurrencies is {written!r}, which is not a list of positive whole numbers"
-        fix = "write a list such as [4, 8], or text such as 4x8"
+        fix = "write a list such as [4, 8], text such as 4x8, or auto (for sa-bench)"
         raise Refusal(build.source.error("benchmark", ("benchmark", "concurrencies"), message, fix))
     return [int(word) for word in words]
 
@@ -97,7 +108,7 @@ def measuring_command(build: Build, deployment: Deployment, name: str, folder: s
     argv = [*client_command(build, deployment, name), f"--name={build.recipe.name}", "--tokenizer", build.model(image)]
     argv += ["--results", cat(logs_dir(image), "/", folder), "--suffix", gpus]
     argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
-    return argv + judging_options(build) + ["--rehearsal"] * build.mode.rehearse
+    return argv + [*judging_options(build), *limit_options(build)] + ["--rehearsal"] * build.mode.rehearse
 
 
 def judging_options(build: Build) -> list[Text]:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
+from msgspec.structs import asdict
+
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads.common import (
@@ -13,6 +17,7 @@ from launcher.compiler.workloads.common import (
     stem_of,
     task,
 )
+from launcher.diagnostics import Refusal
 from launcher.plan import Process, Results, Text, cat, url
 from launcher.programs.bench.tokenizer_names import is_built_in
 from launcher.recipe.flags import options
@@ -38,7 +43,7 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
                 "set benchmark.dataset_name: custom",
             )
     settings |= {
-        "concurrencies": ",".join(map(str, concurrencies(build))),
+        **(_auto(build) if benchmark.is_auto else {"concurrencies": ",".join(map(str, concurrencies(build)))}),
         "request-rate": str(benchmark.req_rate),
         "prompts-mult": str(benchmark.num_prompts_mult),
         "warmup-mult": str(benchmark.num_warmup_mult),
@@ -66,6 +71,24 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
         )
     can_be_missing = "dataset" in settings or not is_built_in(benchmark.custom_tokenizer)
     return checked(step) if can_be_missing else [step]
+
+
+def _auto(build: Build) -> dict[str, str]:
+    """Return the options with which the client picks its own concurrencies. It has the defaults."""
+    benchmark = build.recipe.benchmark
+    first, most = benchmark.auto.first, benchmark.auto.most
+    if first and most and first > most:
+        message = f"benchmark.auto.first is {first:,}, which is above benchmark.auto.most ({most:,})"
+        raise Refusal(
+            build.source.error("benchmark", ("benchmark", "auto", "first"), message, "lower first, or raise most")
+        )
+    if benchmark.req_rate != math.inf:
+        what = (
+            f"caps the load at {benchmark.req_rate:g} requests a second, so auto may stop before the workers are full"
+        )
+        _warn(build, "req_rate", what, "remove benchmark.req_rate")
+    given = {f"auto-{name}": str(value) for name, value in asdict(benchmark.auto).items() if value is not None}
+    return {"concurrencies": "auto", **given}
 
 
 def _slow_down(build: Build, deployment: Deployment) -> list[Text]:

@@ -116,6 +116,10 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
         entry["router"] = {"name": "dynamo-router", "version": version}
     if is_disaggregated:
         entry["kv-p2p-transfer"] = first.transfer_backend
+    if recipe.benchmark.is_auto and not given.concurrencies:
+        message = "benchmark.concurrencies is auto, and InferenceX needs to know the concurrencies beforehand"
+        fix = "run the recipe, then write the concurrencies that pdctl report shows, or pass --concurrencies"
+        diagnostics.append(build.source.error("inferencex", ("benchmark", "concurrencies"), message, fix))
     levels = [*given.concurrencies] or concurrencies(build) or _levels(build)
     is_speculative = any(role.speculates for role in roles.values())
     row: dict[str, Any] = {**({"spec-decoding": "mtp"} if is_speculative else {}), "conc-list": levels}

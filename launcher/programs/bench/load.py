@@ -24,6 +24,7 @@ from launcher.programs.bench.outcome import Points, measuring_parser, window
 from launcher.programs.bench.prompts import Prompts
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
 from launcher.programs.bench.stream import encode_completion
+from launcher.programs.bench.sweep import add_sweep_options, concurrencies
 from launcher.programs.bench.tools import guarded
 from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch
@@ -86,7 +87,7 @@ _inherited: list[_Source] = []
 
 def main(argv: list[str]) -> int:
     parser = measuring_parser("load")
-    parser.add_argument("--concurrencies", required=True)
+    add_sweep_options(parser)
     for name, default in (("isl", None), ("osl", None), ("prompts-mult", 10), ("warmup-mult", 2), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--dataset", type=Path)
@@ -113,8 +114,9 @@ def _run(args: argparse.Namespace) -> int:
     source = _Source(args, prompts, _rendered(args, prompts, rows))
     if args.check:
         return 0
-    levels = list(map(int, args.concurrencies.split(",")))
-    for number, level in enumerate(levels):
+    levels: list[int] = []
+    for number, level in enumerate(concurrencies(args, points.results, len(rows))):
+        levels.append(level)
         # A point has the same random requests whatever others the recipe lists, and none that another left in a cache.
         seed = f"{args.seed}/{level}/{levels[:number].count(level)}"
         result, problems = _point(source, level, seed)

@@ -12,6 +12,7 @@ from typing import Any
 from launcher.programs import report
 from launcher.programs.bench import keys
 from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.result_files import LIMIT_KEYS, LIMIT_STATISTIC
 from launcher.programs.bench.rollup import write_rollup
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
 from launcher.programs.health.transport import TCP_FALLBACK
@@ -31,6 +32,9 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--worker", action="append", default=[], metavar="NAME=URL")
     parser.add_argument("--drain-seconds", type=float, default=DRAIN_SECONDS)
     parser.add_argument("--max-failure-rate", type=float, default=0.0)
+    for latency in LIMIT_KEYS:
+        parser.add_argument(f"--limit-{latency}-seconds", type=float)
+    parser.add_argument("--limit-statistic", default="median")
     parser.add_argument("--stream-interval", type=int, default=1, help="the engine's steps for each chunk")
     parser.add_argument("--arbitrary-text", action="store_true", help="the answers are not a real model's")
     parser.add_argument("--rehearsal", action="store_true")
@@ -91,13 +95,19 @@ def _drained(args: argparse.Namespace, label: str, has_cancelled: bool) -> tuple
     return (not held if any(count is not None for count in counts.values()) else None), held
 
 
+def _limits(args: argparse.Namespace) -> dict[str, Any]:
+    """Return the recipe's limits as a result's keys, so that the report has them wherever the file is copied."""
+    given = {key: most for name, key in LIMIT_KEYS.items() if (most := getattr(args, f"limit_{name}_seconds"))}
+    return {**given, LIMIT_STATISTIC: args.limit_statistic} if given else {}
+
+
 class Points:
     """The points of one benchmark, written as they end."""
 
     def __init__(self, args: argparse.Namespace, kind: str) -> None:
         self._args, self._kind = args, kind
         self.logs = Folder(args.results.parent)
-        self._results: list[dict[str, Any]] = []
+        self.results: list[dict[str, Any]] = []
 
     def add(
         self,
@@ -109,7 +119,7 @@ class Points:
         """Judge a point and write it, in the results' folder with `ending`. Return whether another is worth running."""
         args = self._args
         result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
-        result |= {**figures, "rehearsal": args.rehearsal}
+        result |= {**figures, "rehearsal": args.rehearsal, **_limits(args)}
         result |= judge(args, f"concurrency {result['max_concurrency']}", result, problems, has_cancelled)
         if TCP_FALLBACK in self.logs.names():
             result[TCP_FALLBACK] = True
@@ -117,15 +127,15 @@ class Points:
         taken = self.logs.names(folder)
         names = [name, *(f"repeat{repeat}_{name}" for repeat in range(2, len(taken) + 2))]
         self.logs.write_json(f"{folder}/{next(name for name in names if name not in taken)}", result)
-        self._results.append(result)
-        write_rollup(self.logs, self._kind, args.name, args.suffix, self._results)
+        self.results.append(result)
+        write_rollup(self.logs, self._kind, args.name, args.suffix, self.results)
         summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if result["valid"] else "INVALID"
         report("result", f"concurrency {result['max_concurrency']}: {summary}")
         return bool(result.get("completed")) and result["drained"] is not False
 
     def status(self) -> int:
         """Return the client's exit status. The first invalid point is the job's cause."""
-        invalid = [result for result in self._results if not result["valid"]]
+        invalid = [result for result in self.results if not result["valid"]]
         reasons = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
         if reasons:
             report(

@@ -1,0 +1,113 @@
+"""The concurrencies that the load client measures: the recipe's list, or those that `auto` picks from the results."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from statistics import fmean
+from typing import Any
+
+from launcher.programs import report
+from launcher.programs.bench.auto import Hunt, Limits, Reading, conclusion, next_concurrency, shares_of_limits
+
+Results = Sequence[Mapping[str, Any]]
+
+_SETTINGS = [field.name for field in fields(Hunt) if field.name != "limits"]
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--concurrencies", required=True, help="such as 4,8,16; or auto")
+    for name in _SETTINGS:
+        parser.add_argument(f"--auto-{name}", type=int)
+
+
+def concurrencies(args: argparse.Namespace, results: Results, data_set_size: int) -> Iterator[int]:
+    """Yield each concurrency to measure. The caller adds its result to `results` before it asks for the next."""
+    if args.concurrencies != "auto":
+        yield from map(int, args.concurrencies.split(","))
+        return
+    hunt, statistic = _hunt(args), args.limit_statistic
+    ceiling = "benchmark.auto.most"
+    # A point sends each of a data set's requests at most once, so no more than those can be in flight.
+    if 0 < data_set_size < hunt.most:
+        hunt, ceiling = replace(hunt, most=data_set_size), "the size of the data set"
+    readings: list[Reading] = []
+    while (level := next_concurrency(hunt, readings)) is not None:
+        report("progress", _progress(hunt, readings, level, statistic))
+        yield level
+        # Its figures would mislead the search, and it fails the job in any case.
+        if not results[-1]["valid"]:
+            report("warning", f"the search stops, because the point at concurrency {level} is invalid")
+            return
+        readings.append(_reading(results[-1], statistic))
+    found = conclusion(hunt, readings)
+    if found.concurrency is None:
+        report("warning", _unmet(hunt, readings, statistic), search=asdict(found))
+        return
+    winning = [result for result in results if result["max_concurrency"] == found.concurrency]
+    if hunt.limits.tpot_ms and not any(f"{statistic}_tpot_ms" in result for result in winning):
+        report("warning", "the limit on TPOT could not be checked: each reply had one token, or arrived all at once")
+    why = {
+        "limit": f"a little more breaks {_limits(hunt.limits, statistic)}",
+        "saturated": "throughput no longer rises beyond it",
+        "most": f"more may be better, but {ceiling} allows only {hunt.most:,}",
+        "points": f"more may be better, but benchmark.auto.points allows only {hunt.points}",
+    }[found.reason]
+    rate = fmean(result["output_throughput"] for result in winning)
+    figures = f"{rate:,.0f} output tokens/s and {_latencies(_mean(readings, found.concurrency), statistic)}"
+    report("result", f"the search chose concurrency {found.concurrency}, with {figures}; {why}", search=asdict(found))
+
+
+def _hunt(args: argparse.Namespace) -> Hunt:
+    ttft, tpot = (seconds and seconds * 1000 for seconds in (args.limit_ttft_seconds, args.limit_tpot_seconds))
+    given = {name: value for name in _SETTINGS if (value := getattr(args, f"auto_{name}")) is not None}
+    return Hunt(Limits(ttft, tpot), **given)
+
+
+def _reading(result: Mapping[str, Any], statistic: str) -> Reading:
+    ttft, tpot = (result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
+    return Reading(result["max_concurrency"], result["request_throughput"], ttft, tpot)
+
+
+def _mean(readings: Sequence[Reading], level: int) -> Reading:
+    own = [reading for reading in readings if reading.concurrency == level]
+    ttft, tpot = [one.ttft_ms for one in own if one.ttft_ms], [one.tpot_ms for one in own if one.tpot_ms]
+    throughput = fmean(one.throughput for one in own)
+    return Reading(level, throughput, fmean(ttft) if ttft else None, fmean(tpot) if tpot else None)
+
+
+def _progress(hunt: Hunt, readings: Sequence[Reading], level: int, statistic: str) -> str:
+    again = " again" if any(reading.concurrency == level for reading in readings) else ""
+    step = f"point {len(readings) + 1} of at most {hunt.points} is concurrency {level}{again}"
+    if not readings:
+        goal = f"the most throughput within {_limits(hunt.limits, statistic)}"
+        return f"searching for {'where throughput stops rising' if hunt.limits == Limits() else goal}; {step}"
+    last = readings[-1]
+    share = max(shares_of_limits(hunt.limits, last))
+    used = f" ({share:.0%} of the limit)" if share else ""
+    return f"concurrency {last.concurrency} had {_latencies(last, statistic)}{used}; {step}"
+
+
+def _unmet(hunt: Hunt, readings: Sequence[Reading], statistic: str) -> str:
+    def worst(level: int) -> Reading:
+        return max((one for one in readings if one.concurrency == level), key=share)
+
+    def share(reading: Reading) -> float:
+        return max(shares_of_limits(hunt.limits, reading))
+
+    nearest = min((worst(reading.concurrency) for reading in readings), key=share)
+    return (
+        f"no concurrency that was measured meets {_limits(hunt.limits, statistic)}; "
+        f"the nearest is {nearest.concurrency}, with {_latencies(nearest, statistic)}"
+    )
+
+
+def _latencies(reading: Reading, statistic: str) -> str:
+    named = (("TTFT", reading.ttft_ms), ("TPOT", reading.tpot_ms))
+    return f"{statistic} " + ", ".join(f"{name} {value:,.2f} ms" for name, value in named if value is not None)
+
+
+def _limits(limits: Limits, statistic: str) -> str:
+    named = (("TTFT", limits.ttft_ms), ("TPOT", limits.tpot_ms))
+    return f"{statistic} " + " and ".join(f"{name} <= {value:,g} ms" for name, value in named if value)
