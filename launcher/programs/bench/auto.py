@@ -22,6 +22,10 @@ _RISE = 1.07
 _SAME = 0.97
 #: A lower concurrency wins over the one at the limit only if it gives this many times the throughput.
 _CLEARLY_MORE = 1.15
+#: For TTFT and for TPOT: the share by which a figure may differ from one day to the next, as seen in InferenceX.
+_NOISE = (0.11, 0.01)
+#: On logarithmic scales: their usual slope against concurrency, how far it may be from that, and how fast it may bend.
+_SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (1.5, 0.25), (2.0, 0.15)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,8 @@ class Hunt:
     most: int = 65536
     #: The most points to measure, the repeat included.
     points: int = 12
+    #: For noisy figures: in place of bracketing, spend every point where a line through the readings meets the limit.
+    fit: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ def next_concurrency(hunt: Hunt, readings: Sequence[Reading]) -> int | None:
         return max(1, min(hunt.first, hunt.most))
     levels = _levels(hunt.limits, readings)
     winner, reason = _judge(hunt, levels)
+    if hunt.fit and reason not in ("saturated", "most"):
+        return _follow_trend(hunt, readings, levels)
     if not winner:
         return _descend(hunt, levels)
     if reason != "points" or (left == 1 and winner.count == 1):
@@ -107,6 +115,29 @@ def conclusion(hunt: Hunt, readings: Sequence[Reading]) -> Conclusion:
     """Return the winner so far. No reading at its concurrency is past a limit."""
     winner, reason = _judge(hunt, _levels(hunt.limits, readings))
     return Conclusion(winner.concurrency if winner else None, reason)
+
+
+def trend(limits: Limits, readings: Sequence[Reading], concurrency: float, errors: float = 0) -> float:
+    """Return the largest share of a limit at `concurrency`, by a line through the readings near it.
+
+    So many standard `errors` of that line are added.
+    """
+    largest = 0.0
+    for which in (0, 1):
+        # Weighted least squares, in which the usual slope counts as one more observation.
+        total = sum_x = sum_y = 0.0
+        sum_xx, sum_xy = _SLOPE_DOUBT[which] ** -2, _SLOPE[which] * _SLOPE_DOUBT[which] ** -2
+        for reading in readings:
+            if share := shares_of_limits(limits, reading)[which]:
+                x, y = math.log(reading.concurrency / concurrency), math.log(share)
+                weight = 1 / (_NOISE[which] ** 2 + (_BEND[which] * x * x) ** 2)
+                total, sum_x, sum_y = total + weight, sum_x + weight * x, sum_y + weight * y
+                sum_xx, sum_xy = sum_xx + weight * x * x, sum_xy + weight * x * y
+        if total:
+            spread = total * sum_xx - sum_x**2
+            value = (sum_y * sum_xx - sum_x * sum_xy) / spread + errors * math.sqrt(sum_xx / spread)
+            largest = max(largest, math.exp(min(value, 50)))
+    return largest
 
 
 def never_falling(values: Sequence[float], weights: Sequence[float]) -> list[float]:
@@ -222,3 +253,20 @@ def _narrow(below: _Level, above: _Level, points: int) -> int:
     reach = (_BRACKET - 0.005) ** (2 ** min(points - 1, 10))
     guess = min(max(guess, high / reach), low * reach) if high / low <= reach**2 else math.sqrt(low * high)
     return min(max(round(guess), low + 1), high - 1)
+
+
+def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level]) -> int | None:
+    """Return where the readings' trend meets the limit, between the levels that are on one side beyond doubt."""
+    doubts = [max((level.shares[which] - 1) / _NOISE[which] for which in (0, 1)) for level in levels]
+    if doubts[-1] < -3 and max(levels[-1].shares) < 0.9:
+        return _climb(hunt, levels)
+    if doubts[0] > 3 and (max(levels[0].shares) > 1.1 or levels[0].concurrency == 1):
+        return _descend(hunt, levels)
+    measured = [level.concurrency for level in levels]
+    low = max([measured[0] / 2, *(level for index, level in enumerate(measured) if doubts[index] < -3)])
+    high = min([measured[-1] * 1.5, *(level for index, level in enumerate(measured) if doubts[index] > 3)])
+    low, high = low * (high / low) ** 0.05, high / (high / low) ** 0.1
+    for _ in range(12):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if trend(hunt.limits, readings, middle) <= 1 else (low, middle)
+    return max(1, min(int(low), hunt.most))

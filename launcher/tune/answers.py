@@ -1,0 +1,105 @@
+"""The search's result: for each TPOT limit, the best split and concurrency that were measured."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from launcher.programs.bench.auto import Reading, shares_of_limits, trend
+from launcher.tune.history import Dropped, History, dropped, readings_at, spent, succeeded
+from launcher.tune.trials import Outcome, Problem, Split
+
+#: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
+_ERRORS, _TOLERANCE = 2.8, 1.01
+#: Readings within this ratio of a concurrency help to estimate its throughput.
+_NEAR = 1.15
+
+
+@dataclass(frozen=True)
+class Pick:
+    """One measured point."""
+
+    split: Split
+    #: The mean of the readings at this concurrency, and how many there were.
+    measured: Reading
+    count: int
+    #: What was predicted for the split before it was deployed. None if only a profile measured it.
+    predicted: Reading | None
+    #: Input and output tokens a second for each GPU. Nearby readings are averaged in, to lessen noise.
+    tokens_per_gpu: float
+    #: The larger of TTFT and TPOT, each as a share of its limit.
+    share_of_limit: float
+    #: Whether it is within the limits by more than noise.
+    is_safe: bool
+    #: The key of the last trial that measured it.
+    trial: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    tpot_ms: float | None
+    #: None if nothing met the limits. It is not `is_safe` only if no point was.
+    best: Pick | None
+    #: If nothing met the limits, the point that came nearest.
+    nearest: Pick | None
+
+
+@dataclass(frozen=True)
+class Answers:
+    #: In the order of the problem's `tpot_ms`.
+    by_limit: tuple[Answer, ...]
+    dropped: tuple[Dropped, ...]
+    gpu_hours: float
+
+
+def answers(problem: Problem, history: History) -> Answers:
+    """Return the best so far. It may be asked at any time."""
+    found = tuple(answer(problem, history, tpot_ms) for tpot_ms in problem.tpot_ms)
+    return Answers(found, tuple(dropped(history)), spent(history))
+
+
+def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
+    outcomes: dict[Split, list[Outcome]] = {}
+    for outcome in succeeded(history):
+        if outcome.trial.split.gpus >= problem.least_gpus:
+            outcomes.setdefault(outcome.trial.split, []).append(outcome)
+    picks = [pick for own in outcomes.values() for pick in _picks(problem, own, tpot_ms)]
+    if safe := [pick for pick in picks if pick.is_safe]:
+        return Answer(tpot_ms, max(safe, key=lambda pick: pick.tokens_per_gpu), None)
+    nearest = min(picks, key=lambda pick: pick.share_of_limit, default=None)
+    return Answer(tpot_ms, nearest, None) if nearest and nearest.share_of_limit <= 1 else Answer(tpot_ms, None, nearest)
+
+
+def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None) -> list[Pick]:
+    """Return each point of one split."""
+    outcomes = [outcome for outcome in outcomes if outcome.trial.purpose != "profile"] or outcomes
+    split, limits = outcomes[0].trial.split, problem.limits(tpot_ms)
+    readings = [reading for outcome in outcomes for reading in readings_at(outcome, problem.osl)]
+    keys = {one.concurrency: outcome.trial.key for outcome in outcomes for one in readings_at(outcome, problem.osl)}
+    trials = [outcome.trial for outcome in outcomes if tpot_ms in outcome.trial.tpot_ms]
+    predicted = trials[0].predicted[trials[0].tpot_ms.index(tpot_ms)] if trials else None
+    picks = []
+    for concurrency, key in sorted(keys.items()):
+        own = [reading for reading in readings if reading.concurrency == concurrency]
+        ttft, tpot = _mean([one.ttft_ms for one in own]), _mean([one.tpot_ms for one in own])
+        measured = Reading(concurrency, fmean(one.throughput for one in own), ttft, tpot)
+        share = max(shares_of_limits(limits, measured))
+        # Readings beyond a cliff, as when the KV cache is full, say nothing of this side of it.
+        alike = [one for one in readings if one in own or max(shares_of_limits(limits, one)) <= 2]
+        is_safe = share <= 1 and trend(limits, alike, concurrency, _ERRORS) <= _TOLERANCE
+        tokens = problem.tokens_per_gpu(split, _throughput(readings, concurrency))
+        picks.append(Pick(split, measured, len(own), predicted, tokens, share, is_safe, key))
+    return picks
+
+
+def _throughput(readings: list[Reading], concurrency: int) -> float:
+    """Return the mean of the nearby throughputs, each moved to this concurrency along a typical slope."""
+    near = [reading for reading in readings if abs(math.log(reading.concurrency / concurrency)) <= math.log(_NEAR)]
+    return fmean(reading.throughput * (concurrency / reading.concurrency) ** 0.6 for reading in near)
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

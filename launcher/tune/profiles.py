@@ -1,0 +1,77 @@
+"""The first trials: each shape is started once, in a small job that measures a prefill and a decode shape together."""
+
+from __future__ import annotations
+
+from launcher.programs.bench.auto import Hunt, Limits
+from launcher.tune.history import History, cost, failure_of, new_key, succeeded, usable_splits
+from launcher.tune.trials import Benchmark, Problem, Shape, Split, Trial
+
+_PREFILL_POINTS, _DECODE_POINTS = 6, 3
+#: Decode's first point has about so many tokens of context for each GPU.
+_FIRST_TOKENS = 32768
+#: For the cost of a profile when there is no limit to go by.
+_USUAL_TPOT_MS, _USUAL_TTFT_MS = 50, 2000
+
+
+def profiles(problem: Problem, history: History) -> list[Trial]:
+    """Return the trials that profile the shapes that are neither profiled nor dropped, the cheapest first."""
+    profiled = {shape for outcome in succeeded(history) for shape in outcome.trial.split.shapes}
+    failures = [(outcome.trial.split, failure) for outcome in history if (failure := failure_of(outcome))]
+    failed_pairs = {split.shapes for split, failure in failures if not failure.is_transient}
+    suspects = {
+        shape for split, failure in failures if not (failure.role or failure.is_transient) for shape in split.shapes
+    }
+    # A pair whose jobs keep losing nodes is not tried again with other numbers of workers.
+    usable = usable_splits(problem, history)
+    failed_pairs |= {split.shapes for split, _ in failures if split not in usable}
+    pairs: dict[tuple[Shape, ...], Split] = {}
+    for split in sorted(usable, key=lambda split: _misfit(problem, split)):
+        if split.shapes not in failed_pairs:
+            pairs.setdefault(split.shapes, split)
+
+    waiting = {shape for shapes in pairs for shape in shapes} - profiled
+    chosen = []
+    # The largest go together, since a large decode worker needs a fast prefill worker to fill its batch.
+    for shape in sorted(waiting, key=lambda shape: (shape.role == "prefill", -shape.gpus, shape.name)):
+        if shape not in waiting:
+            continue
+        options = [split for shapes, split in pairs.items() if shape in shapes]
+        # After a failure that named no role, a partner that has worked shows which shape was at fault.
+        wanted = profiled if shape in suspects else waiting - suspects
+        fresh = [split for split in options if set(split.shapes) - {shape} <= wanted]
+        if fresh and shape not in suspects:
+            split = max(fresh, key=lambda split: sum(one.gpus for one in split.shapes))
+        else:
+            proven = [split for split in options if set(split.shapes) - {shape} <= profiled]
+            split = min(proven or options, key=problem.charged)
+        chosen.append(split)
+        waiting -= set(split.shapes)
+    return [_trial(problem, history, split) for split in sorted(chosen, key=problem.charged)]
+
+
+def _misfit(problem: Problem, split: Split) -> tuple[int, int]:
+    """Return how far a split is from the ideal profile of its shapes."""
+    # With long prompts, one small prefill worker cannot fill a large decode worker's batch.
+    is_hungry = split.prefill and problem.isl >= 4 * problem.osl
+    ideal = max(1, split.decode.gpus // split.prefill.gpus) if split.prefill and is_hungry else 1
+    return split.decode_workers, abs(split.prefill_workers - ideal)
+
+
+def _trial(problem: Problem, history: History, split: Split) -> Trial:
+    tpots = [limit for limit in problem.tpot_ms if limit]
+    loosest = max(tpots) if len(tpots) == len(problem.tpot_ms) else None
+    decode_ms = (loosest or _USUAL_TPOT_MS) * problem.mean_osl
+    # The limit on TTFT is not decode's to meet. This one only stops the climb once requests pile up before prefill.
+    ttft_ms = max(problem.ttft_ms or 0, decode_ms / 2) if split.prefill else problem.ttft_ms
+    first = max(1, _FIRST_TOKENS * split.decode.gpus * split.decode_workers // (problem.isl + problem.osl // 2))
+    points = _DECODE_POINTS + len(problem.tpot_ms) - 1 + (0 if loosest else 3)
+    benchmarks = [Benchmark(problem.osl, hunt=Hunt(Limits(ttft_ms, loosest), first, points=points, fit=True))]
+    seconds = [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
+    if split.prefill:
+        # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
+        alone = Benchmark(1, concurrencies=(split.prefill_workers,))
+        benchmarks[:0] = [alone, Benchmark(1, hunt=Hunt(first=4 * split.prefill_workers, points=_PREFILL_POINTS))]
+        seconds += [_USUAL_TTFT_MS / 1000] * (1 + _PREFILL_POINTS)
+    return Trial(
+        new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)
+    )

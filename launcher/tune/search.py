@@ -1,0 +1,178 @@
+"""Which trials to run next.
+
+Once every shape has a profile, each TPOT limit asks for one trial at a time: the split that promises most, while one
+promises clearly more than the best so far. A profile may be wrong, so a decode shape that lost on its profile alone
+gets a short probe if a better profile would have made it win.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from launcher.programs.bench.auto import Hunt, Limits, Reading
+from launcher.tune.answers import answer
+from launcher.tune.history import History, cost, failure_of, gpu_hours_left, new_key, usable_splits
+from launcher.tune.predict import Predictor
+from launcher.tune.profiles import profiles
+from launcher.tune.trials import Benchmark, Problem, Purpose, Split, Trial
+
+#: A split is deployed if it promises this many times the best so far.
+_WORTH = 1.03
+#: Of splits that promise nearly the same, the one that costs least is deployed.
+_SAME = 0.995
+#: Profiles are in doubt once a deployment's TPOT has differed from its profile's by this share.
+_DOUBT = 0.04
+#: While profiles are trusted, and once they are in doubt: how wrong one may be, and the most trials for each limit.
+_HOPE, _HOPE_IN_DOUBT = 0.12, 0.25
+_TRIALS, _TRIALS_IN_DOUBT = 3, 6
+#: A trial that fails teaches nothing, so up to this many for each limit are not counted.
+_FAILURES = 4
+_POINTS, _FEWEST_POINTS, _PROBE_POINTS = 8, 3, 2
+#: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
+_TTFT_AIM, _TPOT_AIM = 0.85, 0.995
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What `--dry-run` shows."""
+
+    candidates: tuple[Split, ...]
+    first_trials: tuple[Trial, ...]
+    #: The most trials that can follow those if none fails.
+    most_further_trials: int
+    #: What all of them would cost on the largest split, or `max_gpu_hours` if that is less.
+    most_gpu_hours: float
+
+
+@dataclass(frozen=True)
+class _Wish:
+    """What one TPOT limit wants run."""
+
+    purpose: Purpose
+    split: Split
+    tpot_ms: float | None
+    predicted: Reading
+    points: int
+
+
+def next_trials(problem: Problem, history: History) -> list[Trial]:
+    """Return the trials that may run side by side now, or none when the search is done.
+
+    Ask again when all of them have an outcome. Together they are expected to fit in the GPU-hours that remain.
+    """
+    left = gpu_hours_left(problem, history)
+    trials = []
+    for trial in profiles(problem, history):
+        if trial.gpu_hours <= left:
+            trials.append(trial)
+            left -= trial.gpu_hours
+    if trials:
+        return trials
+
+    predictor, wishes = Predictor(problem, history), list[_Wish]()
+    for tpot_ms in dict.fromkeys(problem.tpot_ms):
+        for wish in _wishes(problem, history, predictor, tpot_ms):
+            shorter = (replace(wish, points=points) for points in range(wish.points, _FEWEST_POINTS - 1, -1))
+            options = ([*wishes, option] for option in (wish, *shorter))
+            paid = (all_ for all_ in options if sum(one.gpu_hours for one in _trials(problem, history, all_)) <= left)
+            if granted := next(paid, None):
+                wishes = granted
+                break
+    return _trials(problem, history, wishes)
+
+
+def preview(problem: Problem) -> Preview:
+    candidates = tuple(split for split in problem.startable() if split.gpus >= problem.least_gpus)
+    first = tuple(next_trials(problem, []))
+    if not (first and candidates):
+        return Preview(candidates, first, 0, sum(trial.gpu_hours for trial in first))
+    largest = max(candidates, key=problem.charged)
+    total = sum(trial.gpu_hours for trial in first)
+    for tpot_ms in set(problem.tpot_ms):
+        slowest = Reading(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
+        total += _TRIALS_IN_DOUBT * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS)
+    further = _TRIALS_IN_DOUBT * len(set(problem.tpot_ms))
+    return Preview(candidates, first, further, min(total, gpu_hours_left(problem, [])))
+
+
+def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+    """Return the trials that are worth running for one limit, the most wanted first."""
+    own = [outcome for outcome in history if tpot_ms in outcome.trial.tpot_ms]
+    done = [outcome.trial for outcome in own if not failure_of(outcome)]
+    is_in_doubt = predictor.profile_error > _DOUBT
+    best = answer(problem, history, tpot_ms).best
+    most = _TRIALS_IN_DOUBT if is_in_doubt or not best else _TRIALS
+    if len(done) >= most or len(own) >= most + _FAILURES:
+        return []
+    deployed = {trial.split for trial in done if trial.purpose == "deploy"}
+    splits = [split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus]
+    splits = [split for split in splits if split not in deployed]
+    limits = _aim(problem, tpot_ms)
+
+    bar = 0.0
+    if best and deployed:
+        # Predictions share their errors, so the best split's own prediction is a fairer bar than its noisy figure.
+        own_promise = predictor.predict(best.split, limits) if best.split in deployed else None
+        promised = problem.tokens_per_gpu(best.split, own_promise.throughput) if own_promise else 0
+        bar = _WORTH * min(max(promised, best.tokens_per_gpu * 0.97), best.tokens_per_gpu * 1.05)
+
+    ranked = _ranked(problem, predictor, splits, limits, 0, bar)
+    wishes = [_Wish("deploy", split, tpot_ms, predicted, _POINTS) for split, predicted in ranked]
+    probes = sum(trial.purpose == "probe" for trial in done)
+    # A probe leaves room for the deployment that would follow up its good news.
+    if not wishes and len(done) + 2 <= most and (is_in_doubt or not probes or not best):
+        hope = _HOPE_IN_DOUBT if is_in_doubt or not best else _HOPE
+        probed = {trial.split for trial in done}
+        splits = [split for split in splits if split not in probed]
+        splits = [split for split in splits if is_in_doubt or not predictor.is_deployed(split.decode)]
+        for split, hoped in _ranked(problem, predictor, splits, limits, hope, bar):
+            wishes.append(_Wish("probe", split, tpot_ms, predictor.predict(split, limits) or hoped, _PROBE_POINTS))
+    return wishes
+
+
+def _ranked(
+    problem: Problem, predictor: Predictor, splits: list[Split], limits: Limits, hope: float, bar: float
+) -> list[tuple[Split, Reading]]:
+    """Return the splits that promise more tokens for each GPU than `bar`, the most wanted first."""
+    promises = {split: predicted for split in splits if (predicted := predictor.predict(split, limits, hope))}
+    tokens = {split: problem.tokens_per_gpu(split, predicted.throughput) for split, predicted in promises.items()}
+    enough = _SAME * max(tokens.values(), default=0)
+    order = sorted(tokens, key=lambda split: (-min(tokens[split], enough), problem.charged(split), -tokens[split]))
+    return [(split, promises[split]) for split in order if tokens[split] > bar]
+
+
+def _aim(problem: Problem, tpot_ms: float | None) -> Limits:
+    return Limits(problem.ttft_ms and problem.ttft_ms * _TTFT_AIM, tpot_ms and tpot_ms * _TPOT_AIM)
+
+
+def _seconds(problem: Problem, reading: Reading) -> float:
+    return ((reading.ttft_ms or 0) + (reading.tpot_ms or 0) * problem.mean_osl) / 1000
+
+
+def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Trial]:
+    """Return one trial for each split and purpose, so that limits that want the same split share its load."""
+    groups: dict[tuple[Purpose, Split], list[_Wish]] = {}
+    for wish in wishes:
+        groups.setdefault((wish.purpose, wish.split), []).append(wish)
+    trials = []
+    for (purpose, split), group in groups.items():
+        hunts = [
+            Hunt(_aim(problem, one.tpot_ms), one.predicted.concurrency, points=one.points, fit=True) for one in group
+        ]
+        seconds = []
+        for wish in group:
+            # If the prediction is low, the hunt climbs until a request takes as long as the limits allow.
+            slowest = Reading(1, 0, problem.ttft_ms or wish.predicted.ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms)
+            seconds += [_seconds(problem, slowest)] * wish.points
+        trials.append(
+            Trial(
+                new_key(history, purpose, split),
+                purpose,
+                split,
+                tuple(Benchmark(problem.osl, hunt=hunt) for hunt in hunts),
+                cost(problem, history, split, seconds),
+                tuple(wish.tpot_ms for wish in group),
+                tuple(wish.predicted for wish in group),
+            )
+        )
+    return trials

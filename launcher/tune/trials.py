@@ -1,0 +1,153 @@
+"""What the search is asked, what it asks to have run, and what it is told of each run."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from launcher.programs.bench.auto import Hunt, Limits, Reading
+
+Role = Literal["prefill", "decode", "aggregated"]
+#: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
+Purpose = Literal["profile", "probe", "deploy"]
+
+
+@dataclass(frozen=True, order=True)
+class Shape:
+    """One way to run a worker. A name need only be unique within its role."""
+
+    role: Role
+    name: str
+    #: The GPUs of one worker.
+    gpus: int
+
+
+@dataclass(frozen=True)
+class Split:
+    """A deployment. An aggregated one has its shape in `decode`, and no `prefill`."""
+
+    prefill: Shape | None
+    prefill_workers: int
+    decode: Shape
+    decode_workers: int
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return (self.prefill, self.decode) if self.prefill else (self.decode,)
+
+    @property
+    def gpus(self) -> int:
+        return self.decode.gpus * self.decode_workers + (
+            self.prefill.gpus * self.prefill_workers if self.prefill else 0
+        )
+
+    @property
+    def name(self) -> str:
+        """Such as `p10xtp4-d1xdep32`, or `a2xtp8` for an aggregated one."""
+        last = f"{self.decode_workers}x{self.decode.name}"
+        return f"p{self.prefill_workers}x{self.prefill.name}-d{last}" if self.prefill else f"a{last}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    shapes: tuple[Shape, ...]
+    #: The most GPUs that one split may use.
+    gpus: int
+    isl: int
+    osl: int
+    ttft_ms: float | None = None
+    #: Each limit gets its own answer. None stands for no limit.
+    tpot_ms: tuple[float | None, ...] = (None,)
+    max_gpu_hours: float | None = None
+    #: The splits that can start, each with the GPUs that its job is charged for. None allows all of `every_split`.
+    splits: Mapping[Split, int] | None = None
+    #: The fewest GPUs that an answer may use. Profiles may use fewer.
+    least_gpus: int = 0
+    #: The benchmark's lengths are spread evenly from this share of `isl` and `osl` up to all of them.
+    range_ratio: float = 0.8
+    #: The requests of a point, its warm-up included, as a multiple of its concurrency. It only affects costs.
+    rounds: float = 12
+    #: How long a job is assumed to take to start, until one has been seen.
+    load_minutes: float = 20
+
+    def every_split(self) -> list[Split]:
+        """Return all the splits that fit in `gpus`, whether or not they can start."""
+        found = []
+        prefills = [shape for shape in self.shapes if shape.role == "prefill"]
+        for shape in self.shapes:
+            for workers in range(1, self.gpus // shape.gpus + 1):
+                if shape.role == "aggregated":
+                    found.append(Split(None, 0, shape, workers))
+                for prefill in prefills if shape.role == "decode" else ():
+                    most = (self.gpus - workers * shape.gpus) // prefill.gpus
+                    found += [Split(prefill, count, shape, workers) for count in range(1, most + 1)]
+        return found
+
+    def startable(self) -> list[Split]:
+        return [split for split in self.every_split() if self.splits is None or split in self.splits]
+
+    def charged(self, split: Split) -> int:
+        return (self.splits or {}).get(split, split.gpus)
+
+    def limits(self, tpot_ms: float | None) -> Limits:
+        return Limits(self.ttft_ms, tpot_ms)
+
+    @property
+    def mean_osl(self) -> float:
+        return self.osl * (1 + self.range_ratio) / 2
+
+    def tokens_per_gpu(self, split: Split, throughput: float) -> float:
+        """Return the input and output tokens a second for each GPU, at so many requests a second."""
+        return throughput * (self.isl + self.osl) * (1 + self.range_ratio) / 2 / split.gpus
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """One entry of a trial's `benchmark` list, at the problem's `isl`. It has either `concurrencies` or a `hunt`."""
+
+    osl: int
+    concurrencies: tuple[int, ...] = ()
+    #: Its limits are the search's own, and differ from the problem's.
+    hunt: Hunt | None = None
+
+    @property
+    def most_points(self) -> int:
+        return self.hunt.points if self.hunt else len(self.concurrencies)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One job."""
+
+    #: Unique in a run, and the same whenever the same history leads to this trial: `deploy-p8xtp1-d2xtp4`.
+    key: str
+    purpose: Purpose
+    split: Split
+    #: They run in order, on one deployment.
+    benchmarks: tuple[Benchmark, ...]
+    #: What it is expected to cost, on the high side.
+    gpu_hours: float = 0
+    #: The problem's TPOT limits that it is run for, one for each benchmark. A profile has none.
+    tpot_ms: tuple[float | None, ...] = ()
+    #: What was predicted for each of those limits.
+    predicted: tuple[Reading | None, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    #: As in the job's verdict, such as `gpu_memory_exhausted`.
+    kind: str
+    #: The role to blame, if it is known.
+    role: Role | None = None
+    #: A node or the cluster was at fault. Nothing is blamed, and the split may be tried twice more.
+    is_transient: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trial: Trial
+    #: For each benchmark, its valid readings in the order measured. Those of a trial that failed are not used.
+    readings: tuple[tuple[Reading, ...], ...] = ()
+    gpu_hours: float = 0
+    failure: Failure | None = None
