@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from launcher.diagnostics import plural
+from launcher.programs.bench.result_files import SEARCHED
 from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, Point, collect
 from launcher.results.doubts import Doubt, doubts_about, room_above
@@ -18,6 +19,8 @@ from launcher.results.runs import Run
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
 X, Y = "median_intvty", "tput_per_gpu"
+#: Another point beats the winner of a search only with this many times its throughput.
+_CLEARLY_MORE = 1.15
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,10 @@ def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
 
 def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     named = f"{limits} (the recipe's benchmark.limits)" if limits.is_own else str(limits)
-    within = [one for one in ranked if limits.strain(one.mean) <= 1]
+    sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
+    for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
+        sweeps[sweep_of(one.mean)].append(one)
+    within = [one for sweep in sweeps.values() for one in _candidates(sweep, limits)]
     if not within:
         nearest = min((one.mean for one in ranked), key=limits.strain)
         if math.isinf(over := limits.strain(nearest)):
@@ -177,9 +183,6 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     figure = f"{best.mean.metrics[Y]:,.0f} tokens/s per GPU"
     figure += f" (the mean of {len(best.points)} repeats)" if len(best.points) > 1 else ""
     sentences = [f"Best with {named}: {describe(best.mean)} at concurrency {best.mean.concurrency}, {figure}."]
-    sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
-    for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
-        sweeps[sweep_of(one.mean)].append(one)
     doubts = doubts_about(best, sweeps.pop(sweep_of(best.mean)), limits)
     if unfinished := [sweep[-1].mean for sweep in sweeps.values() if len(sweep) > 1 and room_above(sweep, limits)]:
         unfinished.sort(key=lambda point: -point.metrics[Y])
@@ -188,6 +191,20 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
             "throughput was still rising, and no limit was reached."
         )
     return _Decision(best.points, sentences, doubts)
+
+
+def _candidates(sweep: list[Repeats], limits: Limits) -> list[Repeats]:
+    """Return the concurrencies of one sweep that may be best.
+
+    A search measures many points of nearly equal throughput, and the highest of those is mostly luck. So if it had
+    these limits, the winner that it measured again stands for it.
+    """
+    within = [one for one in sweep if limits.strain(one.mean) <= 1]
+    if not (within and within[0].mean.result.get(SEARCHED) is True and Limits().for_point(within[0].mean) == limits):
+        return within
+    least = max(one.mean.metrics[Y] for one in within) / _CLEARLY_MORE
+    repeated = [one for one in within if len(one.points) > 1 and one.mean.metrics[Y] >= least]
+    return [one for one in repeated if max(map(limits.strain, one.points)) <= 1] or within
 
 
 def _jobs(points: Sequence[Point]) -> str:

@@ -44,7 +44,7 @@ class Limits:
     def for_point(self, point: Point) -> Limits | None:
         """Return these limits if there are any, or else those of the point's recipe, or else None."""
         if self.seconds:
-            return self
+            return self if self.statistic else replace(self, statistic="median")
         ttft, tpot = (number(point.result.get(LIMIT_KEYS[name])) for name in ("ttft", "tpot"))
         statistic = self.statistic or point.result.get(LIMIT_STATISTIC)
         own = Limits(ttft, tpot, None, statistic if statistic in STATISTICS else "median", is_own=True)

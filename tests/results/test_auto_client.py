@@ -41,6 +41,7 @@ def test_the_client_brackets_the_limit_and_repeats_the_winner_with_new_prompts(t
     copied = shutil.copytree(ran.logs / "isl_osl", tmp_path / "elsewhere" / "copied")
     rows = report(copied, "--json").rows
     assert pick(rows, "concurrency", "best", "repeats") == [(4, True, 2), (4, True, 2), (5, False, 1)]
+    assert all(one["concurrency_searched"] for one in ran.results)
     assert rows[0]["limits"] == "p90 TTFT <= 3,000 ms"
 
 

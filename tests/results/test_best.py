@@ -91,6 +91,19 @@ def test_a_lucky_repeat_does_not_win_or_pass_a_limit_or_reach_the_front(report, 
         ]
 
 
+def test_a_searchs_repeated_winner_is_not_beaten_by_luck(report, tmp_path):
+    def winner(number, other, *options, is_searched=True):
+        points = (1, 1500, 8), (20, 3800, 14), (20, 4900, 14), *other, (48, 4500, 21)
+        folder = job(tmp_path, number, *sweep(*points, **OWN, concurrency_searched=is_searched))
+        return set(best(report(folder, "--json", *options).rows, "concurrency"))
+
+    assert winner(1, [(45, 4560, 18)]) == winner(2, [(45, 4560, 18)], "--max-tpot", "20ms") == {(20,)}
+    assert winner(3, [(45, 4560, 19), (45, 4560, 20.5)]) == {(20,)}
+    assert winner(4, [(45, 6000, 18)]) == {(45,)}
+    assert winner(5, [(45, 4560, 18)], "--max-tpot", "19ms") == {(45,)}
+    assert winner(6, [(45, 4560, 18)], is_searched=False) == {(45,)}
+
+
 def test_an_invalid_repeat_is_left_out_of_the_mean(report, tmp_path):
     job(tmp_path, 1, result(8, 8000), result(8, 80000, valid=False))
     rows = report(tmp_path, "--json", "--max-tpot", "20ms").rows

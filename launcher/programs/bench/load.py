@@ -22,6 +22,7 @@ from launcher.programs.bench.figures import figures
 from launcher.programs.bench.keys import advice
 from launcher.programs.bench.outcome import Points, measuring_parser, window
 from launcher.programs.bench.prompts import Prompts
+from launcher.programs.bench.result_files import SEARCHED
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
 from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.sweep import add_sweep_options, concurrencies
@@ -188,6 +189,7 @@ def _point(source: _Source, level: int, seed: str) -> tuple[dict[str, Any], list
         "request_rate": "inf" if args.request_rate == math.inf else args.request_rate,
         "burstiness": 1.0,
         "max_concurrency": level,
+        SEARCHED: args.concurrencies == "auto",
         "isl": args.isl,
         "osl": args.osl,
         "seed": args.seed,

@@ -21,6 +21,8 @@ ROLLOUT_FILES = "replay/rollout_*.json"
 #: or that has `tpot` in it, as a measurement.
 LIMIT_KEYS = {"ttft": "limit_first_token_seconds", "tpot": "limit_per_token_seconds"}
 LIMIT_STATISTIC = "limit_statistic"
+#: True in a result whose concurrency `concurrencies: auto` chose.
+SEARCHED = "concurrency_searched"
 _AIPERF_FILE = "profile_export_aiperf.json"
 _REQUIRED = ("output_throughput", "total_token_throughput")
 _REQUEST_COUNTS = ("num_prompts", "completed", "failed")
