@@ -174,11 +174,14 @@ class Limits(Block, frozen=True):
 
 
 class Auto(Block, frozen=True):
-    """For `concurrencies: auto`: the concurrency to start from, the highest to try, and the most points to measure."""
+    """How `concurrencies: auto` searches."""
 
+    #: The concurrency to start from, the highest to try, and the most points to measure.
     first: Positive | None = None
     most: Positive | None = None
     points: Annotated[int, Meta(ge=2, le=1000)] | None = None
+    #: In place of bracketing, spend every point where a line through the results meets the limit.
+    fit: bool | None = None
 
 
 class Benchmark(Block, frozen=True):

@@ -78,6 +78,24 @@ def test_no_more_are_in_flight_than_a_data_set_has(tmp_path):
     assert ran.reports("result")[-1]["message"].endswith("the size of the data set allows only 3")
 
 
+def search(capsys, tpot_limit, *settings):
+    """Return the results and the last words of a search on a made-up server, which is full at concurrency 256."""
+    parser = argparse.ArgumentParser()
+    sweep.add_sweep_options(parser)
+    parser.set_defaults(limit_ttft_seconds=None, limit_tpot_seconds=tpot_limit, limit_statistic="median")
+    results = []
+    for level in sweep.concurrencies(parser.parse_args(["--concurrencies=auto", *settings]), results, 0):
+        tpot = 5 + min(level, 256) / 10
+        rate = min(level, 256) / tpot
+        results.append(result(level, 1000 * rate, tpot=tpot, request_throughput=rate, valid=True))
+    return results, json.loads(capsys.readouterr().out.splitlines()[-1].removeprefix(REPORT_PREFIX))
+
+
+def test_fit_spends_every_point_near_the_limit(capsys):
+    results, said_last = search(capsys, 0.02, "--auto-fit=1", "--auto-points=8")
+    assert len(results) == 8 and 140 <= said_last["search"]["concurrency"] <= 150
+
+
 @pytest.mark.parametrize(
     ("tpot_limit", "settings", "ending", "at_edge"),
     [
@@ -89,16 +107,9 @@ def test_no_more_are_in_flight_than_a_data_set_has(tmp_path):
     ],
 )
 def test_the_conclusion_and_the_report_agree(capsys, tmp_path, report, tpot_limit, settings, ending, at_edge):
-    parser = argparse.ArgumentParser()
-    sweep.add_sweep_options(parser)
-    parser.set_defaults(limit_ttft_seconds=None, limit_tpot_seconds=tpot_limit, limit_statistic="median")
-    results = []
-    for level in sweep.concurrencies(parser.parse_args(["--concurrencies=auto", *settings]), results, 0):
-        tpot = 5 + min(level, 256) / 10
-        rate = min(level, 256) / tpot
-        results.append(result(level, 1000 * rate, tpot=tpot, request_throughput=rate, valid=True))
-        put(tmp_path / f"logs/load/repeat{len(results)}_results_concurrency_{level}_gpus_8.json", results[-1])
-    said_last = json.loads(capsys.readouterr().out.splitlines()[-1].removeprefix(REPORT_PREFIX))
+    results, said_last = search(capsys, tpot_limit, *settings)
+    for number, one in enumerate(results):
+        put(tmp_path / f"logs/load/repeat{number}_results_concurrency_{one['max_concurrency']}_gpus_8.json", one)
     assert said_last["message"].endswith(ending)
     rows = report(tmp_path, "--json", f"--max-tpot={tpot_limit or 1}s").rows
     best = next(row for row in rows if row["best"])
@@ -108,12 +119,14 @@ def test_the_conclusion_and_the_report_agree(capsys, tmp_path, report, tpot_limi
 
 
 def test_the_recipes_keys_reach_the_client():
-    written = recipe(limits={"ttft": "1.5 s", "intvty": 50, "statistic": "p99"}, auto={"first": 8, "points": 6})
+    written = recipe(
+        limits={"ttft": "1.5 s", "intvty": 50, "statistic": "p99"}, auto={"first": 8, "points": 6, "fit": True}
+    )
     (topology,) = topologies(written)
     plan = topology.plan
     assert [d for d in topology.diagnostics if d.severity != "note"] == []
-    names = ("--concurrencies", "--auto-first", "--auto-points")
-    assert [flag(plan, "benchmark", name) for name in names] == ["auto", "8", "6"]
+    names = ("--concurrencies", "--auto-first", "--auto-points", "--auto-fit")
+    assert [flag(plan, "benchmark", name) for name in names] == ["auto", "8", "6", "1"]
     limits = ["--limit-ttft-seconds=1.5", "--limit-tpot-seconds=0.02", "--limit-statistic=p99"]
     assert [word for word in argv(plan, "benchmark") if word.startswith("--limit")] == limits
     jsonschema.validate(written, recipe_schema())
@@ -149,6 +162,7 @@ def test_limits_with_a_list_of_concurrencies_only_reach_the_results(kind):
         ({"limits": {"ttft": "2s", "statistic": "p95"}}, "error", "statistic: p95", "median or p90 or p99"),
         ({"limits": {"tpto": "2s"}}, "error", "tpto: 2s", "did you mean tpot?"),
         ({"auto": {"first": 64, "most": 8}}, "error", "first: 64", "lower first"),
+        ({"auto": {"fit": True}}, "error", "fit: true", "add benchmark.limits"),
         ({"auto": {"points": 1}}, "error", "points: 1", "from 2"),
         ({"auto": {"most": 10**6}}, "warning", "most: 1000000", "more connections"),
         ({"auto": {"most": 8}, "concurrencies": [4]}, "warning", "auto:", "concurrencies is not auto"),

@@ -17,6 +17,7 @@ from launcher.compiler.workloads.common import (
     stem_of,
     task,
 )
+from launcher.compiler.workloads.limits import limit_options
 from launcher.diagnostics import Refusal
 from launcher.plan import Process, Results, Text, cat, url
 from launcher.programs.bench.tokenizer_names import is_built_in
@@ -87,7 +88,11 @@ def _auto(build: Build) -> dict[str, str]:
             f"caps the load at {benchmark.req_rate:g} requests a second, so auto may stop before the workers are full"
         )
         _warn(build, "req_rate", what, "remove benchmark.req_rate")
-    given = {f"auto-{name}": str(value) for name, value in asdict(benchmark.auto).items() if value is not None}
+    if benchmark.auto.fit and not limit_options(build):
+        message = "benchmark.auto.fit looks for where a limit is reached, and this benchmark has no limit"
+        fix = "add benchmark.limits, or remove fit"
+        raise Refusal(build.source.error("benchmark", ("benchmark", "auto", "fit"), message, fix))
+    given = {f"auto-{name}": str(int(value)) for name, value in asdict(benchmark.auto).items() if value is not None}
     return {"concurrencies": "auto", **given}
 
 

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import itertools
 import math
 import multiprocessing
 import random
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,16 +17,14 @@ from launcher.programs import report
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dataset import Conversation, read_dataset
 from launcher.programs.bench.figures import figures
-from launcher.programs.bench.keys import advice
 from launcher.programs.bench.outcome import Points, measuring_parser, window
 from launcher.programs.bench.prompts import Prompts
 from launcher.programs.bench.result_files import SEARCHED
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
+from launcher.programs.bench.slow_down import slowed
 from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.sweep import add_sweep_options, concurrencies
 from launcher.programs.bench.tools import guarded
-from launcher.programs.bench.unusable import Unusable
-from launcher.web import UNREACHABLE, fetch
 
 _WARMUP_RATE = 250.0
 #: How many prompt tokens make it worth starting another process to write them.
@@ -179,7 +175,7 @@ def _point(source: _Source, level: int, seed: str) -> tuple[dict[str, Any], list
     report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}")
     batch, nonsense = _failed_warm_up(args, warmup, level), None
     if not batch:
-        with _slowed(args) as begin:
+        with slowed(args) as begin:
             batch = _send(args, measured, level, begin)
         nonsense = None if args.arbitrary_text else degenerate(measured, batch.replies)
     result = {
@@ -242,37 +238,3 @@ def _requests(source: _Source, count: int, rate: float, seed: str, is_warm_up: b
 
 def _write(seed: str) -> tuple[bytes, int]:
     return _inherited[0].random(seed)
-
-
-@contextlib.contextmanager
-def _slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
-    """Yield what makes SGLang's decode workers sleep between steps for a while. They are always released."""
-    sleep, wait = args.slow_down or (None, 0)
-
-    def tell(seconds: float | None) -> None:
-        for url in args.slow_down_worker:
-            try:
-                status, text = fetch(f"{url}/slow_down", {"forward_sleep_time": seconds}, timeout=60 + (sleep or 0))
-            except UNREACHABLE as error:
-                status, text = 0, str(error)
-            if status != 200:
-                answer = f"HTTP {status}: {text[:200]}" if status else text
-                raise Unusable(f"{url}/slow_down failed: {answer}", advice(answer) or "remove benchmark.slow_down_*")
-
-    def release() -> None:
-        # It is tried again when the point ends, and fails the job then.
-        with contextlib.suppress(Unusable):
-            tell(None)
-
-    timer = threading.Timer(wait, release)
-
-    def begin() -> None:
-        if args.slow_down:
-            tell(sleep)
-            timer.start()
-
-    try:
-        yield begin
-    finally:
-        timer.cancel()
-        tell(None)

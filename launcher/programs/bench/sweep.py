@@ -54,6 +54,8 @@ def concurrencies(args: argparse.Namespace, results: Results, data_set_size: int
         "most": f"more may be better, but {ceiling} allows only {hunt.most:,}",
         "points": f"more may be better, but benchmark.auto.points allows only {hunt.points}",
     }[found.reason]
+    if hunt.fit and found.reason == "points":
+        why = f"it is the highest within {_limits(hunt.limits, statistic)} of the {len(readings)} points measured"
     rate = fmean(result["output_throughput"] for result in winning)
     figures = f"{rate:,.0f} output tokens/s and {_latencies(_mean(readings, found.concurrency), statistic)}"
     report("result", f"the search chose concurrency {found.concurrency}, with {figures}; {why}", search=asdict(found))
