@@ -18,6 +18,7 @@ from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.layout.placement import Layout, place
+from launcher.compiler.workloads.later import with_later
 from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
@@ -47,6 +48,8 @@ class Topology:
     diagnostics: tuple[Diagnostic, ...]
     #: The mode that it was compiled in, and the Plan that came of that. A program may have replaced `plan` since.
     compiled: tuple[Mode, Plan] | None = field(default=None, compare=False, repr=False)
+    #: The recipe's other benchmarks, if they are to run.
+    later: tuple[Topology, ...] = field(default=(), repr=False)
 
     def plan_to_launch(self) -> Plan | None:
         """Return the Plan with the second Plan that only a launch needs, which takes as long again to compile."""
@@ -54,7 +57,12 @@ class Topology:
 
         if not (self.compiled and self.loaded.recipe and self.compiled[1] is self.plan):
             return self.plan
-        return with_other_ports(self.plan, self.loaded.recipe, self.loaded.source, self.site, self.compiled[0])
+        plan = with_other_ports(self.plan, self.loaded.recipe, self.loaded.source, self.site, self.compiled[0])
+        if not (self.later and plan.with_other_ports):
+            return plan
+        others = [own.with_other_ports for topology in self.later if (own := topology.plan_to_launch())]
+        movable = [other for other in others if other]
+        return replace(plan, with_other_ports=with_later(plan.with_other_ports, movable) if all(others) else None)
 
     @property
     def label(self) -> str:
@@ -100,6 +108,7 @@ class Topology:
                 }
                 for p in (plan.processes if plan else ())
             ],
+            "benchmarks": [own.benchmark for own in (plan, *plan.later) if own.until] if plan else [],
             "host_memory": [
                 {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit}
                 for node, size in pinned.items()
@@ -150,7 +159,42 @@ def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit]) -> list[D
 def plan_one(
     loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, checker: Checker | None = None
 ) -> Topology:
-    diagnostics, plan, checker = list(loaded.diagnostics), None, checker or Checker(site)
+    checker = checker or Checker(site)
+    if not (loaded.recipe and loaded.later):
+        return _plan_one(loaded, site, mode, slurmless, checker)
+    mode = replace(mode, is_followed=True)
+    first = _plan_one(loaded, site, mode, slurmless, checker)
+    later = [_plan_one(own, site, replace(mode, is_later=True), slurmless, checker) for own in loaded.later]
+    found = [d for topology in (first, *later) for d in (*topology.diagnostics, *_unfit_for_list(topology, first))]
+    first = replace(first, diagnostics=tuple(dict.fromkeys(found)), status="error" if has_errors(found) else "ok")
+    plans = [topology.plan for topology in later if topology.plan]
+    # A rehearsal, --serve-only and EVAL_ONLY each put something else in the place of all benchmarks.
+    is_replaced = (
+        (mode.rehearse and not mode.is_later) or not first.plan or first.plan.benchmark != loaded.recipe.benchmark.type
+    )
+    if is_replaced or not first.compiled or len(plans) < len(later):
+        return first
+    plan = with_later(first.compiled[1], plans)
+    return replace(first, plan=plan, compiled=(first.compiled[0], plan), later=tuple(later))
+
+
+def _unfit_for_list(topology: Topology, first: Topology) -> Iterator[Diagnostic]:
+    recipe, source = topology.loaded.recipe, topology.loaded.source
+    name = source.spell(("benchmark",))
+    if recipe and recipe.benchmark.type == "manual":
+        message = f"{name} has the type manual, which never ends, so it cannot be in a list"
+        yield source.error("benchmark", ("benchmark", "type"), message, "give it a type, or remove it and add --keep")
+    elif topology.plan and first.plan and _deployment(topology.plan) != _deployment(first.plan):
+        message = f"{name} places its client otherwise than the first benchmark, which changes the job's nodes"
+        yield source.error("placement", ("benchmark", "placement"), message, "give every benchmark the same placement")
+
+
+def _deployment(plan: Plan) -> object:
+    return plan.nodes, plan.workers, plan.url
+
+
+def _plan_one(loaded: Loaded, site: Site, mode: Mode, slurmless: bool, checker: Checker) -> Topology:
+    diagnostics, plan = list(loaded.diagnostics), None
     recipe, source = loaded.recipe, loaded.source
     refused: list[Diagnostic] = []
     if recipe:

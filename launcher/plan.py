@@ -28,7 +28,7 @@ class Ref:
     Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `run_id`
     (unique across clusters too), `output_dir`, `scratch` (a directory on each node's own disk), `python` (the
     supervisor's), `port` (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable
-    that carries it).
+    that carries it). Of a benchmark that has a folder of its own: `benchmark_number`.
 
     A variable or flag whose `optional` hole stays empty is left out.
     """
@@ -61,6 +61,7 @@ RUN_ID = Ref("run_id")
 OUTPUT_DIR = Ref("output_dir")
 SCRATCH = Ref("scratch")
 PYTHON = Ref("python")
+BENCHMARK_NUMBER = Ref("benchmark_number")
 
 
 def parts_of(text: Text) -> tuple[str | Ref, ...]:
@@ -193,6 +194,12 @@ class Signals:
     #: Sets of series that add up to the requests that wait for a role. The first set whose first series exists is used.
     prefill_queues: tuple[tuple[str, ...], ...] = ()
     decode_queues: tuple[tuple[str, ...], ...] = ()
+    #: For `top`, series of which the first that exists is used: running requests, the share of the KV cache in use, and
+    #: counters of tokens read and written. `name{mode}` is the part of a series whose label `mode` has that value.
+    running: tuple[str, ...] = ()
+    kv_usage: tuple[str, ...] = ()
+    prompt_tokens: tuple[str, ...] = ()
+    output_tokens: tuple[str, ...] = ()
 
     def __add__(self, other: Signals) -> Signals:
         both = ((*getattr(self, f.name), *getattr(other, f.name)) for f in fields(self))
@@ -255,12 +262,18 @@ class Process:
     results: Results | None = None
 
 
+#: The roles of a benchmark's steps, and of the steps that prove and watch a deployment. All others make the deployment.
+WORK_ROLES = ("benchmark", "benchmark-check", "benchmark-start", "eval", "trainer", "echo")
+WATCHER_ROLES = ("canary", "profile", "watchdog", "metrics", "store-watch", "traffic")
+
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
 REPORT_PREFIX = "@pdctl "
 #: The variable by which a process shows which job and step it belongs to.
 STEP_MARK = "PDCTL_STEP"
 #: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
 STEP_BEGAN = "PDCTL_STEP_BEGAN"
+#: The variable by which an update has the setup script run again: a new folder for the record that it has run.
+SETUP_ROUND = "PDCTL_SETUP_ROUND"
 #: The variable that holds the API key of the job's servers, if the recipe gives them one.
 API_KEY = "PDCTL_API_KEY"
 #: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
@@ -404,6 +417,20 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a Plan was compiled from, so that `update` and `bench` can compile it again from any folder and shell."""
+
+    #: The recipe's text, with a stand-in for each secret.
+    recipe: str
+    #: The folder that it was launched from, and the one that holds `configs/`.
+    cwd: str
+    root: str
+    cluster_file: str = ""
+    #: The variables of the user's shell that the compiler reads.
+    environ: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Plan:
     """One job. The deployment is ready after `ready_after`; the job ends after `until`, or never if that is empty."""
 
@@ -447,6 +474,20 @@ class Plan:
     closing: tuple[Process, ...] = ()
     #: The same job with a window of ports, which runs in its place if another job on its nodes has the usual ones.
     with_other_ports: Plan | None = None
+    #: The recipe's other benchmarks, each as the Plan of a job that has only that one.
+    later: tuple[Plan, ...] = ()
+    #: After its benchmarks or a failure, the job stays until it has been idle for this long. Then `parting` runs.
+    keep_seconds: float = 0
+    parting: tuple[Process, ...] = ()
+    #: The id of the Slurm job that it runs in, if that is the user's own allocation.
+    allocation: str = ""
+    #: A job that has this takes requests.
+    origin: Origin | None = None
+    #: What changes when an image's file does, by its path, or what the workers set up in it, under `setup`.
+    stamps: Mapping[str, str] = field(default_factory=dict)
+    #: For the folder of a later benchmark or revision: its lock file, and its `<job id>.json`.
+    lock_file: str = ""
+    metadata: Text = ""
 
 
 _TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}

@@ -32,6 +32,10 @@ def unsilenced(source: Source, diagnostics: Iterable[Diagnostic], errors_too: bo
     return kept + [source.warning("bad-ignore", line, message, fix) for line in malformed]
 
 
+def silenced_codes(source: Source) -> list[str]:
+    return sorted({code for _, code in _directives(source.text)[0]})
+
+
 @lru_cache(maxsize=8)
 def _directives(text: str) -> tuple[frozenset[tuple[int | None, str]], tuple[int, ...]]:
     silenced: set[tuple[int | None, str]] = set()

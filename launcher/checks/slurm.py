@@ -28,6 +28,15 @@ def slurm_seconds(text: str) -> int | None:
     return int(found[1] or 0) * 86400 + sum(part * unit for part, unit in zip(parts, units, strict=False))
 
 
+def keep_seconds(text: str) -> float | None:
+    """Read a time such as 90s, 1.5h or 1h30m, or in one of Slurm's forms, where a bare number is minutes."""
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    part = r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?(s|m|h|d)(?:ec|in|r)?"
+    if re.fullmatch(f"(?:{part}){{1,4}}", text := text.strip().lower()):
+        return sum(float(count) * units[unit] for count, unit in re.findall(part, text))
+    return slurm_seconds(text)
+
+
 def time_limit(build: Build) -> Iterator[Diagnostic]:
     directive = next((key for key in build.recipe.sbatch_directives if flag_name(key) == "time"), None)
     path: Path = ("sbatch_directives", directive) if directive else ("slurm", "time_limit")

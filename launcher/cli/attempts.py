@@ -11,7 +11,7 @@ from launcher.cli.output import Output, warn
 from launcher.results.status import Status
 from launcher.runtime.rundir import RunDir
 from launcher.submit.folder import read_metadata
-from launcher.submit.job import Job, LocalJob
+from launcher.submit.job import Job
 from launcher.submit.jobs import remember
 
 
@@ -37,9 +37,7 @@ def _follow_attempts(jobs: Sequence[Job], out: Output, fail_fast: bool, until_re
     running = list(range(len(jobs)))
     failed = False
     while running:
-        followed = [
-            job if isinstance(job, LocalJob) else _Attempt(job.run, job.folder) for job in (last[n] for n in running)
-        ]
+        followed = [_Attempt(job.run, job.folder) if type(job) is Job else job for job in (last[n] for n in running)]
         failed |= any(status.state == "failed" for status in follow(followed, out, fail_fast, until_ready))
         retried = {n: run for n in running if (run := _next(last[n]))}
         for n, run in retried.items():

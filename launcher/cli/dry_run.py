@@ -20,7 +20,7 @@ from launcher.compiler.setup.images import fetched_images
 from launcher.compiler.setup.model_cache import hub_models
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
-from launcher.plan import ROLES, Plan, Process
+from launcher.plan import ROLES, WORK_ROLES, Plan, Process
 from launcher.sizes import format_size
 
 
@@ -81,6 +81,8 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
         )
         rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
+    if plan.later:
+        out.say(f"  benchmarks, in this order: {', '.join(own.benchmark for own in (plan, *plan.later))}")
     _show_fetched(out, topology, plan)
     out.say()
 
@@ -104,7 +106,8 @@ def _show_commands(out: Output, plan: Plan) -> None:
     for name, value in plan.env.items():
         out.say(f"{name}={shlex.quote(str(value))}")
     out.say()
-    for process in (*plan.processes, *plan.teardown):
+    later = (process for own in plan.later for process in own.processes if process.role in WORK_ROLES)
+    for process in (*plan.processes, *later, *plan.teardown):
         _show_process(out, plan, process)
     for file in plan.files:
         text = str(file.text)

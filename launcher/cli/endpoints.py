@@ -15,8 +15,9 @@ from typing import Any
 
 from launcher.cli import options
 from launcher.cli.attempts import follow_attempts, last_attempt
-from launcher.cli.output import Output
+from launcher.cli.output import Output, warn
 from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.results.live import live_state
 from launcher.sizes import format_size
 from launcher.submit.job import Job
 from launcher.submit.jobs import find_job, poll
@@ -53,7 +54,13 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 def _addresses(job: Job) -> dict[str, Any]:
     poll([job])
-    state = job.status().state
+    status = job.status()
+    state = status.state
+    if status.cause and not status.has_ended:
+        message = (
+            f"job {job.run.job_id} is not serving: {status.detail.partition(';')[0]}, as {status.cause['message']}"
+        )
+        raise refusal("not-serving", message, f"mend it with pdctl update {job.run.job_id}")
     if state not in ("ready", "benchmarking"):
         fix = (
             f"run pdctl endpoints {job.run.job_id} --wait"
@@ -69,6 +76,11 @@ def _addresses(job: Job) -> dict[str, Any]:
     for holder, key in ((found["router"] or {}, "port"), *((w, "bootstrap_port") for w in found["workers"])):
         if holder.get(key):
             holder[key] = int(holder[key])
+    states = live_state(job.events()).workers
+    for worker in found["workers"]:
+        worker["state"] = states.get(worker["name"], "ready")
+    if status.down:
+        warn(f"In job {job.run.job_id}, {status.detail}.")
     return found
 
 
@@ -79,10 +91,14 @@ def _show(found: dict[str, Any], out: Output) -> None:
         if router
     ]
     rows += [
-        (worker["name"], worker["url"] or "-", f"{worker['gpus']} GPUs, {worker['api']} API")
+        (worker["name"], worker["url"] or "-", f"{worker['gpus']} GPUs, {worker['api']} API" + _note(worker["state"]))
         for worker in found["workers"]
     ]
     if store := found["store"]:
         over = f"{format_size(store['capacity_bytes'])} over {store['protocol']} {store['devices']}"
         rows.append(("store", store["master"], over))
     out.table(("what", "address", ""), rows)
+
+
+def _note(state: str) -> str:
+    return "" if state == "ready" else f", {state.upper()}"

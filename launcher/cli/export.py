@@ -88,6 +88,9 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
     secrets: list[str] = []
     for topology in plan_all(args.file, site_of(args), edits=edits_of(args), guess_local=False):
         loaded, diagnostics = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
+        if loaded.later:
+            message = "an entry of InferenceX has one benchmark, and the recipe lists several"
+            raise Refusal(loaded.source.error("inferencex", ("benchmark",), message, "make each a variant"))
         if topology.status == "ok" and topology.plan:
             if loaded.swept and not (args.check or args.changelog):
                 message = "InferenceX cannot select a sweep's point, so its row's link will not work"

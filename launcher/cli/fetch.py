@@ -88,7 +88,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
 def _without_errors(planned: Sequence[Topology]) -> list[Topology]:
     if errors := [d for topology in planned for d in topology.diagnostics if d.severity == "error"]:
         raise Refusal(*{(d.file, d.line, d.message): d for d in errors}.values())
-    return [topology for topology in planned if topology.status == "ok"]
+    return [own for topology in planned if topology.status == "ok" for own in (topology, *topology.later)]
 
 
 def _fetch(topologies: Sequence[Topology], settings: Settings) -> Iterator[Outcome]:

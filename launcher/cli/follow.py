@@ -12,7 +12,7 @@ from launcher.cli.output import Output, printable, warn
 from launcher.cli.troubles import Troubles
 from launcher.diagnostics import Refusal
 from launcher.results.incidents import incidents_of
-from launcher.results.points import read_plan, read_points
+from launcher.results.points import benchmark_folders, read_plan, read_points
 from launcher.results.status import UNKNOWN, Status
 from launcher.runtime.events import describe, describe_cause
 from launcher.submit.job import Job, LocalJob
@@ -24,7 +24,10 @@ _SLOWEST_POLL = 15.0
 #: How long Slurm usually takes to finish with a job after its last event.
 _EPILOG_SECONDS = 1.0
 #: The events that get a line. The job's own log has them all.
-_MILESTONES = ("job_started", "phase", "progress", "result", "warning", "serving", "verdict")
+MILESTONES = (
+    *("job_started", "phase", "progress", "result", "warning", "serving", "verdict"),
+    *("benchmark_started", "benchmark_ended", "update_started", "deployment_failed", "kept"),
+)
 _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
 
 
@@ -50,7 +53,7 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
             for job in jobs:
                 events = job.events()
                 for event in events[seen[job] :]:
-                    if event["event"] in _MILESTONES:
+                    if event["event"] in MILESTONES:
                         elapsed = event.get("time", 0) - events[0].get("time", 0)
                         say(printable(f"[{job.run.job_id} {elapsed:5.1f}s] {describe(event)}"))
                 seen[job] = len(events)
@@ -103,17 +106,28 @@ def summarise(jobs: Sequence[Job], out: Output) -> int:
 
 def show_table(statuses: Sequence[Status], out: Output) -> None:
     rows = [
-        (s.job_id, _name(s), s.state, s.url if s.state == "ready" and s.url else s.detail, s.output_dir)
+        (s.job_id, _name(s), s.state, s.url if s.state == "ready" and s.url and not s.down else s.detail, s.output_dir)
         for s in statuses
     ]
     out.table(("job", "name", "state", "detail", "output"), rows)
 
 
 def show_details(job: Job, status: Status, out: Output) -> None:
-    points = read_points(job.run.logs)
+    points, later = read_points(job.run.logs), benchmark_folders(job.run.path)
     incidents = incidents_of(job.events(), read_plan(job.run.path))
-    if points or status.cause or incidents:
+    if points or status.cause or incidents or later:
         out.say("\n" + printable(f"{status.job_id}: {_name(status)}"))
+    _show_points(points, out)
+    for folder in later:
+        if points := read_points(folder / "logs"):
+            lengths = f", {points[0]['isl']} in and {points[0].get('osl')} out" if points[0].get("isl") else ""
+            out.say(printable(f"  benchmark {folder.name}{lengths}"))
+            _show_points(points, out)
+    for line in (*dict.fromkeys(incident.sentence for incident in incidents), *describe_cause(status.cause)):
+        out.say("  " + printable(line))
+
+
+def _show_points(points: Sequence[Mapping[str, Any]], out: Output) -> None:
     if points:
         columns = {
             "concurrency>": ("max_concurrency", "d"),
@@ -131,8 +145,6 @@ def show_details(job: Job, status: Status, out: Output) -> None:
             for p in points
         ]
         out.table([*columns, ""], rows, indent="  ")
-    for line in (*dict.fromkeys(incident.sentence for incident in incidents), *describe_cause(status.cause)):
-        out.say("  " + printable(line))
 
 
 def _notes(point: Mapping[str, Any]) -> dict[str, object]:

@@ -4,12 +4,15 @@ examples:
   pdctl launch -f recipe.yaml --wait
   pdctl launch -f recipe.yaml:override_x --set slurm.time_limit=02:00:00
   pdctl launch -f recipe.yaml --rehearse --wait
+  pdctl launch -f recipe.yaml --keep 30m
 """
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from launcher.cli import options
@@ -37,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
     )
+    options.add_allocation(parser)
     parser.add_argument("--tags", action=_Joined, default="", metavar="A,B", help="labels to record with each job")
     parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
 
@@ -55,16 +59,15 @@ def _count(text: str) -> int:
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
+    if args.jobid and (args.local or args.mock or args.retries):
+        args.parser.error("--jobid runs on the nodes of that allocation, so it cannot go with --local or --retries")
     topologies = _checked(args, out)
     if not _confirmed(args, out, topologies):
         out.object({"status": "no-submissions"})
         return 1
     tags = [tag.strip() for tag in args.tags.split(",") if tag.strip()]
     for_slurm = [topology for topology in topologies if not is_local(topology)]
-    # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
-    queued = submit_all(
-        for_slurm, warn, tags, args.retries, lambda held: _announce(args, out, for_slurm[0], held[0], tags)
-    )
+    queued = _submitted(args, out, for_slurm, tags)
     for job in queued if args.wait or args.fail_fast else ():
         job.folder.keep_in_sight()
     try:
@@ -89,10 +92,28 @@ def run(args: argparse.Namespace, out: Output) -> int:
     return summarise([last.get(job, job) for job in jobs], out)
 
 
+def _submitted(args: argparse.Namespace, out: Output, topologies: list[Topology], tags: list[str]) -> Sequence[Job]:
+    """Return the jobs, with the first one announced."""
+    if args.jobid:
+        from launcher.submit.borrowed import start_in
+
+        started = start_in(args.jobid, topologies, tags)
+        _announce(args, out, topologies[0], started[0], tags)
+        return started
+    if topologies and (held := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+        warn(
+            f"This shell is in allocation {held}, and launch queues a new job. Add --jobid {held} to run in it instead."
+        )
+    # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
+    return submit_all(
+        topologies, warn, tags, args.retries, lambda held: _announce(args, out, topologies[0], held[0], tags)
+    )
+
+
 def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
     """Return the topologies to launch. Raises Refusal if any has an error."""
     planned = list(options.topologies_of(args))
-    topologies, warnings = launchable(planned, not args.no_preflight, args.strict)
+    topologies, warnings = launchable(planned, not args.no_preflight, args.strict, is_queued=not args.jobid)
     out.diagnostics(warnings)
     if skipped := len(planned) - len(topologies):
         out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
@@ -115,6 +136,8 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
     name = printable(topology.loaded.name).replace("Job ", "Job\u00a0") + (" (rehearsal)" if rehearsal else "")
     if isinstance(job, LocalJob):
         out.say(f"Running {name}; output in {run.path}")
+    elif args.jobid:
+        out.say(f"Started {run.job_id} in allocation {args.jobid}: {name}; output in {run.path}")
     else:
         out.say(f"✅ Job {run.job_id} submitted! {name}; output in {run.path}")
     submission: dict[str, object] = {
@@ -128,6 +151,8 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
         "variant": topology.loaded.source.variant,
         "rehearsal": rehearsal,
     }
+    if args.jobid:
+        submission["allocation"] = args.jobid
     if edits := options.edits_of(args):
         submission["applied_overrides"] = [hide(str(edit), topology.loaded.source.secrets) for edit in edits]
     out.object(submission)

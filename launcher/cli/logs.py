@@ -18,8 +18,9 @@ from pathlib import Path
 from launcher.cli import options
 from launcher.cli.output import Output
 from launcher.diagnostics import choose_from, refusal
-from launcher.plan import loads
-from launcher.runtime.tail import Tail
+from launcher.plan import ROLES, WORK_ROLES, loads
+from launcher.results.live import live_state
+from launcher.runtime.tail import Tail, size_of
 from launcher.submit.job import Job
 from launcher.submit.jobs import find_job, poll
 
@@ -58,6 +59,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
             first = key not in tails
             tail = tails.setdefault(key, Tail(path))
             tail.path = path
+            # An update moves a restarted process's log aside, and begins a new one.
+            if os.path.exists(path) and size_of(path) < tail.offset:
+                tail = tails[key] = Tail(path)
             lines = tail.to_end() if last_round else (line for chunk in iter(tail.lines, []) for line in chunk)
             for line in deque(lines, max(args.lines, 0)) if first and args.lines is not None else lines:
                 if out.as_json:
@@ -74,11 +78,14 @@ def _processes(job: Job, words: list[str], everything: bool) -> set[str] | None:
     if not (words or everything):
         return None
     try:
-        processes = loads(job.run.plan.read_text(encoding="utf-8")).processes
+        live = live_state(job.events())
+        processes = loads(job.run.revision(live.revision).plan.read_text(encoding="utf-8")).processes
     except (OSError, ValueError) as error:
         fix = f"read the logs directly in {job.run.logs}"
         raise refusal("no-plan", f"cannot read the job's plan: {error}", fix) from None
-    labels = {p.name: (p.name, p.role, p.worker or p.name) for p in processes}
+    labels = {name: (name, str(event.get("role")), name) for name, event in live.started.items() if "role" in event}
+    labels = {name: own for name, own in labels.items() if own[1] in (*ROLES, *WORK_ROLES)}
+    labels |= {p.name: (p.name, p.role, p.worker or p.name) for p in processes}
     known = list(dict.fromkeys(label for group in labels.values() for label in group))
     for word in words:
         if word not in known:
@@ -92,4 +99,4 @@ def _logs(job: Job, wanted: set[str] | None) -> Iterator[tuple[str, Path]]:
         return
     for event in job.events():
         if event["event"] == "started" and event["process"] in wanted:
-            yield event["process"], job.run.logs / event["log"]
+            yield event["process"], Path(os.path.normpath(job.run.logs / event["log"]))

@@ -56,6 +56,13 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
         "--rehearse", action="store_true", help="put Dynamo's mocker in each worker's place, with no container"
     )
     parser.add_argument("--serve-only", action="store_true", help="serve until cancelled, with no benchmark")
+    parser.add_argument(
+        "--keep",
+        type=_keep_seconds,
+        default=0,
+        metavar="TIME",
+        help="after the benchmark or a failure, keep the allocation until it has been idle for TIME, such as 30m",
+    )
     parser.add_argument("--setup-script", metavar="NAME", help="replace the recipe's setup_script")
     parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
@@ -65,6 +72,26 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--mock-tick-s", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--bash", action="store_true", help=argparse.SUPPRESS)
+
+
+def _keep_seconds(text: str) -> float:
+    from launcher.checks.slurm import keep_seconds
+
+    if not (seconds := keep_seconds(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no length of time, such as 90s, 30m, 2h or Slurm's 00:30:00")
+    return seconds
+
+
+def add_allocation(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobid", type=_job_id, metavar="ID", help="run in this allocation of yours, as from salloc, and leave it held"
+    )
+
+
+def _job_id(text: str) -> str:
+    if not (text.isascii() and text.isdecimal() and len(text) < 20):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the id of a Slurm job; inside salloc, give $SLURM_JOB_ID")
+    return str(int(text))
 
 
 def site_of(args: argparse.Namespace) -> Site:
@@ -88,4 +115,5 @@ def topologies_of(args: argparse.Namespace) -> Iterator[Topology]:
         print("--mock-tick-s has no effect: a rehearsal runs real processes at their own pace.", file=sys.stderr)
     if args.mock:
         args.local = args.rehearse = True
-    return plan_all(recipes_of(args), site_of(args), Mode(args.local, args.rehearse, args.serve_only), edits_of(args))
+    mode = Mode(args.local, args.rehearse, args.serve_only, keep_seconds=args.keep)
+    return plan_all(recipes_of(args), site_of(args), mode, edits_of(args))

@@ -1,8 +1,9 @@
 """Compare the results of jobs: throughput per GPU against interactivity, the Pareto front, and the best within limits.
 
-A PATH is a job's output directory (srtctl's too), a folder of them, a result file or a job id. Points are compared
-only with those of the same model and workload; rehearsals and deterministic runs are kept apart. Repeats of a
-concurrency are judged by their mean. If no limit is given, each job's own benchmark.limits apply.
+A PATH is a job's output directory (srtctl's too), a folder of them, a result file, a job id, or as in 41#2 one of a
+job's benchmarks. Points are compared only with those of the same model and workload; rehearsals and deterministic runs
+are kept apart. Repeats of a concurrency are judged by their mean.
+If no limit is given, each job's own benchmark.limits apply.
 
 examples:
   pdctl report outputs --html report.html --csv report.csv
@@ -16,6 +17,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,11 +88,6 @@ def run(args: argparse.Namespace, out: Output) -> int:
         print(rows.as_csv(report), end="")
     elif comparison and args.compare:
         _show_comparison(comparison, out)
-    elif out.as_json:
-        for record in rows.records(report):
-            out.object(record)
-        for sentence in (sentence for group in report.groups for sentence in _conclusions(group)):
-            out.say(printable(sentence))
     else:
         _show(report, out)
     if args.csv and args.csv != "-":
@@ -121,16 +118,34 @@ def _conclusions(group: Group) -> list[str]:
     return [*group.verdict, *(f"warning: {warning}" for warning in group.warnings)]
 
 
+def show_results(folders: Sequence[Path], out: Output) -> None:
+    """Print the report of some benchmarks' folders, if they have anything to report."""
+    report = make_report(find_runs(folders), Limits(), False)
+    out.diagnostics(skipped(report))
+    _show(report, out)
+
+
 def _show(report: Report, out: Output) -> None:
+    if out.as_json:
+        for record in rows.records(report):
+            out.object(record)
+        for sentence in (sentence for group in report.groups for sentence in _conclusions(group)):
+            out.say(printable(sentence))
+        return
     for group in report.groups:
         out.say(printable(group.title + (f" ({', '.join(group.marks)})" if group.marks else "")))
         out.table(rows.headings(group), [rows.cells(report, group, point) for point in group.points], indent="  ")
-        for sentence in (*rows.spreads(report, group), *rows.faults(group), *_conclusions(group)):
+        for sentence in (
+            *rows.settings(report, group),
+            *rows.spreads(report, group),
+            *rows.faults(group),
+            *_conclusions(group),
+        ):
             out.say("  " + printable(sentence))
         out.say()
     if scores := report.found.scores:
         out.say("accuracy")
-        cells = [[s.run.job_id, s.run.name, s.metric, f"{s.value:.4f}", s.tool, ", ".join(s.run.marks)] for s in scores]
+        cells = [[s.run.label, s.run.name, s.metric, f"{s.value:.4f}", s.tool, ", ".join(s.run.marks)] for s in scores]
         out.table(["job", "name", "evaluation", "score>", "tool", "notes"], cells, indent="  ")
         out.say()
     if len(report.groups) > 1:
@@ -142,7 +157,7 @@ def _show_comparison(comparison: Comparison, out: Output) -> None:
         out.object({"kind": "setting", **asdict(setting)})
     for figure in comparison.figures:
         out.object({"kind": "figure", **asdict(figure)})
-    names = [f"{run.job_id}: {run.name}" for run in (comparison.first, comparison.second)]
+    names = [f"{run.label}: {run.name}" for run in (comparison.first, comparison.second)]
     if comparison.settings:
         out.table(["what differed", *names], [[s.key, s.first or "-", s.second or "-"] for s in comparison.settings])
     else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from launcher.compiler import routers, services, watch, workloads
 from launcher.compiler.api_key import with_api_key
@@ -14,6 +14,7 @@ from launcher.compiler.fabric.wiring import with_fabric
 from launcher.compiler.layout import allocation
 from launcher.compiler.layout.placement import Layout, place
 from launcher.compiler.layout.ports import Key
+from launcher.compiler.layout.replacement import on_nodes_of
 from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.rl.handoff import Handoff
 from launcher.compiler.rl.leak_probe import leak_probe
@@ -26,6 +27,7 @@ from launcher.compiler.setup.mounts import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.tiny_model import tiny_model_files
 from launcher.compiler.workers.launch import launch_workers, pinned_by_ranks
 from launcher.compiler.workers.profile_start import start_profilers
+from launcher.compiler.workloads.later import in_own_folder, with_fresh_start
 from launcher.compiler.workloads.observers import metrics_file
 from launcher.diagnostics import Refusal
 from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
@@ -35,21 +37,24 @@ from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
 #: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(keeper|owners|ports|sentinel|survey|survey-container|unpack)-[0-9]+")
+_OURS = re.compile(r"(keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
     """Return the Plan, and how it was built, which has the diagnostics. Raises Refusal if there can be no Plan."""
     layout = place(recipe, site.cluster, source)
+    if mode.earlier:
+        layout = on_nodes_of(mode.earlier.plan, layout, recipe, source)
     if mode.rehearse:
-        recipe = rehearsal_of(recipe)
+        recipe = rehearsal_of(recipe, keeps_benchmark=mode.is_later)
     recipe = with_schema1_nats(recipe, site)
     plan, build = _compile(recipe, source, site, mode, layout, ())
     if build.ports.displaced:
         pinned = {(p.node, p.number + n) for p in plan.ports if p.pinned for n in range(p.count)}
         plan, build = _compile(recipe, source, site, mode, layout, pinned)
-    if secrets := secrets_of(source, site):
-        plan = map_texts(plan, lambda text: _with_holes(text, secrets))
+    carriers = mode.earlier.carriers if mode.earlier else [(v, k) for k, v in secrets_of(source, site).items()]
+    if carriers:
+        plan = map_texts(plan, lambda text: _with_holes(text, carriers))
         for file in plan.files:
             if any(ref.kind == "secret" for ref in refs_in([file.text])):
                 message = f"{file.path} would have to hold a secret of the recipe, and pdctl writes none into a file"
@@ -80,7 +85,7 @@ def _compile(
     handoff = Handoff(build, deployment)
     benchmark, work = workloads.compile_workload(build, deployment)
     work = [handoff.give(p) if p.role == "benchmark" and recipe.benchmark.type == "custom" else p for p in work]
-    work += trainers(handoff)
+    work = with_fresh_start(build, deployment, work) if mode.is_later else [*work, *trainers(handoff)]
     processes = with_host_setup(build, (*deployment.processes, *gate, *work))
     files = (
         *(tiny_model_files() if site.model(recipe.model.path) == TINY_MODEL else ()),
@@ -118,11 +123,12 @@ def _compile(
         benchmark=benchmark,
         metrics_file=metrics_file(build),
         max_failure_rate=recipe.benchmark.max_failure_rate,
+        keep_seconds=mode.keep_seconds,
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
     plan = with_api_key(build, watch.with_watch(build, plan, deployment))
     _check_names(build, plan)
-    return plan, build
+    return in_own_folder(plan) if mode.is_later or mode.earlier else plan, build
 
 
 def _deploy(build: Build) -> Deployment:
@@ -156,8 +162,8 @@ def _job_env(build: Build) -> dict[str, Text]:
     return {**wheel_env(build), **shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": build.site.root}
 
 
-def _with_holes(text: Text, secrets: dict[str, str]) -> Text:
-    for name, value in secrets.items():
+def _with_holes(text: Text, carriers: Iterable[tuple[str, str]]) -> Text:
+    for value, name in carriers:
         parts: list[Text] = []
         for part in parts_of(text):
             pieces = part.split(value) if isinstance(part, str) else [part]

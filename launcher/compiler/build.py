@@ -10,6 +10,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
+from launcher.compiler.earlier import Earlier
 from launcher.compiler.findings import Findings
 from launcher.compiler.layout.placement import Layout
 from launcher.compiler.layout.ports import Key, Ports
@@ -41,6 +42,13 @@ class Mode:
     serve_only: bool = False
     #: Take a window of free ports, as if the recipe had said `shared_nodes`.
     other_ports: bool = False
+    #: After the benchmark or a failure, keep the allocation until it has been idle for this long.
+    keep_seconds: float = 0
+    #: Whether other benchmarks follow this one, and whether it is itself one that follows.
+    is_followed: bool = False
+    is_later: bool = False
+    #: The running job that the Plan is for.
+    earlier: Earlier | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +65,9 @@ class Build:
 
     @cached_property
     def ports(self) -> Ports:
-        return Ports(self.mode.local, self.mode.other_ports or shares_nodes(self.recipe), self.reserved_ports)
+        is_shared = self.mode.other_ports or shares_nodes(self.recipe)
+        earlier = self.mode.earlier.plan.ports if self.mode.earlier else ()
+        return Ports(self.mode.local, is_shared, self.reserved_ports, earlier)
 
     @cached_property
     def diagnostics(self) -> Findings:

@@ -21,7 +21,12 @@ _BENCHMARK = {
 }
 
 
-def rehearsal_of(recipe: Recipe) -> Recipe:
+def rehearsal_of(recipe: Recipe, keeps_benchmark: bool = False) -> Recipe:
+    """With `keeps_benchmark`, which is for `pdctl bench`, the benchmark loses only what the tiny model cannot have."""
+    if keeps_benchmark:
+        benchmark = replace(recipe.benchmark, custom_tokenizer=None, tokenizer_mode=None)
+    else:
+        benchmark = replace(Benchmark(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"}))
     # The host's Dynamo need not be the image's, so of the router's flags only the one that all versions have is kept.
     mode = Flags(recipe.frontend.args, ()).get("router-mode") if recipe.frontend.type == "dynamo" else None
     frontend = replace(
@@ -41,7 +46,7 @@ def rehearsal_of(recipe: Recipe) -> Recipe:
         },
         frontend=frontend,
         services=[_service(service) for service in recipe.services],
-        benchmark=replace(Benchmark(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"})),
+        benchmark=benchmark,
         slurm=replace(recipe.slurm, time_limit=TIME_LIMIT),
         health_check=HealthCheck(max_attempts=30),
         profiling=Profiling(),

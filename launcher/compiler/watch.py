@@ -26,7 +26,7 @@ _COMMON_PHASES = (
 #: Benchmarks whose client is ours, and never pauses an engine.
 _NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
 #: Where the canary leaves the workers' counts of requests, so that the last look can tell whether any came after it.
-_TALLY = cat(SCRATCH, "/tally.json")
+TALLY = cat(SCRATCH, "/tally.json")
 
 
 def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
@@ -41,7 +41,8 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Process, ...]:
     argv += [word for router in front.routers for word in ("--router", router)]
     argv += ["--direct"] if build.has_sglang_api and not any(role.speaks_grpc for role in build.roles.values()) else []
     argv += [*_transport_arguments(build, endpoints), *_answer_arguments(build)]
-    argv += ["--tally", _TALLY] if build.recipe.benchmark.type == "custom" else []
+    argv += ["--tally", TALLY] if build.recipe.benchmark.type == "custom" else []
+    argv += ["--exact"] if build.mode.earlier else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
     gate = Process(
         "canary", "canary", "workload", front.node, (*argv, *worker_arguments(build, endpoints)), "canary.out", "task"
@@ -113,7 +114,22 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
         processes.append(_watchdog(build, plan, deployment, watch, optional))
     signals = sum((role.engine.signals for role in roles.values()), Signals())
     closing = (*_judge(build, plan), *_last_look(build, plan, deployment, watch)) if plan.until else ()
-    return replace(plan, processes=tuple(processes), watch=watch, signals=signals, closing=closing)
+    parting: list[Process] = []
+    if endpoints and plan.keep_seconds:
+        processes.append(_traffic(build, plan, deployment))
+        parting = _last_look(build, replace(plan, benchmark="manual"), deployment, watch)
+    return replace(
+        plan, processes=tuple(processes), watch=watch, signals=signals, closing=closing, parting=tuple(parting)
+    )
+
+
+def _traffic(build: Build, plan: Plan, deployment: Deployment) -> Process:
+    """Return the step that tells a kept job that someone is sending it requests."""
+    pages = [cat(endpoint.url, "/metrics") for endpoint in deployment.endpoints if endpoint.url]
+    pages += [page for _, page in deployment.front.metrics]
+    argv = (*program("traffic"), f"--period={min(plan.keep_seconds / 10, 30):g}", *pages)
+    step = Process("traffic", "traffic", "workload", deployment.front.node, argv, "traffic.out", stop_seconds=2)
+    return replace(step, after=plan.ready_after, critical=False, reports=True)
 
 
 def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, optional: list[str]) -> Process:
@@ -128,7 +144,8 @@ def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, op
 
 def _what_to_watch(build: Build, plan: Plan, deployment: Deployment) -> list[Text]:
     argv: list[Text] = ["--pause-file", cat(logs_dir(None), "/paused")]
-    argv += [] if plan.benchmark in _NEVER_PAUSE and plan.until else ["--may-pause"]
+    is_only_work = plan.until and not (plan.keep_seconds or build.mode.is_followed)
+    argv += [] if plan.benchmark in _NEVER_PAUSE and is_only_work else ["--may-pause"]
     for process in plan.processes:
         asked = next((probe.target for probe in process.probes if probe.kind == "http"), None)
         if process.role == "mooncake-master":
@@ -144,7 +161,7 @@ def _last_look(build: Build, plan: Plan, deployment: Deployment, watch: Watch) -
         return []
     front, seconds = deployment.front, min(watch.stall_seconds, watch.settle_seconds)
     argv: list[Text] = [*program("last_look"), f"--model={build.served_name}", "--url", front.url]
-    argv += [f"--stall-seconds={seconds:g}", *(["--tally", _TALLY] if plan.benchmark == "custom" else [])]
+    argv += [f"--stall-seconds={seconds:g}", *(["--tally", TALLY] if plan.benchmark == "custom" else [])]
     argv += ["--results-need-requests", logs_dir(None)] if build.mode.other_ports else []
     argv += _what_to_watch(build, plan, deployment)
     return [Process("last-look", "closing", "workload", front.node, tuple(argv), "last_look.out", "task", reports=True)]

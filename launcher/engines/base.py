@@ -205,6 +205,15 @@ class RoleConfig(Flags, ABC):
         return self.find("api-key")
 
     @property
+    def caches_prefixes(self) -> bool:
+        """Whether it may still hold an earlier benchmark's prompts."""
+        return True
+
+    def cache_routes(self, with_storage: bool) -> tuple[str, ...]:
+        """Return the paths of its own server that empty its prefix cache, and `with_storage` the tier behind that."""
+        return ()
+
+    @property
     def truncates_prompts(self) -> bool:
         return False
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 Path = tuple[str | int, ...]
@@ -86,6 +86,21 @@ def plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def rewritten(document: Any, change: Callable[[Any, Mark], tuple[Any, Mark]]) -> Any:
+    """Return a copy in which `change` has been given each entry and its mark, the innermost first."""
+    if isinstance(document, Map):
+        mapping = Map()
+        for key, value, mark in document.entries():
+            mapping.put(key, *change(rewritten(value, change), mark))
+        return mapping
+    if isinstance(document, Seq):
+        sequence = Seq()
+        for value, mark in document.entries():
+            sequence.add(*change(rewritten(value, change), mark))
+        return sequence
+    return document
 
 
 def marks_along(document: Any, path: Path) -> list[Mark]:

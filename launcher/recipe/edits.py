@@ -81,6 +81,11 @@ def _value(text: str) -> Any:
 
 def _edited(node: Any, edit: Edit, depth: int) -> Any:
     step, last, removing = edit.path[depth], depth + 1 == len(edit.path), edit.raw is None
+    if edit.path[:depth] == ("benchmark",) and isinstance(node, Seq) and isinstance(step, str):
+        # A key of `benchmark` is that key in each benchmark of a list.
+        node = node.copy()
+        node[:] = [_edited(entry, edit, depth) if isinstance(entry, Map) else entry for entry in node]
+        return node
     if isinstance(step, int):
         present = isinstance(node, Seq) and step < len(node)
     else:

@@ -35,8 +35,15 @@ def recipe_schema() -> Json:
         "if": {"anyOf": [is_schema_2, {"required": ["base"], "properties": {"base": is_schema_2}}]},
         "then": _file("schema2"),
         "else": _file("schema1"),
-        "definitions": {"schema2": schema_2, "schema1": _schema_1_from(schema_2)},
+        "definitions": {"schema2": _listing(schema_2), "schema1": _listing(_schema_1_from(schema_2))},
     }
+
+
+def _listing(recipe: Json) -> Json:
+    """Let `benchmark` be a list too. JSON Schema applies `items` to a list alone, and `properties` to a mapping."""
+    one = recipe["properties"]["benchmark"]
+    either = {**one, "type": [*one["type"], "array"], "items": one, "minItems": 1}
+    return {**recipe, "properties": {**recipe["properties"], "benchmark": either}}
 
 
 def _file(definition: str) -> Json:

@@ -11,13 +11,15 @@ from msgspec import structs
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, nearest, refusal
 from launcher.recipe import schema1, variants, yamlfile
 from launcher.recipe.cluster import CLUSTER_FILE
-from launcher.recipe.document import Map, plain
+from launcher.recipe.document import Map, Seq, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.redacted import holds_secret_at, restored
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
-from launcher.secrets import find_secrets
+from launcher.secrets import find_secrets, spellings
+
+MAX_BENCHMARKS = 32
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Loaded:
     diagnostics: tuple[Diagnostic, ...]
     written: Map | None = None
     swept: bool = False
+    #: If `benchmark` is a list, `recipe` has the first, and these are the recipe with each of the others.
+    later: tuple[Loaded, ...] = ()
 
     @property
     def name(self) -> str:
@@ -106,8 +110,29 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
         # An edit or a sweep can put a value beside the name that makes it a secret.
         if edits or sweeps_a_secret:
             here = replace(here, secrets=find_secrets(variant.document, secrets))
-        loaded = _load_variant(here)
+        loaded = load_document(here)
         yield replace(loaded, diagnostics=(*about_file, *loaded.diagnostics), swept=variant.swept)
+
+
+def load_document(source: Source) -> Loaded:
+    """Load one variant. A list of benchmarks is loaded as one recipe for each, so that every check sees every one."""
+    listed = source.document.get("benchmark")
+    if not isinstance(listed, Seq):
+        return _load_variant(source)
+    if not 0 < len(listed) <= MAX_BENCHMARKS:
+        message = f"benchmark lists {len(listed):,} benchmarks, and may list from 1 to {MAX_BENCHMARKS}"
+        fix = "add one, or remove `benchmark` to only serve" if not listed else "split the list over several recipes"
+        return Loaded(source, None, (source.error("benchmark", ("benchmark",), message, fix),), source.document)
+    each = []
+    for index, (entry, mark) in enumerate(listed.entries()):
+        document = source.document.copy()
+        document.put("benchmark", entry, mark._replace(spelt=f"benchmark[{index}]"))
+        each.append(_load_variant(replace(source, document=document)))
+    secrets = spellings((), [secret for loaded in each for secret in loaded.source.secrets])
+    first, *later = (replace(loaded, source=replace(loaded.source, secrets=secrets)) for loaded in each)
+    diagnostics = tuple(dict.fromkeys(diagnostic for loaded in each for diagnostic in loaded.diagnostics))
+    recipe = first.recipe if all(loaded.recipe for loaded in later) else None
+    return Loaded(first.source, recipe, diagnostics, source.document, later=tuple(later))
 
 
 def _load_variant(source: Source) -> Loaded:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from launcher.programs.bench.rollup import gpus_in
 from launcher.results.incidents import incidents_during
 from launcher.results.points import Gpus, published
 from launcher.results.runs import MARKS, Run
+from launcher.results.settings import varied_settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +67,12 @@ class Collected:
     scores: list[Score] = field(default_factory=list)
     #: Each file that was skipped, and why.
     skipped: list[tuple[Path, str]] = field(default_factory=list)
+    #: For the benchmarks of a job that has had several: the value that each had of the settings that varied.
+    settings: dict[Run, dict[str, str | None]] = field(default_factory=dict)
 
 
-def collect(runs: Iterable[Run]) -> Collected:
-    found = Collected()
+def collect(runs: Sequence[Run]) -> Collected:
+    found = Collected(settings=varied_settings(runs))
     for run in runs:
         measured: dict[Path, Measured] = {}
         scores = []
@@ -82,9 +85,13 @@ def collect(runs: Iterable[Run]) -> Collected:
                     measured[path] = read_result(path)
             except Unreadable as error:
                 found.skipped.append((path, str(error)))
-        incidents = incidents_during({path: one.result for path, one in measured.items()}, run.events, run.plan)
+        incidents = incidents_during(
+            {path: one.result for path, one in measured.items()}, run.events, run.plan, run.number
+        )
         points = [_point(run, path, one, incidents[path]) for path, one in measured.items()]
-        points.sort(key=lambda point: (point.workload, point.rollout or 0, point.concurrency or 0))
+        points.sort(
+            key=lambda point: (point.workload, point.rollout or 0, point.concurrency or 0, len(str(point.file)))
+        )
         found.points += [*points, *_owed(run, points, bool(scores))]
         found.scores += scores
     return found
@@ -113,11 +120,13 @@ def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:
     if run.only or state == "succeeded" or (state in ("unknown", "unfinished") and (points or has_scores)):
         return
     # A deployment that only serves owes nothing, and ends by being cancelled.
-    if run.plan and not run.plan.until:
+    if run.has_no_benchmark:
         return
     reasons = {"unknown": "the job left no result", "unfinished": "the job has not ended, and has no result"}
     reason = reasons.get(state) or (
-        f"the job failed: {cause}" if cause and state == "failed" else f"the job is {state}"
+        f"the {'benchmark' if run.number else 'job'} failed: {cause}"
+        if cause and state == "failed"
+        else f"the job is {state}"
     )
     workload = points[0].workload if points else run.planned_results.folder
     planned = run.planned_results.concurrencies

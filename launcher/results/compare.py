@@ -5,15 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import msgspec
-
-from launcher.plan import Plan, Text
+from launcher.plan import BENCHMARK_NUMBER, Plan, Text
 from launcher.results.collect import Point
+from launcher.results.repeats import find_repeats
 from launcher.results.rows import disturbance
 from launcher.results.runs import Run
-from launcher.secrets import hide
+from launcher.results.settings import settings_of
 
 _METRICS = {
     "tput_per_gpu": ("tok/s/GPU", 1),
@@ -24,6 +22,8 @@ _METRICS = {
 }
 #: Addresses and ports follow from the placement, which is compared on its own.
 _PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE)
+#: The benchmark's options and variables that only say where it ran.
+_DERIVED = ("--name", "--suffix", "--results", "--salt", "SRT_", "SRTCTL_OUTPUT_DIR")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
     if first.plan and second.plan:
         left, right = dict(_of_plan(first.plan)), dict(_of_plan(second.plan))
     elif first.loaded and second.loaded:
-        left, right = _of_recipe(first), _of_recipe(second)
+        left, right = settings_of(first), settings_of(second)
         notes.append("srtctl keeps no plan, so their recipes are compared.")
     else:
         left, right = {}, {}
@@ -73,6 +73,8 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
     settings = [
         Difference(key, left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)
     ]
+    means = [repeats.mean for repeats in find_repeats(point for point in points if point.is_comparable)]
+    points = [*(point for point in points if not point.is_comparable), *means]
     ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))
     figures: list[Figure] = []
     for label in ours | theirs:
@@ -82,7 +84,7 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
             continue
         for run, point in zip((first, second), pair, strict=True):
             if why := (point.reason or disturbance(point)) if point else "not measured":
-                notes.append(f"{label}, in job {run.job_id}: {why}")
+                notes.append(f"{label}, in job {run.label}: {why}")
     return Comparison(first, second, settings, figures, notes)
 
 
@@ -104,16 +106,16 @@ def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
     yield from {"nodes": str(plan.nodes), "model": plan.model}.items()
     roles = [process.role for process in plan.processes]
     for role in dict.fromkeys(roles):
-        if role in ("canary", "watchdog", "metrics", "echo", "benchmark-check"):
+        if role in ("canary", "watchdog", "metrics", "traffic", "echo", "benchmark-check", "benchmark-start"):
             continue
         process = plan.processes[roles.index(role)]
         yield f"{role} processes", str(roles.count(role))
         yield f"{role} container", str(process.container.image) if process.container else "none"
         named = {**_flags(process.argv), **{name: str(value) for name, value in process.env.items()}}
         for name, value in named.items():
-            is_derived = role == "benchmark" and name.startswith(("--name", "--suffix", "--results", "SRT_"))
+            is_derived = role == "benchmark" and name.startswith(_DERIVED)
             if not (_PLACED.search(name) or _PLACED.search(value) or is_derived):
-                yield f"{role} {name}", value
+                yield f"{role} {name}", value.replace(f"/benchmarks/{BENCHMARK_NUMBER}", "")
     for file in plan.files:
         # These two only restate the model and the placement.
         if not file.path.startswith(("model/", "endpoints.json")):
@@ -135,17 +137,3 @@ def _flags(argv: Sequence[Text]) -> dict[str, str]:
             values = flags.setdefault(name, [])
         values += [word] if word else []
     return {name: " ".join(words) or "on" for name, words in flags.items()}
-
-
-def _of_recipe(run: Run) -> dict[str, str]:
-    assert run.loaded
-    secrets = run.loaded.source.secrets
-
-    def leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
-        if isinstance(value, dict):
-            for name, item in value.items():
-                yield from leaves(item, f"{key}.{name}".lstrip("."))
-        elif value is not None and key not in ("name", "schema"):
-            yield key, hide(str(value), secrets)
-
-    return dict(leaves(msgspec.to_builtins(run.loaded.recipe), ""))

@@ -108,7 +108,7 @@ def is_plotted(point: Point) -> bool:
 
 def describe(point: Point) -> str:
     run = point.run
-    return f"{run.name} ({', '.join(filter(None, (f'job {run.job_id}', run.topology)))})"
+    return f"{run.name} ({', '.join(filter(None, (f'job {run.label}', run.topology)))})"
 
 
 def _is_ranked(point: Point) -> bool:

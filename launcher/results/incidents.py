@@ -70,8 +70,11 @@ def last_attempt(events: Sequence[Event]) -> list[Event]:
     return [event for event in events[first:] if number(event.get("time"))]
 
 
-def incidents_of(events: Sequence[Event], plan: Plan | None) -> list[Incident]:
-    """Return the incidents of a job's last attempt that reach into its benchmark, the earliest first."""
+def incidents_of(events: Sequence[Event], plan: Plan | None, which: int | None = None) -> list[Incident]:
+    """Return the incidents of a job's last attempt that reach into its benchmark, the earliest first.
+
+    A benchmark that has a folder of its own is given by its number, in `which`.
+    """
     events = last_attempt(events)
     found = list(_losses(events, plan))
     for event in events:
@@ -79,31 +82,33 @@ def incidents_of(events: Sequence[Event], plan: Plan | None) -> list[Incident]:
             seconds = number(event.get("seconds")) or 0
             sentence = f"the job was suspended for {seconds:,.0f} s"
             found.append(Incident(Span(event["time"] - seconds, event["time"]), sentence))
-    benchmark = _benchmark(events)
+    benchmark = _benchmark(events, which)
     return sorted(incident for incident in found if incident.span.overlaps(benchmark))
 
 
 def incidents_during(
-    results: Mapping[Path, Mapping[str, Any]], events: Sequence[Event], plan: Plan | None
+    results: Mapping[Path, Mapping[str, Any]], events: Sequence[Event], plan: Plan | None, which: int | None = None
 ) -> dict[Path, tuple[str, ...]]:
     """Return, for each of a job's results, what happened while it was measured."""
-    incidents = incidents_of(events, plan)
+    incidents = incidents_of(events, plan, which)
     if not incidents:
         return dict.fromkeys(results, ())
     return {
         path: tuple(dict.fromkeys(incident.sentence for incident in incidents if incident.span.overlaps(span)))
-        for path, span in _spans(results, _benchmark(last_attempt(events))).items()
+        for path, span in _spans(results, _benchmark(last_attempt(events), which)).items()
     }
 
 
-def _benchmark(events: Sequence[Event]) -> Span:
-    start = next((event["time"] for event in events if event["event"] == "serving"), 0)
+def _benchmark(events: Sequence[Event], which: int | None) -> Span:
+    first = ("benchmark_started", which) if which else ("serving", None)
+    start = next((event["time"] for event in events if (event["event"], event.get("number")) == first), 0)
     ends = (
         event["time"]
         for event in events
-        if event["event"] in ("verdict", "ended") or (event["event"], event.get("process")) == ("exited", "benchmark")
+        if event["event"] in ("verdict", "ended", "benchmark_ended")
+        or (event["event"], event.get("process")) == ("exited", "benchmark")
     )
-    return Span(start, next(ends, math.inf))
+    return Span(start, next((end for end in ends if end > start), math.inf))
 
 
 def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
@@ -118,7 +123,10 @@ def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
         kind, time, name = event["event"], event["time"], str(event.get("process"))
         if kind == "verdict":
             break
-        is_serving |= kind == "serving"
+        # What an update stops is not lost, and when it is ready every worker is back.
+        is_serving = kind == "serving" or (is_serving and kind != "update_started")
+        if kind == "serving":
+            yield from (away.pop(name).until(time) for name in list(away))
         if kind == "started" and not plan and event.get("role") in ROLES:
             worker_of[name] = name
         worker = str(event.get("worker") or worker_of.get(name, ""))

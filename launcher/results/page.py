@@ -62,7 +62,7 @@ def render(report: Report, comparison: Comparison | None) -> str:
                 "headings": rows.headings(group),
                 "rows": [(p, rows.cells(report, group, p), report.bottlenecks.get(p)) for p in group.points],
                 "faults": rows.faults(group),
-                "spreads": rows.spreads(report, group),
+                "spreads": [*rows.settings(report, group), *rows.spreads(report, group)],
             }
         )
     notable = {point.run for point in report.found.points if not point.is_comparable}

@@ -10,6 +10,7 @@ from launcher.runtime.rundir import RunDir
 #: A pattern for the reason, and what it means.
 _WAITS = {
     "Resources": "it waits for nodes to become free",
+    "OtherRuns": "it waits for other runs in its allocation to free their nodes",
     "Priority": "it waits behind jobs of higher priority",
     "Dependency": "it waits for another job",
     "BeginTime": "it waits for its start time",

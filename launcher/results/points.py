@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from launcher.plan import Plan
 from launcher.programs.bench.result_files import RESULT_FILES, Unreadable, number, read_result, why_invalid
 from launcher.results.incidents import incidents_during
 from launcher.runtime.events import Event, read_events
+from launcher.runtime.rundir import RunDir
 
 _LATENCY = re.compile(r"((?:mean|median|std|p[0-9][0-9.]*)_(?:ttft|tpot|itl|e2el))_ms")
 
@@ -60,17 +62,33 @@ def read_record(folder: Path) -> list[Event]:
     return []
 
 
+def job_and_number(folder: Path) -> tuple[Path, int | None]:
+    """Return the job's directory that a folder is or lies in, and its number if it is a benchmark's own."""
+    job = folder.parent.parent
+    is_later = (
+        folder.name.isdecimal() and len(folder.name) < 10 and RunDir(job, "").benchmark(int(folder.name)).path == folder
+    )
+    return (job, int(folder.name)) if is_later and os.path.isfile(RunDir(job, "").events) else (folder, None)
+
+
+def benchmark_folders(job: Path) -> list[Path]:
+    """Return the folders of a job's later benchmarks, in order."""
+    found = [path for path in RunDir(job, "").benchmark(1).path.parent.glob("[0-9]*") if os.path.isdir(path / "logs")]
+    return sorted(found, key=lambda path: (len(path.name), path.name))
+
+
 def read_points(logs: Path) -> list[dict[str, Any]]:
     """Return the results under a job's `logs/`, by concurrency. `valid` and `incidents` are as in the report."""
     results = {}
-    for path in sorted(logs.glob(f"*/{RESULT_FILES}")):
+    for path in sorted(logs.glob(f"*/{RESULT_FILES}"), key=lambda path: (len(path.name), path)):
         with contextlib.suppress(Unreadable):
             results[path] = read_result(path).result
     if not results:
         return []
     plan = read_plan(logs.parent)
     limit = plan.max_failure_rate if plan else 0
-    incidents = incidents_during(results, read_record(logs.parent), plan)
+    job, which = job_and_number(logs.parent)
+    incidents = incidents_during(results, read_record(job), plan, which)
     points = [
         result | {"valid": not why_invalid(result, limit), "incidents": list(incidents[path])}
         for path, result in results.items()

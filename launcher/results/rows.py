@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from launcher.programs.bench.result_files import failure_rate
@@ -10,7 +10,7 @@ from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report, Y
 from launcher.results.limits import Limits
-from launcher.results.runs import MARKS
+from launcher.results.runs import MARKS, Run
 
 #: In every record, so that a script need not ask.
 _ALWAYS = (
@@ -41,6 +41,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "meets_limits": bool(repeats and limits.strain(repeats.mean) <= 1) if limits else None,
                 "reason": point.reason,
                 "job_id": run.job_id,
+                **_within_job(report, run),
                 "topology": run.topology,
                 "model": point.result.get("model_id"),
                 "workload": point.workload,
@@ -75,6 +76,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             "valid": True,
             "pareto": False,
             "job_id": score.run.job_id,
+            **_within_job(report, score.run),
             "topology": score.run.topology,
             "workload": score.metric,
             **{mark: mark in score.run.marks for mark in MARKS},
@@ -84,8 +86,26 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
         }
 
 
+def _within_job(report: Report, run: Run) -> dict[str, Any]:
+    return {"benchmark": run.number or 1, "revision": run.revision, "settings": report.found.settings.get(run, {})}
+
+
+def _spelt(settings: Mapping[str, str | None]) -> str:
+    return ", ".join(f"{key} unset" if value is None else f"{key}={value}" for key, value in settings.items())
+
+
+def settings(report: Report, group: Group) -> list[str]:
+    """Return a line for each benchmark of a job whose settings were changed while it ran."""
+    runs = dict.fromkeys(point.run for point in group.points)
+    varied = {run: own for run in runs if (own := report.found.settings.get(run))}
+    return [f"{run.label} ran on revision {run.revision}, with {_spelt(own)}" for run, own in varied.items()]
+
+
 def as_csv(report: Report) -> str:
-    rows = [row | {key: "; ".join(row[key]) for key in ("incidents", "warnings")} for row in records(report)]
+    rows = [
+        row | {key: "; ".join(row[key]) for key in ("incidents", "warnings")} | {"settings": _spelt(row["settings"])}
+        for row in records(report)
+    ]
     columns = list(dict.fromkeys(key for row in rows for key in row))
     return csv_text([columns, *([row.get(column) for column in columns] for row in rows)])
 
@@ -117,7 +137,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
     }
     held = report.bottlenecks.get(point)
     return [
-        *(point.run.job_id, point.run.name, point.run.topology or "-", str(point.gpus.total) if point.gpus else "?"),
+        *(point.run.label, point.run.name, point.run.topology or "-", str(point.gpus.total) if point.gpus else "?"),
         *which,
         *(figure("tput_per_gpu", ",.0f"), figure("output_tput_per_gpu", ",.1f"), figure("median_intvty", ",.1f")),
         *(figure("median_ttft", ",.1f", 1000), figure("median_tpot", ",.2f", 1000)),
@@ -137,7 +157,7 @@ def spreads(report: Report, group: Group) -> list[str]:
             if (spread := repeats.spread(key)) is not None:
                 label = f"{limits.statistic or 'median'} {label}" if label else ""
                 figures.append(f"{label}{mean.metrics[key] * scale:{spec}} {unit} (spread {spread:.1%})")
-        which = f"{mean.run.name} (job {mean.run.job_id}), concurrency {mean.concurrency}"
+        which = f"{mean.run.name} (job {mean.run.label}), concurrency {mean.concurrency}"
         lines.append(f"{which}, mean of {len(repeats.points)} repeats: {', '.join(figures) or 'no figures'}")
     return lines
 
@@ -152,7 +172,7 @@ def faults(group: Group) -> list[str]:
     for point in group.points:
         for reason in filter(None, (point.reason, disturbance(point))):
             level = point.concurrency if point.rollout is None else point.rollout
-            own = levels.setdefault((point.run.name, point.run.job_id, reason), [])
+            own = levels.setdefault((point.run.name, point.run.label, reason), [])
             own += [] if level is None else [str(level)]
     noun = "rollout" if group.is_rollouts else "concurrency"
     return [

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from launcher.diagnostics import Refusal
 from launcher.plan import ROLES, Plan, Results, Signals, Worker
 from launcher.programs.bench.result_files import RESULT_FILES, ROLLOUT_FILES, Unreadable, number, read_json
-from launcher.results.points import Gpus, read_plan, read_record
+from launcher.results.incidents import last_attempt
+from launcher.results.points import Gpus, benchmark_folders, job_and_number, read_plan, read_record
 from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
 from launcher.runtime.events import Event
 from launcher.runtime.rundir import RunDir
@@ -22,12 +23,15 @@ if TYPE_CHECKING:
     from launcher.recipe.load import Loaded
 
 #: What can keep a run's figures from being compared with an ordinary run's.
-MARKS = ("rehearsal", "mocker", "deterministic", "tcp_fallback")
+MARKS = ("rehearsal", "mocker", "deterministic", "tcp_fallback", "warm_cache")
 _DEEPEST = 6
 
 
 class Run:
-    """One job. Each of its files is read when first needed, and any may be absent or damaged."""
+    """One job, or one of its benchmarks that has a folder of its own.
+
+    Each of its files is read when first needed, and any may be absent or damaged.
+    """
 
     def __init__(self, path: Path, logs: Path, only: Path | None = None) -> None:
         self.path, self.logs = path, logs
@@ -35,6 +39,8 @@ class Run:
         self.only = only
         #: What Slurm says of it. Set this before reading `verdict`, if it `needs_scheduler`.
         self.scheduled = Scheduled()
+        #: The directory of its job, and its number there unless it is the job itself.
+        self.job_path, self.number = job_and_number(path)
         self.metadata = _metadata(path) or _metadata(logs) or {}
         self.job_id = str(self.metadata.get("job_id") or path.name)
         self.name = str(self.metadata.get("job_name") or (self.plan and self.plan.name) or path.name)
@@ -45,11 +51,36 @@ class Run:
 
     @cached_property
     def events(self) -> list[Event]:
-        return read_record(self.path)
+        return read_record(self.job_path)
+
+    @property
+    def label(self) -> str:
+        """Such as `41`, or `41#2` for that job's second benchmark."""
+        return f"{self.job_id}#{self.number}" if self.number else self.job_id
+
+    @cached_property
+    def _own_events(self) -> list[Event]:
+        """The events from its benchmark's start to its end, if the job recorded those."""
+        events = last_attempt(self.events)
+        folder = str(self.path.relative_to(self.job_path)) if self.number else ""
+        starts = (n for n, e in enumerate(events) if e["event"] == "benchmark_started" and e.get("folder") == folder)
+        events = events[next(starts, len(events)) :]
+        return events[: next((n + 1 for n, e in enumerate(events) if e["event"] == "benchmark_ended"), None)]
+
+    @property
+    def revision(self) -> int:
+        """The revision of the job's deployment that it measured."""
+        return int(number(self._own_events[0].get("revision")) or 1) if self._own_events else 1
+
+    @property
+    def has_no_benchmark(self) -> bool:
+        """Whether it is a job that only served, or whose own benchmark ran in another folder after an update."""
+        is_moved = any(e["event"] == "benchmark_started" and e.get("is_own") for e in last_attempt(self.events))
+        return not self.number and not self._own_events and (is_moved or bool(self.plan and not self.plan.until))
 
     @cached_property
     def directory(self) -> RunDir:
-        return RunDir(self.path, self.job_id)
+        return RunDir(self.job_path, self.job_id)
 
     @property
     def needs_scheduler(self) -> bool:
@@ -63,6 +94,9 @@ class Run:
         """Its state, and why it failed. srtctl records neither."""
         if not (self.events or "pdctl" in self.metadata):
             return "unknown", None
+        if self._own_events and (last := self._own_events[-1])["event"] == "benchmark_ended":
+            why = last.get("cause")
+            return str(last.get("state")), str(why.get("message")) if isinstance(why, dict) else None
         state, _, cause = outcome_of(self.directory, self.events, self.scheduled)
         return state if state in FINAL_STATES else "unfinished", str(cause.get("message")) if cause else None
 
@@ -74,9 +108,16 @@ class Run:
             "rehearsal": is_rehearsal,
             "mocker": not is_rehearsal and self.metadata.get("backend_type") == "mocker",
             "deterministic": self.metadata.get("deterministic") is True,
-            "tcp_fallback": any(event.get("kind") == "tcp_fallback" for event in self.events),
+            "tcp_fallback": any(event.get("kind") == "tcp_fallback" for event in self._of_revision()),
+            "warm_cache": any(event.get("kind") == "warm_cache" for event in self._own_events),
         }
         return tuple(mark for mark, holds in marks.items() if holds)
+
+    def _of_revision(self) -> Iterator[Event]:
+        revision = 1
+        for event in self.events:
+            revision = event.get("revision", revision) if event["event"] == "update_started" else revision
+            yield from [event] if revision == self.revision else ()
 
     @cached_property
     def loaded(self) -> Loaded | None:
@@ -131,17 +172,13 @@ class Run:
 
     @cached_property
     def signals(self) -> Signals:
-        """The names of its engines' metrics. If its plan has none, they may be those of any of pdctl's own engines."""
-        if self.plan and self.plan.signals != Signals():
-            return self.plan.signals
-        from launcher.engines.registry import built_in_engines
-
-        return sum((engine.signals for engine in built_in_engines()), Signals())
+        return signals_of(self.plan)
 
     @property
     def metrics_file(self) -> Path:
         name = (self.plan and self.plan.metrics_file) or self._option("metrics", "--output").partition("/logs/")[2]
-        return self.logs / (name or "raw_prometheus.jsonl")
+        # One sampler serves all of a job's benchmarks.
+        return (self.job_path / "logs" if self.number else self.logs) / (name or "raw_prometheus.jsonl")
 
     @property
     def planned_results(self) -> Results:
@@ -157,6 +194,15 @@ class Run:
             (list(map(str, p.argv)) for p in (self.plan.processes if self.plan else ()) if p.name == process), []
         )
         return words[words.index(name) + 1] if name in words[:-1] else ""
+
+
+def signals_of(plan: Plan | None) -> Signals:
+    """Return the names of a job's metrics. If its plan has none, they may be those of any of pdctl's own engines."""
+    if plan and plan.signals != Signals():
+        return plan.signals
+    from launcher.engines.registry import built_in_engines
+
+    return sum((engine.signals for engine in built_in_engines()), Signals())
 
 
 def find_runs(paths: Iterable[Path]) -> list[Run]:
@@ -177,7 +223,8 @@ def _visit(path: Path, seen: set[Path], depth: int) -> Iterator[Run]:
     if os.path.isfile(path):
         yield _around(path.parent.parent, path)
     elif os.path.isdir(logs) and (_has_results(logs) or _metadata(path)):
-        yield Run(path, logs)
+        job, later = Run(path, logs), [Run(own, own / "logs") for own in benchmark_folders(path)]
+        yield from later if later and job.has_no_benchmark else [job, *later]
     elif any(path.glob(RESULT_FILES)) or any(path.glob("rollout_*.json")):
         yield _around(path.parent, path)
     elif _has_results(path) or _metadata(path):
@@ -200,7 +247,7 @@ def _has_results(logs: Path) -> bool:
 
 def _metadata(folder: Path) -> dict[str, Any] | None:
     for path in sorted(folder.glob("*[0-9].json")):
-        if re.fullmatch(r"(local-)?[0-9_+]+", path.stem):
+        if re.fullmatch(r"(local-|[0-9]+-)?[0-9_+]+", path.stem):
             with contextlib.suppress(Unreadable):
                 if "job_id" in (metadata := read_json(path)):
                     return metadata

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from launcher.results.live import live_state
 from launcher.results.pending import cancelled_for_segment, never_starts, why_pending
 from launcher.runtime.diagnose.cause import Cause
 from launcher.runtime.diagnose.logscan import scan_file
@@ -22,7 +23,12 @@ UNKNOWN = "UNKNOWN"
 #: Slurm knows no such job: it ended a while ago on a cluster with no accounting, or its id is another job's now.
 FORGOTTEN = "FORGOTTEN"
 
-_STATE_AFTER = {"job_started": "starting", "serving": "ready", "benchmarking": "benchmarking"}
+#: A kept job whose deployment is down has not ended, and does not serve. It is `starting`, and has a cause.
+_STATE_AFTER = {
+    **dict.fromkeys(("job_started", "update_started", "deployment_failed"), "starting"),
+    **dict.fromkeys(("serving", "benchmark_ended"), "ready"),
+    **dict.fromkeys(("benchmarking", "benchmark_started"), "benchmarking"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ class Status:
     rehearsal: bool
     #: What it is doing, or why it waits.
     detail: str
+    #: The workers that do not run although the job does, and the number of the Plan that it runs, from 1.
+    down: tuple[str, ...] = ()
+    revision: int = 1
 
     @property
     def has_ended(self) -> bool:
@@ -60,15 +69,21 @@ def status_of(
     run: RunDir, metadata: Mapping[str, Any], events: Sequence[Event], scheduler: str, is_over: bool, reason: str = ""
 ) -> Status:
     state, url, cause = outcome_of(run, events, Scheduled(scheduler, reason, is_over))
+    live = live_state(events)
+    down: tuple[str, ...] = ()
     if state in FINAL_STATES:
         detail = cause["message"] if cause else ""
+    elif state != "pending" and not live.is_ending and (live.down or live.down_workers):
+        cause, down = live.down, tuple(live.down_workers)
+        detail = f"{', '.join(down) or 'the deployment'} {'are' if len(down) > 1 else 'is'} down"
+        detail += f"; pdctl update {run.job_id} starts it again" if cause else ""
     else:
         waits = why_pending(reason) if scheduler == "PENDING" else ""
         if scheduler == "PENDING" and os.path.exists(run.cancel_request):
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, live.revision)
 
 
 def status_without_folder(

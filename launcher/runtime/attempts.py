@@ -16,3 +16,6 @@ def set_aside_earlier_attempt(run: RunDir) -> None:
     for path in run.logs.iterdir():
         if path != run.job_log:
             path.rename(target / path.name)
+    for path in (run.benchmark(2).path.parent, run.revision(2).path.parent, run.control):
+        if path.exists():
+            path.rename(target / path.name)

@@ -2,7 +2,7 @@
 
 Each line is an object with `time` (seconds since 1970) and `event`:
 
-    job_started   version, job_id, nodes      surveyed      nodes, in the Plan's order
+    job_started   version, job_id, nodes, can surveyed      nodes, in the Plan's order
     blamed        nodes                       retried       job_id, output_dir, exclude
     started       process, role, node, log    ready         process
     phase         process, message            progress      process, message
@@ -14,6 +14,15 @@ Each line is an object with `time` (seconds since 1970) and `event`:
     suspended     seconds (up to now)
     verdict       state, cause                ended         state, cause
 
+A job that is kept, takes requests or has several benchmarks adds these, and `serving` again after each update:
+
+    benchmark_started   number, revision, type, folder (empty for `logs/`), is_own, request
+    benchmark_ended     number, state, cause
+    update_started      request, revision, keep, stop, start
+    deployment_failed   revision, cause, seconds (for which the job is kept)
+    request_ended       request, state (succeeded, failed or refused), cause, and for a refusal message and fix
+    kept                seconds
+
 A reader skips events and fields that it does not know.
 """
 
@@ -24,7 +33,7 @@ import errno
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +118,7 @@ _SENTENCES = {
     "worker_back": "{worker} serves again",
     "suspended": "warning: the job was suspended for {seconds:.0f} s",
     "benchmarking": "the benchmark starts",
+    "benchmark_started": "benchmark {number} ({type}) runs on revision {revision}",
 }
 
 
@@ -123,6 +133,9 @@ def describe(event: Event) -> str:
         return f"stopping: {event['cause']['message'] if event.get('cause') else 'the job ' + _PAST[event['state']]}"
     if kind == "ended":
         return "\n".join([f"the job {_PAST[event['state']]}", *describe_cause(event.get("cause"))])
+    if kind in _OF_A_LIVE_JOB:
+        with contextlib.suppress(KeyError, TypeError):
+            return _OF_A_LIVE_JOB[kind](event)
     if kind == "serving" and not event.get("url"):
         return "the deployment is ready"
     try:
@@ -131,6 +144,29 @@ def describe(event: Event) -> str:
         return ""
 
 
+def spoken(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    return f"{seconds:.0f} s" if seconds < 120 else f"{minutes} min" if minutes < 120 else f"{minutes / 60:.1f} h"
+
+
+def _update_started(event: Event) -> str:
+    parts = [f"{verb}s {', '.join(event[verb])}" for verb in ("stop", "start") if event[verb]]
+    return f"revision {event['revision']} {' and '.join(parts) or 'restarts nothing'}"
+
+
+def _kept(event: Event) -> str:
+    return f"the job is kept until it has been idle for {spoken(event['seconds'])}"
+
+
+_OF_A_LIVE_JOB: dict[str, Callable[[Event], str]] = {
+    "update_started": _update_started,
+    "kept": _kept,
+    "deployment_failed": lambda event: f"the deployment is down: {event['cause']['message']}; {_kept(event)}",
+    "benchmark_ended": lambda event: (
+        f"benchmark {event['number']} {event['state']}" + (f": {event['cause']['message']}" if event["cause"] else "")
+    ),
+    "request_ended": lambda event: f"a request was refused: {event['message']}" if event["state"] == "refused" else "",
+}
 _PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled", "requeued": "was requeued"}
 
 

@@ -14,13 +14,15 @@ from pathlib import Path
 
 from launcher import plan as plans
 from launcher.patience import OUTAGE_SECONDS
-from launcher.plan import Plan, Process
+from launcher.plan import Plan
+from launcher.runtime.allocation import Allocation
 from launcher.runtime.attempts import set_aside_earlier_attempt
+from launcher.runtime.borrowed import take_nodes
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
-from launcher.runtime.own_steps import with_own_steps
-from launcher.runtime.prepare import prepare
+from launcher.runtime.live.requests import KINDS
+from launcher.runtime.live.session import Session
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
@@ -40,6 +42,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("job_id")
     parser.add_argument("--parent", type=int, help="end when this process does")
+    parser.add_argument("--step-name", default="", help="its own name, as a step of an allocation that the user holds")
     args = parser.parse_args(argv)
     wakeup = Wakeup(args.parent)
     run = RunDir(args.output_dir, args.job_id)
@@ -47,9 +50,12 @@ def main(argv: list[str]) -> int:
     record = Record(run.events, secrets_in_environment(os.environ))
     plan = plans.loads(run.plan.read_text(encoding="utf-8"))
     try:
-        spawner: Spawner = LocalSpawner(plan) if plan.local else SlurmSpawner(plan, run.job_id)
+        spawner = _spawner(plan, run, args.step_name, wakeup)
     except Failure as failure:
         record.add("ended", state="failed", cause=failure.cause.to_json())
+        return 1
+    except Interrupted:
+        record.add("ended", state="cancelled", cause=None)
         return 1
     record.add(
         "job_started",
@@ -58,20 +64,26 @@ def main(argv: list[str]) -> int:
         nodes=spawner.hosts,
         rehearsal=plan.rehearsal,
         pid=os.getpid(),
+        can=["exec", *(KINDS if plan.origin else ())],
     )
     return _run(plan, Supervisor(run, record, spawner, wakeup))
+
+
+def _spawner(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> Spawner:
+    if plan.local:
+        return LocalSpawner(plan)
+    return take_nodes(plan, run, step_name, wakeup) if plan.allocation else SlurmSpawner.of_own_job(plan, run.job_id)
 
 
 def _run(plan: Plan, supervisor: Supervisor) -> int:
     run, record, spawner = supervisor.run, supervisor.record, supervisor.spawner
     # Others can write to /tmp, so the name must not be one that they can guess.
     scratch = f"/tmp/pdctl-{run.job_id}-{secrets.token_hex(4)}"
-    teardown: tuple[Process, ...] = ()
+    allocation = Allocation(supervisor, scratch)
+    session = Session(allocation, plan)
     state, cause = "succeeded", None
     try:
-        plan = prepare(plan, supervisor, scratch)
-        teardown = plan.teardown
-        supervisor.supervise(with_own_steps(plan, supervisor, scratch))
+        session.run()
     except Failure as failure:
         state, cause = "failed", failure.cause
     except Interrupted:
@@ -87,13 +99,14 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
         cause = cause and replace(cause, node=spawner.lost_nodes() or None)
     verdict = {"state": state, "cause": cause.to_json() if cause else None}
     record.add("verdict", **verdict)
+    session.record_what_never_ran()
     if ending:
         deadline = time.monotonic() + _STOP_SECONDS_UNDER_SLURM
         supervisor.stop(_STOP_SECONDS_UNDER_SLURM, in_order=False)
         supervisor.keepers.remove_containers(deadline - time.monotonic())
     else:
         supervisor.stop(_STOP_SECONDS_AFTER_FAILURE if state == "failed" else math.inf)
-        supervisor.tear_down(teardown)
+        supervisor.tear_down(allocation.teardown)
         supervisor.keepers.remove_containers(_REMOVE_SECONDS)
     shutil.rmtree(scratch, ignore_errors=True)
     record.add("ended", **verdict)

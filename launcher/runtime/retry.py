@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,12 +16,10 @@ from launcher.files import write_whole
 from launcher.plan import Plan
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.slurm import SlurmError
+from launcher.runtime.slurm import SlurmError, outside_any_job
 from launcher.runtime.submission import NoFreeId, Stopped, submitting
 
 _EXCLUDE = "--exclude="
-#: sbatch would take the variables that describe this job as requests for the next. Those that locate Slurm must stay.
-_OF_THIS_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 
 
 def resubmit(plan: Plan, run: RunDir, record: Record, nodes: Sequence[str]) -> None:
@@ -67,7 +64,7 @@ def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
         inputs[following.metadata.name] = _metadata(run, mark, job_id=following.job_id, previous_attempt=run.job_id)
         following.fill(plan, run.bundle.read_bytes(), inputs)
 
-    env = {name: value for name, value in os.environ.items() if not _OF_THIS_JOB.fullmatch(name)}
+    env = outside_any_job(os.environ)
     with submitting(warn) as submission:
         # The script names this folder, wherever the job's own directory has been moved to.
         following, _ = submission.hold(script, Path(plan.output_root), fill, env)

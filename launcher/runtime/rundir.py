@@ -50,6 +50,32 @@ class RunDir:
         return self.path / "facts.json"
 
     @property
+    def control(self) -> Path:
+        """Where the job's owner leaves requests for it."""
+        return self.path / "control"
+
+    @property
+    def in_use(self) -> Path:
+        """A kept job is not idle while this file's time moves."""
+        return self.control / "in-use"
+
+    @property
+    def secret_digests(self) -> Path:
+        return self.control / "secrets"
+
+    def revision(self, number: int) -> RunDir:
+        """Return the directory that has the Plan and the recipe of one revision. The launch is the first."""
+        return self if number == 1 else RunDir(self.path / "revisions" / str(number), self.job_id)
+
+    def benchmark(self, number: int) -> RunDir:
+        """Return the directory of a benchmark that did not run in `logs/`. It is laid out as a job's is."""
+        return RunDir(self.path / "benchmarks" / str(number), self.job_id)
+
+    @property
+    def lock_file(self) -> Path:
+        return self.path / "recipe.lock.yaml"
+
+    @property
     def surveys(self) -> Path:
         """What each node reported of itself. It is under `logs/`, which containers can write to."""
         return self.logs / "survey"

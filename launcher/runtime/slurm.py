@@ -24,6 +24,8 @@ _NO_ANSWER = re.compile(
     r"|Transport endpoint|Message receive failure|Unexpected (missing socket|message received)|temporarily",
     re.IGNORECASE,
 )
+#: Those that locate Slurm must stay.
+_OF_A_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 #: Paths may hold any printable character.
 _SEPARATOR = "\x1f"
 _COLUMNS = (
@@ -155,6 +157,19 @@ def list_jobs(selection: str, run: Callable[..., subprocess.CompletedProcess[str
                 job_id, state, reason, is_held, number(user), number(submitted), restarts != "0", command, log, name
             )
     return found
+
+
+def job_times(job_id: str) -> tuple[float, float] | None:
+    """Return when a running job started and when its time limit ends it, if it has one and Slurm answers."""
+    command = ("squeue", "-h", "--all", "-j", job_id, "-o", "%S %e %l")
+    words = run_slurm(*command, env={**os.environ, **PLAIN_TIMES}, seconds=20).stdout.split()
+    has_limit = len(words) >= 3 and all(word[:1].isdecimal() for word in words[:3])
+    return (number(words[0]), number(words[1])) if has_limit else None
+
+
+def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return variables less those of a job or step, which sbatch and srun would take as requests for the next."""
+    return {name: value for name, value in environ.items() if not _OF_A_JOB.fullmatch(name)}
 
 
 def number(text: str) -> int:

@@ -21,14 +21,15 @@ _PARTS = (
 SUBCOMMANDS = {
     "supervise": "runtime.job",
     "survey": "runtime.survey.node",
+    "vacate": "runtime.survey.vacate",
     "hold_ports": "runtime.ports.locks",
     "store_check": "programs.store.check",
     "store_watch": "programs.store.watch",
     **{
         name: f"programs.{package}.{name}"
         for package, names in {
-            "bench": "agentperf aiperf echo evaluate judge load metrics replay sglang_bench start_profile",
-            "health": "canary last_look leak_probe owners sentinel watchdog",
+            "bench": "agentperf aiperf echo empty_caches evaluate judge load metrics replay sglang_bench start_profile",
+            "health": "canary last_look leak_probe owners sentinel tally traffic watchdog",
             "setup": "checkout download import_images install keeper near_gpu stage",
         }.items()
         for name in names.split()

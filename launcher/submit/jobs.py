@@ -16,11 +16,12 @@ from launcher.submit.folder import NoFolder, places_with, read_metadata
 from launcher.submit.job import Job, LocalJob
 from launcher.submit.ownership import is_own_job_in
 from launcher.submit.slurm import ENDED, WATCHER
+from launcher.submit.step_job import StepJob
 
 
 def poll(jobs: Sequence[Job], at_once: bool = False) -> None:
     """Ask Slurm about all of the jobs at once, unless it was asked in the last five seconds."""
-    if not all(isinstance(job, LocalJob) for job in jobs):
+    if not all(isinstance(job, LocalJob | StepJob) for job in jobs):
         WATCHER.update(at_once)
 
 
@@ -30,7 +31,9 @@ def slurms_silence() -> str | None:
 
 
 def job_of(run: RunDir) -> Job:
-    return LocalJob(run) if run.job_id.startswith("local-") else Job(run)
+    if run.job_id.startswith("local-"):
+        return LocalJob(run)
+    return StepJob(run) if "-" in run.job_id else Job(run)
 
 
 def find_job(name: str, output_root: str) -> Job:
@@ -40,7 +43,7 @@ def find_job(name: str, output_root: str) -> Job:
         if run := open_run(place):
             return job_of(run)
     job_id, silence = Path(name).name, None
-    if re.fullmatch(r"(local-)?[0-9]+", job_id):
+    if re.fullmatch(r"(local-|[0-9]+-)?[0-9]+", job_id):
         roots = [Path(output_root), *(Path(os.path.realpath(path)).parent for path in link if os.path.islink(path))]
         for root in roots if link else [Path(name).parent]:
             if job := _displaced(job_id, root):
@@ -123,12 +126,12 @@ def open_run(place: Path) -> RunDir | None:
     return None
 
 
-def remember(run: RunDir) -> None:
-    """Let the job's id find it from any folder. A home that cannot be written to only costs that."""
+def remember(run: RunDir, name: str | None = None) -> None:
+    """Let the job's id, or another name, find it from any folder. A home that cannot be written to only costs that."""
     with contextlib.suppress(OSError):
         _index().mkdir(parents=True, exist_ok=True)
-        (_index() / run.job_id).unlink(missing_ok=True)
-        (_index() / run.job_id).symlink_to(run.path)
+        (_index() / (name or run.job_id)).unlink(missing_ok=True)
+        (_index() / (name or run.job_id)).symlink_to(run.path)
 
 
 def _index() -> Path:

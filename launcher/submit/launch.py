@@ -21,7 +21,7 @@ from launcher.runtime.slurm import Listing, SlurmError, script_prefix
 from launcher.runtime.submission import NoFreeId, Stopped, Submission, new_directory, submitting
 from launcher.submit.job import Job, LocalJob
 from launcher.submit.jobs import remember
-from launcher.submit.outputs import write_outputs
+from launcher.submit.outputs import for_a_live_job, write_outputs
 from launcher.submit.preflight import local_path, obstacles
 from launcher.submit.script import render_script
 from launcher.submit.slurm import WATCHER, lacks_segments, refusal_of, without_segments
@@ -29,19 +29,20 @@ from launcher.submit.trial import try_all
 
 
 def launchable(
-    planned: Sequence[Topology], look: bool, strict: bool = False
+    planned: Sequence[Topology], look: bool, strict: bool = False, is_queued: bool = True
 ) -> tuple[list[Topology], list[Diagnostic]]:
     """Return the topologies to launch, and their warnings. Raises Refusal if any has an error: then none is launched.
 
-    Slurm must be able to run each. With `look`, their files must exist too, unless the cluster file turns that off.
+    Slurm must be able to run each, if it `is_queued`. With `look`, their files must exist too, unless the cluster file
+    turns that off.
     """
     found = [d for topology in planned for d in obstacles(topology, look and topology.site.cluster.preflight)]
     _refuse_errors(found, strict)
     topologies = [topology for topology in planned if topology.status == "ok"]
     if not topologies:
         raise refusal("no-recipes", "there is nothing to launch", "run pdctl check on the recipe to see why")
-    with _explained():
-        found += try_all(topologies)
+    with explained():
+        found += try_all(topologies if is_queued else ())
     _refuse_errors(found, strict)
     return topologies, [d for d in found if d.severity == "warning"]
 
@@ -74,21 +75,21 @@ def submit_all(
     jobs = []
     with submitting(warn) as submission:
         for topology in topologies:
-            with _explained(topology):
-                jobs.append(_hold(submission, topology, _prepared(topology, retries), tags))
+            with explained(topology):
+                jobs.append(_hold(submission, topology, prepared(topology, tags, retries), tags))
         if before_release:
             before_release(jobs)
         for job in jobs:
             remember(job.run)
-        with _explained():
+        with explained():
             submission.release()
     return jobs
 
 
 def start_here(topology: Topology, tags: Sequence[str] = ()) -> Job:
     """Return the run on this machine. Raises Refusal, and then leaves no directory behind."""
-    with _explained(topology):
-        job = _start_here(topology, _prepared(topology, 0), tags)
+    with explained(topology):
+        job = _start_here(topology, prepared(topology, tags), tags)
     remember(job.run)
     return job
 
@@ -97,18 +98,20 @@ def is_local(topology: Topology) -> bool:
     return bool(topology.plan and topology.plan.local)
 
 
-def _prepared(topology: Topology, retries: int) -> Plan:
+def prepared(topology: Topology, tags: Sequence[str], retries: int = 0) -> Plan:
     """Return the topology's Plan, with the folders made that it needs."""
     plan = topology.plan_to_launch()
     if plan is None or topology.status != "ok":
         raise Refusal(*topology.diagnostics)
     for directory in (plan.output_root, *plan.directories):
         os.makedirs(directory, exist_ok=True)
+    carriers = [(value, name) for name, value in secrets_of(topology.loaded.source, topology.site).items()]
+    plan = for_a_live_job(topology, plan, carriers, tags)
     return replace(plan, survey=replace(plan.survey, retries=retries))
 
 
 @contextlib.contextmanager
-def _explained(topology: Topology | None = None) -> Iterator[None]:
+def explained(topology: Topology | None = None) -> Iterator[None]:
     """Turn what can go wrong in a launch into a Refusal, which names the topology."""
     try:
         yield

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from launcher.pipeline import Topology
-from launcher.plan import ROLES, Plan
+from launcher.plan import JOB_ID, ROLES, Plan, cat
 from launcher.recipe.document import Map
 from launcher.recipe.variants import file_suffix
 from launcher.recipe.writer import write
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import hide
 from launcher.submit.bundle import bundle
+from launcher.submit.origin import Carriers, origin_of, redacted, stamps_of
 from launcher.version import __version__
 
 #: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.
@@ -26,20 +28,42 @@ def write_outputs(
 ) -> None:
     """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
     source = topology.loaded.source
-    resolved = write(topology.loaded.written or Map())
+    resolved = _resolved(topology)
     texts = {
         run.config: hide(source.text, source.secrets),
-        run.path / "recipe.lock.yaml": hide(resolved, source.secrets),
-        run.metadata: json.dumps(_metadata(run, topology, plan, tags, mark), indent=1) + "\n",
+        run.lock_file: resolved,
+        run.metadata: json.dumps(_metadata(run.job_id, topology, plan, tags, mark), indent=1) + "\n",
     }
     if source.variant:
-        texts[run.path / f"config_{file_suffix(source.variant)}.yaml"] = hide(resolved, source.secrets)
+        texts[run.path / f"config_{file_suffix(source.variant)}.yaml"] = resolved
     if script:
         texts[run.script] = script
     run.fill(plan, bundle(), {path.name: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
 
 
-def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str], mark: str | None) -> dict[str, Any]:
+def for_a_live_job(topology: Topology, plan: Plan, carriers: Carriers, tags: Sequence[str]) -> Plan:
+    """Return a Plan with what its later benchmarks record, and if it takes requests, with what those build on."""
+    later = zip(topology.later, plan.later, strict=False)
+    plan = replace(plan, later=tuple(with_records(own, other, tags) for own, other in later))
+    if plan.keep_seconds or not plan.until:
+        plan = replace(plan, origin=origin_of(topology, carriers), stamps=stamps_of(topology, plan))
+    other = plan.with_other_ports
+    return replace(plan, with_other_ports=other and for_a_live_job(topology, other, carriers, tags))
+
+
+def with_records(topology: Topology, plan: Plan, tags: Sequence[str]) -> Plan:
+    """Add the lock file and metadata for a folder that the job itself will make. Only the job knows its id."""
+    before, _, after = json.dumps(_metadata("\0", topology, plan, tags, None), indent=1).partition(
+        '"job_id": "\\u0000"'
+    )
+    return replace(plan, lock_file=_resolved(topology), metadata=cat(before, '"job_id": "', JOB_ID, '"', after, "\n"))
+
+
+def _resolved(topology: Topology) -> str:
+    return redacted(hide(write(topology.loaded.written or Map()), topology.loaded.source.secrets))
+
+
+def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], mark: str | None) -> dict[str, Any]:
     recipe, source = topology.loaded.recipe, topology.loaded.source
     assert recipe is not None
     resources: dict[str, Any] = {"gpu_type": recipe.resources.gpu_type, "gpus_per_node": plan.gpus_per_node}
@@ -49,12 +73,13 @@ def _metadata(run: RunDir, topology: Topology, plan: Plan, tags: Sequence[str], 
         resources[f"{role}_workers"] = len(workers)
         resources[f"gpus_per_{role}"] = workers[0].gpu_count if workers else 0
     optional = {"cluster": topology.site.cluster.cluster, "tags": list(tags), "setup_script": recipe.setup_script}
+    optional["allocation"] = plan.allocation
     own = {"format": METADATA_VERSION, "version": __version__, "file": source.file, "variant": source.variant}
     return {
         "version": "2.0",
         "orchestrator": True,
         "pdctl": own | ({"mark": mark} if mark else {}),
-        "job_id": run.job_id,
+        "job_id": job_id,
         "job_name": plan.name,
         "generated_at": time.strftime("%Y-%m-%d %H:%M:%S"),
         "local": plan.local,

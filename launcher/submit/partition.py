@@ -13,9 +13,9 @@ from typing import Any
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import Site
 from launcher.recipe.flags import slurm_options
-from launcher.runtime.prepare import merged
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import natural
+from launcher.runtime.surveying import merged
 from launcher.submit.bundle import bundle
 from launcher.submit.interpreter import python_command
 

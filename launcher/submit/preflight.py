@@ -49,7 +49,8 @@ def preflight(topology: Topology) -> list[Diagnostic]:
 
 def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
     """Return a topology's diagnostics, with warnings that stop a launch as errors. `look` adds the preflight's."""
-    said = [*topology.diagnostics, *(preflight(topology) if look and topology.status == "ok" else ())]
+    looked_at = (topology, *topology.later) if look and topology.status == "ok" else ()
+    said = [*topology.diagnostics, *dict.fromkeys(d for own in looked_at for d in preflight(own))]
     real = not (topology.plan and topology.plan.rehearsal)
     return [replace(d, severity="error") if d.stops_launch and real else d for d in said]
 

@@ -14,7 +14,7 @@ from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Plan, parts_of
 from launcher.runtime.rundir import RunDir
-from launcher.submit.outputs import write_outputs
+from launcher.submit.outputs import for_a_live_job, write_outputs
 from launcher.submit.script import render_script
 
 _ID = "JOB_ID"
@@ -64,7 +64,7 @@ def render_to(folder: str, topology: Topology, plan: Plan) -> Path:
             raise refusal("output", f"{folder} is not empty", "name a new folder, or remove this one")
         for directory in (plan.output_root, *plan.directories, str(run.path)):
             os.makedirs(directory, exist_ok=True)
-        write_outputs(run, topology, plan, render_script(plan), ())
+        write_outputs(run, topology, for_a_live_job(topology, plan, (), ()), render_script(plan), ())
         (target / "render.json").write_text(json.dumps(summary, indent=1) + "\n")
         script.write_text("\n".join(directives) + "\n" + start, encoding="utf-8", errors="surrogateescape")
     except OSError as error:

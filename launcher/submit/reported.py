@@ -16,13 +16,20 @@ def path_of(word: str, output_root: Callable[[], str]) -> Path:
     """Return a path, or the directory of the job with that id. Only an id needs the cluster file. Raises Refusal."""
     if os.path.exists(word):
         return Path(word)
-    if not re.fullmatch(r"(local-)?[0-9]+", word):
+    if not re.fullmatch(r"(local-|[0-9]+-)?[0-9]+(#[0-9]{1,9})?", word):
         raise refusal(
             "unreadable", f"there is no file or folder named {word}", "give a job's id or its output directory", word
         )
     from launcher.submit.jobs import find_job
 
-    return find_job(word, output_root()).run.path
+    job_id, _, number = word.partition("#")
+    run = find_job(job_id, output_root()).run
+    # The launch's own benchmark is the job's first, and has no folder of its own.
+    if number and os.path.isdir(own := run.benchmark(int(number)).path):
+        return own
+    if number and int(number) != 1:
+        raise refusal("no-results", f"job {job_id} has no benchmark {number}", f"run pdctl report {job_id} to see them")
+    return run.logs if number else run.path
 
 
 def ask_scheduler(runs: Sequence[Run]) -> None:

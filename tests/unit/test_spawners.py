@@ -17,4 +17,4 @@ def test_a_question_that_slurms_own_signal_cuts_short_is_asked_again(tmp_path, m
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("SINFO_PARTITION", "another")
 
-    assert SlurmSpawner(plan_of(MOCKER), "1").lost_nodes() == "node02"
+    assert SlurmSpawner.of_own_job(plan_of(MOCKER), "1").lost_nodes() == "node02"

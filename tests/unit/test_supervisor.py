@@ -53,7 +53,7 @@ def test_a_load_outlasts_its_deadline_for_as_long_as_it_makes_progress(tmp_path,
         supervising_one(tmp_path, worker, an_hour_passes, watch=watch) as (supervisor, plan),
         pytest.raises(Failure) as failure,
     ):
-        supervisor.supervise(plan)
+        supervisor.deploy(plan, plan.processes)
     # Five hours of progress, and three without.
     assert (failure.value.cause.kind, len(hours)) == ("startup_timeout", 8)
 
@@ -73,6 +73,6 @@ def test_a_second_request_to_end_does_not_wait_for_a_process_that_ignores_sigter
     stubborn = Process("s", "service", "services", 0, argv, "s.out", stop_seconds=HOUR)
     with supervising_one(tmp_path, stubborn, ask_to_end) as (supervisor, plan):
         with pytest.raises(Interrupted):
-            supervisor.supervise(plan)
+            supervisor.run_until(plan.processes, lambda: False)
         supervisor.stop()
         assert supervisor.children["s"].handle.poll() == -9

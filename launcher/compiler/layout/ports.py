@@ -2,12 +2,13 @@
 
 On a cluster a port is srtctl's number where that is free. A local run folds all nodes onto loopback, so its ports
 are offsets into a window of free ports that the job finds when it starts. So are those of a job that shares its nodes.
+In an update, a process gets the ports that it has now, so that no change elsewhere restarts it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Collection
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 
 from launcher.plan import Port, Ref, Text
 
@@ -15,7 +16,9 @@ Key = tuple[int, int]
 
 
 class Ports:
-    def __init__(self, folded: bool, shared: bool = False, reserved: Collection[Key] = ()) -> None:
+    def __init__(
+        self, folded: bool, shared: bool = False, reserved: Collection[Key] = (), earlier: Sequence[Port] = ()
+    ) -> None:
         self.folded = folded
         self.floating = folded or shared
         self.reserved = reserved
@@ -25,6 +28,12 @@ class Ports:
         self.displaced: set[Key] = set()
         self._holders: dict[Key, Port] = {}
         self._counts: Counter[object] = Counter()
+        self._earlier: dict[tuple[int, str, str, int], list[int]] = defaultdict(list)
+        self._earlier_keys: set[Key] = set()
+        for port in (port for port in earlier if not port.pinned):
+            self._earlier[port.node, port.owner, port.use, port.count].append(port.number)
+            self._earlier_keys.update(self._keys(0 if self.floating else port.node, port.number, port.count))
+        self._next_offset = 0
 
     def count(self, *series: object, step: int = 1) -> int:
         """Return the next offset in a series, such as a node's HTTP ports, and move on by `step`."""
@@ -33,14 +42,32 @@ class Ports:
 
     def take(self, node: int, wanted: int, owner: str, use: str, count: int = 1) -> Text:
         """Return the first of `count` consecutive ports, from `wanted` or the next that are free."""
+        own = self._earlier.get((node, owner, use, count))
+        had = own.pop(0) if own else None
         if self.floating:
-            self.claims.append(Port(node, self.window, owner, use, count))
-            self.window += count
-            return Ref("port", name=str(self.window - count))
-        while any(key in self._holders or key in self.reserved for key in self._keys(node, wanted, count)):
-            wanted += 1
+            offset = self._new_offset(count) if had is None else had
+            self.claims.append(Port(node, offset, owner, use, count))
+            self.window = max(self.window, offset + count)
+            return Ref("port", name=str(offset))
+        if had is not None and self._is_free(node, had, count):
+            wanted = had
+        else:
+            while not (self._is_free(node, wanted, count) and self._is_new(node, wanted, count)):
+                wanted += 1
         self._hold(Port(node, wanted, owner, use, count))
         return str(wanted)
+
+    def _new_offset(self, count: int) -> int:
+        while not self._is_new(0, self._next_offset, count):
+            self._next_offset += 1
+        self._next_offset += count
+        return self._next_offset - count
+
+    def _is_free(self, node: int, number: int, count: int) -> bool:
+        return not any(key in self._holders or key in self.reserved for key in self._keys(node, number, count))
+
+    def _is_new(self, node: int, number: int, count: int) -> bool:
+        return not self._earlier_keys or self._earlier_keys.isdisjoint(self._keys(node, number, count))
 
     def pin(self, node: int, number: int, owner: str, use: str, count: int = 1) -> Port | None:
         """Claim ports that cannot move. Return the claim that they clash with, if any."""

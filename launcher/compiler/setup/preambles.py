@@ -8,7 +8,7 @@ from functools import partial
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import program
-from launcher.plan import SCRATCH, STEP_MARK, Container, Shell, Text, cat
+from launcher.plan import SCRATCH, SETUP_ROUND, STEP_MARK, Container, Shell, Text, cat
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.
@@ -58,7 +58,7 @@ def _once(text: str, name: str, container: Container | None) -> Text:
     else:
         folder = cat("once=", SCRATCH)
     lines = (
-        f'mkdir -p "$once" && exec 9>"$once/{name}.lock" || exit',
+        f'once="$once${{{SETUP_ROUND}-}}"; mkdir -p "$once" && exec 9>"$once/{name}.lock" || exit',
         "! command -v flock >/dev/null || flock 9",
         f'if [ ! -e "$once/{name}" ]; then',
         f"  {{ {text}; }} 9>&-",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
@@ -32,9 +33,9 @@ def start_profilers(build: Build, deployment: Deployment) -> tuple[Process, ...]
         return ()
     argv = [*program("start_profile"), *argv]
     node = build.layout.client
-    return (
-        Process("profile", "profile", "workload", node, tuple(argv), "profile.out", "task", after=after, reports=True),
-    )
+    task = Process("profile", "profile", "workload", node, tuple(argv), "profile.out", "task", after=after)
+    # A worker that an update keeps may refuse to start its profiler a second time.
+    return (replace(task, reports=True, critical=not build.mode.earlier),)
 
 
 def _selected_ranks(build: Build, endpoint: Endpoint) -> list[int]:

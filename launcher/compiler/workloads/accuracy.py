@@ -63,7 +63,8 @@ def lm_eval(build: Build, deployment: Deployment) -> list[Process]:
 
 def asked_for(build: Build, deployment: Deployment, variable: str) -> bool:
     wanted = build.site.environ.get(variable, "").lower() == "true"
-    return wanted and bool(deployment.endpoints) and not (build.mode.serve_only or build.mode.rehearse)
+    mode = build.mode
+    return wanted and bool(deployment.endpoints) and not (mode.serve_only or mode.rehearse or mode.is_later)
 
 
 def instead(build: Build, deployment: Deployment) -> list[Process]:

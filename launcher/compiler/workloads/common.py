@@ -14,7 +14,7 @@ from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
 from launcher.compiler.workloads.limits import limit_options
 from launcher.diagnostics import Refusal
-from launcher.plan import ROLES, Container, Process, Results, Text, address, cat, host, ip, join, url
+from launcher.plan import BENCHMARK_NUMBER, ROLES, Container, Process, Results, Text, address, cat, host, ip, join, url
 from launcher.recipe.flags import slurm_options
 
 
@@ -108,6 +108,7 @@ def measuring_command(build: Build, deployment: Deployment, name: str, folder: s
     argv = [*client_command(build, deployment, name), f"--name={build.recipe.name}", "--tokenizer", build.model(image)]
     argv += ["--results", cat(logs_dir(image), "/", folder), "--suffix", gpus]
     argv += [cat(f"--worker={e.worker.name}=", e.url) for e in deployment.endpoints if e.url]
+    argv += [cat("--salt=", BENCHMARK_NUMBER)] if build.mode.is_later else []
     return argv + [*judging_options(build), *limit_options(build)] + ["--rehearsal"] * build.mode.rehearse
 
 

@@ -14,6 +14,10 @@ class MockerConfig(RoleConfig):
     memory_fraction_flag = ""
     kv_transport = ""
 
+    @property
+    def caches_prefixes(self) -> bool:
+        return self.engine_spec.enable_prefix_caching and not self.on("no-enable-prefix-caching")
+
     def host_memory(self) -> list[RankPin]:
         return []
 

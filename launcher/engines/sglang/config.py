@@ -66,6 +66,15 @@ class SglangConfig(RoleConfig):
         return (TP, PP) if self.on("enable-dp-attention") and ATTENTION_DP not in self else (TP, PP, DP)
 
     @property
+    def caches_prefixes(self) -> bool:
+        if self.name == "decode":
+            return self.on("disaggregation-decode-enable-radix-cache")
+        return not self.on("disable-radix-cache")
+
+    def cache_routes(self, with_storage: bool) -> tuple[str, ...]:
+        return ("/flush_cache", "/hicache/storage-backend/clear") if with_storage else ("/flush_cache",)
+
+    @property
     def attention_dp_flag(self) -> str:
         return ATTENTION_DP if ATTENTION_DP in self else DP
 

@@ -31,4 +31,13 @@ SIGNALS = Signals(
         ("sglang:num_decode_prealloc_queue_reqs", "sglang:num_queue_reqs"),
         ("sglang_disagg_decode_prealloc_queue_reqs", "sglang_queues_waiting"),
     ),
+    running=("sglang:num_running_reqs", "sglang_num_running_reqs"),
+    kv_usage=("sglang:token_usage", "sglang_token_usage"),
+    # Its other counters of tokens move only when a request ends.
+    prompt_tokens=("sglang:realtime_tokens_total{prefill_compute}", "sglang:prompt_tokens_total"),
+    output_tokens=(
+        "sglang:realtime_tokens_total{decode}",
+        "sglang:generation_tokens_total",
+        "sglang:inter_token_latency_seconds_count",
+    ),
 )

@@ -49,6 +49,14 @@ class VllmConfig(RoleConfig):
         return next((usual for usual, short in self.spellings.items() if name in short), name)
 
     @property
+    def caches_prefixes(self) -> bool:
+        return not self.on("no-enable-prefix-caching")
+
+    def cache_routes(self, with_storage: bool) -> tuple[str, ...]:
+        """vLLM has this route only with VLLM_SERVER_DEV_MODE=1."""
+        return ("/reset_prefix_cache",)
+
+    @property
     def expert_ranks(self) -> int:
         return self.tp * self.integer(DP)
 

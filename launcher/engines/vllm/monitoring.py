@@ -17,4 +17,8 @@ SIGNALS = Signals(
     request_gauges=(r"num_requests_(running|waiting)$",),
     prefill_queues=(("vllm:num_requests_waiting",),),
     decode_queues=(("vllm:num_requests_waiting",),),
+    running=("vllm:num_requests_running",),
+    kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+    prompt_tokens=("vllm:prompt_tokens_total",),
+    output_tokens=("vllm:generation_tokens_total", "vllm:inter_token_latency_seconds_count"),
 )

@@ -49,6 +49,9 @@ class _Source:
         args, rng, overhead = self.args, random.Random(seed), self.prompts.overhead
         limits = (max(args.isl - overhead, 1), args.osl)
         inputs, outputs = (rng.randint(max(int(most * args.range_ratio), 1), most) for most in limits)
+        # A later benchmark has the lengths of the first, so that they compare, and other tokens.
+        if args.salt:
+            rng.seed(f"{seed}/{args.salt}")
         return self.encode(self.prompts.make(inputs + overhead, rng), outputs)
 
     def look_alike(self, seed: str) -> tuple[bytes, int]:

@@ -20,6 +20,7 @@ from typing import Any
 
 from launcher.programs.bench.folder import Folder
 from launcher.programs.bench.keys import explained
+from launcher.programs.bench.latest import Latest
 from launcher.programs.bench.output import patient_output
 from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch, parse_metrics
@@ -74,7 +75,8 @@ def main(argv: list[str]) -> int:
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
     sources = [_Source(*word.split("=", 1)) for word in args.sources]
-    samples = _Samples(args.logs or args.output.parent, args.output)
+    logs = args.logs or args.output.parent
+    samples, latest = _Samples(logs, args.output), Latest(logs)
     # A thread each, so that a frozen worker delays no other's samples.
     with patient_output(seconds=0), ThreadPoolExecutor(min(len(sources), 256)) as pool:
         while not stops:
@@ -82,14 +84,18 @@ def main(argv: list[str]) -> int:
             has_room = len(samples.unwritten) < _MOST_UNWRITTEN_BYTES
             for source in sources:
                 if source.pending and source.pending.done():
-                    samples.add(source.pending.result())
+                    samples.add(line := source.pending.result())
+                    if line:
+                        latest.add(source.name, source.url, source.values)
                     source.pending = None
                 if has_room and not source.pending and (now := time.monotonic()) >= source.due:
                     step = max(interval, min(interval * 2 ** min(source.failures, 10), _LONGEST_BACKOFF))
                     source.due = max(source.due, now - step / 2) + step
                     source.pending = pool.submit(_sample, source)
             samples.flush()
+            latest.write()
             time.sleep(min(interval / 2, 0.2))
+        latest.remove()
         for source in sources:
             samples.add(source.pending.result() if source.pending else None)
         samples.flush()

@@ -37,6 +37,7 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--limit-statistic", default="median")
     parser.add_argument("--stream-interval", type=int, default=1, help="the engine's steps for each chunk")
     parser.add_argument("--arbitrary-text", action="store_true", help="the answers are not a real model's")
+    parser.add_argument("--salt", type=int, default=0, help="makes random prompts differ from an earlier benchmark's")
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--check", action="store_true", help="look for what the run will need, and send nothing")
     return parser

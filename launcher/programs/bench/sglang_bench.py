@@ -17,6 +17,7 @@ from launcher.programs.bench.unusable import Unusable
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")
+_SEEDS_APART = 1000
 
 
 def main(argv: list[str]) -> int:
@@ -44,7 +45,7 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
         command = [sys.executable, "-m", module, f"--base-url={args.url}", f"--model={args.tokenizer}"]
         command += [f"--served-model-name={args.model}", f"--max-concurrency={level}", f"--num-prompts={count}"]
         # With one seed, each point would find the last one's prompts in the cache.
-        command += [f"--seed={number + 1}", "--disable-tqdm", *theirs]
+        command += [f"--seed={args.salt * _SEEDS_APART + number + 1}", "--disable-tqdm", *theirs]
         wait_for_inputs()
         with points.logs.staged("artifacts") as artifacts:
             result = _measure(command, artifacts / f"sglang-bench_c{level}_{number}.jsonl", count)

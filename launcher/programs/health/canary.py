@@ -8,6 +8,7 @@ Where the weights are real, the answers must also make some sense.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -57,6 +58,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--registry", choices=[*REGISTRIES, "none"], default="none")
     parser.add_argument("--prefill", type=int, default=0)
     parser.add_argument("--decode", type=int, default=0)
+    parser.add_argument("--exact", action="store_true", help="the router may still list workers that were stopped")
     parser.add_argument("--direct", action="store_true", help="the workers take SGLang's own requests")
     parser.add_argument("--check-answers", action="store_true", help="the weights are real")
     parser.add_argument("--prompt")
@@ -66,9 +68,12 @@ def main(argv: list[str]) -> int:
     transport.add_options(parser)
     args = parser.parse_args(argv)
     try:
+        # Otherwise the registration of a worker that was killed could stand in for one that is still loading.
+        for worker in workers_of(args) if args.exact and args.registry == "dynamo" else ():
+            _until(_not_serving, worker)
         if args.registry in REGISTRIES:
             for router in args.router:
-                _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode)
+                _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode, args.exact)
             report("progress", f"all {args.prefill + args.decode} workers have registered")
         if not transport.transport_is_acceptable(args):
             return 1
@@ -159,12 +164,21 @@ def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = mat
     return last
 
 
-def _missing_workers(listing: Callable[[str], Listing], url: str, prefill: int, decode: int) -> str | None:
+def _not_serving(worker: WorkerAddress) -> str | None:
+    """Whether its health is 200 depends on Dynamo's settings, so a count of its requests will do too."""
+    with contextlib.suppress(*UNREACHABLE):
+        if _requests_served(worker) is not None or fetch(worker.url + "/health")[0] == 200:
+            return None
+    return f"{worker.name} does not serve yet"
+
+
+def _missing_workers(listing: Callable[[str], Listing], url: str, prefill: int, decode: int, exact: bool) -> str | None:
     listed = listing(url)
     has_prefill = sum(is_prefill for is_prefill, _ in listed)
     has_decode = len(listed) - has_prefill
     if has_prefill >= prefill and has_decode >= decode:
-        return None
+        is_stale = exact and len(listed) > prefill + decode
+        return "the router still lists a worker that was stopped" if is_stale else None
     if not prefill:
         return f"{has_decode} of {decode} workers have registered"
     return f"{has_prefill} of {prefill} prefill and {has_decode} of {decode} decode workers have registered"

@@ -1,7 +1,8 @@
-"""Tells whether the workers have served any request since the readiness check."""
+"""Tells whether the workers have served any request since the readiness check, or since a later benchmark began."""
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import json
 import os
@@ -11,11 +12,20 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launcher.plan import Signals
-from launcher.programs.health.workers import WorkerAddress
+from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 _COUNTER = re.compile(r'^dynamo_component_requests_total\{.*dynamo_endpoint="generate"|^[\w:]*tokens_total\b')
 _LOG_BYTES = 8 << 20
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="tally")
+    parser.add_argument("file", type=Path)
+    add_workers(parser)
+    args = parser.parse_args(argv)
+    write(args.file, workers_of(args))
+    return 0
 
 
 def write(path: Path, workers: Sequence[WorkerAddress]) -> None:

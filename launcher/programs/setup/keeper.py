@@ -38,6 +38,7 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="keeper")
     parser.add_argument("--prefix", required=True, help="the start of the names of the job's containers")
     parser.add_argument("--mark", required=True)
+    parser.add_argument("--named-only", action="store_true", help="the Slurm job has steps that are not pdctl's")
     args = parser.parse_args(argv)
     told_to_end, wake = os.pipe()
     signal.signal(signal.SIGTERM, lambda number, frame: os.write(wake, b"."))
@@ -53,7 +54,7 @@ def main(argv: list[str]) -> int:
         _wait_for_steps(Census(args.mark))
         # pyxis removes a step's unnamed container itself, unless the step is killed while it does.
         unnamed = rf"{os.environ['SLURM_JOB_ID']}\.[0-9]+"
-        if left := _remove(rf"{prefix}_[0-9]+|{unnamed}"):
+        if left := _remove(rf"{prefix}_[0-9]+" + ("" if args.named_only else f"|{unnamed}")):
             _say(f"{node}: could not remove {' '.join(left)}")
             return 1
         if "path" in storage:

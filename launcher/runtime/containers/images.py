@@ -8,12 +8,14 @@ name it with `:no_exec`, by which they share its files and keep their own mounts
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from launcher.plan import STEP_BEGAN, Container, Mount, Process, Shell
 from launcher.runtime.bind import revealed
@@ -67,9 +69,12 @@ class Images:
         self, hosts: Sequence[str], storage: Mapping[str, Storage], pyxis: Pyxis, prefix: str, output: Path
     ) -> None:
         self._hosts, self._storage, self._pyxis, self._prefix, self._output = hosts, storage, pyxis, prefix, output
-        self._images: dict[str, _Image] = {}
+        self._images: dict[object, _Image] = {}
+        self._numbers = itertools.count()
         self._unpacking: dict[str, _Image] = {}
         self._retried: set[str] = set()
+        #: The current Plan's. A changed image file or setup script gets new containers.
+        self.stamps: Mapping[str, str] = {}
 
     def unpacking(self, process: Process) -> tuple[Process | None, set[str]]:
         """Return a new step to start for `process`, if it needs one, and the names of all that it must wait for."""
@@ -105,6 +110,12 @@ class Images:
         self._retried.add(step.name)
         image.lent_shell = lend_shell(self._output / "shell")
         return True
+
+    def forget(self, step: str) -> None:
+        """If an unpacking step has not succeeded, let the next process that needs its image begin anew."""
+        image = self._unpacking.get(step)
+        if image and any(name == step and owner not in image.roots for owner, name in image.steps.items()):
+            self._images = {key: other for key, other in self._images.items() if other is not image}
 
     def failed_hosts(self, step: Process) -> list[str]:
         roots = self._unpacking[step.name].roots
@@ -160,10 +171,11 @@ class Images:
 
     def _image(self, process: Process) -> _Image:
         assert process.container
-        key = _own_name(process) or revealed(process.container.image)
-        return self._images.setdefault(
-            key, _Image(Container(process.container.image), f"{self._prefix}_{len(self._images)}")
-        )
+        path = revealed(process.container.image)
+        key = (_own_name(process) or path, self.stamps.get(path), self.stamps.get("setup"))
+        if key not in self._images:
+            self._images[key] = _Image(Container(process.container.image), f"{self._prefix}_{next(self._numbers)}")
+        return self._images[key]
 
     def _owner(self, node: int) -> str:
         return self._storage[self._hosts[node]].owner
@@ -196,6 +208,14 @@ class Images:
             timeout=_UNPACK_SECONDS,
             critical=_is_vital(process),
         )
+
+
+def entry_of(process: Process, entering: Process, shell: str) -> dict[str, Any]:
+    """Return what `Images.entering` added to a process, for the job's record."""
+    assert process.container and entering.container
+    lent = entering.container.mounts[len(process.container.mounts) :]
+    mounts = [[mount.source, mount.target, mount.flags] for mount in lent]
+    return {"shell": shell, "srun": entering.srun[len(process.srun) :], "mounts": mounts}
 
 
 def _nodes(process: Process) -> tuple[int, ...]:

@@ -44,7 +44,14 @@ class Keepers:
         self._steps: list[subprocess.Popen[bytes]] = []
 
     def start(self, plan: Plan, prefix: str, mark: str, env: Mapping[str, str]) -> None:
-        argv = (sys.executable, str(self._run.bundle), "keeper", f"--prefix={prefix}", f"--mark={mark}")
+        argv: tuple[str, ...] = (
+            sys.executable,
+            str(self._run.bundle),
+            "keeper",
+            f"--prefix={prefix}",
+            f"--mark={mark}",
+        )
+        argv += ("--named-only",) if plan.allocation else ()
         # No node's exit may end the others' work.
         options = ("--kill-on-bad-exit=0", "--wait=0", "--input=all")
         keeper = Process("keeper", "keeper", "keeper", 0, argv, LOG, srun=options)

@@ -20,8 +20,10 @@ class Cause:
 
 
 class Failure(Exception):
-    """Ends the job as failed."""
+    """Ends the job as failed, unless the job is kept."""
 
-    def __init__(self, cause: Cause) -> None:
+    def __init__(self, cause: Cause, seen: str | None = None) -> None:
         super().__init__(cause.message)
         self.cause = cause
+        #: The process that was seen to fail. The cause may lie in another.
+        self.seen = seen or cause.process

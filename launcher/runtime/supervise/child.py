@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -20,6 +21,11 @@ from launcher.runtime.tail import Tail, last_lines
 
 #: While a log grows by this much between two readings, more of it is probably on its way through srun.
 _FLOOD_BYTES = 1 << 16
+
+
+def log_of(process: Process, logs: Path) -> Path:
+    """The log of a later benchmark is beside `logs/`, not in it."""
+    return Path(os.path.normpath(logs / str(process.log)))
 
 
 @dataclass
@@ -58,7 +64,7 @@ class Child:
 
     def follow(self, logs: Path) -> None:
         """Read on under another name of the `logs/` folder."""
-        self.log = self._tail.path = logs / self.log.name
+        self.log = self._tail.path = log_of(self.process, logs)
 
     @property
     def is_behind(self) -> bool:

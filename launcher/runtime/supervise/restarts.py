@@ -48,6 +48,10 @@ class Restarts:
         if prober := self._probers.pop(worker, None):
             prober.cancelled.set()
 
+    def start_afresh(self, worker: str) -> None:
+        self.forget(worker)
+        del self._counts[worker]
+
     def returned(self, children: Mapping[str, Child]) -> Iterator[str]:
         """Yield the workers that serve again."""
         for worker, unit in list(self._returning.items()):

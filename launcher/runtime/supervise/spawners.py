@@ -15,7 +15,7 @@ from typing import Protocol
 from launcher.plan import Mount, Plan, Process
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.diagnose.cause import Cause, Failure
-from launcher.runtime.slurm import run_slurm
+from launcher.runtime.slurm import job_times, run_slurm
 
 REQUEUED = "REQUEUED"
 _STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}
@@ -27,6 +27,8 @@ Steps = Mapping[str, "subprocess.Popen[bytes]"]
 class Spawner(Protocol):
     #: The name of each of the Plan's nodes.
     hosts: list[str]
+    #: The host that the supervisor runs on.
+    own_host: str
 
     def command(self, process: Process, shell: str = "bash") -> list[str]: ...
 
@@ -43,10 +45,14 @@ class Spawner(Protocol):
 
     def mark_cancelled(self) -> None: ...
 
+    def times(self) -> tuple[float, float] | None:
+        """Return when the job started and when its time limit ends it, if it has one."""
+
 
 class LocalSpawner:
     def __init__(self, plan: Plan) -> None:
-        self.hosts = ["localhost"] * plan.nodes
+        self.own_host = "localhost"
+        self.hosts = [self.own_host] * plan.nodes
 
     def command(self, process: Process, shell: str = "bash") -> list[str]:
         return [shell, "-c", script(process)]
@@ -66,28 +72,37 @@ class LocalSpawner:
     def mark_cancelled(self) -> None:
         """A local run has no scheduler to tell."""
 
+    def times(self) -> tuple[float, float] | None:
+        return None
+
 
 class SlurmSpawner:
-    def __init__(self, plan: Plan, job_id: str) -> None:
-        self.job_id = job_id
+    def __init__(self, job_id: str, components: Sequence[Sequence[str]], own_host: str, prefix: str = "") -> None:
+        """`components` are the Plan's hosts. A `prefix` for the steps' names means that the job is not pdctl's own."""
+        self.job_id, self.own_host, self._prefix = job_id, own_host, prefix
         # The recipe's `environment` may replace PATH for the steps.
         self._srun = shutil.which("srun") or "srun"
-        self._split = len(plan.components) > 1
-        self.hosts: list[str] = []
-        self._group_of: dict[str, int] = {}
+        self._split = len(components) > 1
+        self.hosts = [host for hosts in components for host in hosts]
+        self._group_of = {host: group for group, hosts in enumerate(components) for host in hosts}
+
+    @staticmethod
+    def of_own_job(plan: Plan, job_id: str) -> SlurmSpawner:
+        components = []
         for group, component in enumerate(plan.components):
-            nodelist = os.environ.get("SLURM_JOB_NODELIST" + (f"_HET_GROUP_{group}" if self._split else ""), "")
-            names = _ask("scontrol", "show", "hostnames", nodelist).split()
+            variable = "SLURM_JOB_NODELIST" + (f"_HET_GROUP_{group}" if len(plan.components) > 1 else "")
+            names = host_names(os.environ.get(variable, ""))
             if len(names) < component.nodes:
                 message = f"the plan has {component.nodes} nodes, and Slurm gave {len(names)}"
                 raise Failure(Cause("allocation", message, "submit the job with pdctl launch, and leave --nodes alone"))
-            self.hosts += names[: component.nodes]
-            self._group_of.update(dict.fromkeys(names, group))
+            components.append(names[: component.nodes])
+        return SlurmSpawner(job_id, components, components[0][0])
 
     def command(self, process: Process, shell: str = "bash") -> list[str]:
         hosts = [self.hosts[node] for node in (process.node, *process.more_nodes)]
         group = [f"--het-group={self._group_of[hosts[0]]}"] if self._split else []
-        return [self._srun, *group, *srun_options(process, hosts), shell, "-c", script(process, shell == "bash")]
+        options = srun_options(replace(process, name=self._prefix + process.name), hosts)
+        return [self._srun, *group, *options, shell, "-c", script(process, shell == "bash")]
 
     def terminate(self, steps: Steps) -> None:
         # SIGTERM to srun would kill its task outright.
@@ -117,7 +132,11 @@ class SlurmSpawner:
         return ",".join(sorted(set(down.split())))
 
     def mark_cancelled(self) -> None:
-        _ask("scancel", self.job_id)
+        if not self._prefix:
+            _ask("scancel", self.job_id)
+
+    def times(self) -> tuple[float, float] | None:
+        return job_times(self.job_id)
 
     def _signal(self, steps: Steps, name: str) -> None:
         if not steps:
@@ -126,12 +145,17 @@ class SlurmSpawner:
         others = [value for key, value in os.environ.items() if key.startswith("SLURM_JOB_ID_HET_GROUP_")]
         jobs = ",".join(dict.fromkeys([self.job_id, *others]))
         listed = [line.split(" ", 1) for line in _ask("squeue", "-hs", "-j", jobs, "-o", "%i %j").splitlines()]
-        ids = {row[1].strip(): row[0] for row in listed if len(row) == 2 and row[1].strip() in steps}
+        wanted = {self._prefix + step: step for step in steps}
+        ids = {wanted[row[1].strip()]: row[0] for row in listed if len(row) == 2 and row[1].strip() in wanted}
         if ids:
             _ask("scancel", f"--signal={name}", *ids.values())
         for step_name, step in steps.items():
             if step_name not in ids and step.poll() is None:
                 step.terminate()
+
+
+def host_names(nodelist: str) -> list[str]:
+    return _ask("scontrol", "show", "hostnames", nodelist).split()
 
 
 def on_every_node(plan: Plan, process: Process) -> Iterator[Process]:

@@ -14,18 +14,18 @@ import os
 import secrets
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from launcher.plan import STEP_MARK, Plan, Process, Watch
-from launcher.runtime.containers.images import UNPACK, Images
+from launcher.runtime.containers.images import UNPACK, Images, entry_of
 from launcher.runtime.containers.keepers import Keepers
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import blame, outages, probes
-from launcher.runtime.supervise.child import Child
+from launcher.runtime.supervise.child import Child, log_of
 from launcher.runtime.supervise.engine_log import SlowPattern
 from launcher.runtime.supervise.folder import Folder
 from launcher.runtime.supervise.restarts import Restarts
@@ -64,6 +64,8 @@ class Supervisor:
         self.keepers = Keepers(run, record, spawner, wakeup)
         #: The survey sets this, in a job that has containers.
         self.images: Images | None = None
+        #: Called in every round of the loop. It may raise, to end what the loop is waiting for.
+        self.on_tick: Callable[[], None] = lambda: None
         self._stages: list[str] = []
         self._watch = Watch()
         self._serving = False
@@ -77,36 +79,91 @@ class Supervisor:
         self._is_surveyed = self._only_serves = False
         self._work_began = self._work_ended = math.inf
 
-    def supervise(self, plan: Plan) -> None:
-        """Run a bound Plan until its work is done. Raises Failure or Interrupted; `stop` must follow in any case."""
+    def deploy(self, plan: Plan, starting: Sequence[Process]) -> None:
+        """Start processes of a bound Plan, and return once its deployment is ready, or its work is done before that.
+
+        Like all that watches processes, this raises Failure or Interrupted. `stop` must follow in any case.
+        """
         self._stages = list(dict.fromkeys(process.stage for process in plan.processes))
-        self._waiting = list(plan.processes)
         self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.until
+        self._serving, self._work_ended = False, math.inf
+        for process in plan.processes:
+            if process.name in self.children:
+                self.children[process.name].process = process
+        self._enqueue(starting)
         while True:
             self._observe()
-            if not self._serving and self._are_ready(plan.ready_after):
-                self._serving, self._work_began = True, time.monotonic()
-                self.record.add("serving", url=str(plan.url))
-                if plan.until:
-                    self.record.add("benchmarking")
-            if plan.until and self._are_ready(plan.until):
-                return self._settle(plan.closing)
+            if self.are_ready(plan.ready_after):
+                self._serving = True
+                return self.record.add("serving", url=str(plan.url))
+            if plan.until and self.are_ready(plan.until):
+                return None
             if not self._start_what_can():
                 self.wakeup.sleep(_TICK)
 
+    def work(self, starting: Sequence[Process], until: Sequence[str], closing: Sequence[Process]) -> None:
+        """Start processes, and return once `until` have ended and the deployment has been seen to outlive them."""
+        self._work_began = time.monotonic()
+        try:
+            self.run_until(starting, lambda: self.are_ready(until))
+            self._settle(closing)
+        finally:
+            self._work_ended = math.inf
+
+    def tick(self) -> None:
+        """Look at every process once, and sleep until there may be more to see."""
+        self._observe()
+        if not self._start_what_can():
+            self.wakeup.sleep(_TICK)
+
+    @property
+    def is_serving(self) -> bool:
+        return self._serving
+
+    def give_up_serving(self) -> None:
+        """Start nothing more, until the next `deploy`."""
+        self._serving, self._waiting = False, []
+
+    def drop(self, names: Collection[str], seconds: float = math.inf) -> None:
+        """Stop some processes as `stop` would, and forget that they ever ran or were to run."""
+        self._waiting = [process for process in self._waiting if process.name not in names]
+        for child in self.children.values():
+            if child.name in names and not child.gone and child.handle.poll() is not None:
+                self.record.add("exited", process=child.name, status=child.handle.poll())
+        self.stop(seconds, only=names)
+        for name in names:
+            self._not_before.pop(name, None)
+            if name in self.children:
+                self._restarts.start_afresh(self.children.pop(name).process.worker or name)
+            if self.images:
+                self.images.forget(name)
+
+    def drop_surveys(self) -> None:
+        """Forget a survey that has failed, and the unpacking that it may have begun."""
+        steps = (*self._waiting, *(child.process for child in self.children.values()))
+        unpacked = {name for name, child in self.children.items() if child.ready}
+        self.drop({p.name for p in steps if p.stage == "survey" or (p.stage == UNPACK and p.name not in unpacked)}, 0)
+
     def run_tasks(self, tasks: Sequence[Process]) -> None:
         """Run tasks side by side, and return when all have ended."""
-        self.run_until(tasks, lambda: self._are_ready(task.name for task in tasks))
+        self.run_until(tasks, lambda: self.are_ready(task.name for task in tasks))
 
     def run_until(self, processes: Sequence[Process], condition: Callable[[], bool]) -> None:
         """Start processes, and watch all that run until `condition` holds."""
-        self._waiting += processes
+        self._enqueue(processes)
         while True:
             self._observe()
-            self._start_what_can()
+            has_started = self._start_what_can()
             if condition():
                 return
-            self.wakeup.sleep(_TICK)
+            if not has_started:
+                self.wakeup.sleep(_TICK)
+
+    def _enqueue(self, processes: Sequence[Process]) -> None:
+        for process in processes:
+            # A task that ran before under this name must not pass for this one.
+            self.children.pop(process.name, None)
+        self._waiting += processes
 
     def await_folder(self) -> None:
         """Return once the output directory can be reached."""
@@ -128,18 +185,19 @@ class Supervisor:
 
         self.run_until((), lambda: not self._suspects and all(map(is_read, self.children.values())))
 
-    def stop(self, seconds: float = math.inf, in_order: bool = True) -> None:
-        """Stop everything, the last stage first, giving each stage at most `seconds`.
+    def stop(self, seconds: float = math.inf, in_order: bool = True, only: Collection[str] | None = None) -> None:
+        """Stop everything or `only` some, the last stage first, giving each stage at most `seconds`.
 
         Each request to end after the first one skips the waiting.
         """
         patience = max(self.wakeup.requests, 1)
         # A stopped process cannot act on SIGTERM, and others would wait for it while they stop.
         frozen = {suspect.culprit for suspect in self._suspects if suspect.kind == "frozen"}
-        self._stop([self.children[name] for name in frozen], 0, patience)
-        stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in self.children.values())]))
+        children = [child for child in self.children.values() if only is None or child.name in only]
+        self._stop([child for child in children if child.name in frozen], 0, patience)
+        stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in children)]))
         for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
-            self._stop([child for child in self.children.values() if child.process.stage in wave], seconds, patience)
+            self._stop([child for child in children if child.process.stage in wave], seconds, patience)
 
     def stop_steps(self, names: Iterable[str]) -> None:
         """Stop some processes while the job goes on."""
@@ -164,12 +222,12 @@ class Supervisor:
             self.record.add("stopped", process=child.name, status=child.handle.poll())
         self._suspects.forget({child.name for child in group})
 
-    def _are_ready(self, names: Iterable[str]) -> bool:
+    def are_ready(self, names: Iterable[str]) -> bool:
         return all(name in self.children and self.children[name].ready for name in names)
 
     def _start_what_can(self) -> bool:
         now = time.monotonic()
-        startable = [p for p in self._waiting if self._are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
+        startable = [p for p in self._waiting if self.are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
         started = False
         for process in startable:
             # Starting a rack's processes takes a while, and a signal must not wait for the last.
@@ -196,7 +254,7 @@ class Supervisor:
         step, awaited = self.images.unpacking(process)
         if step:
             self._start(step)
-        return self._are_ready(awaited)
+        return self.are_ready(awaited)
 
     def _start(self, process: Process) -> None:
         try:
@@ -220,7 +278,7 @@ class Supervisor:
         self._not_before[process.name] = time.monotonic() + outages.PAUSE_SECONDS
 
     def _spawn(self, process: Process) -> Child:
-        log, node = self.folder.path / "logs" / str(process.log), self.spawner.hosts[process.node]
+        log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
         marked = replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
@@ -232,7 +290,10 @@ class Supervisor:
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
         child = Child(process, node, handle, log, offset, prober, ready=process.kind == "service" and not prober)
         self.children[process.name] = child
-        self.record.add("started", process=process.name, role=process.role, node=node, log=log.name, pid=handle.pid)
+        # `pdctl exec` enters the container in the same way.
+        entry = {"entry": entry_of(process, marked, shell)} if process.container else {}
+        place = {"node": node, "log": str(process.log), "pid": handle.pid}
+        self.record.add("started", process=process.name, role=process.role, **place, **entry)
         if prober:
             prober.start()
         return child
@@ -243,6 +304,7 @@ class Supervisor:
         self._forgive_suspension()
         self._check_folder()
         self._check_disk()
+        self.on_tick()
         # Services first: when one dies, the tasks that use it fail too.
         for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
             if child.gone:
@@ -358,7 +420,8 @@ class Supervisor:
         self._fail(child, self._cause(child, "process_exited", f"{process.name} {how}"))
 
     def _cause(self, child: Child, kind: str, message: str, fix: str = "") -> Cause:
-        return Cause(kind, message, fix or f"read logs/{child.log.name}", child.name, child.node, child.last_lines())
+        log = os.path.normpath(f"logs/{child.process.log}")
+        return Cause(kind, message, fix or f"read {log}", child.name, child.node, child.last_lines())
 
     def _fail(self, child: Child, seen: Cause, stuck_seconds: float = 0) -> None:
         """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
@@ -371,7 +434,7 @@ class Supervisor:
             cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)
             if self._suspension and self._suspension.explains(child):
                 cause = self._suspension.cause(seen)
-            raise Failure(self._restarts.explain(child, cause))
+            raise Failure(self._restarts.explain(child, cause), child.name)
         message = seen.message if again else self._restarts.explain(child, seen).message
         if process.worker:
             self._restarts.forget(process.worker)

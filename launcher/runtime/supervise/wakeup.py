@@ -7,6 +7,7 @@ import os
 import select
 import signal
 import time
+from pathlib import Path
 
 #: Slurm also sends SIGCONT to a running job, just before it ends it.
 _SHORTEST_SUSPENSION = 1.0
@@ -18,6 +19,8 @@ class Wakeup:
     def __init__(self, parent: int | None = None) -> None:
         self._signals = 0
         self._parent = parent
+        #: A file that counts as a request to end. Slurm would send a step's signal to the step's children too.
+        self.cancel_file: Path | None = None
         self._read, self._write = os.pipe()
         for end in (self._read, self._write):
             os.set_blocking(end, False)
@@ -31,6 +34,8 @@ class Wakeup:
     @property
     def requests(self) -> int:
         """A local run also ends with the command that started it."""
+        if self.cancel_file and os.path.exists(self.cancel_file):
+            self.cancel_file, self._signals = None, max(self._signals, 1)
         return self._signals or int(self._parent not in (None, os.getppid()))
 
     def wake(self) -> None:

@@ -125,11 +125,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1]
     container:
@@ -155,11 +155,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [2, 3]
     container:
@@ -185,11 +185,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1, 2, 3]
     container:
@@ -215,11 +215,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     gpus: [0, 1, 2, 3]
     container:
@@ -242,11 +242,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     container:
       image: /images/sglang.sqsh
@@ -270,11 +270,11 @@ plan:
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
-        $SLURM_STEP_ID\"\nmkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" || exit\n! command -v flock >/dev/null\
-        \ || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh ]; then bash /configs/patch.sh;\
-        \ else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\" >\"$once/setup_script\"\
-        ; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl: setup_script has run\
-        \ in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
+        $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
+        \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
+        \ ]; then bash /configs/patch.sh; else bash /configs/patches/patch.sh; fi; } 9>&-\n  status=$?; echo \"$status ${PDCTL_STEP#*/}\"\
+        \ >\"$once/setup_script\"; exit \"$status\"\nfi\nexec 9>&-; read -r status step <\"$once/setup_script\"\necho \"pdctl:\
+        \ setup_script has run in $step, whose log has its output\"\n[ \"$status\" = 0 ] || sleep 3; exit \"$status\")"}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=1.4.2}
     container:
       image: /images/sglang.sqsh
@@ -533,5 +533,9 @@ plan:
     decode_queues:
     - ['sglang:num_decode_prealloc_queue_reqs', 'sglang:num_queue_reqs']
     - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
+    running: ['sglang:num_running_reqs', sglang_num_running_reqs]
+    kv_usage: ['sglang:token_usage', sglang_token_usage]
+    prompt_tokens: ['sglang:realtime_tokens_total{prefill_compute}', 'sglang:prompt_tokens_total']
+    output_tokens: ['sglang:realtime_tokens_total{decode}', 'sglang:generation_tokens_total', 'sglang:inter_token_latency_seconds_count']
   benchmark: sa-bench
   metrics_file: raw_prometheus.jsonl

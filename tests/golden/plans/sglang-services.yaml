@@ -481,6 +481,10 @@ plan:
     decode_queues:
     - ['sglang:num_decode_prealloc_queue_reqs', 'sglang:num_queue_reqs']
     - [sglang_disagg_decode_prealloc_queue_reqs, sglang_queues_waiting]
+    running: ['sglang:num_running_reqs', sglang_num_running_reqs]
+    kv_usage: ['sglang:token_usage', sglang_token_usage]
+    prompt_tokens: ['sglang:realtime_tokens_total{prefill_compute}', 'sglang:prompt_tokens_total']
+    output_tokens: ['sglang:realtime_tokens_total{decode}', 'sglang:generation_tokens_total', 'sglang:inter_token_latency_seconds_count']
   benchmark: custom
   metrics_file: raw_prometheus.jsonl
   closing:

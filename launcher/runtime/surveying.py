@@ -1,4 +1,4 @@
-"""What a job does before its first process starts: survey the nodes, and bind the Plan to what was found.
+"""Runs the surveys of a job's nodes, and fails the job for what they find.
 
 Every node is surveyed on the host first. That needs no container, so it can name a missing path that would keep one
 from starting, and it measures the NVLink domains that decide which host runs which image. Then the nodes are surveyed
@@ -8,29 +8,23 @@ again inside their containers, and what a process will see there replaces what t
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from launcher.patience import patiently
-from launcher.plan import SCRATCH, File, Needs, Plan, Process, Text, cat, map_texts, parts_of, refs_in
-from launcher.runtime.bind import bind, revealed
+from launcher.plan import Needs, Plan, Process, Text
 from launcher.runtime.containers.images import UNPACK, Images
-from launcher.runtime.containers.pyxis import find_pyxis
 from launcher.runtime.containers.space import NO_SPACE
 from launcher.runtime.diagnose.cause import Cause, Failure
-from launcher.runtime.ports.choice import choose_ports, fixed_numbers
+from launcher.runtime.ports.choice import fixed_numbers
 from launcher.runtime.retry import resubmit
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
-from launcher.runtime.survey.facts import FACTS_VERSION, LOOPBACK, facts_from, needs_of
+from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.runtime.survey.facts import LOOPBACK, needs_of
 from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
-from launcher.runtime.survey.seating import seat
 from launcher.runtime.survey.verify import files
 
 _HOST_SECONDS = 300
@@ -44,53 +38,7 @@ _OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
 Record = dict[str, Any]
 
 
-def prepare(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
-    """Return the bound Plan, with its files written. Raises Failure if the job cannot run on these nodes."""
-    run = supervisor.run
-    job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
-    job["run_id"] = f"{run.job_id}_{supervisor.mark[:8]}"
-    known = partial(_with_job, job)
-    # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
-    supervisor.env = {**os.environ, **{name: revealed(known(value)) for name, value in plan.env.items()}}
-    supervisor.env = {**supervisor.env, **plan.signals.as_variable()}
-    plan, first_port, taken = choose_ports(plan, supervisor)
-    if plan.port_window:
-        job["first_port"] = str(first_port)
-    _write(supervisor, [file for file in plan.files if isinstance(file.text, str)])
-    run.surveys.mkdir(exist_ok=True)
-    first_host = supervisor.spawner.hosts[0]
-    asking = replace(plan, survey=map_texts(plan.survey, known))
-    surveys, more = (_survey_here(asking, supervisor), []) if plan.local else _survey_nodes(asking, supervisor)
-    for found in surveys:
-        found["busy_ports"].update(dict.fromkeys(map(str, taken.get(found["node"], ())), "another pdctl job"))
-    facts = facts_from(asking, surveys)
-    facts = replace(facts, job=job, problems=[*facts.problems, *more])
-    _write(supervisor, [File(run.facts.name, json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")])
-    _judge(plan, supervisor, facts.problems)
-    supervisor.record.add("surveyed", nodes=supervisor.spawner.hosts)
-    if supervisor.spawner.hosts[0] != first_host:
-        plan = _clearing_first_node(plan)
-    plan = bind(plan, facts)
-    _write(supervisor, plan.files)
-    return plan
-
-
-def _with_job(job: Mapping[str, str], text: Text) -> Text:
-    return cat(*(part if isinstance(part, str) else job.get(part.kind, part) for part in parts_of(text)))
-
-
-def _write(supervisor: Supervisor, texts: Sequence[File]) -> None:
-    def write(file: File) -> None:
-        supervisor.await_folder()
-        path = supervisor.folder.path / str(file.path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(str(file.text), encoding="utf-8")
-
-    for file in texts:
-        patiently(partial(write, file), sleep=supervisor.wakeup.sleep, is_passing=supervisor.folder.explains)
-
-
-def _judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
+def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
     for problem, nodes in grouped(problem for problem in problems if not problem.fatal):
         supervisor.record.add("warning", message=f"{nodes}: {problem.message}; {problem.fix}", kind=problem.kind)
     fatal = [problem for problem in problems if problem.fatal]
@@ -116,46 +64,38 @@ def _request(plan: Plan) -> Record:
     }
 
 
-def _survey_here(plan: Plan, supervisor: Supervisor) -> list[Record]:
-    wanted = {"resolve": False, "gpus": any(needs.gpus for needs in plan.survey.needs)}
-    found = {**survey({**_request(plan), **wanted}), "node": LOOPBACK["host"]}
-    (supervisor.run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
-    return [found] * plan.nodes
+def questions(plan: Plan) -> object:
+    """Return all that a Plan's surveys depend on. A Plan with the same questions needs no survey of its own."""
+    return _request(plan), [(needs.container, needs.shell, needs.srun) for needs in needs_of(plan)], plan.stamps
 
 
-def _survey_nodes(plan: Plan, supervisor: Supervisor) -> tuple[list[Record], list[Problem]]:
-    """Return a survey for each of the Plan's nodes, and give each its host."""
-    run, hosts = supervisor.run, supervisor.spawner.hosts
-    needs, request = needs_of(plan), _request(plan)
+def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
+    """Return a survey of each host, in the spawner's order."""
+    run, request = supervisor.run, _request(plan)
+    run.surveys.mkdir(exist_ok=True)
+    if plan.local:
+        wanted = {"resolve": False, "gpus": any(needs.gpus for needs in plan.survey.needs)}
+        found = {**survey({**request, **wanted}), "node": LOOPBACK["host"]}
+        (run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
+        return [found] * plan.nodes
     command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
-    has_containers = any(process.container for process in plan.processes) or any(own.container for own in needs)
-    # Sites' epilogs look for the job's id at the start of a container's name.
-    prefix = f"{run.job_id}_pdctl_{supervisor.mark[:8]}"
-    if has_containers:
-        supervisor.keepers.start(plan, prefix, supervisor.mark, supervisor.env)
-    supervisor.run_tasks(list(_steps(plan, needs, "host", range(plan.nodes), command)))
+    supervisor.run_tasks(list(_steps(plan, needs_of(plan), "host", range(plan.nodes), command)))
     supervisor.await_folder()
-    surveys = [_result(run, host, "host") or _silent(host) for host in hosts]
-    order = seat(plan, surveys)
-    surveys, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
-    if not has_containers:
-        return surveys, []
-    storage = supervisor.keepers.storage()
-    if supervisor.wakeup.requests:
-        raise Interrupted
-    supervisor.images = Images(hosts, storage, find_pyxis(), prefix, run.path)
-    return surveys, _survey_containers(plan, supervisor, supervisor.images, surveys)
+    return [_result(run, host, "host") or _silent(host) for host in supervisor.spawner.hosts]
 
 
-def _survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
+def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
     """Put what each node's container sees into `surveys`, and return what is wrong with the containers themselves."""
     run, hosts = supervisor.run, supervisor.spawner.hosts
     needs, request = needs_of(plan), _request(plan)
-    _judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.processes)]))
+    judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.processes)]))
     inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
     modules = sorted({module for node in inside for module in needs[node].modules})
     request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
     steps = list(_steps(plan, needs, "container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request))))
+    # An update's survey must not read what an earlier one wrote.
+    for node in inside:
+        (run.surveys / f"{hosts[node]}.container.json").unlink(missing_ok=True)
     try:
         supervisor.run_tasks(steps)
     except Failure as failure:
@@ -195,7 +135,7 @@ def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cau
         problem = Problem("container_start_failed", message, f"read logs/{step.log}", fatal=True, blamed=True)
         if cause.kind == NO_SPACE:
             problem = replace(problem, kind=cause.kind, message=cause.message, fix=cause.fix)
-        _judge(plan, supervisor, [replace(problem, node=host) for host in failed])
+        judge(plan, supervisor, [replace(problem, node=host) for host in failed])
 
 
 def _silent(host: str) -> Record:
@@ -244,12 +184,3 @@ def _steps(
             srun=(*way.srun, "--kill-on-bad-exit=0"),
             timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
         )
-
-
-def _clearing_first_node(plan: Plan) -> Plan:
-    """Add a task that clears node 0's scratch. The supervisor does that itself only when it runs on node 0."""
-    on_host = [process for process in plan.processes if process.node == 0 and not process.container]
-    if not any(SCRATCH in refs_in(process.argv) for process in on_host):
-        return plan
-    clear = Process("clear-0", "teardown", "teardown", 0, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20)
-    return replace(plan, teardown=(*plan.teardown, clear))

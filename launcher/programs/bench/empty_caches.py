@@ -1,0 +1,121 @@
+"""Empties the workers' prefix caches before a benchmark whose prompts an earlier one may have sent.
+
+A cache that cannot be emptied fails nothing, and gets a warning of the kind `warm_cache`, which marks the results.
+"""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import json
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from launcher.programs import report
+from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.web import UNREACHABLE, fetch
+
+_ENDPOINT = "clear_kv_blocks"
+_ANSWER_SECONDS = 120
+#: An engine refuses while it still holds requests, as it may just after a benchmark was stopped.
+_BUSY_SECONDS = 30
+
+
+class Busy(Exception):
+    """The worker can empty its cache, but did not."""
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="empty_caches")
+    parser.add_argument("--role", nargs="+", action="append", default=[], help="a role, and the paths to ask it on")
+    parser.add_argument("--shared-storage", action="append", default=[], help="a role whose storage is not the job's")
+    parser.add_argument("--dynamo", metavar="URL", help="the frontend, if the workers are Dynamo's")
+    add_workers(parser)
+    args = parser.parse_args(argv)
+    for role, *paths in args.role:
+        shared = "its storage backend is not the job's own, and is left alone" if role in args.shared_storage else None
+        if args.dynamo:
+            # Dynamo would empty the storage too.
+            why = shared or _insisting(partial(_through_dynamo, args.dynamo, role))
+        else:
+            workers = [worker for worker in workers_of(args) if worker.role == role]
+            why = _insisting(partial(_directly, workers, paths)) or shared
+        if why:
+            message = (
+                f"the prefix cache of {role} was not emptied, so it may hold an earlier benchmark's prompts: {why}"
+            )
+            report("warning", f"{message}; pdctl update --restart {role} starts it afresh", kind="warm_cache")
+        else:
+            report("progress", f"the prefix cache of {role} is empty")
+    return 0
+
+
+def _insisting(attempt: Callable[[], str | None]) -> str | None:
+    """Return why a cache could not be emptied, or None."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            return attempt()
+        except Busy as busy:
+            if time.monotonic() > deadline:
+                return str(busy)
+            time.sleep(1)
+        except UNREACHABLE as error:
+            return f"there was no answer ({error})"
+
+
+def _directly(workers: Sequence[WorkerAddress], paths: Sequence[str]) -> str | None:
+    def ask(worker: WorkerAddress) -> str | None:
+        for path in paths:
+            status, text = fetch(worker.url + path, {}, _ANSWER_SECONDS)
+            answer = f"{worker.name} answered {path} with {status} {text[:120]}".strip()
+            if status == 400:
+                raise Busy(answer)
+            if status != 200:
+                return answer
+        return None
+
+    if not (workers and paths):
+        return "its engine has no request for that"
+    with ThreadPoolExecutor(32) as pool:
+        return next(filter(None, list(pool.map(ask, workers))), None)
+
+
+def _through_dynamo(frontend: str, role: str) -> str | None:
+    namespace = os.environ.get("DYN_NAMESPACE", "")
+    try:
+        instances = [
+            entry
+            for entry in json.loads(fetch(frontend + "/health")[1])["instances"]
+            if entry["endpoint"] == _ENDPOINT
+            and (entry["component"] == "prefill") == (role == "prefill")
+            and entry["namespace"].startswith(namespace)
+        ]
+        if not instances:
+            return f"its workers have no {_ENDPOINT} endpoint"
+        answers = asyncio.run(asyncio.wait_for(_ask_dynamo(instances), _ANSWER_SECONDS))
+    except Exception as error:  # Dynamo's client raises bare Exceptions, and its API changes between releases.
+        return f"Dynamo's client failed ({type(error).__name__}: {error})"
+    if refusal := next((answer for answer in answers if answer.get("status") == "error"), None):
+        raise Busy(f"a worker answered: {refusal.get('message')}")
+    return None
+
+
+async def _ask_dynamo(instances: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    from dynamo.runtime import DistributedRuntime
+
+    planes = os.environ.get("DYN_DISCOVERY_BACKEND", "etcd"), os.environ.get("DYN_REQUEST_PLANE", "tcp")
+    runtime, answers = DistributedRuntime(asyncio.get_running_loop(), *planes), []
+    try:
+        for entry in instances:
+            client = await runtime.endpoint(f"{entry['namespace']}.{entry['component']}.{_ENDPOINT}").client()
+            while entry["instance_id"] not in client.instance_ids():
+                await asyncio.sleep(0.05)
+            answers += [answer.data() async for answer in await client.direct({}, entry["instance_id"])]
+    finally:
+        runtime.shutdown()
+    return answers

@@ -1,0 +1,79 @@
+"""What each worker of a running job is doing now, from the job's record and its latest samples of metrics."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from launcher.plan import Plan, Signals, Worker
+from launcher.programs.bench.latest import LATEST_FILE
+from launcher.programs.bench.result_files import Unreadable, read_json
+from launcher.results.live import Live
+
+#: A worker that has not answered for this long has no figures.
+_STALE_SECONDS = 120
+#: Every worker under Dynamo has this, whatever its engine exports.
+_IN_FLIGHT = "dynamo_component_inflight_requests"
+
+
+@dataclass(frozen=True)
+class Activity:
+    """None stands for what cannot be known. Prefill's tokens are those that it reads, and others' those they write."""
+
+    worker: str
+    state: str
+    running: int | None = None
+    queued: int | None = None
+    kv_usage: float | None = None
+    tokens_per_second: float | None = None
+    gpu_utilization: float | None = None
+    power_watts: float | None = None
+
+
+def activities(plan: Plan, live: Live, logs: Path, signals: Signals) -> list[Activity]:
+    sources: list[dict[str, Any]] = []
+    with contextlib.suppress(Unreadable, KeyError):
+        sources = read_json(logs / LATEST_FILE)["sources"]
+    found = []
+    for worker in plan.workers:
+        state = live.workers.get(worker.name, "starting" if live.is_starting else "down")
+        try:
+            own = [s for s in sources if s["name"] == worker.name and time.time() - s["now"]["time"] < _STALE_SECONDS]
+            found.append(_activity(worker, state, own if state == "ready" else [], signals))
+        except (LookupError, TypeError, ValueError, ArithmeticError):
+            found.append(Activity(worker.name, state))
+    return found
+
+
+def _activity(worker: Worker, state: str, sources: Sequence[Mapping[str, Any]], signals: Signals) -> Activity:
+    totals = {key: pair for source in sources for key, pair in source["now"]["totals"].items()}
+
+    def first(names: Iterable[str]) -> str | None:
+        return next((name for name in names if name in totals), None)
+
+    is_prefill = worker.role == "prefill"
+    queues = signals.decode_queues if worker.role == "decode" else signals.prefill_queues
+    queue = next((names for names in queues if names[0] in totals), None)
+    running, usage = first((*signals.running, _IN_FLIGHT)), first(signals.kv_usage)
+    counter = first(signals.prompt_tokens if is_prefill else signals.output_tokens)
+    return Activity(
+        worker.name,
+        state,
+        running=round(totals[running][0]) if running else None,
+        queued=round(sum(totals[name][0] for name in queue if name in totals)) if queue else None,
+        kv_usage=round(totals[usage][0] / totals[usage][1], 4) if usage else None,
+        tokens_per_second=_rate(next(s for s in sources if counter in s["now"]["totals"]), counter)
+        if counter
+        else None,
+    )
+
+
+def _rate(source: Mapping[str, Any], counter: str) -> float | None:
+    before, now = source["before"], source["now"]
+    growth, seconds = now["totals"][counter][0] - before["totals"].get(counter, [0])[0], now["time"] - before["time"]
+    # A counter falls when its worker restarts.
+    return round(growth / seconds, 1) if seconds > 0 and growth >= 0 else None

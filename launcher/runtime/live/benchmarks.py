@@ -1,0 +1,118 @@
+"""Runs a job's benchmarks one at a time. Each has a number, and all but a launch's first have a folder of their own."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from launcher.plan import WORK_ROLES, File, Plan, dumps
+from launcher.runtime.allocation import Allocation
+from launcher.runtime.containers.images import UNPACK
+from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.rundir import RunDir
+
+#: A benchmark that has failed or was stopped has nothing left to finish.
+_STOP_SECONDS = 10
+
+
+def record_files(allocation: Allocation, own: RunDir, plan: Plan) -> list[File]:
+    """Return the files that say, in the directory of a benchmark or revision, what it was made from."""
+    texts = {
+        own.plan: dumps(replace(plan, lock_file="", metadata="", later=())),
+        own.lock_file: plan.lock_file,
+        own.metadata: allocation.with_job(plan.metadata),
+    }
+    return [File(str(path.relative_to(allocation.supervisor.run.path)), text) for path, text in texts.items()]
+
+
+class Benchmarks:
+    def __init__(self, allocation: Allocation) -> None:
+        self._allocation, self._supervisor = allocation, allocation.supervisor
+        self._count = 0
+        #: The deployment's revision, for the record.
+        self.revision = 1
+
+    def finish_first(self, bound: Plan, is_followed: bool) -> Cause | None:
+        """See the launch's own benchmark through, which was started with the deployment. Return why it failed."""
+        self._count += 1
+        if self._supervisor.is_serving:
+            self._supervisor.record.add("benchmarking")
+        if not is_followed:
+            self._supervisor.work((), bound.until, bound.closing)
+            return None
+        self._announce(bound, "", is_own=True, request=None)
+        return self._see_through(bound, is_started=True)
+
+    def run(self, plan: Plan, is_own: bool, request: str | None = None) -> Cause | None:
+        """Run one benchmark, and return why it failed. Raises Failure if the deployment did."""
+        bound = self._open(plan, is_own, request)
+        self._allocation.open_containers(plan)
+        with self._pause_file(self._supervisor.run.benchmark(self._count)):
+            return self._see_through(bound, is_started=False)
+
+    def skip(self, plan: Plan) -> None:
+        """Record one of the recipe's benchmarks that never ran, so that it does not drop out of the report."""
+        self._count += 1
+        own, top = self._supervisor.run.benchmark(self._count), self._supervisor.folder.path
+        with contextlib.suppress(OSError):
+            (top / own.logs.relative_to(self._supervisor.run.path)).mkdir(parents=True, exist_ok=True)
+            for file in record_files(self._allocation, own, replace(plan, origin=None)):
+                (top / file.path).write_text(str(file.text), encoding="utf-8")
+
+    def pass_over_first(self) -> None:
+        self._count = self._count or 1
+
+    def _open(self, plan: Plan, is_own: bool, request: str | None) -> Plan:
+        number, run = self._count + 1, self._supervisor.run
+        bound = self._allocation.bound(plan, benchmark_number=number)
+        folder = str(run.benchmark(number).path.relative_to(run.path))
+        self._allocation.write(record_files(self._allocation, run.benchmark(number), replace(plan, origin=None)))
+        (self._supervisor.folder.path / folder / "logs").mkdir(exist_ok=True)
+        self._count = number
+        self._announce(bound, folder, is_own, request)
+        return bound
+
+    def _announce(self, bound: Plan, folder: str, is_own: bool, request: str | None) -> None:
+        fields = {"type": bound.benchmark, "folder": folder, "is_own": is_own, "request": request}
+        self._supervisor.record.add("benchmark_started", number=self._count, revision=self.revision, **fields)
+
+    def _see_through(self, bound: Plan, is_started: bool) -> Cause | None:
+        supervisor = self._supervisor
+        work = [process for process in bound.processes if process.role in WORK_ROLES]
+        names = {process.name for process in (*work, *bound.closing)}
+        # The deployment is ready, and only what runs can be waited for.
+        known = {*names, *supervisor.children}
+        work = [replace(process, after=tuple(name for name in process.after if name in known)) for process in work]
+        cause = None
+        try:
+            supervisor.work(() if is_started else work, bound.until, bound.closing)
+        except Failure as failure:
+            cause = failure.cause
+            # While a deployment serves, an image is unpacked only for a benchmark.
+            if failure.seen not in names and not str(failure.seen).startswith(f"{UNPACK}-"):
+                self._end(names, cause)
+                raise
+            names.add(failure.seen or "")
+        self._end(names, cause)
+        return cause
+
+    def _end(self, names: set[str], cause: Cause | None) -> None:
+        self._supervisor.drop(names, _STOP_SECONDS)
+        state = "failed" if cause else "succeeded"
+        self._supervisor.record.add("benchmark_ended", number=self._count, state=state, cause=cause and cause.to_json())
+
+    @contextlib.contextmanager
+    def _pause_file(self, own: RunDir) -> Iterator[None]:
+        """The watchdog looks for `logs/paused`, and a benchmark that pauses the engines writes it in its own folder."""
+        link, is_made = self._supervisor.folder.path / "logs" / "paused", False
+        with contextlib.suppress(OSError):
+            link.symlink_to(os.path.relpath(own.logs / "paused", self._supervisor.run.logs))
+            is_made = True
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                if is_made:
+                    (self._supervisor.folder.path / "logs" / "paused").unlink()

@@ -1,0 +1,71 @@
+"""What an update keeps, stops and starts. Pure, so `update --dry-run` and the job itself come to the same answer."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan, Process
+
+
+class Changes(NamedTuple):
+    """Names of the deployment's processes. A process that restarts is in both `stop` and `start`."""
+
+    keep: tuple[str, ...]
+    stop: tuple[str, ...]
+    start: tuple[str, ...]
+
+
+def deployment_of(plan: Plan) -> list[Process]:
+    """Return the processes that serve. Those that prove and watch them start anew in every update."""
+    return [process for process in plan.processes if process.role not in (*WORK_ROLES, *WATCHER_ROLES)]
+
+
+def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str] = ()) -> Changes:
+    """`alive` are the processes of `current` that run, and its tasks that have succeeded.
+
+    `forced` names processes, workers or roles that restart even if nothing has changed.
+    """
+    old = {process.name: process for process in deployment_of(current)}
+    new = {process.name: process for process in deployment_of(wanted)}
+    start = {
+        name
+        for name, process in new.items()
+        if name not in alive
+        or name not in old
+        or fingerprint(current, old[name]) != fingerprint(wanted, process)
+        or not {name, process.worker, process.role}.isdisjoint(forced)
+    }
+    broken = {process.worker for name, process in old.items() if name not in new}
+    while True:
+        # A worker restarts as a whole. What depends on a service restarts with it, but not when one is added.
+        workers = (broken | {new[name].worker for name in start}) - {""}
+        needed = {name for name in start if name in old and (old[name].kind == "service" or _sets_up(old[name]))}
+        more = {name for name, p in new.items() if p.worker in workers or not needed.isdisjoint(p.after)}
+        if more <= start:
+            break
+        start |= more
+    return Changes(
+        keep=tuple(name for name, process in new.items() if name not in start and process.kind == "service"),
+        stop=tuple(n for n, p in old.items() if n in alive and p.kind == "service" and (n in start or n not in new)),
+        start=tuple(name for name in new if name in start),
+    )
+
+
+def _sets_up(task: Process) -> bool:
+    return task.role in ("host-setup", "build")
+
+
+def fingerprint(plan: Plan, process: Process) -> object:
+    """Return all that decides what a process does. Its limits and its policy for restarts can change while it runs."""
+    text = "\n".join(map(str, (*process.argv, *process.env.values(), *(step.text for step in process.shell))))
+    files = [file for file in plan.files if file.path.rpartition("/")[2] in text]
+    is_set_up = any(step.name in ("setup_script", "dynamo install") for step in process.shell)
+    image = process.container and plan.stamps.get(str(process.container.image))
+    return (
+        replace(process, after=(), timeout=0, stop_seconds=0, critical=True, restart=None),
+        files,
+        (plan.env, plan.interface, plan.survey.rails),
+        (image, plan.stamps.get("setup") if is_set_up else None),
+    )

@@ -1,0 +1,240 @@
+"""A job's life between its survey and its verdict: it deploys, runs its benchmarks, and then takes requests.
+
+An ordinary job is the shortest case: one Plan, one benchmark, and any failure ends it. A kept job stays when its
+deployment fails, with what still works left running, until an update mends it or it has been idle for too long.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
+from launcher.runtime.allocation import Allocation
+from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.live import transition
+from launcher.runtime.live.benchmarks import Benchmarks, record_files
+from launcher.runtime.live.changes import changes
+from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
+from launcher.runtime.live.requests import Inbox, Request
+from launcher.runtime.own_steps import with_own_steps
+from launcher.runtime.rundir import RunDir
+
+#: No update can mend these.
+_FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
+_STOP_SECONDS_AFTER_FAILURE = 10
+_AGAIN = "run the command again"
+
+
+class Session:
+    def __init__(self, allocation: Allocation, plan: Plan) -> None:
+        self._allocation, self._supervisor, self._record = (
+            allocation,
+            allocation.supervisor,
+            allocation.supervisor.record,
+        )
+        self._plan, self._revision, self._setup_round = plan, 1, 1
+        self._keep_seconds = plan.keep_seconds
+        self._benchmarks = Benchmarks(allocation)
+        self._clock = Clock(self._record, self._supervisor.spawner)
+        self._inbox: Inbox | None = None
+        #: The launch's Plan once it is bound, for as long as its first benchmark is waiting to run.
+        self._first: Plan | None = None
+        #: The recipe's benchmarks that have not begun, and how many have.
+        self._owed: list[Plan] = []
+        self._begun = 0
+        #: Why the deployment is down, and why the first of the recipe's benchmarks to fail did.
+        self._down: Cause | None = None
+        self._own_failure: Cause | None = None
+        #: What an urgent request would end now: `benchmark`, `start` or nothing.
+        self._doing = ""
+        self._used_at = 0.0
+
+    def run(self) -> None:
+        """Return if the job has succeeded. Raises Failure or Interrupted."""
+        self._owed = _benchmarks_of(self._plan)
+        if self._plan.origin:
+            self._inbox = Inbox(lambda: self._directory, partial(self._refuse, fix=_AGAIN))
+            self._supervisor.on_tick = self._look_around
+        self._plan = self._allocation.open(self._plan)
+        self._owed = _benchmarks_of(self._plan)
+        self._guard(self._start)
+        while self._do_next():
+            pass
+        if cause := self._down or self._own_failure:
+            raise Failure(cause)
+
+    def record_what_never_ran(self) -> None:
+        if not self._begun:
+            self._benchmarks.pass_over_first()
+        for plan in self._owed[0 if self._begun else 1 :]:
+            self._benchmarks.skip(plan)
+
+    @property
+    def _directory(self) -> RunDir:
+        return RunDir(self._supervisor.folder.for_us, self._supervisor.run.job_id)
+
+    def _do_next(self) -> bool:
+        """Return whether the job goes on."""
+        idle_limit = self._keep_seconds or (KEEP_AFTER_FAILURE if self._down else 0)
+        if self._owed and not self._down:
+            self._guard(self._run_own_benchmark)
+        elif self._inbox and self._inbox.waiting:
+            request = self._inbox.waiting.pop(0)
+            self._guard(partial(self._serve, request), request)
+        elif self._begun and not self._inbox:
+            return False
+        elif idle_limit and self._clock.has_run_out(idle_limit):
+            self._supervisor.on_tick = lambda: None
+            if not self._down:
+                self._supervisor.work((), (), self._allocation.bound(self._plan).parting)
+            return False
+        else:
+            self._guard(self._supervisor.tick, is_use=False)
+        return True
+
+    def _guard(self, action: Callable[[], None], request: Request | None = None, is_use: bool = True) -> None:
+        """Do something. If the deployment fails meanwhile, end the job or keep it."""
+        try:
+            action()
+        except Failure as failure:
+            is_kept = self._keep_seconds or request or self._down or failure.cause.kind == "stopped"
+            is_final = failure.cause.kind in _FINAL_KINDS or self._allocation.has_bad_node
+            if is_final or not (self._inbox and is_kept) or self._supervisor.spawner.ending():
+                raise
+            is_use |= not self._down
+            self._go_down(failure, is_news=bool(request) or not self._down)
+            if request:
+                self._end(request, failure.cause)
+        finally:
+            self._doing = ""
+        if is_use:
+            self._clock.use()
+
+    def _start(self) -> None:
+        allocation, self._doing = self._allocation, "start"
+        bound = allocation.bound(self._plan, allocation.check_first(self._plan))
+        allocation.write(bound.files)
+        allocation.will_undo(self._plan, bound)
+        self._first = with_own_steps(bound, self._supervisor, allocation.scratch)
+        self._supervisor.deploy(self._first, self._first.processes)
+
+    def _run_own_benchmark(self) -> None:
+        plan, first, self._first = self._owed.pop(0), self._first, None
+        self._begun, self._doing = self._begun + 1, "benchmark"
+        try:
+            if first:
+                cause = self._benchmarks.finish_first(first, is_followed=bool(self._owed or self._inbox))
+            else:
+                cause = self._benchmarks.run(plan, is_own=True)
+        except Failure as failure:
+            self._own_failure = self._own_failure or failure.cause
+            raise
+        self._own_failure = self._own_failure or cause
+        if self._keep_seconds and not self._owed:
+            self._record.add("kept", seconds=self._keep_seconds)
+
+    def _go_down(self, failure: Failure, is_news: bool) -> None:
+        """Stop what has failed, and all that waits for the deployment or watches it. The rest runs on."""
+        supervisor, self._first = self._supervisor, None
+        supervisor.give_up_serving()
+        children, alive = list(supervisor.children.values()), transition.alive(supervisor)
+        broken = [child for child in children if child.name == failure.seen or child.name not in alive]
+        workers = {child.process.worker for child in broken} - {""}
+        names = {child.name for child in broken} | {
+            child.name
+            for child in children
+            if child.process.worker in workers or child.process.role in (*WORK_ROLES, *WATCHER_ROLES, "closing")
+        }
+        supervisor.drop_surveys()
+        supervisor.drop(names, _STOP_SECONDS_AFTER_FAILURE)
+        if failure.cause.kind == "setup_failed":
+            self._setup_round += 1
+        if is_news:
+            self._down, seconds = failure.cause, self._keep_seconds or KEEP_AFTER_FAILURE
+            self._record.add("deployment_failed", revision=self._revision, cause=self._down.to_json(), seconds=seconds)
+        else:
+            self._record.add("warning", message=failure.cause.message)
+
+    def _look_around(self) -> None:
+        """In every round of the loop: take in requests, and signs of use. Raises Failure to make way for one."""
+        assert self._inbox
+        self._clock.warn_of_time_limit()
+        self._inbox.collect()
+        traffic, used_at = self._supervisor.children.get("traffic"), self._used_at
+        with contextlib.suppress(OSError):
+            self._used_at = self._directory.in_use.stat().st_mtime
+        if self._used_at != used_at or (traffic and traffic.answers):
+            self._clock.use()
+        if traffic:
+            traffic.answers.clear()
+        for request in self._inbox.waiting:
+            applies = self._doing == "benchmark" or (self._doing == "start" and request.kind == "update")
+            if request.is_urgent and applies and request.revision == self._revision:
+                what, self._doing = self._doing, ""
+                command = "pdctl update --now" if request.kind == "update" else "pdctl bench --stop"
+                cause = Cause("stopped", f"the {what} was stopped by {command}", "run it again if it is still wanted")
+                raise Failure(cause, "benchmark" if what == "benchmark" else None)
+
+    def _serve(self, request: Request) -> None:
+        if request.revision != self._revision:
+            message = f"another update came first: the job is at revision {self._revision}, not {request.revision}"
+            self._refuse(request.id, message, _AGAIN)
+        elif not request.plan:
+            self._end(request, None)
+        elif request.kind == "update":
+            self._update(request, request.plan)
+        elif self._down:
+            self._refuse(request.id, f"the deployment is down: {self._down.message}", "mend it with pdctl update")
+        else:
+            self._bench(request, request.plan)
+
+    def _bench(self, request: Request, plan: Plan) -> None:
+        causes = []
+        for own in _benchmarks_of(plan):
+            self._doing = "benchmark"
+            if cause := self._benchmarks.run(own, is_own=False, request=request.id):
+                causes.append(cause)
+                if cause.kind == "stopped":
+                    break
+        self._end(request, causes[0] if causes else None)
+
+    def _update(self, request: Request, plan: Plan) -> None:
+        allocation, supervisor, revision = self._allocation, self._supervisor, self._revision + 1
+        setup_round = self._setup_round + (plan.stamps.get("setup") != self._plan.stamps.get("setup"))
+        try:
+            allocation.adopt(plan, setup_round)
+            facts = allocation.check_next(plan)
+            bound = allocation.bound(transition.without_work(plan), facts)
+        except Failure as failure:
+            allocation.adopt(self._plan, self._setup_round)
+            if failure.cause.kind in _FINAL_KINDS or failure.seen in {p.name for p in self._plan.processes}:
+                raise
+            supervisor.drop_surveys()
+            self._refuse(request.id, failure.cause.message, failure.cause.fix, failure.cause)
+            return
+        change = changes(self._plan, transition.alive(supervisor), plan, request.restart)
+        allocation.write(record_files(allocation, supervisor.run.revision(revision), plan))
+        allocation.write_facts(facts, revision)
+        allocation.will_undo(plan, bound)
+        old, self._plan, self._setup_round, self._down = self._plan, plan, setup_round, None
+        self._revision = self._benchmarks.revision = revision
+        self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
+        self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
+        self._doing = "start"
+        transition.go_over(allocation, old, bound, change, revision)
+        self._end(request, None)
+
+    def _end(self, request: Request, cause: Cause | None) -> None:
+        state = "failed" if cause else "succeeded"
+        self._record.add("request_ended", request=request.id, state=state, cause=cause and cause.to_json())
+
+    def _refuse(self, request_id: str, message: str, fix: str, cause: Cause | None = None) -> None:
+        refusal = {"message": message, "fix": fix, "cause": cause and cause.to_json()}
+        self._record.add("request_ended", request=request_id, state="refused", **refusal)
+
+
+def _benchmarks_of(plan: Plan) -> list[Plan]:
+    return [replace(plan, later=()), *plan.later] if plan.until else []

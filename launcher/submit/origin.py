@@ -1,0 +1,120 @@
+"""Stores in a Plan what it was made from, and reads that back, so that a running job's recipe can be changed.
+
+No stored text has a secret. Each is replaced by a stand-in that names the job's variable with the real value.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from launcher.checks.silence import silenced_codes
+from launcher.compiler.setup.preambles import setup_script_paths
+from launcher.diagnostics import Refusal, refusal
+from launcher.pipeline import Topology
+from launcher.plan import Origin, Plan
+from launcher.recipe.cluster import Cluster, Site, load_cluster, with_folders
+from launcher.recipe.document import Map, Mark, Seq, rewritten
+from launcher.recipe.source import Source
+from launcher.recipe.writer import write
+from launcher.runtime.live.requests import digest
+from launcher.runtime.rundir import RunDir
+from launcher.secrets import CARRIER, HIDDEN, find_secrets, hide, is_secret_name
+
+#: Each secret, and the variable that carries it.
+Carriers = Sequence[tuple[str, str]]
+
+#: It has the form of a secret wherever one can stand.
+_STAND_IN = "Job0Secret{}Stand1In"
+_STAND_INS = re.compile(_STAND_IN.format("([0-9]{1,6})"))
+#: The variables that the compiler reads by name, beside those that the recipe and the cluster file refer to.
+_READ_BY_COMPILER = (
+    *("HOME", "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE"),
+    *("TOTAL_CPU_DRAM_GB", "INFMAX_WORKSPACE", "SLURM_PARTITION", "SBATCH_PARTITION", "SBATCH_CONSTRAINT"),
+    *("RUN_EVAL", "EVAL_ONLY"),
+)
+
+
+def origin_of(topology: Topology, carriers: Carriers) -> Origin:
+    source, site = topology.loaded.source, topology.site
+    text = hide(write(_with_stand_ins(topology.loaded.written or Map(), carriers)), _real(source.secrets))
+    # Comments are not written back, and this kind has an effect.
+    if codes := silenced_codes(source):
+        text += f"# pdctl: ignore[{', '.join(codes)}]\n"
+    named = re.findall(r"\$\{?(\w+)", text + (site.source.text if site.source else ""))
+    environ = {
+        name: value
+        for name in (*_READ_BY_COMPILER, *named)
+        if (value := site.environ.get(name)) is not None and not (is_secret_name(name) or find_secrets({name: value}))
+    }
+    return Origin(text, site.cwd, site.root, site.absolute(site.source.file) if site.source else "", environ)
+
+
+def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
+    """Return what shows that an image's file or the setup script has changed, although the recipe has not."""
+    recipe, stamps = topology.loaded.recipe, {}
+    assert recipe is not None
+    for image in {str(process.container.image) for process in plan.processes if process.container}:
+        with contextlib.suppress(OSError, ValueError):
+            info = os.stat(image)
+            stamps[image] = f"{info.st_size} bytes, written at {info.st_mtime_ns}"
+    steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == "dynamo install"}
+    setup = hashlib.sha256(repr((recipe.setup_script, sorted(steps))).encode())
+    for path in setup_script_paths(recipe.setup_script, topology.site.configs) if recipe.setup_script else ():
+        with contextlib.suppress(OSError, ValueError):
+            setup.update(Path(path).read_bytes())
+    return {**stamps, "setup": setup.hexdigest()[:16]}
+
+
+def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:
+    """Return the surroundings of the launch, with the cluster file as it is now. Raises Refusal."""
+    environ = {name: value for name, value in os.environ.items() if name not in _READ_BY_COMPILER}
+    name = os.path.abspath(cluster_file) if cluster_file else origin.cluster_file
+    cluster, source = load_cluster(name) if name else (Cluster(), None)
+    bare = Site(cluster, source, {**environ, **origin.environ}, origin.cwd)
+    return with_folders(bare, origin.root, plan.output_root)
+
+
+def carriers_of(run: RunDir, source: Source, site: Site, texts: Iterable[str]) -> Carriers:
+    """Return the job's variable for each secret of a changed recipe, and for each stand-in in `texts`.
+
+    Raises Refusal if the recipe has a secret that the job does not.
+    """
+    carriers = {found[0]: f"{CARRIER}{found[1]}" for text in texts for found in _STAND_INS.finditer(text)}
+    if secrets := _real({*source.secrets, *(site.source.secrets if site.source else ())}):
+        try:
+            stored = json.loads(run.secret_digests.read_bytes())
+            known = {secret: stored["digests"].get(digest(secret, stored["salt"])) for secret in secrets}
+        except (OSError, ValueError, LookupError) as error:
+            raise refusal("unreadable", f"{run.secret_digests} cannot be read: {error}", "start a new job") from None
+        if new := next((secret for secret, carrier in known.items() if not carrier), None):
+            lines = (number for number, line in enumerate(source.text.split("\n"), 1) if new in line)
+            message = "the recipe has a secret that the job was not launched with, and pdctl writes none into a file"
+            fix = "keep the secrets of the launch, or start a new job with pdctl launch"
+            raise Refusal(source.error("new-secret", next(lines, ()), message, fix))
+        carriers |= known
+    return sorted(carriers.items(), key=lambda pair: (-len(pair[0]), pair[0]))
+
+
+def redacted(text: str) -> str:
+    return _STAND_INS.sub(HIDDEN, text)
+
+
+def _real(secrets: Iterable[str]) -> list[str]:
+    return [secret for secret in secrets if not _STAND_INS.search(secret)]
+
+
+def _with_stand_ins(document: Map, carriers: Carriers) -> Any:
+    def replaced(value: Any, mark: Mark) -> tuple[Any, Mark]:
+        text = written = "" if isinstance(value, Map | Seq) else str(value)
+        for secret, carrier in carriers:
+            text = text.replace(secret, _STAND_IN.format(carrier.removeprefix(CARRIER)))
+        return (value, mark) if text == written else (text, mark._replace(raw=None))
+
+    return rewritten(document, replaced)
