@@ -12,8 +12,9 @@ import socket
 from collections.abc import Sequence
 
 from launcher.plan import Plan
+from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.slurm import outside_any_job
+from launcher.runtime.slurm import outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import SlurmSpawner, host_names
 from launcher.runtime.supervise.supervisor import Interrupted
 from launcher.runtime.supervise.wakeup import Wakeup
@@ -23,8 +24,13 @@ _HELD: list[socket.socket] = []
 
 
 def take_nodes(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> SlurmSpawner:
-    """Wait until enough of the allocation's nodes have no other run on them. Raises Interrupted."""
-    own_host, hosts = os.environ["SLURMD_NODENAME"], host_names(os.environ["SLURM_JOB_NODELIST"])
+    """Wait until enough of the allocation's nodes have no other run on them. Raises Failure or Interrupted."""
+    own_host = os.environ["SLURMD_NODENAME"]
+    # In a step that was started from outside the job, SLURM_JOB_NODELIST has only the step's own nodes.
+    hosts = host_names(run_slurm("squeue", "-h", "--all", "-j", plan.allocation, "-o", "%N").stdout.strip())
+    if len(hosts) < plan.nodes:
+        message = f"the plan has {plan.nodes} nodes, and Slurm lists {len(hosts)} in allocation {plan.allocation}"
+        raise Failure(Cause("allocation", message, "launch it again when squeue shows the whole allocation"))
     # The steps that this one starts must not inherit its one task, one node and CPU binding.
     environ = outside_any_job(os.environ)
     os.environ.clear()

@@ -20,6 +20,7 @@ A job that is kept, takes requests or has several benchmarks adds these, and `se
     benchmark_ended     number, state, cause
     update_started      request, revision, keep, stop, start
     deployment_failed   revision, cause, seconds (for which the job is kept)
+    request_queued      request, kind
     request_ended       request, state (succeeded, failed or refused), cause, and for a refusal message and fix
     kept                seconds
 

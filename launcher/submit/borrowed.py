@@ -20,7 +20,7 @@ from launcher.plan import Component, Plan
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import SlurmError, new_mark, outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import host_names
-from launcher.runtime.tail import last_lines
+from launcher.runtime.tail import last_lines, size_of
 from launcher.submit.interpreter import choose_python
 from launcher.submit.jobs import remember
 from launcher.submit.launch import explained, prepared
@@ -124,7 +124,8 @@ def _start(job: StepJob, topology: Topology) -> None:
             ["bash", run.script], stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, start_new_session=True
         )
     deadline = time.monotonic() + _STEP_SECONDS
-    while not (job.has_step() or job.events()):
+    # Its first line says that it has its nodes or waits for them, so a later run cannot overtake it before that.
+    while not (job.events() or (size_of(run.job_log) and job.has_step())):
         if (starter.poll() is not None and not job.events()) or time.monotonic() > deadline:
             said = "; ".join(last_lines(run.job_log, 3)) or "srun printed nothing"
             raise refusal("allocation", f"the run could not be started in it: {said}", f"read {run.job_log}")

@@ -69,7 +69,7 @@ def plan_in_force(job: Job, live: Live, revision: int | None = None) -> Plan:
         raise refusal("no-plan", f"cannot read the job's plan, {run.plan}", _NEW_JOB)
     if live.has_other_ports and plan.with_other_ports:
         return replace(plan.with_other_ports, components=plan.components, survey=plan.survey)
-    return plan
+    return replace(plan, with_other_ports=None)
 
 
 def prepare_update(

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.support import sglang
+from tests.support.command import Run
 from tests.support.recipes import MASTER, changed
 
 pytestmark = pytest.mark.sglang
@@ -29,6 +30,7 @@ while True:
     time.sleep(0.5)
 print(metrics.decode())
 """
+FEW = {"num_prompts_mult": 2, "num_warmup_mult": 0}
 
 
 def asking(script):
@@ -39,7 +41,7 @@ def answer(run):
     return json.loads(re.search("ANSWER (.*)", run.log("benchmark.out"))[1])
 
 
-def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
+def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_after_an_update(login, lab):
     hicache = {
         "enable-hierarchical-cache": True,
         "hicache-ratio": 2,
@@ -52,9 +54,10 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
         sglang.cpu_recipe(login.cwd),
         roles={"prefill": {"args": hicache, "env": store}},
         services=[MASTER],
-        benchmark=asking(ASK + KEYS),
+        benchmark=[asking(ASK + KEYS), {"type": "sa-bench", "isl": 48, "osl": 4, "concurrencies": [1]} | FEW],
     )
-    (run,) = login.launch(recipe, "--wait", timeout=500)
+    (run,) = login.launch(recipe, "--keep", "30m")
+    run.await_event("kept", 500)
 
     assert "Paris" in answer(run)["choices"][0]["message"]["content"]
     nodes = {event["process"]: event["node"] for event in run.events("started")}
@@ -62,7 +65,26 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store(login, lab):
     assert "Prefill batch" in run.log("*_prefill_w0.out")
     assert "TcpTransport" in run.log("*_decode_w0.out")
     assert int(re.search(r"^master_key_count (\d+)", run.log("benchmark.out"), re.MULTILINE)[1]) > 0
-    assert lab.final_state(run) == "COMPLETED"
+
+    prefill = run.pid("prefill-0")
+    done = login("update", run.id, "--set", "roles.decode.args.max-running-requests=7", "--json", timeout=500)
+    assert (done.objects[0]["stop"], done.objects[0]["state"]) == (["decode-0"], "ready")
+    assert re.search(r"max_running_requests\W{1,3}7\b", run.log("*_decode_w0.out"))
+    logged = len(run.log("*_prefill_w0.out"))
+    login("bench", run.id, timeout=500)
+    again = Run(run.path / "benchmarks/3")
+    assert answer(again)["choices"][0]["message"] == answer(run)["choices"][0]["message"]
+    # The question was asked before, and neither prefill's cache nor the store has it any more.
+    assert re.search(r"#cached-token: (\d+)", run.log("*_prefill_w0.out")[logged:])[1] == "0"
+    assert run.pid("prefill-0") == prefill
+    rows = login("report", run.id, "--json").objects
+    assert [(row["valid"], row["warm_cache"], row["settings"]) for row in rows] == [
+        (True, False, {"roles.decode.args.max-running-requests": value}) for value in (None, "7")
+    ]
+    workers = login("top", run.id, "--once", "--json").objects
+    assert all(None not in (worker["running"], worker["queued"], worker["kv_usage"]) for worker in workers)
+    login("cancel", run.id)
+    assert lab.final_state(run) == "CANCELLED"
     run.assert_nothing_left()
 
 

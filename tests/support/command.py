@@ -91,6 +91,10 @@ class Run:
     def results(self):
         return {path.name: json.loads(path.read_text()) for path in self.path.glob("logs/*/results_*.json")}
 
+    def pid(self, name):
+        """Return the id of the process here that stands for a step: its srun, or in a local run the step itself."""
+        return [event["pid"] for event in self.events("started") if event["process"] == name][-1]
+
     def processes(self):
         """Return the live processes, on any node, whose environment or command line names this job."""
         found = []
@@ -170,6 +174,15 @@ class Pdctl:
         file = recipe if isinstance(recipe, Path) else self.write("recipe.yaml", recipe)
         done = self("launch", "-f", file, "--json", *args, **options)
         return [Run(Path(line["output_dir"])) for line in done.objects if line["status"] == "submitted"]
+
+    def update(self, run, *sets, options=(), status=0):
+        """Return the last object of `update`, given a `--set` for each of `sets`."""
+        words = [word for text in sets for word in ("--set", text)]
+        return self("update", run.path, *words, *options, "--json", status=status).objects[-1]
+
+    def refusal(self, *args):
+        """Return the first diagnostic of a command that is refused."""
+        return self(*args, "--json", status=1).objects[-1]["diagnostics"][0]
 
     def status(self, run):
         return self("status", run.path, "--json").objects[0]

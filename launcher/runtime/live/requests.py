@@ -74,9 +74,9 @@ class Inbox:
         self._owner = control.stat().st_uid
         self._write_digests(os.environ)
 
-    def collect(self) -> None:
-        """Add the folder's new requests to `waiting`, oldest first."""
-        control = self._run().control
+    def collect(self) -> list[Request]:
+        """Add the folder's new requests to `waiting`, oldest first, and return them."""
+        control, known = self._run().control, len(self.waiting)
         with contextlib.suppress(OSError):
             for name in sorted(name for name in os.listdir(control) if name.endswith(_ENDING)):
                 request_id = name.removesuffix(_ENDING).rpartition("-")[2]
@@ -85,6 +85,7 @@ class Inbox:
                     self._seen.add(request_id)
                 with contextlib.suppress(OSError):
                     (control / name).unlink()
+        return self.waiting[known:]
 
     def _take(self, path: Path, request_id: str) -> None:
         # Whoever can write to the output directory can put another folder in the place of this one.

@@ -162,7 +162,8 @@ class Session:
         """In every round of the loop: take in requests, and signs of use. Raises Failure to make way for one."""
         assert self._inbox
         self._clock.warn_of_time_limit()
-        self._inbox.collect()
+        for request in self._inbox.collect():
+            self._record.add("request_queued", request=request.id, kind=request.kind)
         traffic, used_at = self._supervisor.children.get("traffic"), self._used_at
         with contextlib.suppress(OSError):
             self._used_at = self._directory.in_use.stat().st_mtime
