@@ -1,6 +1,6 @@
 """Measures pdctl's speed as ratios to baselines that are timed in the same run. The lab's parts need root.
 
-    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting]
+    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting] [live]
 
 `check` reads the public recipes in $PDCTL_TEST_SHARED. The exit status is 1 if a goal is missed.
 """
@@ -23,7 +23,7 @@ import psutil
 
 from tests.support.command import BIN, Pdctl, eventually
 from tests.support.lab import SCRIPT, Lab
-from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, changed, plan_of
+from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, SHORT_BENCHMARK, changed, plan_of
 
 #: A measure, its figure, its goal, and what the figure is made of.
 Row = tuple[str, float, float, str]
@@ -165,16 +165,39 @@ def submitting() -> Iterator[Row]:
         yield compared("submitting 200 jobs, against 20", 12, lambda: submit(200), lambda: submit(20), 1)
 
 
+def live() -> Iterator[Row]:
+    """The mockers take 10 s to load. A worker's own start lasts from its srun until the router lists it."""
+    benchmark = SHORT_BENCHMARK | {"num_warmup_mult": 0}
+    recipe = changed(MOCKER, engine={"startup_time": 10}, benchmark=benchmark)
+    with cluster(2) as (login, _):
+        (run,) = login.launch(recipe, "--serve-only")
+        run.await_event("serving")
+        waits, updates, starts = [], [], []
+        for turn in range(5):
+            begun = time.time()
+            (result,) = login("bench", run.id, "--json").objects
+            waits.append(json.loads(Path(result["file"]).read_text())["started_at"] - begun)
+            begun = time.time()
+            login.update(run, f"roles.decode.args.max-num-seqs={turn + 10}")
+            updates.append(time.time() - begun)
+            started = [event for event in run.events("started") if event["process"] == "decode-0"][-1]
+            listed = [event for event in run.events("progress") if event["message"].startswith("all 2 workers")][-1]
+            starts.append(listed["time"] - started["time"])
+    yield "bench to its first request, s", statistics.median(waits), 3, "median of 5"
+    update, own = statistics.median(updates), statistics.median(starts)
+    yield "update, against its worker's start", update / own, 1.3, f"{update:.3f} s against {own:.3f} s, medians of 5"
+
+
 def main() -> int:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting)}
+    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting, live)}
     missed = 0
     for name in sys.argv[1:] or list(parts)[: 3 if os.geteuid() else None]:
         for measure, figure, goal, how in parts[name]():
             missed += figure > goal
             print(f"{measure:38} {figure:6.1f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
     if os.geteuid() and not sys.argv[1:]:
-        print("start, serving, submitting: left out; the lab needs root")
+        print("start, serving, submitting, live: left out; the lab needs root")
     return int(missed > 0)
 
 

@@ -37,6 +37,7 @@ from launcher.runtime.events import describe_cause
 from launcher.submit import job as submitted
 from launcher.submit import jobs, reported
 from launcher.submit import launch as launching
+from launcher.submit.borrowed import start_in
 
 __all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe", "report"]
 
@@ -68,19 +69,26 @@ def plan_recipe(
     local: bool = False,
     rehearse: bool = False,
     serve_only: bool = False,
+    keep_seconds: float = 0,
 ) -> list[Topology]:
     """Return the topologies that `dry-run` shows, each with its `status`, `plan` and `diagnostics`."""
+    mode = Mode(local, rehearse, serve_only, keep_seconds=keep_seconds)
     site = load_site(_text(cluster), _text(output))
-    return list(plan_all([os.fspath(recipe)], site, Mode(local, rehearse, serve_only), parse_edits(edits)))
+    return list(plan_all([os.fspath(recipe)], site, mode, parse_edits(edits)))
 
 
-def launch(topologies: Iterable[Topology], *, tags: Sequence[str] = (), preflight: bool = True) -> list[Job]:
+def launch(
+    topologies: Iterable[Topology], *, tags: Sequence[str] = (), preflight: bool = True, jobid: int | None = None
+) -> list[Job]:
     """Start a job for each topology that is not skipped, and return at once. Local runs end with this process.
 
     After an error in any topology, or if Slurm refuses any job, this raises Refusal and no job runs. A signal that
     comes meanwhile takes effect when the jobs are cancelled. The logger `launcher` is told of any that could not be.
+    With `jobid` they run in that allocation of yours, which stays held.
     """
-    chosen = launching.launchable(list(topologies), preflight)[0]
+    chosen = launching.launchable(list(topologies), preflight, is_queued=jobid is None)[0]
+    if jobid is not None:
+        return [Job(job) for job in start_in(str(jobid), chosen, tags)]
     here: list[submitted.Job] = []
     try:
         for topology in filter(launching.is_local, chosen):

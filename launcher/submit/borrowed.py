@@ -23,7 +23,7 @@ from launcher.runtime.supervise.spawners import host_names
 from launcher.runtime.tail import last_lines, size_of
 from launcher.submit.interpreter import choose_python
 from launcher.submit.jobs import remember
-from launcher.submit.launch import explained, prepared
+from launcher.submit.launch import explained, is_local, prepared
 from launcher.submit.outputs import write_outputs
 from launcher.submit.step_job import StepJob, step_name
 
@@ -44,6 +44,8 @@ def start_in(allocation: str, topologies: Sequence[Topology], tags: Sequence[str
     """Return a run for each topology. Runs wait for free nodes. Raises Refusal, and then none goes on."""
     hosts = hosts_of(allocation)
     for topology in topologies:
+        if is_local(topology):
+            raise refusal("allocation", "a local run cannot use an allocation", "plan it without `local`")
         if topology.plan and topology.plan.nodes > len(hosts):
             needed = plural(topology.plan.nodes, "node")
             message = f"the recipe needs {needed}, and allocation {allocation} has {len(hosts)}"

@@ -171,7 +171,7 @@ def test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_reque
     assert pdctl.refusal("bench", run.path)["code"] == "older-job"
 
 
-def test_requests_wait_their_turn_outlive_their_commands_and_are_refused_once_stale(pdctl):
+def test_requests_take_turns_outlive_their_commands_and_go_stale(pdctl):
     _, run = start(pdctl, SERVED, "--serve-only")
     waiting = pdctl.start("bench", run.path, "--set", "benchmark.command=until [ -e go ]; do sleep .1; done")
     run.await_event("benchmark_started")
@@ -180,7 +180,11 @@ def test_requests_wait_their_turn_outlive_their_commands_and_are_refused_once_st
     eventually(lambda: len(run.events("request_queued")) == 3)
     (pdctl.cwd / "go").touch()
     outputs = {update.wait(120): update.communicate()[0] for update in updates}
-    assert "another update came first" in outputs[1] and "Revision 2 is ready" in outputs[0]
+    assert (
+        "error[refused]" in outputs[1]
+        and "another update came first" in outputs[1]
+        and "Revision 2 is ready" in outputs[0]
+    )
     assert [event["state"] for event in run.events("request_ended")] == ["succeeded", "succeeded", "refused"]
 
 

@@ -112,6 +112,7 @@ CASES = {
     "yaml": check("a:\n\tb: 1\n"),
     "zip": check({"base": SGLANG, "zip_override_a": {}}),
     # Launching
+    "allocation": run("launch -f r.yaml --jobid 7", BARE, programs=SLURM),
     "bad-mount": check_with(extra_mount=["/data:relative"]),
     "local-container": run("dry-run -f r.yaml --local"),
     "missing-path": run("preflight -f r.yaml"),
@@ -148,6 +149,16 @@ CASES = {
 
 #: The test must name the code, as in `"error[missing-image]" in done.err`.
 TESTED_ELSEWHERE = {
+    **dict.fromkeys(
+        ("more-nodes", "new-secret"),
+        "tests/local/test_live.py::test_a_request_that_cannot_be_met_changes_nothing_and_secrets_reach_no_file",
+    ),
+    **dict.fromkeys(
+        ("not-kept", "older-job"),
+        "tests/local/test_live.py::test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_request",
+    ),
+    "refused": "tests/local/test_live.py::test_requests_take_turns_outlive_their_commands_and_go_stale",
+    "not-owner": "tests/cluster/test_live.py::test_only_the_owner_can_send_a_request",
     "api-key": "tests/unit/test_keeping_apart.py::test_a_key_that_cannot_work",
     "shared-namespace": "tests/unit/test_keeping_apart.py::test_a_fixed_namespace_on_a_shared_etcd_is_warned_of",
     "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
