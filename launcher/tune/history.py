@@ -17,7 +17,7 @@ ATTEMPTS = 3
 #: The time between two points, for writing prompts and results.
 _PAUSE_SECONDS = 10
 #: Costs are estimated this much too high, so that a trial that is started can be paid for.
-_CAUTION = 1.2
+CAUTION = 1.2
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def cost(problem: Problem, history: History, split: Split, request_seconds: Sequ
         measuring = _measuring_hours(problem, [reading.concurrency / reading.throughput for reading in readings])
         loads.append(max(0, outcome.gpu_hours / problem.charged(outcome.trial.split) - measuring))
     load = median(loads) if loads else problem.load_minutes / 60
-    return _CAUTION * problem.charged(split) * (load + _measuring_hours(problem, request_seconds))
+    return CAUTION * problem.charged(split) * (load + _measuring_hours(problem, request_seconds))
 
 
 def _measuring_hours(problem: Problem, request_seconds: Sequence[float]) -> float:

@@ -11,13 +11,15 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from launcher.programs.bench.auto import Limits, Reading
+from launcher.programs.bench.auto import Limits, Reading, never_falling
 from launcher.tune.curves import Curve, Point
 from launcher.tune.history import History, readings_at, succeeded
 from launcher.tune.trials import Problem, Shape, Split
 
 #: Above this share of prefill's highest rate, a long TTFT is put down to prefill, and below it to decode.
 _BUSY = 0.65
+#: Requests have piled up when TTFT is so many times a lone request's. Prefill does not cause that below this share.
+_PILED_UP, _FULL = 5, 0.88
 #: The throughput that a split loses if prefill has no rate to spare, since bursts then leave decode idle.
 _BURST_LOSS = 0.06
 #: A point's throughput is about this share of its steady rate, since it ramps up and down.
@@ -56,8 +58,7 @@ class _Decode:
     #: TPOT, and the part of TTFT that prefill does not explain, against the batch.
     tpot: Curve
     wait: Curve
-    #: Whether anything but a profile has run it, and if so the share by which the profile's TPOT was wrong.
-    is_deployed: bool
+    #: The share by which the profile's TPOT was wrong, as far as deployments have shown.
     error: float
 
 
@@ -65,8 +66,10 @@ class Predictor:
     def __init__(self, problem: Problem, history: History) -> None:
         self._problem = problem
         samples = _samples(problem, history)
+        self._deployed = {shape for sample in samples if not sample.is_profile for shape in sample.split.shapes}
         self._prefill = _prefill_curves(history)
         samples = [sample for sample in samples if sample.split.prefill in (None, *self._prefill)]
+        self._decode_bound = {sample.split for sample in samples if self._is_decode_full(sample)}
         self._decode = {
             shape: self._decode_curves([sample for sample in samples if sample.split.decode == shape])
             for shape in {sample.split.decode for sample in samples}
@@ -85,7 +88,8 @@ class Predictor:
         return max((curves.error for curves in self._decode.values()), default=0.0)
 
     def is_deployed(self, shape: Shape) -> bool:
-        return shape in self._decode and self._decode[shape].is_deployed
+        """Return whether anything but a profile has run the shape."""
+        return shape in self._deployed
 
     def predict(self, split: Split, limits: Limits, hope: float = 0) -> Reading | None:
         """Return the split's best point within the limits, or None if it has none or a shape has no profile.
@@ -110,10 +114,10 @@ class Predictor:
     def _point(self, split: Split, limits: Limits, batch: float, hope: float) -> tuple[float, float, float] | None:
         """Return the rate, TTFT and TPOT at a batch, or None if that breaks a limit or prefill cannot feed it."""
         decode = self._decode[split.decode]
-        discount = 1 if decode.is_deployed else 1 + hope
+        discount = 1 if split.decode in self._deployed else 1 + hope
         tpot, ttft = decode.tpot.extended(batch) / discount, decode.wait.at(batch) / discount
         rate = 1000 * split.decode_workers * batch / (tpot * self._problem.mean_osl)
-        time_left = (limits.ttft_ms or math.inf) - ttft
+        time_left = (limits.ttft_ms or math.inf) * (1 if split.prefill in self._deployed else 1 + hope) - ttft
         if tpot > (limits.tpot_ms or math.inf) or time_left < 0:
             return None
         if split.prefill:
@@ -127,39 +131,48 @@ class Predictor:
     def _load(self, split: Split, rate: float) -> float:
         return self._prefill[split.prefill].load(rate / split.prefill_workers) if split.prefill else 0.0
 
+    def _is_decode_full(self, sample: _Sample) -> bool:
+        """Return whether requests piled up although prefill had rate to spare, as when the KV cache is full."""
+        if sample.is_profile or not sample.split.prefill:
+            return False
+        is_piled_up = sample.ttft_ms > _PILED_UP * self._prefill[sample.split.prefill].ttft.ys[0]
+        return is_piled_up and self._load(sample.split, sample.rate) < _FULL
+
     def _kept(self, split: Split, rate: float) -> float:
         return 1 - _BURST_LOSS * min(self._load(split, rate), 1.2)
 
     def _decode_curves(self, samples: list[_Sample]) -> _Decode:
         profiled = [(sample.batch, sample.tpot_ms) for sample in samples if sample.is_profile]
         deployed = [(sample.batch, sample.tpot_ms) for sample in samples if not sample.is_profile]
-        scale = error = 1.0
+        scale = 1.0
         if profiled and deployed:
             profile = Curve.through(profiled)
-            ratios = [(batch, tpot / profile.extended(batch)) for batch, tpot in deployed]
-            error = median(ratio for _, ratio in ratios)
-            scale = median([ratio for batch, ratio in ratios if batch <= 2 * profile.xs[-1]] or [1.0])
+            # Far outside the batches that a profile saw, a difference does not show that it was wrong.
+            seen = [point for point in deployed if profile.xs[0] / 4 <= point[0] <= 1.3 * profile.xs[-1]]
+            scale = median([tpot / profile.extended(batch) for batch, tpot in seen] or [1.0])
         tpot = _replace_near([(batch, tpot * scale) for batch, tpot in profiled], deployed)
         waits: dict[bool, list[Point]] = {True: [], False: []}
         for sample in samples:
-            if self._load(sample.split, sample.rate) < _BUSY:
+            if self._load(sample.split, sample.rate) < _BUSY or sample.split in self._decode_bound:
                 prefill, workers = sample.split.prefill, sample.split.prefill_workers
                 explained = self._prefill[prefill].ttft.at(sample.rate / workers) if prefill else 0
-                waits[sample.is_profile].append((sample.batch, max(0, sample.ttft_ms - explained)))
+                # A point far past the limit must not outweigh its neighbours.
+                ttft = min(sample.ttft_ms, 1.5 * (self._problem.ttft_ms or math.inf))
+                waits[sample.is_profile].append((sample.batch, max(0, ttft - explained)))
         wait = _replace_near(waits[True], waits[False])
-        return _Decode(Curve.through(tpot), Curve.through(wait), bool(deployed), abs(math.log(error)))
+        return _Decode(Curve.through(tpot), Curve.through(wait), abs(math.log(scale)))
 
     def _prefill_correction(self, shape: Shape, samples: list[_Sample]) -> float | None:
         """Return the shape's rate in deployments as a multiple of its profile's, or None if none has shown it."""
         prefill, limit = self._prefill[shape], self._problem.ttft_ms or math.inf
         ratios, highest = [], 0.0
         for sample in samples:
-            if sample.split.prefill != shape or sample.is_profile:
+            if sample.split.prefill != shape or sample.is_profile or sample.split in self._decode_bound:
                 continue
             each = sample.rate / sample.split.prefill_workers
             own_ttft = sample.ttft_ms - self._decode[sample.split.decode].wait.at(sample.batch)
             highest = max(highest, prefill.load(each))
-            is_queueing = sample.ttft_ms > 0.6 * limit or own_ttft > 5 * prefill.ttft.ys[0]
+            is_queueing = sample.ttft_ms > 0.6 * limit or own_ttft > _PILED_UP * prefill.ttft.ys[0]
             if prefill.load(each) >= _BUSY and is_queueing and prefill.rate.at(own_ttft):
                 ratios.append(each / max(prefill.rate.at(own_ttft), _BUSY * prefill.rate.ys[-1]))
         return median(ratios) if ratios else highest if highest > 1 else None
@@ -186,21 +199,24 @@ def _samples(problem: Problem, history: History) -> list[_Sample]:
 
 
 def _prefill_curves(history: History) -> dict[Shape, _Prefill]:
-    points: dict[Shape, list[Point]] = {}
+    found: dict[Shape, list[tuple[Reading, int]]] = {}
     for outcome in succeeded(history):
-        split = outcome.trial.split
-        for reading in readings_at(outcome, 1):
-            if split.prefill:
-                ttft = reading.ttft_ms or 1000 * reading.concurrency / reading.throughput
-                points.setdefault(split.prefill, []).append((ttft, reading.throughput / split.prefill_workers))
-    curves = {}
-    for shape, own in points.items():
-        # The readings at the highest rate differ only by noise, so each takes their mean.
-        near_top = 0.9 * max(rate for _, rate in own)
-        top = fmean(rate for _, rate in own if rate >= near_top)
-        curve = Curve.through((ttft, top if rate >= near_top else rate) for ttft, rate in own)
-        rising = curve.ys.index(curve.ys[-1]) + 1
-        # No request is answered much faster than one that is alone.
-        rate = Curve((0.8 * curve.xs[0], *curve.xs), (0.0, *curve.ys))
-        curves[shape] = _Prefill(rate, Curve(curve.ys[:rising], curve.xs[:rising]))
-    return curves
+        if (split := outcome.trial.split).prefill:
+            found.setdefault(split.prefill, []).extend((one, split.prefill_workers) for one in readings_at(outcome, 1))
+    return {shape: _prefill_curve(own) for shape, own in found.items() if own}
+
+
+def _prefill_curve(own: list[tuple[Reading, int]]) -> _Prefill:
+    """Return a shape's curves, from its readings, each with the number of workers that it had."""
+    # TTFT is noisy. With answers of one token it is a fixed multiple of the concurrency over the throughput.
+    factor = median([one.ttft_ms * one.throughput / one.concurrency for one, _ in own if one.ttft_ms] or [1000])
+    by_load = Curve.through((one.concurrency / workers, one.throughput / workers) for one, workers in own)
+    # Rates near the highest differ only by noise, so each takes their mean.
+    near_top = 0.93 * by_load.ys[-1]
+    top = fmean(one.throughput / workers for one, workers in own if one.throughput / workers >= near_top)
+    rates = [top if rate >= near_top else rate for rate in by_load.ys]
+    ttfts = never_falling([factor * by_load.xs[index] / rate for index, rate in enumerate(rates)], [1] * len(rates))
+    rising = rates.index(top) + 1
+    # No request is answered much faster than one that is alone.
+    rate = Curve((0.9 * ttfts[0], *ttfts), (0.0, *rates))
+    return _Prefill(rate, Curve(tuple(rates[:rising]), tuple(ttfts[:rising])))

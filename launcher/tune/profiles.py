@@ -6,7 +6,7 @@ from launcher.programs.bench.auto import Hunt, Limits
 from launcher.tune.history import History, cost, failure_of, new_key, succeeded, usable_splits
 from launcher.tune.trials import Benchmark, Problem, Shape, Split, Trial
 
-_PREFILL_POINTS, _DECODE_POINTS = 6, 3
+_PREFILL_POINTS, _LIMIT_POINTS, _DECODE_POINTS = 6, 3, 3
 #: Decode's first point has about so many tokens of context for each GPU.
 _FIRST_TOKENS = 32768
 #: For the cost of a profile when there is no limit to go by.
@@ -69,9 +69,14 @@ def _trial(problem: Problem, history: History, split: Split) -> Trial:
     seconds = [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
     if split.prefill:
         # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
-        alone = Benchmark(1, concurrencies=(split.prefill_workers,))
-        benchmarks[:0] = [alone, Benchmark(1, hunt=Hunt(first=4 * split.prefill_workers, points=_PREFILL_POINTS))]
-        seconds += [_USUAL_TTFT_MS / 1000] * (1 + _PREFILL_POINTS)
+        workers = split.prefill_workers
+        prefill = [Benchmark(1, (workers,)), Benchmark(1, hunt=Hunt(first=4 * workers, points=_PREFILL_POINTS))]
+        if problem.ttft_ms:
+            # The climb takes wide steps, and what counts is the rate at a TTFT that leaves time for the KV transfer.
+            near_limit = Hunt(Limits(ttft_ms=0.7 * problem.ttft_ms), 6 * workers, points=_LIMIT_POINTS, fit=True)
+            prefill.append(Benchmark(1, hunt=near_limit))
+        benchmarks[:0] = prefill
+        seconds += [_USUAL_TTFT_MS / 1000] * sum(benchmark.most_points for benchmark in prefill)
     return Trial(
         new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)
     )

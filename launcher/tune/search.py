@@ -7,11 +7,12 @@ gets a short probe if a better profile would have made it win.
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 from launcher.programs.bench.auto import Hunt, Limits, Reading
 from launcher.tune.answers import answer
-from launcher.tune.history import History, cost, failure_of, gpu_hours_left, new_key, usable_splits
+from launcher.tune.history import CAUTION, History, cost, gpu_hours_left, new_key, spent, succeeded, usable_splits
 from launcher.tune.predict import Predictor
 from launcher.tune.profiles import profiles
 from launcher.tune.trials import Benchmark, Problem, Purpose, Split, Trial
@@ -22,14 +23,19 @@ _WORTH = 1.03
 _SAME = 0.995
 #: Profiles are in doubt once a deployment's TPOT has differed from its profile's by this share.
 _DOUBT = 0.04
-#: While profiles are trusted, and once they are in doubt: how wrong one may be, and the most trials for each limit.
+#: How wrong a profile may be while profiles are trusted, and once they are in doubt.
 _HOPE, _HOPE_IN_DOUBT = 0.12, 0.25
-_TRIALS, _TRIALS_IN_DOUBT = 3, 6
+#: Each limit may have the first number of trials, and up to the second while the search is cheap beside a grid.
+_SURE_TRIALS, _MOST_TRIALS = 2, 6
+#: What counts as cheap, while profiles are trusted and once they are in doubt: a share of three points on every split.
+_CHEAP, _CHEAP_IN_DOUBT = 0.094, 0.2
 #: A trial that fails teaches nothing, so up to this many for each limit are not counted.
 _FAILURES = 4
-_POINTS, _FEWEST_POINTS, _PROBE_POINTS = 8, 3, 2
+#: The points of a deployment. It needs more if TTFT, which is the noisier, may bind.
+_POINTS, _POINTS_FOR_TTFT = 8, 12
+_FEWEST_POINTS, _PROBE_POINTS = 4, 2
 #: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
-_TTFT_AIM, _TPOT_AIM = 0.85, 0.995
+_TTFT_AIM, _TPOT_AIM = 0.9, 0.995
 
 
 @dataclass(frozen=True)
@@ -69,16 +75,16 @@ def next_trials(problem: Problem, history: History) -> list[Trial]:
     if trials:
         return trials
 
-    predictor, wishes = Predictor(problem, history), list[_Wish]()
+    predictor, granted = Predictor(problem, history), list[_Wish]()
     for tpot_ms in dict.fromkeys(problem.tpot_ms):
+        allowed = min(left, _allowance(problem, history, predictor, tpot_ms))
         for wish in _wishes(problem, history, predictor, tpot_ms):
-            shorter = (replace(wish, points=points) for points in range(wish.points, _FEWEST_POINTS - 1, -1))
-            options = ([*wishes, option] for option in (wish, *shorter))
-            paid = (all_ for all_ in options if sum(one.gpu_hours for one in _trials(problem, history, all_)) <= left)
-            if granted := next(paid, None):
-                wishes = granted
+            shorter = [replace(wish, points=points) for points in range(wish.points - 1, _FEWEST_POINTS - 1, -1)]
+            paid = (one for one in (wish, *shorter) if _price(problem, history, [*granted, one]) <= allowed)
+            if found := next(paid, None):
+                granted.append(found)
                 break
-    return _trials(problem, history, wishes)
+    return _trials(problem, history, granted)
 
 
 def preview(problem: Problem) -> Preview:
@@ -90,44 +96,60 @@ def preview(problem: Problem) -> Preview:
     total = sum(trial.gpu_hours for trial in first)
     for tpot_ms in set(problem.tpot_ms):
         slowest = Reading(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
-        total += _TRIALS_IN_DOUBT * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS)
-    further = _TRIALS_IN_DOUBT * len(set(problem.tpot_ms))
+        total += _MOST_TRIALS * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS_FOR_TTFT)
+    further = _MOST_TRIALS * len(set(problem.tpot_ms))
     return Preview(candidates, first, further, min(total, gpu_hours_left(problem, [])))
+
+
+def _allowance(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> float:
+    """Return the GPU-hours that are worth spending on a limit's next trial."""
+    best = answer(problem, history, tpot_ms).best
+    if not best or len(_done(history, tpot_ms)) < _SURE_TRIALS:
+        return math.inf
+    splits = [split for split in problem.startable() if split.gpus >= problem.least_gpus]
+    each = cost(problem, history, best.split, [_seconds(problem, best.measured)] * 3) / problem.charged(best.split)
+    share = _CHEAP_IN_DOUBT if predictor.profile_error > _DOUBT else _CHEAP
+    return share * len(set(problem.tpot_ms)) * each * sum(map(problem.charged, splits)) - CAUTION * spent(history)
+
+
+def _done(history: History, tpot_ms: float | None) -> list[Trial]:
+    return [outcome.trial for outcome in succeeded(history) if tpot_ms in outcome.trial.tpot_ms]
 
 
 def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return the trials that are worth running for one limit, the most wanted first."""
-    own = [outcome for outcome in history if tpot_ms in outcome.trial.tpot_ms]
-    done = [outcome.trial for outcome in own if not failure_of(outcome)]
-    is_in_doubt = predictor.profile_error > _DOUBT
-    best = answer(problem, history, tpot_ms).best
-    most = _TRIALS_IN_DOUBT if is_in_doubt or not best else _TRIALS
-    if len(done) >= most or len(own) >= most + _FAILURES:
+    done, started = _done(history, tpot_ms), sum(tpot_ms in outcome.trial.tpot_ms for outcome in history)
+    if len(done) >= _MOST_TRIALS or started >= _MOST_TRIALS + _FAILURES:
         return []
     deployed = {trial.split for trial in done if trial.purpose == "deploy"}
     splits = [split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus]
     splits = [split for split in splits if split not in deployed]
-    limits = _aim(problem, tpot_ms)
-
-    bar = 0.0
-    if best and deployed:
+    limits, best, bar = _aim(problem, tpot_ms), answer(problem, history, tpot_ms).best, 0.0
+    if best and best.is_safe and deployed:
         # Predictions share their errors, so the best split's own prediction is a fairer bar than its noisy figure.
-        own_promise = predictor.predict(best.split, limits) if best.split in deployed else None
-        promised = problem.tokens_per_gpu(best.split, own_promise.throughput) if own_promise else 0
+        own = predictor.predict(best.split, limits) if best.split in deployed else None
+        promised = problem.tokens_per_gpu(best.split, own.throughput) if own else 0
         bar = _WORTH * min(max(promised, best.tokens_per_gpu * 0.97), best.tokens_per_gpu * 1.05)
 
-    ranked = _ranked(problem, predictor, splits, limits, 0, bar)
-    wishes = [_Wish("deploy", split, tpot_ms, predicted, _POINTS) for split, predicted in ranked]
-    probes = sum(trial.purpose == "probe" for trial in done)
+    wishes = []
+    for split, predicted in _ranked(problem, predictor, splits, limits, 0, bar):
+        may_bind = (predicted.ttft_ms or 0) > 0.6 * (limits.ttft_ms or math.inf)
+        wishes.append(_Wish("deploy", split, tpot_ms, predicted, _POINTS_FOR_TTFT if may_bind else _POINTS))
     # A probe leaves room for the deployment that would follow up its good news.
-    if not wishes and len(done) + 2 <= most and (is_in_doubt or not probes or not best):
-        hope = _HOPE_IN_DOUBT if is_in_doubt or not best else _HOPE
-        probed = {trial.split for trial in done}
-        splits = [split for split in splits if split not in probed]
-        splits = [split for split in splits if is_in_doubt or not predictor.is_deployed(split.decode)]
-        for split, hoped in _ranked(problem, predictor, splits, limits, hope, bar):
-            wishes.append(_Wish("probe", split, tpot_ms, predictor.predict(split, limits) or hoped, _PROBE_POINTS))
-    return wishes
+    if wishes or len(done) + 2 > _MOST_TRIALS:
+        return wishes
+    is_in_doubt = predictor.profile_error > _DOUBT or not best
+    hope = _HOPE_IN_DOUBT if is_in_doubt else _HOPE
+    probed = {trial.split for trial in done}
+    # Another decode shape is looked at first, since its profile decides the most.
+    new_decode = [split for split in splits if not predictor.is_deployed(split.decode)]
+    hopeful = _ranked(problem, predictor, new_decode, limits, hope, bar)
+    if not hopeful and (is_in_doubt or len(done) < _SURE_TRIALS):
+        others = [split for split in splits if is_in_doubt or not all(map(predictor.is_deployed, split.shapes))]
+        hopeful = _ranked(problem, predictor, [split for split in others if split not in probed], limits, hope, bar)
+    elif not is_in_doubt and any(trial.purpose == "probe" for trial in done):
+        return []
+    return [_Wish("probe", split, tpot_ms, hoped, _PROBE_POINTS) for split, hoped in hopeful]
 
 
 def _ranked(
@@ -147,6 +169,10 @@ def _aim(problem: Problem, tpot_ms: float | None) -> Limits:
 
 def _seconds(problem: Problem, reading: Reading) -> float:
     return ((reading.ttft_ms or 0) + (reading.tpot_ms or 0) * problem.mean_osl) / 1000
+
+
+def _price(problem: Problem, history: History, wishes: list[_Wish]) -> float:
+    return sum(trial.gpu_hours for trial in _trials(problem, history, wishes))
 
 
 def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Trial]:

@@ -211,7 +211,10 @@ def _descend(hunt: Hunt, levels: list[_Level]) -> int | None:
         # A near miss in the only reading may be noise, or a cold start.
         return 2 if len(levels) == 1 and hunt.most > 1 and max(lowest.shares) < 1.3 else None
     if len(levels) == 1:
-        return max(1, int(lowest.concurrency / max(1, *lowest.shares) ** 2 / 1.15), lowest.concurrency // 8)
+        # By Little's law, so many requests were waiting for longer than the limit on TTFT allows.
+        late = lowest.throughput * max(0, lowest.shares[0] - 1) * (hunt.limits.ttft_ms or 0) / 1000
+        guess = min(lowest.concurrency - late, lowest.concurrency / max(1, lowest.shares[1]) ** 2) / 1.15
+        return max(1, int(guess), lowest.concurrency // 16)
     return max(1, lowest.concurrency // 2 ** (len(levels) - 1))
 
 
