@@ -37,8 +37,9 @@ def load_world(folder: Path) -> World:
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
     # The folder is not ours to leave bytecode in.
-    sys.dont_write_bytecode = True
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     spec.loader.exec_module(module)
+    sys.dont_write_bytecode = before
 
     def measure(split: Split, isl: int, osl: int, concurrency: int) -> dict[str, float]:
         prefill, decode = map(tuple, roles(split).values())

@@ -24,7 +24,7 @@ _PILED_UP, _FULL = 5, 0.88
 _BURST_LOSS = 0.06
 #: A point's throughput is about this share of its steady rate, since it ramps up and down.
 _STEADY = 0.95
-#: A decode curve is followed up to this many times the largest batch that was measured.
+#: A decode curve is followed up to this many times the largest batch that was measured, if a limit on TPOT ends it.
 _REACH = 16
 
 
@@ -98,10 +98,8 @@ class Predictor:
         """
         if split.decode not in self._decode or (split.prefill and split.prefill not in self._prefill):
             return None
-        low, high = (
-            0.5 / split.decode_workers,
-            self._decode[split.decode].tpot.xs[-1] * (_REACH if limits.tpot_ms else 2),
-        )
+        batches = self._decode[split.decode].tpot.xs
+        low, high = min(0.5 / split.decode_workers, batches[0]), batches[-1] * (_REACH if limits.tpot_ms else 4)
         if not self._point(split, limits, low, hope):
             return None
         for _ in range(13):
@@ -144,12 +142,14 @@ class Predictor:
     def _decode_curves(self, samples: list[_Sample]) -> _Decode:
         profiled = [(sample.batch, sample.tpot_ms) for sample in samples if sample.is_profile]
         deployed = [(sample.batch, sample.tpot_ms) for sample in samples if not sample.is_profile]
-        scale = 1.0
+        scale = error = 1.0
         if profiled and deployed:
             profile = Curve.through(profiled)
-            # Far outside the batches that a profile saw, a difference does not show that it was wrong.
-            seen = [point for point in deployed if profile.xs[0] / 4 <= point[0] <= 1.3 * profile.xs[-1]]
-            scale = median([tpot / profile.extended(batch) for batch, tpot in seen] or [1.0])
+            ratios = [(batch, tpot / profile.extended(batch)) for batch, tpot in deployed]
+            scale = median([ratio for batch, ratio in ratios if batch <= 1.3 * profile.xs[-1]] or [1.0])
+            # Far from the batches that a profile saw, a difference does not show that it was wrong.
+            near = [ratio for batch, ratio in ratios if any(x / 1.6 <= batch <= x * 1.3 for x in profile.xs)]
+            error = median(near or [1.0])
         tpot = _replace_near([(batch, tpot * scale) for batch, tpot in profiled], deployed)
         waits: dict[bool, list[Point]] = {True: [], False: []}
         for sample in samples:
@@ -160,7 +160,7 @@ class Predictor:
                 ttft = min(sample.ttft_ms, 1.5 * (self._problem.ttft_ms or math.inf))
                 waits[sample.is_profile].append((sample.batch, max(0, ttft - explained)))
         wait = _replace_near(waits[True], waits[False])
-        return _Decode(Curve.through(tpot), Curve.through(wait), abs(math.log(scale)))
+        return _Decode(Curve.through(tpot), Curve.through(wait), abs(math.log(error)))
 
     def _prefill_correction(self, shape: Shape, samples: list[_Sample]) -> float | None:
         """Return the shape's rate in deployments as a multiple of its profile's, or None if none has shown it."""

@@ -22,7 +22,7 @@ _WORTH = 1.03
 #: Of splits that promise nearly the same, the one that costs least is deployed.
 _SAME = 0.995
 #: Profiles are in doubt once a deployment's TPOT has differed from its profile's by this share.
-_DOUBT = 0.04
+_DOUBT = 0.055
 #: How wrong a profile may be while profiles are trusted, and once they are in doubt.
 _HOPE, _HOPE_IN_DOUBT = 0.12, 0.25
 #: Each limit may have the first number of trials, and up to the second while the search is cheap beside a grid.

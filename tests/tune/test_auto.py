@@ -84,6 +84,15 @@ def test_with_noise_the_winner_is_near_and_none_of_its_readings_is_past_the_limi
     assert sorted(errors)[len(errors) * 9 // 10] < 0.1
 
 
+@pytest.mark.parametrize("first", [1, 250, 4000])
+def test_a_fit_ends_nearer_to_the_limit_than_the_noise_of_one_reading_allows(first):
+    errors = []
+    for seed in range(30):
+        _, readings = run(Hunt(TPOT, first, fit=True), noisy(line(300), seed))
+        errors.append(abs(line(300)(readings[-1].concurrency).tpot_ms / 20 - 1))
+    assert sum(errors) / len(errors) < 0.006
+
+
 def test_a_winner_whose_repeat_is_past_the_limit_loses():
     readings = [Reading(level, level, 100, tpot) for level, tpot in ((96, 19), (100, 19.6), (104, 21))]
     assert next_concurrency(Hunt(TPOT), readings) == 100
@@ -111,7 +120,7 @@ def test_it_says_what_else_stopped_it():
 def test_any_readings_lead_to_an_end_and_a_measured_winner():
     rng = random.Random(0)
     for _ in range(500):
-        hunt = Hunt(Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12))
+        hunt = Hunt(Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12), rng.random() < 0.5)
         found, readings = run(
             hunt, lambda level: Reading(level, rng.choice([0, level]), rng.uniform(0, 2400), rng.choice([None, 20, 9]))
         )
