@@ -62,8 +62,11 @@ def answers(problem: Problem, history: History) -> Answers:
 
 def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
     outcomes: dict[Split, list[Outcome]] = {}
+    deployed = {outcome.trial.split.decode for outcome in succeeded(history) if outcome.trial.purpose == "deploy"}
     for outcome in succeeded(history):
-        if outcome.trial.split.gpus >= problem.least_gpus:
+        # A profile has few points, so it is an answer only until its decode shape has been deployed.
+        is_superseded = outcome.trial.purpose == "profile" and outcome.trial.split.decode in deployed
+        if outcome.trial.split.gpus >= problem.least_gpus and not is_superseded:
             outcomes.setdefault(outcome.trial.split, []).append(outcome)
     picks = [pick for own in outcomes.values() for pick in _picks(problem, own, tpot_ms)]
     if safe := [pick for pick in picks if pick.is_safe]:

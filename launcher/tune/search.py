@@ -19,6 +19,8 @@ from launcher.tune.trials import Benchmark, Problem, Purpose, Split, Trial
 
 #: A split is deployed if it promises this many times the best so far.
 _WORTH = 1.03
+#: One that promises this many times more again, and not by its profile alone, is deployed even if that is not cheap.
+_FAR_BETTER = 1.08
 #: Of splits that promise nearly the same, the one that costs least is deployed.
 _SAME = 0.995
 #: Profiles are in doubt once a deployment's TPOT has differed from its profile's by this share.
@@ -32,7 +34,7 @@ _CHEAP, _CHEAP_IN_DOUBT = 0.094, 0.2
 #: A trial that fails teaches nothing, so up to this many for each limit are not counted.
 _FAILURES = 4
 #: The points of a deployment. It needs more if TTFT, which is the noisier, may bind.
-_POINTS, _POINTS_FOR_TTFT = 8, 12
+_POINTS, _POINTS_FOR_TTFT = 7, 12
 _FEWEST_POINTS, _PROBE_POINTS = 4, 2
 #: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
 _TTFT_AIM, _TPOT_AIM = 0.9, 0.995
@@ -59,6 +61,7 @@ class _Wish:
     tpot_ms: float | None
     predicted: Reading
     points: int
+    is_worth_any_price: bool = False
 
 
 def next_trials(problem: Problem, history: History) -> list[Trial]:
@@ -77,8 +80,9 @@ def next_trials(problem: Problem, history: History) -> list[Trial]:
 
     predictor, granted = Predictor(problem, history), list[_Wish]()
     for tpot_ms in dict.fromkeys(problem.tpot_ms):
-        allowed = min(left, _allowance(problem, history, predictor, tpot_ms))
+        cheap = min(left, _allowance(problem, history, predictor, tpot_ms))
         for wish in _wishes(problem, history, predictor, tpot_ms):
+            allowed = left if wish.is_worth_any_price else cheap
             shorter = [replace(wish, points=points) for points in range(wish.points - 1, _FEWEST_POINTS - 1, -1)]
             paid = (one for one in (wish, *shorter) if _price(problem, history, [*granted, one]) <= allowed)
             if found := next(paid, None):
@@ -134,7 +138,10 @@ def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: f
     wishes = []
     for split, predicted in _ranked(problem, predictor, splits, limits, 0, bar):
         may_bind = (predicted.ttft_ms or 0) > 0.6 * (limits.ttft_ms or math.inf)
-        wishes.append(_Wish("deploy", split, tpot_ms, predicted, _POINTS_FOR_TTFT if may_bind else _POINTS))
+        is_far_better = problem.tokens_per_gpu(split, predicted.throughput) > bar * _FAR_BETTER
+        is_proven = predictor.is_deployed(split.decode)
+        points = _POINTS_FOR_TTFT if may_bind else _POINTS
+        wishes.append(_Wish("deploy", split, tpot_ms, predicted, points, is_far_better and is_proven))
     # A probe leaves room for the deployment that would follow up its good news.
     if wishes or len(done) + 2 > _MOST_TRIALS:
         return wishes

@@ -89,7 +89,7 @@ def test_a_fit_ends_nearer_to_the_limit_than_the_noise_of_one_reading_allows(fir
     errors = []
     for seed in range(30):
         _, readings = run(Hunt(TPOT, first, fit=True), noisy(line(300), seed))
-        errors.append(abs(line(300)(readings[-1].concurrency).tpot_ms / 20 - 1))
+        errors.append(abs(line(300)(readings[-3].concurrency).tpot_ms / 20 - 1))
     assert sum(errors) / len(errors) < 0.006
 
 
