@@ -146,7 +146,7 @@ class Predictor:
         if profiled and deployed:
             profile = Curve.through(profiled)
             ratios = [(batch, tpot / profile.extended(batch)) for batch, tpot in deployed]
-            scale = median([ratio for batch, ratio in ratios if batch <= 1.3 * profile.xs[-1]] or [1.0])
+            scale = median([ratio for batch, ratio in ratios if batch <= 2.5 * profile.xs[-1]] or [1.0])
             # Far from the batches that a profile saw, a difference does not show that it was wrong.
             near = [ratio for batch, ratio in ratios if any(x / 1.6 <= batch <= x * 1.3 for x in profile.xs)]
             error = median(near or [1.0])

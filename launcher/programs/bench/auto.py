@@ -269,16 +269,13 @@ def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level])
     low = max([measured[0] / 2, *(level for index, level in enumerate(measured) if doubts[index] < -3)])
     high = min([measured[-1] * 1.5, *(level for index, level in enumerate(measured) if doubts[index] > 3)])
     low, high = low * (high / low) ** 0.05, high / (high / low) ** 0.1
-    if len(readings) >= max(4, hunt.points - 2):
-        # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
-        safe = _crossing(hunt, readings, low, high, errors=2)
-        if not any(level.is_within and 0.93 * safe <= level.concurrency <= 1.005 * safe for level in levels):
-            return safe
-    return _crossing(hunt, readings, low, high, errors=0)
-
-
-def _crossing(hunt: Hunt, readings: Sequence[Reading], low: float, high: float, errors: float) -> int:
     for _ in range(12):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if trend(hunt.limits, readings, middle, errors) <= 1 else (low, middle)
+        low, high = (middle, high) if trend(hunt.limits, readings, middle) <= 1 else (low, middle)
+    if len(readings) >= max(4, hunt.points - 2):
+        # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
+        lower = (low * 0.995**step for step in range(40))
+        safe = next((level for level in lower if trend(hunt.limits, readings, level, errors=2) <= 1), 0.9 * low)
+        if not any(level.is_within and 0.93 * safe <= level.concurrency <= 1.005 * safe for level in levels):
+            low = safe
     return max(1, min(int(low), hunt.most))
