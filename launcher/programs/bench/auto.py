@@ -211,7 +211,10 @@ def _descend(hunt: Hunt, levels: list[_Level]) -> int | None:
         # A near miss in the only reading may be noise, or a cold start.
         return 2 if len(levels) == 1 and hunt.most > 1 and max(lowest.shares) < 1.3 else None
     if len(levels) == 1:
-        return max(1, int(lowest.concurrency / max(1, *lowest.shares) ** 2 / 1.15), lowest.concurrency // 8)
+        # By Little's law, so many requests were waiting for longer than the limit on TTFT allows.
+        late = lowest.throughput * max(0, lowest.shares[0] - 1) * (hunt.limits.ttft_ms or 0) / 1000
+        guess = min(lowest.concurrency - late, lowest.concurrency / max(1, lowest.shares[1]) ** 2) / 1.15
+        return max(1, int(guess), lowest.concurrency // 16)
     return max(1, lowest.concurrency // 2 ** (len(levels) - 1))
 
 
@@ -269,4 +272,10 @@ def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level])
     for _ in range(12):
         middle = math.sqrt(low * high)
         low, high = (middle, high) if trend(hunt.limits, readings, middle) <= 1 else (low, middle)
+    if len(readings) >= max(4, hunt.points - 2):
+        # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
+        lower = (low * 0.995**step for step in range(40))
+        safe = next((level for level in lower if trend(hunt.limits, readings, level, errors=2) <= 1), 0.9 * low)
+        if not any(level.is_within and 0.93 * safe <= level.concurrency <= 1.005 * safe for level in levels):
+            low = safe
     return max(1, min(int(low), hunt.most))
