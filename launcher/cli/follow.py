@@ -70,7 +70,8 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
             for line in troubles.news():
                 say(printable(line))
             show(statuses)
-            serving = [until_ready and status.state in ("ready", "benchmarking") for status in statuses]
+            # A kept job whose deployment is down has a cause, and will not get ready by itself.
+            serving = [until_ready and (s.state in ("ready", "benchmarking") or _is_down(s)) for s in statuses]
             if all(map(any, zip(over, serving, strict=True))):
                 return statuses
             troubles.give_up_if_blind([job for job, is_over in zip(jobs, over, strict=True) if not is_over])
@@ -81,6 +82,10 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
                     if try_to_cancel(job) or not slurms_silence():
                         cancelled.add(job)
             time.sleep(_TICK if len(jobs) < 10 else 1)
+
+
+def _is_down(status: Status) -> bool:
+    return bool(status.cause) and not status.has_ended
 
 
 def try_to_cancel(job: Job) -> bool:

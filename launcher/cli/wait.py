@@ -19,7 +19,7 @@ from launcher.submit.jobs import find_job
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("jobs", nargs="+", metavar="JOB", help="a job id or an output directory")
-    parser.add_argument("--ready", action="store_true", help="wait only until the deployments serve")
+    parser.add_argument("--ready", action="store_true", help="wait only until the deployments serve, or have failed")
     parser.add_argument("--fail-fast", action="store_true", help="cancel the other jobs when one fails")
     options.add_site(parser)
 
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     statuses = [job.status() for job in jobs]
     for status in statuses:
         out.object(asdict(status))
-    if args.ready and not any(status.state in ("failed", "cancelled") for status in statuses):
+    if args.ready and not any(status.cause or status.state in ("failed", "cancelled") for status in statuses):
         show_table(statuses, out)
         return 0
     return summarise(jobs, out)

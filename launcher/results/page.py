@@ -19,6 +19,7 @@ from launcher.results.runs import Run
 MOST_CHARTS, MOST_JOBS = 6, 200
 MARKS = {
     "rehearsal": "A rehearsal: Dynamo's mocker stood in for every worker. These figures say nothing about any GPU.",
+    "warm_cache": "A prefix cache could not be emptied first, so it may have held an earlier benchmark's prompts.",
     "tcp_fallback": (
         "Mooncake found no RDMA device, and sent the KV cache over TCP. Transfer was slower than it should be."
     ),

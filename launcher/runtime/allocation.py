@@ -14,6 +14,7 @@ from launcher.plan import SCRATCH, SETUP_ROUND, File, Plan, Process, Text, cat, 
 from launcher.runtime.bind import bind, revealed
 from launcher.runtime.containers.images import Images
 from launcher.runtime.containers.pyxis import find_pyxis
+from launcher.runtime.diagnose.cause import Failure
 from launcher.runtime.ports.choice import Ports, fixed_numbers
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from, needs_of
@@ -29,8 +30,6 @@ class Allocation:
         self.ports = Ports(supervisor)
         #: The tasks that undo what the job's Plans have done to its nodes.
         self.teardown: tuple[Process, ...] = ()
-        #: Whether a survey has found a node to be at fault.
-        self.has_bad_node = False
         self._job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
         self._job["run_id"] = f"{run.job_id}_{supervisor.mark[:8]}"
         #: The first surveys, which saw the nodes before anything ran on them.
@@ -38,6 +37,7 @@ class Allocation:
         self._surveys: list[Record] = []
         self._answered: object = None
         self._own_ports: set[str] = set()
+        self._reported: set[Problem] = set()
         self._has_keepers = False
 
     def open(self, plan: Plan) -> Plan:
@@ -69,8 +69,11 @@ class Allocation:
         """Finish the survey of the Plan that `open` returned. Raises Failure if it cannot run on these nodes."""
         facts = self._facts(plan, self._look_inside(plan, self._surveys))
         self.write_facts(facts, 1)
-        self.has_bad_node = any(problem.fatal and problem.blamed for problem in facts.problems)
+        self._reported.update(facts.problems)
+        # What was missing may be there by the next update, so that asks again.
+        answered, self._answered = self._answered, None
         judge(plan, self.supervisor, facts.problems)
+        self._answered = answered
         self.supervisor.record.add("surveyed", nodes=self.supervisor.spawner.hosts)
         self._own_ports.update(map(str, fixed_numbers(plan)))
         return facts
@@ -78,21 +81,21 @@ class Allocation:
     def check_next(self, plan: Plan) -> Facts:
         """Survey for another Plan, beside whatever runs now. Raises Failure if it cannot run on these nodes."""
         self.ports.hold_more(plan)
-        problems: list[Problem] = []
-        if questions(self._asking(plan)) != self._answered:
-            self._answered = None
-            self._write_known_files(plan)
-            self._surveys = [
-                {**found, "memory": idle["memory"]}
-                for found, idle in zip(survey_hosts(self._asking(plan), self.supervisor), self._idle)
-            ]
-            problems = self._look_inside(plan, self._surveys)
-        facts = self._facts(plan, problems)
-        # The job's own workers hold its GPUs. Whether they let go is seen once they have been stopped.
-        fatal = [problem for problem in facts.problems if problem.fatal and problem.kind != "gpu_busy"]
-        if fatal:
-            self._answered = None
-        judge(plan, self.supervisor, [replace(problem, blamed=False) for problem in fatal])
+        before, problems = (self._surveys, self._answered), []
+        try:
+            if questions(self._asking(plan)) != self._answered:
+                self._write_known_files(plan)
+                fresh = survey_hosts(self._asking(plan), self.supervisor)
+                self._surveys = [{**found, "memory": idle["memory"]} for found, idle in zip(fresh, self._idle)]
+                problems = self._look_inside(plan, self._surveys)
+            facts = self._facts(plan, problems)
+            # The job's own workers hold its GPUs. Whether they let go is seen once they have been stopped.
+            news = [p for p in facts.problems if p.kind != "gpu_busy" and (p.fatal or p not in self._reported)]
+            judge(plan, self.supervisor, [replace(problem, blamed=False) for problem in news])
+        except Failure:
+            self._surveys, self._answered = before
+            raise
+        self._reported.update(news)
         self._own_ports.update(map(str, fixed_numbers(plan)))
         return facts
 

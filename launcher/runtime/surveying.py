@@ -38,6 +38,10 @@ _OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
 Record = dict[str, Any]
 
 
+class BadNodes(Failure):
+    """Some of the job's nodes are at fault, so no change to its recipe is a reason to keep them."""
+
+
 def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
     for problem, nodes in grouped(problem for problem in problems if not problem.fatal):
         supervisor.record.add("warning", message=f"{nodes}: {problem.message}; {problem.fix}", kind=problem.kind)
@@ -49,6 +53,7 @@ def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> No
         # Another attempt helps only if every fatal problem is on a node that it will exclude.
         if plan.survey.retries and all(problem.node in exclude for problem in fatal):
             resubmit(plan, supervisor.run, supervisor.record, exclude)
+        raise BadNodes(cause_of(fatal))
     raise Failure(cause_of(fatal))
 
 

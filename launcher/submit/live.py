@@ -163,7 +163,7 @@ class _Base:
         return load_document(Source(name, text, document, secrets=find_secrets(document))), notes
 
     def plan(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Carriers]:
-        carriers = carriers_of(self._job.run, loaded.source, self._site, [self._file.text])
+        carriers = carriers_of(self._job.run, loaded.source, self._site, self._file.text)
         return plan_one(loaded, self._site, replace(mode, earlier=Earlier(current, tuple(carriers)))), carriers
 
     def compile(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Plan, Carriers, list[Diagnostic]]:

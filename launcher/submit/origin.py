@@ -81,16 +81,16 @@ def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:
     return with_folders(bare, origin.root, plan.output_root)
 
 
-def carriers_of(run: RunDir, source: Source, site: Site, texts: Iterable[str]) -> Carriers:
-    """Return the job's variable for each secret of a changed recipe, and for each stand-in in `texts`.
+def carriers_of(run: RunDir, source: Source, site: Site, stored: str) -> Carriers:
+    """Return the job's variable for each secret of a changed recipe, and for each stand-in in the `stored` one.
 
     Raises Refusal if the recipe has a secret that the job does not.
     """
-    carriers = {found[0]: f"{CARRIER}{found[1]}" for text in texts for found in _STAND_INS.finditer(text)}
+    carriers = stand_ins_in(stored)
     if secrets := _real({*source.secrets, *(site.source.secrets if site.source else ())}):
         try:
-            stored = json.loads(run.secret_digests.read_bytes())
-            known = {secret: stored["digests"].get(digest(secret, stored["salt"])) for secret in secrets}
+            jobs = json.loads(run.secret_digests.read_bytes())
+            known = {secret: jobs["digests"].get(digest(secret, jobs["salt"])) for secret in secrets}
         except (OSError, ValueError, LookupError) as error:
             raise refusal("unreadable", f"{run.secret_digests} cannot be read: {error}", "start a new job") from None
         if new := next((secret for secret, carrier in known.items() if not carrier), None):
@@ -100,6 +100,11 @@ def carriers_of(run: RunDir, source: Source, site: Site, texts: Iterable[str]) -
             raise Refusal(source.error("new-secret", next(lines, ()), message, fix))
         carriers |= known
     return sorted(carriers.items(), key=lambda pair: (-len(pair[0]), pair[0]))
+
+
+def stand_ins_in(text: str) -> dict[str, str]:
+    """Return each stand-in, and the job's variable that has its secret."""
+    return {found[0]: f"{CARRIER}{found[1]}" for found in _STAND_INS.finditer(text)}
 
 
 def redacted(text: str) -> str:

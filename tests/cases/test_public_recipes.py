@@ -1,12 +1,19 @@
 """Every public recipe plans as srtctl placed it, and keeps its plan and its comments through `migrate`."""
 
+import os
 import re
 from collections import Counter
 
+from launcher.compiler.assemble import secrets_of
+from launcher.compiler.build import Mode
+from launcher.compiler.earlier import Earlier
 from launcher.compiler.migration import migrate
+from launcher.pipeline import plan_all, plan_one
 from launcher.recipe import yamlfile
 from launcher.recipe.cluster import Site
-from launcher.recipe.load import recipe_files
+from launcher.recipe.load import load_yaml, recipe_files
+from launcher.runtime.live.changes import changes
+from launcher.submit.origin import origin_of, stand_ins_in
 
 
 def test_public_plans(score):
@@ -31,3 +38,21 @@ def test_migration_keeps_every_plan_and_comment(shared):
         assert re.search("^schema: 2$", text, re.MULTILINE), name
         assert comments(text) == comments(file.text), name
     assert proven >= 3782
+
+
+def test_an_update_that_changes_nothing_restarts_nothing(shared):
+    """It goes through the text that the job stores, with stand-ins for secrets, and through the job's own placement."""
+    site, compared = Site(), 0
+    for name in recipe_files(str(shared / "cases/public"))[:: int(os.environ.get("PDCTL_TEST_STEP", "25"))]:
+        topology = next(plan_all([name], site, guess_local=False))
+        if topology.status != "ok":
+            continue
+        carriers = [(value, carrier) for carrier, value in secrets_of(topology.loaded.source, site).items()]
+        text, first = origin_of(topology, carriers).recipe, topology.plan
+        (loaded,) = load_yaml(yamlfile.parse(text, name))
+        again = plan_one(loaded, site, Mode(earlier=Earlier(first, tuple(stand_ins_in(text).items()))))
+        assert again.status == "ok", name
+        found = changes(first, {process.name for process in first.processes}, again.plan)
+        assert (found.stop, found.start) == ((), ()), name
+        compared += 1
+    assert compared > 20

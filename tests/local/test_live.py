@@ -102,6 +102,7 @@ def test_mistakes_of_a_first_start_are_mended_one_at_a_time_and_then_its_benchma
     broken = [service("one", env={"BREAK": "1"}), service("two", env={"BREAK": "1"})]
     _, run = start(pdctl, changed(SERVED, services=broken), "--keep", "9m", until="deployment_failed")
     assert pdctl.refusal("bench", run.path)["code"] == "not-serving"
+    assert pdctl("wait", run.path, "--ready", "--json", status=1).objects[0]["cause"]["process"] == "one"
     assert pdctl.update(run, "services[0].env.BREAK=", status=1)["cause"]["process"] == "two"
     assert pdctl.update(run, "services[1].env.BREAK=")["state"] == "ready"
     ended = run.await_event("benchmark_ended")
@@ -220,3 +221,10 @@ def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_id
     eventually(is_served_past_its_time)
     assert not run.events("verdict")
     launcher.terminate()
+
+
+def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl):
+    _, run = start(pdctl, changed(SERVED, benchmark=[custom("sleep 999")] * 2), "--keep", "9m", until="benchmarking")
+    pdctl("bench", run.path, "--stop")
+    assert [event["cause"]["kind"] for event in run.events("benchmark_ended")] == ["stopped"] * 2
+    assert pdctl.status(run)["state"] == "ready"

@@ -110,6 +110,12 @@ def test_it_stops_where_throughput_stops_rising(limits, knee):
     assert [reading.concurrency for reading in readings].count(found.concurrency) == 2
 
 
+def test_a_winner_whose_repeat_is_narrowly_past_the_limit_is_followed_by_the_next_step_down():
+    points = [(1, 8), (16, 11), (100, 21), (86, 20.4), (82, 19), (82, 20.6)]
+    readings = [Reading(level, level / tpot, 300, tpot) for level, tpot in points]
+    assert next_concurrency(Hunt(TPOT, points=8), readings) == 79
+
+
 def test_it_says_what_else_stopped_it():
     assert run(Hunt(TPOT, most=50), line(300))[0] == Conclusion(50, "most")
     assert run(Hunt(TPOT, points=3), line(300))[0].reason == "points"

@@ -243,6 +243,9 @@ def _climb(hunt: Hunt, levels: list[_Level]) -> int:
 def _narrow(below: _Level, above: _Level, points: int) -> int:
     """Return a concurrency between the two: where the limit is expected, as far as `points` allow a wrong guess."""
     low, high = below.concurrency, above.concurrency
+    if above.count > 1 and max(above.shares) < _BRACKET:
+        # A winner whose repeat was narrowly past a limit is right at that limit.
+        return max(low + 1, min(math.ceil(high / _BRACKET), high - 1))
     guess = float(high)
     if above.shares[0] > 1 and below.shares[0]:
         # TTFT bends upwards when a queue forms, so it is interpolated on a logarithmic scale.

@@ -33,6 +33,7 @@ class Benchmarks:
         self._count = 0
         #: The deployment's revision, for the record.
         self.revision = 1
+        self.is_running = False
 
     def finish_first(self, bound: Plan, is_followed: bool) -> Cause | None:
         """See the launch's own benchmark through, which was started with the deployment. Return why it failed."""
@@ -47,13 +48,18 @@ class Benchmarks:
 
     def run(self, plan: Plan, is_own: bool, request: str | None = None) -> Cause | None:
         """Run one benchmark, and return why it failed. Raises Failure if the deployment did."""
-        bound = self._open(plan, is_own, request)
+        try:
+            bound = self._allocation.bound(plan, benchmark_number=self._count + 1)
+        except Failure as failure:
+            self.skip(plan)
+            return failure.cause
+        self._open(plan, bound, is_own, request)
         self._allocation.open_containers(plan)
         with self._pause_file(self._supervisor.run.benchmark(self._count)):
             return self._see_through(bound, is_started=False)
 
     def skip(self, plan: Plan) -> None:
-        """Record one of the recipe's benchmarks that never ran, so that it does not drop out of the report."""
+        """Record a benchmark that never ran, so that it does not drop out of the report."""
         self._count += 1
         own, top = self._supervisor.run.benchmark(self._count), self._supervisor.folder.path
         with contextlib.suppress(OSError):
@@ -64,15 +70,13 @@ class Benchmarks:
     def pass_over_first(self) -> None:
         self._count = self._count or 1
 
-    def _open(self, plan: Plan, is_own: bool, request: str | None) -> Plan:
+    def _open(self, plan: Plan, bound: Plan, is_own: bool, request: str | None) -> None:
         number, run = self._count + 1, self._supervisor.run
-        bound = self._allocation.bound(plan, benchmark_number=number)
         folder = str(run.benchmark(number).path.relative_to(run.path))
         self._allocation.write(record_files(self._allocation, run.benchmark(number), replace(plan, origin=None)))
         (self._supervisor.folder.path / folder / "logs").mkdir(exist_ok=True)
         self._count = number
         self._announce(bound, folder, is_own, request)
-        return bound
 
     def _announce(self, bound: Plan, folder: str, is_own: bool, request: str | None) -> None:
         fields = {"type": bound.benchmark, "folder": folder, "is_own": is_own, "request": request}
@@ -85,7 +89,7 @@ class Benchmarks:
         # The deployment is ready, and only what runs can be waited for.
         known = {*names, *supervisor.children}
         work = [replace(process, after=tuple(name for name in process.after if name in known)) for process in work]
-        cause = None
+        cause, self.is_running = None, True
         try:
             supervisor.work(() if is_started else work, bound.until, bound.closing)
         except Failure as failure:
@@ -99,6 +103,7 @@ class Benchmarks:
         return cause
 
     def _end(self, names: set[str], cause: Cause | None) -> None:
+        self.is_running = False
         self._supervisor.drop(names, _STOP_SECONDS)
         state = "failed" if cause else "succeeded"
         self._supervisor.record.add("benchmark_ended", number=self._count, state=state, cause=cause and cause.to_json())

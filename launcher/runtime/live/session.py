@@ -7,6 +7,7 @@ deployment fails, with what still works left running, until an update mends it o
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -21,10 +22,13 @@ from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.surveying import BadNodes
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
 _STOP_SECONDS_AFTER_FAILURE = 10
+#: The loop runs without a pause while a log floods, and the folder is on a shared file system.
+_LOOK_SECONDS = 0.2
 _AGAIN = "run the command again"
 
 
@@ -48,9 +52,8 @@ class Session:
         #: Why the deployment is down, and why the first of the recipe's benchmarks to fail did.
         self._down: Cause | None = None
         self._own_failure: Cause | None = None
-        #: What an urgent request would end now: `benchmark`, `start` or nothing.
-        self._doing = ""
-        self._used_at = 0.0
+        self._is_starting = False
+        self._used_at = self._next_look = 0.0
 
     def run(self) -> None:
         """Return if the job has succeeded. Raises Failure or Interrupted."""
@@ -101,7 +104,7 @@ class Session:
             action()
         except Failure as failure:
             is_kept = self._keep_seconds or request or self._down or failure.cause.kind == "stopped"
-            is_final = failure.cause.kind in _FINAL_KINDS or self._allocation.has_bad_node
+            is_final = failure.cause.kind in _FINAL_KINDS or isinstance(failure, BadNodes)
             if is_final or not (self._inbox and is_kept) or self._supervisor.spawner.ending():
                 raise
             is_use |= not self._down
@@ -109,12 +112,12 @@ class Session:
             if request:
                 self._end(request, failure.cause)
         finally:
-            self._doing = ""
+            self._is_starting = False
         if is_use:
             self._clock.use()
 
     def _start(self) -> None:
-        allocation, self._doing = self._allocation, "start"
+        allocation, self._is_starting = self._allocation, True
         bound = allocation.bound(self._plan, allocation.check_first(self._plan))
         allocation.write(bound.files)
         allocation.will_undo(self._plan, bound)
@@ -123,7 +126,7 @@ class Session:
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
-        self._begun, self._doing = self._begun + 1, "benchmark"
+        self._begun += 1
         try:
             if first:
                 cause = self._benchmarks.finish_first(first, is_followed=bool(self._owed or self._inbox))
@@ -159,8 +162,11 @@ class Session:
             self._record.add("warning", message=failure.cause.message)
 
     def _look_around(self) -> None:
-        """In every round of the loop: take in requests, and signs of use. Raises Failure to make way for one."""
+        """Take in requests, and signs of use. Raises Failure to make way for one."""
         assert self._inbox
+        if time.monotonic() < self._next_look:
+            return
+        self._next_look = time.monotonic() + _LOOK_SECONDS
         self._clock.warn_of_time_limit()
         for request in self._inbox.collect():
             self._record.add("request_queued", request=request.id, kind=request.kind)
@@ -172,12 +178,15 @@ class Session:
         if traffic:
             traffic.answers.clear()
         for request in self._inbox.waiting:
-            applies = self._doing == "benchmark" or (self._doing == "start" and request.kind == "update")
-            if request.is_urgent and applies and request.revision == self._revision:
-                what, self._doing = self._doing, ""
-                command = "pdctl update --now" if request.kind == "update" else "pdctl bench --stop"
-                cause = Cause("stopped", f"the {what} was stopped by {command}", "run it again if it is still wanted")
-                raise Failure(cause, "benchmark" if what == "benchmark" else None)
+            if request.is_urgent and request.revision == self._revision:
+                self._make_way_for(request)
+
+    def _make_way_for(self, request: Request) -> None:
+        command = "pdctl update --now" if request.kind == "update" else "pdctl bench --stop"
+        if self._benchmarks.is_running:
+            raise Failure(Cause("stopped", f"the benchmark was stopped by {command}", "run it again"), "benchmark")
+        if self._is_starting and request.kind == "update":
+            raise Failure(Cause("stopped", f"the start was overtaken by {command}", "see how that update ends"))
 
     def _serve(self, request: Request) -> None:
         if request.revision != self._revision:
@@ -195,7 +204,6 @@ class Session:
     def _bench(self, request: Request, plan: Plan) -> None:
         causes = []
         for own in _benchmarks_of(plan):
-            self._doing = "benchmark"
             if cause := self._benchmarks.run(own, is_own=False, request=request.id):
                 causes.append(cause)
                 if cause.kind == "stopped":
@@ -224,7 +232,7 @@ class Session:
         self._revision = self._benchmarks.revision = revision
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
         self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
-        self._doing = "start"
+        self._is_starting = True
         transition.go_over(allocation, old, bound, change, revision)
         self._end(request, None)
 
