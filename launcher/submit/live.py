@@ -31,6 +31,8 @@ T = TypeVar("T")
 
 #: The keys that `bench` may change, since they leave the deployment as it is.
 _OF_A_BENCHMARK = ("benchmark", "name", "post_eval")
+#: Warnings about what to ask of Slurm, which is settled by now.
+_OF_THE_QUEUE = ("idle-nodes", "segment", "time-limit")
 _NEW_JOB = "start a new job with pdctl launch"
 
 
@@ -169,7 +171,7 @@ class _Base:
     def compile(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Plan, Carriers, list[Diagnostic]]:
         """Run every check that a launch would. Raises Refusal."""
         topology, carriers = self.plan(loaded, mode, current)
-        warnings = launchable([topology], look=True, is_queued=False)[1]
+        warnings = [d for d in launchable([topology], look=True, is_queued=False)[1] if d.code not in _OF_THE_QUEUE]
         assert topology.plan
         for directory in topology.plan.directories:
             os.makedirs(directory, exist_ok=True)

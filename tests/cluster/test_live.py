@@ -80,6 +80,18 @@ def test_a_flag_that_kills_decode_is_mended_in_the_same_job_and_the_work_goes_on
     assert lab.containers() == []
 
 
+def test_a_benchmarks_image_that_fails_to_unpack_fails_only_it_and_is_tried_anew(login, lab):
+    login.write("srtslurm.yaml", {"node_local_paths": [str(login.cwd / "later.sqsh")]})
+    (run,) = login.launch(BARE, "--serve-only")
+    run.await_event("serving")
+    command = ("bench", run.id, "--set", f"benchmark.container_image={login.cwd}/later.sqsh")
+    assert "cause[container_start_failed]" in login(*command, status=1).out
+    image(login, "later.sqsh")
+    login(*command)
+    login("cancel", run.id)
+    assert (lab.final_state(run), lab.containers()) == ("CANCELLED", [])
+
+
 @pytest.fixture
 def open_folder(login):
     """The command in a folder that every user can write to."""

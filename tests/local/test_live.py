@@ -228,3 +228,11 @@ def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl)
     pdctl("bench", run.path, "--stop")
     assert [event["cause"]["kind"] for event in run.events("benchmark_ended")] == ["stopped"] * 2
     assert pdctl.status(run)["state"] == "ready"
+
+
+def test_a_kept_job_whose_service_is_frozen_when_it_is_released_does_not_succeed(pdctl):
+    recipe = changed(SERVED, health_check={"stall_seconds": 6})
+    launcher, run = start(pdctl, recipe, "--keep", "3s", until="kept")
+    psutil.Process(run.pid("one")).suspend()
+    assert launcher.wait(120) == 1
+    assert pdctl.status(run)["cause"]["kind"] == "frozen"

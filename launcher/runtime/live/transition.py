@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan, Process
 from launcher.runtime.allocation import Allocation
-from launcher.runtime.live.changes import Changes
+from launcher.runtime.live.changes import Changes, deployment_of
 from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.supervise.child import log_of
 from launcher.runtime.supervise.spawners import on_every_node
@@ -29,7 +29,10 @@ def alive(supervisor: Supervisor) -> set[str]:
 
 
 def without_work(plan: Plan) -> Plan:
-    return replace(plan, processes=tuple(p for p in plan.processes if p.role not in WORK_ROLES), until=(), closing=())
+    """Return a Plan's deployment. A task that only kept workers wait for must still end before it counts as ready."""
+    tasks = (p.name for p in deployment_of(plan) if p.kind == "task" and p.name not in plan.until)
+    processes = tuple(process for process in plan.processes if process.role not in WORK_ROLES)
+    return replace(plan, processes=processes, ready_after=(*plan.ready_after, *tasks), until=(), closing=())
 
 
 def go_over(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, revision: int) -> None:
