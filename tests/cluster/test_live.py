@@ -1,5 +1,6 @@
 """Work on a running job, on the lab: containers, another user, an allocation of the user's own, and random faults."""
 
+import contextlib
 import json
 import os
 import random
@@ -173,11 +174,13 @@ def running_workers(run):
     """Return the command and the GPUs of each mocker that is alive, by its step."""
     found = {}
     for process in run.processes():
-        if process.cmdline()[1:3] == ["-m", "dynamo.mocker"]:
-            environ = process.environ()
-            name = environ["PDCTL_STEP"].partition("/")[2]
-            assert name not in found
-            found[name] = (process, process.cmdline()[1:], environ["CUDA_VISIBLE_DEVICES"])
+        with contextlib.suppress(psutil.NoSuchProcess):
+            words, environ = process.cmdline()[1:], process.environ()
+            # One that is dying has no variables any more.
+            if words[:2] == ["-m", "dynamo.mocker"] and environ:
+                name = environ["PDCTL_STEP"].partition("/")[2]
+                assert name not in found
+                found[name] = (process, words, environ["CUDA_VISIBLE_DEVICES"])
     return found
 
 
