@@ -272,4 +272,10 @@ def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level])
     for _ in range(12):
         middle = math.sqrt(low * high)
         low, high = (middle, high) if trend(hunt.limits, readings, middle) <= 1 else (low, middle)
+    if len(readings) >= max(4, hunt.points - 2):
+        # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
+        lower = (low * 0.995**step for step in range(40))
+        safe = next((level for level in lower if trend(hunt.limits, readings, level, errors=2) <= 1), 0.9 * low)
+        if not any(level.is_within and 0.93 * safe <= level.concurrency <= 1.005 * safe for level in levels):
+            low = safe
     return max(1, min(int(low), hunt.most))
