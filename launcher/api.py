@@ -1,4 +1,4 @@
-"""The Python API: load, check, plan, launch and report, as the command does.
+"""The Python API: load, check, plan, launch, report and tune, as the command does.
 
     import launcher
 
@@ -14,7 +14,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +37,9 @@ from launcher.runtime.events import describe_cause
 from launcher.submit import job as submitted
 from launcher.submit import jobs, reported
 from launcher.submit import launch as launching
+from launcher.tune.candidates import with_shapes_checked
 
-__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe", "report"]
+__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe", "report", "tune_recipe"]
 
 PathLike = str | os.PathLike[str]
 
@@ -56,7 +57,7 @@ def load(recipe: PathLike, *, edits: Sequence[str] = ()) -> list[Recipe]:
 def check(recipe: PathLike, *, cluster: PathLike | None = None, edits: Sequence[str] = ()) -> list[Diagnostic]:
     """Return the diagnostics of every variant. Errors in the recipe are among them, and are not raised."""
     planned = plan_all([os.fspath(recipe)], load_site(_text(cluster)), edits=parse_edits(edits), guess_local=False)
-    return list(dict.fromkeys(diagnostic for topology in planned for diagnostic in topology.diagnostics))
+    return list(dict.fromkeys(d for topology in map(with_shapes_checked, planned) for d in topology.diagnostics))
 
 
 def plan_recipe(
@@ -125,6 +126,39 @@ def report(
     if not (made.groups or made.found.scores):
         raise reported.no_results(places)
     return list(rows.records(made))
+
+
+def tune_recipe(
+    recipe: PathLike | None = None,
+    *,
+    resume: PathLike | None = None,
+    cluster: PathLike | None = None,
+    output: PathLike | None = None,
+    edits: Sequence[str] = (),
+    local: bool = False,
+    jobid: str | int | None = None,
+    preflight: bool = True,
+    dry_run: bool = False,
+    progress: Callable[[dict[str, Any]], None] | None = None,
+) -> dict[str, Any]:
+    """Run `pdctl tune` to its end, and return the last object that `--json` prints. Its `status` may be `unmet`.
+
+    `progress` is given each of the earlier objects. The logger `launcher` is told of warnings and of each step.
+    """
+    from launcher.tune import session
+
+    def tell(text: str, fields: dict[str, Any] | None = None) -> None:
+        _LOG.info("%s", text)
+        if progress and fields:
+            progress(fields)
+
+    if jobid is not None and not (str(jobid).isascii() and str(jobid).isdecimal()):
+        raise refusal("bad-value", f"jobid is {jobid!r}, which is not the id of a Slurm job", "give a number")
+    places = _text(recipe), _text(resume), _text(cluster), _text(output)
+    request = session.Request(*places, parse_edits(edits), local, None if jobid is None else str(jobid), preflight)
+    if dry_run:
+        return session.preview(request, _LOG.warning).fields
+    return session.tune(request, tell, _LOG.warning).fields
 
 
 def _time(name: str, text: str | None) -> float | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal
@@ -32,6 +32,7 @@ POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-m
 
 #: A topology's file, status and diagnostics.
 Diagnosis = tuple[str, str, tuple[Diagnostic, ...]]
+Revise = Callable[["Topology"], "Topology"]
 _FILES_WORTH_SHARING = 100
 #: A login node is shared with others.
 _MOST_CORES = 4
@@ -135,24 +136,30 @@ def plan_all(
             yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, checker) for loaded in entries])
 
 
-def diagnose_all(arguments: Sequence[str], site: Site, edits: Sequence[Edit] = ()) -> Iterator[Diagnosis]:
-    """Yield what `check` needs of every topology, in order. A large folder is shared out over several cores."""
+def diagnose_all(
+    arguments: Sequence[str], site: Site, edits: Sequence[Edit] = (), revise: Revise | None = None
+) -> Iterator[Diagnosis]:
+    """Yield what `check` needs of every topology, in order. A large folder is shared out over several cores.
+
+    `revise` adds the checks of a higher layer.
+    """
     names = [name for word in arguments for name in (recipe_files(word) if os.path.isdir(word) else None) or [word]]
     cores = min(len(os.sched_getaffinity(0)), _MOST_CORES) if len(names) >= _FILES_WORTH_SHARING else 1
     if cores == 1 or "-" in names:
-        yield from _diagnose(names, site, edits)
+        yield from _diagnose(names, site, edits, revise)
         return
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     batches = [names[start : start + 4] for start in range(0, len(names), 4)]
     with ProcessPoolExecutor(cores, get_context("fork")) as pool:
-        for found in pool.map(partial(_diagnose, site=site, edits=edits), batches):
+        for found in pool.map(partial(_diagnose, site=site, edits=edits, revise=revise), batches):
             yield from found
 
 
-def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit]) -> list[Diagnosis]:
+def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit], revise: Revise | None) -> list[Diagnosis]:
     planned = plan_all(names, site, edits=edits, guess_local=False)
+    planned = map(revise, planned) if revise else planned
     return [(topology.loaded.source.file, topology.status, topology.diagnostics) for topology in planned]
 
 

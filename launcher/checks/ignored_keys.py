@@ -90,6 +90,9 @@ def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         for path, value in _find(source.document, key.split("."), ()):
             if value:
                 yield source.note("not-implemented", path, f"{source.spell(path)} is ignored: {reason}", "")
+    if recipe.tune:
+        message = "only pdctl tune reads the tune block, so this job has the roles as they are written"
+        yield source.note("tune", ("tune",), message, f"to try its shapes, run pdctl tune -f {source.file}")
     if not recipe.enable_config_dump:
         message = "enable_config_dump: false is ignored: as under srtctl, Dynamo's workers always write their settings"
         yield source.note("not-implemented", ("enable_config_dump",), message, "remove enable_config_dump")

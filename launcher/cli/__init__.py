@@ -25,6 +25,7 @@ COMMANDS = {
     "launch": "check and plan everything, then submit one Slurm job per topology",
     "dry-run": "show the plan that launch would run",
     "check": "print the diagnostics of recipes, or of folders of them",
+    "tune": "find the best topology and concurrency by measuring",
     "status": "show the state of jobs",
     "wait": "follow jobs until they end",
     "bench": "run a benchmark on a job that is serving",

@@ -21,6 +21,7 @@ from launcher.cli import options
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import Diagnostic, plural
 from launcher.pipeline import diagnose_all
+from launcher.tune.candidates import with_shapes_checked
 
 _SEVERITIES = ("error", "warning", "note")
 _PLACES_SHOWN = 5
@@ -41,7 +42,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     found: list[Diagnostic] = []
     statuses: Counter[str] = Counter()
     files = set()
-    for file, status, diagnostics in diagnose_all(args.paths, options.site_of(args), options.edits_of(args)):
+    site, edits = options.site_of(args), options.edits_of(args)
+    for file, status, diagnostics in diagnose_all(args.paths, site, edits, with_shapes_checked):
         statuses[status] += 1
         files.add(file)
         for diagnostic in out.new(diagnostics):

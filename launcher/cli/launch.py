@@ -114,7 +114,7 @@ def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
     """Return the topologies to launch. Raises Refusal if any has an error."""
     planned = list(options.topologies_of(args))
     topologies, warnings = launchable(planned, not args.no_preflight, args.strict, is_queued=not args.jobid)
-    out.diagnostics(warnings)
+    out.diagnostics([*warnings, *(d for topology in topologies for d in topology.diagnostics if d.code == "tune")])
     if skipped := len(planned) - len(topologies):
         out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
     return topologies

@@ -59,7 +59,7 @@ def _file(definition: str) -> Json:
 
 def _schema_1_from(schema_2: Json) -> Json:
     """Derive schema 1 from where each of its keys went."""
-    top = {key: dict(value) for key, value in schema_2["properties"].items() if key not in ("roles", "engine")}
+    top = {key: dict(value) for key, value in schema_2["properties"].items() if key not in ("roles", "engine", "tune")}
     role = schema_2["properties"]["roles"]["additionalProperties"]["properties"]
     free, switch = {"type": ["object", "null"]}, _json_schema(inspect.BoolType())
     backend = {

@@ -401,6 +401,20 @@ class Output(Block, frozen=True):
     log_dir: str | None = None
 
 
+ShapeName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,39}$", description="a short name, such as tp4")]
+
+
+class Tune(Block, frozen=True):
+    """What `pdctl tune` may choose from. Each shape is laid over the role of the same name."""
+
+    #: The most GPUs that a deployment may use.
+    gpus: Annotated[int, Meta(ge=1, le=MAX_NODES)]
+    max_gpu_hours: Annotated[float, Meta(gt=0, le=10**9)] | None = None
+    prefill: dict[ShapeName, Role] = {}
+    decode: dict[ShapeName, Role] = {}
+    agg: dict[ShapeName, Role] = {}
+
+
 class Recipe(Block, frozen=True):
     """One topology. `schema` is the version that its file is written in."""
 
@@ -413,6 +427,7 @@ class Recipe(Block, frozen=True):
     frontend: Frontend = field(default_factory=Frontend)
     dynamo: Dynamo = field(default_factory=Dynamo)
     benchmark: Benchmark = field(default_factory=Benchmark)
+    tune: Tune | None = None
     services: list[Service] = []
     slurm: Slurm = Slurm()
     sbatch_directives: Options = {}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,19 @@ class _Bar:
     is_ready: bool
 
 
-def render(report: Report, comparison: Comparison | None) -> str:
+@dataclass(frozen=True)
+class Table:
+    """A heading that ends in `>` aligns its column to the right."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def render(
+    report: Report, comparison: Comparison | None, conclusions: Sequence[str] = (), tables: Sequence[Table] = ()
+) -> str:
+    """`conclusions` and `tables` are a tuning's, and come first."""
     drawable = [group for group in report.groups if not group.is_rollouts and any(map(is_plotted, group.points))]
     drawn = sorted(drawable, key=lambda group: -len(group.points))[:MOST_CHARTS]
     sections = []
@@ -73,7 +86,14 @@ def render(report: Report, comparison: Comparison | None) -> str:
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
     left_out = {"charts": len(drawable) - len(drawn), "jobs": len(report.runs) - len(jobs)}
     return template.render(
-        report=report, sections=sections, jobs=jobs, comparison=comparison, marks=MARKS, left_out=left_out
+        report=report,
+        sections=sections,
+        jobs=jobs,
+        comparison=comparison,
+        marks=MARKS,
+        left_out=left_out,
+        conclusions=conclusions,
+        tables=tables,
     )
 
 

@@ -53,6 +53,7 @@ ELSEWHERE = {
 #: `benchmark` is walked below, once for each type. The others have tests beside the features that they set.
 BLOCKS = (
     "benchmark",
+    "tune",
     "post_eval",
     "health_check",
     "roles.decode.restart",

@@ -1,0 +1,155 @@
+"""A tuning's own folder, and the journal in it that `--resume` goes on from.
+
+A job is entered, with a tag of its own, before it is submitted. So whenever the process is killed, every job
+is either in the journal or can be found by a tag that is. The file is replaced in one step.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from launcher.diagnostics import refusal
+from launcher.files import write_whole
+from launcher.programs.bench.auto import Reading
+from launcher.tune.trials import Failure, Outcome, Split, Trial
+
+JOURNAL_VERSION = 1
+JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a job ended."""
+
+    state: str
+    #: For how long it held its GPUs.
+    seconds: float = 0
+    readings: tuple[tuple[Reading, ...], ...] = ()
+    #: The input and output tokens a second of each reading.
+    tokens: tuple[tuple[float, ...], ...] = ()
+    failure: Failure | None = None
+    message: str = ""
+    blamed_nodes: tuple[str, ...] = ()
+
+
+@dataclass
+class Entry:
+    """One job."""
+
+    trial: Trial
+    tag: str
+    #: The GPUs that it is charged for.
+    gpus: int
+    #: For how long the budget lets it run.
+    most_seconds: float | None = None
+    job_id: str | None = None
+    output_dir: str | None = None
+    #: The budget or an interruption stopped it. That says nothing of its trial, so the search is not told of it.
+    is_cut_short: bool = False
+    result: Result | None = None
+
+    @property
+    def gpu_hours(self) -> float:
+        return self.gpus * self.result.seconds / 3600 if self.result else 0
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A split that the checks or Slurm refused when its turn came."""
+
+    split: Split
+    code: str
+    message: str
+
+
+@dataclass
+class Journal:
+    #: The surroundings of the first `pdctl tune`, against which the recipe's paths are read.
+    cwd: str
+    root: str
+    output_root: str
+    cluster_file: str | None = None
+    is_local: bool = False
+    allocation: str | None = None
+    entries: list[Entry] = field(default_factory=list)
+    refused: list[Refused] = field(default_factory=list)
+
+    @property
+    def history(self) -> list[Outcome]:
+        ended = [(entry, entry.result) for entry in self.entries if entry.result and not entry.is_cut_short]
+        return [Outcome(entry.trial, result.readings, entry.gpu_hours, result.failure) for entry, result in ended]
+
+    @property
+    def gpu_hours(self) -> float:
+        return sum(entry.gpu_hours for entry in self.entries)
+
+
+def write_journal(folder: Path, journal: Journal) -> None:
+    fields = {"version": JOURNAL_VERSION, **msgspec.to_builtins(journal)}
+    save(folder / JOURNAL, json.dumps(fields, indent=1) + "\n")
+
+
+def read_journal(folder: Path) -> Journal:
+    """Raises Refusal."""
+    path = folder / JOURNAL
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields["version"]) != JOURNAL_VERSION:
+            message = f"the journal has version {version!r}, and this pdctl reads version {JOURNAL_VERSION}"
+            raise refusal("resume", message, "resume with the pdctl that started the tuning", path)
+        return msgspec.convert(fields, Journal)
+    except OSError as error:
+        message = f"{folder} is not a tuning's folder: its {JOURNAL} cannot be read: {error.strerror}"
+        raise refusal("resume", message, "give the folder that pdctl tune named, such as outputs/tune-1") from None
+    except (ValueError, LookupError, TypeError, RecursionError, msgspec.ValidationError) as error:
+        message = f"the journal is damaged: {error}"
+        raise refusal("resume", message, "start a new tuning; pdctl report still reads its jobs", path) from None
+
+
+def save(path: Path, text: str) -> None:
+    with _writing(path):
+        write_whole(path, text.encode("utf-8", "backslashreplace"))
+
+
+def new_folder(output_root: str) -> Path:
+    with _writing(Path(output_root)):
+        Path(output_root).mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            with contextlib.suppress(FileExistsError):
+                (folder := Path(output_root, f"tune-{number}")).mkdir()
+                break
+    return folder
+
+
+@contextlib.contextmanager
+def held(folder: Path) -> Iterator[bool]:
+    """Keep other tunes out of the folder, and yield whether its file system can. The lock ends with this process."""
+    with contextlib.ExitStack() as stack:
+        with _writing(folder):
+            lock = stack.enter_context(open(folder / ".lock", "a"))
+        is_locked = True
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            message = f"another pdctl tune is working in {folder}"
+            raise refusal("resume", message, "wait for it, or stop it with Ctrl-C and resume then") from None
+        except OSError:
+            is_locked = False
+        yield is_locked
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "make room there, or choose another folder with -o"
+        raise refusal("output", f"pdctl cannot write {path}: {error.strerror}", fix) from None

@@ -1,0 +1,125 @@
+"""The ordinary recipes that a tuning makes from the user's: one for each trial, and the best."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from launcher.checks.silence import silenced_codes
+from launcher.recipe import yamlfile
+from launcher.recipe.document import Map, Seq, wrap
+from launcher.recipe.flags import flag_name
+from launcher.recipe.load import Loaded, load_document
+from launcher.recipe.source import Source
+from launcher.recipe.writer import write
+from launcher.secrets import hide
+from launcher.tune.block import ROLE_KEYS, Block
+from launcher.tune.trials import Benchmark, Split
+
+
+class Choice(NamedTuple):
+    """A recommended point."""
+
+    split: Split
+    concurrency: int
+    tpot_ms: float | None
+
+
+class Recipes:
+    """Each document keeps the lines of the user's file, so that a diagnostic points there."""
+
+    def __init__(self, block: Block, colocated: Collection[Split]) -> None:
+        self._block = block
+        #: The splits that fit only if decode shares a node with prefill.
+        self._colocated = colocated
+
+    def for_trial(
+        self, split: Split, benchmarks: Sequence[Benchmark], name: str = "", directives: Mapping[str, str] | None = None
+    ) -> Loaded:
+        """`directives` are options of sbatch that replace the recipe's own."""
+        document, listed = self._deployment(split), Seq()
+        for benchmark in benchmarks:
+            listed.add(self._measuring(benchmark), document.marks["benchmark"])
+        document["benchmark"] = listed if len(listed) > 1 else listed[0]
+        if name:
+            document.put("name", name)
+        for option, value in (directives or {}).items():
+            own = document.branch("sbatch_directives")
+            for key in [key for key in own if flag_name(key) == option]:
+                del own[key]
+            own.put(option, value)
+            if option == "time" and document.get("slurm"):
+                document.branch("slurm").pop("time_limit", None)
+        return load_document(replace(self._block.source, document=document))
+
+    def best(self, choice: Choice) -> str:
+        source, document = self._block.source, self._deployment(choice.split)
+        document["benchmark"] = self._benchmark([choice.concurrency], self._limits(choice.tpot_ms))
+        return as_stored(source, document, yamlfile.parse(source.text, source.file))
+
+    def front(self, choices: Sequence[Choice]) -> str:
+        """Return one recipe with a variant for each choice."""
+        base = self._deployment(choices[0].split)
+        del base["roles"], base["schema"]
+        base["benchmark"] = self._benchmark(None, self._limits(None))
+        document = wrap({"schema": 2, "base": base})
+        for choice in choices:
+            ((key, value),) = (limit := self._block.tpot_limits[choice.tpot_ms]).items()
+            benchmark = {"concurrencies": [choice.concurrency], "limits": dict(limit)}
+            variant = {"roles": self._deployment(choice.split)["roles"], "benchmark": benchmark}
+            document.put(f"override_{key}_" + re.sub(r"\W+", "_", str(value)), wrap(variant))
+        return as_stored(self._block.source, document)
+
+    def _deployment(self, split: Split) -> Map:
+        document, roles = self._block.source.document.copy(), Map()
+        for shape, workers in ((split.prefill, split.prefill_workers), (split.decode, split.decode_workers)):
+            if shape:
+                own = self._block.roles[shape]
+                role = wrap({"workers": workers})
+                for key, value, mark in own.entries():
+                    role.put(key, value, mark)
+                if shape.role == "decode" and split in self._colocated:
+                    role.put("nodes", "colocate")
+                roles.put(ROLE_KEYS[shape.role], role, own.marks["gpus"]._replace(raw=None))
+        document.put("roles", roles, document.marks.get("roles", document.marks["tune"]))
+        del document["tune"]
+        return document
+
+    def _measuring(self, benchmark: Benchmark) -> Map:
+        most = self._block.recipe.benchmark.auto.most
+        if not (hunt := benchmark.hunt):
+            entry = self._benchmark([min(level, most or level) for level in benchmark.concurrencies], {})
+        else:
+            times = {"ttft": hunt.limits.ttft_ms, "tpot": hunt.limits.tpot_ms if benchmark.osl > 1 else None}
+            limits = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items() if ms}
+            entry = self._benchmark("auto", limits)
+            most = min(most or hunt.most, hunt.most)
+            auto = {"first": min(hunt.first, most), "most": most, "points": max(hunt.points, 2)}
+            entry.put("auto", wrap(auto | ({"fit": True} if hunt.fit and limits else {})))
+        entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
+        return entry
+
+    def _limits(self, tpot_ms: float | None) -> dict[str, Any]:
+        ttft = self._block.recipe.benchmark.limits.ttft
+        return {**({"ttft": ttft} if ttft else {}), **self._block.tpot_limits.get(tpot_ms, {})}
+
+    def _benchmark(self, concurrencies: list[int] | str | None, limits: Mapping[str, Any]) -> Map:
+        entry: Map = self._block.source.document["benchmark"].copy()
+        for key in ("concurrencies", "limits", "auto"):
+            entry.pop(key, None)
+        statistic = self._block.recipe.benchmark.limits.statistic
+        # The base of a front has no concurrencies, and its variants add limits.
+        if statistic != "median" and (limits or not concurrencies):
+            limits = {**limits, "statistic": statistic}
+        for key, value in (("concurrencies", concurrencies), ("limits", dict(limits))):
+            if value:
+                entry.put(key, wrap(value))
+        return entry
+
+
+def as_stored(source: Source, document: Map, origin: yamlfile.YamlFile | None = None) -> str:
+    """Return a document as YAML that has no secret, and that silences what `source` does."""
+    codes = silenced_codes(source)
+    return hide(write(document, origin), source.secrets) + (f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else "")

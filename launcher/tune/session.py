@@ -1,0 +1,198 @@
+"""One call of `pdctl tune`: reads and checks the recipe, runs the driver, and writes the answer."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.recipe.cluster import Cluster, Site, load_cluster, load_site, with_folders
+from launcher.recipe.edits import Edit
+from launcher.recipe.load import load, load_file
+from launcher.submit.borrowed import hosts_of
+from launcher.submit.launch import launchable
+from launcher.submit.preflight import obstacles
+from launcher.tune.answers import answers
+from launcher.tune.block import Block, read_block
+from launcher.tune.budget import allot
+from launcher.tune.candidates import Candidates, find_candidates
+from launcher.tune.driver import Driver, Tell, remaining_problem
+from launcher.tune.jobs import TrialJobs
+from launcher.tune.journal import RECIPE, Journal, held, new_folder, read_journal, write_journal
+from launcher.tune.stored import refuse_changes, store_answer, store_recipe
+from launcher.tune.summary import Summary, foresee, summarise
+from launcher.tune.trials import Trial
+
+#: It is given a diagnostic, or a sentence, and must not raise.
+Warn = Callable[[Diagnostic | str], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    """The command's options."""
+
+    recipe: str | None = None
+    resume: str | None = None
+    cluster: str | None = None
+    output: str | None = None
+    edits: Sequence[Edit] = ()
+    local: bool = False
+    allocation: str | None = None
+    preflight: bool = True
+
+
+def preview(request: Request, warn: Warn) -> Summary:
+    """Return what a dry run shows. It writes nothing, and asks Slurm only for the size of an allocation."""
+    candidates, journal = _prepare(request, warn, is_real=False)
+    return foresee(candidates, journal, _first_trials(candidates, journal))
+
+
+def tune(request: Request, tell: Tell, warn: Warn) -> Summary:
+    """Raises Refusal. After that or KeyboardInterrupt, jobs in Slurm go on, and the tuning can be resumed."""
+    with contextlib.ExitStack() as stack:
+        if request.resume:
+            folder = Path(request.resume).absolute()
+            # A folder that is no tuning's gets no lock file.
+            read_journal(folder)
+            is_locked = stack.enter_context(held(folder))
+        candidates, journal = _prepare(request, warn, is_real=True)
+        if not request.resume:
+            _first_trials(candidates, journal)
+            is_locked = stack.enter_context(held(folder := new_folder(journal.output_root)))
+        if not is_locked:
+            warn(f"The file system of {folder} has no locks, so take care to run only one pdctl tune in it at a time.")
+        store_recipe(folder, candidates.block)
+        write_journal(folder, journal)
+        again = f"pdctl tune --resume {shlex.quote(str(folder))}"
+        text = f"Tuning over {len(candidates.problem.startable()):,} splits. If this is interrupted, run: {again}"
+        tell(text, {"status": "started", "folder": str(folder)})
+        jobs = TrialJobs(candidates, journal.allocation, folder, tell)
+        try:
+            save = partial(write_journal, folder, journal)
+            is_out_of_budget = Driver(candidates.problem, journal, jobs, save, tell).run()
+            save()
+        except BaseException:
+            running = " ".join(entry.job_id for entry in journal.entries if entry.job_id and not entry.result)
+            left = f" These jobs go on: {running}." if running and not journal.is_local else ""
+            warn(f"The tuning is not complete.{left} To go on, run: {again}")
+            jobs.stop_local_runs()
+            raise
+        found = answers(remaining_problem(candidates.problem, journal), journal.history).by_limit
+        summary = summarise(candidates, journal, found, is_out_of_budget)
+        return store_answer(folder, candidates, journal, found, summary)
+
+
+def _prepare(request: Request, warn: Warn, is_real: bool) -> tuple[Candidates, Journal]:
+    if request.local and request.allocation:
+        raise refusal("tune", "a tuning runs either on this machine or in an allocation", "remove local or jobid")
+    block = _read(request)
+    if request.resume:
+        journal = read_journal(folder := Path(request.resume))
+        refuse_changes(folder, block)
+        site = _resumed_site(request, journal)
+    else:
+        site = load_site(request.cluster, request.output)
+        journal = Journal(site.cwd, site.root, site.output_root, is_local=request.local)
+    journal.cluster_file = os.path.abspath(site.source.file) if site.source else None
+    nodes = _allocation_size(request, journal, warn)
+    look = is_real and request.preflight and site.cluster.preflight
+    slurmless = not (request.resume or shutil.which("sbatch"))
+    candidates = find_candidates(block, site, journal.is_local, slurmless, nodes, lambda own: obstacles(own, look))
+    for diagnostic in candidates.diagnostics:
+        if diagnostic.severity == "warning":
+            warn(diagnostic)
+    if candidates.is_local and not journal.is_local:
+        warn("There is no sbatch here and no container is needed, so the trials run on this machine.")
+    journal.is_local = candidates.is_local
+    if is_real:
+        _refuse_surroundings(candidates, is_queued=not (journal.is_local or journal.allocation))
+    return candidates, journal
+
+
+def _read(request: Request) -> Block:
+    if request.recipe:
+        loaded = load(request.recipe, request.edits)
+    elif request.resume:
+        read_journal(Path(request.resume))
+        loaded = load_file(os.path.join(request.resume, RECIPE), None, request.edits)
+    else:
+        raise refusal("tune", "there is nothing to tune", "give a recipe, or a tuning's folder to resume")
+    first, *others = itertools.islice(loaded, 2)
+    if others:
+        message = f"tune takes one recipe, and {request.recipe} has several"
+        example = f"{first.source.file}:{first.source.variant}" if first.source.variant else first.source.file
+        raise Refusal(first.source.error("tune", (), message, f"select one, as in -f {shlex.quote(example)}"))
+    return read_block(first)
+
+
+def _resumed_site(request: Request, journal: Journal) -> Site:
+    """Return the surroundings in which the tuning began, with the cluster file as it is now."""
+    if request.output and os.path.realpath(request.output) != os.path.realpath(journal.output_root):
+        raise refusal("resume", f"this tuning's jobs are in {journal.output_root}", "leave out -o")
+    if (request.local and not journal.is_local) or (request.allocation and journal.is_local):
+        where, option = ("this machine", "--jobid") if journal.is_local else ("Slurm", "--local")
+        message = f"this tuning has run on {where}, and figures from elsewhere would not compare"
+        raise refusal("resume", message, f"leave out {option}")
+    name = request.cluster or journal.cluster_file
+    cluster, source = load_cluster(name) if name else (Cluster(), None)
+    return with_folders(Site(cluster, source, dict(os.environ), journal.cwd), journal.root, journal.output_root)
+
+
+def _allocation_size(request: Request, journal: Journal, warn: Warn) -> int | None:
+    """Settle the journal's allocation, and return its number of nodes."""
+    journal.allocation = request.allocation or journal.allocation
+    try:
+        return len(hosts_of(journal.allocation)) if journal.allocation else None
+    except Refusal as error:
+        if request.allocation or error.diagnostics[0].code != "allocation":
+            raise
+        warn(f"Further trials are queued as jobs of their own, since {error.diagnostics[0].message}.")
+        journal.allocation = None
+        return None
+
+
+def _refuse_surroundings(candidates: Candidates, is_queued: bool) -> None:
+    """Raises Refusal for what would spoil every trial."""
+    plan = candidates.smallest.plan
+    if plan and plan.benchmark != "sa-bench":
+        raise refusal("tune", "EVAL_ONLY is set, so no trial would run its benchmark", "unset EVAL_ONLY")
+    if not is_queued:
+        return
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        message = "the recipe needs Slurm, and there is no sbatch on this machine"
+        raise refusal("no-slurm", message, "run this on a login node", candidates.block.source.file)
+    if candidates.problem.max_gpu_hours and os.environ.get("SBATCH_TIMELIMIT"):
+        message = "SBATCH_TIMELIMIT would replace the time limits that keep the jobs within tune.max_gpu_hours"
+        raise refusal("tune", message, "unset SBATCH_TIMELIMIT, and set slurm.time_limit")
+    launchable([candidates.smallest], look=False)
+
+
+def _first_trials(candidates: Candidates, journal: Journal) -> list[Trial]:
+    """Raises Refusal if a new tuning could not start any."""
+
+    def ignore(*_: object, **__: object) -> None:
+        """The summary has all that the driver would tell."""
+
+    problem, source = candidates.problem, candidates.block.source
+    jobs = TrialJobs(candidates, journal.allocation, None, ignore)
+    trials = Driver(problem, journal, jobs, ignore, ignore).next_trials()
+    budget = problem.max_gpu_hours
+    if journal.entries or any(not budget or allot(problem, [trial], budget, jobs.stopping) for trial in trials):
+        return trials
+    if not budget or not remaining_problem(problem, journal).startable():
+        message = f"no trial can start: {journal.refused[0].message if journal.refused else 'no split is left'}"
+        raise Refusal(source.error("tune", ("tune",), message, "correct that, or list other shapes"))
+    gpus = min(map(problem.charged, problem.startable()))
+    message = (
+        f"{budget:g} GPU-hours do not pay for one job: the smallest holds {gpus} GPUs, and is taken to need "
+        f"{problem.load_minutes:g} minutes to start, some more to measure, and {jobs.stopping.late_seconds} s to stop"
+    )
+    fix = "raise tune.max_gpu_hours; without it, --dry-run shows what to expect"
+    raise Refusal(source.error("tune", ("tune", "max_gpu_hours"), message, fix))

@@ -1,0 +1,199 @@
+"""What a tuning says at its end, and in a dry run: sentences, tables and the last JSON object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from launcher.diagnostics import plural
+from launcher.programs.bench.auto import Reading, shares_of_limits
+from launcher.results.page import Table
+from launcher.tune.answers import Answer, Pick
+from launcher.tune.block import ROLE_KEYS
+from launcher.tune.candidates import Candidates
+from launcher.tune.driver import describe_result, remaining_problem
+from launcher.tune.history import dropped
+from launcher.tune.journal import Entry, Journal
+from launcher.tune.search import preview
+from launcher.tune.trials import Problem, Split, Trial
+
+
+@dataclass(frozen=True)
+class Summary:
+    tables: Sequence[Table]
+    sentences: Sequence[str]
+    fields: dict[str, Any]
+
+
+def summarise(candidates: Candidates, journal: Journal, found: Sequence[Answer], is_out_of_budget: bool) -> Summary:
+    problem, gone = candidates.problem, _dropped(candidates, journal)
+    front = [_answer_fields(problem, journal, answer) for answer in found]
+    sentences = [_conclusion(candidates, answer, own) for answer, own in zip(found, front, strict=True)]
+    budget = f" of {problem.max_gpu_hours:,g}" if problem.max_gpu_hours else ""
+    sentences.append(f"{plural(len(journal.entries), 'job')} used {journal.gpu_hours:,.2f}{budget} GPU-hours.")
+    if is_out_of_budget:
+        sentences.append("The budget ended the search early. To go on, raise tune.max_gpu_hours and resume.")
+    first = next((own for own in front if own["status"] == "tuned"), front[0])
+    fields = {"status": first["status"], "recipe": None, **first, "gpu_hours": round(journal.gpu_hours, 4)}
+    fields |= {"dropped": gone, "front": front, "out_of_budget": is_out_of_budget}
+    tables = [_jobs(journal), _predictions(problem, journal), *_left_out(candidates, journal, gone)]
+    return Summary([table for table in tables if table.rows], list(dict.fromkeys(sentences)), fields)
+
+
+def foresee(candidates: Candidates, journal: Journal, trials: Sequence[Trial]) -> Summary:
+    """Return what a dry run shows. `trials` are the next to run."""
+    problem, gone = remaining_problem(candidates.problem, journal), _dropped(candidates, journal)
+    seen, budget = preview(problem), candidates.problem.max_gpu_hours
+    pairs: dict[str, list[Split]] = {}
+    for split in seen.candidates:
+        pairs.setdefault(" + ".join(f"{ROLE_KEYS[s.role]} {s.name}" for s in split.shapes), []).append(split)
+    rows = []
+    for shapes, splits in pairs.items():
+        smallest, *_, largest = sorted([splits[0], *splits], key=lambda split: split.gpus)
+        rows.append([shapes, f"{len(splits):,}", smallest.name, largest.name])
+    first = [
+        {"trial": t.key, "gpus": problem.charged(t.split), "gpu_hours": round(t.gpu_hours, 4), **_roles(t.split)}
+        for t in trials
+    ]
+    jobs = [[str(job["trial"]), str(job["gpus"]), f"{job['gpu_hours']:,.2f}"] for job in first]
+    tables = [
+        Table("Candidates", ["shapes", "splits>", "smallest", "largest"], rows),
+        *_left_out(candidates, journal, gone),
+        Table("Next jobs" if journal.entries else "First jobs", ["trial", "GPUs>", "expected GPU-hours>"], jobs),
+    ]
+    sentences = [f"If none fails, at most {plural(seen.most_further_trials, 'job')} follow the profiles."]
+    if journal.entries:
+        sentences.append(f"{plural(len(journal.entries), 'job')} used {journal.gpu_hours:,.2f} GPU-hours so far.")
+    expected = (
+        f"about {seen.most_gpu_hours:,.1f} GPU-hours at most, if a job starts in {problem.load_minutes:g} minutes"
+    )
+    cap = f"It never uses more than {budget:,g}." if budget else "Nothing caps that: set tune.max_gpu_hours."
+    sentences.append(f"The tuning is expected to cost {expected}. {cap}")
+    fields = {"status": "planned", "candidates": [split.name for split in seen.candidates], "first_jobs": first}
+    costs = {"expected_gpu_hours": round(seen.most_gpu_hours, 4), "max_gpu_hours": budget}
+    return Summary([table for table in tables if table.rows], sentences, {**fields, **costs, "dropped": gone})
+
+
+def _roles(split: Split | None) -> dict[str, Any]:
+    roles: dict[str, Any] = dict.fromkeys(ROLE_KEYS.values())
+    for shape in split.shapes if split else ():
+        workers = split and (split.prefill_workers if shape.role == "prefill" else split.decode_workers)
+        roles[ROLE_KEYS[shape.role]] = {"shape": shape.name, "workers": workers}
+    return roles
+
+
+def _answer_fields(problem: Problem, journal: Journal, answer: Answer) -> dict[str, Any]:
+    status = "tuned" if answer.best else "unmet" if answer.nearest else "failed"
+    nearest = _pick_fields(problem, journal, answer.nearest) if answer.nearest else None
+    best = _pick_fields(problem, journal, answer.best)
+    return {"status": status, "tpot_limit_ms": answer.tpot_ms, **best, "nearest": nearest}
+
+
+def _pick_fields(problem: Problem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
+    if not pick:
+        return _roles(None) | dict.fromkeys(("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id"))
+    entries = [entry for entry in journal.entries if entry.trial.key == pick.trial and not entry.is_cut_short]
+    return _roles(pick.split) | {
+        "concurrency": pick.measured.concurrency,
+        "tput_per_gpu": round(_mean_at(problem, entries[-1], pick.measured.concurrency)[1], 2),
+        "ttft_ms": pick.measured.ttft_ms,
+        "tpot_ms": pick.measured.tpot_ms,
+        "job_id": entries[-1].job_id,
+    }
+
+
+def _measured(problem: Problem, entry: Entry) -> list[tuple[Reading, float]]:
+    """Return a job's readings of the user's workload, each with its tokens a second for each GPU."""
+    result = entry.result
+    groups = zip(entry.trial.benchmarks, result.readings, result.tokens, strict=False) if result else ()
+    return [
+        (reading, total / entry.trial.split.gpus)
+        for benchmark, readings, tokens in groups
+        if benchmark.osl == problem.osl
+        for reading, total in zip(readings, tokens, strict=False)
+    ]
+
+
+def _mean_at(problem: Problem, entry: Entry, concurrency: int) -> tuple[Reading, float]:
+    readings, tokens = zip(*(p for p in _measured(problem, entry) if p[0].concurrency == concurrency), strict=True)
+    ttft, tpot = ([ms for one in readings if (ms := getattr(one, name))] for name in ("ttft_ms", "tpot_ms"))
+    latencies = fmean(ttft) if ttft else None, fmean(tpot) if tpot else None
+    return Reading(concurrency, fmean(one.throughput for one in readings), *latencies), fmean(tokens)
+
+
+def _conclusion(candidates: Candidates, answer: Answer, fields: dict[str, Any]) -> str:
+    statistic = candidates.block.recipe.benchmark.limits.statistic
+    named = (("TTFT", candidates.problem.ttft_ms), ("TPOT", answer.tpot_ms))
+    limits = " and ".join(f"{statistic} {name} <= {ms:,.5g} ms" for name, ms in named if ms)
+    if not (pick := answer.best or answer.nearest):
+        return "Nothing was measured, so there is nothing to recommend."
+    own = fields["nearest"] or fields
+    point = (
+        f"{pick.split.name} at concurrency {own['concurrency']:,}, with {own['tput_per_gpu']:,.1f} tok/s/GPU, "
+        f"TTFT {_ms(own['ttft_ms'])} ms and TPOT {_ms(own['tpot_ms'])} ms in job {own['job_id']}"
+    )
+    if not answer.best:
+        return f"Nothing met {limits}. The nearest was {pick.share_of_limit - 1:.0%} over: {point}."
+    doubt = "" if pick.is_safe else " It is within the noise of a limit, so another run may be past it."
+    return f"Best{f' within {limits}' if limits else ''}: {point}.{doubt}"
+
+
+def _jobs(journal: Journal) -> Table:
+    rows = [
+        [entry.job_id or "-", entry.trial.key, str(entry.gpus), f"{entry.gpu_hours:,.2f}", describe_result(entry)]
+        for entry in journal.entries
+    ]
+    return Table("Trials", ["job", "trial", "GPUs>", "GPU-hours>", "outcome"], rows)
+
+
+def _predictions(problem: Problem, journal: Journal) -> Table:
+    """Return what was predicted for each deployment, beside its best point within the limits, or else its nearest."""
+    rows = []
+    for entry in journal.entries:
+        points = [_mean_at(problem, entry, reading.concurrency) for reading, _ in _measured(problem, entry)]
+        for tpot_ms, hoped in zip(entry.trial.tpot_ms, entry.trial.predicted, strict=False):
+            if not (points and hoped):
+                continue
+            shares = {point: max(shares_of_limits(problem.limits(tpot_ms), point[0])) for point in points}
+            seen, tokens = min(points, key=lambda point: (max(shares[point], 1), -point[1]))
+            promised = problem.tokens_per_gpu(entry.trial.split, hoped.throughput)
+            pairs = (
+                (f"{hoped.concurrency:,}", f"{seen.concurrency:,}"),
+                (f"{promised:,.1f}", f"{tokens:,.1f}"),
+                (_ms(hoped.ttft_ms), _ms(seen.ttft_ms)),
+                (_ms(hoped.tpot_ms), _ms(seen.tpot_ms)),
+            )
+            is_within = "yes" if shares[seen, tokens] <= 1 else "no"
+            rows.append([entry.trial.key, _ms(tpot_ms), *(" / ".join(pair) for pair in pairs), is_within])
+    headings = ["trial", "TPOT limit>", "concurrency>", "tok/s/GPU>", "TTFT ms>", "TPOT ms>", "within limits"]
+    return Table("Predicted / measured", headings, rows)
+
+
+def _dropped(candidates: Candidates, journal: Journal) -> list[dict[str, Any]]:
+    gone = [(d.shape, d.reason.code, d.reason.message, None) for d in candidates.discarded if d.shape]
+    entries = {entry.trial.key: entry for entry in journal.entries if not entry.is_cut_short}
+    failed = [(one, entries[one.trial]) for one in dropped(journal.history)]
+    causes = [(one.shape, one.kind, own.result.message if own.result else "", own.job_id) for one, own in failed]
+    return [
+        {"shape": shape.name, "kind": kind, "role": ROLE_KEYS[shape.role], "message": message, "job_id": job_id}
+        for shape, kind, message, job_id in (*gone, *causes)
+    ]
+
+
+def _left_out(candidates: Candidates, journal: Journal, gone: Sequence[dict[str, Any]]) -> list[Table]:
+    shapes = [[f"{one['role']} {one['shape']}", one["job_id"] or "-", one["kind"], one["message"]] for one in gone]
+    splits = [[f"{d.splits:,}", d.example, d.reason.message] for d in candidates.discarded if not d.shape]
+    refused: dict[str, list[Split]] = {}
+    for entry in journal.refused:
+        refused.setdefault(entry.message, []).append(entry.split)
+    splits += [[f"{len(own):,}", own[0].name, message] for message, own in refused.items()]
+    return [
+        Table("Dropped shapes", ["shape", "job", "kind", "cause"], shapes),
+        Table("Splits that cannot start", ["splits>", "such as", "why"], splits),
+    ]
+
+
+def _ms(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}"
