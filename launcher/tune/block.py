@@ -107,7 +107,7 @@ def _shapes(source: Source, recipe: Recipe, tune: Tune, found: list[Diagnostic])
     listed = {key for key in ROLE_KEYS.values() if block.get(key)}
     wanted = listed or {key for key, role in recipe.roles.items() if role.workers != 0}
     if wanted & {"prefill", "decode"}:
-        wanted |= {"prefill", "decode"}
+        wanted = wanted | {"prefill", "decode"}
     if not wanted:
         fix = "list shapes under tune.prefill and tune.decode, or under tune.agg"
         found.append(source.error("tune", ("tune",), "the recipe has neither shapes nor roles", fix))
