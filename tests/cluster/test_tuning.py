@@ -19,9 +19,15 @@ RECIPE = changed(
     engine={"engine_type": "vllm", "speedup_ratio": 1, "decode_speedup_ratio": 0.15},
     roles={"prefill": {"args": {"bootstrap-ports": ""}}},
     benchmark={
-        **{"type": "sa-bench", "isl": 64, "osl": 8, "random_range_ratio": 1},
-        **{"num_prompts_mult": 4, "num_warmup_mult": 1},
-        **{"concurrencies": "auto", "auto": {"most": 8}, "limits": {"tpot": "500ms"}},
+        "type": "sa-bench",
+        "isl": 64,
+        "osl": 8,
+        "random_range_ratio": 1,
+        "num_prompts_mult": 4,
+        "num_warmup_mult": 1,
+        "concurrencies": "auto",
+        "auto": {"most": 8},
+        "limits": {"tpot": "500ms"},
     },
     tune={
         "gpus": 8,

@@ -27,7 +27,10 @@ RECIPE = changed(
     environment={"HF_TOKEN": SECRET},
     roles={"decode": {"args": {"mem-fraction-static": 0.8, "disaggregation-transfer-backend": "mooncake"}}},
     benchmark={
-        **{"type": "sa-bench", "isl": 1000, "osl": 100, "concurrencies": "auto"},
+        "type": "sa-bench",
+        "isl": 1000,
+        "osl": 100,
+        "concurrencies": "auto",
         "limits": {"ttft": "2s", "tpot": "20ms", "statistic": "p90"},
     },
     tune={
@@ -105,7 +108,7 @@ def test_a_trial_is_an_ordinary_recipe_whose_time_the_budget_caps(here):
         assert SECRET not in topology.loaded.source.text + dumps(topology.plan)
 
 
-@pytest.mark.parametrize("limits", [{"tpot": ["12ms", "30ms", "1ms"]}, {"tpot": None, "intvty": [80, 33.5, 1000]}])
+@pytest.mark.parametrize("limits", [{"tpot": ["25ms", "35ms", "1ms"]}, {"tpot": None, "intvty": [40, 28.5, 1000]}])
 def test_several_limits_give_variants_that_export_takes(here, limits):
     last = here(TUNE, changed(RECIPE, environment=None, benchmark={"limits": limits})).objects[-1]
     assert [answer["status"] for answer in last["front"]] == ["tuned", "tuned", "unmet"]
@@ -192,7 +195,8 @@ def test_a_mistake_has_its_line_and_fix_and_leaves_nothing(here, change, words, 
 
 
 def test_resuming_takes_a_raised_budget_and_no_other_change(here, monkeypatch):
-    assert here(TUNE, changed(RECIPE, tune={"max_gpu_hours": 4})).objects[-1]["out_of_budget"]
+    here.cluster.length = 1800
+    assert here(TUNE, changed(RECIPE, tune={"max_gpu_hours": 7})).objects[-1]["out_of_budget"]
     resume = "tune --resume outputs/tune-1 --no-preflight --json"
     assert "error[redacted]" in here(resume, status=1).err
     assert "benchmark.isl differs" in here(f"{resume} -f r.yaml --set benchmark.isl=9", status=1).err

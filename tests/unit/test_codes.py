@@ -141,6 +141,8 @@ CASES = {
     "no-such-job": run("status 7"),
     "no-such-process": on_pending_job("logs 7 absent"),
     "not-serving": on_pending_job("endpoints 7"),
+    "resume": run("tune --resume ."),
+    "tune": run("tune -f r.yaml"),
     "setup": run("setup --arch aarch64 --from ."),
     "skipped-result": run("report .", files={RESULT: "{"}),
     "unwritable": run("report . --csv r.yaml/r.csv", files={RESULT: json.dumps(result(1))}),
