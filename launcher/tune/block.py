@@ -59,29 +59,29 @@ def read_block(loaded: Loaded) -> Block:
 def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
     source, benchmark = loaded.source, recipe.benchmark
 
-    def error(message: str, fix: str, *path: str) -> Diagnostic:
+    def wrong(message: str, fix: str, *path: str) -> Diagnostic:
         return source.error("tune", ("benchmark", *path), message, fix)
 
     if loaded.later:
-        yield error("tune measures one workload, and benchmark is a list", "keep one, and tune each by itself")
+        yield wrong("tune measures one workload, and benchmark is a list", "keep one, and tune each by itself")
     elif benchmark.type != "sa-bench":
         message = f"tune measures with sa-bench, and benchmark.type is {benchmark.type}"
-        yield error(message, "set benchmark.type to sa-bench, with isl and osl", "type")
+        yield wrong(message, "set benchmark.type to sa-bench, with isl and osl", "type")
     elif benchmark.dataset_name != "random":
         message = "tune sets the answers' lengths itself, which it cannot do for a data set"
-        yield error(message, "remove dataset_name, and give the data set's typical isl and osl", "dataset_name")
+        yield wrong(message, "remove dataset_name, and give the data set's typical isl and osl", "dataset_name")
     elif not (benchmark.isl and benchmark.osl):
-        yield error("tune needs benchmark.isl and benchmark.osl", "add them, as in isl: 8192 and osl: 1024")
+        yield wrong("tune needs benchmark.isl and benchmark.osl", "add them, as in isl: 8192 and osl: 1024")
     elif benchmark.osl == 1:
-        yield error("with osl: 1 there is no decoding to tune", "raise osl, or launch with concurrencies: auto", "osl")
+        yield wrong("with osl: 1 there is no decoding to tune", "raise osl, or launch with concurrencies: auto", "osl")
     limits = benchmark.limits
     if limits.tpot is not None and limits.intvty is not None:
         message = "benchmark.limits has both tpot and intvty, which are the same limit: intvty is 1 / tpot"
-        yield error(message, "remove one of the two", "limits", "intvty")
+        yield wrong(message, "remove one of the two", "limits", "intvty")
     for key, written in (("tpot", limits.tpot), ("intvty", limits.intvty)):
         if isinstance(written, list) and not 0 < len(written) <= MOST_LIMITS:
             message = f"benchmark.limits.{key} lists {len(written):,} limits, and may list from 1 to {MOST_LIMITS}"
-            yield error(message, "add one" if not written else "remove some", "limits", key)
+            yield wrong(message, "add one" if not written else "remove some", "limits", key)
     if benchmark.concurrencies and not benchmark.is_auto:
         message = "tune picks its own concurrencies, so it does not read benchmark.concurrencies"
         yield source.warning("no-effect", ("benchmark", "concurrencies"), message, "write concurrencies: auto")

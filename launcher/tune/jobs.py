@@ -88,6 +88,7 @@ class TrialJobs:
             job = self._find(entry)
         if job:
             self._follow(entry, job)
+            self._followed[entry.tag].events_shown = len(job.events())
             poll([job], at_once=True)
         return job is not None
 
@@ -157,7 +158,7 @@ class TrialJobs:
     def _follow(self, entry: Entry, job: Job) -> None:
         job.folder.keep_in_sight()
         entry.job_id, entry.output_dir = job.run.job_id, str(job.run.path)
-        self._followed[entry.tag] = _Followed(job, len(job.events()))
+        self._followed[entry.tag] = _Followed(job)
 
     def _find(self, entry: Entry) -> Job | None:
         """Return the job with an entry's tag. One whose launch was killed half way is held, and is cancelled."""

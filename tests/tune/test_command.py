@@ -108,7 +108,7 @@ def test_a_trial_is_an_ordinary_recipe_whose_time_the_budget_caps(here):
         assert SECRET not in topology.loaded.source.text + dumps(topology.plan)
 
 
-@pytest.mark.parametrize("limits", [{"tpot": ["25ms", "35ms", "1ms"]}, {"tpot": None, "intvty": [40, 28.5, 1000]}])
+@pytest.mark.parametrize("limits", [{"tpot": ["20ms", "35ms", "1ms"]}, {"tpot": None, "intvty": [50, 28.5, 1000]}])
 def test_several_limits_give_variants_that_export_takes(here, limits):
     last = here(TUNE, changed(RECIPE, environment=None, benchmark={"limits": limits})).objects[-1]
     assert [answer["status"] for answer in last["front"]] == ["tuned", "tuned", "unmet"]
