@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
 from launcher.recipe.cluster import Cluster, Site, load_cluster, load_site, with_folders
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
@@ -71,7 +71,7 @@ def tune(request: Request, tell: Tell, warn: Warn) -> Summary:
         store_recipe(folder, candidates.block)
         write_journal(folder, journal)
         again = f"pdctl tune --resume {shlex.quote(str(folder))}"
-        text = f"Tuning over {len(candidates.problem.startable()):,} splits. If this is interrupted, run: {again}"
+        text = f"Tuning over {plural(len(candidates.problem.startable()), 'split')}. If interrupted, run: {again}"
         tell(text, {"status": "started", "folder": str(folder)})
         jobs = TrialJobs(candidates, journal.allocation, folder, tell)
         try:
