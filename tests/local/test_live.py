@@ -102,6 +102,7 @@ def test_mistakes_of_a_first_start_are_mended_one_at_a_time_and_then_its_benchma
     broken = [service("one", env={"BREAK": "1"}), service("two", env={"BREAK": "1"})]
     _, run = start(pdctl, changed(SERVED, services=broken), "--keep", "9m", until="deployment_failed")
     assert pdctl.refusal("bench", run.path)["code"] == "not-serving"
+    assert pdctl("wait", run.path, "--ready", "--json", status=1).objects[0]["cause"]["process"] == "one"
     assert pdctl.update(run, "services[0].env.BREAK=", status=1)["cause"]["process"] == "two"
     assert pdctl.update(run, "services[1].env.BREAK=")["state"] == "ready"
     ended = run.await_event("benchmark_ended")
@@ -171,7 +172,7 @@ def test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_reque
     assert pdctl.refusal("bench", run.path)["code"] == "older-job"
 
 
-def test_requests_wait_their_turn_outlive_their_commands_and_are_refused_once_stale(pdctl):
+def test_requests_take_turns_outlive_their_commands_and_go_stale(pdctl):
     _, run = start(pdctl, SERVED, "--serve-only")
     waiting = pdctl.start("bench", run.path, "--set", "benchmark.command=until [ -e go ]; do sleep .1; done")
     run.await_event("benchmark_started")
@@ -180,7 +181,11 @@ def test_requests_wait_their_turn_outlive_their_commands_and_are_refused_once_st
     eventually(lambda: len(run.events("request_queued")) == 3)
     (pdctl.cwd / "go").touch()
     outputs = {update.wait(120): update.communicate()[0] for update in updates}
-    assert "another update came first" in outputs[1] and "Revision 2 is ready" in outputs[0]
+    assert (
+        "error[refused]" in outputs[1]
+        and "another update came first" in outputs[1]
+        and "Revision 2 is ready" in outputs[0]
+    )
     assert [event["state"] for event in run.events("request_ended")] == ["succeeded", "succeeded", "refused"]
 
 
@@ -216,3 +221,10 @@ def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_id
     eventually(is_served_past_its_time)
     assert not run.events("verdict")
     launcher.terminate()
+
+
+def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl):
+    _, run = start(pdctl, changed(SERVED, benchmark=[custom("sleep 999")] * 2), "--keep", "9m", until="benchmarking")
+    pdctl("bench", run.path, "--stop")
+    assert [event["cause"]["kind"] for event in run.events("benchmark_ended")] == ["stopped"] * 2
+    assert pdctl.status(run)["state"] == "ready"
