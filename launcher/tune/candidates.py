@@ -154,7 +154,8 @@ def _charge(
     """Return the GPUs that a split's job holds, and add it to `colocated` if only that fits. Raises Refusal."""
     layout = _placed(block, site, recipe, split, False)
     allowed = math.ceil(block.tune.gpus / layout.gpus_per_node)
-    if split.prefill and (len(layout.engine_nodes) > allowed or layout.nodes > (most_nodes or layout.nodes)):
+    # The allocation has no say in this, so that a split stays the same recipe wherever the tuning is resumed.
+    if split.prefill and len(layout.engine_nodes) > allowed:
         layout = _placed(block, site, recipe, split, True)
         colocated.add(split)
     if (needed := len(layout.engine_nodes)) > allowed:

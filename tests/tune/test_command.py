@@ -84,6 +84,7 @@ def test_the_answer_is_an_ordinary_recipe_with_the_users_settings_and_no_secret(
     assert {"status", "recipe", "prefill", "decode", "concurrency", "tput_per_gpu", "gpu_hours", "dropped"} <= set(last)
     assert last["gpu_hours"] == pytest.approx(here.cluster.gpu_hours, abs=0.001)
     assert not any(SECRET in path.read_text() for path in Path("outputs/tune-1").iterdir())
+    assert "Predicted / measured" in Path(last["report"]).read_text()
     monkeypatch.setenv("HF_TOKEN", SECRET)
     (best,) = launcher.load(last["recipe"])
     assert (best.tune, best.benchmark.concurrencies) == (None, [last["concurrency"]])
@@ -150,6 +151,14 @@ def test_an_agg_shape_takes_decodes_settings_but_for_disaggregation(here):
 def test_a_role_with_no_shapes_is_its_own(here):
     (plan,) = here(f"{TUNE} --dry-run", changed(RECIPE, tune={"prefill": None})).objects
     assert "p1xbase-d1xtp4" in plan["candidates"]
+
+
+def test_in_an_allocation_only_splits_that_fit_it_are_candidates(here, monkeypatch):
+    monkeypatch.setattr(session, "hosts_of", lambda allocation: ["node01", "node02"])
+    done = here(f"{TUNE} --dry-run --jobid 41", changed(RECIPE, tune={"gpus": 12}))
+    assert "p2xtp2-d1xtp4" in done.objects[0]["candidates"]
+    assert "p2xtp2-d2xtp4" not in done.objects[0]["candidates"]
+    assert "the job needs 3 nodes, and the allocation has 2" in done.err
 
 
 def test_launch_runs_the_recipe_as_written_and_check_knows_what_only_tune_can_run(here, monkeypatch):
