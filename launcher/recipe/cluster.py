@@ -147,10 +147,16 @@ def load_site(cluster_file: str | None = None, output: str | None = None) -> Sit
     if not cluster.srtctl_root and (cluster_file or os.environ.get("SRTSLURM_CONFIG")):
         root = bare.cwd  # A file named by its path may be the site's own, in a folder that users cannot write to.
     outputs = bare.absolute(output or cluster.output_dir or os.path.join(root, "outputs"))
-    return with_folders(bare, root, outputs)
+    return _with_folders(bare, root, outputs)
 
 
-def with_folders(bare: Site, root: str, outputs: str) -> Site:
+def earlier_site(cluster_file: str | None, environ: Mapping[str, str], cwd: str, root: str, outputs: str) -> Site:
+    """Return the surroundings of an earlier command, with the cluster file as it is now. Raises Refusal."""
+    cluster, source = load_cluster(cluster_file) if cluster_file else (Cluster(), None)
+    return _with_folders(Site(cluster, source, dict(environ), cwd), root, outputs)
+
+
+def _with_folders(bare: Site, root: str, outputs: str) -> Site:
     """Return a Site with its folders, and with what they hold."""
     cluster, source = bare.cluster, bare.source
     programs = frozenset(p for p in ("etcd", "nats-server") if os.path.isfile(os.path.join(root, "configs", p)))

@@ -6,9 +6,12 @@ node, which are freed when their holder dies.
 
 from __future__ import annotations
 
+import argparse
 import contextlib
+import math
 import os
 import socket
+import time
 from collections.abc import Sequence
 
 from launcher.plan import Plan
@@ -23,7 +26,13 @@ from launcher.runtime.supervise.wakeup import Wakeup
 _HELD: list[socket.socket] = []
 
 
-def take_nodes(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> SlurmSpawner:
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--step-name", default="", help="its own name, as a step of an allocation that the user holds")
+    parser.add_argument("--most-seconds", type=float, default=math.inf, help="cancel it when it has run for this long")
+    parser.add_argument("--avoid", action="append", default=[], help="a node to do without, if the others are enough")
+
+
+def take_nodes(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup) -> SlurmSpawner:
     """Wait until enough of the allocation's nodes have no other run on them. Raises Failure or Interrupted."""
     own_host = os.environ["SLURMD_NODENAME"]
     # In a step that was started from outside the job, SLURM_JOB_NODELIST has only the step's own nodes.
@@ -31,6 +40,8 @@ def take_nodes(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> Slurm
     if len(hosts) < plan.nodes:
         message = f"the plan has {plan.nodes} nodes, and Slurm lists {len(hosts)} in allocation {plan.allocation}"
         raise Failure(Cause("allocation", message, "launch it again when squeue shows the whole allocation"))
+    if len(sound := [host for host in hosts if host not in args.avoid]) >= plan.nodes:
+        hosts = sound
     # The steps that this one starts must not inherit its one task, one node and CPU binding.
     environ = outside_any_job(os.environ)
     os.environ.clear()
@@ -44,7 +55,8 @@ def take_nodes(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> Slurm
             print(f"waiting for other runs in allocation {plan.allocation} to free their nodes", flush=True)
         has_waited = True
         wakeup.sleep(0.5)
-    return SlurmSpawner(plan.allocation, [taken], own_host, prefix=f"{step_name}-")
+    wakeup.deadline = time.monotonic() + args.most_seconds
+    return SlurmSpawner(plan.allocation, [taken], own_host, prefix=f"{args.step_name}-")
 
 
 def _lock(allocation: str, hosts: Sequence[str], count: int) -> list[str]:

@@ -15,9 +15,9 @@ from pathlib import Path
 from launcher import plan as plans
 from launcher.patience import OUTAGE_SECONDS
 from launcher.plan import Plan
+from launcher.runtime import borrowed
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.attempts import set_aside_earlier_attempt
-from launcher.runtime.borrowed import take_nodes
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
@@ -42,7 +42,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("job_id")
     parser.add_argument("--parent", type=int, help="end when this process does")
-    parser.add_argument("--step-name", default="", help="its own name, as a step of an allocation that the user holds")
+    borrowed.add_options(parser)
     args = parser.parse_args(argv)
     wakeup = Wakeup(args.parent)
     run = RunDir(args.output_dir, args.job_id)
@@ -50,7 +50,7 @@ def main(argv: list[str]) -> int:
     record = Record(run.events, secrets_in_environment(os.environ))
     plan = plans.loads(run.plan.read_text(encoding="utf-8"))
     try:
-        spawner = _spawner(plan, run, args.step_name, wakeup)
+        spawner = _spawner(plan, run, args, wakeup)
     except Failure as failure:
         record.add("ended", state="failed", cause=failure.cause.to_json())
         return 1
@@ -69,10 +69,12 @@ def main(argv: list[str]) -> int:
     return _run(plan, Supervisor(run, record, spawner, wakeup))
 
 
-def _spawner(plan: Plan, run: RunDir, step_name: str, wakeup: Wakeup) -> Spawner:
+def _spawner(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup) -> Spawner:
     if plan.local:
         return LocalSpawner(plan)
-    return take_nodes(plan, run, step_name, wakeup) if plan.allocation else SlurmSpawner.of_own_job(plan, run.job_id)
+    if plan.allocation:
+        return borrowed.take_nodes(plan, run, args, wakeup)
+    return SlurmSpawner.of_own_job(plan, run.job_id)
 
 
 def _run(plan: Plan, supervisor: Supervisor) -> int:

@@ -9,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -40,8 +40,18 @@ squeue -hs -j {job} -o '%i %j' | awk 'index($2, "{name}-") == 1 {{print $1}}' | 
 """
 
 
-def start_in(allocation: str, topologies: Sequence[Topology], tags: Sequence[str] = ()) -> list[StepJob]:
-    """Return a run for each topology. Runs wait for free nodes. Raises Refusal, and then none goes on."""
+def start_in(
+    allocation: str,
+    topologies: Sequence[Topology],
+    tags: Sequence[str] = (),
+    most_seconds: float | None = None,
+    avoid: Collection[str] = (),
+) -> list[StepJob]:
+    """Return a run for each topology. Runs wait for free nodes. Raises Refusal, and then none goes on.
+
+    A run cancels itself after `most_seconds`, and uses the nodes in `avoid` only if it cannot do without.
+    """
+    options = [f"--avoid={host}" for host in avoid] + ([f"--most-seconds={most_seconds}"] if most_seconds else [])
     hosts = hosts_of(allocation)
     for topology in topologies:
         if is_local(topology):
@@ -55,7 +65,7 @@ def start_in(allocation: str, topologies: Sequence[Topology], tags: Sequence[str
     try:
         for topology in topologies:
             with explained(topology):
-                jobs.append(job := _write(allocation, hosts[0], topology, tags))
+                jobs.append(job := _write(allocation, hosts[0], topology, tags, options))
                 _start(job, topology)
             remember(job.run)
             remember(job.run, allocation)
@@ -89,7 +99,7 @@ def hosts_of(allocation: str) -> list[str]:
     return host_names(nodes)
 
 
-def _write(allocation: str, host: str, topology: Topology, tags: Sequence[str]) -> StepJob:
+def _write(allocation: str, host: str, topology: Topology, tags: Sequence[str], options: Sequence[str]) -> StepJob:
     plan, mark = _borrowing(prepared(topology, tags), allocation), new_mark()
     for number in itertools.count(1):
         run = RunDir(Path(plan.output_root, f"{allocation}-{number}"), f"{allocation}-{number}")
@@ -98,7 +108,9 @@ def _write(allocation: str, host: str, topology: Topology, tags: Sequence[str]) 
         except FileExistsError:
             continue
         break
-    arguments = shlex.join([str(run.bundle), "supervise", str(run.path), run.job_id, f"--step-name={step_name(mark)}"])
+    arguments = shlex.join(
+        [str(run.bundle), "supervise", str(run.path), run.job_id, f"--step-name={step_name(mark)}", *options]
+    )
     # It writes its log itself, so that it does not depend on the srun that stays on the login node.
     step = f'exec >>{shlex.quote(str(run.job_log))} 2>&1\n{choose_python(plan.python)}\nexec "$python" {arguments}'
     script = _SCRIPT.format(job=allocation, name=step_name(mark), host=shlex.quote(host), step=shlex.quote(step))

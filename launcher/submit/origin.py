@@ -19,7 +19,7 @@ from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Origin, Plan
-from launcher.recipe.cluster import Cluster, Site, load_cluster, with_folders
+from launcher.recipe.cluster import Site, earlier_site
 from launcher.recipe.document import Map, Mark, Seq, rewritten
 from launcher.recipe.source import Source
 from launcher.recipe.writer import write
@@ -76,9 +76,7 @@ def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:
     """Return the surroundings of the launch, with the cluster file as it is now. Raises Refusal."""
     environ = {name: value for name, value in os.environ.items() if name not in _READ_BY_COMPILER}
     name = os.path.abspath(cluster_file) if cluster_file else origin.cluster_file
-    cluster, source = load_cluster(name) if name else (Cluster(), None)
-    bare = Site(cluster, source, {**environ, **origin.environ}, origin.cwd)
-    return with_folders(bare, origin.root, plan.output_root)
+    return earlier_site(name, {**environ, **origin.environ}, origin.cwd, origin.root, plan.output_root)
 
 
 def carriers_of(run: RunDir, source: Source, site: Site, stored: str) -> Carriers:

@@ -77,7 +77,7 @@ class TrialJobs:
         if self._candidates.is_local:
             self._follow(entry, start_here(topology, tags))
         elif self._allocation:
-            self._follow(entry, start_in(self._allocation, [topology], tags)[0])
+            self._follow(entry, start_in(self._allocation, [topology], tags, entry.most_seconds, excluded)[0])
         else:
             self._follow(entry, submit_all([topology], self._tell, tags)[0])
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
-from launcher.recipe.cluster import Cluster, Site, load_cluster, load_site, with_folders
+from launcher.recipe.cluster import Site, earlier_site, load_site
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
 from launcher.submit.borrowed import hosts_of
@@ -141,8 +141,7 @@ def _resumed_site(request: Request, journal: Journal) -> Site:
         message = f"this tuning has run on {where}, and figures from elsewhere would not compare"
         raise refusal("resume", message, f"leave out {option}")
     name = request.cluster or journal.cluster_file
-    cluster, source = load_cluster(name) if name else (Cluster(), None)
-    return with_folders(Site(cluster, source, dict(os.environ), journal.cwd), journal.root, journal.output_root)
+    return earlier_site(name, os.environ, journal.cwd, journal.root, journal.output_root)
 
 
 def _allocation_size(request: Request, journal: Journal, warn: Warn) -> int | None:

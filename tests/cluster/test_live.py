@@ -16,7 +16,7 @@ from launcher.results.points import read_plan
 from launcher.runtime.bind import bind
 from launcher.runtime.live.changes import deployment_of
 from launcher.runtime.survey.facts import Facts
-from tests.support.command import BIN, Pdctl, eventually
+from tests.support.command import BIN, Pdctl, Run, eventually
 from tests.support.lab import fake_image
 from tests.support.recipes import BARE, MOCKER, SHORT_BENCHMARK, changed
 
@@ -160,6 +160,15 @@ def test_runs_take_turns_in_the_users_allocation_and_never_cancel_it(login, lab)
     assert login("wait", third.id, "--json", status=1).objects[0]["state"] == "failed"
     (fourth,) = login.launch(BARE, "--jobid", held, "--wait")
     assert login.status(fourth)["state"] == "succeeded"
+
+    # This is how pdctl tune keeps to its budget and away from bad nodes, even if it is killed.
+    login.write("endless.yaml", changed(BARE, benchmark={"command": "sleep 999"}))
+    start = f"start_in('{held}', launcher.plan_recipe('endless.yaml'), (), 2, first_nodes)"
+    bad = first.events("job_started")[0]["nodes"][:1]
+    script = f"import launcher; from launcher.submit.borrowed import start_in; first_nodes = {bad}; {start}"
+    assert login.shell(BIN / "python", "-c", script).status == 0
+    assert login("wait", held, "--json", status=1).objects[0]["state"] == "cancelled"
+    assert Run(fourth.path.with_name(f"{held}-5")).events("job_started")[0]["nodes"] != bad
     eventually(lambda: steps(lab, held) == {"decode-0"})
     assert (lab.queue(), lab.containers()) == ([held], [])
 

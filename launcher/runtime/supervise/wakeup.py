@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import signal
@@ -11,6 +12,8 @@ from pathlib import Path
 
 #: Slurm also sends SIGCONT to a running job, just before it ends it.
 _SHORTEST_SUSPENSION = 1.0
+#: So long after its deadline, a job waits no more for its processes to stop.
+_GRACE_SECONDS = 10
 
 
 class Wakeup:
@@ -21,6 +24,8 @@ class Wakeup:
         self._parent = parent
         #: A file that counts as a request to end. Slurm would send a step's signal to the step's children too.
         self.cancel_file: Path | None = None
+        #: When it asks itself to end, on the clock of `time.monotonic`.
+        self.deadline = math.inf
         self._read, self._write = os.pipe()
         for end in (self._read, self._write):
             os.set_blocking(end, False)
@@ -36,6 +41,8 @@ class Wakeup:
         """A local run also ends with the command that started it."""
         if self.cancel_file and os.path.exists(self.cancel_file):
             self.cancel_file, self._signals = None, max(self._signals, 1)
+        if (late := time.monotonic() - self.deadline) >= 0:
+            self._signals = max(self._signals, 1 + (late > _GRACE_SECONDS))
         return self._signals or int(self._parent not in (None, os.getppid()))
 
     def wake(self) -> None:
