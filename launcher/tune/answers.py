@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from launcher.programs.bench.auto import Reading, shares_of_limits, trend
-from launcher.tune.history import Dropped, History, dropped, readings_at, spent, succeeded
+from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
 from launcher.tune.trials import Outcome, Problem, Split
 
 #: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
@@ -33,7 +33,7 @@ class Pick:
     share_of_limit: float
     #: Whether it is within the limits by more than noise.
     is_safe: bool
-    #: The key of the last trial that measured it.
+    #: The key of the last trial that measured it. One that failed later on is named only if no other did.
     trial: str
 
 
@@ -61,26 +61,47 @@ def answers(problem: Problem, history: History) -> Answers:
 
 
 def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
-    outcomes: dict[Split, list[Outcome]] = {}
-    deployed = {outcome.trial.split.decode for outcome in succeeded(history) if outcome.trial.purpose == "deploy"}
-    for outcome in succeeded(history):
-        # A profile has few points, so it is an answer only until its decode shape has been deployed.
-        is_superseded = outcome.trial.purpose == "profile" and outcome.trial.split.decode in deployed
-        if outcome.trial.split.gpus >= problem.least_gpus and not is_superseded:
-            outcomes.setdefault(outcome.trial.split, []).append(outcome)
-    picks = [pick for own in outcomes.values() for pick in _picks(problem, own, tpot_ms)]
+    outcomes = [
+        outcome
+        for outcome in counted(history)
+        if outcome.trial.split.gpus >= problem.least_gpus and any(readings_at(outcome, problem.osl))
+    ]
+    failed_at: dict[Split, float] = {}
+    for outcome in history:
+        if overload(outcome) and outcome.failure and (concurrency := outcome.failure.concurrency):
+            failed_at[outcome.trial.split] = min(concurrency, failed_at.get(outcome.trial.split, math.inf))
+    groups: dict[tuple[Split, bool], list[Outcome]] = {}
+    for outcome in outcomes:
+        groups.setdefault((outcome.trial.split, outcome.trial.is_profile), []).append(outcome)
+    # A profile has few points, so it gives way to the trials that were run in full for this limit.
+    trials = [one.trial for one in outcomes if tpot_ms in one.trial.tpot_ms and not one.failure]
+    deployed = {trial.split.decode for trial in trials if trial.purpose == "deploy"}
+    probed = {trial.split for trial in trials if trial.purpose == "probe"}
+    picks, superseded = list[Pick](), list[Pick]()
+    for (split, is_profile), own in groups.items():
+        gives_way = is_profile and (split.decode in deployed or split in probed)
+        (superseded if gives_way else picks).extend(_picks(problem, own, tpot_ms, failed_at.get(split, math.inf)))
+    found = _choose(picks, tpot_ms)
+    return found if found.best else _choose(picks + superseded, tpot_ms)
+
+
+def _choose(picks: list[Pick], tpot_ms: float | None) -> Answer:
     if safe := [pick for pick in picks if pick.is_safe]:
         return Answer(tpot_ms, max(safe, key=lambda pick: pick.tokens_per_gpu), None)
     nearest = min(picks, key=lambda pick: pick.share_of_limit, default=None)
     return Answer(tpot_ms, nearest, None) if nearest and nearest.share_of_limit <= 1 else Answer(tpot_ms, None, nearest)
 
 
-def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None) -> list[Pick]:
-    """Return each point of one split."""
-    outcomes = [outcome for outcome in outcomes if outcome.trial.purpose != "profile"] or outcomes
+def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None, failed_at: float) -> list[Pick]:
+    """Return each point of one split that is below the concurrency at which it failed."""
     split, limits = outcomes[0].trial.split, problem.limits(tpot_ms)
     readings = [reading for outcome in outcomes for reading in readings_at(outcome, problem.osl)]
-    keys = {one.concurrency: outcome.trial.key for outcome in outcomes for one in readings_at(outcome, problem.osl)}
+    keys = {
+        reading.concurrency: outcome.trial.key
+        for outcome in sorted(outcomes, key=lambda outcome: not outcome.failure)
+        for reading in readings_at(outcome, problem.osl)
+        if reading.concurrency < failed_at
+    }
     trials = [outcome.trial for outcome in outcomes if tpot_ms in outcome.trial.tpot_ms]
     predicted = trials[0].predicted[trials[0].tpot_ms.index(tpot_ms)] if trials else None
     picks = []

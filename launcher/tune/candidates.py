@@ -145,6 +145,7 @@ def _problem(block: Block) -> Problem:
         max_gpu_hours=tune.max_gpu_hours,
         range_ratio=benchmark.random_range_ratio,
         rounds=benchmark.num_prompts_mult + benchmark.num_warmup_mult,
+        most_concurrency=benchmark.auto.most or Problem.most_concurrency,
     )
 
 

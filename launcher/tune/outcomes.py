@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from launcher.programs.bench.auto import Reading
+from launcher.results.incidents import last_attempt
 from launcher.results.points import benchmark_folders, read_plan, read_points
 from launcher.results.status import Status
 from launcher.runtime.events import Event
@@ -27,15 +29,20 @@ NOT_THE_SHAPES = frozenset(
 )
 #: Kinds that show in one role, although the other may be at fault.
 _OF_THE_PAIR = ("kv_transfer_failed", "prefill_decode_mismatch")
+#: What the load client reports as it begins a point.
+_POINT_BEGINS = re.compile(r"concurrency ([0-9]{1,9}): [0-9]+ requests to warm up")
+
+_Point = Mapping[str, Any]
 
 
 def result_of(status: Status, events: Sequence[Event], seconds: float, statistic: str) -> Result:
     path = Path(status.output_dir)
+    groups = [_points(folder / "logs") for folder in (path, *benchmark_folders(path))]
+    usable = _usable(groups)
+    readings = tuple(tuple(_reading(point, statistic) for point in group) for group in usable)
+    tokens = tuple(tuple(point["total_token_throughput"] for point in group) for group in usable)
     if status.state == "succeeded":
-        groups = [_points(folder / "logs") for folder in (path, *benchmark_folders(path))]
-        if any(groups):
-            readings = tuple(tuple(_reading(point, statistic) for point in group) for group in groups)
-            tokens = tuple(tuple(point["total_token_throughput"] for point in group) for group in groups)
+        if any(readings):
             return Result(status.state, seconds, readings, tokens)
         cause = {"kind": "no_result" if path.exists() else "output_deleted", "message": f"{path} has no result"}
     else:
@@ -47,12 +54,14 @@ def result_of(status: Status, events: Sequence[Event], seconds: float, statistic
     plan = read_plan(path)
     # In the user's allocation the time limit is the allocation's, however short the trial.
     if blamed or kind in NOT_THE_SHAPES or (kind == "time_limit" and plan and plan.allocation):
-        failure = Failure(kind, is_transient=True)
+        failure, readings, tokens = Failure(kind, is_transient=True), (), ()
     else:
         culprit = next((p.role for p in (plan.processes if plan else ()) if p.name == cause.get("process")), None)
         role = next((role for role, key in ROLE_KEYS.items() if key == culprit), None)
-        failure = Failure(kind, None if kind in _OF_THE_PAIR else role)
-    return Result(status.state, seconds, failure=failure, message=str(cause.get("message")), blamed_nodes=tuple(blamed))
+        # Running out of time says nothing of the load.
+        concurrency, benchmark = (None, 0) if kind == "time_limit" else _failed_point(groups, events)
+        failure = Failure(kind, None if kind in _OF_THE_PAIR else role, concurrency=concurrency, benchmark=benchmark)
+    return Result(status.state, seconds, readings, tokens, failure, str(cause.get("message")), tuple(blamed))
 
 
 def seconds_held(path: Path, events: Sequence[Event], is_over: bool) -> float:
@@ -74,11 +83,43 @@ def seconds_held(path: Path, events: Sequence[Event], is_over: bool) -> float:
     return sum(max(0.0, end - start) for start, end in spans)
 
 
-def _points(logs: Path) -> list[dict[str, Any]]:
-    valid = [point for point in read_points(logs) if point["valid"] and "request_throughput" in point]
-    return sorted(valid, key=lambda point: point.get("started_at", 0))
+def _points(logs: Path) -> list[_Point]:
+    return sorted(read_points(logs), key=lambda point: point.get("started_at", 0))
 
 
-def _reading(point: Mapping[str, Any], statistic: str) -> Reading:
+def _usable(groups: Sequence[Sequence[_Point]]) -> list[list[_Point]]:
+    """Return each benchmark's undisturbed points, up to the job's first invalid one. That may have harmed a worker."""
+    usable: list[list[_Point]] = []
+    for group in groups:
+        usable.append([])
+        for point in group:
+            if not point["valid"]:
+                return usable
+            if not point["incidents"] and "request_throughput" in point:
+                usable[-1].append(point)
+    return usable
+
+
+def _failed_point(groups: Sequence[Sequence[_Point]], events: Sequence[Event]) -> tuple[int | None, int]:
+    """Return the concurrency at which a job failed, if it failed at one, and the index of that benchmark."""
+    points = [(point, index) for index, group in enumerate(groups) for point in group]
+    for point, index in points:
+        if not point["valid"]:
+            return point["max_concurrency"], index
+    # A worker that dies ends the job before the point has a result.
+    begun = [
+        int(match[1])
+        for event in last_attempt(events)
+        if event["event"] == "progress" and (match := _POINT_BEGINS.match(str(event.get("message"))))
+    ]
+    if points and points[-1][0]["incidents"]:
+        return points[-1][0]["max_concurrency"], points[-1][1]
+    if len(begun) > len(points):
+        started = sum(event["event"] == "benchmark_started" for event in last_attempt(events))
+        return begun[-1], max(started - 1, 0)
+    return None, 0
+
+
+def _reading(point: _Point, statistic: str) -> Reading:
     ttft, tpot = (point.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
     return Reading(point["max_concurrency"], point["request_throughput"], ttft, tpot)

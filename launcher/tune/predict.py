@@ -2,7 +2,7 @@
 
 Little's law turns each reading into figures for one worker: the rate of requests, and the batch that decode really had.
 Those are interpolated for each shape. A split is then good for the largest batch that keeps TPOT within its limit and
-that its prefill workers can feed within the limit on TTFT.
+that its prefill workers can feed within the limit on TTFT, up to its ceiling on concurrency.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from statistics import fmean, median
 
 from launcher.programs.bench.auto import Limits, Reading, never_falling
 from launcher.tune.curves import Curve, Point
-from launcher.tune.history import History, readings_at, succeeded
+from launcher.tune.history import Ceilings, History, counted, readings_at
 from launcher.tune.trials import Problem, Shape, Split
 
 #: Above this share of prefill's highest rate, a long TTFT is put down to prefill, and below it to decode.
@@ -65,6 +65,7 @@ class _Decode:
 class Predictor:
     def __init__(self, problem: Problem, history: History) -> None:
         self._problem = problem
+        self.ceilings = Ceilings(problem, history)
         samples = _samples(problem, history)
         self._deployed = {shape for sample in samples if not sample.is_profile for shape in sample.split.shapes}
         self._prefill = _prefill_curves(history)
@@ -102,12 +103,23 @@ class Predictor:
         low, high = min(0.5 / split.decode_workers, batches[0]), batches[-1] * (_REACH if limits.tpot_ms else 4)
         if not self._point(split, limits, low, hope):
             return None
+        most = self.ceilings.of(split).most
         for _ in range(13):
             middle = math.sqrt(low * high)
-            low, high = (middle, high) if self._point(split, limits, middle, hope) else (low, middle)
+            point = self._point(split, limits, middle, hope)
+            low, high = (middle, high) if point and self._concurrency(*point) <= most else (low, middle)
         rate, ttft, tpot = self._point(split, limits, low, hope) or (0, 0, 0)
+        # Even the smallest batch may be above a very low ceiling.
+        rate /= max(1, self._concurrency(rate, ttft, tpot) / most)
         throughput = rate * self._kept(split, rate) * self._yield[None if split.prefill else split.decode]
-        return Reading(max(1, round(rate * (ttft + tpot * self._problem.mean_osl) / 1000)), throughput, ttft, tpot)
+        return Reading(max(1, round(self._concurrency(rate, ttft, tpot))), throughput, ttft, tpot)
+
+    def lone_ttft(self, shape: Shape | None) -> float:
+        """Return the TTFT of a prefill shape that has one request, or 0 if there is no such figure."""
+        return self._prefill[shape].ttft.ys[0] if shape and shape in self._prefill else 0.0
+
+    def _concurrency(self, rate: float, ttft: float, tpot: float) -> float:
+        return rate * (ttft + tpot * self._problem.mean_osl) / 1000
 
     def _point(self, split: Split, limits: Limits, batch: float, hope: float) -> tuple[float, float, float] | None:
         """Return the rate, TTFT and TPOT at a batch, or None if that breaks a limit or prefill cannot feed it."""
@@ -184,8 +196,8 @@ def _replace_near(old: list[Point], new: list[Point]) -> list[Point]:
 
 def _samples(problem: Problem, history: History) -> list[_Sample]:
     samples = []
-    for outcome in succeeded(history):
-        split, is_profile = outcome.trial.split, outcome.trial.purpose == "profile"
+    for outcome in counted(history):
+        split, is_profile = outcome.trial.split, outcome.trial.is_profile
         for reading in readings_at(outcome, problem.osl):
             # Answers of one token have no TPOT, and take next to no time in decode.
             ttft, tpot = reading.ttft_ms or 0.0, reading.tpot_ms or 0.001
@@ -200,7 +212,7 @@ def _samples(problem: Problem, history: History) -> list[_Sample]:
 
 def _prefill_curves(history: History) -> dict[Shape, _Prefill]:
     found: dict[Shape, list[tuple[Reading, int]]] = {}
-    for outcome in succeeded(history):
+    for outcome in counted(history):
         if (split := outcome.trial.split).prefill:
             found.setdefault(split.prefill, []).extend((one, split.prefill_workers) for one in readings_at(outcome, 1))
     return {shape: _prefill_curve(own) for shape, own in found.items() if own}

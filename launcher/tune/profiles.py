@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from launcher.programs.bench.auto import Hunt, Limits
-from launcher.tune.history import History, cost, failure_of, new_key, succeeded, usable_splits
+from launcher.tune.history import Ceilings, History, cost, failure_of, measured_shapes, new_key, overload, usable_splits
 from launcher.tune.trials import Benchmark, Problem, Shape, Split, Trial
 
 _PREFILL_POINTS, _LIMIT_POINTS, _DECODE_POINTS = 6, 3, 3
@@ -15,15 +17,16 @@ _USUAL_TPOT_MS, _USUAL_TTFT_MS = 50, 2000
 
 def profiles(problem: Problem, history: History) -> list[Trial]:
     """Return the trials that profile the shapes that are neither profiled nor dropped, the cheapest first."""
-    profiled = {shape for outcome in succeeded(history) for shape in outcome.trial.split.shapes}
-    failures = [(outcome.trial.split, failure) for outcome in history if (failure := failure_of(outcome))]
+    profiled = measured_shapes(history)
+    # A pair that was overloaded, or that lost a node, may be tried again.
+    failures = [(one.trial.split, failure) for one in history if (failure := failure_of(one)) and not overload(one)]
     failed_pairs = {split.shapes for split, failure in failures if not failure.is_transient}
     suspects = {
         shape for split, failure in failures if not (failure.role or failure.is_transient) for shape in split.shapes
     }
-    # A pair whose jobs keep losing nodes is not tried again with other numbers of workers.
+    # A pair whose jobs keep failing in those ways is not tried again with other numbers of workers.
     usable = usable_splits(problem, history)
-    failed_pairs |= {split.shapes for split, _ in failures if split not in usable}
+    failed_pairs |= {one.trial.split.shapes for one in history if failure_of(one) and one.trial.split not in usable}
     pairs: dict[tuple[Shape, ...], Split] = {}
     for split in sorted(usable, key=lambda split: _misfit(problem, split)):
         if split.shapes not in failed_pairs:
@@ -58,25 +61,32 @@ def _misfit(problem: Problem, split: Split) -> tuple[int, int]:
 
 
 def _trial(problem: Problem, history: History, split: Split) -> Trial:
-    tpots = [limit for limit in problem.tpot_ms if limit]
-    loosest = max(tpots) if len(tpots) == len(problem.tpot_ms) else None
-    decode_ms = (loosest or _USUAL_TPOT_MS) * problem.mean_osl
-    # The limit on TTFT is not decode's to meet. This one only stops the climb once requests pile up before prefill.
-    ttft_ms = max(problem.ttft_ms or 0, decode_ms / 2) if split.prefill else problem.ttft_ms
-    first = max(1, _FIRST_TOKENS * split.decode.gpus * split.decode_workers // (problem.isl + problem.osl // 2))
-    points = _DECODE_POINTS + len(problem.tpot_ms) - 1 + (0 if loosest else 3)
-    benchmarks = [Benchmark(problem.osl, hunt=Hunt(Limits(ttft_ms, loosest), first, points=points, fit=True))]
-    seconds = [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
-    if split.prefill:
+    ceilings = Ceilings(problem, history)
+    ceiling = ceilings.of(split)
+
+    def hunting(osl: int, limits: Limits, first: int, points: int, fit: bool = True) -> Benchmark:
+        return Benchmark(osl, hunt=Hunt(limits, max(1, min(first, ceiling.first)), ceiling.most, points, fit))
+
+    benchmarks = []
+    # A prefill shape that was overloaded has shown all that it can, and must not end another decode shape's profile.
+    if split.prefill and not (ceilings.is_capped(split.prefill) and split.prefill in measured_shapes(history)):
         # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
         workers = split.prefill_workers
-        prefill = [Benchmark(1, (workers,)), Benchmark(1, hunt=Hunt(first=4 * workers, points=_PREFILL_POINTS))]
+        lone = Benchmark(1, (min(workers, ceiling.most),))
+        benchmarks += [lone, hunting(1, Limits(), 4 * workers, _PREFILL_POINTS, fit=False)]
         if problem.ttft_ms:
             # The climb takes wide steps, and what counts is the rate at a TTFT that leaves time for the KV transfer.
-            near_limit = Hunt(Limits(ttft_ms=0.7 * problem.ttft_ms), 6 * workers, points=_LIMIT_POINTS, fit=True)
-            prefill.append(Benchmark(1, hunt=near_limit))
-        benchmarks[:0] = prefill
-        seconds += [_USUAL_TTFT_MS / 1000] * sum(benchmark.most_points for benchmark in prefill)
+            benchmarks.append(hunting(1, Limits(ttft_ms=0.7 * problem.ttft_ms), 6 * workers, _LIMIT_POINTS))
+    seconds = [_USUAL_TTFT_MS / 1000] * sum(benchmark.most_points for benchmark in benchmarks)
+    first = _FIRST_TOKENS * split.decode.gpus * split.decode_workers // (problem.isl + problem.osl // 2)
+    # The tightest limit goes first, so that its readings are kept if a looser one's load ends the job.
+    for tpot_ms in sorted(set(problem.tpot_ms), key=lambda limit: limit or math.inf):
+        decode_ms = (tpot_ms or _USUAL_TPOT_MS) * problem.mean_osl
+        # The limit on TTFT is not decode's to meet. This one only stops the climb once requests pile up before prefill.
+        ttft_ms = max(problem.ttft_ms or 0, decode_ms / 2) if split.prefill else problem.ttft_ms
+        points = _DECODE_POINTS + (0 if tpot_ms else 3)
+        benchmarks.append(hunting(problem.osl, Limits(ttft_ms, tpot_ms), first, points))
+        seconds += [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
     return Trial(
         new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)
     )

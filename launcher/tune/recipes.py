@@ -88,15 +88,13 @@ class Recipes:
         return document
 
     def _measuring(self, benchmark: Benchmark) -> Map:
-        most = self._block.recipe.benchmark.auto.most
         if not (hunt := benchmark.hunt):
-            entry = self._benchmark([min(level, most or level) for level in benchmark.concurrencies], {})
+            entry = self._benchmark(list(benchmark.concurrencies), {})
         else:
             times = {"ttft": hunt.limits.ttft_ms, "tpot": hunt.limits.tpot_ms if benchmark.osl > 1 else None}
             limits = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items() if ms}
             entry = self._benchmark("auto", limits)
-            most = min(most or hunt.most, hunt.most)
-            auto = {"first": min(hunt.first, most), "most": most, "points": max(hunt.points, 2)}
+            auto = {"first": hunt.first, "most": hunt.most, "points": max(hunt.points, 2)}
             entry.put("auto", wrap(auto | ({"fit": True} if hunt.fit and limits else {})))
         entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
         return entry

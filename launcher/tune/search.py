@@ -2,7 +2,8 @@
 
 Once every shape has a profile, each TPOT limit asks for one trial at a time: the split that promises most, while one
 promises clearly more than the best so far. A profile may be wrong, so a decode shape that lost on its profile alone
-gets a short probe if a better profile would have made it win.
+gets a short probe if a better profile would have made it win. While nothing has met a limit, the decode shapes are
+measured from concurrency 1 up, the most promising first.
 """
 
 from __future__ import annotations
@@ -10,12 +11,26 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from launcher.programs.bench.auto import Hunt, Limits, Reading
+from launcher.programs.bench.auto import Hunt, Limits, Reading, shares_of_limits
 from launcher.tune.answers import answer
-from launcher.tune.history import CAUTION, History, cost, gpu_hours_left, new_key, spent, succeeded, usable_splits
+from launcher.tune.history import (
+    ATTEMPTS,
+    CAUTION,
+    Ceilings,
+    History,
+    cost,
+    counted,
+    gpu_hours_left,
+    measured_shapes,
+    new_key,
+    readings_at,
+    spent,
+    succeeded,
+    usable_splits,
+)
 from launcher.tune.predict import Predictor
 from launcher.tune.profiles import profiles
-from launcher.tune.trials import Benchmark, Problem, Purpose, Split, Trial
+from launcher.tune.trials import Benchmark, Problem, Purpose, Shape, Split, Trial
 
 #: A split is deployed if it promises this many times the best so far.
 _WORTH = 1.03
@@ -31,11 +46,13 @@ _HOPE, _HOPE_IN_DOUBT = 0.12, 0.25
 _SURE_TRIALS, _MOST_TRIALS = 2, 6
 #: What counts as cheap, while profiles are trusted and once they are in doubt: a share of three points on every split.
 _CHEAP, _CHEAP_IN_DOUBT = 0.094, 0.2
-#: A trial that fails teaches nothing, so up to this many for each limit are not counted.
+#: Up to this many trials for each limit are not counted if they fail before their first reading.
 _FAILURES = 4
 #: The points of a deployment. It needs more if TTFT, which is the noisier, may bind.
 _POINTS, _POINTS_FOR_TTFT = 7, 12
 _FEWEST_POINTS, _PROBE_POINTS = 4, 2
+#: A lone request's TTFT is past its limit beyond doubt at this many times the limit.
+_HOPELESS = 1.3
 #: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
 _TTFT_AIM, _TPOT_AIM = 0.9, 0.995
 
@@ -59,6 +76,7 @@ class _Wish:
     purpose: Purpose
     split: Split
     tpot_ms: float | None
+    #: For a low trial this is no prediction. It gives the first concurrency, and the latencies to reckon the cost by.
     predicted: Reading
     points: int
     is_worth_any_price: bool = False
@@ -101,7 +119,10 @@ def preview(problem: Problem) -> Preview:
     for tpot_ms in set(problem.tpot_ms):
         slowest = Reading(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
         total += _MOST_TRIALS * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS_FOR_TTFT)
-    further = _MOST_TRIALS * len(set(problem.tpot_ms))
+    # Each decode shape may get a low trial, which is expected to cost no more than the dearest profile.
+    low = len({split.decode for split in candidates})
+    total += low * max(trial.gpu_hours for trial in first)
+    further = _MOST_TRIALS * len(set(problem.tpot_ms)) + low
     return Preview(candidates, first, further, min(total, gpu_hours_left(problem, [])))
 
 
@@ -117,21 +138,76 @@ def _allowance(problem: Problem, history: History, predictor: Predictor, tpot_ms
 
 
 def _done(history: History, tpot_ms: float | None) -> list[Trial]:
-    return [outcome.trial for outcome in succeeded(history) if tpot_ms in outcome.trial.tpot_ms]
+    """Return the probes and deployments that gave readings for a limit."""
+    return [
+        outcome.trial
+        for outcome in counted(history)
+        for limit, readings in zip(outcome.trial.tpot_ms, outcome.readings, strict=False)
+        if limit == tpot_ms and readings and not outcome.trial.is_profile
+    ]
 
 
 def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return the trials that are worth running for one limit, the most wanted first."""
-    done, started = _done(history, tpot_ms), sum(tpot_ms in outcome.trial.tpot_ms for outcome in history)
+    wishes = _promising(problem, history, predictor, tpot_ms)
+    if answer(problem, history, tpot_ms).best:
+        return wishes
+    low = _low(problem, history, predictor, tpot_ms)
+    is_first_deployment = wishes and wishes[0].purpose == "deploy" and not _done(history, tpot_ms)
+    return wishes + low if is_first_deployment else low + wishes
+
+
+def _low(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+    """Return a low trial for each decode shape that may yet meet a limit, the one that has come nearest first.
+
+    Curves say little far below their readings, so only a reading at concurrency 1 rules a shape out.
+    """
+    limits, measured = problem.limits(tpot_ms), measured_shapes(history)
+    splits = [s for s in usable_splits(problem, history) if s.gpus >= problem.least_gpus and measured >= set(s.shapes)]
+    quickest: dict[Shape, Split] = {}
+    for split in sorted(splits, key=lambda s: (predictor.lone_ttft(s.prefill), problem.charged(s), s.gpus)):
+        quickest.setdefault(split.decode, split)
+    seen = [(outcome.trial.split, one) for outcome in counted(history) for one in readings_at(outcome, problem.osl)]
+    lone = [(split, one) for split, one in seen if one.concurrency == 1 and split.gpus >= problem.least_gpus]
+    found = []
+    for decode, split in quickest.items():
+        tries = sum(one.trial.purpose == "low" and one.trial.split.decode == decode for one in history)
+        is_ruled_out = any(
+            other.shapes == split.shapes
+            or (other.decode == decode and shares_of_limits(limits, one)[1] > 1)
+            or (other.prefill and predictor.lone_ttft(split.prefill) > _HOPELESS * (limits.ttft_ms or math.inf))
+            for other, one in lone
+        )
+        if tries < ATTEMPTS and not is_ruled_out:
+            own = [one for other, one in seen if other.decode == decode]
+            nearest = min(own, key=lambda one: max(shares_of_limits(limits, one)))
+            wish = _Wish(
+                "low", split, tpot_ms, replace(nearest, concurrency=1), _FEWEST_POINTS, is_worth_any_price=True
+            )
+            found.append((max(shares_of_limits(limits, nearest)), wish))
+    return [wish for _, wish in sorted(found, key=lambda pair: pair[0])]
+
+
+def _promising(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+    """Return the deployments, or else the probes, that the predictions call for."""
+    done = _done(history, tpot_ms)
+    started = sum(tpot_ms in outcome.trial.tpot_ms and not outcome.trial.is_profile for outcome in history)
     if len(done) >= _MOST_TRIALS or started >= _MOST_TRIALS + _FAILURES:
         return []
     deployed = {trial.split for trial in done if trial.purpose == "deploy"}
     splits = [split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus]
-    splits = [split for split in splits if split not in deployed]
+    # A split is deployed again only if overload ended its trial, or if its ceiling has risen since.
+    finished = {
+        trial.split
+        for trial in (outcome.trial for outcome in succeeded(history) if outcome.trial in done)
+        if trial.purpose == "deploy"
+        and any(one.hunt and one.hunt.most >= predictor.ceilings.of(trial.split).most for one in trial.benchmarks)
+    }
+    splits = [split for split in splits if split not in finished]
     limits, best, bar = _aim(problem, tpot_ms), answer(problem, history, tpot_ms).best, 0.0
     if best and best.is_safe and deployed:
         # Predictions share their errors, so the best split's own prediction is a fairer bar than its noisy figure.
-        own = predictor.predict(best.split, limits) if best.split in deployed else None
+        own = predictor.predict(best.split, limits) if best.split in finished else None
         promised = problem.tokens_per_gpu(best.split, own.throughput) if own else 0
         bar = _WORTH * min(max(promised, best.tokens_per_gpu * 0.97), best.tokens_per_gpu * 1.05)
 
@@ -187,10 +263,20 @@ def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Tri
     groups: dict[tuple[Purpose, Split], list[_Wish]] = {}
     for wish in wishes:
         groups.setdefault((wish.purpose, wish.split), []).append(wish)
-    trials = []
+    trials, ceilings = [], Ceilings(problem, history)
     for (purpose, split), group in groups.items():
+        # The tightest limit goes first, so that its readings are kept if a looser one's load ends the job.
+        group.sort(key=lambda wish: wish.tpot_ms or math.inf)
+        ceiling = ceilings.of(split)
         hunts = [
-            Hunt(_aim(problem, one.tpot_ms), one.predicted.concurrency, points=one.points, fit=True) for one in group
+            Hunt(
+                _aim(problem, one.tpot_ms),
+                min(one.predicted.concurrency, ceiling.first),
+                ceiling.most,
+                one.points,
+                fit=True,
+            )
+            for one in group
         ]
         seconds = []
         for wish in group:
@@ -205,7 +291,7 @@ def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Tri
                 tuple(Benchmark(problem.osl, hunt=hunt) for hunt in hunts),
                 cost(problem, history, split, seconds),
                 tuple(wish.tpot_ms for wish in group),
-                tuple(wish.predicted for wish in group),
+                tuple(None if purpose == "low" else wish.predicted for wish in group),
             )
         )
     return trials

@@ -79,8 +79,7 @@ def foresee(candidates: Candidates, journal: Journal, trials: Sequence[Trial]) -
 def _roles(split: Split | None) -> dict[str, Any]:
     roles: dict[str, Any] = dict.fromkeys(ROLE_KEYS.values())
     for shape in split.shapes if split else ():
-        workers = split and (split.prefill_workers if shape.role == "prefill" else split.decode_workers)
-        roles[ROLE_KEYS[shape.role]] = {"shape": shape.name, "workers": workers}
+        roles[ROLE_KEYS[shape.role]] = {"shape": shape.name, "workers": split and split.workers(shape)}
     return roles
 
 
@@ -93,7 +92,9 @@ def _answer_fields(problem: Problem, journal: Journal, answer: Answer) -> dict[s
 
 def _pick_fields(problem: Problem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
     if not pick:
-        return _roles(None) | dict.fromkeys(("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id"))
+        return _roles(None) | dict.fromkeys(
+            ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure")
+        )
     entries = [entry for entry in journal.entries if entry.trial.key == pick.trial and not entry.is_cut_short]
     return _roles(pick.split) | {
         "concurrency": pick.measured.concurrency,
@@ -101,12 +102,19 @@ def _pick_fields(problem: Problem, journal: Journal, pick: Pick | None) -> dict[
         "ttft_ms": pick.measured.ttft_ms,
         "tpot_ms": pick.measured.tpot_ms,
         "job_id": entries[-1].job_id,
+        "job_failure": _failure_fields(entries[-1]),
     }
+
+
+def _failure_fields(entry: Entry) -> dict[str, Any] | None:
+    if not (entry.result and (failure := entry.result.failure)):
+        return None
+    return {"kind": failure.kind, "message": entry.result.message, "concurrency": failure.concurrency}
 
 
 def _measured(problem: Problem, entry: Entry) -> list[tuple[Reading, float]]:
     """Return a job's readings of the user's workload, each with its tokens a second for each GPU."""
-    result = entry.result
+    result = None if entry.is_cut_short else entry.result
     groups = zip(entry.trial.benchmarks, result.readings, result.tokens, strict=False) if result else ()
     return [
         (reading, total / entry.trial.split.gpus)
@@ -134,10 +142,14 @@ def _conclusion(candidates: Candidates, answer: Answer, fields: dict[str, Any]) 
         f"{pick.split.name} at concurrency {own['concurrency']:,}, with {own['tput_per_gpu']:,.1f} tok/s/GPU, "
         f"TTFT {_ms(own['ttft_ms'])} ms and TPOT {_ms(own['tpot_ms'])} ms in job {own['job_id']}"
     )
+    failed = ""
+    if failure := own["job_failure"]:
+        where = f" at concurrency {failure['concurrency']:,}" if failure["concurrency"] else ""
+        failed = f" This point is valid, but its job failed later{where}, with {failure['kind']}."
     if not answer.best:
-        return f"Nothing met {limits}. The nearest was {pick.share_of_limit - 1:.0%} over: {point}."
+        return f"Nothing met {limits}. The nearest was {pick.share_of_limit - 1:.0%} over: {point}.{failed}"
     doubt = "" if pick.is_safe else " It is within the noise of a limit, so another run may be past it."
-    return f"Best{f' within {limits}' if limits else ''}: {point}.{doubt}"
+    return f"Best{f' within {limits}' if limits else ''}: {point}.{doubt}{failed}"
 
 
 def _jobs(journal: Journal) -> Table:

@@ -10,7 +10,8 @@ from launcher.programs.bench.auto import Hunt, Limits, Reading
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
-Purpose = Literal["profile", "probe", "deploy"]
+#: A low trial is a further profile, from concurrency 1 up, for a limit that nothing has met.
+Purpose = Literal["profile", "low", "probe", "deploy"]
 
 
 @dataclass(frozen=True, order=True)
@@ -42,6 +43,9 @@ class Split:
             self.prefill.gpus * self.prefill_workers if self.prefill else 0
         )
 
+    def workers(self, shape: Shape) -> int:
+        return self.prefill_workers if shape.role == "prefill" else self.decode_workers
+
     @property
     def name(self) -> str:
         """Such as `p10xtp4-d1xdep32`, or `a2xtp8` for an aggregated one."""
@@ -70,6 +74,8 @@ class Problem:
     rounds: float = 12
     #: How long a job is assumed to take to start, until one has been seen.
     load_minutes: float = 20
+    #: No point is predicted or measured above this concurrency.
+    most_concurrency: int = Hunt.most
 
     def every_split(self) -> list[Split]:
         """Return all the splits that fit in `gpus`, whether or not they can start."""
@@ -133,6 +139,10 @@ class Trial:
     #: What was predicted for each of those limits.
     predicted: tuple[Reading | None, ...] = ()
 
+    @property
+    def is_profile(self) -> bool:
+        return self.purpose in ("profile", "low")
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -142,12 +152,15 @@ class Failure:
     role: Role | None = None
     #: A node or the cluster was at fault. Nothing is blamed, and the split may be tried twice more.
     is_transient: bool = False
+    #: The point at which it failed, if it failed at one: its concurrency, and its place in the trial's `benchmarks`.
+    concurrency: int | None = None
+    benchmark: int = 0
 
 
 @dataclass(frozen=True)
 class Outcome:
     trial: Trial
-    #: For each benchmark, its valid readings in the order measured. Those of a trial that failed are not used.
+    #: For each benchmark, its valid, undisturbed readings from before any failure, in the order measured.
     readings: tuple[tuple[Reading, ...], ...] = ()
     gpu_hours: float = 0
     failure: Failure | None = None

@@ -1,5 +1,6 @@
 """`pdctl tune` in this process: its block, the recipes that it makes, its answer, and bad input. Jobs are imagined."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -129,6 +130,24 @@ def test_if_nothing_meets_the_limits_it_says_how_near_it_came(here):
     assert not Path("outputs/tune-1/best.yaml").exists()
 
 
+def test_the_recipes_ceiling_on_concurrency_reaches_the_search(here):
+    assert here(TUNE, changed(RECIPE, benchmark={"auto": {"most": 8}})).objects[-1]["concurrency"] == 8
+    assert max(one.concurrency for job in here.cluster.jobs.values() for one in job.trial.predicted) == 8
+
+
+def test_an_answer_from_a_job_that_failed_later_says_so(here, monkeypatch):
+    def result(self, entry):
+        failure = Failure("gpu_memory_exhausted", "decode", concurrency=900, benchmark=len(entry.trial.benchmarks) - 1)
+        return (ended := here.cluster.result(entry)) and replace(ended, state="failed", failure=failure)
+
+    monkeypatch.setattr(session.TrialJobs, "result", result)
+    done = here(TUNE, RECIPE)
+    last, words = done.objects[-1], "its job failed later at concurrency 900, with gpu_memory_exhausted"
+    assert (last["status"], last["dropped"], last["job_failure"]["concurrency"]) == ("tuned", [], 900)
+    assert words in done.err
+    assert words in Path(last["report"]).read_text()
+
+
 def test_a_dry_run_says_what_cannot_start_and_writes_nothing(here):
     shapes = {"ranks": {"gpus": 2, "args": {"tp-size": 4}}, "huge": {"gpus": 16, "args": {"tp-size": 16}}}
     (plan,) = here(f"{TUNE} --dry-run", changed(RECIPE, tune={"decode": shapes})).objects
@@ -246,6 +265,33 @@ def test_whose_fault_a_failure_is(tmp_path, kind, process, events, failure):
     status = Status("7", "a", "failed", None, str(tmp_path), cause, False, "")
     assert result_of(status, events, 1, "median").failure == failure
     assert result_of(replace(status, state="succeeded"), [], 1, "median").failure == Failure("no_result")
+
+
+@pytest.mark.parametrize(
+    ("kind", "valid", "lost_at", "kept", "failed_at"),
+    [
+        ("invalid_benchmark", [True, True, False, True], None, [8, 16], 32),
+        ("gpu_memory_exhausted", [True, True], None, [8, 16], 32),
+        ("gpu_memory_exhausted", [True, True], 25, [8], 16),
+        ("time_limit", [True, True], None, [8, 16], None),
+        ("node_lost", [True, True], None, [], None),
+    ],
+)
+def test_a_failed_job_keeps_its_points_from_before_the_failure(tmp_path, kind, valid, lost_at, kept, failed_at):
+    (folder := tmp_path / "logs/sa-bench").mkdir(parents=True)
+    events = [{"event": "serving", "time": 1}]
+    for index, level in enumerate([8, 16, 32, 12][: len(valid) + 1]):
+        start = 10 * (index + 1)
+        events.append({"event": "progress", "time": start, "message": f"concurrency {level}: 2 requests to warm up"})
+        if index < len(valid):
+            point = dict.fromkeys(("request_throughput", "output_throughput", "total_token_throughput"), 5)
+            point |= {"max_concurrency": level, "valid": valid[index], "started_at": start, "ended_at": start + 9}
+            (folder / f"results_concurrency_{level}_a.json").write_text(json.dumps(point))
+    events += [{"event": "worker_lost", "time": lost_at, "worker": "decode-0"}] if lost_at else []
+    (tmp_path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
+    result = result_of(Status("7", "a", "failed", None, str(tmp_path), {"kind": kind}, False, ""), events, 1, "median")
+    assert [reading.concurrency for group in result.readings for reading in group] == kept
+    assert (result.state, result.failure.concurrency) == ("failed", failed_at)
 
 
 def test_a_job_is_charged_for_each_attempt_and_until_its_last_log_line(tmp_path):
