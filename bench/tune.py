@@ -9,13 +9,13 @@ import argparse
 import importlib.util
 import json
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
 from bench import rack
 from bench.simulate import Cluster, Optimum, World, brute_force, share_of_limits
-from launcher.tune.answers import answers
+from launcher.tune.answers import Answers, answers
 from launcher.tune.trials import Problem, Shape, Split
 
 Case = tuple[Problem, Optimum]
@@ -69,10 +69,14 @@ def cluster(world: World, problem: Problem, seed: int, broken: tuple[Shape, ...]
 
 
 def judge(cluster: Cluster, problem: Problem, optimum: Optimum) -> Run:
-    found = answers(problem, cluster.search(problem))
+    return judge_answer(cluster.world, problem, optimum, answers(problem, cluster.search(problem)))
+
+
+def judge_answer(world: World, problem: Problem, optimum: Optimum, found: Answers) -> Run:
+    """Judge the answer to the problem's first TPOT limit. `found` may have answers to others too."""
     share, strain = 0.0, 0.0
-    if best := found.by_limit[0].best:
-        true = cluster.world.measure(best.split, problem.isl, problem.osl, best.measured.concurrency)
+    if best := next(answer.best for answer in found.by_limit if answer.tpot_ms == problem.tpot_ms[0]):
+        true = world.measure(best.split, problem.isl, problem.osl, best.measured.concurrency)
         share = true["requests_per_second"] / best.split.gpus / optimum.rate
         strain = share_of_limits(problem.limits(problem.tpot_ms[0]), true)
     return Run(share, found.gpu_hours / optimum.grid_gpu_hours, found.gpu_hours, strain)
@@ -98,6 +102,30 @@ def score_cases(world: World, cases: list[Case], seeds: int) -> list[Run]:
     return every
 
 
+def score_fronts(world: World, cases: list[Case], seeds: int, runs: list[Run]) -> None:
+    """Search the cases that differ only in TPOT as one front, and print that beside their separate `runs`."""
+    groups: dict[Problem, list[int]] = {}
+    for index, (problem, _) in enumerate(cases):
+        groups.setdefault(replace(problem, tpot_ms=()), []).append(index)
+    fronts = {problem: indexes for problem, indexes in groups.items() if len(indexes) > 1}
+    if fronts:
+        print("\n| isl/osl | TPOT in ms | Share in a front | Alone | Past a limit | The front's GPU-hours | Alone |")
+        print("| --- " * 7 + "|")
+    for common, indexes in fronts.items():
+        front = replace(common, tpot_ms=tuple(cases[index][0].tpot_ms[0] for index in indexes))
+        found = [answers(front, cluster(world, front, seed).search(front)) for seed in range(seeds)]
+        for index in indexes:
+            joint = [judge_answer(world, *cases[index], one) for one in found]
+            both = joint, runs[index * seeds : (index + 1) * seeds]
+            shares = " | ".join(f"{fmean(run.share_of_optimum for run in own):.1%}" for own in both)
+            hours = " | ".join(f"{fmean(run.gpu_hours for run in own):.0f}" for own in both)
+            past = sum(run.share_of_limit > 1.01 for run in joint)
+            print(
+                f"| {front.isl}/{front.osl} | {cases[index][0].tpot_ms[0]:g} | {shares} | {past} | {hours} |",
+                flush=True,
+            )
+
+
 def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool) -> bool:
     """Print the cases and then the goals, and return whether all were met."""
     runs = score_cases(world, cases, seeds)
@@ -111,6 +139,7 @@ def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool
         ("Picks more than 1% past a limit", fmean(run.share_of_limit > 1.01 for run in runs), None, 0),
     ]
     if with_variants:
+        score_fronts(world, cases, seeds, runs)
         failing, misled = [], []
         for problem, optimum in cases:
             assert optimum.split
@@ -153,7 +182,9 @@ def main() -> int:
     parser.add_argument(
         "--case", action="append", metavar="ISL,OSL,TTFT,TPOT", help="score this case, against a brute-force optimum"
     )
-    parser.add_argument("--no-variants", action="store_true", help="leave out failing shapes and wrong profiles")
+    parser.add_argument(
+        "--no-variants", action="store_true", help="leave out fronts, failing shapes and wrong profiles"
+    )
     args = parser.parse_args()
     workload = (args.isl, args.osl, args.max_ttft_ms, args.max_tpot_ms)
     if any(value is not None for value in workload) and not all(value and value > 0 for value in workload):
