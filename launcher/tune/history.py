@@ -91,7 +91,7 @@ class Ceilings:
     def __init__(self, problem: Problem, history: History) -> None:
         self._most = problem.most_concurrency
         failed: dict[Shape, float] = {}
-        for shape, load in filter(None, map(overload, history)):
+        for shape, load in _overloads(history):
             failed[shape] = min(load, failed.get(shape, load))
         #: For each of those shapes, the first and the highest concurrency for each worker.
         self._loads: dict[Shape, tuple[float, float]] = {}
@@ -142,6 +142,20 @@ def usable_splits(problem: Problem, history: History) -> list[Split]:
     gone = {entry.shape for entry in dropped(history)} | {shape for shape, count in strikes.items() if count > 1}
     failed = failed_splits(history)
     return [split for split in problem.startable() if split not in failed and gone.isdisjoint(split.shapes)]
+
+
+def _overloads(history: History) -> Iterator[tuple[Shape, float]]:
+    """Yield each overload. One that names no role is the partner's if the shape bore that load with another partner."""
+    for outcome in history:
+        if not (outcome.failure and (found := overload(outcome))):
+            continue
+        (shape, load), split = found, outcome.trial.split
+        others = [other for other in counted(history) if other.trial.split.shapes != split.shapes]
+        if not outcome.failure.role and any(one >= load for other in others for one in _loads(other, shape)):
+            partner = next((one for one in split.shapes if one != shape), shape)
+            yield partner, load * split.workers(shape) / split.workers(partner)
+        else:
+            yield shape, load
 
 
 def _blamed(history: History) -> Iterator[tuple[Shape, Failure, Outcome]]:

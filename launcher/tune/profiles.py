@@ -68,8 +68,9 @@ def _trial(problem: Problem, history: History, split: Split) -> Trial:
         return Benchmark(osl, hunt=Hunt(limits, max(1, min(first, ceiling.first)), ceiling.most, points, fit))
 
     benchmarks = []
-    # A prefill shape that was overloaded has shown all that it can, and must not end another decode shape's profile.
-    if split.prefill and not (ceilings.is_capped(split.prefill) and split.prefill in measured_shapes(history)):
+    # After an overload, prefill is not measured again, since that could end the job before decode's turn.
+    is_capped = any(map(ceilings.is_capped, split.shapes))
+    if split.prefill and not (is_capped and split.prefill in measured_shapes(history)):
         # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
         workers = split.prefill_workers
         lone = Benchmark(1, (min(workers, ceiling.most),))

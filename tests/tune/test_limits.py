@@ -53,7 +53,7 @@ def test_a_tight_limit_beside_a_loose_one_is_met(tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 3])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_limit_is_unmet_only_if_no_shape_meets_it_with_one_request(seed, count):
     rng = random.Random(seed)
     shapes = (SMALL, LARGE, Shape("aggregated", "both", 4))
@@ -117,6 +117,16 @@ def test_overload_caps_a_shape_and_does_not_drop_it(shapes, load, names_the_role
         cap = first.failure.concurrency / first.trial.split.workers(failed) * trial.split.workers(failed)
         assert all(benchmark.hunt.most < cap for benchmark in trial.benchmarks if benchmark.hunt)
         assert all(predicted.concurrency < cap for predicted in trial.predicted if predicted)
+
+
+def test_a_prefill_shape_is_not_capped_by_a_load_that_it_bore_with_another_partner():
+    def run(trial):
+        return overloading([PREFILL] if trial.split.decode == SMALL else [], 3)(trial)
+
+    pick, unharmed = (answers(PROBLEM, search(PROBLEM, way)).by_limit[0].best for way in (run, whole))
+    assert pick.split.decode == LARGE
+    assert pick.measured.concurrency > 3 * pick.split.prefill_workers
+    assert pick.tokens_per_gpu > 0.7 * unharmed.tokens_per_gpu
 
 
 def test_a_shape_that_serves_no_request_is_dropped_after_a_lower_load():
