@@ -7,7 +7,8 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from launcher.programs.bench.auto import Limits, Reading, next_concurrency
+from launcher.programs.bench.auto import next_concurrency
+from launcher.programs.bench.readings import Limits, Reading
 from launcher.tune.search import next_trials
 from launcher.tune.trials import Benchmark, Failure, Outcome, Problem, Shape, Split, Trial
 

@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from launcher.diagnostics import plural
+from launcher.programs.bench.readings import CLEARLY_MORE
 from launcher.programs.bench.result_files import SEARCHED
 from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, Point, collect
@@ -19,8 +20,6 @@ from launcher.results.runs import Run
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
 X, Y = "median_intvty", "tput_per_gpu"
-#: Another point beats the winner of a search only with this many times its throughput.
-_CLEARLY_MORE = 1.15
 
 
 @dataclass(frozen=True)
@@ -202,7 +201,7 @@ def _candidates(sweep: list[Repeats], limits: Limits) -> list[Repeats]:
     within = [one for one in sweep if limits.strain(one.mean) <= 1]
     if not (within and within[0].mean.result.get(SEARCHED) is True and Limits().for_point(within[0].mean) == limits):
         return within
-    least = max(one.mean.metrics[Y] for one in within) / _CLEARLY_MORE
+    least = max(one.mean.metrics[Y] for one in within) / CLEARLY_MORE
     repeated = [one for one in within if len(one.points) > 1 and one.mean.metrics[Y] >= least]
     return [one for one in repeated if max(map(limits.strain, one.points)) <= 1] or within
 

@@ -6,15 +6,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from launcher.programs.bench.readings import DAILY_NOISE, RISE
 from launcher.results.limits import Limits
 from launcher.results.repeats import Repeats
 
 _THROUGHPUT = "tput_per_gpu"
-#: The 90th percentile of a published InferenceX point's change from one day to the next. At a fixed concurrency, the
-#: time for a whole request varies as the throughput does.
-DAILY_NOISE = {"throughput": 0.035, "ttft": 0.11, "tpot": 0.01, "e2el": 0.035}
-#: Throughput is still rising if twice the concurrency gives this many times as much, which noise alone does not.
-_RISE = 1.07
 #: Between concurrencies that are closer than this ratio, noise hides whether throughput rises.
 _FAR_ENOUGH = 1.4
 
@@ -50,7 +46,7 @@ def room_above(sweep: Sequence[Repeats], limits: Limits) -> str | None:
     base = max(far or lower, key=lambda point: point.metrics[_THROUGHPUT])
     gain = top.metrics[_THROUGHPUT] / base.metrics[_THROUGHPUT]
     doublings = math.log2(top.concurrency / (base.concurrency or 1))
-    if gain < _RISE ** (max(doublings, 1) if far else doublings):
+    if gain < RISE ** (max(doublings, 1) if far else doublings):
         return None
     rising = f"throughput was still rising ({gain - 1:+.0%} from {base.concurrency})"
     return f"{top.concurrency} is its job's highest ranked concurrency, {rising}, {room}; {advice}"

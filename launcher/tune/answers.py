@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from launcher.programs.bench.auto import Reading, shares_of_limits, trend
+from launcher.programs.bench.readings import Reading, mean_at, shares_of_limits, trend
 from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
 from launcher.tune.trials import Outcome, Problem, Split
 
@@ -107,8 +106,7 @@ def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None, fai
     picks = []
     for concurrency, key in sorted(keys.items()):
         own = [reading for reading in readings if reading.concurrency == concurrency]
-        ttft, tpot = _mean([one.ttft_ms for one in own]), _mean([one.tpot_ms for one in own])
-        measured = Reading(concurrency, fmean(one.throughput for one in own), ttft, tpot)
+        measured = mean_at(own, concurrency)
         share = max(shares_of_limits(limits, measured))
         # Readings beyond a cliff, as when the KV cache is full, say nothing of this side of it.
         alike = [one for one in readings if one in own or max(shares_of_limits(limits, one)) <= 2]
@@ -122,8 +120,3 @@ def _throughput(readings: list[Reading], concurrency: int) -> float:
     """Return the mean of the nearby throughputs, each moved to this concurrency along a typical slope."""
     near = [reading for reading in readings if abs(math.log(reading.concurrency / concurrency)) <= math.log(_NEAR)]
     return fmean(reading.throughput * (concurrency / reading.concurrency) ** 0.6 for reading in near)
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None

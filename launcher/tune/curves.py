@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from launcher.programs.bench.auto import never_falling
+from launcher.programs.bench.readings import never_falling
 
 Point = tuple[float, float]
 

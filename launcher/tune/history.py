@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from launcher.programs.bench.auto import Reading
+from launcher.programs.bench.readings import Reading
 from launcher.tune.trials import Failure, Outcome, Problem, Purpose, Shape, Split
 
 History = Sequence[Outcome]

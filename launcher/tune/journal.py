@@ -18,7 +18,7 @@ import msgspec
 
 from launcher.diagnostics import refusal
 from launcher.files import write_whole
-from launcher.programs.bench.auto import Reading
+from launcher.programs.bench.readings import Reading
 from launcher.tune.trials import Failure, Outcome, Split, Trial
 
 JOURNAL_VERSION = 1

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.programs.bench.auto import Reading
+from launcher.programs.bench.readings import reading_of
 from launcher.results.incidents import last_attempt
 from launcher.results.points import benchmark_folders, read_plan, read_points
 from launcher.results.status import Status
@@ -29,8 +28,6 @@ NOT_THE_SHAPES = frozenset(
 )
 #: Kinds that show in one role, although the other may be at fault.
 _OF_THE_PAIR = ("kv_transfer_failed", "prefill_decode_mismatch")
-#: What the load client reports as it begins a point.
-_POINT_BEGINS = re.compile(r"concurrency ([0-9]{1,9}): [0-9]+ requests to warm up")
 
 _Point = Mapping[str, Any]
 
@@ -39,7 +36,7 @@ def result_of(status: Status, events: Sequence[Event], seconds: float, statistic
     path = Path(status.output_dir)
     groups = [_points(folder / "logs") for folder in (path, *benchmark_folders(path))]
     usable = _usable(groups)
-    readings = tuple(tuple(_reading(point, statistic) for point in group) for group in usable)
+    readings = tuple(tuple(reading_of(point, statistic) for point in group) for group in usable)
     tokens = tuple(tuple(point["total_token_throughput"] for point in group) for group in usable)
     if status.state == "succeeded":
         if any(readings):
@@ -107,19 +104,10 @@ def _failed_point(groups: Sequence[Sequence[_Point]], events: Sequence[Event]) -
         if not point["valid"]:
             return point["max_concurrency"], index
     # A worker that dies ends the job before the point has a result.
-    begun = [
-        int(match[1])
-        for event in last_attempt(events)
-        if event["event"] == "progress" and (match := _POINT_BEGINS.match(str(event.get("message"))))
-    ]
+    begun = [event["begins"] for event in last_attempt(events) if event["event"] == "progress" and "begins" in event]
     if points and points[-1][0]["incidents"]:
         return points[-1][0]["max_concurrency"], points[-1][1]
     if len(begun) > len(points):
         started = sum(event["event"] == "benchmark_started" for event in last_attempt(events))
         return begun[-1], max(started - 1, 0)
     return None, 0
-
-
-def _reading(point: _Point, statistic: str) -> Reading:
-    ttft, tpot = (point.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
-    return Reading(point["max_concurrency"], point["request_throughput"], ttft, tpot)

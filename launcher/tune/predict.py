@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from launcher.programs.bench.auto import Limits, Reading, never_falling
+from launcher.programs.bench.readings import Limits, Reading, never_falling
 from launcher.tune.curves import Curve, Point
 from launcher.tune.history import Ceilings, History, counted, readings_at
 from launcher.tune.trials import Problem, Shape, Split

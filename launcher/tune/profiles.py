@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from launcher.programs.bench.auto import Hunt, Limits
+from launcher.programs.bench.auto import Hunt
+from launcher.programs.bench.readings import Limits
 from launcher.tune.history import Ceilings, History, cost, failure_of, measured_shapes, new_key, overload, usable_splits
 from launcher.tune.trials import Benchmark, Problem, Shape, Split, Trial
 

@@ -11,7 +11,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from launcher.programs.bench.auto import Hunt, Limits, Reading, shares_of_limits
+from launcher.programs.bench.auto import Hunt
+from launcher.programs.bench.readings import Limits, Reading, shares_of_limits
 from launcher.tune.answers import answer
 from launcher.tune.history import (
     ATTEMPTS,

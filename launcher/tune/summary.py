@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from launcher.diagnostics import plural
-from launcher.programs.bench.auto import Reading, shares_of_limits
+from launcher.programs.bench.readings import Reading, mean_at, shares_of_limits
 from launcher.results.page import Table
 from launcher.tune.answers import Answer, Pick
 from launcher.tune.block import ROLE_KEYS
@@ -126,9 +126,7 @@ def _measured(problem: Problem, entry: Entry) -> list[tuple[Reading, float]]:
 
 def _mean_at(problem: Problem, entry: Entry, concurrency: int) -> tuple[Reading, float]:
     readings, tokens = zip(*(p for p in _measured(problem, entry) if p[0].concurrency == concurrency), strict=True)
-    ttft, tpot = ([ms for one in readings if (ms := getattr(one, name))] for name in ("ttft_ms", "tpot_ms"))
-    latencies = fmean(ttft) if ttft else None, fmean(tpot) if tpot else None
-    return Reading(concurrency, fmean(one.throughput for one in readings), *latencies), fmean(tokens)
+    return mean_at(readings, concurrency), fmean(tokens)
 
 
 def _conclusion(candidates: Candidates, answer: Answer, fields: dict[str, Any]) -> str:

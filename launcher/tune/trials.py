@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from launcher.programs.bench.auto import Hunt, Limits, Reading
+from launcher.programs.bench.auto import Hunt
+from launcher.programs.bench.readings import Limits, Reading
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.

@@ -5,7 +5,8 @@ import random
 
 import pytest
 
-from launcher.programs.bench.auto import Conclusion, Hunt, Limits, Reading, conclusion, next_concurrency
+from launcher.programs.bench.auto import Conclusion, Hunt, conclusion, next_concurrency
+from launcher.programs.bench.readings import Limits, Reading
 
 ANSWERS = sorted({round(1.23**power) for power in range(43)})
 TPOT, TTFT = Limits(tpot_ms=20), Limits(ttft_ms=2000)
@@ -114,6 +115,10 @@ def test_a_winner_whose_repeat_is_narrowly_past_the_limit_is_followed_by_the_nex
     points = [(1, 8), (16, 11), (100, 21), (86, 20.4), (82, 19), (82, 20.6)]
     readings = [Reading(level, level / tpot, 300, tpot) for level, tpot in points]
     assert next_concurrency(Hunt(TPOT, points=8), readings) == 79
+    # TTFT is far noisier, so its step is longer.
+    points = [(4, 400), (16, 1140), (35, 1980), (37, 2390), (36, 2280), (35, 2040)]
+    readings = [Reading(level, level**0.5, ttft, 7) for level, ttft in points]
+    assert next_concurrency(Hunt(TTFT, points=8), readings) == 32
 
 
 def test_it_says_what_else_stopped_it():

@@ -282,7 +282,7 @@ def test_a_failed_job_keeps_its_points_from_before_the_failure(tmp_path, kind, v
     events = [{"event": "serving", "time": 1}]
     for index, level in enumerate([8, 16, 32, 12][: len(valid) + 1]):
         start = 10 * (index + 1)
-        events.append({"event": "progress", "time": start, "message": f"concurrency {level}: 2 requests to warm up"})
+        events.append({"event": "progress", "time": start, "begins": level})
         if index < len(valid):
             point = dict.fromkeys(("request_throughput", "output_throughput", "total_token_throughput"), 5)
             point |= {"max_concurrency": level, "valid": valid[index], "started_at": start, "ended_at": start + 9}

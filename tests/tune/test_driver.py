@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 from launcher.diagnostics import Diagnostic
-from launcher.programs.bench.auto import Reading, next_concurrency
+from launcher.programs.bench.auto import next_concurrency
+from launcher.programs.bench.readings import Reading
 from launcher.tune.answers import answers
 from launcher.tune.budget import BY_DRIVER, BY_SLURM, allot
 from launcher.tune.driver import Driver

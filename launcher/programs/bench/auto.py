@@ -12,38 +12,23 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
+from launcher.programs.bench.readings import (
+    CLEARLY_MORE,
+    LATENCY_NOISE,
+    RISE,
+    Limits,
+    Reading,
+    never_falling,
+    shares_of_limits,
+    trend,
+)
+
 Reason = Literal["limit", "saturated", "most", "points", "unmet"]
 
 #: A limit is bracketed when a concurrency this many times the winner's is past it.
 _BRACKET = 1.05
-#: Throughput has stopped rising when twice the concurrency gives less than this many times as much.
-_RISE = 1.07
 #: Throughputs count as equal when the lower is at least this share of the higher.
 _SAME = 0.97
-#: A lower concurrency wins over the one at the limit only if it gives this many times the throughput.
-_CLEARLY_MORE = 1.15
-#: For TTFT and for TPOT: the share by which a figure may differ from one day to the next, as seen in InferenceX.
-_NOISE = (0.11, 0.01)
-#: On logarithmic scales: their usual slope against concurrency, how far it may be from that, and how fast it may bend.
-_SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (1.5, 0.25), (2.0, 0.15)
-
-
-@dataclass(frozen=True)
-class Limits:
-    ttft_ms: float | None = None
-    tpot_ms: float | None = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One measured point. Latencies are at the statistic that the user chose."""
-
-    concurrency: int
-    #: Requests a second.
-    throughput: float
-    ttft_ms: float | None
-    #: None when each answer is one token.
-    tpot_ms: float | None
 
 
 @dataclass(frozen=True)
@@ -82,13 +67,6 @@ class _Level:
     is_within: bool
 
 
-def shares_of_limits(limits: Limits, reading: Reading) -> tuple[float, float]:
-    """Return TTFT and TPOT as shares of their limits, with 0 where there is no limit or no figure."""
-    ttft = reading.ttft_ms / limits.ttft_ms if reading.ttft_ms and limits.ttft_ms else 0.0
-    tpot = reading.tpot_ms / limits.tpot_ms if reading.tpot_ms and limits.tpot_ms else 0.0
-    return ttft, tpot
-
-
 def next_concurrency(hunt: Hunt, readings: Sequence[Reading]) -> int | None:
     """Return the concurrency to measure next, or None when the search is done."""
     left = hunt.points - len(readings)
@@ -115,42 +93,6 @@ def conclusion(hunt: Hunt, readings: Sequence[Reading]) -> Conclusion:
     """Return the winner so far. No reading at its concurrency is past a limit."""
     winner, reason = _judge(hunt, _levels(hunt.limits, readings))
     return Conclusion(winner.concurrency if winner else None, reason)
-
-
-def trend(limits: Limits, readings: Sequence[Reading], concurrency: float, errors: float = 0) -> float:
-    """Return the largest share of a limit at `concurrency`, by a line through the readings near it.
-
-    So many standard `errors` of that line are added.
-    """
-    largest = 0.0
-    for which in (0, 1):
-        # Weighted least squares, in which the usual slope counts as one more observation.
-        total = sum_x = sum_y = 0.0
-        sum_xx, sum_xy = _SLOPE_DOUBT[which] ** -2, _SLOPE[which] * _SLOPE_DOUBT[which] ** -2
-        for reading in readings:
-            if share := shares_of_limits(limits, reading)[which]:
-                x, y = math.log(reading.concurrency / concurrency), math.log(share)
-                weight = 1 / (_NOISE[which] ** 2 + (_BEND[which] * x * x) ** 2)
-                total, sum_x, sum_y = total + weight, sum_x + weight * x, sum_y + weight * y
-                sum_xx, sum_xy = sum_xx + weight * x * x, sum_xy + weight * x * y
-        if total:
-            spread = total * sum_xx - sum_x**2
-            value = (sum_y * sum_xx - sum_x * sum_xy) / spread + errors * math.sqrt(sum_xx / spread)
-            largest = max(largest, math.exp(min(value, 50)))
-    return largest
-
-
-def never_falling(values: Sequence[float], weights: Sequence[float]) -> list[float]:
-    """Return the nearest sequence that never falls: each run of values that falls is replaced by its mean."""
-    runs: list[tuple[float, float, int]] = []
-    for index, mean in enumerate(values):
-        weight, length = weights[index], 1
-        while runs and runs[-1][0] > mean:
-            earlier, its_weight, its_length = runs.pop()
-            mean = (earlier * its_weight + mean * weight) / (its_weight + weight)
-            weight, length = weight + its_weight, length + its_length
-        runs.append((mean, weight, length))
-    return [mean for mean, _, length in runs for _ in range(length)]
 
 
 def _levels(limits: Limits, readings: Sequence[Reading]) -> list[_Level]:
@@ -189,11 +131,11 @@ def _judge(hunt: Hunt, levels: list[_Level]) -> tuple[_Level | None, Reason]:
     top, above = _bracket(levels)
     best = max(level.throughput for level in within)
     halves = [level.throughput for level in within if 2 * level.concurrency <= top.concurrency]
-    is_flat = bool(halves) and top.throughput < _RISE * max(halves)
-    if is_flat or best > _CLEARLY_MORE * top.throughput * (_RISE if top.count == 1 else 1):
+    is_flat = bool(halves) and top.throughput < RISE * max(halves)
+    if is_flat or best > CLEARLY_MORE * top.throughput * (RISE if top.count == 1 else 1):
         equals = [level for level in within if level.throughput >= _SAME * best]
         # The winner keeps its place unless its repeat was clearly worse.
-        repeated = [level for level in within if level.count > 1 and level.throughput * _RISE >= best]
+        repeated = [level for level in within if level.count > 1 and level.throughput * RISE >= best]
         return (repeated or equals)[0], "saturated"
     if above:
         return top, "limit" if above.concurrency <= _just_above(top.concurrency) else "points"
@@ -243,9 +185,12 @@ def _climb(hunt: Hunt, levels: list[_Level]) -> int:
 def _narrow(below: _Level, above: _Level, points: int) -> int:
     """Return a concurrency between the two: where the limit is expected, as far as `points` allow a wrong guess."""
     low, high = below.concurrency, above.concurrency
-    if above.count > 1 and max(above.shares) < _BRACKET:
-        # A winner whose repeat was narrowly past a limit is right at that limit.
-        return max(low + 1, min(math.ceil(high / _BRACKET), high - 1))
+    if above.count > 1:
+        # A winner whose repeat was past a limit is right at that limit. A step within the noise would fail again.
+        steps = [max(share, 1) * max(1 + noise, _BRACKET) for share, noise in zip(above.shares, LATENCY_NOISE)]
+        step = steps[above.shares.index(max(above.shares))]
+        if step < high / low:
+            return max(low + 1, min(math.ceil(high / step), high - 1))
     guess = float(high)
     if above.shares[0] > 1 and below.shares[0]:
         # TTFT bends upwards when a queue forms, so it is interpolated on a logarithmic scale.
@@ -263,7 +208,7 @@ def _narrow(below: _Level, above: _Level, points: int) -> int:
 
 def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level]) -> int | None:
     """Return where the readings' trend meets the limit, between the levels that are on one side beyond doubt."""
-    doubts = [max((level.shares[which] - 1) / _NOISE[which] for which in (0, 1)) for level in levels]
+    doubts = [max((level.shares[which] - 1) / LATENCY_NOISE[which] for which in (0, 1)) for level in levels]
     if doubts[-1] < -3 and max(levels[-1].shares) < 0.9:
         return _climb(hunt, levels)
     if doubts[0] > 3 and (max(levels[0].shares) > 1.1 or levels[0].concurrency == 1):

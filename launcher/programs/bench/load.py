@@ -175,7 +175,7 @@ def _point(source: _Source, level: int, seed: str) -> tuple[dict[str, Any], list
             f"concurrency {level} wants {level * args.prompts_mult} requests, "
             f"but the data set has only {len(measured)}",
         )
-    report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}")
+    report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}", begins=level)
     batch, nonsense = _failed_warm_up(args, warmup, level), None
     if not batch:
         with slowed(args) as begin:

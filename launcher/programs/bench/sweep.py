@@ -9,7 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from launcher.programs import report
-from launcher.programs.bench.auto import Hunt, Limits, Reading, conclusion, next_concurrency, shares_of_limits
+from launcher.programs.bench.auto import Hunt, conclusion, next_concurrency
+from launcher.programs.bench.readings import Limits, Reading, mean_at, reading_of, shares_of_limits
 
 Results = Sequence[Mapping[str, Any]]
 
@@ -40,7 +41,7 @@ def concurrencies(args: argparse.Namespace, results: Results, data_set_size: int
         if not results[-1]["valid"]:
             report("warning", f"the search stops, because the point at concurrency {level} is invalid")
             return
-        readings.append(_reading(results[-1], statistic))
+        readings.append(reading_of(results[-1], statistic))
     found = conclusion(hunt, readings)
     if found.concurrency is None:
         report("warning", _unmet(hunt, readings, statistic), search=asdict(found))
@@ -57,7 +58,7 @@ def concurrencies(args: argparse.Namespace, results: Results, data_set_size: int
     if hunt.fit and found.reason == "points":
         why = f"it is the highest within {_limits(hunt.limits, statistic)} of the {len(readings)} points measured"
     rate = fmean(result["output_throughput"] for result in winning)
-    figures = f"{rate:,.0f} output tokens/s and {_latencies(_mean(readings, found.concurrency), statistic)}"
+    figures = f"{rate:,.0f} output tokens/s and {_latencies(mean_at(readings, found.concurrency), statistic)}"
     report("result", f"the search chose concurrency {found.concurrency}, with {figures}; {why}", search=asdict(found))
 
 
@@ -65,18 +66,6 @@ def _hunt(args: argparse.Namespace) -> Hunt:
     ttft, tpot = (seconds and seconds * 1000 for seconds in (args.limit_ttft_seconds, args.limit_tpot_seconds))
     given = {name: value for name in _SETTINGS if (value := getattr(args, f"auto_{name}")) is not None}
     return Hunt(Limits(ttft, tpot), **given)
-
-
-def _reading(result: Mapping[str, Any], statistic: str) -> Reading:
-    ttft, tpot = (result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
-    return Reading(result["max_concurrency"], result["request_throughput"], ttft, tpot)
-
-
-def _mean(readings: Sequence[Reading], level: int) -> Reading:
-    own = [reading for reading in readings if reading.concurrency == level]
-    ttft, tpot = [one.ttft_ms for one in own if one.ttft_ms], [one.tpot_ms for one in own if one.tpot_ms]
-    throughput = fmean(one.throughput for one in own)
-    return Reading(level, throughput, fmean(ttft) if ttft else None, fmean(tpot) if tpot else None)
 
 
 def _progress(hunt: Hunt, readings: Sequence[Reading], level: int, statistic: str) -> str:
