@@ -31,6 +31,7 @@ def test_the_client_brackets_the_limit_and_repeats_the_winner_with_new_prompts(t
     assert (ran.status, [one["max_concurrency"] for one in ran.results]) == (0, [4, 4, 5])
     assert len(set(prompts)) == len(prompts) == 13
     assert any("point 3 of at most 12 is concurrency 4 again" in one["message"] for one in ran.reports("progress"))
+    assert [one["begins"] for one in ran.reports("progress") if "begins" in one][2:] == [4]
     last = ran.reports("result")[-1]
     assert last["search"] == {"concurrency": 4, "reason": "limit"}
     assert last["message"].endswith("; a little more breaks p90 TTFT <= 3,000 ms")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Literal
 
@@ -35,7 +35,7 @@ _SAME = 0.97
 class Hunt:
     """What to look for. The fields after `limits` are the recipe's keys under `benchmark.auto`."""
 
-    limits: Limits = Limits()
+    limits: Limits = field(default_factory=Limits)
     #: The concurrency to start from. The search goes below it if it is past a limit.
     first: int = 1
     #: The highest concurrency to try.
