@@ -8,10 +8,10 @@ LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpm
 demo: libraries
 	$(BIN)/pdctl launch -f recipes/quickstart.yaml --local
 
-# As root, the tests also build a Slurm cluster. ARGS go to pytest. They mostly wait, so four run at once on two cores.
+# As root, the tests also build a Slurm cluster. ARGS go to pytest. They mostly wait, so three run at once on two cores.
 test: $(VENV)/.dev libraries
 	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

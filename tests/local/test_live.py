@@ -1,7 +1,9 @@
 """Work on a running job: lists of benchmarks, `bench`, `update` and `--keep`. Most jobs here have no engine."""
 
+import contextlib
 import json
 import signal
+import subprocess
 import time
 
 import psutil
@@ -44,6 +46,22 @@ def start(pdctl, recipe, *options, until="serving"):
     return launcher, run
 
 
+def awaiting(file):
+    return f"until [ -e {file} ]; do sleep .1; done"
+
+
+@contextlib.contextmanager
+def in_use(run):
+    """Keep a job from being idle, as `pdctl exec` does."""
+    with subprocess.Popen(
+        ["bash", "-c", 'while touch "$0"; do sleep .2; done', run.path / "control/in-use"]
+    ) as toucher:
+        try:
+            yield
+        finally:
+            toucher.kill()
+
+
 def test_listed_benchmarks_run_in_order_each_in_its_own_folder_and_one_failure_fails_the_job(pdctl):
     note = 'echo {0} >> order; echo {0} > "$PDCTL_LOGS/mine"'
     listed = [custom(note.format("a")), custom(note.format("b") + "; exit 4"), custom(note.format("c"))]
@@ -75,8 +93,9 @@ def test_a_later_benchmarks_missing_file_fails_the_job_before_it_serves(pdctl):
 
 
 def test_an_idle_job_warns_and_then_succeeds_and_a_failed_bench_does_not_change_that(pdctl):
-    launcher, run = start(pdctl, SERVED, "--keep", "4s", until="kept")
-    with pdctl.start("exec", run.path, "one", "--", "bash", "-c", "until [ -e done ]; do sleep .1; done") as visit:
+    launcher, run = start(pdctl, changed(SERVED, benchmark=custom(awaiting("go"))), "--keep", "4s")
+    with pdctl.start("exec", run.path, "one", "--", "bash", "-c", "touch go; " + awaiting("done")) as visit:
+        run.await_event("kept")
         done = pdctl("bench", run.path, "--set", "benchmark.command=exit 7", status=1)
         (pdctl.cwd / "done").touch()
     assert "exited with status 7" in done.out and visit.returncode == 0
@@ -174,7 +193,7 @@ def test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_reque
 
 def test_requests_take_turns_outlive_their_commands_and_go_stale(pdctl):
     _, run = start(pdctl, SERVED, "--serve-only")
-    waiting = pdctl.start("bench", run.path, "--set", "benchmark.command=until [ -e go ]; do sleep .1; done")
+    waiting = pdctl.start("bench", run.path, "--set", f"benchmark.command={awaiting('go')}")
     run.await_event("benchmark_started")
     waiting.send_signal(signal.SIGKILL)
     updates = [pdctl.start("update", run.path, "--set", f"services[0].env.A={value}") for value in (1, 2)]
@@ -207,10 +226,9 @@ def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_id
     script = pdctl.write("configs/setup.sh", "echo first >> ran; exit 1")
     recipe = changed(MOCKER, setup_script="setup.sh")
     launcher, run = start(pdctl, recipe, "--keep", "8s", until="deployment_failed")
-    with pdctl.start("exec", run.path, "decode-0", "--", "bash", "-c", "until [ -e done ]; do sleep .1; done"):
+    with in_use(run):
         script.write_text("echo second >> ran")
         assert pdctl.update(run)["state"] == "ready"
-        (pdctl.cwd / "done").touch()
     assert (pdctl.cwd / "ran").read_text().split() == ["first", "second"]
     url, idle_since = pdctl.status(run)["url"], run.events()[-1]["time"]
 
@@ -233,6 +251,8 @@ def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl)
 def test_a_kept_job_whose_service_is_frozen_when_it_is_released_does_not_succeed(pdctl):
     recipe = changed(SERVED, health_check={"stall_seconds": 6})
     launcher, run = start(pdctl, recipe, "--keep", "3s", until="kept")
-    psutil.Process(run.pid("one")).suspend()
+    with in_use(run):
+        psutil.Process(run.pid("one")).suspend()
+        eventually(lambda: "frozen" in run.log("sentinel-0.out"))
     assert launcher.wait(120) == 1
     assert pdctl.status(run)["cause"]["kind"] == "frozen"
