@@ -166,7 +166,7 @@ def submitting() -> Iterator[Row]:
 
 
 def live() -> Iterator[Row]:
-    """The mockers take 10 s to load. A worker's own start lasts from its srun until the router lists it."""
+    """The mockers take 10 s to load. A worker's own start lasts from its srun until it has answered requests."""
     benchmark = SHORT_BENCHMARK | {"num_warmup_mult": 0}
     recipe = changed(MOCKER, engine={"startup_time": 10}, benchmark=benchmark)
     with cluster(2) as (login, _):
@@ -181,8 +181,8 @@ def live() -> Iterator[Row]:
             login.update(run, f"roles.decode.args.max-num-seqs={turn + 10}")
             updates.append(time.time() - begun)
             started = [event for event in run.events("started") if event["process"] == "decode-0"][-1]
-            listed = [event for event in run.events("progress") if event["message"].startswith("all 2 workers")][-1]
-            starts.append(listed["time"] - started["time"])
+            served = [event for event in run.events("progress") if "requests come back" in event["message"]][-1]
+            starts.append(served["time"] - started["time"])
     yield "bench to its first request, s", statistics.median(waits), 3, "median of 5"
     update, own = statistics.median(updates), statistics.median(starts)
     yield "update, against its worker's start", update / own, 1.3, f"{update:.3f} s against {own:.3f} s, medians of 5"

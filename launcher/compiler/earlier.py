@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from launcher.plan import Plan
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(Struct, frozen=True):
     #: The job's current Plan. Its nodes stay, and its workers keep their GPUs and ports where they can.
     plan: Plan
     #: Each text that is one of the job's secrets or stands for one, and the job's variable that carries the secret.

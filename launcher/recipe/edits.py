@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
@@ -14,8 +15,7 @@ from launcher.recipe.document import Map, Mark, Path, Seq, dotted, plain, wrap
 _STEP = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])*)""")
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     """One change to a recipe from the command line."""
 
     path: Path
