@@ -157,7 +157,9 @@ class _Base:
         message = f"only the file's benchmark is used: its {', '.join(differing)} would change the running deployment"
         fix = f"to run it with those, first run pdctl update {self._job.run.job_id} -f {argument}"
         notes = [source.warning("no-effect", (differing[0],), message, fix)] if differing else []
-        for key in (key for key in _OF_A_BENCHMARK if key in theirs):
+        # A variant is given a name even if its file has none.
+        is_named = any("name" in part for part in (source.document, source.document.get("base") or ()))
+        for key in (key for key in _OF_A_BENCHMARK if key in theirs and (key != "name" or is_named)):
             ours.put(key, theirs[key], theirs.marks[key])
         document = apply_edits(ours, edits)
         # The deployment's own `pdctl: ignore` comments still hold.
