@@ -34,11 +34,8 @@ _AGAIN = "run the command again"
 
 class Session:
     def __init__(self, allocation: Allocation, plan: Plan) -> None:
-        self._allocation, self._supervisor, self._record = (
-            allocation,
-            allocation.supervisor,
-            allocation.supervisor.record,
-        )
+        self._allocation, self._supervisor = allocation, allocation.supervisor
+        self._record = self._supervisor.record
         self._plan, self._revision, self._setup_round = plan, 1, 1
         self._keep_seconds = plan.keep_seconds
         self._benchmarks = Benchmarks(allocation)
@@ -47,7 +44,7 @@ class Session:
         #: The launch's Plan once it is bound, for as long as its first benchmark is waiting to run.
         self._first: Plan | None = None
         #: The recipe's benchmarks that have not begun, and how many have.
-        self._owed: list[Plan] = []
+        self._owed = _benchmarks_of(plan)
         self._begun = 0
         #: Why the deployment is down, and why the first of the recipe's benchmarks to fail did.
         self._down: Cause | None = None
@@ -57,7 +54,6 @@ class Session:
 
     def run(self) -> None:
         """Return if the job has succeeded. Raises Failure or Interrupted."""
-        self._owed = _benchmarks_of(self._plan)
         if self._plan.origin:
             self._inbox = Inbox(lambda: self._directory, partial(self._refuse, fix=_AGAIN))
             self._supervisor.on_tick = self._look_around
