@@ -153,7 +153,7 @@ def tune_recipe(
 
     `progress` is given each of the earlier objects. The logger `launcher` is told of warnings and of each step.
     """
-    from launcher.tune import session
+    from launcher.tune import command
 
     def tell(text: str, fields: dict[str, Any] | None = None) -> None:
         _LOG.info("%s", text)
@@ -163,10 +163,10 @@ def tune_recipe(
     if jobid is not None and not (str(jobid).isascii() and str(jobid).isdecimal()):
         raise refusal("bad-value", f"jobid is {jobid!r}, which is not the id of a Slurm job", "give a number")
     places = _text(recipe), _text(resume), _text(cluster), _text(output)
-    request = session.Request(*places, parse_edits(edits), local, None if jobid is None else str(jobid), preflight)
+    request = command.Request(*places, parse_edits(edits), local, None if jobid is None else str(jobid), preflight)
     if dry_run:
-        return session.preview(request, _LOG.warning).fields
-    return session.tune(request, tell, _LOG.warning).fields
+        return command.preview(request, _LOG.warning).fields
+    return command.tune(request, tell, _LOG.warning).fields
 
 
 def _time(name: str, text: str | None) -> float | None:

@@ -19,7 +19,7 @@ from typing import Any
 from launcher.cli import options
 from launcher.cli.output import CannotPrint, Output, printable, warn
 from launcher.diagnostics import Diagnostic
-from launcher.tune import session
+from launcher.tune import command
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,8 +51,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
             out.diagnostics([what]) if isinstance(what, Diagnostic) else warn(printable(what))
 
     places = args.file, args.resume, args.cluster, args.output
-    request = session.Request(*places, options.edits_of(args), args.local, args.jobid, not args.no_preflight)
-    summary = session.preview(request, caution) if args.dry_run else session.tune(request, tell, caution)
+    request = command.Request(*places, options.edits_of(args), args.local, args.jobid, not args.no_preflight)
+    summary = command.preview(request, caution) if args.dry_run else command.tune(request, tell, caution)
     for table in summary.tables:
         out.say(f"\n{table.title}")
         out.table(table.headings, table.rows, indent="  ")

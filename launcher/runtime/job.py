@@ -21,8 +21,8 @@ from launcher.runtime.attempts import set_aside_earlier_attempt
 from launcher.runtime.diagnose.cause import Cause, Failure
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import EVENTS_VERSION, Record
+from launcher.runtime.live.lifecycle import Lifecycle
 from launcher.runtime.live.requests import KINDS
-from launcher.runtime.live.session import Session
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
@@ -82,10 +82,10 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     # Others can write to /tmp, so the name must not be one that they can guess.
     scratch = f"/tmp/pdctl-{run.job_id}-{secrets.token_hex(4)}"
     allocation = Allocation(supervisor, scratch)
-    session = Session(allocation, plan)
+    lifecycle = Lifecycle(allocation, plan)
     state, cause = "succeeded", None
     try:
-        session.run()
+        lifecycle.run()
     except Failure as failure:
         state, cause = "failed", failure.cause
     except Interrupted:
@@ -101,7 +101,7 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
         cause = cause and replace(cause, node=spawner.lost_nodes() or None)
     verdict = {"state": state, "cause": cause.to_json() if cause else None}
     record.add("verdict", **verdict)
-    session.record_what_never_ran()
+    lifecycle.record_what_never_ran()
     if ending:
         deadline = time.monotonic() + _STOP_SECONDS_UNDER_SLURM
         supervisor.stop(_STOP_SECONDS_UNDER_SLURM, in_order=False)

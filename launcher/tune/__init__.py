@@ -19,7 +19,7 @@ prefill and decode by interpolating those measurements, deploys the most promisi
 
 | The command's modules | Hold |
 | --- | --- |
-| `session` | One call of `pdctl tune`, from the recipe to the answer |
+| `command` | One call of `pdctl tune`, from the recipe to the answer |
 | `block` | The recipe's `tune` block, lengths and limits |
 | `candidates` | The shapes and splits that can start, as a `Problem` |
 | `recipes` | The recipe of each trial, and the best one |

@@ -14,7 +14,7 @@ from launcher.pipeline import plan_all
 from launcher.plan import dumps
 from launcher.recipe.cluster import load_site
 from launcher.results.status import Status
-from launcher.tune import jobs, session
+from launcher.tune import command, jobs
 from launcher.tune.journal import held
 from launcher.tune.outcomes import result_of, seconds_held
 from launcher.tune.trials import Failure
@@ -69,8 +69,8 @@ def here(tmp_path, monkeypatch, capfd):
         assert done.status == status, done.out + done.err
         return done
 
-    monkeypatch.setattr(session, "TrialJobs", Imagined)
-    monkeypatch.setattr(session, "_refuse_surroundings", lambda *_, **__: None)
+    monkeypatch.setattr(command, "TrialJobs", Imagined)
+    monkeypatch.setattr(command, "_refuse_surroundings", lambda *_, **__: None)
     monkeypatch.setattr(jobs, "submit_all", lambda topologies, *_: topologies)
     monkeypatch.setattr(jobs, "try_all", lambda topologies: [])
     run.cluster, run.submitted = cluster, []
@@ -140,7 +140,7 @@ def test_an_answer_from_a_job_that_failed_later_says_so(here, monkeypatch):
         failure = Failure("gpu_memory_exhausted", "decode", concurrency=900, benchmark=len(entry.trial.benchmarks) - 1)
         return (ended := here.cluster.result(entry)) and replace(ended, state="failed", failure=failure)
 
-    monkeypatch.setattr(session.TrialJobs, "result", result)
+    monkeypatch.setattr(command.TrialJobs, "result", result)
     done = here(TUNE, RECIPE)
     last, words = done.objects[-1], "its job failed later at concurrency 900, with gpu_memory_exhausted"
     assert (last["status"], last["dropped"], last["job_failure"]["concurrency"]) == ("tuned", [], 900)
@@ -173,7 +173,7 @@ def test_a_role_with_no_shapes_is_its_own(here):
 
 
 def test_in_an_allocation_only_splits_that_fit_it_are_candidates(here, monkeypatch):
-    monkeypatch.setattr(session, "hosts_of", lambda allocation: ["node01", "node02"])
+    monkeypatch.setattr(command, "hosts_of", lambda allocation: ["node01", "node02"])
     done = here(f"{TUNE} --dry-run --jobid 41", changed(RECIPE, tune={"gpus": 12}))
     assert "p2xtp2-d1xtp4" in done.objects[0]["candidates"]
     assert "p2xtp2-d2xtp4" not in done.objects[0]["candidates"]

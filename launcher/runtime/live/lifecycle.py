@@ -32,7 +32,7 @@ _LOOK_SECONDS = 0.2
 _AGAIN = "run the command again"
 
 
-class Session:
+class Lifecycle:
     def __init__(self, allocation: Allocation, plan: Plan) -> None:
         self._allocation, self._supervisor = allocation, allocation.supervisor
         self._record = self._supervisor.record
