@@ -195,11 +195,24 @@ class Signals:
     prefill_queues: tuple[tuple[str, ...], ...] = ()
     decode_queues: tuple[tuple[str, ...], ...] = ()
     #: For `top`, series of which the first that exists is used: running requests, the share of the KV cache in use, and
-    #: counters of tokens read and written. `name{mode}` is the part of a series whose label `mode` has that value.
+    #: counters of tokens read and written. `name{x}` is the part of a series whose label `mode` or `stage` is x.
     running: tuple[str, ...] = ()
     kv_usage: tuple[str, ...] = ()
     prompt_tokens: tuple[str, ...] = ()
     output_tokens: tuple[str, ...] = ()
+    #: For the report, likewise: requests whose KV cache is being sent, and a count of those put back for lack of room.
+    transferring: tuple[str, ...] = ()
+    preemptions: tuple[str, ...] = ()
+    #: A counter of the prompts' tokens that were found in the cache, and then the counters that add up to all of them.
+    cache_hits: tuple[tuple[str, ...], ...] = ()
+    #: Histograms of a request's time: all of it, in the queue, being prefilled, having its KV cache sent, waiting for
+    #: decode to set memory aside, and between two tokens. One whose name ends in `_ms` counts milliseconds.
+    request_time: tuple[str, ...] = ()
+    queue_time: tuple[str, ...] = ()
+    prefill_time: tuple[str, ...] = ()
+    transfer_time: tuple[str, ...] = ()
+    allocation_time: tuple[str, ...] = ()
+    token_time: tuple[str, ...] = ()
 
     def __add__(self, other: Signals) -> Signals:
         both = ((*getattr(self, f.name), *getattr(other, f.name)) for f in fields(self))
@@ -417,6 +430,15 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Telemetry:
+    """How often each node samples its GPUs, and the node on whose clock it does."""
+
+    interval_seconds: float
+    clock_node: int
+    clock_address: Text
+
+
+@dataclass(frozen=True)
 class Origin:
     """What a Plan was compiled from, so that `update` and `bench` can compile it again from any folder and shell."""
 
@@ -468,6 +490,7 @@ class Plan:
     #: The type of benchmark that the job runs, and the file in `logs/` that gets the samples of its metrics.
     benchmark: str = ""
     metrics_file: str = ""
+    telemetry: Telemetry | None = None
     #: The share of a point's requests that may fail without making it invalid.
     max_failure_rate: float = 0
     #: Tasks that run once the work is done, while the deployment is still up. If one fails, so does the job.

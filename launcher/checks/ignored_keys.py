@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, structs
 
 from launcher.compiler.build import Build
+from launcher.compiler.telemetry import other_keys
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.engines.registry import find_engine
 from launcher.plan import Plan
@@ -24,7 +25,6 @@ from launcher.recipe.yamlfile import scalar
 
 #: Keys that pdctl does not implement. `*` stands for any key or item. An empty or disabled one is not reported.
 RECIPE_KEYS = (
-    "telemetry",
     "reporting.*",
     "chaos",
     "host_memory_check",
@@ -86,6 +86,8 @@ _SINGLE = ("etcd", "nats", "mooncake-master")
 def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     source, recipe = build.source, build.recipe
     yield from _not_implemented(source, RECIPE_KEYS)
+    if not _is(recipe.telemetry.get("enabled"), False):
+        yield from _not_implemented(source, tuple(f"telemetry.{key}" for key in other_keys(recipe.telemetry)))
     for key, reason in _HARMLESS.items():
         for path, value in _find(source.document, key.split("."), ()):
             if value:

@@ -1,4 +1,4 @@
-"""Show each worker's state, requests, KV cache and tokens a second, the benchmark's progress, and the time left.
+"""Show each worker's state, requests, KV cache, tokens a second and GPUs, the benchmark's progress, and the time left.
 
 On a terminal it is live until the job ends or you press Ctrl-C. Elsewhere it prints one table after another.
 
@@ -29,7 +29,7 @@ from launcher.submit.job import Job
 from launcher.submit.jobs import find_job, poll
 from launcher.submit.live import plan_in_force
 
-_HEADINGS = ("worker", "state", "running>", "queued>", "KV cache>", "tokens/s>", "")
+_HEADINGS = ("worker", "state", "running>", "queued>", "KV cache>", "tokens/s>", "GPU use>", "GPU GiB>", "watts>", "")
 _SECONDS_ON_TERMINAL, _SECONDS_ELSEWHERE = 1, 5
 _ASK_SLURM_SECONDS = 60
 _CLEAR = "\x1b[H\x1b[2J"
@@ -95,10 +95,9 @@ def _cells(job: Job, activity: Activity) -> list[str]:
     for event in job.events() if activity.state == "starting" else ():
         if event["event"] in ("started", "phase") and event.get("process") == activity.worker:
             phase = str(event.get("message", ""))
-    figures = (activity.running, ",d"), (activity.queued, ",d"), (activity.kv_usage, ".0%")
-    return [
-        activity.worker,
-        activity.state,
-        *(shown(*f) for f in (*figures, (activity.tokens_per_second, ",.0f"))),
-        phase,
-    ]
+    memory = None if activity.gpu_memory_bytes is None else activity.gpu_memory_bytes / 2**30
+    figures = [(activity.running, ",d"), (activity.queued, ",d"), (activity.kv_usage, ".0%")]
+    figures += [(activity.tokens_per_second, ",.0f"), (activity.gpu_utilization, ".0%")]
+    figures += [(memory, ",.0f"), (activity.power_watts, ",.0f")]
+    throttled = f"throttled: {', '.join(activity.throttled)}" if activity.throttled else ""
+    return [activity.worker, activity.state, *(shown(*figure) for figure in figures), phase or throttled]

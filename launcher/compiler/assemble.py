@@ -25,6 +25,7 @@ from launcher.compiler.setup.model import fetch_model, with_staged_model
 from launcher.compiler.setup.model_cache import with_fetched_model
 from launcher.compiler.setup.mounts import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.tiny_model import tiny_model_files
+from launcher.compiler.telemetry import with_telemetry
 from launcher.compiler.workers.launch import launch_workers, pinned_by_ranks
 from launcher.compiler.workers.profile_start import start_profilers
 from launcher.compiler.workloads.later import in_own_folder, with_fresh_start
@@ -37,7 +38,7 @@ from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
 #: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
+_OURS = re.compile(r"(gpus|keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
@@ -126,7 +127,7 @@ def _compile(
         keep_seconds=mode.keep_seconds,
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
-    plan = with_api_key(build, watch.with_watch(build, plan, deployment))
+    plan = with_api_key(build, with_telemetry(build, watch.with_watch(build, plan, deployment)))
     _check_names(build, plan)
     return in_own_folder(plan) if mode.is_later or mode.earlier else plan, build
 

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from launcher.plan import Plan, Signals, Worker
 from launcher.programs.bench.latest import LATEST_FILE
 from launcher.programs.bench.result_files import Unreadable, read_json
+from launcher.programs.gpus.samples import SLOWDOWNS, Reading
 from launcher.results.live import Live
+from launcher.results.power import latest_readings
+from launcher.results.series import IN_FLIGHT
+from launcher.sizes import MIB
 
 #: A worker that has not answered for this long has no figures.
 _STALE_SECONDS = 120
-#: Every worker under Dynamo has this, whatever its engine exports.
-_IN_FLIGHT = "dynamo_component_inflight_requests"
+#: A GPU's reading is this recent, or it is not shown.
+_RECENT_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class Activity:
     tokens_per_second: float | None = None
     gpu_utilization: float | None = None
     power_watts: float | None = None
+    gpu_memory_bytes: int | None = None
+    #: Why the clock of any of its GPUs is lowered.
+    throttled: tuple[str, ...] | None = None
 
 
 def activities(plan: Plan, live: Live, logs: Path, signals: Signals) -> list[Activity]:
@@ -46,7 +54,26 @@ def activities(plan: Plan, live: Live, logs: Path, signals: Signals) -> list[Act
             found.append(_activity(worker, state, own if state == "ready" else [], signals))
         except (LookupError, TypeError, ValueError, ArithmeticError):
             found.append(Activity(worker.name, state))
-    return found
+    gpus = latest_readings(plan, logs, time.time() - _RECENT_SECONDS)
+    return [_with_gpus(activity, gpus[activity.worker]) for activity in found]
+
+
+def _with_gpus(activity: Activity, gpus: Sequence[Reading | None]) -> Activity:
+    """A worker has a figure only if each of its GPUs has."""
+
+    def total(figure: str) -> float | None:
+        values = [getattr(reading, figure, None) for reading in gpus]
+        return None if None in values else math.fsum(value or 0 for value in values)
+
+    busy, watts, memory = map(total, ("utilization", "power_w", "memory_used_mib"))
+    masks = [int(gpu.throttle_reasons) for gpu in gpus if gpu and gpu.throttle_reasons is not None]
+    return replace(
+        activity,
+        gpu_utilization=None if busy is None else round(busy / len(gpus), 4),
+        power_watts=None if watts is None else round(watts, 1),
+        gpu_memory_bytes=None if memory is None else round(memory * MIB),
+        throttled=tuple(why for bit, why in SLOWDOWNS.items() if any(bit & mask for mask in masks)) if masks else None,
+    )
 
 
 def _activity(worker: Worker, state: str, sources: Sequence[Mapping[str, Any]], signals: Signals) -> Activity:
@@ -58,7 +85,7 @@ def _activity(worker: Worker, state: str, sources: Sequence[Mapping[str, Any]], 
     is_prefill = worker.role == "prefill"
     queues = signals.decode_queues if worker.role == "decode" else signals.prefill_queues
     queue = next((names for names in queues if names[0] in totals), None)
-    running, usage = first((*signals.running, _IN_FLIGHT)), first(signals.kv_usage)
+    running, usage = first((*signals.running, IN_FLIGHT)), first(signals.kv_usage)
     counter = first(signals.prompt_tokens if is_prefill else signals.output_tokens)
     return Activity(
         worker.name,

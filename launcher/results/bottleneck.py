@@ -1,74 +1,200 @@
-"""Whether prefill or decode held a point back.
+"""What held a point back, the evidence for it, and what to try.
 
-Where the workers' queues were sampled, it is the role that requests waited for. Otherwise it is the phase that has
-grown more since the job's lowest concurrency. But a first token is also late when decode has no room for the request,
-so latencies alone cannot prove that prefill is the bottleneck.
+The workers' samples are asked in this order: does one worker differ from its peers, where did requests wait, and was a
+KV cache full. If none waited, or there are no samples, it is the phase that grew since a lower concurrency.
 """
 
 from __future__ import annotations
 
-import contextlib
-import json
 import math
-import statistics
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+from launcher.plan import ROLES
 from launcher.programs.bench.result_files import number
 from launcher.results.collect import Point
+from launcher.results.first_token import FirstToken, Stretch, first_token, total_of
+from launcher.results.imbalance import slow_worker, uneven_routing
+from launcher.results.incidents import Span
 from launcher.results.runs import Run
+from launcher.results.series import Series, read_series
 
 #: A queue counts once it holds this share of the concurrency, and a latency once it has grown by this share.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1
+#: A wait must also be this share of the time to the first token.
+_WAIT_SHARE = 0.3
+#: A transfer is slow from this share of the time to the first token, if it also takes this many seconds.
+_TRANSFER_SHARE, _TRANSFER_SECONDS = 0.4, 0.05
+#: A KV cache is full if one more request would take it past this, or if this share of the requests were put back.
+_FULL, _PREEMPTED_SHARE = 0.9, 0.05
 #: Prefill workers that are busy for less than this share of the time build no lasting queue.
 _IDLE_PREFILL = 0.7
 
-#: For each role and worker: when it was sampled, and how many requests waited, in order of time.
-_Samples = dict[str, dict[str, list[tuple[float, float]]]]
+#: For each kind of bottleneck: how a sentence begins, and what to try.
+_WORDS = {
+    "prefill": ("Prefill is the bottleneck", "add prefill workers, or lower the concurrency"),
+    "decode": ("Decode is the bottleneck", "add decode workers, or raise their limit on running requests"),
+    "transfer": ("KV transfer is the bottleneck", "check that it goes over RDMA or NVLink, with pdctl doctor"),
+    "kv_cache": ("The KV cache is full", "give it more memory or a smaller data type, or add workers to that role"),
+    "routing": ("Routing is uneven", "change the router's policy, and see that it lists every worker"),
+    "slow_worker": ("One worker is slow", "look at its GPUs' clocks and its log, or exclude its node"),
+    "neither": ("Nothing held it back", "raise the concurrency"),
+}
+
+_Workers = Mapping[str, Sequence[Stretch]]
 
 
 @dataclass(frozen=True)
 class Bottleneck:
-    #: `prefill`, `decode` or `neither`.
+    #: `prefill`, `decode`, `transfer`, `kv_cache`, `routing`, `slow_worker` or `neither`.
     role: str
     evidence: str
     is_certain: bool = True
+    #: The worker that is slow, overloaded or full.
+    worker: str | None = None
+    first_token: FirstToken | None = None
 
     def __str__(self) -> str:
-        return self.role + ("" if self.is_certain else "?")
+        return self.role.replace("_", " ").replace("kv", "KV") + ("" if self.is_certain else "?")
+
+    @property
+    def advice(self) -> str:
+        return _WORDS[self.role][1] if self.is_certain else "have the workers export their metrics, and run it again"
+
+    @property
+    def sentence(self) -> str:
+        start = _WORDS[self.role][0] if self.is_certain else _WORDS[self.role][0].replace(" is ", " may be ")
+        return f"{start}: {self.evidence}; {self.advice}."
 
 
 def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
-    valid = [point for point in points if point.is_comparable]
-    samples = _queues(run) if valid and "decode" in run.pools else {}
-    lowest: dict[str, Point] = {}
-    for point in sorted(valid, key=lambda point: point.concurrency or 0):
-        if point.concurrency:
-            lowest.setdefault(point.workload, point)
-    found = {point: _by_queues(point, samples) or _by_latencies(point, lowest.get(point.workload)) for point in valid}
-    return {point: bottleneck for point, bottleneck in found.items() if bottleneck}
+    valid = sorted((point for point in points if point.is_comparable), key=lambda point: point.concurrency or 0)
+    series = read_series(run) if any(map(_span, valid)) else []
+    found = {}
+    for point in valid:
+        level = point.concurrency or 0
+        lower = [p for p in valid if p.workload == point.workload and 0 < (p.concurrency or 0) < level]
+        if bottleneck := _explain(point, _workers(point, series), lower):
+            found[point] = bottleneck
+    return found
 
 
-def _by_queues(point: Point, samples: _Samples) -> Bottleneck | None:
-    start, end = (number(point.result.get(f"benchmark_{edge}_time_unix")) or 0 for edge in ("start", "end"))
-    waiting = {}
-    for role in ("prefill", "decode"):
-        during = [
-            [count for _, count in own[bisect_left(own, (start, -math.inf)) : bisect_right(own, (end, math.inf))]]
-            for own in samples.get(role, {}).values()
-        ]
-        if not during or min(map(len, during)) < 2:
-            return None
-        waiting[role] = sum(map(statistics.fmean, during))
-    role = max(waiting, key=lambda role: waiting[role])
-    if waiting[role] < max(0.5, _QUEUED_SHARE * (point.concurrency or 0)):
+def _span(point: Point) -> Span | None:
+    span = Span(*(point.result.get(f"benchmark_{edge}_time_unix", 0) for edge in ("start", "end")))
+    return span if 0 < span.start < span.end else None
+
+
+def _workers(point: Point, series: Sequence[Series]) -> _Workers:
+    """Return, by role, the workers' samples from a point. A role is left out unless all its workers were sampled."""
+    span, by_name = _span(point), {one.name: one for one in series}
+    found: dict[str, list[Stretch]] = {}
+    for role, (count, _) in point.run.pools.items() if span else ():
+        assert span
+        own = [by_name[name] for index in range(min(count, len(series))) if (name := f"{role}-{index}") in by_name]
+        stretches = [Stretch(one, one.during(span)) for one in own]
+        if len(own) == count and all(len(stretch.samples) >= 2 for stretch in stretches):
+            found[role] = stretches
+    return found
+
+
+def _explain(point: Point, workers: _Workers, lower: Sequence[Point]) -> Bottleneck | None:
+    """`lower` are the job's points of the same workload at lower concurrencies, the lowest first."""
+    seconds = point.result.get("duration", 0)
+    rate = point.result.get("completed", 0) / seconds if seconds else 0
+    total = point.metrics.get("mean_ttft", point.metrics.get("median_ttft", 0))
+    parts = None
+    if total and workers.keys() == point.run.pools.keys():
+        parts = first_token(total, rate, workers.get("prefill") or workers.get("agg", ()), workers.get("decode", ()))
+    found = _by_peers(workers, seconds, total) or (parts and _by_waits(point, parts, workers))
+    if not found and not parts:
+        found = _full_cache(point, workers.get("decode", ()), needs_queue=True)
+    found = found or _full_cache(point, [*workers.get("decode", ()), *workers.get("agg", ())], only_preempted=True)
+    if not found and parts and ("agg" in workers or parts.waiting_for_decode is not None):
+        found = _without_queues(point, parts, lower)
+    found = found or _by_latencies(point, lower[0] if lower else None)
+    return found and replace(found, first_token=parts)
+
+
+def _by_peers(workers: _Workers, seconds: float, first_token_seconds: float) -> Bottleneck | None:
+    for own in (workers[role] for role in reversed(ROLES) if role in workers):
+        if slow := slow_worker(own, seconds, _WAIT_SHARE * first_token_seconds):
+            return Bottleneck("slow_worker", slow.evidence, worker=slow.worker)
+        if uneven := uneven_routing(own, seconds):
+            return Bottleneck("routing", uneven.evidence, worker=uneven.worker)
+    return None
+
+
+def _by_waits(point: Point, parts: FirstToken, workers: _Workers) -> Bottleneck | None:
+    readers, writers = workers.get("prefill") or workers["agg"], workers.get("decode", ())
+    prefill, transfer = parts.prefill or 0, parts.transfer or 0
+    # SGLang notices that a transfer has ended only between two batches, so one prefill's time may be counted in it.
+    is_slow = transfer >= max(_TRANSFER_SECONDS, 1.5 * prefill)
+    whole = point.metrics.get("mean_e2el") or sum(_phases(point) or (parts.total,))
+    least = max(_WAIT_SHARE * parts.total, _QUEUED_SHARE * whole, whole / 2 / (point.concurrency or math.inf))
+    waits = {
+        "prefill": parts.waiting if (parts.waiting or 0) >= max(least, prefill) else 0,
+        "decode": parts.waiting_for_decode if (parts.waiting_for_decode or 0) >= least else 0,
+        "transfer": transfer if is_slow and transfer >= _TRANSFER_SHARE * parts.total else 0,
+    }
+    role = max(waits, key=lambda role: waits[role] or 0)
+    if not (longest := waits[role]):
         return None
-    evidence = (
-        f"on average {waiting['prefill']:,.1f} requests waited for prefill and {waiting['decode']:,.1f} for decode"
-    )
-    return Bottleneck(role, evidence)
+    of_total = f"of the {parts.total * 1000:,.0f} ms to the first token"
+    full = None if role == "transfer" else _full_cache(point, readers if role == "prefill" else writers)
+    # A prefill worker keeps a request's KV cache until it has been sent.
+    if role == "transfer" or (role == "prefill" and full and is_slow):
+        evidence = f"it took {transfer * 1000:,.0f} {of_total}"
+        evidence += f", and prefill itself {prefill * 1000:,.0f}" if prefill else ""
+        return Bottleneck("transfer", evidence + (f"; meanwhile {full.evidence}" if full else ""))
+    waited = f"requests waited {longest * 1000:,.0f} {of_total} for {role if writers else 'their turn'}"
+    if full:
+        return replace(full, evidence=f"{full.evidence}, and {waited}")
+    if not writers:
+        # One queue serves both phases, and a prefill that takes none of the time cannot be what they waited for.
+        busy = (_prefilling(readers) or 0) / len(readers)
+        return Bottleneck("prefill" if busy >= _IDLE_PREFILL or parts.prefill is None else "decode", waited, bool(busy))
+    queues = [total_of(own, "queued") for own in (readers, writers)]
+    if None not in queues:
+        waited += f" (on average {queues[0]:,.1f} requests waited for prefill and {queues[1]:,.1f} for decode)"
+    return Bottleneck(role, waited)
+
+
+def _prefilling(workers: Sequence[Stretch]) -> float:
+    """Return how many requests were being prefilled at a time."""
+    return math.fsum(worker.rate("prefill_seconds") or 0 for worker in workers)
+
+
+def _full_cache(
+    point: Point, workers: Sequence[Stretch], needs_queue: bool = False, only_preempted: bool = False
+) -> Bottleneck | None:
+    """Name the fullest of the workers that had no room for another request, or that put requests back."""
+    seconds, found = point.result.get("duration", 0), []
+    for worker in workers:
+        usage, running = worker.mean("kv_usage") or 0, worker.mean("running") or 0
+        preempted, served = ((worker.rate(name) or 0) * seconds for name in ("preemptions", "request_count"))
+        has_queue = (worker.mean("queued") or 0) >= 0.5
+        is_full = usage * (1 + 1 / max(running, 1)) >= _FULL and (has_queue or not needs_queue) and not only_preempted
+        if is_full or preempted >= max(_PREEMPTED_SHARE * served, 1):
+            evidence = f"{worker.series.name} used {usage:.0%} of its KV cache for {running:,.1f} running requests"
+            evidence += f" and put {preempted:,.0f} back for lack of room" if round(preempted) else ""
+            found.append((usage, Bottleneck("kv_cache", evidence, worker=worker.series.name)))
+    return max(found, key=lambda one: one[0])[1] if found else None
+
+
+def _without_queues(point: Point, parts: FirstToken, lower: Sequence[Point]) -> Bottleneck:
+    """A worker that admits every request can still be saturated: each token then takes longer, and no more come out."""
+    waited = (parts.waiting or 0) + (parts.waiting_for_decode or 0)
+    evidence = f"requests waited {waited * 1000:,.0f} of the {parts.total * 1000:,.0f} ms to the first token"
+    base = next((p for p in reversed(lower) if (p.concurrency or 0) * 1.4 <= (point.concurrency or 0)), None)
+    if base and (before := _phases(base)) and (now := _phases(point)) and base.result["output_throughput"]:
+        load = (point.concurrency or 0) / (base.concurrency or 1)
+        gain = point.result["output_throughput"] / base.result["output_throughput"]
+        evidence += f", and {load:,.1f} times the concurrency gave {gain:,.2f} times the throughput"
+        if gain < load ** (1 / 3):
+            first, rest = now[0] - before[0], now[1] - before[1]
+            evidence += f", with {first * 1000:+,.0f} ms to the first token and {rest * 1000:+,.0f} ms after it"
+            return Bottleneck("prefill" if first > rest else "decode", evidence)
+    return Bottleneck("neither", evidence)
 
 
 def _by_latencies(point: Point, base: Point | None) -> Bottleneck | None:
@@ -86,7 +212,7 @@ def _by_latencies(point: Point, base: Point | None) -> Bottleneck | None:
     workers, seconds = point.run.pools.get("prefill", (0, 0))[0], number(point.result.get("duration"))
     if workers and seconds and (busy := point.result["completed"] / seconds * before[0] / workers) < _IDLE_PREFILL:
         return Bottleneck("decode", f"{evidence}, with prefill busy at most {busy:.0%} of the time: decode had no room")
-    return Bottleneck(role, f"{evidence}; only the workers' queues could show whether decode had no room", False)
+    return Bottleneck(role, f"{evidence}, which a slow transfer or a decode with no room would also cause", False)
 
 
 def _phases(point: Point) -> tuple[float, float] | None:
@@ -96,24 +222,3 @@ def _phases(point: Point) -> tuple[float, float] | None:
     if "median_ttft" not in metrics or not (tokens and completed):
         return None
     return metrics["median_ttft"], metrics.get("median_tpot", 0) * (tokens / completed - 1)
-
-
-def _queues(run: Run) -> _Samples:
-    queues = {"prefill": run.signals.prefill_queues, "decode": run.signals.decode_queues}
-    families = {name for choices in queues.values() for names in choices for name in names}
-    samples: _Samples = defaultdict(lambda: defaultdict(list))
-    current: dict[str, dict[str, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
-    with contextlib.suppress(OSError), open(run.metrics_file, "rb") as stream:
-        for line in stream:
-            # A job that was killed leaves half a line, and srtctl's file of this name has another form.
-            with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-                sample = json.loads(line)
-                source = sample["source"]
-                role, known = source.partition("-")[0], current[source]
-                for series, value in sample["values"].items() if role in queues else ():
-                    if (family := series.partition("{")[0]) in families:
-                        known[family][series] = number(value) or 0
-                if names := next((names for names in queues.get(role, ()) if known.get(names[0])), None):
-                    waiting = sum(sum(known[family].values()) for family in names)
-                    samples[role][source].append((number(sample["time"]) or 0, waiting))
-    return {role: {source: sorted(own) for source, own in sources.items()} for role, sources in samples.items()}

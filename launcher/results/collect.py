@@ -21,6 +21,7 @@ from launcher.programs.bench.result_files import (
 from launcher.programs.bench.rollup import gpus_in
 from launcher.results.incidents import incidents_during
 from launcher.results.points import Gpus, published
+from launcher.results.power import power_during
 from launcher.results.runs import MARKS, Run
 from launcher.results.settings import varied_settings
 
@@ -40,6 +41,8 @@ class Point:
     rollout: int | None = None
     #: What happened to the job while it was measured, in sentences.
     incidents: tuple[str, ...] = ()
+    #: The GPUs that were throttled more than their peers meanwhile, in sentences.
+    throttled: tuple[str, ...] = ()
 
     @property
     def is_comparable(self) -> bool:
@@ -111,7 +114,9 @@ def _point(run: Run, path: Path, measured: Measured, incidents: tuple[str, ...])
         gpus = Gpus.of(prefill, decode, 0) if prefill and decode else Gpus.of(0, 0, total)
     concurrency = result.get("max_concurrency", 0)
     reason = why_invalid(result, run.plan.max_failure_rate if run.plan else 0)
-    return Point(run, workload, concurrency, reason, path, result, gpus, published(result, gpus), rollout, incidents)
+    power = power_during(run, result)
+    metrics = {**published(result, gpus), **power.metrics}
+    return Point(run, workload, concurrency, reason, path, result, gpus, metrics, rollout, incidents, power.throttled)
 
 
 def _owed(run: Run, points: list[Point], has_scores: bool) -> Iterator[Point]:

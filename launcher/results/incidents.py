@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from launcher.plan import ROLES, Plan
 from launcher.programs.bench.result_files import number
+from launcher.programs.gpus.windows import is_one_stretch
 from launcher.runtime.events import Event
 
 #: How long after a point's end its client is taken to have written the date and the file.
@@ -62,6 +63,13 @@ class _Loss:
     def until(self, end: float) -> Incident:
         what = "was lost and restarted" if self.is_restarted or end < math.inf else "was lost"
         return Incident(Span(self.start, end), f"{self.worker} {what} ({self.why})")
+
+
+def measured_span(result: Mapping[str, Any]) -> Span | None:
+    """Return when a result was measured, if it says so exactly enough to set its tokens against that time."""
+    span = Span(result.get("benchmark_start_time_unix", 0), result.get("benchmark_end_time_unix", 0))
+    seconds = span.end - span.start
+    return span if span.start and seconds > 0 and is_one_stretch(*span, result.get("duration", seconds)) else None
 
 
 def last_attempt(events: Sequence[Event]) -> list[Event]:

@@ -1,4 +1,4 @@
-"""The steps that the supervisor adds to a Plan. They need its mark, by which they know the job's processes."""
+"""The steps that the supervisor adds to a Plan. They need its hosts, or its mark on the job's processes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def with_own_steps(plan: Plan, supervisor: Supervisor, scratch: str) -> Plan:
         return (*names, *(step.name for step in owners if _GATE in names))
 
     processes = (replace(process, after=with_proof(process.after)) for process in plan.processes)
-    processes_in_order = (*_sentinels(plan, supervisor, scratch), *processes, *owners)
+    processes_in_order = (*_sentinels(plan, supervisor, scratch), *_gpu_samplers(plan, supervisor), *processes, *owners)
     return replace(plan, processes=processes_in_order, ready_after=with_proof(plan.ready_after))
 
 
@@ -34,6 +34,17 @@ def _sentinels(plan: Plan, supervisor: Supervisor, scratch: str) -> Iterator[Pro
     parent = (f"--parent={os.getpid()}",) if plan.local else ()
     sentinel = Process("sentinel", "sentinel", "sentinel", 0, (*argv, *parent), "", critical=False, reports=True)
     return on_every_node(plan, sentinel)
+
+
+def _gpu_samplers(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
+    """They run beside the sentinels, on the hosts, from the job's start to its end."""
+    if asked := plan.telemetry:
+        argv = [sys.executable, str(supervisor.run.bundle), "gpus", f"--logs={supervisor.run.logs}"]
+        argv += [f"--interval={asked.interval_seconds}", f"--mask-variable={plan.survey.mask_variable}"]
+        argv += [] if plan.local else [f"--clock-node={asked.clock_node}", f"--clock-address={asked.clock_address}"]
+        argv += supervisor.spawner.hosts[: 1 if plan.local else None]
+        step = Process("gpus", "sentinel", "sentinel", 0, tuple(argv), "", critical=False, reports=True, stop_seconds=2)
+        yield from on_every_node(plan, step)
 
 
 def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:

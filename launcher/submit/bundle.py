@@ -9,6 +9,7 @@ from pathlib import Path
 
 _PARTS = (
     "files.py",
+    "gpu_mask.py",
     "patience.py",
     "plan.py",
     "secrets.py",
@@ -23,6 +24,8 @@ SUBCOMMANDS = {
     "survey": "runtime.survey.node",
     "vacate": "runtime.survey.vacate",
     "hold_ports": "runtime.ports.locks",
+    "gpus": "programs.gpus.sampler",
+    "power": "programs.gpus.power",
     "store_check": "programs.store.check",
     "store_watch": "programs.store.watch",
     **{

@@ -17,6 +17,7 @@ PHASES = (
     (r"Capture [\w ]{0,30}graph begin", "capturing CUDA graphs"),
     (r"The server is fired up", "loaded"),
 )
+_STAGE, _CACHED = "sglang:per_stage_req_latency_seconds", "sglang:realtime_tokens_total{prefill_cache}"
 # Its gauges keep their last values for a while once it is idle, so none of them is `held`: /v1/loads is asked instead.
 SIGNALS = Signals(
     request_gauges=(r"num_(running|queue|\w+_queue)_reqs$",),
@@ -40,4 +41,13 @@ SIGNALS = Signals(
         "sglang:generation_tokens_total",
         "sglang:inter_token_latency_seconds_count",
     ),
+    transferring=("sglang:num_prefill_inflight_queue_reqs", "sglang_disagg_prefill_inflight_queue_reqs"),
+    preemptions=("sglang:num_retracted_requests_total",),
+    cache_hits=((_CACHED, _CACHED, "sglang:realtime_tokens_total{prefill_compute}"),),
+    request_time=("sglang:e2e_request_latency_seconds",),
+    queue_time=("sglang:queue_time_seconds",),
+    prefill_time=(_STAGE + "{prefill_forward}",),
+    transfer_time=("sglang:kv_transfer_latency_ms", _STAGE + "{prefill_transfer_kv_cache}"),
+    allocation_time=(_STAGE + "{decode_bootstrap}",),
+    token_time=("sglang:inter_token_latency_seconds",),
 )

@@ -159,3 +159,22 @@ class Folder:
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(draft, dir_fd=self._descriptor)
+
+
+class Appended:
+    """A file of samples in the job's `logs/`. What cannot be written now waits in `unwritten`, and nothing raises."""
+
+    def __init__(self, logs: Path, name: str) -> None:
+        self._logs, self._name = logs, name
+        self._folder: Folder | None = None
+        self.size: int | None = None
+        self.unwritten = bytearray()
+
+    def flush(self) -> None:
+        with contextlib.suppress(Unusable):
+            self._folder = self._folder or Folder(self._logs, seconds=0)
+            if self.size is None:
+                self.size = self._folder.write_at(self._name, None, b"")
+            if self.unwritten:
+                self.size = self._folder.write_at(self._name, self.size, self.unwritten)
+                self.unwritten.clear()

@@ -24,7 +24,16 @@ LATEST_VERSION = 1
 #: Rates are taken over this many samples.
 _KEPT = 6
 _WANTED = re.compile(r"running|queue|waiting|usage|tokens_total|inflight_requests|token_latency_seconds_count")
-_MODE = re.compile(r'[{,]mode="(\w{1,99})"')
+_PART = re.compile(r'[{,](?:mode|stage)="(\w{1,99})"')
+
+
+def totals_of(series: str) -> list[str]:
+    """Return the names, as `Signals` writes them, of the totals that a series with its labels counts towards."""
+    # A Dynamo worker's other endpoints answer the router's queries.
+    if "dynamo_endpoint" in series and '"generate"' not in series:
+        return []
+    family = series.partition("{")[0]
+    return [family, *(f"{family}{{{part}}}" for part in _PART.findall(series))]
 
 
 class Latest:
@@ -36,10 +45,8 @@ class Latest:
     def add(self, name: str, url: str, values: Mapping[str, float]) -> None:
         totals: dict[str, list[float]] = {}
         for series, value in values.items():
-            family = series.partition("{")[0]
-            # A Dynamo worker's other endpoints answer the router's queries.
-            if _WANTED.search(family) and ("dynamo_endpoint" not in series or '"generate"' in series):
-                for key in (family, *(f"{family}{{{mode}}}" for mode in _MODE.findall(series))):
+            if _WANTED.search(series.partition("{")[0]):
+                for key in totals_of(series):
                     total, count = totals.get(key, (0, 0))
                     totals[key] = [total + value, count + 1]
         self._samples.setdefault((name, url), deque(maxlen=_KEPT)).append({"time": time.time(), "totals": totals})

@@ -9,7 +9,6 @@ histograms keep their sum and count but not their buckets.
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 import signal
 import time
@@ -18,11 +17,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from launcher.programs.bench.folder import Folder
+from launcher.programs.bench.folder import Appended
 from launcher.programs.bench.keys import explained
 from launcher.programs.bench.latest import Latest
 from launcher.programs.bench.output import patient_output
-from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 #: A job may serve for weeks, so the interval doubles each time that the file grows by this much.
@@ -42,29 +40,6 @@ class _Source:
     pending: Future[dict[str, Any] | None] | None = None
 
 
-class _Samples:
-    """The file. Lines that cannot be written wait in memory, since each is the base of its source's next."""
-
-    def __init__(self, logs: Path, path: Path) -> None:
-        self._logs, self._name = logs, str(path.relative_to(logs))
-        self._folder: Folder | None = None
-        self.size: int | None = None
-        self.unwritten = bytearray()
-
-    def add(self, line: dict[str, Any] | None) -> None:
-        if line:
-            self.unwritten += json.dumps(line, separators=(",", ":")).encode() + b"\n"
-
-    def flush(self) -> None:
-        with contextlib.suppress(Unusable):
-            self._folder = self._folder or Folder(self._logs, seconds=0)
-            if self.size is None:
-                self.size = self._folder.write_at(self._name, None, b"")
-            if self.unwritten:
-                self.size = self._folder.write_at(self._name, self.size, self.unwritten)
-                self.unwritten.clear()
-
-
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="metrics")
     parser.add_argument("--output", type=Path, required=True)
@@ -76,7 +51,7 @@ def main(argv: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
     sources = [_Source(*word.split("=", 1)) for word in args.sources]
     logs = args.logs or args.output.parent
-    samples, latest = _Samples(logs, args.output), Latest(logs)
+    samples, latest = Appended(logs, str(args.output.relative_to(logs))), Latest(logs)
     # A thread each, so that a frozen worker delays no other's samples.
     with patient_output(seconds=0), ThreadPoolExecutor(min(len(sources), 256)) as pool:
         while not stops:
@@ -84,7 +59,7 @@ def main(argv: list[str]) -> int:
             has_room = len(samples.unwritten) < _MOST_UNWRITTEN_BYTES
             for source in sources:
                 if source.pending and source.pending.done():
-                    samples.add(line := source.pending.result())
+                    samples.unwritten += _encoded(line := source.pending.result())
                     if line:
                         latest.add(source.name, source.url, source.values)
                     source.pending = None
@@ -97,9 +72,13 @@ def main(argv: list[str]) -> int:
             time.sleep(min(interval / 2, 0.2))
         latest.remove()
         for source in sources:
-            samples.add(source.pending.result() if source.pending else None)
+            samples.unwritten += _encoded(source.pending.result() if source.pending else None)
         samples.flush()
     return 0
+
+
+def _encoded(line: dict[str, Any] | None) -> bytes:
+    return json.dumps(line, separators=(",", ":")).encode() + b"\n" if line else b""
 
 
 def _sample(source: _Source) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from launcher.gpu_mask import within_mask
 from launcher.runtime.survey.sysfs import number
 
 FIELDS = ("index", "uuid", "name", "memory.total", "memory.used")
@@ -76,16 +77,7 @@ def _domain(row: Mapping[str, str]) -> str:
 
 def granted(survey: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Return the GPUs that the job may use, in the order in which a Plan counts them."""
-    devices: list[dict[str, Any]] = (survey.get("gpus") or {}).get("devices", [])
-    mask = survey.get("granted_gpus")
-    if not mask or "MIG-" in mask:
-        return devices
-    return [
-        device
-        for entry in map(str.strip, mask.split(","))
-        for device in devices
-        if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
-    ]
+    return within_mask((survey.get("gpus") or {}).get("devices", []), survey.get("granted_gpus"))
 
 
 def domain_of(survey: Mapping[str, Any]) -> str:

@@ -1,0 +1,140 @@
+"""Writes the `power/` package that InferenceX reads: `samples.csv`, and a manifest that audits it against the windows.
+
+The format is version 1 of srtctl's. The producer and the source are named as what they are, which is not DCGM.
+"""
+
+from __future__ import annotations
+
+import csv
+import time
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from launcher.programs.gpus.samples import Node, readings
+from launcher.programs.gpus.windows import ONE_CLOCK, SCHEMA_VERSION, Window
+
+#: The format allows no longer gap between two samples of a GPU in a window.
+LONGEST_GAP = 3.0
+_COLUMNS = ("schema_version", "timestamp_unix", "scrape_seq", "hostname", "gpu_index", "gpu_uuid", "power_w")
+_METRICS = {"nvml": "nvmlDeviceGetPowerUsage", "nvidia-smi": "nvidia-smi power.draw"}
+
+
+@dataclass
+class Gpu:
+    """One of the workers' GPUs. `device` is None if its node's sampler does not know it."""
+
+    node: int
+    number: int
+    host: str
+    device: Mapping[str, Any] | None
+    #: The workers that use it, in the manifest's form.
+    assignments: list[dict[str, Any]] = field(default_factory=list)
+    times: array[float] = field(default_factory=lambda: array("d"))
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {"hostname": self.host, "gpu_index": self.device["index"] if self.device else self.number}
+
+
+def write_samples(path: Path, logs: Path, gpus: Sequence[Gpu], windows: Sequence[Window]) -> None:
+    """Write the power from just before the first window to just after the last, and fill in each GPU's `times`."""
+    since = min((window.start for window in windows if not window.fault), default=0) - 2 * LONGEST_GAP
+    until = max((window.end for window in windows if not window.fault), default=0) + 2 * LONGEST_GAP
+    with open(path, "w", newline="", encoding="utf-8") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(_COLUMNS)
+        for node in sorted({gpu.node for gpu in gpus}):
+            own = {gpu.number: gpu for gpu in gpus if gpu.node == node}
+            for reading in readings(logs, node, since, until):
+                gpu = own.get(reading.gpu)
+                if gpu and gpu.device and reading.power_w is not None and reading.time > max(gpu.times[-1:], default=0):
+                    identity = gpu.host, gpu.device["index"], gpu.device["uuid"]
+                    writer.writerow((SCHEMA_VERSION, reading.time, len(gpu.times), *identity, reading.power_w))
+                    gpu.times.append(reading.time)
+
+
+def manifest(
+    about: Mapping[str, Any],
+    benchmark: str,
+    levels: Sequence[int],
+    nodes: Sequence[Node],
+    gpus: Sequence[Gpu],
+    windows: Sequence[Window],
+) -> dict[str, Any]:
+    """`about` names the job and pdctl's version. `levels` are the concurrencies that must have a window."""
+    seen = sorted((gpu for gpu in gpus if gpu.times), key=lambda gpu: tuple(gpu.place.values()))
+    audits = [_audit(benchmark, level, [w for w in windows if w.concurrency == level], gpus) for level in levels]
+    strays = [
+        {"path": window.file, "reason_codes": ["measurement_window_unexpected" if window.concurrency else window.fault]}
+        for window in windows
+        if window.concurrency not in levels
+    ]
+    faults = {
+        "measurement_window_missing": not levels,
+        "expected_device_missing": len(seen) < len(gpus),
+        "conflicting_worker_roles": any(len({one["worker_role"] for one in gpu.assignments}) > 1 for gpu in gpus),
+    }
+    reasons = [code for code, holds in faults.items() if holds]
+    reasons += [code for entry in (*audits, *strays) for code in entry["reason_codes"]]
+    sources = Counter(node.source for node in nodes if node.source)
+    interval = max((node.interval_seconds for node in nodes), default=1)
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "producer": "pdctl",
+        "producer_git_commit": None,
+        **about,
+        "source_metric": " and ".join(_METRICS.get(source, source) for source in sources) or None,
+        "unit": "W",
+        "power_scope": "gpu_device_board_as_reported_by_nvml",
+        "timestamp_source": ONE_CLOCK if all(n.clock_ahead_seconds is not None for n in nodes) else "each_node_clock",
+        "dcgm_exporter": None,
+        "sample_interval_seconds": interval,
+        # Nothing is requested over the network. The format needs a figure, and a reading is late after this long.
+        "request_timeout_seconds": LONGEST_GAP,
+        "started_at_unix": min((gpu.times[0] for gpu in seen), default=time.time()),
+        "stopped_at_unix": max((gpu.times[-1] for gpu in seen), default=time.time()),
+        "status": "complete",
+        "publication_valid": not reasons,
+        "expected_devices": [{**gpu.place, "assignments": gpu.assignments} for gpu in gpus],
+        "observed_devices": [_observed(gpu) for gpu in seen],
+        "expected_windows": [{"benchmark_type": benchmark, "concurrency": level} for level in levels],
+        "scrape_count": max((len(gpu.times) for gpu in seen), default=0),
+        "sample_row_count": sum(len(gpu.times) for gpu in seen),
+        "window_validations": audits,
+        "artifact_errors": strays,
+        "reason_codes": list(dict.fromkeys(reasons)),
+    }
+
+
+def _observed(gpu: Gpu) -> dict[str, Any]:
+    times = {"first_sample_time_unix": gpu.times[0], "last_sample_time_unix": gpu.times[-1]}
+    return {**gpu.place, "gpu_uuids": [gpu.device and gpu.device["uuid"]], **times}
+
+
+def _audit(benchmark: str, level: int, windows: Sequence[Window], gpus: Sequence[Gpu]) -> dict[str, Any]:
+    window = windows[0] if len(windows) == 1 else None
+    gaps: dict[str, float] = {}
+    reasons = [window.fault if window else f"measurement_window_{'duplicate' if windows else 'missing'}"]
+    for gpu in gpus if window and not window.fault else ():
+        assert window
+        first, last = bisect_right(gpu.times, window.start) - 1, bisect_left(gpu.times, window.end)
+        if first < 0 or last == len(gpu.times) or not gpu.device:
+            reasons.append("measurement_window_not_bracketed")
+            continue
+        gap = max((gpu.times[at + 1] - gpu.times[at] for at in range(first, last)), default=0.0)
+        gaps[f"{gpu.host}/{gpu.device['uuid']}"] = gap
+        reasons.append("sample_gap_exceeded" if gap > LONGEST_GAP else "")
+    reasons = list(dict.fromkeys(filter(None, reasons)))
+    return {
+        "benchmark_type": benchmark,
+        "concurrency": level,
+        "window_file": window and window.file,
+        "power_coverage_valid": not reasons,
+        "reason_codes": reasons,
+        "per_device_max_sample_gap_seconds": {} if reasons else gaps,
+    }

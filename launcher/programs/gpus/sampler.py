@@ -1,0 +1,93 @@
+"""Runs on each node for as long as the job does, and writes its GPUs' readings into `logs/gpus/`.
+
+It never ends by itself: the nodes' samplers are one step, and Slurm would end the others with it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import signal
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from launcher.gpu_mask import within_mask
+from launcher.programs import report
+from launcher.programs.bench.folder import Appended, Folder
+from launcher.programs.bench.unusable import Unusable
+from launcher.programs.gpus.clock import Follower, tell_time
+from launcher.programs.gpus.nvml import Nvml, Unavailable
+from launcher.programs.gpus.samples import HEADER, Node, file_of, read_node
+from launcher.programs.gpus.smi import Smi
+
+#: Readings are dropped while this much waits for the file system.
+_MOST_UNWRITTEN_BYTES = 16 << 20
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="gpus")
+    parser.add_argument("--logs", type=Path, required=True)
+    parser.add_argument("--interval", type=float, default=1.0)
+    parser.add_argument("--mask-variable", default="CUDA_VISIBLE_DEVICES")
+    parser.add_argument("--clock-node", type=int, default=0)
+    parser.add_argument("--clock-address", default="127.0.0.1")
+    parser.add_argument("hosts", nargs="+", help="in the Plan's order")
+    args = parser.parse_args(argv)
+    signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
+    try:
+        _sample(args)
+    except Exception as error:
+        report("warning", f"GPUs are no longer sampled on one node: {error!r}")
+    while True:
+        signal.pause()
+
+
+def _sample(args: argparse.Namespace) -> None:
+    number = args.hosts.index(os.environ["SLURMD_NODENAME"]) if len(args.hosts) > 1 else 0
+    node, follower = Node(args.hosts[number], interval_seconds=args.interval), None
+    if number == args.clock_node:
+        port = tell_time(args.clock_address) if len(args.hosts) > 1 else None
+        node = replace(node, clock_ahead_seconds=0, clock_port=port)
+    source, problem = _open_source()
+    devices = within_mask(source.devices, os.environ.get(args.mask_variable)) if source else []
+    folder = Folder(args.logs)
+    if not (source and devices):
+        problem = problem or f"{args.mask_variable} names none of the node's GPUs"
+        folder.write_json(file_of(number, "json"), asdict(replace(node, problem=problem)))
+        return
+    node = replace(node, source=source.name, devices=devices)
+    folder.write_json(file_of(number, "json"), asdict(node))
+    if number != args.clock_node:
+        follower = Follower(args.clock_address, lambda: (read_node(args.logs, args.clock_node) or node).clock_port)
+    file, latest = Appended(args.logs, file_of(number, "csv")), 0.0
+    file.flush()
+    # After an earlier sampler, which may have left half a line.
+    file.unwritten += b"\n" if file.size else HEADER.encode()
+    for found in source.rounds([device["index"] for device in devices], args.interval):
+        ahead = follower.ahead if follower else 0
+        if node.clock_ahead_seconds is None and ahead is not None:
+            with contextlib.suppress(Unusable):
+                folder.write_json(file_of(number, "json"), asdict(replace(node, clock_ahead_seconds=ahead)))
+                node = replace(node, clock_ahead_seconds=ahead)
+        # Times that are not corrected could be later than those that follow.
+        if ahead is None and time.monotonic() < (follower.patient_until if follower else 0):
+            continue
+        for reading in sorted(found):
+            reading = reading._replace(time=reading.time - (ahead or 0))
+            # Readers rely on the order, and a clock can be set back.
+            if reading.time >= latest and len(file.unwritten) < _MOST_UNWRITTEN_BYTES:
+                latest = reading.time
+                file.unwritten += reading.as_line().encode()
+        file.flush()
+
+
+def _open_source() -> tuple[Nvml | Smi | None, str]:
+    problems = []
+    for kind in (Nvml, Smi):
+        try:
+            return kind(), ""
+        except Unavailable as error:
+            problems.append(str(error))
+    return None, ", and ".join(problems)

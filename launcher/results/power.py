@@ -1,0 +1,160 @@
+"""What the workers' GPUs drew during a point, and which of them were throttled more than their peers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.plan import Plan, Worker
+from launcher.programs.gpus.samples import SLOWDOWNS, Reading, read_node, readings
+from launcher.results.incidents import Span, measured_span
+from launcher.results.runs import Run
+
+#: The driver's figure for power is the mean of the second before it was read.
+_AVERAGING_SECONDS = 1.0
+#: Power is not guessed over a gap of more than this many intervals.
+_LONGEST_GAP = 3
+#: A GPU stands out if it is throttled this much more of the time than its peers, or its clock is this much lower.
+_MORE_OFTEN, _SLOWER = 0.25, 0.05
+_FEWEST_READINGS = 4
+
+
+class Place(NamedTuple):
+    """A GPU: the node whose file has its readings, and its number there."""
+
+    node: int
+    gpu: int
+
+
+@dataclass(frozen=True)
+class Power:
+    #: Under InferenceX's names. A figure is left out unless every GPU that it covers was sampled throughout.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    #: A sentence for each GPU that stood out.
+    throttled: tuple[str, ...] = ()
+
+
+def places_of(plan: Plan, worker: Worker) -> list[Place]:
+    """A local run folds all nodes onto one machine, so its workers may share GPUs."""
+    return [Place(0 if plan.local else slot.node, gpu) for slot in worker.slots for gpu in slot.gpus]
+
+
+def latest_readings(plan: Plan, logs: Path, since: float) -> dict[str, list[Reading | None]]:
+    """Return the last reading of each of each worker's GPUs."""
+    places = {worker.name: places_of(plan, worker) for worker in plan.workers}
+    nodes = {place.node for own in places.values() for place in own}
+    last = {Place(node, reading.gpu): reading for node in nodes for reading in readings(logs, node, since)}
+    return {worker: [last.get(place) for place in own] for worker, own in places.items()}
+
+
+def power_during(run: Run, result: Mapping[str, Any]) -> Power:
+    plan, span, logs = run.plan, measured_span(result), run.job_path / "logs"
+    if not (plan and span):
+        return Power()
+    owners: dict[Place, list[Worker]] = defaultdict(list)
+    for worker in plan.workers:
+        for place in places_of(plan, worker):
+            owners[place].append(worker)
+    joules: dict[Place, float | None] = dict.fromkeys(owners)
+    slowed: dict[str, list[_Slowed]] = defaultdict(list)
+    for number in dict.fromkeys(place.node for place in owners):
+        if not (node := read_node(logs, number)):
+            continue
+        by_gpu: dict[Place, list[Reading]] = defaultdict(list)
+        for reading in readings(logs, number, *span):
+            by_gpu[Place(number, reading.gpu)].append(reading)
+        for place in by_gpu.keys() & owners.keys():
+            joules[place], worker = energy(by_gpu[place], span, node.interval_seconds), owners[place][0]
+            if len(by_gpu[place]) >= _FEWEST_READINGS:
+                index = node.devices[place.gpu]["index"] if place.gpu < len(node.devices) else place.gpu
+                slowed[worker.role].append(_slowed(f"GPU {index} of {node.host} ({worker.name})", by_gpu[place]))
+    roles = {place: {worker.role for worker in workers} for place, workers in owners.items()}
+    throttled = sorted(sentence for peers in slowed.values() for sentence in _outliers(peers))
+    return Power(_figures(joules, roles, span.end - span.start, result), tuple(throttled))
+
+
+def energy(own: Sequence[Reading], span: Span, interval: float) -> float | None:
+    """Return the joules that one GPU used in `span`, from its readings in it. None if they leave too much out.
+
+    The driver's counter gives what lies between its first and last reading. The rest is integrated from the power.
+    """
+    counted = [(reading.time, reading.energy_j) for reading in own if reading.energy_j is not None]
+    # A reading from the first second is in part of the time before the point.
+    watts = [(r.time, r.power_w) for r in own if r.power_w is not None and r.time >= span.start + _AVERAGING_SECONDS]
+    longest = _LONGEST_GAP * max(interval, 1)
+    if len(counted) < 2 or any(later < earlier for (_, earlier), (_, later) in itertools.pairwise(counted)):
+        return _integral(watts, span, longest)
+    (first, before), (last, after) = counted[0], counted[-1]
+    ends = [_integral(watts, end, longest) for end in (Span(span.start, first), Span(last, span.end))]
+    return None if None in ends else after - before + math.fsum(end or 0 for end in ends)
+
+
+def _integral(watts: Sequence[tuple[float, float]], span: Span, longest: float) -> float | None:
+    """Join the readings by straight lines, and hold the first and the last level to the ends of the span."""
+    if not watts or watts[0][0] - span.start > longest + _AVERAGING_SECONDS or span.end - watts[-1][0] > longest:
+        return None
+    before, after = [(span.start, watts[0][1])], [(span.end, watts[-1][1])]
+    line = [*(before if span.start < watts[0][0] else ()), *watts, *(after if watts[-1][0] < span.end else ())]
+    joules = 0.0
+    for (left, low), (right, high) in itertools.pairwise(line):
+        start, end = max(left, span.start), min(right, span.end)
+        if start < end:
+            if right - left > longest + _AVERAGING_SECONDS:
+                return None
+            joules += (end - start) * (low + (high - low) * ((start + end) / 2 - left) / (right - left))
+    return joules
+
+
+def _figures(
+    joules: Mapping[Place, float | None], roles: Mapping[Place, set[str]], seconds: float, result: Mapping[str, Any]
+) -> dict[str, float]:
+    read, written = result.get("total_input_tokens"), result.get("total_output_tokens")
+    counts = {"input_token": read, "output_token": written, "total_token": read and written and read + written}
+    counts["successful_query"] = result.get("completed")
+    figures = {}
+    for role, per in (("", tuple(counts)), ("prefill", ("input_token",)), ("decode", ("output_token",))):
+        places = [place for place in joules if not role or role in roles[place]]
+        # Nothing tells which of two roles used a GPU that they share.
+        if not places or any(joules[place] is None or (role and len(roles[place]) > 1) for place in places):
+            continue
+        total, prefix = math.fsum(joules[place] or 0 for place in places), role and f"{role}_"
+        figures[f"{prefix}avg_power_w"] = total / seconds / len(places)
+        figures[f"{role or 'total'}_gpu_energy_j"] = total
+        figures |= {} if role else {"avg_total_gpu_power_w": total / seconds}
+        figures |= {f"{prefix}joules_per_{unit}": total / count for unit in per if (count := counts[unit])}
+    return figures
+
+
+class _Slowed(NamedTuple):
+    name: str
+    #: The share of the time for which each reason held.
+    shares: dict[str, float]
+    clock: float | None
+
+
+def _slowed(name: str, own: Sequence[Reading]) -> _Slowed:
+    masks = [int(reading.throttle_reasons) for reading in own if reading.throttle_reasons is not None]
+    clocks = [reading.sm_clock_mhz for reading in own if reading.sm_clock_mhz is not None]
+    shares = {why: sum(bool(mask & bit) for mask in masks) / len(masks) for bit, why in SLOWDOWNS.items() if masks}
+    return _Slowed(name, shares, statistics.fmean(clocks) if clocks else None)
+
+
+def _outliers(gpus: Sequence[_Slowed]) -> Iterator[str]:
+    """Under full load every GPU may be at its power cap, so each is held only to the others of its role."""
+    known = [gpu for gpu in gpus if gpu.shares]
+    for gpu in known if len(known) > 1 else ():
+        peers = [other for other in known if other is not gpu]
+        usual = {why: statistics.median(peer.shares[why] for peer in peers) for why in gpu.shares}
+        clocks = [peer.clock for peer in peers if peer.clock]
+        clock = statistics.median(clocks) if clocks and gpu.clock else 0
+        why = max(usual, key=lambda why: (gpu.shares[why] - usual[why] >= _MORE_OFTEN, gpu.shares[why]))
+        is_slower = gpu.shares[why] >= _MORE_OFTEN and (gpu.clock or 0) < (1 - _SLOWER) * clock
+        if gpu.shares[why] - usual[why] >= _MORE_OFTEN or is_slower:
+            sentence = f"{gpu.name} was throttled ({why}) {gpu.shares[why]:.0%} of the time, its peers {usual[why]:.0%}"
+            yield sentence + (f"; it ran at {gpu.clock:,.0f} MHz and they at {clock:,.0f}" if clock else "")

@@ -1,0 +1,177 @@
+"""What each worker did over time, read from a job's samples of metrics and named the same for every engine."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from launcher.plan import ROLES, Signals
+from launcher.programs.bench.latest import totals_of
+from launcher.programs.bench.result_files import number
+from launcher.results.incidents import Span
+from launcher.results.runs import Run
+
+#: Every worker under Dynamo has these, whatever its engine exports.
+IN_FLIGHT, _DURATION = "dynamo_component_inflight_requests", "dynamo_component_request_duration_seconds"
+#: Each is two counters: `<name>_seconds` and `<name>_count`.
+TIMERS = ("request", "queue", "prefill", "transfer", "allocation", "token")
+
+#: The ways to get a figure, of which the first that a worker has is used: the totals to add up, and a factor.
+_Ways = list[tuple[Sequence[str], float]]
+
+
+class Series:
+    """One worker's figures at each of `times`. NaN stands for one that it did not have then.
+
+    Gauges: `in_flight`, `running`, `queued`, `transferring` and `kv_usage`. Counters: `tokens`, `preemptions`,
+    `cached_tokens`, `cacheable_tokens`, and those of `TIMERS`.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name, self.role = name, name.partition("-")[0]
+        self.times = array("d")
+        self.values: dict[str, array[float]] = {}
+
+    def during(self, span: Span) -> range:
+        return range(bisect_left(self.times, span.start), bisect_right(self.times, span.end))
+
+    def mean(self, gauge: str, samples: range) -> float | None:
+        known = [v for v in self.values.get(gauge, array("d"))[samples.start : samples.stop] if not math.isnan(v)]
+        return math.fsum(known) / len(known) if known else None
+
+    def growth(self, counter: str, samples: range) -> float | None:
+        """Return by how much a counter grew, from the sample before these to their last."""
+        if counter not in self.values or not samples:
+            return None
+        first, last = (self.values[counter][at] for at in (max(samples.start - 1, 0), samples.stop - 1))
+        # A counter is not there until it has counted something, and falls when its worker restarts.
+        grown = last - (0 if math.isnan(first) else first)
+        return grown if grown >= 0 else None
+
+    def rate(self, counter: str, samples: range) -> float | None:
+        grown = self.growth(counter, samples)
+        seconds = self.times[samples.stop - 1] - self.times[max(samples.start - 1, 0)] if samples else 0
+        return grown / seconds if grown is not None and seconds > 0 else None
+
+    def ratio(self, above: str, below: str, samples: range) -> float | None:
+        part, whole = self.growth(above, samples), self.growth(below, samples)
+        return part / whole if part is not None and whole else None
+
+    def seconds_each(self, timer: str, samples: range) -> float | None:
+        return self.ratio(f"{timer}_seconds", f"{timer}_count", samples)
+
+
+def read_series(run: Run) -> list[Series]:
+    """Return the series of each worker that the run's job has ever had, prefill first."""
+    # A new sampler says everything again, and not what has gone since the last one.
+    restarts = sorted(e["time"] for e in run.events if (e["event"], e.get("process")) == ("started", "metrics"))
+    readers: dict[str, _Reader] = {}
+    for time, source, values in _samples(run):
+        while restarts and restarts[0] <= time:
+            del restarts[0]
+            for reader in readers.values():
+                reader.forget()
+        if source not in readers:
+            readers[source] = _Reader(Series(source), run.signals)
+        readers[source].add(time, values)
+    return sorted((r.series for r in readers.values()), key=lambda s: (ROLES.index(s.role), len(s.name), s.name))
+
+
+def _samples(run: Run) -> Iterator[tuple[float, str, Mapping[str, Any]]]:
+    others = (b'"source":"frontend', b'"source":"mooncake')
+    with contextlib.suppress(OSError), open(run.metrics_file, "rb") as stream:
+        for line in stream:
+            if any(other in line[:64] for other in others):
+                continue
+            # A job that was killed leaves half a line, and srtctl's file of this name has another form.
+            try:
+                sample = json.loads(line)
+                time, source, values = number(sample["time"]), sample["source"], sample["values"]
+                role, _, index = source.partition("-")
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                continue
+            if time and role in ROLES and index.isdecimal() and isinstance(values, dict):
+                yield time, source, values
+
+
+class _Reader:
+    """Follows one worker. A line of the file has only the series that changed."""
+
+    def __init__(self, series: Series, signals: Signals) -> None:
+        self.series, self._ways = series, _ways(series.role, signals)
+        self._wanted = {name for ways in self._ways.values() for names, _ in ways for name in names}
+        self._totals_of: dict[str, list[str]] = {}
+        self._parts: dict[str, dict[str, float]] = defaultdict(dict)
+        self._chosen: dict[str, tuple[list[dict[str, float]], float]] = {}
+
+    def forget(self) -> None:
+        self._parts.clear()
+        self._chosen.clear()
+
+    def add(self, time: float, values: Mapping[str, Any]) -> None:
+        if self._take(values):
+            self._choose()
+        times, stored = self.series.times, self.series.values
+        for figure in self._chosen.keys() - stored.keys():
+            stored[figure] = array("d", [math.nan]) * len(times)
+        # A worker's two pages are fetched side by side, and either may be written first.
+        times.append(max(time, times[-1]) if times else time)
+        for figure, column in stored.items():
+            totals, factor = self._chosen.get(figure, ((), math.nan))
+            value = 0.0
+            for parts in totals:
+                value += sum(parts.values())
+            column.append(value / len(totals[0]) if figure == "kv_usage" and totals else value * factor)
+
+    def _take(self, values: Mapping[str, Any]) -> bool:
+        """Return whether a series has come or gone."""
+        has_changed = False
+        for name, value in values.items():
+            if (totals := self._totals_of.get(name)) is None:
+                totals = self._totals_of[name] = [total for total in totals_of(name) if total in self._wanted]
+            for total in totals:
+                parts, known = self._parts[total], number(value)
+                has_changed |= (name in parts) == (known is None)
+                if known is None:
+                    parts.pop(name, None)
+                else:
+                    parts[name] = known
+        return has_changed
+
+    def _choose(self) -> None:
+        self._chosen.clear()
+        for figure, ways in self._ways.items():
+            for names, factor in ways:
+                if self._parts[names[0]]:
+                    self._chosen[figure] = [self._parts[name] for name in names], factor
+                    break
+
+
+def _ways(role: str, signals: Signals) -> dict[str, _Ways]:
+    def each(*names: str) -> _Ways:
+        return [((name,), 1) for name in names]
+
+    ways: dict[str, _Ways] = {
+        "in_flight": each(IN_FLIGHT),
+        "running": each(*signals.running),
+        "queued": [(names, 1.0) for names in (signals.decode_queues if role == "decode" else signals.prefill_queues)],
+        "transferring": each(*signals.transferring) if role == "prefill" else [],
+        "kv_usage": each(*signals.kv_usage),
+        "tokens": each(*(signals.prompt_tokens if role == "prefill" else signals.output_tokens)),
+        "preemptions": each(*signals.preemptions),
+        "cached_tokens": each(*(names[0] for names in signals.cache_hits)),
+        # The last of these counts even while nothing is found in the cache.
+        "cacheable_tokens": [(names[:0:-1], 1.0) for names in signals.cache_hits],
+    }
+    for timer in TIMERS:
+        histograms = (*([_DURATION] if timer == "request" else []), *getattr(signals, f"{timer}_time"))
+        named = [(family, brace + part) for family, brace, part in (name.partition("{") for name in histograms)]
+        ways[f"{timer}_seconds"] = [((f"{f}_sum{part}",), 0.001 if f.endswith("_ms") else 1) for f, part in named]
+        ways[f"{timer}_count"] = each(*(f"{family}_count{part}" for family, part in named))
+    return ways
