@@ -23,11 +23,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from bench.speed import timed
 from launcher.compiler.setup.tiny_model import tiny_model_files
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import pdctl_job, put, result
-from tests.support.command import Pdctl, Run, eventually
+from tests.results.sampled import sampled_job
+from tests.support.command import BIN, Pdctl, Run, eventually
 from tests.support.recipes import MOCKER, changed
 
 
@@ -164,9 +166,21 @@ def report(folder, repeats):
         print(f"report {' '.join(words)}: {spread(walls)} s, of which CPU {spread(cpus)} s")
 
 
+def samples(folder, repeats):
+    """A rack's job: 18 workers of 4 GPUs, sampled each second, with ten points."""
+    for hours in (4, 40):
+        job = sampled_job(folder, hours, [{}] * 10, [{}] * 8, hours * 3600, [2**n for n in range(10)])
+        size = sum(path.stat().st_size for path in job.rglob("*")) / 1e6
+        runs = [timed(BIN / "pdctl", "report", job, "--html", folder / "r.html") for _ in range(repeats)]
+        seconds, memory = (spread(values, ",.0f") for values in zip(*runs, strict=True))
+        page = (folder / "r.html").stat().st_size / 1e3
+        print(f"{hours} hours, {size:,.0f} MB of samples: {seconds} s, {memory} MB, a page of {page:,.0f} kB")
+
+
 if __name__ == "__main__":
     measurements = {
-        function.__name__: function for function in (accuracy, agreement, agreement_alone, rate, requests, report)
+        function.__name__: function
+        for function in (accuracy, agreement, agreement_alone, rate, requests, report, samples)
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("name", choices=measurements)

@@ -40,6 +40,7 @@ def _left_out():
         "lab": "they need root" if os.geteuid() else absent and f"they need {', '.join(absent)}",
         "sglang": not ("PDCTL_TEST_ENV" in os.environ and sglang.PYTHON.exists())
         and "run scripts/sglang-env DIR and set PDCTL_TEST_ENV=DIR",
+        "browser": not shutil.which("chromium") and "they need chromium",
         "cases": not (SHARED / "cases").is_dir() and "set PDCTL_TEST_SHARED to the folder that has cases/",
     }
     return {mark: reason for mark, reason in reasons.items() if reason}

@@ -24,9 +24,10 @@ from typing import TYPE_CHECKING, Any
 
 from launcher.cli.options import add_site, site_of
 from launcher.cli.output import Output, printable
-from launcher.cli.saving import save_text
+from launcher.cli.saving import save_lines, save_text
 from launcher.results import rows
 from launcher.results.decide import Group, Report, make_report
+from launcher.results.explained import HEADINGS, explained, first_token_cells
 from launcher.results.limits import STATISTICS, Limits, parse_time
 from launcher.results.runs import find_runs
 from launcher.submit.reported import ask_scheduler, no_results, path_of, skipped
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from launcher.results.compare import Comparison
 
 _LATENCIES = {"ttft": "time to first token", "tpot": "time per output token", "e2el": "time for a whole request"}
+_MOST_EXPLAINED = 16
 
 
 class _Statistic(argparse.Action):
@@ -50,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="default: every job in the output folder")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
     parser.add_argument("--csv", metavar="FILE", help="write every figure as CSV; - is standard output")
+    parser.add_argument("--samples", metavar="FILE", help="write the workers' and GPUs' samples over time as CSV")
     for name, meaning in _LATENCIES.items():
         parser.add_argument(f"--max-{name}", type=_seconds, metavar="TIME", help=f"limit the {meaning}: 2s, 25ms")
     parser.add_argument(
@@ -77,7 +80,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.given_statistic)
     report = make_report(runs, limits.with_interactivity(args.min_intvty), args.together)
     out.diagnostics(skipped(report))
-    if not (report.groups or report.found.scores or args.compare):
+    if not (report.groups or report.found.scores or args.compare or (args.samples and runs)):
         raise no_results(paths)
     comparison = None
     if len(runs) == 2 and (args.compare or args.html):
@@ -96,7 +99,11 @@ def run(args: argparse.Namespace, out: Output) -> int:
         from launcher.results.page import render
 
         save_text(args.html, render(report, comparison))
-    if args.csv != "-" and (written := [name for name in (args.csv, args.html) if name]):
+    if args.samples:
+        from launcher.results.samples_csv import sample_lines
+
+        save_lines(args.samples, sample_lines(runs))
+    if args.csv != "-" and (written := [name for name in (args.csv, args.html, args.samples) if name]):
         out.say(printable(f"Wrote {' and '.join(written)}"))
     return 0
 
@@ -135,6 +142,7 @@ def _show(report: Report, out: Output) -> None:
     for group in report.groups:
         out.say(printable(group.title + (f" ({', '.join(group.marks)})" if group.marks else "")))
         out.table(rows.headings(group), [rows.cells(report, group, point) for point in group.points], indent="  ")
+        _show_why(report, group, out)
         for sentence in (
             *rows.settings(report, group),
             *rows.spreads(report, group),
@@ -150,6 +158,21 @@ def _show(report: Report, out: Output) -> None:
         out.say()
     if len(report.groups) > 1:
         out.say("Each table has a front of its own; --together compares all points.")
+
+
+def _show_why(report: Report, group: Group, out: Output) -> None:
+    points = every = explained(report, group)
+    if len(every) > _MOST_EXPLAINED:
+        points = [one for one in every if one.point in group.front | group.best or one.point.throttled]
+        points = sorted(points, key=lambda one: one.point not in group.best)[:_MOST_EXPLAINED]
+    if cells := first_token_cells(points):
+        out.say()
+        out.table(HEADINGS, cells, indent="  ")
+    for one in points:
+        if one.point.throttled or (one.bottleneck and one.bottleneck.role != "neither"):
+            out.say("  " + printable(f"{one.label}: {' '.join(one.sentences)}"))
+    if len(points) < len(every):
+        out.say("  --html and --json explain every point.")
 
 
 def _show_comparison(comparison: Comparison, out: Output) -> None:

@@ -5,22 +5,27 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from launcher.diagnostics import refusal
 from launcher.files import replacing
 
 
-def save(path: str | Path, data: bytes, mode: int = 0o666, like: str | None = None, code: str = "output") -> None:
+def save(
+    path: str | Path, data: bytes | Iterable[bytes], mode: int = 0o666, like: str | None = None, code: str = "output"
+) -> None:
     """Write through a link, with the permissions of `like` if that is a file. Raises a Refusal that has `code`."""
+    blocks = [data] if isinstance(data, bytes) else data
     try:
         if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_bytes(data)  # Such as /dev/stdout, which must not be replaced.
+            with open(path, "wb") as stream:  # Such as /dev/stdout, which must not be replaced.
+                stream.writelines(blocks)
             return
         with replacing(Path(os.path.realpath(path)), mode=mode) as draft, open(draft, "wb") as stream:
             if like and os.path.isfile(like):
                 shutil.copymode(like, draft)
-            stream.write(data)
+            stream.writelines(blocks)
     except OSError as error:
         message = f"pdctl cannot write {path}: {error.strerror}"
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
@@ -39,5 +44,9 @@ def create(path: str | Path, data: bytes) -> None:
 
 
 def save_text(name: str, text: str) -> None:
+    save_lines(name, [text])
+
+
+def save_lines(name: str, lines: Iterable[str]) -> None:
     """Save a report or an export. A file that it replaces keeps its permissions."""
-    save(name, text.encode("utf-8", "backslashreplace"), like=name, code="unwritable")
+    save(name, (line.encode("utf-8", "backslashreplace") for line in lines), like=name, code="unwritable")

@@ -7,6 +7,8 @@ KV cache full. If none waited, or there are no samples, it is the phase that gre
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,7 +17,7 @@ from launcher.programs.bench.result_files import number
 from launcher.results.collect import Point
 from launcher.results.first_token import FirstToken, Stretch, first_token, total_of
 from launcher.results.imbalance import slow_worker, uneven_routing
-from launcher.results.incidents import Span
+from launcher.results.incidents import stated_span
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
 
@@ -27,6 +29,8 @@ _WAIT_SHARE = 0.3
 _TRANSFER_SHARE, _TRANSFER_SECONDS = 0.4, 0.05
 #: A KV cache is full if one more request would take it past this, or if this share of the requests were put back.
 _FULL, _PREEMPTED_SHARE = 0.9, 0.05
+#: Throughput has stopped rising if it grew by less than this power of the concurrency, over a step of at least this.
+_SATURATED, _LEAST_STEP = 1 / 3, 1.4
 #: Prefill workers that are busy for less than this share of the time build no lasting queue.
 _IDLE_PREFILL = 0.7
 
@@ -69,24 +73,20 @@ class Bottleneck:
 
 def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
     valid = sorted((point for point in points if point.is_comparable), key=lambda point: point.concurrency or 0)
-    series = read_series(run) if any(map(_span, valid)) else []
+    series = read_series(run) if any(stated_span(point.result) for point in valid) else []
     found = {}
+    earlier: dict[str, list[Point]] = defaultdict(list)
     for point in valid:
-        level = point.concurrency or 0
-        lower = [p for p in valid if p.workload == point.workload and 0 < (p.concurrency or 0) < level]
+        lower = earlier[point.workload]
         if bottleneck := _explain(point, _workers(point, series), lower):
             found[point] = bottleneck
+        lower += [point] if point.concurrency else []
     return found
-
-
-def _span(point: Point) -> Span | None:
-    span = Span(*(point.result.get(f"benchmark_{edge}_time_unix", 0) for edge in ("start", "end")))
-    return span if 0 < span.start < span.end else None
 
 
 def _workers(point: Point, series: Sequence[Series]) -> _Workers:
     """Return, by role, the workers' samples from a point. A role is left out unless all its workers were sampled."""
-    span, by_name = _span(point), {one.name: one for one in series}
+    span, by_name = stated_span(point.result), {one.name: one for one in series}
     found: dict[str, list[Stretch]] = {}
     for role, (count, _) in point.run.pools.items() if span else ():
         assert span
@@ -98,7 +98,7 @@ def _workers(point: Point, series: Sequence[Series]) -> _Workers:
 
 
 def _explain(point: Point, workers: _Workers, lower: Sequence[Point]) -> Bottleneck | None:
-    """`lower` are the job's points of the same workload at lower concurrencies, the lowest first."""
+    """`lower` are the job's points of the same workload up to its concurrency, the lowest first."""
     seconds = point.result.get("duration", 0)
     rate = point.result.get("completed", 0) / seconds if seconds else 0
     total = point.metrics.get("mean_ttft", point.metrics.get("median_ttft", 0))
@@ -185,12 +185,13 @@ def _without_queues(point: Point, parts: FirstToken, lower: Sequence[Point]) -> 
     """A worker that admits every request can still be saturated: each token then takes longer, and no more come out."""
     waited = (parts.waiting or 0) + (parts.waiting_for_decode or 0)
     evidence = f"requests waited {waited * 1000:,.0f} of the {parts.total * 1000:,.0f} ms to the first token"
-    base = next((p for p in reversed(lower) if (p.concurrency or 0) * 1.4 <= (point.concurrency or 0)), None)
+    well_below = bisect_right(lower, (point.concurrency or 0) / _LEAST_STEP, key=lambda other: other.concurrency or 0)
+    base = lower[well_below - 1] if well_below else None
     if base and (before := _phases(base)) and (now := _phases(point)) and base.result["output_throughput"]:
         load = (point.concurrency or 0) / (base.concurrency or 1)
         gain = point.result["output_throughput"] / base.result["output_throughput"]
         evidence += f", and {load:,.1f} times the concurrency gave {gain:,.2f} times the throughput"
-        if gain < load ** (1 / 3):
+        if gain < load**_SATURATED:
             first, rest = now[0] - before[0], now[1] - before[1]
             evidence += f", with {first * 1000:+,.0f} ms to the first token and {rest * 1000:+,.0f} ms after it"
             return Bottleneck("prefill" if first > rest else "decode", evidence)

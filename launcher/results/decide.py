@@ -7,6 +7,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from launcher.diagnostics import plural
 from launcher.programs.bench.readings import CLEARLY_MORE
@@ -45,6 +46,10 @@ class Group:
     repeats: Mapping[Point, Repeats]
     #: For each best point, the reasons not to trust it.
     doubts: Mapping[Point, Sequence[Doubt]]
+
+    @cached_property
+    def has_power(self) -> bool:
+        return any("avg_power_w" in point.metrics for point in self.points)
 
     @property
     def warnings(self) -> list[str]:

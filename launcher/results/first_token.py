@@ -9,6 +9,15 @@ from typing import NamedTuple
 
 from launcher.results.series import Series
 
+#: The parts of the time to the first token, and what the report calls them.
+PARTS = {
+    "waiting": "waiting",
+    "prefill": "prefill",
+    "transfer": "KV transfer",
+    "waiting_for_decode": "waiting for decode",
+    "other": "other",
+}
+
 
 class Stretch(NamedTuple):
     """A worker's samples from one point."""
@@ -39,7 +48,7 @@ class FirstToken:
     @property
     def parts(self) -> dict[str, float | None]:
         """`other` is the rest: the router, the tokenizer, the network, and any part that is not known."""
-        known = {name: getattr(self, name) for name in ("waiting", "prefill", "transfer", "waiting_for_decode")}
+        known = {name: getattr(self, name) for name in PARTS if name != "other"}
         return known | {"other": max(self.total - math.fsum(filter(None, known.values())), 0)}
 
 

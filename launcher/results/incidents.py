@@ -17,7 +17,6 @@ from typing import Any, NamedTuple
 
 from launcher.plan import ROLES, Plan
 from launcher.programs.bench.result_files import number
-from launcher.programs.gpus.windows import is_one_stretch
 from launcher.runtime.events import Event
 
 #: How long after a point's end its client is taken to have written the date and the file.
@@ -33,6 +32,10 @@ class Span(NamedTuple):
 
     start: float
     end: float
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
 
     def overlaps(self, other: Span) -> bool:
         return self.start < other.end and other.start < self.end
@@ -65,11 +68,10 @@ class _Loss:
         return Incident(Span(self.start, end), f"{self.worker} {what} ({self.why})")
 
 
-def measured_span(result: Mapping[str, Any]) -> Span | None:
-    """Return when a result was measured, if it says so exactly enough to set its tokens against that time."""
+def stated_span(result: Mapping[str, Any]) -> Span | None:
+    """Return when a result says that it was measured."""
     span = Span(result.get("benchmark_start_time_unix", 0), result.get("benchmark_end_time_unix", 0))
-    seconds = span.end - span.start
-    return span if span.start and seconds > 0 and is_one_stretch(*span, result.get("duration", seconds)) else None
+    return span if 0 < span.start < span.end else None
 
 
 def last_attempt(events: Sequence[Event]) -> list[Event]:
@@ -164,7 +166,7 @@ def _spans(results: Mapping[Path, Mapping[str, Any]], benchmark: Span) -> dict[P
     spans: dict[Path, Span] = {}
     guessed: list[tuple[float, float, Path]] = []
     for path, result in results.items():
-        if stated := _stated_span(result, benchmark):
+        if stated := _believed_span(result, benchmark):
             spans[path] = stated
         elif end := _end_of(path, result, benchmark):
             guessed.append((end, result.get("duration", 0), path))
@@ -181,7 +183,7 @@ def _spans(results: Mapping[Path, Mapping[str, Any]], benchmark: Span) -> dict[P
     return spans
 
 
-def _stated_span(result: Mapping[str, Any], benchmark: Span) -> Span | None:
+def _believed_span(result: Mapping[str, Any], benchmark: Span) -> Span | None:
     """aiperf's times have no zone, so a span outside the benchmark is not believed."""
     for start, end in (("started_at", "ended_at"), ("benchmark_start_time_unix", "benchmark_end_time_unix")):
         span = Span(result.get(start, math.inf), result.get(end, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +12,17 @@ from typing import Any
 import jinja2
 
 from launcher.results import charts, rows
+from launcher.results.collect import Point
 from launcher.results.compare import Comparison
 from launcher.results.decide import Report, is_plotted
+from launcher.results.explained import explained
+from launcher.results.first_token import PARTS
 from launcher.results.incidents import last_attempt
 from launcher.results.runs import Run
+from launcher.results.timeline import HEIGHT, timeline
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
-MOST_CHARTS, MOST_JOBS = 6, 200
+MOST_CHARTS, MOST_JOBS, MOST_TIMELINES = 6, 200, 20
 MARKS = {
     "rehearsal": "A rehearsal: Dynamo's mocker stood in for every worker. These figures say nothing about any GPU.",
     "warm_cache": "A prefix cache could not be emptied first, so it may have held an earlier benchmark's prompts.",
@@ -74,24 +79,33 @@ def render(
                 "styles": styles,
                 "has_others": any(is_plotted(point) and point.run not in styles for point in group.points),
                 "headings": rows.headings(group),
-                "rows": [(p, rows.cells(report, group, p), report.bottlenecks.get(p)) for p in group.points],
+                "rows": [(p, rows.cells(report, group, p)) for p in group.points],
+                "explained": explained(report, group),
                 "faults": rows.faults(group),
                 "spreads": [*rows.settings(report, group), *rows.spreads(report, group)],
             }
         )
     notable = {point.run for point in report.found.points if not point.is_comparable}
     notable.update(point.run for group in report.groups for point in group.front | group.best)
-    shown = set(sorted(report.runs, key=lambda run: run not in notable)[:MOST_JOBS])
-    jobs = [_job(run) for run in report.runs if run in shown]
+    ranked = sorted(report.runs, key=lambda run: run not in notable)
+    points: dict[Run, list[Point]] = defaultdict(list)
+    for point in report.found.points:
+        points[point.run].append(point)
+    made = ((run, own) for run in ranked[:MOST_JOBS] if (own := timeline(run, points[run])))
+    timelines, shown = dict(itertools.islice(made, MOST_TIMELINES)), set(ranked[:MOST_JOBS])
+    jobs = [_job(run) | {"timeline": timelines.get(run)} for run in report.runs if run in shown]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
     left_out = {"charts": len(drawable) - len(drawn), "jobs": len(report.runs) - len(jobs)}
+    left_out["timelines"] = len(timelines) == MOST_TIMELINES < len(jobs)
     return template.render(
         report=report,
         sections=sections,
         jobs=jobs,
         comparison=comparison,
         marks=MARKS,
+        parts=PARTS,
+        height=HEIGHT,
         left_out=left_out,
         conclusions=conclusions,
         tables=tables,
@@ -99,7 +113,7 @@ def render(
 
 
 def _job(run: Run) -> dict[str, Any]:
-    bars, ready = _timeline(run)
+    bars, ready = _start_up(run)
     span = max([ready or 0, *(bar.end for bar in bars), 0.001])
     return {"run": run, "nodes": _nodes(run), "bars": bars, "ready": ready, "span": span}
 
@@ -126,7 +140,7 @@ def _nodes(run: Run) -> list[_Node]:
     return nodes
 
 
-def _timeline(run: Run) -> tuple[list[_Bar], float | None]:
+def _start_up(run: Run) -> tuple[list[_Bar], float | None]:
     """Return the bars of a job's start, and when the deployment was ready."""
     events = last_attempt(run.events)
     origin = events[0]["time"] if events else 0
@@ -138,8 +152,8 @@ def _timeline(run: Run) -> tuple[list[_Bar], float | None]:
         if kind in ("serving", "verdict"):
             serving = now if kind == "serving" else None
             break
-        # A sentinel only watches its node, and is never waited for.
-        if kind == "started" and event.get("role") != "sentinel":
+        # These only watch their node or hold its ports, and are never waited for.
+        if kind == "started" and event.get("role") != "sentinel" and not name.startswith("ports-"):
             started[str(event.get("role"))][name] = now
         elif kind == "ready" or (kind == "exited" and event.get("status") == 0):
             ready.setdefault(name, now)

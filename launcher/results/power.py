@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from launcher.plan import Plan, Worker
 from launcher.programs.gpus.samples import SLOWDOWNS, Reading, read_node, readings
-from launcher.results.incidents import Span, measured_span
+from launcher.programs.gpus.windows import is_one_stretch
+from launcher.results.incidents import Span, stated_span
 from launcher.results.runs import Run
 
 #: The driver's figure for power is the mean of the second before it was read.
@@ -54,8 +55,9 @@ def latest_readings(plan: Plan, logs: Path, since: float) -> dict[str, list[Read
 
 
 def power_during(run: Run, result: Mapping[str, Any]) -> Power:
-    plan, span, logs = run.plan, measured_span(result), run.job_path / "logs"
-    if not (plan and span):
+    plan, span, logs = run.plan, stated_span(result), run.job_path / "logs"
+    # Tokens cannot be set against a time that also covers a tool's start or its warm-up.
+    if not (plan and span and is_one_stretch(*span, result.get("duration", span.length))):
         return Power()
     owners: dict[Place, list[Worker]] = defaultdict(list)
     for worker in plan.workers:
@@ -76,7 +78,7 @@ def power_during(run: Run, result: Mapping[str, Any]) -> Power:
                 slowed[worker.role].append(_slowed(f"GPU {index} of {node.host} ({worker.name})", by_gpu[place]))
     roles = {place: {worker.role for worker in workers} for place, workers in owners.items()}
     throttled = sorted(sentence for peers in slowed.values() for sentence in _outliers(peers))
-    return Power(_figures(joules, roles, span.end - span.start, result), tuple(throttled))
+    return Power(_figures(joules, roles, span.length, result), tuple(throttled))
 
 
 def energy(own: Sequence[Reading], span: Span, interval: float) -> float | None:

@@ -7,8 +7,10 @@ from typing import Any
 
 from launcher.programs.bench.result_files import failure_rate
 from launcher.programs.bench.rollup import csv_text
+from launcher.results.bottleneck import Bottleneck
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report, Y
+from launcher.results.first_token import PARTS
 from launcher.results.limits import Limits
 from launcher.results.runs import MARKS, Run
 
@@ -16,8 +18,10 @@ from launcher.results.runs import MARKS, Run
 _ALWAYS = (
     *("tput_per_gpu", "output_tput_per_gpu", "input_tput_per_gpu", "median_intvty"),
     *("median_ttft", "median_tpot", "median_e2el"),
+    *("avg_power_w", "joules_per_output_token"),
 )
 _COPIED = ("duration", "completed", "output_throughput", "total_token_throughput", "request_goodput")
+_LISTS = ("incidents", "warnings", "throttled")
 #: The figures whose spread over repeats is shown: a name, a unit, a factor and a format.
 _SPREAD = {
     Y: ("", "tok/s/GPU", 1, ",.0f"),
@@ -53,6 +57,10 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "bottleneck": held and held.role,
                 "bottleneck_certain": held and held.is_certain,
                 "bottleneck_evidence": held and held.evidence,
+                "bottleneck_worker": held and held.worker,
+                "explanation": held and held.sentence,
+                **_first_token(held),
+                "throttled": list(point.throttled),
                 "client_bottleneck": point.result.get("client_bottleneck") is True,
                 **{key: point.result.get(key) for key in _COPIED},
                 **dict.fromkeys(_ALWAYS),
@@ -82,8 +90,14 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             **{mark: mark in score.run.marks for mark in MARKS},
             "score": score.value,
             "incidents": [],
+            "throttled": [],
             "warnings": [],
         }
+
+
+def _first_token(held: Bottleneck | None) -> dict[str, float | None]:
+    parts = held.first_token.parts if held and held.first_token else {}
+    return {f"ttft_{name}": parts.get(name) for name in PARTS}
 
 
 def _within_job(report: Report, run: Run) -> dict[str, Any]:
@@ -103,7 +117,7 @@ def settings(report: Report, group: Group) -> list[str]:
 
 def as_csv(report: Report) -> str:
     rows = [
-        row | {key: "; ".join(row[key]) for key in ("incidents", "warnings")} | {"settings": _spelt(row["settings"])}
+        row | {key: "; ".join(row[key]) for key in _LISTS} | {"settings": _spelt(row["settings"])}
         for row in records(report)
     ]
     columns = list(dict.fromkeys(key for row in rows for key in row))
@@ -114,6 +128,7 @@ def headings(group: Group) -> list[str]:
     """A heading that ends in `>` is that of a column of figures."""
     which = ["rollout>", "seconds>"] if group.is_rollouts else ["conc>"]
     figures = ["tok/s/GPU>", "out/GPU>", "tok/s/user>", "TTFT ms>", "TPOT ms>"]
+    figures += ["W/GPU>", "J/out tok>"] if group.has_power else []
     return ["job", "name", "workers", "GPUs>", *which, *figures, "bottleneck", "notes"]
 
 
@@ -132,6 +147,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
         "front": point in group.front,
         "repeated": point in group.repeats and len(group.repeats[point].points) > 1,
         f"{failed * 100:.3g}% failed": failed > 0,
+        "throttled": bool(point.throttled),
         "client-bound": point.result.get("client_bottleneck") is True,
         **dict.fromkeys(point.marks, True),
     }
@@ -141,6 +157,7 @@ def cells(report: Report, group: Group, point: Point) -> list[str]:
         *which,
         *(figure("tput_per_gpu", ",.0f"), figure("output_tput_per_gpu", ",.1f"), figure("median_intvty", ",.1f")),
         *(figure("median_ttft", ",.1f", 1000), figure("median_tpot", ",.2f", 1000)),
+        *((figure("avg_power_w", ",.0f"), figure("joules_per_output_token", ",.3g")) if group.has_power else ()),
         str(held or "-"),
         ", ".join(note for note, holds in notes.items() if holds),
     ]

@@ -234,7 +234,7 @@ def test_a_thousand_results(report, tmp_path):
         srtctl_job(tmp_path, job, f"t{job}", [result(4**n, total=job + 1000 * n + 1, tpot=n + 1) for n in range(4)])
     rows = report(tmp_path, "--json", "--html", "r.html").rows
     assert (len(rows), {row["name"] for row in rows if row["pareto"]}) == (1000, {"t249"})
-    assert sum(tag == "tr" for tag, _ in Page(tmp_path / "r.html").tags) == 1001
+    assert sum(tag == "tr" and "class" in attrs for tag, attrs in Page(tmp_path / "r.html").tags) == 1000
 
 
 @pytest.mark.stack

@@ -1,5 +1,6 @@
 """The report's work grows in step with its points. Work is counted in lines of pdctl that run, and is not timed."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 
 import launcher
 from tests.results.outputs import pdctl_job, put, result, srtctl_job
+from tests.results.sampled import sampled_job
 
 SOURCE = str(Path(launcher.__file__).parent)
 
@@ -32,6 +34,10 @@ def two_long_jobs(root, count):
         values = {"sglang:num_queue_reqs": 0, "sglang:num_decode_prealloc_queue_reqs": 0}
         samples = [{"time": 200 + n, "source": s, "values": values} for n in levels for s in ("prefill-0", "decode-0")]
         put(folder / "logs/raw_prometheus.jsonl", samples)
+
+
+def long_samples(root, count):
+    sampled_job(root, 1, [{}], [{}], seconds=300 + 2 * count)
 
 
 def rollouts(root, count):
@@ -63,6 +69,7 @@ def lines_run(action):
         (one_workload, ["--html", "r.html", "--max-ttft", "1s"]),
         (many_workloads_that_owe_points, ["--html", "r.html"]),
         (two_long_jobs, ["--compare"]),
+        (long_samples, ["--html", "r.html", "--samples", "s.csv"]),
         (rollouts, ["--json"]),
     ],
 )
@@ -74,3 +81,14 @@ def test_each_further_point_costs_the_same(report, tmp_path, fill, options):
     # The first report also imports, and fills caches.
     _, small, medium, large = map(work, (4, 20, 40, 200))
     assert (large - medium) / 160 <= 1.05 * (medium - small) / 20
+
+
+@pytest.mark.parametrize(("workers", "seconds"), [(5, 330), (36, 60), (72, 30)])
+def test_the_page_of_20_jobs_is_under_5_mb(report, tmp_path, workers, seconds):
+    """A page grows with its jobs until their charts have all the steps that they can have, as these have."""
+    job = sampled_job(tmp_path, 1, [{}] * workers, [{}] * workers, seconds, tuple(range(1, 13)), gpus=1)
+    sizes = []
+    for paths in ([job], [job, shutil.copytree(job, tmp_path / "2")]):
+        report(*paths, "--html", "r.html")
+        sizes.append((tmp_path / "r.html").stat().st_size)
+    assert sizes[0] + 19 * (sizes[1] - sizes[0]) < 4_500_000

@@ -272,11 +272,11 @@ def test_one_warning_names_the_key(change, words):
     assert not warning.stops_launch
 
 
-@pytest.mark.parametrize("telemetry", [{"required": True}, {"cpu_power": {"enabled": True, "required": "true"}}])
-def test_required_telemetry_stops_a_launch_and_nothing_else(pdctl, telemetry):
+def test_required_telemetry_of_cpus_stops_a_launch_and_nothing_else(pdctl):
+    telemetry = {"cpu_power": {"enabled": True, "required": "true"}}
     file = pdctl.write("r.yaml", changed(SGLANG, telemetry={"enabled": True, **telemetry}))
     assert [d["severity"] for d in pdctl("check", file, "--json").objects if "telemetry" in d["message"]] == ["warning"]
     assert pdctl("dry-run", "-f", file, "--json").objects[0]["status"] == "ok"
-    assert "telemetry is marked required" in pdctl("launch", "-f", file, "--no-preflight", status=1).err
+    assert "telemetry.cpu_power is marked required" in pdctl("launch", "-f", file, "--no-preflight", status=1).err
     assert not (pdctl.cwd / "outputs").exists()
     assert said(changed(SGLANG, telemetry={"enabled": False, **telemetry}), "warning") == []

@@ -43,8 +43,8 @@ class Gpu:
 
 def write_samples(path: Path, logs: Path, gpus: Sequence[Gpu], windows: Sequence[Window]) -> None:
     """Write the power from just before the first window to just after the last, and fill in each GPU's `times`."""
-    since = min((window.start for window in windows if not window.fault), default=0) - 2 * LONGEST_GAP
-    until = max((window.end for window in windows if not window.fault), default=0) + 2 * LONGEST_GAP
+    since = min((window.start for window in windows if window.start), default=0) - 2 * LONGEST_GAP
+    until = max((max(window.start, window.end) for window in windows), default=0) + 2 * LONGEST_GAP
     with open(path, "w", newline="", encoding="utf-8") as stream:
         writer = csv.writer(stream)
         writer.writerow(_COLUMNS)

@@ -1,0 +1,124 @@
+"""Jobs on the lab that are built to be held back by one thing each, and what the report says of them."""
+
+import contextlib
+import json
+import threading
+
+import pytest
+
+from tests.support import sglang
+from tests.support.recipes import MOCKER, changed
+
+
+def load(isl, osl, concurrency, rounds):
+    lengths = {"isl": isl, "osl": osl, "random_range_ratio": 1.0, "use_chat_template": False}
+    counts = {"concurrencies": [concurrency], "num_prompts_mult": rounds, "num_warmup_mult": 0}
+    return {"type": "sa-bench", **lengths, **counts}
+
+
+def bench(login, run, benchmark):
+    file = login.write("benchmark.yaml", {"benchmark": benchmark})
+    (row,) = [row for row in login("bench", run.id, "-f", file, "--json", timeout=500).objects if "bottleneck" in row]
+    print(row["duration"], row["explanation"])
+    return row
+
+
+@pytest.mark.sglang
+def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
+    prefill = {"chunked-prefill-size": 256, "max-prefill-tokens": 256, "max-total-tokens": 16384}
+    decode = {"max-running-requests": 6, "max-total-tokens": 8192, "num-reserved-decode-tokens": 8}
+    recipe = changed(
+        sglang.with_tiny_model(sglang.cpu_recipe(login.cwd), login.cwd),
+        frontend={"type": "sglang-router"},
+        observability={"scrape_interval_seconds": 0.25},
+        roles={
+            role: {"args": {"context-length": 4096, "decode-log-interval": 2, "sleep-on-idle": True, **args}}
+            for role, args in (("prefill", prefill), ("decode", decode))
+        },
+    )
+    (run,) = login.launch(recipe)
+    run.await_event("serving", 500)
+
+    rows = {
+        "neither": bench(login, run, load(200, 30, 2, 2)),
+        "prefill": bench(login, run, load(1000, 2, 6, 2)),
+        "decode": bench(login, run, load(16, 20, 18, 1)),
+        "kv_cache": bench(login, run, load(2600, 100, 4, 1)),
+    }
+    node = next(event["node"] for event in run.events("started") if event["process"] == "prefill-0")
+    with throttled(lab, node, "4mbit"):
+        rows["transfer"] = bench(login, run, load(1000, 4, 2, 2))
+    assert {kind: row["bottleneck"] for kind, row in rows.items()} == {kind: kind for kind in rows}
+
+
+@contextlib.contextmanager
+def throttled(lab, node, rate):
+    lab(
+        "on",
+        node,
+        "tc",
+        "qdisc",
+        "add",
+        "dev",
+        "bond0",
+        "root",
+        "tbf",
+        "rate",
+        rate,
+        "burst",
+        "32k",
+        "latency",
+        "100ms",
+    )
+    try:
+        yield
+    finally:
+        lab("on", node, "tc", "qdisc", "del", "dev", "bond0", "root")
+
+
+def test_a_slow_worker_and_a_router_that_favours_one(login):
+    """Real SGLang workers that share this machine's cores would never be equally fast, so these are mockers."""
+    recipe = changed(
+        MOCKER,
+        engine={"engine_type": "vllm", "speedup_ratio": 0.3},
+        roles={"prefill": None, "decode": None, "agg": {"workers": 3, "gpus": 4}},
+        observability={"scrape_interval_seconds": 0.25},
+    )
+    (run,) = login.launch(recipe)
+    run.await_event("serving")
+    (victim,) = (p for p in run.processes() if p.environ().get("PDCTL_STEP", "").endswith("/agg-1") and is_mocker(p))
+
+    assert bench(login, run, load(64, 20, 6, 5))["bottleneck"] != "slow_worker"
+    with slowed(victim):
+        row = bench(login, run, load(64, 20, 6, 3))
+    assert (row["bottleneck"], row["bottleneck_worker"]) == ("slow_worker", "agg-1")
+
+    # This router goes by the cache alone, and every prompt is the same.
+    login.update(run, "frontend.args.router-mode=kv", "frontend.args.router-kv-overlap-score-weight=1000")
+    line = json.dumps({"messages": [{"role": "user", "content": "Tell me a story. " * 100}], "max_tokens": 20})
+    dataset = login.write("same.jsonl", (line + "\n") * 40)
+    same = {"dataset_name": "custom", "dataset_path": str(dataset), "num_warmup_mult": 0, "num_prompts_mult": 8}
+    assert bench(login, run, {"type": "sa-bench", "concurrencies": [4], **same})["bottleneck"] == "routing"
+
+
+def is_mocker(process):
+    return "dynamo.mocker" in process.cmdline()
+
+
+@contextlib.contextmanager
+def slowed(process):
+    """Let a process run for a tenth of the time."""
+    is_over = threading.Event()
+
+    def hinder():
+        while not is_over.wait(0.01):
+            process.suspend()
+            is_over.wait(0.09)
+            process.resume()
+
+    (thread := threading.Thread(target=hinder)).start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
