@@ -5,6 +5,7 @@
     rate       chunks for each second of CPU, of the load client and of aiperf
     requests   requests a second of the load client, each on a connection of its own, and the ports that it leaves held
     report     how long `pdctl report` takes over 1,000 results
+    samples    its time and memory for the samples of a four-hour job, and of ten times that
 
 `agreement` and `rate` need `aiperf` on PATH. Runs are repeated and the clients take turns, since a machine's load
 moves every figure.

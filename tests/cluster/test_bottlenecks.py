@@ -18,7 +18,7 @@ def load(isl, osl, concurrency, rounds):
 
 def bench(login, run, benchmark):
     file = login.write("benchmark.yaml", {"benchmark": benchmark})
-    (row,) = [row for row in login("bench", run.id, "-f", file, "--json", timeout=500).objects if "bottleneck" in row]
+    *_, row = [row for row in login("bench", run.id, "-f", file, "--json", timeout=500).objects if "bottleneck" in row]
     print(row["duration"], row["explanation"])
     return row
 
@@ -93,12 +93,17 @@ def test_a_slow_worker_and_a_router_that_favours_one(login):
         row = bench(login, run, load(64, 20, 6, 3))
     assert (row["bottleneck"], row["bottleneck_worker"]) == ("slow_worker", "agg-1")
 
-    # This router goes by the cache alone, and every prompt is the same.
-    login.update(run, "frontend.args.router-mode=kv", "frontend.args.router-kv-overlap-score-weight=1000")
+    # This router goes by the cache alone. Every prompt is the same, and the first point leaves it with one worker.
+    login.update(
+        run,
+        "frontend.args.router-mode=kv",
+        "frontend.args.router-prefill-load-scale=1000",
+        "frontend.args.no-router-kv-events=true",
+    )
     line = json.dumps({"messages": [{"role": "user", "content": "Tell me a story. " * 100}], "max_tokens": 20})
     dataset = login.write("same.jsonl", (line + "\n") * 40)
-    same = {"dataset_name": "custom", "dataset_path": str(dataset), "num_warmup_mult": 0, "num_prompts_mult": 8}
-    assert bench(login, run, {"type": "sa-bench", "concurrencies": [4], **same})["bottleneck"] == "routing"
+    same = {"dataset_name": "custom", "dataset_path": str(dataset), "num_warmup_mult": 0, "num_prompts_mult": 6}
+    assert bench(login, run, {"type": "sa-bench", "concurrencies": [1, 4], **same})["bottleneck"] == "routing"
 
 
 def is_mocker(process):
