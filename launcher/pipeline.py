@@ -18,6 +18,7 @@ from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.layout.placement import Layout, place
+from launcher.compiler.pins import pinned
 from launcher.compiler.workloads.later import with_later
 from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.plan import Plan
@@ -39,6 +40,20 @@ _MOST_CORES = 4
 
 
 @dataclass(frozen=True)
+class Retry:
+    """What a job takes over from the one that it is a retry of."""
+
+    job_id: str
+    #: The keys of that job and of those that it replaced itself.
+    replaces: tuple[str, ...]
+    #: The name and the text of the file that the first of them was launched from.
+    file: str
+    config: str
+    tags: tuple[str, ...]
+    retries: int
+
+
+@dataclass(frozen=True)
 class Topology:
     """One job that a file describes. It has a `plan` if it could be compiled, even if a check then refused it."""
 
@@ -51,6 +66,10 @@ class Topology:
     compiled: tuple[Mode, Plan] | None = field(default=None, compare=False, repr=False)
     #: The recipe's other benchmarks, if they are to run.
     later: tuple[Topology, ...] = field(default=(), repr=False)
+    retry: Retry | None = field(default=None, repr=False)
+
+    def tags_with(self, more: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys((*self.retry.tags, *more)) if self.retry else more)
 
     def plan_to_launch(self) -> Plan | None:
         """Return the Plan with the second Plan that only a launch needs, which takes as long again to compile."""
@@ -80,9 +99,9 @@ class Topology:
 
     def to_json(self) -> dict[str, Any]:
         plan = self.plan
-        pinned: dict[int, int] = dict.fromkeys(range(plan.nodes if plan else 0), 0)
+        held: dict[int, int] = dict.fromkeys(range(plan.nodes if plan else 0), 0)
         for item in plan.host_memory if plan else ():
-            pinned[item.node] += item.bytes
+            held[item.node] += item.bytes
         return {
             "file": self.loaded.source.file,
             "variant": self.loaded.source.variant,
@@ -112,7 +131,7 @@ class Topology:
             "benchmarks": [own.benchmark for own in (plan, *plan.later) if own.until] if plan else [],
             "host_memory": [
                 {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit}
-                for node, size in pinned.items()
+                for node, size in held.items()
             ],
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
@@ -167,6 +186,7 @@ def plan_one(
     loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, checker: Checker | None = None
 ) -> Topology:
     checker = checker or Checker(site)
+    loaded = loaded if mode.rehearse else pinned(loaded, site)
     if not (loaded.recipe and loaded.later):
         return _plan_one(loaded, site, mode, slurmless, checker)
     mode = replace(mode, is_followed=True)

@@ -414,6 +414,8 @@ class Survey:
     #: How many more times the job submits itself without the nodes that are to blame, and the ids that it has had.
     retries: int = 0
     attempts: tuple[str, ...] = ()
+    #: The launch's `--max-running`. Later jobs then wait for this one, and must wait for its next attempt too.
+    max_running: int = 0
 
 
 @dataclass(frozen=True)
@@ -488,6 +490,9 @@ class Plan:
     #: For the folder of a later benchmark or revision: its lock file, and its `<job id>.json`.
     lock_file: str = ""
     metadata: Text = ""
+    #: As JSON: what the login node knew of the job's provenance, and the `lock` block that it was launched from.
+    provenance: str = ""
+    locked: str = ""
 
 
 _TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}

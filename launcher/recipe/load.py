@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from glob import escape, glob
+from typing import Any
 
 from msgspec import structs
 
@@ -17,6 +19,7 @@ from launcher.recipe.redacted import holds_secret_at, restored
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
+from launcher.runtime.provenance.record import is_readable
 from launcher.secrets import find_secrets, spellings
 
 MAX_BENCHMARKS = 32
@@ -33,6 +36,8 @@ class Loaded:
     swept: bool = False
     #: If `benchmark` is a list, `recipe` has the first, and these are the recipe with each of the others.
     later: tuple[Loaded, ...] = ()
+    #: If the file is a job's lock file: what that job ran on.
+    lock: dict[str, Any] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -40,7 +45,7 @@ class Loaded:
 
 
 def load(argument: str, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
-    """Yield each topology of `FILE`, `FILE:SELECTOR`, a folder or `-`. A bad file yields its errors."""
+    """Yield each topology of `FILE`, `FILE:SELECTOR`, a folder, a job or `-`. A bad file yields its errors."""
     name, selector = split_selector(argument)
     if not os.path.isdir(name):
         yield from load_file(name, selector, edits)
@@ -67,10 +72,15 @@ def split_selector(argument: str) -> tuple[str, str | None]:
 
 
 def recipe_files(folder: str) -> list[str]:
-    """Return the recipes below a folder, leaving out hidden files, cluster files and jobs' output directories."""
+    """Return the recipes below a folder, leaving out hidden files, cluster files and jobs' output directories.
+
+    A job's own directory has one recipe: the topology that it ran.
+    """
+    if own := _recipe_of_job(folder):
+        return [own]
     found = []
     for parent, folders, files in os.walk(folder):
-        if "sbatch_script.sh" in files and parent != folder:
+        if parent != folder and ("sbatch_script.sh" in files or _recipe_of_job(parent)):
             folders.clear()
             continue
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -80,6 +90,17 @@ def recipe_files(folder: str) -> list[str]:
             if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".") and name != CLUSTER_FILE
         ]
     return sorted(found)
+
+
+def _recipe_of_job(folder: str) -> str | None:
+    """srtctl writes its lock file only once a job runs. Until then, the resolved variant is next best."""
+
+    def matching(*patterns: str) -> list[str]:
+        return [path for pattern in patterns for path in sorted(glob(os.path.join(escape(folder), pattern)))]
+
+    recipes = matching("recipe.lock.yaml", "config_*.yaml", "config.yaml")
+    is_job = recipes and matching("[0-9]*.json", "local-[0-9]*.json") and matching("sbatch_script.sh", "*.lock.yaml")
+    return os.path.normpath(recipes[0]) if is_job else None
 
 
 def load_file(name: str, selector: str | None = None, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:
@@ -105,13 +126,15 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
         return
     about_file = [*_duplicates(file, source), *about_file]
     sweeps_a_secret = "sweep" in file.text and holds_secret_at(file.root, r"\{\w+\}")
+    lock = {} if Edit(("lock",)) in edits else plain(file.root.get("lock"))
+    lock = lock if is_readable(lock) else {}
     for variant in chosen:
         here = replace(source, document=variant.document, variant=variant.label)
         # An edit or a sweep can put a value beside the name that makes it a secret.
         if edits or sweeps_a_secret:
             here = replace(here, secrets=find_secrets(variant.document, secrets))
         loaded = load_document(here)
-        yield replace(loaded, diagnostics=(*about_file, *loaded.diagnostics), swept=variant.swept)
+        yield replace(loaded, diagnostics=(*about_file, *loaded.diagnostics), swept=variant.swept, lock=lock)
 
 
 def load_document(source: Source) -> Loaded:

@@ -16,6 +16,7 @@ from launcher.runtime.containers.images import Images
 from launcher.runtime.containers.pyxis import find_pyxis
 from launcher.runtime.diagnose.cause import Failure
 from launcher.runtime.ports.choice import Ports, fixed_numbers
+from launcher.runtime.provenance.recorder import Recorder
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from, needs_of
 from launcher.runtime.survey.problems import Problem
@@ -28,6 +29,7 @@ class Allocation:
         run = supervisor.run
         self.supervisor, self.scratch = supervisor, scratch
         self.ports = Ports(supervisor)
+        self.provenance = Recorder(supervisor, lambda: self._surveys)
         #: The tasks that undo what the job's Plans have done to its nodes.
         self.teardown: tuple[Process, ...] = ()
         self._job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
@@ -103,7 +105,7 @@ class Allocation:
         """Return a Plan with its holes filled, by default from the last survey. Raises Failure."""
         facts = facts or self._facts(plan, ())
         facts = replace(facts, job={**facts.job, "benchmark_number": str(benchmark_number)})
-        return bind(replace(plan, later=(), origin=None), facts)
+        return self.provenance.listing_packages(bind(replace(plan, later=(), origin=None), facts))
 
     def will_undo(self, plan: Plan, bound: Plan) -> None:
         """Note what must be undone at the end, once a Plan starts. The latest Plan's changes are undone first."""

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from launcher.files import write_whole
 from launcher.plan import Plan
+from launcher.runtime import turns
 from launcher.runtime.events import Record
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import SlurmError, outside_any_job
@@ -59,7 +60,9 @@ def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
     script = _script(run.script.read_text(encoding="utf-8", errors="surrogateescape"), plan)
 
     def fill(following: RunDir, mark: str) -> None:
-        inputs = {path.name: path.read_bytes() for path in run.path.glob("*.yaml")}
+        inputs = {
+            path.name: path.read_bytes() for path in (*run.path.glob("*.yaml"), *run.path.glob(run.provenance.name))
+        }
         inputs[following.script.name] = script.encode("utf-8", "surrogateescape")
         inputs[following.metadata.name] = _metadata(run, mark, job_id=following.job_id, previous_attempt=run.job_id)
         following.fill(plan, run.bundle.read_bytes(), inputs)
@@ -67,7 +70,10 @@ def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
     env = outside_any_job(os.environ)
     with submitting(warn) as submission:
         # The script names this folder, wherever the job's own directory has been moved to.
-        following, _ = submission.hold(script, Path(plan.output_root), fill, env)
+        options = [turns.after([run.job_id])] if plan.survey.max_running else []
+        following, _ = submission.hold(script, Path(plan.output_root), fill, env, options=options)
+        if plan.survey.max_running:
+            turns.take_place(following.job_id, run.job_id)
         submission.release()
     with contextlib.suppress(OSError, ValueError):
         write_whole(run.metadata, _metadata(run, next_attempt=following.job_id))

@@ -76,6 +76,15 @@ class RunDir:
         return self.path / "recipe.lock.yaml"
 
     @property
+    def provenance(self) -> Path:
+        return self.path / "provenance.json"
+
+    @property
+    def cluster_file(self) -> Path:
+        """A copy of the cluster file. Under the usual name, commands that are run in this directory would find it."""
+        return self.path / "cluster.yaml"
+
+    @property
     def surveys(self) -> Path:
         """What each node reported of itself. It is under `logs/`, which containers can write to."""
         return self.logs / "survey"

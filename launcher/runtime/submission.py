@@ -83,7 +83,13 @@ class Submission:
         self._ids_are_in_doubt = False
 
     def hold(
-        self, script: str, root: Path, fill: Callable[[RunDir, str], None], env: Mapping[str, str], release: bool = True
+        self,
+        script: str,
+        root: Path,
+        fill: Callable[[RunDir, str], None],
+        env: Mapping[str, str],
+        release: bool = True,
+        options: Sequence[str] = (),
     ) -> tuple[RunDir, str]:
         """Submit a script held, and have `fill` write its directory. Both `fill` and the caller get the job's mark.
 
@@ -92,7 +98,7 @@ class Submission:
         for _ in range(_MAX_TAKEN_IDS):
             self._stop_if_signalled()
             entry = _Entry(slurm.new_mark(), root, is_to_be_released=release)
-            self._sbatch(entry, script, env)
+            self._sbatch(entry, script, env, options)
             run = RunDir(root / entry.job_id, entry.job_id)
             try:
                 with new_directory(run.path):
@@ -161,11 +167,11 @@ class Submission:
         if self._deferral.number:
             raise Stopped(f"the launch was stopped by {signal.Signals(self._deferral.number).name}")
 
-    def _sbatch(self, entry: _Entry, script: str, env: Mapping[str, str]) -> None:
+    def _sbatch(self, entry: _Entry, script: str, env: Mapping[str, str], options: Sequence[str]) -> None:
         """Give the entry its id, and record it. Raises SlurmError."""
         with slurm.sbatch_arguments(script, env, entry.mark) as arguments:
             self._entries.append(entry)
-            done = self._run("sbatch", "--hold", *arguments, env=env, seconds=_SBATCH_SECONDS)
+            done = self._run("sbatch", "--hold", *options, *arguments, env=env, seconds=_SBATCH_SECONDS)
         # A site's wrapper may print lines of its own.
         ids = re.findall(r"batch job ([0-9]+)", done.stdout) or re.findall(r"job ([0-9]+)", done.stdout)
         if ids and not done.returncode:

@@ -155,6 +155,7 @@ def merged(host: Record, container: Record) -> Record:
         **{key: host[key] for key in _OF_THE_HOST},
         # An image can have CUDA without nvidia-smi.
         "gpus": container["gpus"] or host["gpus"],
+        "driver": host.get("driver") or container.get("driver"),
         "granted_gpus": container["granted_gpus"] if container["gpus"] else host["granted_gpus"],
         "imex": {**host["imex"], "channel": container["imex"]["channel"]},
         "host_has_rdma": bool(host["rdma"]),

@@ -16,6 +16,7 @@ from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Plan
+from launcher.runtime import turns
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError, script_prefix
 from launcher.runtime.submission import NoFreeId, Stopped, Submission, new_directory, submitting
@@ -59,12 +60,13 @@ def submit_all(
     tags: Sequence[str] = (),
     retries: int = 0,
     before_release: Callable[[Sequence[Job]], None] | None = None,
+    max_running: int = 0,
 ) -> list[Job]:
     """Return a Slurm job for each topology. Raises Refusal.
 
     After any error or signal, and if `before_release` raises, no job runs. `warn` is told which were cancelled, and
     what to type if they could not be. If its survey blames some of its nodes, a job submits itself again without them,
-    up to `retries` times.
+    up to `retries` times. With `max_running`, Slurm runs no more than that many of them at once.
     """
     if not topologies:
         return []
@@ -72,11 +74,20 @@ def submit_all(
         fix = "run this on a login node, or add --rehearse to try the topology on this machine"
         source = topologies[0].loaded.source
         raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix, source.file)
-    jobs = []
+    for topology in topologies if max_running else ():
+        if topology.plan and "?" in turns.own_dependency(topology.plan):
+            message = "--max-running adds a dependency, and Slurm cannot combine that with one that has a `?`"
+            fix = "join the recipe's dependencies with commas, or leave out --max-running"
+            raise Refusal(topology.loaded.source.error("sbatch", ("sbatch_directives", "dependency"), message, fix))
+    jobs: list[Job] = []
     with submitting(warn) as submission:
         for topology in topologies:
             with explained(topology):
-                jobs.append(_hold(submission, topology, prepared(topology, tags, retries), tags))
+                plan = prepared(topology, tags, retries)
+                plan = replace(plan, survey=replace(plan.survey, max_running=max_running))
+                ahead = turns.ahead_of_next([job.run.job_id for job in jobs], max_running)
+                options = [turns.after(ahead, turns.own_dependency(plan))] if ahead else []
+                jobs.append(_hold(submission, topology, plan, tags, options))
         if before_release:
             before_release(jobs)
         for job in jobs:
@@ -107,6 +118,7 @@ def prepared(topology: Topology, tags: Sequence[str], retries: int = 0) -> Plan:
         os.makedirs(directory, exist_ok=True)
     carriers = [(value, name) for name, value in secrets_of(topology.loaded.source, topology.site).items()]
     plan = for_a_live_job(topology, plan, carriers, tags)
+    retries = retries or (topology.retry.retries if topology.retry else 0)
     return replace(plan, survey=replace(plan.survey, retries=retries))
 
 
@@ -135,7 +147,7 @@ def explained(topology: Topology | None = None) -> Iterator[None]:
     raise found
 
 
-def _hold(submission: Submission, topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
+def _hold(submission: Submission, topology: Topology, plan: Plan, tags: Sequence[str], options: Sequence[str]) -> Job:
     script = render_script(plan)
     env = {**os.environ, **secrets_of(topology.loaded.source, topology.site)}
 
@@ -144,11 +156,11 @@ def _hold(submission: Submission, topology: Topology, plan: Plan, tags: Sequence
 
     try:
         run, mark = submission.hold(
-            script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options
+            script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options, options
         )
     except SlurmError as error:
         if "\n#SBATCH --segment" in script and not error.is_unanswered and lacks_segments(str(error)):
-            return _hold(submission, topology, without_segments(plan), tags)
+            return _hold(submission, topology, without_segments(plan), tags, options)
         raise
     WATCHER.assume(Listing(run.job_id, "PENDING", command=f"{script_prefix(mark)}.sbatch"))
     return Job(run)

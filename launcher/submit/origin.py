@@ -18,7 +18,7 @@ from launcher.checks.silence import silenced_codes
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
-from launcher.plan import Origin, Plan
+from launcher.plan import Origin, Plan, dumps
 from launcher.recipe.cluster import Site, earlier_site
 from launcher.recipe.document import Map, Mark, Seq, rewritten
 from launcher.recipe.source import Source
@@ -44,16 +44,36 @@ _READ_BY_COMPILER = (
 def origin_of(topology: Topology, carriers: Carriers) -> Origin:
     source, site = topology.loaded.source, topology.site
     text = hide(write(_with_stand_ins(topology.loaded.written or Map(), carriers)), _real(source.secrets))
-    # Comments are not written back, and this kind has an effect.
-    if codes := silenced_codes(source):
-        text += f"# pdctl: ignore[{', '.join(codes)}]\n"
-    named = re.findall(r"\$\{?(\w+)", text + (site.source.text if site.source else ""))
-    environ = {
+    text += ignore_comment(source)
+    return Origin(text, site.cwd, site.root, _cluster_file(site), _variables(text, site))
+
+
+def surroundings_of(topology: Topology, plan: Plan) -> dict[str, Any]:
+    """Return what `retry` needs to plan a job again from any folder and shell: an Origin's fields, less the recipe."""
+    site, environ = topology.site, _variables(topology.loaded.source.text, topology.site)
+    # A variable that only the job's own shell expands may be a secret under any name. The others are in the Plan.
+    stored = dumps(plan) if environ.keys() - _READ_BY_COMPILER else ""
+    environ = {k: v for k, v in environ.items() if k in _READ_BY_COMPILER or json.dumps(v.rstrip("/"))[1:-1] in stored}
+    return {"cwd": site.cwd, "root": site.root, "cluster_file": _cluster_file(site), "environ": environ}
+
+
+def ignore_comment(source: Source) -> str:
+    """Comments are not written back, and this kind has an effect."""
+    codes = silenced_codes(source)
+    return f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else ""
+
+
+def _cluster_file(site: Site) -> str:
+    return site.absolute(site.source.file) if site.source else ""
+
+
+def _variables(recipe: str, site: Site) -> dict[str, str]:
+    named = re.findall(r"\$\{?(\w+)", recipe + (site.source.text if site.source else ""))
+    return {
         name: value
         for name in (*_READ_BY_COMPILER, *named)
         if (value := site.environ.get(name)) is not None and not (is_secret_name(name) or find_secrets({name: value}))
     }
-    return Origin(text, site.cwd, site.root, site.absolute(site.source.file) if site.source else "", environ)
 
 
 def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:

@@ -21,6 +21,7 @@ from launcher.recipe.document import Path
 from launcher.submit.dumps import check_dumps
 from launcher.submit.fetch.warnings import moved_tags, not_fetched
 from launcher.submit.old_dynamo import old_dynamo
+from launcher.submit.provenance import surprises
 from launcher.submit.registry import missing_images
 
 _LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
@@ -51,6 +52,7 @@ def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
     """Return a topology's diagnostics, with warnings that stop a launch as errors. `look` adds the preflight's."""
     looked_at = (topology, *topology.later) if look and topology.status == "ok" else ()
     said = [*topology.diagnostics, *dict.fromkeys(d for own in looked_at for d in preflight(own))]
+    said += surprises(topology) if topology.status == "ok" else []
     real = not (topology.plan and topology.plan.rehearsal)
     return [replace(d, severity="error") if d.stops_launch and real else d for d in said]
 

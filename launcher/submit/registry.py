@@ -39,7 +39,7 @@ _MANIFESTS = ", ".join(
 )
 _REFERENCE = re.compile(
     r"(?:docker://)?(?P<user>[\w.$-]+@(?=[\w.:-]+#))?(?:(?P<host>[\w.:-]+)#|(?P<dotted>localhost|[\w-]+[.:][\w.:-]+)/)?"
-    r"(?P<repository>[a-z0-9][a-z0-9._/-]*)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?",
+    r"(?P<repository>[a-z0-9][a-z0-9._/-]*)(?::(?P<tag>\w[\w.-]*))?(?:[@:](?P<digest>sha256:[0-9a-f]{64}))?",
     re.ASCII,
 )
 

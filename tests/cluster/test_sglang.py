@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -37,6 +38,13 @@ def asking(script):
     return {"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": {"SCRIPT": script}}
 
 
+def installed():
+    """Return the environment's packages, as its own importlib has them."""
+    script = "import importlib.metadata as m, json; print(json.dumps({d.name: d.version for d in m.distributions()}))"
+    found = json.loads(subprocess.check_output([sglang.PYTHON, "-I", "-c", script]))
+    return {name.replace("_", "-"): version for name, version in found.items()}
+
+
 def answer(run):
     return json.loads(re.search("ANSWER (.*)", run.log("benchmark.out"))[1])
 
@@ -50,10 +58,12 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
         "hicache-storage-backend": "mooncake",
     }
     store = {"MOONCAKE_PROTOCOL": "tcp", "MC_FORCE_TCP": "1", "MOONCAKE_GLOBAL_SEGMENT_SIZE": str(256 << 20)}
+    revision = (sglang.MODEL / ".cache/huggingface/download/config.json.metadata").read_text().split()[0]
     recipe = changed(
         sglang.cpu_recipe(login.cwd),
         roles={"prefill": {"args": hicache, "env": store}},
         services=[MASTER],
+        identity={"model": {"revision": revision}, "frameworks": {"sglang": (pip := installed())["sglang"]}},
         benchmark=[asking(ASK + KEYS), {"type": "sa-bench", "isl": 48, "osl": 4, "concurrencies": [1]} | FEW],
     )
     (run,) = login.launch(recipe, "--keep", "30m")
@@ -81,6 +91,10 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     assert [(row["valid"], row["warm_cache"], row["settings"]) for row in rows] == [
         (True, False, {"roles.decode.args.max-running-requests": value}) for value in (None, "7")
     ]
+    names = ("sglang", "ai-dynamo", "mooncake-transfer-engine-non-cuda", "torch")
+    assert all(row["versions"][name] == pip[name] for row in rows for name in names)
+    assert json.loads((again.path / "provenance.json").read_text())["models"]["decode"]["revision"] == revision
+    assert [event for event in run.events("warning") if event.get("kind") in ("identity", "drift")] == []
     workers = login("top", run.id, "--once", "--json").objects
     assert all(None not in (worker["running"], worker["queued"], worker["kv_usage"]) for worker in workers)
     login("cancel", run.id)

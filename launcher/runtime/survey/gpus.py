@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.runtime.survey.sysfs import number
+from launcher.runtime.survey.sysfs import number, read
 
 FIELDS = ("index", "uuid", "name", "memory.total", "memory.used")
 #: Older drivers refuse a query that has these.
@@ -31,6 +32,17 @@ def query() -> dict[str, Any] | None:
         if devices := parse(done.stdout, fields):
             return {"devices": _with_processes(devices)}
     return {"devices": [], "error": " ".join((done.stdout + done.stderr).split())[:200] or "it lists no GPU"}
+
+
+def driver(may_ask: bool) -> str | None:
+    """Return the driver's version. nvidia-smi is slow on some nodes, so it is asked only if sysfs does not say."""
+    text = read("/sys/module/nvidia/version") or read("/sys/module/amdgpu/version")
+    if may_ask and not text:
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            text = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS).stdout
+    found = re.search(r"^[0-9]+(\.[0-9]+)+$", text, re.MULTILINE)
+    return found[0] if found else None
 
 
 def _with_processes(devices: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -4,6 +4,10 @@
 
 writes `FOLDER/<node>.<VIEW>.json`. REQUEST is JSON: the `ports`, `paths`, `programs` and `modules` to look for. A file
 is used because srun mixes the long lines of several tasks.
+
+    survey FOLDER packages ROLE
+
+writes `FOLDER/<ROLE>.packages.json`. A role's first process runs this, since a setup script may change its packages.
 """
 
 from __future__ import annotations
@@ -15,26 +19,34 @@ import os
 import platform
 import resource
 import shutil
+import signal
 import socket
 import struct
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.runtime.survey import gpus, sysfs
+from launcher.runtime.survey import gpus, packages, sysfs
 from launcher.runtime.survey.sysfs import names, number, read
 
 SURVEY_VERSION = 1
 
 _SIOCGIFADDR = 0x8915
 _CAP_IPC_LOCK = 14
+_PACKAGES_SECONDS = 60
 _FIND_MODULES = "import importlib.util as u, sys; print('absent', *[m for m in sys.argv[1:] if not u.find_spec(m)])"
 
 
 def main(argv: list[str]) -> int:
     folder, view, request = argv
-    found = survey(json.loads(request))
-    with open(os.path.join(folder, f"{found['node']}.{view}.json"), "w", encoding="utf-8") as file:
+    if view == "packages":
+        # A worker waits for this, so it must end even if a folder on its path hangs.
+        signal.alarm(_PACKAGES_SECONDS)
+        found: dict[str, Any] = {"version": SURVEY_VERSION, "packages": packages.installed(sys.path, os.environ)}
+    else:
+        found = survey(json.loads(request))
+    with open(os.path.join(folder, f"{found.get('node', request)}.{view}.json"), "w", encoding="utf-8") as file:
         json.dump(found, file, indent=1)
     return 0
 
@@ -43,6 +55,7 @@ def survey(request: Mapping[str, Any]) -> dict[str, Any]:
     name = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
     found = sysfs.scan()
     verbs = [file for device in found["rdma"].values() for file in device["verbs"]]
+    devices = gpus.query() if request.get("gpus", True) else None
     return {
         "version": SURVEY_VERSION,
         "node": name,
@@ -52,7 +65,8 @@ def survey(request: Mapping[str, Any]) -> dict[str, Any]:
         "default_route": _default_route(),
         **found,
         "closed_verbs": [file for file in verbs if not os.access(f"/dev/infiniband/{file}", os.R_OK | os.W_OK)],
-        "gpus": gpus.query() if request.get("gpus", True) else None,
+        "gpus": devices,
+        "driver": gpus.driver(may_ask=bool(devices and devices["devices"])),
         "granted_gpus": os.environ.get(request.get("mask_variable", "CUDA_VISIBLE_DEVICES"), ""),
         "imex": _imex(),
         "memlock": _memlock(),

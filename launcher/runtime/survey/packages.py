@@ -1,0 +1,54 @@
+"""The packages of the Python that runs this, from their metadata. Nothing is imported, as torch would take seconds."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from launcher.runtime.survey.sysfs import names
+
+#: A package's name and version come first, and its whole README may follow.
+_HEADER_BYTES = 8192
+
+
+def canonical(name: str) -> str:
+    """Return a package's name as pip compares it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def installed(path: Sequence[str], environ: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the version of each package on an import path, and as `cuda` or `rocm` what torch was built for."""
+    found: dict[str, str | None] = {}
+    for folder in reversed(path):
+        found.update(_in_folder(folder))
+    built = next(filter(None, (_start_of(os.path.join(folder, "torch", "version.py")) for folder in path)), "")
+    toolkits = dict(re.findall(r"""^(cuda|hip)\b[^=\n]*= *['"]([^'"\n]+)""", built, re.MULTILINE))
+    # NVIDIA's images name their toolkit in this variable.
+    found["cuda"] = toolkits.get("cuda") or environ.get("CUDA_VERSION") or None
+    if "hip" in toolkits:
+        found["rocm"] = toolkits["hip"]
+    return dict(sorted(found.items()))
+
+
+def _in_folder(folder: str) -> dict[str, str]:
+    """An upgrade may leave the earlier version's metadata behind, so the newest counts."""
+    found = []
+    for name in names(folder):
+        if name.endswith((".dist-info", ".egg-info")):
+            entry = os.path.join(folder, name)
+            file = os.path.join(entry, "METADATA" if name.endswith(".dist-info") else "PKG-INFO")
+            file = file if os.path.isdir(entry) else entry
+            fields = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", _start_of(file), re.MULTILINE)))
+            with contextlib.suppress(KeyError, OSError):
+                found.append((os.stat(file).st_mtime, canonical(fields["Name"]), fields["Version"]))
+    return {name: version for _, name, version in sorted(found)}
+
+
+def _start_of(file: str) -> str:
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(_HEADER_BYTES).decode(errors="replace")
+    except OSError:
+        return ""
