@@ -5,8 +5,9 @@
     for job in launcher.launch(launcher.plan_recipe("recipe.yaml", rehearse=True)):
         print(job.result().output_dir)
 
-A `recipe` is what `-f` takes: a file, `FILE:SELECTOR` or a folder. `edits` are as `--set` takes them, and `cluster` is
-the cluster file, by default the one that the command would find. Bad input raises Refusal, which has `diagnostics`.
+A `recipe` is what `-f` takes: a file, `FILE:SELECTOR`, a folder or a job's directory. `edits` are as `--set` takes
+them, and `cluster` is the cluster file, by default the one that the command would find. Bad input raises Refusal, which
+has `diagnostics`.
 """
 
 from __future__ import annotations
@@ -30,17 +31,18 @@ from launcher.recipe.edits import parse_edits
 from launcher.recipe.schema import Recipe
 from launcher.results import rows
 from launcher.results.decide import make_report
+from launcher.results.gate.tolerance import Tolerance
 from launcher.results.limits import STATISTICS, Limits, parse_time
-from launcher.results.runs import find_runs
+from launcher.results.selection import Filter
 from launcher.results.status import Status
 from launcher.runtime.events import describe_cause
+from launcher.submit import again, jobs, reported
 from launcher.submit import job as submitted
-from launcher.submit import jobs, reported
 from launcher.submit import launch as launching
 from launcher.submit.borrowed import start_in
 from launcher.tune.candidates import with_shapes_checked
 
-__all__ = ["Job", "Refusal", "check", "launch", "load", "plan_recipe", "report", "tune_recipe"]
+__all__ = ["Job", "Refusal", "check", "gate", "launch", "load", "plan_recipe", "plan_retries", "report", "tune_recipe"]
 
 PathLike = str | os.PathLike[str]
 
@@ -78,23 +80,50 @@ def plan_recipe(
     return list(plan_all([os.fspath(recipe)], site, mode, parse_edits(edits)))
 
 
+def plan_retries(
+    *jobs: PathLike,
+    states: Sequence[str] = (),
+    tags: Sequence[str] = (),
+    cluster: PathLike | None = None,
+    output: PathLike | None = None,
+    edits: Sequence[str] = (),
+) -> list[Topology]:
+    """Return the topologies that `pdctl retry` would submit, for `launch`. With no `jobs`, `states` is ["failed"].
+
+    The logger `launcher` is told of each job that is passed over.
+    """
+    wanted, name = Filter.of(tags, states or (() if jobs else ["failed"])), _text(cluster)
+    chosen = again.jobs_to_retry(list(map(str, jobs)), load_site(name, _text(output)).output_root, wanted, _LOG.info)
+    return [again.planned_again(job, parse_edits(edits), name, _LOG.info) for job in chosen]
+
+
 def launch(
-    topologies: Iterable[Topology], *, tags: Sequence[str] = (), preflight: bool = True, jobid: int | None = None
+    topologies: Iterable[Topology],
+    *,
+    tags: Sequence[str] = (),
+    preflight: bool = True,
+    jobid: int | None = None,
+    max_running: int | None = None,
 ) -> list[Job]:
     """Start a job for each topology that is not skipped, and return at once. Local runs end with this process.
 
     After an error in any topology, or if Slurm refuses any job, this raises Refusal and no job runs. A signal that
     comes meanwhile takes effect when the jobs are cancelled. The logger `launcher` is told of any that could not be.
-    With `jobid` they run in that allocation of yours, which stays held.
+    With `jobid` they run in that allocation of yours, which stays held. Slurm runs at most `max_running` at once.
     """
-    chosen = launching.launchable(list(topologies), preflight, is_queued=jobid is None)[0]
+    if max_running is not None and not (type(max_running) is int and max_running > 0 and jobid is None):
+        raise refusal("bad-value", f"max_running is {max_running!r}", "give a whole number above 0, and no jobid")
+    chosen, warnings = launching.launchable(list(topologies), preflight, is_queued=jobid is None)
+    for warning in dict.fromkeys(str(d) for d in warnings if d.code in ("drift", "identity")):
+        _LOG.warning("%s", warning)
     if jobid is not None:
         return [Job(job) for job in start_in(str(jobid), chosen, tags)]
     here: list[submitted.Job] = []
     try:
         for topology in filter(launching.is_local, chosen):
             here.append(launching.start_here(topology, tags))
-        queued = launching.submit_all([t for t in chosen if not launching.is_local(t)], _LOG.warning, tags)
+        for_slurm = [topology for topology in chosen if not launching.is_local(topology)]
+        queued = launching.submit_all(for_slurm, _LOG.warning, tags, max_running=max_running or 0)
     except BaseException:
         for job in here:
             job.cancel()
@@ -111,29 +140,74 @@ def report(
     statistic: str | None = None,
     together: bool = False,
     cluster: PathLike | None = None,
+    tags: Sequence[str] = (),
+    states: Sequence[str] = (),
+    all_runs: bool = False,
 ) -> list[dict[str, Any]]:
     """Return the results that `pdctl report --json` prints. A time has its unit, as in `2s` or `25ms`.
 
-    The logger `launcher` is told of each file that is skipped, and of each warning about a best point.
+    The logger `launcher` is told of each file that is skipped, of each retry, and of each warning about a best point.
     """
+    limits, places = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic), _places(paths, cluster)
+    runs, _, retried = reported.choose_runs(places, Filter.of(tags, states), all_runs)
+    made = make_report(runs, limits, together)
+    for warning in (
+        *retried,
+        *reported.skipped(made),
+        *(warning for group in made.groups for warning in group.warnings),
+    ):
+        _LOG.warning("%s", warning)
+    if not (made.groups or made.found.scores):
+        raise reported.no_results(places)
+    return list(rows.records(made))
+
+
+def gate(
+    *paths: PathLike,
+    baseline: PathLike,
+    fail_if_worse: str | None = None,
+    max_ttft: str | None = None,
+    max_tpot: str | None = None,
+    max_e2el: str | None = None,
+    min_intvty: float | None = None,
+    statistic: str | None = None,
+    cluster: PathLike | None = None,
+    tags: Sequence[str] = (),
+    states: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Return the last object of `pdctl report --baseline --json`, with the others under `settings` and `checks`.
+
+    `fail_if_worse` is as in "3%". A gate that fails raises nothing: `passed` is False.
+    """
+    try:
+        tolerance = None if fail_if_worse is None else Tolerance.parse(str(fail_if_worse))
+    except ValueError as error:
+        raise refusal("bad-value", f"fail_if_worse cannot be read: {error}", 'write "3%"') from None
+    limits = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic)
+    chosen = reported.choose_runs(_places(paths, cluster), Filter.of(tags, states))
+    _, judged, warnings = reported.gated(chosen, _places([baseline], cluster), tolerance, limits)
+    for warning in (*chosen.retried, *warnings):
+        _LOG.warning("%s", warning)
+    *found, verdict = judged.records()
+    return verdict | {f"{kind}s": [one for one in found if one["kind"] == kind] for kind in ("setting", "check")}
+
+
+def _limits(
+    max_ttft: str | None, max_tpot: str | None, max_e2el: str | None, min_intvty: float | None, statistic: str | None
+) -> Limits:
     if statistic not in (None, *STATISTICS):
         raise refusal("bad-value", f"there is no statistic {statistic!r}", choose_from(statistic, STATISTICS))
     if min_intvty is not None and not (isinstance(min_intvty, int | float) and 0 < min_intvty < math.inf):
         raise refusal("bad-value", f"min_intvty is {min_intvty!r}", "give a number above 0, such as 50")
     times = _time("max_ttft", max_ttft), _time("max_tpot", max_tpot), _time("max_e2el", max_e2el)
+    return Limits(*times, statistic).with_interactivity(min_intvty)
 
+
+def _places(paths: Sequence[PathLike], cluster: PathLike | None) -> list[Path]:
     def output_root() -> str:
         return load_site(_text(cluster)).output_root
 
-    places = [reported.path_of(str(path), output_root) for path in paths] or [Path(output_root())]
-    runs = find_runs(places)
-    reported.ask_scheduler(runs)
-    made = make_report(runs, Limits(*times, statistic).with_interactivity(min_intvty), together)
-    for warning in (*reported.skipped(made), *(warning for group in made.groups for warning in group.warnings)):
-        _LOG.warning("%s", warning)
-    if not (made.groups or made.found.scores):
-        raise reported.no_results(places)
-    return list(rows.records(made))
+    return [reported.path_of(str(path), output_root) for path in paths] or [Path(output_root())]
 
 
 def tune_recipe(

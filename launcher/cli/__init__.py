@@ -23,6 +23,7 @@ COMMANDS = {
     "init": "write a recipe and a cluster file to start from",
     "fetch": "import a recipe's images and download its model, before any GPU is held",
     "launch": "check and plan everything, then submit one Slurm job per topology",
+    "retry": "submit jobs again as they were, such as all that failed",
     "dry-run": "show the plan that launch would run",
     "check": "print the diagnostics of recipes, or of folders of them",
     "tune": "find the best topology and concurrency by measuring",

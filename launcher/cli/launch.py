@@ -5,6 +5,7 @@ examples:
   pdctl launch -f recipe.yaml:override_x --set slurm.time_limit=02:00:00
   pdctl launch -f recipe.yaml --rehearse --wait
   pdctl launch -f recipe.yaml --keep 30m
+  pdctl launch -f sweep.yaml --max-running 4 --tags nightly
 """
 
 from __future__ import annotations
@@ -31,6 +32,11 @@ MANY_JOBS = 5
 
 def configure(parser: argparse.ArgumentParser) -> None:
     options.add_planning(parser)
+    add_submitting(parser)
+
+
+def add_submitting(parser: argparse.ArgumentParser) -> None:
+    """Add what `checked` and `start` read, beside the options that decide the plan."""
     parser.add_argument("--wait", action="store_true", help="follow the jobs to their end; exit with 1 if any fails")
     parser.add_argument("--fail-fast", action="store_true", help="wait, and cancel the other jobs when one fails")
     parser.add_argument(
@@ -39,6 +45,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=0,
         metavar="N",
         help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
+    )
+    parser.add_argument(
+        "--max-running", type=_limit, metavar="N", help="let Slurm run at most N of these jobs at once; the rest wait"
     )
     options.add_allocation(parser)
     parser.add_argument("--tags", action=_Joined, default="", metavar="A,B", help="labels to record with each job")
@@ -58,10 +67,20 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _limit(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 7 and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no number of jobs; give 1 or more")
+    return int(text)
+
+
 def run(args: argparse.Namespace, out: Output) -> int:
     if args.jobid and (args.local or args.mock or args.retries):
         args.parser.error("--jobid runs on the nodes of that allocation, so it cannot go with --local or --retries")
-    topologies = _checked(args, out)
+    return start(args, out, checked(args, out, list(options.topologies_of(args))))
+
+
+def start(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> int:
+    """Submit or run topologies that are checked, follow them if asked to, and return the exit status."""
     if not _confirmed(args, out, topologies):
         out.object({"status": "no-submissions"})
         return 1
@@ -78,7 +97,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         raise
     jobs = list(queued)
     for topology in filter(is_local, topologies):
-        if not args.local:
+        if not (topology.retry or args.local):
             out.say("There is no sbatch here and no container is needed, so this runs on this machine.")
         jobs.append(job := start_here(topology, tags))
         _announce(args, out, topology, job, tags)
@@ -106,15 +125,22 @@ def _submitted(args: argparse.Namespace, out: Output, topologies: list[Topology]
         )
     # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
     return submit_all(
-        topologies, warn, tags, args.retries, lambda held: _announce(args, out, topologies[0], held[0], tags)
+        topologies,
+        warn,
+        tags,
+        args.retries,
+        lambda held: _announce(args, out, topologies[0], held[0], tags),
+        args.max_running or 0,
     )
 
 
-def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
+def checked(args: argparse.Namespace, out: Output, planned: Sequence[Topology]) -> list[Topology]:
     """Return the topologies to launch. Raises Refusal if any has an error."""
-    planned = list(options.topologies_of(args))
+    if args.jobid and (args.max_running or args.retries):
+        args.parser.error("--jobid queues no job, so it cannot go with --max-running or --retries")
     topologies, warnings = launchable(planned, not args.no_preflight, args.strict, is_queued=not args.jobid)
-    out.diagnostics([*warnings, *(d for topology in topologies for d in topology.diagnostics if d.code == "tune")])
+    notes = [d for topology in topologies for d in topology.diagnostics if d.code in ("tune", "drift")]
+    out.diagnostics([*warnings, *notes])
     if skipped := len(planned) - len(topologies):
         out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
     return topologies
@@ -123,7 +149,8 @@ def _checked(args: argparse.Namespace, out: Output) -> list[Topology]:
 def _confirmed(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> bool:
     if len(topologies) > 1:
         nodes = sum(topology.plan.nodes for topology in topologies if topology.plan)
-        out.say(f"Launching {len(topologies):,} jobs, {plural(nodes, 'node')} in all.")
+        limit = f", at most {args.max_running:,} at once" if args.max_running else ""
+        out.say(f"Launching {len(topologies):,} jobs, {plural(nodes, 'node')} in all{limit}.")
     if len(topologies) < MANY_JOBS or args.yes or not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return True
     print("Go on? [y/N] ", end="", file=sys.stderr, flush=True)
@@ -147,12 +174,14 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
         "output_dir": str(run.path),
         "metadata_path": str(run.metadata),
         "config_path": topology.site.absolute(topology.loaded.source.file),
-        "tags": tags or None,
+        "tags": topology.tags_with(tags) or None,
         "variant": topology.loaded.source.variant,
         "rehearsal": rehearsal,
     }
     if args.jobid:
         submission["allocation"] = args.jobid
+    if topology.retry:
+        submission["retry_of"] = topology.retry.job_id
     if edits := options.edits_of(args):
         submission["applied_overrides"] = [hide(str(edit), topology.loaded.source.secrets) for edit in edits]
     out.object(submission)

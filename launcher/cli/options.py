@@ -7,11 +7,13 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from launcher.diagnostics import Refusal
 from launcher.recipe.cluster import Site, load_site
 from launcher.recipe.edits import Edit, parse_edits
 
 if TYPE_CHECKING:
     from launcher.pipeline import Topology
+    from launcher.results.selection import Filter
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +39,7 @@ def add_file(parser: argparse.ArgumentParser) -> None:
         action="append",
         required=True,
         metavar="RECIPE",
-        help="FILE, FILE:SELECTOR, a folder, or - for standard input; repeat it for more",
+        help="FILE, FILE:SELECTOR, a folder, a job's output directory, or - for standard input; repeat it for more",
     )
 
 
@@ -64,14 +66,46 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
         help="after the benchmark or a failure, keep the allocation until it has been idle for TIME, such as 30m",
     )
     parser.add_argument("--setup-script", metavar="NAME", help="replace the recipe's setup_script")
-    parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
+    add_caution(parser)
     parser.add_argument("--sweep", action="store_true", help="accepted for srtctl's sake; a sweep is always expanded")
     parser.add_argument(
         "--mock", action="store_true", help="srtctl's name for a run with no cluster: --rehearse --local"
     )
     parser.add_argument("--mock-tick-s", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--bash", action="store_true", help=argparse.SUPPRESS)
+
+
+def add_caution(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--strict", action="store_true", help="treat warnings as errors")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
+
+
+def add_filter(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--tag",
+        dest="with_tags",
+        action="append",
+        metavar="TAG",
+        help="only jobs with this tag; repeat it to need more",
+    )
+    parser.add_argument(
+        "--state",
+        dest="states",
+        action="append",
+        metavar="STATE",
+        help="only jobs in one of these states, such as failed,cancelled; running is any between pending and the end",
+    )
+
+
+def filter_of(args: argparse.Namespace) -> Filter:
+    from launcher.results.selection import Filter
+
+    if not all(word.strip(", ") for word in (*(args.with_tags or ()), *(args.states or ()))):
+        args.parser.error("--tag and --state need a value, and one is empty")
+    try:
+        return Filter.of(args.with_tags or (), args.states or ())
+    except Refusal as error:
+        raise args.parser.error(f"{error.diagnostics[0].message}; {error.diagnostics[0].fix}") from None
 
 
 def _keep_seconds(text: str) -> float:

@@ -3,13 +3,14 @@
 A PATH is a job's output directory (srtctl's too), a folder of them, a result file, a job id, or as in 41#2 one of a
 job's benchmarks. Points are compared only with those of the same model and workload; rehearsals and deterministic runs
 are kept apart. Repeats of a concurrency are judged by their mean.
-If no limit is given, each job's own benchmark.limits apply.
+If no limit is given, each job's own benchmark.limits apply. A job that was retried gives way to its last run.
 
 examples:
   pdctl report outputs --html report.html --csv report.csv
   pdctl report outputs --max-ttft 2s --max-tpot 25ms --statistic p99
   pdctl report outputs --min-intvty 50
   pdctl report --compare 41 42
+  pdctl report outputs --tag nightly --baseline last-release --fail-if-worse 3%
 """
 
 from __future__ import annotations
@@ -22,14 +23,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from launcher.cli.options import add_site, site_of
-from launcher.cli.output import Output, printable
+from launcher.cli.options import add_filter, add_site, filter_of, site_of
+from launcher.cli.output import Output, printable, warn
 from launcher.cli.saving import save_text
 from launcher.results import rows
 from launcher.results.decide import Group, Report, make_report
+from launcher.results.gate.tolerance import Tolerance
 from launcher.results.limits import STATISTICS, Limits, parse_time
 from launcher.results.runs import find_runs
-from launcher.submit.reported import ask_scheduler, no_results, path_of, skipped
+from launcher.submit.reported import Chosen, choose_runs, gated, no_results, path_of, skipped
 
 if TYPE_CHECKING:
     from launcher.results.compare import Comparison
@@ -61,21 +63,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(given_statistic=None)
     parser.add_argument("--compare", action="store_true", help="show what differed between two jobs")
     parser.add_argument("--together", action="store_true", help="compare all points, however they were measured")
+    add_filter(parser)
+    parser.add_argument("--all-runs", action="store_true", help="keep the earlier runs of jobs that were retried")
+    parser.add_argument(
+        "--baseline", action="append", metavar="PATH", help="show the changes from the jobs there with the same names"
+    )
+    parser.add_argument(
+        "--fail-if-worse",
+        type=_tolerance,
+        metavar="PERCENT",
+        help="exit with 1 if a figure is worse than the baseline's by more, or a result is missing or invalid: "
+        "3%%, or 3%%,ttft=15%%",
+    )
     add_site(parser)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
     if args.csv == "-" and args.json:
         args.parser.error("--csv - and --json both want standard output")
-    paths = [path_of(word, lambda: site_of(args).output_root) for word in args.paths] or [
-        Path(site_of(args).output_root)
-    ]
-    runs = find_runs(paths)
+    if args.fail_if_worse and not args.baseline:
+        args.parser.error("--fail-if-worse needs --baseline PATH")
+    if args.baseline and (args.compare or args.csv == "-"):
+        args.parser.error("--baseline prints its own comparison, so it cannot go with --compare or --csv -")
+    wanted, paths = filter_of(args), _paths(args, args.paths) or [Path(site_of(args).output_root)]
+    limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.given_statistic)
+    limits = limits.with_interactivity(args.min_intvty)
+    runs, _, retried = chosen = choose_runs(paths, wanted, args.all_runs or args.compare)
+    for sentence in retried:
+        (warn if args.csv == "-" else out.say)(printable(sentence))
+    if args.baseline:
+        return _run_gate(args, out, chosen, limits)
     if args.compare and len(runs) != 2:
         args.parser.error(f"--compare needs two jobs, and these paths hold {len(runs)}")
-    ask_scheduler(runs)
-    limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.given_statistic)
-    report = make_report(runs, limits.with_interactivity(args.min_intvty), args.together)
+    report = make_report(runs, limits, args.together)
     out.diagnostics(skipped(report))
     if not (report.groups or report.found.scores or args.compare):
         raise no_results(paths)
@@ -90,15 +110,54 @@ def run(args: argparse.Namespace, out: Output) -> int:
         _show_comparison(comparison, out)
     else:
         _show(report, out)
+    _save(args, out, report, comparison)
+    return 0
+
+
+def _paths(args: argparse.Namespace, words: Sequence[str]) -> list[Path]:
+    return [path_of(word, lambda: site_of(args).output_root) for word in words]
+
+
+def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Limits) -> int:
+    from launcher.results.gate.tables import tables_of
+
+    report, gate, warnings = gated(chosen, _paths(args, args.baseline), args.fail_if_worse, limits, args.together)
+    out.diagnostics(warnings)
+    for record in gate.records():
+        out.object(record)
+    tables, sentences = list(tables_of(gate)), [*gate.notes, gate.sentence]
+    for _, headings, cells in () if out.as_json else tables:
+        out.table(headings, cells)
+        out.say()
+    for sentence in sentences:
+        out.say(printable(sentence))
+    _save(args, out, report, None, sentences, tables)
+    return int(gate.has_passed is False)
+
+
+def _save(
+    args: argparse.Namespace,
+    out: Output,
+    report: Report,
+    comparison: Comparison | None,
+    conclusions: Sequence[str] = (),
+    tables: Sequence[tuple[str, list[str], list[list[str]]]] = (),
+) -> None:
     if args.csv and args.csv != "-":
         save_text(args.csv, rows.as_csv(report))
     if args.html:
-        from launcher.results.page import render
+        from launcher.results.page import Table, render
 
-        save_text(args.html, render(report, comparison))
+        save_text(args.html, render(report, comparison, conclusions, [Table(*table) for table in tables]))
     if args.csv != "-" and (written := [name for name in (args.csv, args.html) if name]):
         out.say(printable(f"Wrote {' and '.join(written)}"))
-    return 0
+
+
+def _tolerance(text: str) -> Tolerance:
+    try:
+        return Tolerance.parse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _seconds(text: str) -> float:

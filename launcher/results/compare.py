@@ -1,4 +1,4 @@
-"""Two runs side by side: what differed in their plans, and in their results."""
+"""Two runs side by side: what differed in what they ran on and in their plans, and in their results."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from launcher.plan import BENCHMARK_NUMBER, Plan, Text
 from launcher.results.collect import Point
+from launcher.results.provenance import provenance_changes, provenance_gaps
 from launcher.results.repeats import find_repeats
 from launcher.results.rows import disturbance
 from launcher.results.runs import Run
@@ -33,6 +34,8 @@ class Difference:
     key: str
     first: str | None
     second: str | None
+    #: Whether it is in what the runs ran on, such as the image, and not in what their recipes asked for.
+    provenance: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ class Comparison:
     notes: list[str]
 
 
-def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
+def differences(first: Run, second: Run) -> tuple[list[Difference], list[str]]:
+    """Return what differed, provenance first, and notes on what could not be compared."""
     notes = []
     if first.marks != second.marks:
         kinds = [" and ".join(run.marks) or "ordinary" for run in (first, second)]
@@ -73,6 +77,12 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
     settings = [
         Difference(key, left.get(key), right.get(key)) for key in left | right if left.get(key) != right.get(key)
     ]
+    ran_on = [Difference(*change, provenance=True) for change in provenance_changes(first, second)]
+    return ran_on + settings, notes + provenance_gaps(first, second)
+
+
+def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
+    settings, notes = differences(first, second)
     means = [repeats.mean for repeats in find_repeats(point for point in points if point.is_comparable)]
     points = [*(point for point in points if not point.is_comparable), *means]
     ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))

@@ -166,6 +166,12 @@ def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
     return decisions
 
 
+def best_of(sweep: Sequence[Repeats], limits: Limits) -> Repeats | None:
+    """Return the concurrency of one sweep that the report would call best, if any meets the limits."""
+    within = _candidates([one for one in sweep if _is_ranked(one.mean)], limits)
+    return max(within, key=lambda one: one.mean.metrics[Y], default=None)
+
+
 def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     named = f"{limits} (the recipe's benchmark.limits)" if limits.is_own else str(limits)
     sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)

@@ -37,7 +37,11 @@ def find_repeats(points: Iterable[Point]) -> list[Repeats]:
     alike: dict[Hashable, list[Point]] = defaultdict(list)
     for point in points:
         alike[sweep_of(point), point.concurrency, point.rollout].append(point)
-    return [Repeats(tuple(own), _mean(own)) for own in alike.values()]
+    return [as_repeats(own) for own in alike.values()]
+
+
+def as_repeats(points: Sequence[Point]) -> Repeats:
+    return Repeats(tuple(points), _mean(points))
 
 
 def _mean(points: Sequence[Point]) -> Point:

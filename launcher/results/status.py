@@ -45,6 +45,7 @@ class Status:
     #: The workers that do not run although the job does, and the number of the Plan that it runs, from 1.
     down: tuple[str, ...] = ()
     revision: int = 1
+    tags: tuple[str, ...] = ()
 
     @property
     def has_ended(self) -> bool:
@@ -65,6 +66,11 @@ class Outcome(NamedTuple):
     cause: dict[str, Any] | None = None
 
 
+def tags_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
+    tags = metadata.get("tags")
+    return tuple(map(str, tags)) if isinstance(tags, list) else ()
+
+
 def status_of(
     run: RunDir, metadata: Mapping[str, Any], events: Sequence[Event], scheduler: str, is_over: bool, reason: str = ""
 ) -> Status:
@@ -83,7 +89,9 @@ def status_of(
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, live.revision)
+    return Status(
+        run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, live.revision, tags_in(metadata)
+    )
 
 
 def status_without_folder(
@@ -109,7 +117,7 @@ def status_without_folder(
             fix = f"launch it again, and leave {run.path} in place until it has ended"
             cause = (slurm_cause(scheduled.state) or Cause("unknown", detail, fix)).to_json()
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail)
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, tags=tags_in(metadata))
 
 
 def outcome_of(run: RunDir, events: Sequence[Event], scheduled: Scheduled) -> Outcome:

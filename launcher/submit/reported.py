@@ -6,10 +6,18 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.diagnostics import Diagnostic, Refusal, refusal
-from launcher.results.decide import Report
-from launcher.results.runs import Run
+from launcher.results.collect import Collected, collect
+from launcher.results.decide import Report, make_report
+from launcher.results.limits import Limits
+from launcher.results.runs import Run, find_runs
+from launcher.results.selection import Filter, without_replaced
+
+if TYPE_CHECKING:
+    from launcher.results.gate.tolerance import Tolerance
+    from launcher.results.gate.verdict import Gate
 
 
 def path_of(word: str, output_root: Callable[[], str]) -> Path:
@@ -44,11 +52,53 @@ def ask_scheduler(runs: Sequence[Run]) -> None:
         run.scheduled = job.scheduled()
 
 
+class Chosen(NamedTuple):
+    runs: list[Run]
+    #: Those that the filter left out, and a sentence for each job that was retried.
+    unwanted: list[Run]
+    retried: list[str]
+
+
+def choose_runs(paths: Sequence[Path], wanted: Filter, all_runs: bool = False) -> Chosen:
+    """A job gives way to its retry only if the filter lets both through. Raises Refusal if it lets none."""
+    found = find_runs(paths)
+    ask_scheduler(found)
+    unwanted = {run: None for run in found if not wanted.admits_run(run)}
+    if not (runs := [run for run in found if run not in unwanted]) and unwanted:
+        message = f"no job in {', '.join(map(str, paths))} has {wanted}"
+        raise refusal("no-results", message, "run pdctl status --json to see the jobs' tags and states")
+    runs, retried = (runs, []) if all_runs else without_replaced(runs)
+    return Chosen(runs, list(unwanted), retried)
+
+
+def gated(
+    chosen: Chosen, baseline: Sequence[Path], tolerance: Tolerance | None, limits: Limits, together: bool = False
+) -> tuple[Report, Gate, list[Diagnostic]]:
+    """Return the current jobs' report, the gate, and warnings of skipped files. Raises Refusal."""
+    from launcher.results.gate.checks import Rules
+    from launcher.results.gate.matching import apart
+    from launcher.results.gate.verdict import hold_against
+
+    runs, earlier = apart(chosen.runs, choose_runs(baseline, Filter()).runs)
+    # A job that the user has filtered out is not missing.
+    of_baseline = {run.logs for run in earlier}
+    left_out = {run.name for run in chosen.unwanted if run.logs not in of_baseline} - {run.name for run in runs}
+    before = collect([run for run in earlier if run.name not in left_out])
+    if not (before.points or before.scores or left_out):
+        raise no_results(baseline)
+    report = make_report(runs, limits, together)
+    return report, hold_against(before, report.found, Rules(tolerance, limits)), _skipped(before) + skipped(report)
+
+
 def skipped(report: Report) -> list[Diagnostic]:
+    return _skipped(report.found)
+
+
+def _skipped(found: Collected) -> list[Diagnostic]:
     fix = "remove it, or run that point again"
     return [
         Diagnostic("warning", "skipped-result", str(path), None, f"skipped: {reason}", fix)
-        for path, reason in report.found.skipped
+        for path, reason in found.skipped
     ]
 
 

@@ -1,0 +1,176 @@
+"""One check for each figure that both sides have, and for each result that is missing or cannot be trusted."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from launcher.programs.bench.result_files import SEARCHED
+from launcher.results.collect import Point
+from launcher.results.decide import Y, best_of
+from launcher.results.gate.matching import Pair, of_last_job, of_like_jobs
+from launcher.results.gate.tolerance import Tolerance
+from launcher.results.limits import Limits
+from launcher.results.repeats import Repeats, as_repeats, find_repeats
+from launcher.results.runs import Run
+
+#: The outcomes that fail the gate. The others are `ok`, `new` and `no-baseline`, or without a tolerance `compared`.
+FAILING = ("worse", "missing", "invalid", "disturbed")
+_LOWER_IS_BETTER = re.compile("perplexity|bits_per_byte")
+#: A change of exactly the tolerance passes, however it is rounded.
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    workload: str
+    outcome: str = ""
+    baseline_run: Run | None = None
+    run: Run | None = None
+    concurrency: int | None = None
+    rollout: int | None = None
+    metric: str | None = None
+    baseline: float | None = None
+    current: float | None = None
+    #: As shares of the baseline: the change, and by how much the figure may be worse.
+    change: float | None = None
+    allowed: float | None = None
+    #: How many measurements each side's figure is the mean of.
+    baseline_repeats: int | None = None
+    repeats: int | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    tolerance: Tolerance | None
+    #: The user's. They choose the latencies' statistic, and the best point of a search.
+    limits: Limits
+
+    def checks_of(self, pair: Pair) -> Iterator[Check]:
+        check = Check(pair.subject.name, pair.subject.workload)
+        if pair.baseline.scores or pair.current.scores:
+            yield self._of_score(check, pair)
+        before, now = pair.baseline.points, pair.current.points
+        last = of_last_job(now)
+        if any(point.result.get(SEARCHED) is True for point in (*of_last_job(before), *last)):
+            yield from self._of_search(check, before, last)
+            return
+        levels: dict[tuple[int | None, int | None], tuple[list[Point], list[Point]]] = defaultdict(lambda: ([], []))
+        for side, points in enumerate((before, now)):
+            for point in points:
+                # A job that failed before any point says so with one that has no concurrency. A later job mends that.
+                if point.concurrency is not None or point in of_last_job(points):
+                    levels[point.concurrency if point.rollout is None else None, point.rollout][side].append(point)
+        for (concurrency, rollout), (old, new) in levels.items():
+            yield from self._of_level(replace(check, concurrency=concurrency, rollout=rollout), old, of_last_job(new))
+
+    def _of_level(self, check: Check, before: Sequence[Point], now: Sequence[Point]) -> Iterator[Check]:
+        usable = [point for point in before if point.is_comparable]
+        check = _between(check, usable or before, now)
+        if faults := _faults(check, now, usable):
+            yield from faults
+        elif usable and now:
+            yield from self._of_figures(check, as_repeats(of_like_jobs(usable)), as_repeats(now), self._metrics())
+        else:
+            yield _unmatched(check, before, usable)
+
+    def _of_search(self, check: Check, before: Sequence[Point], now: Sequence[Point]) -> Iterator[Check]:
+        """Two searches measure different concurrencies. What they are for is the most throughput within the limits."""
+        usable = of_last_job([point for point in before if point.is_comparable])
+        check = _between(check, usable or before, now)
+        if faults := _faults(check, now, usable):
+            yield from faults
+            return
+        if not (usable and now):
+            yield _unmatched(check, before, usable)
+            return
+        limits = self.limits.for_point(usable[0]) or self.limits.for_point(now[0]) or Limits()
+        old, new = (best_of(find_repeats(points), limits) for points in (usable, now))
+        within = f" with {limits}" if limits.seconds else ""
+        if not old:
+            yield replace(check, outcome="no-baseline", reason=f"the baseline has no point{within}")
+        elif not new:
+            yield replace(check, outcome="missing", reason=f"there is no point{within} any more")
+        else:
+            reason = f"the best point{within}; the baseline's was at concurrency {old.mean.concurrency}"
+            check = replace(check, concurrency=new.mean.concurrency, reason=reason)
+            yield from self._of_figures(check, old, new, {Y: "throughput"})
+
+    def _metrics(self) -> dict[str, str]:
+        latencies = {self.limits.metric(kind): kind for kind in ("ttft", "tpot", "e2el")}
+        return {Y: "throughput", "output_tput_per_gpu": "throughput", **latencies}
+
+    def _of_figures(self, check: Check, before: Repeats, now: Repeats, metrics: dict[str, str]) -> Iterator[Check]:
+        check = replace(check, baseline_repeats=len(before.points), repeats=len(now.points))
+        if Y not in before.mean.metrics:
+            # Its GPUs are not known, so the whole deployment's throughput stands in.
+            before, now = (as_repeats(list(map(_with_total, side.points))) for side in (before, now))
+            metrics = {"total_token_throughput": "throughput", **metrics}
+        for metric, kind in metrics.items():
+            if not (old := before.mean.metrics.get(metric)):
+                continue
+            figure = replace(check, metric=metric, baseline=old, current=now.mean.metrics.get(metric))
+            if figure.current is None:
+                yield replace(figure, outcome="missing", reason=f"the result has no {metric}")
+            else:
+                allowed = self.tolerance.allowing_for_repeats(kind, metric, before, now) if self.tolerance else None
+                yield _judged(figure, old, figure.current, allowed, is_more_better=kind == "throughput")
+
+    def _of_score(self, check: Check, pair: Pair) -> Check:
+        before, now = (
+            [score for score in side.scores if score.run is side.scores[-1].run]
+            for side in (pair.baseline, pair.current)
+        )
+        old, new = (fmean(score.value for score in side) if side else None for side in (before, now))
+        check = replace(check, metric="score", baseline=old, current=new)
+        check = replace(check, baseline_run=before[0].run if before else None, run=now[0].run if now else None)
+        if old is None or new is None:
+            return replace(check, outcome="new") if old is None else _missing(check)
+        allowed = self.tolerance.of("score") if self.tolerance else None
+        return _judged(check, old, new, allowed, is_more_better=not _LOWER_IS_BETTER.search(check.workload))
+
+
+def _with_total(point: Point) -> Point:
+    return replace(point, metrics={**point.metrics, "total_token_throughput": point.result["total_token_throughput"]})
+
+
+def _between(check: Check, before: Sequence[Point], now: Sequence[Point]) -> Check:
+    return replace(check, baseline_run=before[-1].run if before else None, run=now[-1].run if now else None)
+
+
+def _judged(check: Check, old: float, new: float, allowed: float | None, is_more_better: bool) -> Check:
+    change = new / old - 1 if old else None
+    is_worse = allowed is not None and (change or 0) * (-1 if is_more_better else 1) > allowed + _ROUNDING
+    outcome = "compared" if allowed is None else "worse" if is_worse else "ok"
+    return replace(check, outcome=outcome, change=change, allowed=allowed)
+
+
+def _faults(check: Check, now: Sequence[Point], baseline: Sequence[Point]) -> list[Check]:
+    """One bad repeat is enough: the others' mean would hide it."""
+    found = {}
+    for point in now:
+        if point.reason:
+            found[point.concurrency, point.reason] = "invalid" if point.file else "missing"
+        elif point.incidents:
+            found[point.concurrency, " and ".join(point.incidents)] = "disturbed"
+        elif "warm_cache" in point.marks and not all("warm_cache" in other.marks for other in baseline):
+            found[point.concurrency, "its prefix cache may have been warm, and the baseline's was not"] = "disturbed"
+    return [replace(check, outcome=outcome, concurrency=level, reason=why) for (level, why), outcome in found.items()]
+
+
+def _unmatched(check: Check, before: Sequence[Point], usable: Sequence[Point]) -> Check:
+    if usable:
+        return _missing(check)
+    if before:
+        why = before[-1].reason or " and ".join(before[-1].incidents)
+        return replace(check, outcome="no-baseline", reason=f"in the baseline, {why}")
+    return replace(check, outcome="new")
+
+
+def _missing(check: Check) -> Check:
+    return replace(check, outcome="missing", reason="the baseline has it, and no current job does")
