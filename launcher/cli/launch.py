@@ -138,6 +138,8 @@ def checked(args: argparse.Namespace, out: Output, planned: Sequence[Topology]) 
     """Return the topologies to launch. Raises Refusal if any has an error."""
     if args.jobid and (args.max_running or args.retries):
         args.parser.error("--jobid queues no job, so it cannot go with --max-running or --retries")
+    if args.jobid and (here := next((t.retry for t in planned if t.retry and is_local(t)), None)):
+        args.parser.error(f"job {here.job_id} was a local run, so it cannot be retried with --jobid")
     topologies, warnings = launchable(planned, not args.no_preflight, args.strict, is_queued=not args.jobid)
     notes = [d for topology in topologies for d in topology.diagnostics if d.code in ("tune", "drift")]
     out.diagnostics([*warnings, *notes])

@@ -126,6 +126,8 @@ def _borrowing(plan: Plan, allocation: str) -> Plan:
     """The allocation is one component, whatever the job would have asked for."""
     other = plan.with_other_ports and _borrowing(plan.with_other_ports, allocation)
     options = plan.components[0].options
+    # It has no other nodes to turn to, whatever the job that it is a retry of had.
+    plan = replace(plan, survey=replace(plan.survey, retries=0))
     return replace(plan, allocation=allocation, components=(Component(plan.nodes, options),), with_other_ports=other)
 
 

@@ -73,7 +73,8 @@ def hold_against(baseline: Collected, current: Collected, rules: Rules) -> Gate:
         if before and now:
             own, remarks = differences(before, now)
             notes += remarks
-            for difference in own:
+            # A baseline is mostly in another output folder.
+            for difference in (one for one in own if one.key != "sbatch --output"):
                 found[difference] = list(dict.fromkeys([*found.get(difference, ()), now.name]))
     notes += _of_earlier_jobs(paired, checks)
     if any(map(_may_be_noise, checks)):
