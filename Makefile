@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light
+LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light squashfs-tools
 
 .PHONY: demo test lint bench faults libraries clean
 

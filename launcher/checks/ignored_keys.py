@@ -53,7 +53,6 @@ CLUSTER_KEYS = (
 )
 #: Keys that can be ignored without changing any result, each with the reason. They get a note, not a warning.
 _HARMLESS = {
-    "identity": "pdctl does not compare it with what the workers run",
     "engine.gpu_type": "pdctl takes the type of GPU from resources.gpu_type",
     "services.*.readiness.interval_seconds": "pdctl probes at least every two seconds",
     "profiling.benchmark_duration_secs": "pdctl does not limit how long a benchmark runs",

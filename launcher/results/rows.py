@@ -10,6 +10,7 @@ from launcher.programs.bench.rollup import csv_text
 from launcher.results.collect import Point
 from launcher.results.decide import Group, Report, Y
 from launcher.results.limits import Limits
+from launcher.results.provenance import versions_of
 from launcher.results.runs import MARKS, Run
 
 #: In every record, so that a script need not ask.
@@ -87,7 +88,12 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
 
 
 def _within_job(report: Report, run: Run) -> dict[str, Any]:
-    return {"benchmark": run.number or 1, "revision": run.revision, "settings": report.found.settings.get(run, {})}
+    return {
+        "benchmark": run.number or 1,
+        "revision": run.revision,
+        "settings": report.found.settings.get(run, {}),
+        "versions": versions_of(run),
+    }
 
 
 def _spelt(settings: Mapping[str, str | None]) -> str:
@@ -103,7 +109,9 @@ def settings(report: Report, group: Group) -> list[str]:
 
 def as_csv(report: Report) -> str:
     rows = [
-        row | {key: "; ".join(row[key]) for key in ("incidents", "warnings")} | {"settings": _spelt(row["settings"])}
+        row
+        | {key: "; ".join(row[key]) for key in ("incidents", "warnings")}
+        | {key: _spelt(row[key]) for key in ("settings", "versions")}
         for row in records(report)
     ]
     columns = list(dict.fromkeys(key for row in rows for key in row))

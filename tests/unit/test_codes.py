@@ -142,6 +142,11 @@ CASES = {
     "no-such-job": run("status 7"),
     "no-such-process": on_pending_job("logs 7 absent"),
     "not-serving": on_pending_job("endpoints 7"),
+    "retry": on_pending_job("retry 7"),
+    "drift": run("preflight -f r.yaml", BARE | {"lock": {"version": 1, "pdctl": "0.0.1"}}),
+    "identity": run(
+        "preflight -f r.yaml", changed(SGLANG, model={"path": "hf:a/b"}, identity={"model": {"repo": "c/d"}})
+    ),
     "resume": run("tune --resume ."),
     "tune": run("tune -f r.yaml"),
     "setup": run("setup --arch aarch64 --from ."),

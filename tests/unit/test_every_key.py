@@ -43,6 +43,10 @@ SETTINGS = [
 ELSEWHERE = {
     "schema": "chooses the loader",
     "model.precision": "a label in the job's metadata",
+    **dict.fromkeys(
+        ("identity.model.repo", "identity.model.revision", "identity.container.image", "identity.frameworks"),
+        "held against the job's provenance",
+    ),
     "cluster": "a label in the job's metadata",
     "srtctl_root": "the site's folders",
     "output_dir": "the site's folders",

@@ -21,7 +21,7 @@ def record_files(allocation: Allocation, own: RunDir, plan: Plan) -> list[File]:
     """Return the files that say, in the directory of a benchmark or revision, what it was made from."""
     texts = {
         own.plan: dumps(replace(plan, lock_file="", metadata="", later=())),
-        own.lock_file: plan.lock_file,
+        **allocation.provenance.files(own, plan.lock_file),
         own.metadata: allocation.with_job(plan.metadata),
     }
     return [File(str(path.relative_to(allocation.supervisor.run.path)), text) for path, text in texts.items()]

@@ -114,11 +114,12 @@ class Lifecycle:
 
     def _start(self) -> None:
         allocation, self._is_starting = self._allocation, True
-        bound = allocation.bound(self._plan, allocation.check_first(self._plan))
-        allocation.write(bound.files)
-        allocation.will_undo(self._plan, bound)
-        self._first = with_own_steps(bound, self._supervisor, allocation.scratch)
-        self._supervisor.deploy(self._first, self._first.processes)
+        with allocation.provenance.deploying(self._plan, 1):
+            bound = allocation.bound(self._plan, allocation.check_first(self._plan))
+            allocation.write(bound.files)
+            allocation.will_undo(self._plan, bound)
+            self._first = with_own_steps(bound, self._supervisor, allocation.scratch)
+            self._supervisor.deploy(self._first, self._first.processes)
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
@@ -229,7 +230,8 @@ class Lifecycle:
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
         self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
         self._is_starting = True
-        transition.go_over(allocation, old, bound, change, revision)
+        with allocation.provenance.deploying(plan, revision, change.start):
+            transition.go_over(allocation, old, bound, change, revision)
         self._end(request, None)
 
     def _end(self, request: Request, cause: Cause | None) -> None:
