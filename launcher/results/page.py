@@ -18,6 +18,7 @@ from launcher.results.decide import Report, is_plotted
 from launcher.results.explained import explained
 from launcher.results.first_token import PARTS
 from launcher.results.incidents import last_attempt
+from launcher.results.provenance import summary_of
 from launcher.results.runs import Run
 from launcher.results.timeline import HEIGHT, timeline
 
@@ -115,7 +116,7 @@ def render(
 def _job(run: Run) -> dict[str, Any]:
     bars, ready = _start_up(run)
     span = max([ready or 0, *(bar.end for bar in bars), 0.001])
-    return {"run": run, "nodes": _nodes(run), "bars": bars, "ready": ready, "span": span}
+    return {"run": run, "nodes": _nodes(run), "bars": bars, "ready": ready, "span": span, "ran_on": summary_of(run)}
 
 
 def _nodes(run: Run) -> list[_Node]:

@@ -12,6 +12,7 @@ from launcher.results.collect import Point
 from launcher.results.decide import Group, Report, Y
 from launcher.results.first_token import PARTS
 from launcher.results.limits import Limits
+from launcher.results.provenance import versions_of
 from launcher.results.runs import MARKS, Run
 
 #: In every record, so that a script need not ask.
@@ -101,7 +102,12 @@ def _first_token(held: Bottleneck | None) -> dict[str, float | None]:
 
 
 def _within_job(report: Report, run: Run) -> dict[str, Any]:
-    return {"benchmark": run.number or 1, "revision": run.revision, "settings": report.found.settings.get(run, {})}
+    return {
+        "benchmark": run.number or 1,
+        "revision": run.revision,
+        "settings": report.found.settings.get(run, {}),
+        "versions": versions_of(run),
+    }
 
 
 def _spelt(settings: Mapping[str, str | None]) -> str:
@@ -117,7 +123,7 @@ def settings(report: Report, group: Group) -> list[str]:
 
 def as_csv(report: Report) -> str:
     rows = [
-        row | {key: "; ".join(row[key]) for key in _LISTS} | {"settings": _spelt(row["settings"])}
+        row | {key: "; ".join(row[key]) for key in _LISTS} | {key: _spelt(row[key]) for key in ("settings", "versions")}
         for row in records(report)
     ]
     columns = list(dict.fromkeys(key for row in rows for key in row))

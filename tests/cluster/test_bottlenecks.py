@@ -25,14 +25,14 @@ def bench(login, run, benchmark):
 
 @pytest.mark.sglang
 def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
-    prefill = {"chunked-prefill-size": 256, "max-prefill-tokens": 256, "max-total-tokens": 16384}
-    decode = {"max-running-requests": 6, "max-total-tokens": 8192, "num-reserved-decode-tokens": 8}
+    prefill = {"chunked-prefill-size": 256, "max-prefill-tokens": 256}
+    decode = {"max-running-requests": 6, "max-total-tokens": 2048, "num-reserved-decode-tokens": 8}
     recipe = changed(
         sglang.with_tiny_model(sglang.cpu_recipe(login.cwd), login.cwd),
         frontend={"type": "sglang-router"},
-        observability={"scrape_interval_seconds": 0.25},
+        observability={"scrape_interval_seconds": 0.2},
         roles={
-            role: {"args": {"context-length": 4096, "decode-log-interval": 2, "sleep-on-idle": True, **args}}
+            role: {"args": {"decode-log-interval": 2, "sleep-on-idle": True, **args}}
             for role, args in (("prefill", prefill), ("decode", decode))
         },
     )
@@ -40,14 +40,15 @@ def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
     run.await_event("serving", 500)
 
     rows = {
-        "neither": bench(login, run, load(200, 30, 2, 2)),
-        "prefill": bench(login, run, load(1000, 2, 6, 2)),
-        "decode": bench(login, run, load(16, 20, 18, 1)),
-        "kv_cache": bench(login, run, load(2600, 100, 4, 1)),
+        "neither": bench(login, run, load(64, 60, 1, 3)),
+        "prefill": bench(login, run, load(256, 2, 6, 10)),
+        "decode": bench(login, run, load(16, 40, 24, 1)),
+        "kv_cache": bench(login, run, load(500, 100, 9, 1)),
     }
     node = next(event["node"] for event in run.events("started") if event["process"] == "prefill-0")
-    with throttled(lab, node, "4mbit"):
-        rows["transfer"] = bench(login, run, load(1000, 4, 2, 2))
+    # A request's KV cache is 100 kB, which now takes two seconds.
+    with throttled(lab, node, "400kbit"):
+        rows["transfer"] = bench(login, run, load(200, 4, 1, 3))
     assert {kind: row["bottleneck"] for kind, row in rows.items()} == {kind: kind for kind in rows}
 
 
@@ -66,7 +67,7 @@ def throttled(lab, node, rate):
         "rate",
         rate,
         "burst",
-        "32k",
+        "8k",
         "latency",
         "100ms",
     )
