@@ -36,6 +36,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         out.say(otherwise)
         return 0
     secrets = secrets_in_environment(os.environ)
+    cause["message"] = hide(str(cause.get("message", "")), secrets)
     cause["evidence"] = [hide(line, secrets) for line in cause.get("evidence") or ()]
     out.object(cause)
     if not out.as_json:

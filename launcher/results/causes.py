@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from launcher.runtime.diagnose.cause import Cause
-from launcher.runtime.diagnose.logscan import Finding, scan_file
-from launcher.runtime.diagnose.signatures import SIGNATURES
+from launcher.runtime.diagnose.finding import Finding
+from launcher.runtime.diagnose.logscan import scan_file
 
 _STEP_LOG = re.compile(r"(?P<node>.+)_(?P<role>prefill|decode|agg|frontend|router|nginx)(?:_w?(?P<index>[0-9]+))?\.out")
 _CLOCK = re.compile(r"(?<![0-9:])([0-2][0-9]):([0-5][0-9]):([0-5][0-9])(?![0-9:])")
@@ -21,19 +21,15 @@ def cause_in_file(path: Path) -> Cause | None:
 
 
 def cause_in_folder(folder: Path) -> Cause | None:
-    """Return the earliest cause in any of a job's logs, else the most telling consequence. Raises OSError."""
+    """Return the earliest of the findings that explain most, in any of a job's logs. Raises OSError."""
     logs = folder / "logs" if (folder / "logs").is_dir() else folder
     paths = sorted(path for path in logs.iterdir() if path.suffix in (".out", ".log", ".err") and path.is_file())
     found = [(path, finding) for path in paths if (finding := scan_file(path))]
-    causes = [entry for entry in found if entry[1].is_cause]
-    if not causes:
-        return (
-            _cause(*min(found, key=lambda entry: (SIGNATURES.index(entry[1].signature), _is_job_log(entry[0]))))
-            if found
-            else None
-        )
+    if not found:
+        return None
     # The job's log quotes the others, so it is the last to be blamed.
-    causes = [entry for entry in causes if not _is_job_log(entry[0])] or causes
+    best = min((finding.standing, _is_job_log(path)) for path, finding in found)
+    causes = [(path, finding) for path, finding in found if (finding.standing, _is_job_log(path)) == best]
     times = [_time_of_day(finding) for _, finding in causes]
     known = [time for time in times if time is not None]
     if len(known) < len(times):

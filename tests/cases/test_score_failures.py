@@ -3,3 +3,7 @@
 
 def test_every_failure_is_named(score):
     assert score("failures", "failures.json") == "failures: 15 of 15"
+
+
+def test_the_failures_that_users_reported(score):
+    assert score("failures", "reported/failures.json") == "failures: 20 of 20"

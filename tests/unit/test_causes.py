@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from launcher.results.causes import cause_in_folder
 from launcher.results.status import status_of
-from launcher.runtime.diagnose import logscan
+from launcher.runtime.diagnose import history, logscan, patterns
 from launcher.runtime.rundir import RunDir
 
 HEALTHY = """\
@@ -31,7 +31,7 @@ AFTERMATH = """\
 srun: error: node01: task 0: Exited with exit code 1
 """
 FAILURES = [
-    ("wrong_gid", "E rdma_context.cpp:1] GID is NULL, please check your GID index by specifying MC_GID_INDEX"),
+    ("wrong_gid", "W rdma_context.cpp:1] GID is NULL, please check your GID index\nE RdmaTransport: No available RNIC"),
     ("wrong_gid", "NCCL WARN Call to ibv_modify_qp failed with 101 Network is unreachable, on dev mlx5_0:1"),
     ("rdma_device_missing", "ValueError: Invalid IB devices specified for prefill: ['mlx5_9']. Available: []"),
     (
@@ -85,10 +85,13 @@ def test_a_healthy_log_has_no_cause_and_an_odd_failure_is_unknown():
 
 @given(st.data())
 def test_each_patterns_literal_is_in_whatever_it_matches(data):
-    pattern, literal = data.draw(st.sampled_from(sorted(logscan._literals().items())))
+    pattern = data.draw(st.sampled_from(sorted(history.PATTERNS)))
     line = data.draw(st.from_regex(re.compile(pattern, re.ASCII), alphabet=st.characters(codec="ascii")))
-    assert len(literal) >= 3
-    assert literal in logscan._reduced(line.encode())
+    assert patterns.literal_of(pattern) in patterns.shape_of(line.encode())
+
+
+def test_each_pattern_has_a_literal_and_its_pieces_compile():
+    assert [p for p in history.PATTERNS if len(patterns.literal_of(p)) < 2 or patterns.matches(p, "")] == []
 
 
 @given(st.binary(max_size=200), st.sampled_from(FAILURES[:3]))

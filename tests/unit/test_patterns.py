@@ -14,7 +14,7 @@ from launcher import programs, runtime, web
 from launcher.compiler.watch import _COMMON_PHASES
 from launcher.engines.registry import BUILT_IN, find_engine
 from launcher.plan import Watch
-from launcher.runtime.diagnose import logscan
+from launcher.runtime.diagnose import history, patterns
 from launcher.runtime.supervise import engine_log
 from launcher.runtime.supervise.engine_log import SlowPattern, fatal_line_in
 from launcher.runtime.tail import Tail, last_lines
@@ -48,19 +48,19 @@ def test_a_pattern_that_backtracks_is_found(monkeypatch):
 
 
 def test_the_engines_patterns_are_quick():
-    patterns = {pattern for pattern, _ in _COMMON_PHASES}
+    found = {pattern for pattern, _ in _COMMON_PHASES}
     for engine in ENGINES:
         signals = engine.signals
-        patterns |= {*engine.fatal_lines, *dict(engine.phases), *signals.work_lines, *signals.pause_lines}
-    for pattern in patterns:
+        found |= {*engine.fatal_lines, *dict(engine.phases), *signals.work_lines, *signals.pause_lines}
+    for pattern in found:
         assert_is_quick(pattern, re.compile(pattern).findall)
     for pattern in WATCH.fatal:
         assert_is_quick(pattern, lambda line: fatal_line_in(f"'{line} {CRASH}", WATCH))
 
 
 def test_the_signatures_are_quick():
-    for pattern in logscan._literals():
-        assert_is_quick(pattern, lambda line, pattern=pattern: logscan.matches(pattern, line[: 1 << 15].encode()))
+    for pattern in history.PATTERNS:
+        assert_is_quick(pattern, lambda line, pattern=pattern: patterns.matches(pattern, line[: 1 << 13]))
 
 
 def test_every_other_pattern_that_runs_in_a_job_is_quick():

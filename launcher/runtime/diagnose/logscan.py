@@ -1,41 +1,29 @@
 """Finds the cause of a failure in a log, reading it once and in constant memory.
 
-Running every pattern over every line would take minutes for a gigabyte. So each chunk is first reduced to its
-distinct lines without their numbers, and a pattern runs only if its literal text is among them.
+Lines become records (`forms`, `records`), the records that the program survived are dropped (`history`), and one of
+the rest is chosen (`finding`). Doing that for every line would take minutes for a gigabyte. But a long log repeats
+itself, so of the lines in a chunk that differ only in their numbers, just the first and the last are read.
 """
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from launcher.runtime.diagnose.cause import Cause
-from launcher.runtime.diagnose.signatures import HARMLESS, SIGNATURES, Signature
-from launcher.runtime.tail import size_of, without_colour
+from launcher.runtime.diagnose.finding import Finding, decide
+from launcher.runtime.diagnose.history import PATTERNS, SIGNATURE_PATTERNS, History
+from launcher.runtime.diagnose.patterns import literal_of, matches, shape_of
+from launcher.runtime.diagnose.records import read_records
+from launcher.runtime.tail import size_of
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 4096
-_NUMERALS = b"0123456789abcdef"
+#: Lines of a shape are all read if a chunk has no more of them than this.
+_FEW = 16
 _COLOUR = re.compile(rb"\x1b\[[0-9;]{0,40}[A-Za-z]")
-_HARMLESS = re.compile(HARMLESS.encode(), re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Finding:
-    signature: Signature
-    evidence: tuple[str, ...]
-
-    @property
-    def is_cause(self) -> bool:
-        return not self.signature.consequence
-
-    def cause(self, process: str | None = None, node: str | None = None) -> Cause:
-        signature = self.signature
-        return Cause(signature.kind, signature.message, signature.fix, process, node, self.evidence)
 
 
 def scan_file(path: Path, start: int = 0, last_bytes: int | None = None) -> Finding | None:
@@ -47,80 +35,59 @@ def scan_file(path: Path, start: int = 0, last_bytes: int | None = None) -> Find
 
 
 def scan(stream: BinaryIO) -> Finding | None:
-    """Return the earliest cause in a log. With no cause, return the consequence that SIGNATURES lists first."""
-    seen = _first_lines(stream)
-    candidates = []
-    for rank, signature in enumerate(SIGNATURES):
-        shown = [[seen[pattern]] for pattern in signature.patterns if pattern in seen]
-        for hints, symptoms in signature.hints:
-            if followed := [seen[pattern] for pattern in symptoms if pattern in seen]:
-                shown += [[seen[pattern], min(followed)] for pattern in hints if pattern in seen]
-        if shown:
-            lines = sorted({line for group in shown for line in group})
-            order = (rank, 0, 0) if signature.consequence else (0, min(group[0][0] for group in shown), rank)
-            candidates.append((order, Finding(signature, tuple(text for _, text in lines[:4]))))
-    return min(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+    """Return None if the log shows no failure."""
+    history, sieve = History(), _Sieve()
+    for record in read_records(sieve.lines(stream)):
+        history.add(record, sieve.patterns_in(record.text))
+    return decide(history)
 
 
-def _first_lines(stream: BinaryIO) -> dict[str, tuple[int, str]]:
-    """Return the place and text of the first line that each pattern matches."""
-    seen: dict[str, tuple[int, str]] = {}
-    offset = 0
-    for chunk in _chunks(stream):
-        digest = b"\n".join(set(_reduced(chunk).split(b"\n")))
-        for pattern, literal in _literals().items():
-            if pattern not in seen and literal in digest and (found := _search(pattern, literal, chunk)):
-                seen[pattern] = (offset + found[0], without_colour(found[1].decode("utf-8", "replace")).strip()[:400])
-        offset += len(chunk)
-    return seen
+class _Sieve:
+    """Spares the lines that repeat others, and the patterns whose literal text the log has not had so far."""
+
+    def __init__(self) -> None:
+        self._absent: dict[bytes, list[str]] = {}
+        for pattern in sorted(PATTERNS):
+            self._absent.setdefault(literal_of(pattern), []).append(pattern)
+        self._present: dict[bytes, list[str]] = {}
+        #: The literal texts of patterns that end in a given number. Lines of one shape differ for them.
+        self._numbered = {literal_of(p) for p in SIGNATURE_PATTERNS if re.search(r"\d\)?\\b$", p)}
+
+    def lines(self, stream: BinaryIO) -> Iterator[tuple[int, str]]:
+        count = 0
+        for chunk in _chunks(stream):
+            shapes = shape_of(chunk).split(b"\n")
+            counts = Counter(shapes)
+            digest = b"\n".join(counts)
+            for literal in [literal for literal in self._absent if literal in digest]:
+                self._present[literal] = self._absent.pop(literal)
+            lines = chunk.split(b"\n")
+            for index in self._worth_reading(shapes, counts):
+                yield count + index, lines[index][:_LONGEST_LINE].decode("utf-8", "replace").rstrip()
+            count += len(lines) - 1
+
+    def patterns_in(self, text: str) -> set[str]:
+        shape = shape_of(text.encode("utf-8", "replace"))
+        return {p for literal, group in self._present.items() if literal in shape for p in group if matches(p, text)}
+
+    def _worth_reading(self, shapes: list[bytes], counts: Counter[bytes]) -> list[int]:
+        many = {s for s, count in counts.items() if count > _FEW and not any(text in s for text in self._numbered)}
+        last = dict(zip(shapes, range(len(shapes))))
+        first = dict(zip(reversed(shapes), reversed(range(len(shapes)))))
+        ends = {end[shape] for shape in many for end in (first, last)}
+        return sorted(ends.union(index for index, shape in enumerate(shapes) if shape not in many))
 
 
 def _chunks(stream: BinaryIO) -> Iterator[bytes]:
+    """Yield whole lines. Of a very long line only the start is read, which shows whether it quotes a request."""
     while chunk := stream.read(_CHUNK):
-        chunk = (chunk + stream.readline(_LONGEST_LINE)).replace(b"\r", b"\n")
+        rest = b"" if chunk.endswith(b"\n") else stream.readline(_LONGEST_LINE)
+        chunk += rest
+        while rest and not rest.endswith(b"\n"):
+            rest = stream.readline(_CHUNK)
+            # A progress bar redraws itself with carriage returns, and may never write a newline.
+            if b"\r" in rest:
+                chunk += rest[rest.index(b"\r") :]
+                break
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
         yield _COLOUR.sub(b"", chunk) if b"\x1b" in chunk else chunk
-
-
-def _search(pattern: str, literal: bytes, chunk: bytes) -> tuple[int, bytes] | None:
-    offset = 0
-    for line, reduced in zip(chunk.split(b"\n"), _reduced(chunk).split(b"\n")):
-        if literal in reduced and matches(pattern, line[:_LONGEST_LINE]) and not _HARMLESS.search(line[:_LONGEST_LINE]):
-            return offset, line[:_LONGEST_LINE]
-        offset += len(line) + 1
-    return None
-
-
-def matches(pattern: str, line: bytes) -> bool:
-    """Search for a signature's pattern, in time that grows only in proportion to the line."""
-    position = 0
-    for piece in _pieces(pattern):
-        if not (match := piece.search(line, position)):
-            return False
-        position = match.end()
-    return True
-
-
-@cache
-def _pieces(pattern: str) -> list[re.Pattern[bytes]]:
-    """Return what stands between a pattern's `.*`, which must be outside any group, with each repeat given a limit."""
-    pieces = (re.sub(r"(?<!\\)\*", "{0,200}", re.sub(r"(?<!\\)\+", "{1,200}", piece)) for piece in pattern.split(".*"))
-    return [re.compile(piece.encode(), re.IGNORECASE) for piece in pieces]
-
-
-def _reduced(text: bytes) -> bytes:
-    return text.lower().translate(None, _NUMERALS)
-
-
-@cache
-def _literals() -> dict[str, bytes]:
-    groups = [s.patterns for s in SIGNATURES] + [group for s in SIGNATURES for pair in s.hints for group in pair]
-    return {pattern: literal_of(pattern) for group in groups for pattern in group}
-
-
-def literal_of(pattern: str) -> bytes:
-    """Return the longest text that every match of `pattern` contains, reduced as chunks are."""
-    text = re.sub(r"\\.|\[[^\]]*\]", "\0", pattern)
-    while "(" in text:
-        text = re.sub(r"\([^()]*\)", "\0", text)
-    pieces = re.split(r".[?*]|[\0.+^$?*]", text)
-    return max((_reduced(piece.encode()) for piece in pieces), key=len)

@@ -10,12 +10,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from launcher.runtime.diagnose.cause import Cause
-from launcher.runtime.diagnose.logscan import Finding, scan_file
+from launcher.runtime.diagnose.finding import Finding, Weight
+from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import BY_KIND
 from launcher.runtime.supervise.child import Child
 
@@ -32,6 +33,8 @@ _SILENT_SECONDS = 5
 _AFTER_SUSPENSION_SECONDS = 30
 #: A cause is near the end of a log, and the job's nodes wait while it is looked for.
 _LOG_BYTES = 4 << 20
+#: The roles besides the workers that a request passes through.
+_ON_THE_WAY = ("frontend", "nats")
 
 
 @dataclass(frozen=True)
@@ -95,25 +98,39 @@ def root_cause(
     own = _finding(failed)
     if failed.reported and failed.reported.kind not in ("invalid_benchmark", "not_serving"):
         return failed.reported
-    if (
-        own
-        and own.is_cause
-        and not (suspect and own.signature.kind in ("discovery_unavailable", "mooncake_master_down"))
-    ):
-        return _explained(own, failed, seen)
-    if suspect and not killed:
+    if own and own.is_cause and own.weight <= Weight.GENERAL and not own.signature.may_be_effect:
+        return _explained(own, failed, seen, failed)
+    if suspect and not killed and not (own and own.weight is Weight.EXCEPTION and own.has_ended_itself):
         return replace(suspect.cause(children[suspect.culprit]), evidence=(f"then {seen.message}",))
+    found = [(own, failed)] if own and _adds_to(own, seen, failed) else []
     # A worker that exited with no error in its log was killed from outside, so other logs are not searched.
     if own or not failed.process.worker or seen.kind != "process_exited":
-        others = [
-            c for c in children.values() if c is not failed and (c.process.worker or c.process.role == "frontend")
-        ]
-        for other in sorted(others, key=lambda c: c.process.worker != failed.process.worker):
-            if (found := _finding(other)) and found.is_cause:
-                return _explained(found, other, seen)
-    if own and own.signature.kind != "unknown" and not failed.reported:
-        return _explained(own, failed, seen)
+        found += _in_other_logs(failed, children)
+    if found:
+        finding, child = min(found, key=lambda entry: entry[0].standing)
+        if finding.is_cause or child is not failed or not failed.reported:
+            return _explained(finding, child, seen, failed)
     return failed.reported or seen
+
+
+def _adds_to(own: Finding, seen: Cause, failed: Child) -> bool:
+    """Whether a process's log says more than the way in which it was seen to fail."""
+    if own.signature.kind != "unknown":
+        return True
+    if own.weight is Weight.ENDING:
+        # srun's line only repeats the exit status. SGLang's names the process that it lost.
+        return own.has_ended_itself
+    return own.has_died or failed.handle.returncode not in (None, 0, -9, 137)
+
+
+def _in_other_logs(failed: Child, children: Mapping[str, Child]) -> Iterator[tuple[Finding, Child]]:
+    """Yield the causes and crashes of the processes that serve requests, those of the same worker first."""
+    others = [c for c in children.values() if c is not failed and (c.process.worker or c.process.role in _ON_THE_WAY)]
+    for other in sorted(others, key=lambda c: c.process.worker != failed.process.worker):
+        if (found := _finding(other)) and (found.is_cause or (found.weight is Weight.EXCEPTION and found.has_died)):
+            yield found, other
+            if found.standing[0] is Weight.SPECIFIC:
+                return
 
 
 def is_full(directory: Path) -> bool:
@@ -130,10 +147,22 @@ def disk_full(directory: Path) -> Cause:
 
 def _finding(child: Child) -> Finding | None:
     with contextlib.suppress(OSError):
-        return scan_file(child.log, child.offset, _LOG_BYTES)
+        finding = scan_file(child.log, child.offset, _LOG_BYTES)
+        # A client's exception is often about its server, so it does not rank as a crash.
+        is_server = child.process.kind == "service"
+        if finding and finding.weight is Weight.EXCEPTION:
+            return replace(finding, has_died=is_server and (finding.has_died or bool(child.handle.returncode)))
+        return finding
     return None
 
 
-def _explained(finding: Finding, child: Child, seen: Cause) -> Cause:
-    cause = finding.cause(child.name, child.node)
-    return replace(cause, message=f"{cause.message} ({seen.message})")
+def _explained(finding: Finding, child: Child, seen: Cause, failed: Child) -> Cause:
+    """Return what `child`'s log shows, with how `failed` was seen to fail."""
+    cause, how = finding.cause(child.name, child.node), seen.message
+    if seen.kind == "fatal_log_line" and (child is not failed or finding.has_died):
+        how = f"{failed.name} logged a fatal error"
+    elif child is failed and finding.has_ended_itself and failed.handle.returncode in (-9, 137):
+        how = f"{failed.name} then ended itself"
+    if cause.fix == BY_KIND["unknown"].fix:
+        cause = replace(cause, fix=f"read {os.path.normpath(f'logs/{child.process.log}')} around these lines")
+    return replace(cause, message=f"{cause.message} ({how})")

@@ -1,0 +1,184 @@
+"""Decides which of the records that a log has left is the cause of its failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from launcher.runtime.diagnose import course
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose.forms import Level
+from launcher.runtime.diagnose.history import History
+from launcher.runtime.diagnose.patterns import matches
+from launcher.runtime.diagnose.records import Record
+from launcher.runtime.diagnose.signature import Signature
+from launcher.runtime.diagnose.signatures import SIGNATURES
+from launcher.runtime.diagnose.signatures.effects import UNKNOWN
+
+#: Lines that are further apart than this are not about the same thing.
+_NEAR = 60
+#: A program that dies of an error logs at most this many ordinary records on its way out.
+_LAST_WORDS = 5
+_LONGEST_TEXT = 400
+_REFUSAL = re.compile(r"\A[\w.]{0,80}(?:Value|Assertion|Validation|NotImplemented|Argument)Error\b")
+
+
+class Weight(IntEnum):
+    """How much a record explains, the most first."""
+
+    SPECIFIC = 0
+    #: A line that healthy runs print too, with its symptom.
+    HINTED = 1
+    GENERAL = 2
+    #: One that no signature knows.
+    EXCEPTION = 3
+    #: A known cause that costs requests, and that the program has worked on after.
+    OUTLIVED = 4
+    CONSEQUENCE = 5
+    OUTLIVED_CONSEQUENCE = 6
+    #: A known cause that was logged only as a warning, before the program died.
+    WARNING = 7
+    #: One that no signature knows.
+    ERROR = 8
+    #: The program has died, and has not said why.
+    ENDING = 9
+
+
+@dataclass(frozen=True)
+class Finding:
+    signature: Signature
+    weight: Weight
+    message: str
+    fix: str
+    evidence: tuple[str, ...]
+    #: Whether the log shows that the program has died, and that it killed itself to do so.
+    has_died: bool = False
+    has_ended_itself: bool = False
+
+    @property
+    def is_cause(self) -> bool:
+        """Whether it is of a known kind, and not the mere consequence of another failure."""
+        return not self.signature.consequence
+
+    @property
+    def standing(self) -> tuple[Weight, int]:
+        """Its rank among the findings of a job's logs. The lowest explains the others best."""
+        if self.weight <= Weight.GENERAL:
+            # Another process's crash explains why a peer or a server cannot be reached.
+            return (Weight.EXCEPTION, 1) if self.signature.may_be_effect else (Weight.SPECIFIC, 0)
+        if self.weight is Weight.EXCEPTION and not self.has_died:
+            return Weight.OUTLIVED, 1
+        return self.weight, 0
+
+    def cause(self, process: str | None = None, node: str | None = None) -> Cause:
+        return Cause(self.signature.kind, self.message, self.fix, process, node, self.evidence)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    signature: Signature
+    weight: Weight
+    #: The record that shows the failure, and others that bear on it.
+    record: Record
+    others: tuple[Record, ...] = ()
+    #: Of two with the same weight, the lower is preferred, and then the earlier.
+    doubt: tuple[int, ...] = ()
+
+
+def decide(history: History) -> Finding | None:
+    """Return None if the log shows no failure."""
+    known = [candidate for signature in SIGNATURES for candidate in _candidates(signature, history)]
+    candidates = [*known, *_unrecognised(history, known)]
+    ending = history.ending
+    if fatal := next((record for record in history.exceptions if record.level is Level.FATAL), None):
+        # What a dying rank's peers say of it does not explain why it died.
+        candidates = [c for c in candidates if not (c.signature.may_be_effect and c.record.place > fatal.place)]
+    # Whatever fails after the program has died is an effect, if anything before explains the death.
+    before = [c for c in candidates if c.weight <= Weight.EXCEPTION and ending and c.record.place <= ending.place]
+    best = min(before or candidates, key=lambda c: (c.weight, c.doubt, c.record.place), default=None)
+    return _finding(best, history) if best else None
+
+
+def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
+    if signature.only_at_start and history.has_worked:
+        return
+    current, outlived = history.current, history.outlived
+    weight = Weight.GENERAL if signature.general else Weight.SPECIFIC
+    hints = [r for p in (*signature.hints, *signature.patterns) for r in list(history.hints.get(p, {}).values())[:1]]
+    hints = hints if signature.symptoms else []
+    seen = [current[p] for p in signature.patterns if p in current]
+    direct = [r for r in seen if r.level > Level.WARNING] + [current[p] for p in signature.lasting if p in current]
+    if direct:
+        yield _Candidate(
+            signature, Weight.CONSEQUENCE if signature.consequence else weight, _first(direct), (*hints, *direct)
+        )
+    elif seen and history.ending:
+        yield _Candidate(signature, Weight.WARNING, _first(seen), tuple(seen))
+    if earlier := [outlived[p] for p in signature.lasting if p in outlived]:
+        lower = Weight.OUTLIVED_CONSEQUENCE if signature.consequence else Weight.OUTLIVED
+        yield _Candidate(signature, lower, _first(earlier), tuple(earlier), (weight,))
+    for records, is_outlived in ((current, False), (outlived, True)):
+        symptoms = [records[p] for p in signature.symptoms if p in records]
+        if hints and symptoms:
+            symptom, hinted = _first(symptoms), max(weight, Weight.HINTED)
+            if is_outlived:
+                yield _Candidate(signature, Weight.OUTLIVED, symptom, tuple(hints), (hinted,))
+            else:
+                # Of two hints, the one that is nearer to the failure is likelier to be its reason.
+                doubt = () if signature.general else (-max(hint.place for hint in hints),)
+                yield _Candidate(signature, hinted, symptom, tuple(hints), doubt)
+    for record in history.exceptions:
+        is_refusal = record.frames and _REFUSAL.match(record.message)
+        if is_refusal and any(matches(pattern, record.frames[-1]) for pattern in signature.raised_in):
+            yield _Candidate(signature, weight, record)
+
+
+def _unrecognised(history: History, known: Sequence[_Candidate]) -> Iterator[_Candidate]:
+    ending = history.ending
+    errors = tuple(history.errors) if (ending.place if ending else history.end) - history.errors_end < _NEAR else ()
+    if history.exceptions:
+        record = next((r for r in history.exceptions if r.level is Level.FATAL), history.exceptions[0])
+        follows = [c.record.place for c in known if c.weight is Weight.CONSEQUENCE and record.level < Level.FATAL]
+        is_late = any(place < record.place for place in (*follows, *([ending.place] if ending else [])))
+        others = [r for r in (*history.exceptions, *errors[-1:]) if abs(r.place - record.place) < _NEAR]
+        yield _Candidate(UNKNOWN, Weight.CONSEQUENCE if is_late else Weight.EXCEPTION, record, tuple(others))
+    if errors and history.calm <= (_LAST_WORDS if ending else 0):
+        yield _Candidate(UNKNOWN, Weight.ERROR, errors[0], (*errors, *([ending] if ending else [])))
+    if ending:
+        yield _Candidate(UNKNOWN, Weight.ENDING, ending)
+
+
+def _finding(best: _Candidate, history: History) -> Finding:
+    signature, record = best.signature, best.record
+    message, fix = signature.message, signature.fix
+    records = [record, *sorted(best.others, key=lambda other: other.place)]
+    if signature is UNKNOWN:
+        message = _shortened(record.message or record.text)
+    for pattern, advice in signature.advice:
+        near = [r for r in [history.current.get(pattern)] if r and abs(r.place - record.place) < _NEAR]
+        # SGLang ends with SIGKILL after any failure, so a kill counts only if it is all that the log shows.
+        lines = [record] if signature is UNKNOWN else [*records, *near]
+        if shown := [r for r in lines if matches(pattern, r.text)]:
+            fix = advice
+            records.insert(1, shown[0])
+            break
+    if signature.reading:
+        message, fix = signature.reading(record) or (message, fix)
+    by_message = {r.message: r for r in reversed(records)}
+    kept = [r for r in dict.fromkeys(records) if by_message[r.message] == r][:4]
+    evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
+    has_died = bool(history.ending) or record.level is Level.FATAL
+    has_ended_itself = any(pattern in history.current for pattern in course.ENDING_ITSELF)
+    return Finding(signature, best.weight, message, fix, evidence, has_died, has_ended_itself)
+
+
+def _first(records: Sequence[Record]) -> Record:
+    return min(records, key=lambda record: record.place)
+
+
+def _shortened(text: str) -> str:
+    """Cut between words, since half of a secret would not be recognised and hidden."""
+    text = text.strip()
+    return text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT].rpartition(" ")[0] + " ..."

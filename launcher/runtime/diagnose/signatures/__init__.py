@@ -1,0 +1,35 @@
+"""Every kind of failure that is read from logs, by subject. Of two that match the same line, the earlier is named."""
+
+from __future__ import annotations
+
+from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, servers, slurm, software, transports
+
+SIGNATURES = (
+    *slurm.SIGNATURES,
+    *rdma.SIGNATURES,
+    *gpus.SIGNATURES,
+    *limits.SIGNATURES,
+    *transports.SIGNATURES,
+    *servers.SIGNATURES,
+    *software.SIGNATURES,
+    *effects.SIGNATURES,
+)
+
+#: The first signature of each kind.
+BY_KIND = {signature.kind: signature for signature in reversed(SIGNATURES)}
+
+_SLURM_STATES = {
+    "TIMEOUT": "time_limit",
+    "DEADLINE": "time_limit",
+    "NODE_FAIL": "node_lost",
+    "BOOT_FAIL": "node_lost",
+    "PREEMPTED": "preempted",
+    "OUT_OF_MEMORY": "host_memory_exhausted",
+}
+
+
+def slurm_cause(state: str) -> Cause | None:
+    """Return the cause that one of Slurm's final states stands for."""
+    signature = BY_KIND.get(_SLURM_STATES.get(state, ""))
+    return Cause(signature.kind, signature.message, signature.fix) if signature else None

@@ -1,0 +1,110 @@
+"""GPUs: their memory, their faults, and NVLink between nodes."""
+
+from __future__ import annotations
+
+from launcher.runtime.diagnose.gpu_memory import OCCUPIED_FIX, read_exhaustion, read_shortfall
+from launcher.runtime.diagnose.signature import Signature
+from launcher.runtime.diagnose.signatures.effects import NCCL_FAILED, TRANSFER_FAILED
+
+SIGNATURES = (
+    Signature(
+        "gpu_memory_exhausted",
+        "a GPU ran out of memory",
+        "lower mem-fraction-static (in vLLM gpu-memory-utilization, in TensorRT-LLM free_gpu_memory_fraction), "
+        "or the number of tokens in a batch",
+        (
+            r"(?:CUDA|HIP) (?:error: )?out of memory",
+            r"OutOfMemoryError",
+            r"Cuda failure (?:2 )?'out of memory'",
+            r"CUDA_ERROR_OUT_OF_MEMORY",
+            r"CUDA runtime error(?! in :?:?cuda(?:Host|MallocHost)).*out of memory",
+            r"Failed: CUDA error .*'out of memory'",
+            r"Triton Error \[CUDA\]: out of memory",
+            r"non-zero status: 2 cuMem(?:Create|Alloc) failed",
+            r"CUBLAS_STATUS_ALLOC_FAILED",
+        ),
+        reading=read_exhaustion,
+    ),
+    Signature(
+        "gpu_memory_exhausted",
+        "another process holds part of the GPU's memory",
+        OCCUPIED_FIX,
+        (r"memory capacity is unbalanced", r"Free memory on device .*is less than desired"),
+    ),
+    Signature(
+        "gpu_memory_exhausted",
+        "the engine's share of the GPU's memory leaves too little for the KV cache",
+        "raise mem-fraction-static (in vLLM gpu-memory-utilization), shorten the context, "
+        "or give each worker more GPUs",
+        (
+            r"Error: .*(?:increase|raise) --mem-fraction-static",
+            r"Not enough memory\. Please try to increase",
+            r"weights leave no GPU memory",
+            r"Not enough GPU memory for hybrid",
+            r"No available memory for the cache blocks",
+            r"larger than the available KV cache memory",
+            r"larger than the maximum number of tokens that can be stored in KV cache",
+        ),
+        reading=read_shortfall,
+    ),
+    Signature(
+        "gpu_memory_exhausted",
+        "the engine took on more requests than its KV cache holds",
+        "lower max-running-requests or chunked-prefill-size, or raise mem-fraction-static to enlarge the cache",
+        (
+            r"Out of memory\. Try to lower your batch size",
+            r"alloc_req_slots runs out of memory",
+            r"is full! (?:There is a )?bug in memory estimation",
+        ),
+    ),
+    Signature(
+        "imex_not_working",
+        "multi-node NVLink memory cannot be shared: the job has no working IMEX channel",
+        "check that nvidia-imex runs on each node, and that the container gets /dev/nvidia-caps-imex-channels",
+        (
+            r"MNNVL .*is available but not (?:working|supported)",
+            r"cuMemImportFromShareableHandle.*(?:fail|error)",
+            r"cuMemExportToShareableHandle.*(?:fail|error)",
+            r"cuMemCreate.*(?:fail|error).*(?:\b800\b|not.permitted)",
+            r"non-zero status: 800 cuMemCreate failed",
+            r"multi-node NVLINK support is requested but not supported",
+            r"IMEX.*(?:not (?:running|configured|found|ready)|failed|denied)",
+            r"nvidia-caps-imex-channels.*(?:No such file|Permission denied)",
+        ),
+        symptoms=(*TRANSFER_FAILED, *NCCL_FAILED),
+    ),
+    Signature(
+        "gpu_fault",
+        "a GPU reported a fault",
+        "exclude this node with sbatch_directives.exclude, submit again, and tell the site",
+        (r"uncorrectable (?:ECC|NVLink) error", r"has fallen off the bus", r"NVRM: Xid", r"GPU is lost"),
+    ),
+    Signature(
+        "gpu_fault",
+        "a GPU kernel crashed",
+        "this is more often the engine's bug than the node's: try another image, or another attention or MoE backend; "
+        "CUDA_LAUNCH_BLOCKING=1 shows which kernel it is",
+        (
+            r"an illegal (?:memory access|instruction) was encountered",
+            r"CUDA error: (?:an illegal|misaligned|device-side assert)",
+            r"unspecified launch failure",
+            r"CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED)",
+        ),
+        # DeepEP's kernels crash on purpose when a peer does not answer.
+        general=True,
+    ),
+    Signature(
+        "image_mismatch",
+        "the image was not built for this node's GPU or driver",
+        "use an image that is built for this GPU, with a CUDA version that the driver supports (nvidia-smi shows it)",
+        (
+            r"no kernel image is available for execution",
+            r"CUDA driver version is insufficient",
+            r"NVIDIA driver on your system is too old",
+            r"PTX was compiled with an unsupported toolchain",
+            r"unsupported display driver / cuda driver combination",
+            r"Unsupported gpu architecture",
+            r"is not defined for option 'gpu-name'",
+        ),
+    ),
+)
