@@ -136,6 +136,9 @@ def test_what_python_really_prints(program, headline):
             "KeyError: 7",
         ),
         (crash("").rstrip(), "the log ends within a traceback, at /opt/a.py:step"),
+        (f"mkdir: cannot create '/a': Permission denied\n{EXITED}", "mkdir: cannot create '/a': Permission denied"),
+        (f"[10:00:00] Could not find a tuned config\n{KILLED}", "node01: task 0: Killed"),
+        (f"Rank 0 scheduler is dead.\nExit code: -9\n{traceback('EOFError')}", "Rank 0 scheduler is dead."),
         (f"{READY}\n{EXITED}", "node01: task 0: Exited with exit code 1"),
     ],
 )
@@ -164,6 +167,11 @@ SURVIVED = {
     "an error among other lines": ["2026-03-02T10:00:00Z ERROR a::b: odd", "2026-03-02T10:00:01Z  INFO a::b: fine"],
     "a transport that is not needed": ["a/transport.cpp:nvshmemi_transport_init:282: init failed for transport: IBGDA"],
     "an unused UCX device": ["[1.8] [n:8 :0] ucp_context.c:1 UCX  WARN  network device 'mlx5_9:1' is not available"],
+    "Dynamo's own shutdown": [
+        "2026-03-02T10:00:00Z  INFO dynamo_runtime::runtime: Runtime shutdown initiated",
+        "2026-03-02T10:00:01Z ERROR dynamo_runtime::storage::kv: watch failed adding existing key: channel closed",
+    ],
+    "a line that only sounds bad": ["[10:00:00] Failed to import a: ImportError: no a. Skipping its kernels."],
     "a prompt": [f"[10:00:00] Receive: obj=GenerateReqInput(text={crash(OOM) + SIGQUIT + CANCELLED!r})"],
     "a prompt in JSON": [json.dumps({"event": "request.received", "obj": {"text": crash(OOM)}})],
 }
@@ -223,6 +231,17 @@ def test_a_specific_cause_beats_a_general_one(kind, before):
 def test_a_cause_that_costs_requests_counts_until_a_crash_explains_more():
     lost = ["2026-03-02T10:06:00Z  WARN a::b: failed to accept: Too many open files (os error 24)", BATCH]
     assert (kind_of(*lost), kind_of(*lost, crash(OOM))) == ("open_files_limit", "gpu_memory_exhausted")
+
+
+def test_a_log_that_ends_in_tries_of_the_same_thing_shows_a_failure():
+    tries = ["2026-03-02T10:00:00Z  WARN a::etcd: etcd not reachable yet; retrying error=Unable to create lease."] * 3
+    assert kind_of(*tries) == "discovery_unavailable"
+    assert kind_of(tries[0]) is kind_of(*tries, "2026-03-02T10:00:09Z  INFO a::etcd: connected") is None
+
+
+def test_the_abort_after_a_stall_is_not_its_cause():
+    stall = "[rank0]:[E302 10:00:30.3 ProcessGroupNCCL.cpp:6] Watchdog caught collective operation timeout"
+    assert kind_of(stall, "Fatal Python error: Aborted", EXITED) == "stalled"
 
 
 def test_lines_that_differ_only_in_a_number_are_told_apart():

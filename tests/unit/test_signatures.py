@@ -144,6 +144,7 @@ MESSAGES = [
     ),
     ("mpi_start_failed", "--mpi=list", "srun: error: Invalid MPI type 'pmix', --mpi=list for acceptable types"),
     # Any program
+    ("program_missing", "image", "/bin/bash: line 1: trtllm-llmapi-launch: command not found"),
     ("program_missing", "rebuild", "ImportError: /a/common_ops.so: undefined symbol: _ZN3c10"),
     (
         "program_missing",

@@ -56,6 +56,8 @@ ENDED = (
     r"MPI_ABORT was invoked",
     r"noticed that process rank .*exited on signal",
     r"ChildFailedError",
+    r"Fatal Python error: Aborted",
+    r"EOFError$",
     # SGLang
     r"Received sigquit from a child",
     r"SIGQUIT received",
@@ -102,7 +104,15 @@ HARMLESS = (
 )
 
 #: The program goes on after these, so they are warnings, whatever their level.
-RECOVERING = (r"falling back", r"fall back to", r"retrying", r"will retry", r"retry \d+/", r"continuing without")
+RETRYING = (r"retrying", r"will retry", r"retry \d+/")
+RECOVERING = (
+    *RETRYING,
+    r"fall(?:ing|s)? ?back",
+    r"continuing without",
+    r"skipping",
+    r"ignoring",
+    r"will (?:be disabled|not be available)",
+)
 
-#: A line with one of these is no sign that a program is well, though its level is INFO.
-WINDING_DOWN = (r"shut", r"exit", r"stop", r"terminat", r"closing", r"cleanup", r"dropp")
+#: Dynamo says this whether it was told to stop or has failed, and then logs errors about its own closed channels.
+CLOSING = (r"Runtime shutdown initiated",)

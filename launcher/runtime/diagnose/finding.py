@@ -10,7 +10,7 @@ from enum import IntEnum
 from launcher.runtime.diagnose import course
 from launcher.runtime.diagnose.cause import Cause
 from launcher.runtime.diagnose.forms import Level
-from launcher.runtime.diagnose.history import History
+from launcher.runtime.diagnose.history import LAST_WORDS, History
 from launcher.runtime.diagnose.patterns import matches
 from launcher.runtime.diagnose.records import Record
 from launcher.runtime.diagnose.signature import Signature
@@ -19,8 +19,8 @@ from launcher.runtime.diagnose.signatures.effects import UNKNOWN
 
 #: Lines that are further apart than this are not about the same thing.
 _NEAR = 60
-#: A program that dies of an error logs at most this many ordinary records on its way out.
-_LAST_WORDS = 5
+#: A program whose log ends in this many tries of the same thing is stuck.
+_TRIES = 3
 _LONGEST_TEXT = 400
 _REFUSAL = re.compile(r"\A[\w.]{0,80}(?:Value|Assertion|Validation|NotImplemented|Argument)Error\b")
 
@@ -38,7 +38,7 @@ class Weight(IntEnum):
     OUTLIVED = 4
     CONSEQUENCE = 5
     OUTLIVED_CONSEQUENCE = 6
-    #: A known cause that was logged only as a warning, before the program died.
+    #: A known cause that programs often survive, but that is the last thing this one has logged.
     WARNING = 7
     #: One that no signature knows.
     ERROR = 8
@@ -114,7 +114,7 @@ def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
         yield _Candidate(
             signature, Weight.CONSEQUENCE if signature.consequence else weight, _first(direct), (*hints, *direct)
         )
-    elif seen and history.ending:
+    elif seen and (history.ending or _is_stuck(signature, history)):
         yield _Candidate(signature, Weight.WARNING, _first(seen), tuple(seen))
     if earlier := [outlived[p] for p in signature.lasting if p in outlived]:
         lower = Weight.OUTLIVED_CONSEQUENCE if signature.consequence else Weight.OUTLIVED
@@ -129,22 +129,35 @@ def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
                 # Of two hints, the one that is nearer to the failure is likelier to be its reason.
                 doubt = () if signature.general else (-max(hint.place for hint in hints),)
                 yield _Candidate(signature, hinted, symptom, tuple(hints), doubt)
+    if last_words := [hint for hint in hints if hint in _last_errors(history) and hint.level is Level.ERROR]:
+        yield _Candidate(signature, Weight.WARNING, _first(last_words))
     for record in history.exceptions:
         is_refusal = record.frames and _REFUSAL.match(record.message)
         if is_refusal and any(matches(pattern, record.frames[-1]) for pattern in signature.raised_in):
             yield _Candidate(signature, weight, record)
 
 
+def _is_stuck(signature: Signature, history: History) -> bool:
+    has_tried = any(history.retries[pattern] >= _TRIES for pattern in signature.patterns)
+    return has_tried and history.retried_at == history.end
+
+
+def _last_errors(history: History) -> Sequence[Record]:
+    """Return the errors that no signature knows, if the log or the program ends soon after them."""
+    end, most_records = (history.ending.place, LAST_WORDS) if history.ending else (history.end, 0)
+    return history.errors if end - history.errors_end < _NEAR and history.calm <= most_records else ()
+
+
 def _unrecognised(history: History, known: Sequence[_Candidate]) -> Iterator[_Candidate]:
-    ending = history.ending
-    errors = tuple(history.errors) if (ending.place if ending else history.end) - history.errors_end < _NEAR else ()
+    ending, errors = history.ending, _last_errors(history)
     if history.exceptions:
         record = next((r for r in history.exceptions if r.level is Level.FATAL), history.exceptions[0])
         follows = [c.record.place for c in known if c.weight is Weight.CONSEQUENCE and record.level < Level.FATAL]
         is_late = any(place < record.place for place in (*follows, *([ending.place] if ending else [])))
         others = [r for r in (*history.exceptions, *errors[-1:]) if abs(r.place - record.place) < _NEAR]
         yield _Candidate(UNKNOWN, Weight.CONSEQUENCE if is_late else Weight.EXCEPTION, record, tuple(others))
-    if errors and history.calm <= (_LAST_WORDS if ending else 0):
+    # A program that is killed has no last words, so what only sounds like an error is none.
+    if errors and not (history.calm and ending and any(matches(p, ending.text) for p, _ in UNKNOWN.advice)):
         yield _Candidate(UNKNOWN, Weight.ERROR, errors[0], (*errors, *([ending] if ending else [])))
     if ending:
         yield _Candidate(UNKNOWN, Weight.ENDING, ending)
@@ -156,10 +169,12 @@ def _finding(best: _Candidate, history: History) -> Finding:
     records = [record, *sorted(best.others, key=lambda other: other.place)]
     if signature is UNKNOWN:
         message = _shortened(record.message or record.text)
+    has_ended_itself = any(pattern in history.current for pattern in course.ENDING_ITSELF)
+    # SGLang ends with SIGKILL after any failure, so a kill counts only if it is all that the log shows.
+    has_own_reason = signature is UNKNOWN and (has_ended_itself or best.weight is not Weight.ENDING)
     for pattern, advice in signature.advice:
         near = [r for r in [history.current.get(pattern)] if r and abs(r.place - record.place) < _NEAR]
-        # SGLang ends with SIGKILL after any failure, so a kill counts only if it is all that the log shows.
-        lines = [record] if signature is UNKNOWN else [*records, *near]
+        lines = [record] if has_own_reason else [*records, *near]
         if shown := [r for r in lines if matches(pattern, r.text)]:
             fix = advice
             records.insert(1, shown[0])
@@ -170,7 +185,6 @@ def _finding(best: _Candidate, history: History) -> Finding:
     kept = [r for r in dict.fromkeys(records) if by_message[r.message] == r][:4]
     evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
     has_died = bool(history.ending) or record.level is Level.FATAL
-    has_ended_itself = any(pattern in history.current for pattern in course.ENDING_ITSELF)
     return Finding(signature, best.weight, message, fix, evidence, has_died, has_ended_itself)
 
 

@@ -65,6 +65,7 @@ _PREFIXES = (
 _PREFIX = re.compile(r"\A {0,40}(?:" + "|".join(_PREFIXES) + ")")
 _MOST_PREFIXES = 12
 _PYTHON_WARNING = re.compile(r"\A\w{0,60}Warning: ")
+_SHELL_ERROR = re.compile(r"\A[\w./-]{1,200}: (?:line \d{1,6}: |[^:]{1,200}: command not found)")
 
 
 def read_line(text: str) -> Line:
@@ -77,7 +78,11 @@ def read_line(text: str) -> Line:
         level = _LEVELS.get(name.strip().lower(), level)
         thread, rest = prefix["thread"] or thread, rest[prefix.end() :]
     message = rest.strip()
-    return Line(Level.WARNING if _PYTHON_WARNING.match(message) else level, message, text, thread)
+    if _PYTHON_WARNING.match(message):
+        level = Level.WARNING
+    elif level is Level.UNSTATED and _SHELL_ERROR.match(message):
+        level = Level.ERROR
+    return Line(level, message, text, thread)
 
 
 def read_json(text: str) -> list[Line] | None:

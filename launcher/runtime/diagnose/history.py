@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from launcher.runtime.diagnose import course
 from launcher.runtime.diagnose.forms import Level
-from launcher.runtime.diagnose.patterns import matches
 from launcher.runtime.diagnose.records import Record
 from launcher.runtime.diagnose.signatures import SIGNATURES
 
@@ -23,9 +24,17 @@ SIGNATURE_PATTERNS = frozenset(
     (*_FAILURES, *_HINTS, *_CLEARING, *(p for s in SIGNATURES for p in (*s.symptoms, *dict(s.advice))))
 )
 PATTERNS = SIGNATURE_PATTERNS.union(
-    course.STARTING, course.WORKING, course.STOPPING, course.ENDED, course.QUOTING, course.HARMLESS, course.RECOVERING
+    *(course.STARTING, course.WORKING, course.STOPPING, course.CLOSING, course.ENDED),
+    *(course.QUOTING, course.HARMLESS, course.RECOVERING),
 )
 
+#: A line with no level that sounds like an error.
+_COMPLAINT = re.compile(r"(?i)\b(?:error|failed|cannot|unable to|could not|denied|no such|not found|invalid)\b")
+#: A line with one of these is no sign that a program is well, though its level is INFO.
+_WINDING_DOWN = re.compile(r"(?i)shut|exit|stop|terminat|closing|cleanup|dropp")
+
+#: A program that dies of an error logs at most this many ordinary records on its way out.
+LAST_WORDS = 5
 _MOST_THREADS = 16
 _MOST_ERRORS = 4
 
@@ -48,7 +57,10 @@ class History:
         #: The first record that says that the program has died, and the place of the last record.
         self.ending: Record | None = None
         self.end = 0
-        self.has_worked = self._is_stopping = False
+        #: For each pattern, how often the program has tried again after it; and the place of its last try.
+        self.retries: Counter[str] = Counter()
+        self.retried_at = 0
+        self.has_worked = self._is_stopping = self._is_closing = False
 
     def add(self, record: Record, found: Collection[str]) -> None:
         """Take the next record, with those of PATTERNS that it matches."""
@@ -58,7 +70,7 @@ class History:
 
         self.end = record.place
         if has(course.STARTING):
-            self._is_stopping = False
+            self._is_stopping = self._is_closing = False
         if has(course.QUOTING):
             return
         if has(course.STOPPING):
@@ -75,6 +87,10 @@ class History:
             self._survive()
         for pattern in _CLEARING.intersection(found):
             self._clear(pattern, record.thread)
+        if has(course.RETRYING):
+            self.retries.update(found)
+            self.retried_at = record.place
+        self._is_closing |= has(course.CLOSING)
         self._note(record, found)
         if _FAILURES.intersection(found) and record.level > Level.INFO:
             return
@@ -98,11 +114,17 @@ class History:
             is_first_fatal = record.level is Level.FATAL and all(e.level < Level.FATAL for e in self.exceptions)
             if len(self.exceptions) < _MOST_ERRORS or is_first_fatal:
                 self.exceptions.append(record)
-        elif record.level is Level.ERROR and not self.ending:
+        elif self.ending:
+            return
+        elif record.level is Level.ERROR and not self._is_closing:
             self.errors = [record] if self.calm else [*self.errors, record][:_MOST_ERRORS]
             self.errors_end, self.calm = record.place, 0
-        elif record.level is Level.INFO and self.errors and not self.ending:
-            self.calm += not any(matches(word, record.message) for word in course.WINDING_DOWN)
+        elif record.level is Level.ERROR or (record.level is Level.UNSTATED and _COMPLAINT.search(record.message)):
+            # Healthy programs log these too, so one counts only if the program dies, and has logged no better.
+            if not self.errors or (self.calm and record.place > self.errors_end + LAST_WORDS):
+                self.errors, self.errors_end, self.calm = [record], record.place, 1
+        elif record.level is Level.INFO and self.errors and not self._is_closing:
+            self.calm += not _WINDING_DOWN.search(record.message)
 
     def _survive(self) -> None:
         # Other ranks may work on for a moment after one has died.
@@ -114,6 +136,7 @@ class History:
         self.current = {pattern: record for pattern, record in self.current.items() if record.level is Level.FATAL}
         self.exceptions = [record for record in self.exceptions if record.level is Level.FATAL]
         self.errors = []
+        self.retries.clear()
 
     def _clear(self, clearing: str, thread: str) -> None:
         for signature in SIGNATURES:

@@ -17,8 +17,8 @@ _EXCEPTION = re.compile(r"\A(?:\w{1,60}\.){0,10}(?:\w{0,80}(?:Error|Exception): 
 _LOOKUP = re.compile(r"\A[\w.]{0,80}(?:(?:Key|Index|Attribute|Import|NotFound)Error|Empty|StopIteration)\b")
 _PANIC = re.compile(r"\Athread '[^']{0,80}'(?: \(\d{1,12}\))? panicked at ")
 _ABORT = re.compile(
-    r"\A(?:what\(\): |Fatal Python error: |Caught signal \d|!{3,9} Segfault|Signal: |Assertion failed: "
-    r"|\S{1,100}: \S{1,300}:\d{1,6}: .{1,400}Assertion .{1,400} failed)"
+    r"\A(?:what\(\): |Fatal Python error: (?!Aborted)|Caught signal \d|!{3,9} Segfault|Signal: "
+    r"|Assertion failed: \S{1,300}:\d{1,6}, condition|\S{1,100}: \S{1,300}:\d{1,6}: .{1,400}Assertion .{1,400} failed)"
 )
 #: What an engine says of an exception that ends it. torch puts `[rank0]:` before one that nothing caught.
 _ANNOUNCED = re.compile(

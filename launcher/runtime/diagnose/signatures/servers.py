@@ -31,6 +31,7 @@ SIGNATURES = (
         patterns=(
             r"RPC call failed: not connected",
             r"RPC call failed: .*(?:refused|timed? ?out)",
+            r"master_client\.cpp:\d+\] Client not available",
             r"Failed to connect to master",
             r"Failed to ping master",
             r"No master is available in HA backend",
@@ -69,6 +70,7 @@ SIGNATURES = (
             r"lease.*(?:expired or revoked|keep.?alive (?:failed|error))",
             r"etcdserver: (?:mvcc: database space exceeded|no leader)",
         ),
+        cleared_by=(r"connection established after retry",),
         advice=(
             (
                 r"expired or revoked",
