@@ -79,6 +79,8 @@ MESSAGES = [
     ("unknown", "read the log", raised("TypeError: a bug, not a refusal", "/sglang/srt/arg_groups/moe_hook.py")),
     ("image_mismatch", "newer image", "ValueError: Model architectures ['A'] are not supported for now."),
     ("kv_transfer_failed", "BOOTSTRAP_TIMEOUT", "[10:00:00] Request 7 timed out after 300.0s in KVPoll.Bootstrapping"),
+    ("prefill_decode_mismatch", "same attention TP", "ValueError: does not support TP-mismatched (prefill_tp_size=4)"),
+    ("unknown", "read the log", "ValueError: DSA tail src segment 4 exceeds ring size 2"),
     # Dynamo
     ("nats_payload_limit", "max_payload_mb", RUST + "NATS request payload exceeds server max_payload; rejecting"),
     ("open_files_limit", "ulimit -n", RUST + "The process reached its file-descriptor limit."),

@@ -58,7 +58,7 @@ SIGNATURES = (
         (
             r"Requested topology configuration is not available",
             r"unrecognized option '--segment",
-            r"error: .*\bsegment(?:_size)?\b.*"
+            r"\berror: .*\bsegment(?:_size)?\b.*"
             r"(?:does not fit|divisible|exceeds|larger than|greater than|not supported|invalid)",
             r"Invalid .*--segment",
         ),

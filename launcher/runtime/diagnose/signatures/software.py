@@ -32,6 +32,7 @@ SIGNATURES = (
             r"Decode peer is missing a transfer entry",
             r"does not support .*different .*TP sizes",
             r"PD Disaggregation.* does NOT support .*hybrid models",
+            r"does not support TP-mismatched",
             r"heterogeneous.TP.* not (?:supported|implemented)",
             r"not support.* heterogeneous.TP",
             r"requires (?:the same|matching prefill/decode attention) TP size",
@@ -43,7 +44,7 @@ SIGNATURES = (
             r"(?:Remote|Local) .*block.(?:size|len).* (?:must|not supported|mismatch)",
         ),
         advice=(
-            (r" TP size", _SAME_TP),
+            (r"[ _]TP[ _]size", _SAME_TP),
             (r"heterogeneous.TP", _SAME_TP),
             (r"exceeds target token slot size", _SAME_TP),
             (r"Decode pp size", "give decode the same pp-size as prefill, or 1"),
@@ -87,7 +88,7 @@ SIGNATURES = (
         _FRONTEND_MODEL,
         patterns=(
             r"Failed to (?:download|fetch) (?:Hugging Face |model|file|tokenizer)",
-            r"Failed to load tokenizer",
+            r"Failed to load tokenizer: ",
             r"ModelExpress download failed",
             r"for url \(\S+/(?:resolve|api/models)/",
         ),
