@@ -38,7 +38,7 @@ from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
 #: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(gpus|keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
+_OURS = re.compile(r"(keeper|owners|pdctl-gpus|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:

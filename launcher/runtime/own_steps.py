@@ -43,8 +43,9 @@ def _gpu_samplers(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:
         argv += [f"--interval={asked.interval_seconds}", f"--mask-variable={plan.survey.mask_variable}"]
         argv += [] if plan.local else [f"--clock-node={asked.clock_node}", f"--clock-address={asked.clock_address}"]
         argv += supervisor.spawner.hosts[: 1 if plan.local else None]
-        step = Process("gpus", "sentinel", "sentinel", 0, tuple(argv), "", critical=False, reports=True, stop_seconds=2)
-        yield from on_every_node(plan, step)
+        # Recipes have services named `gpus`.
+        step = Process("pdctl-gpus", "sentinel", "sentinel", 0, tuple(argv), "", critical=False, reports=True)
+        yield from on_every_node(plan, replace(step, stop_seconds=2))
 
 
 def _owners(plan: Plan, supervisor: Supervisor) -> Iterator[Process]:

@@ -19,7 +19,6 @@ def load(isl, osl, concurrency, rounds):
 def bench(login, run, benchmark):
     file = login.write("benchmark.yaml", {"benchmark": benchmark})
     *_, row = [row for row in login("bench", run.id, "-f", file, "--json", timeout=500).objects if "bottleneck" in row]
-    print(row["duration"], row["explanation"])
     return row
 
 
@@ -54,23 +53,7 @@ def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
 
 @contextlib.contextmanager
 def throttled(lab, node, rate):
-    lab(
-        "on",
-        node,
-        "tc",
-        "qdisc",
-        "add",
-        "dev",
-        "bond0",
-        "root",
-        "tbf",
-        "rate",
-        rate,
-        "burst",
-        "8k",
-        "latency",
-        "100ms",
-    )
+    lab("on", node, *f"tc qdisc add dev bond0 root tbf rate {rate} burst 8k latency 100ms".split())
     try:
         yield
     finally:

@@ -148,6 +148,7 @@ CASES = {
         "preflight -f r.yaml", changed(SGLANG, model={"path": "hf:a/b"}, identity={"model": {"repo": "c/d"}})
     ),
     "resume": run("tune --resume ."),
+    "telemetry": check_with(telemetry={"enabled": True}, resources={"gpu_type": "mi355x"}),
     "tune": run("tune -f r.yaml"),
     "setup": run("setup --arch aarch64 --from ."),
     "skipped-result": run("report .", files={RESULT: "{"}),

@@ -185,7 +185,15 @@ def _finding(best: _Candidate, history: History) -> Finding:
     kept = [r for r in dict.fromkeys(records) if by_message[r.message] == r][:4]
     evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
     has_died = bool(history.ending) or record.level is Level.FATAL
-    return Finding(signature, best.weight, message, fix, evidence, has_died, has_ended_itself)
+    return Finding(
+        signature,
+        weight=best.weight,
+        message=message,
+        fix=fix,
+        evidence=evidence,
+        has_died=has_died,
+        has_ended_itself=has_ended_itself,
+    )
 
 
 def _first(records: Sequence[Record]) -> Record:

@@ -397,5 +397,16 @@ plan:
     kv_usage: ['sglang:token_usage', sglang_token_usage]
     prompt_tokens: ['sglang:realtime_tokens_total{prefill_compute}', 'sglang:prompt_tokens_total']
     output_tokens: ['sglang:realtime_tokens_total{decode}', 'sglang:generation_tokens_total', 'sglang:inter_token_latency_seconds_count']
+    transferring: ['sglang:num_prefill_inflight_queue_reqs', sglang_disagg_prefill_inflight_queue_reqs]
+    preemptions: ['sglang:num_retracted_requests_total']
+    cache_hits:
+    - ['sglang:realtime_tokens_total{prefill_cache}', 'sglang:realtime_tokens_total{prefill_cache}', 'sglang:realtime_tokens_total{prefill_compute}']
+    request_time: ['sglang:e2e_request_latency_seconds']
+    queue_time: ['sglang:queue_time_seconds']
+    prefill_time: ['sglang:per_stage_req_latency_seconds{prefill_forward}']
+    transfer_time: ['sglang:kv_transfer_latency_ms', 'sglang:per_stage_req_latency_seconds{prefill_transfer_kv_cache}']
+    allocation_time: ['sglang:per_stage_req_latency_seconds{decode_bootstrap}']
+    token_time: ['sglang:inter_token_latency_seconds']
   benchmark: sa-bench
   metrics_file: raw_prometheus.jsonl
+  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}

@@ -387,6 +387,7 @@ plan:
     request_gauges: [num_requests_(running|waiting)$]
   benchmark: trace-replay
   metrics_file: raw_prometheus.jsonl
+  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}
   closing:
   - name: last-look
     role: closing

@@ -377,8 +377,17 @@ plan:
     kv_usage: ['vllm:kv_cache_usage_perc', 'vllm:gpu_cache_usage_perc']
     prompt_tokens: ['vllm:prompt_tokens_total']
     output_tokens: ['vllm:generation_tokens_total', 'vllm:inter_token_latency_seconds_count']
+    preemptions: ['vllm:num_preemptions_total']
+    cache_hits:
+    - ['vllm:prefix_cache_hits_total', 'vllm:prefix_cache_queries_total']
+    request_time: ['vllm:e2e_request_latency_seconds']
+    queue_time: ['vllm:request_queue_time_seconds']
+    prefill_time: ['vllm:request_prefill_time_seconds']
+    transfer_time: ['vllm:nixl_xfer_time_seconds']
+    token_time: ['vllm:inter_token_latency_seconds', 'vllm:time_per_output_token_seconds']
   benchmark: gsm8k
   metrics_file: raw_prometheus.jsonl
+  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}
   closing:
   - name: last-look
     role: closing
