@@ -40,6 +40,7 @@ base:
           kv-cache-dtype: fp8_e4m3
           mem-fraction-static: 0.85
           enable-dp-attention: true
+          enable-dp-lm-head: true
           moe-a2a-backend: megamoe
           speculative-algorithm: DSPARK
           speculative-dspark-block-size: 7
