@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from launcher.checks import (
     allocation,
+    assertions,
     benchmark,
     devices,
     flag_values,
@@ -17,16 +18,19 @@ from launcher.checks import (
     host_memory,
     ignored_keys,
     labels,
+    network,
     parallelism,
     ports,
     secrets,
     slurm,
+    srun,
     store,
     transfer,
     variables,
 )
 from launcher.checks.flags import rules as flag_rules
-from launcher.checks.flags.catalogue import image_of, release_of
+from launcher.checks.flags.catalogue import release_of, shipped_release
+from launcher.checks.flags.probes import with_flag_probes
 from launcher.checks.flags.records import FlagRecords
 from launcher.checks.model_files import Model, ModelFiles
 from launcher.compiler.build import Build
@@ -48,6 +52,10 @@ ROLE_RULES: tuple[RoleRule, ...] = (
     devices.ucx_devices,
     variables.overridden,
     variables.store_addresses,
+    network.loopback,
+    network.gloo_interface,
+    network.nccl_over_nvlink,
+    network.ucx_transports,
     benchmark.request_lengths,
     benchmark.generation_lengths,
 )
@@ -62,6 +70,7 @@ JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     allocation.segment,
     allocation.nvlink_domain,
     transfer.roles_agree,
+    network.roles_agree,
     store.store_users,
     store.service_sizes,
     devices.service_devices,
@@ -73,6 +82,7 @@ JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     slurm.time_limit,
     slurm.unquoted_time,
     slurm.gpu_requests,
+    srun.options,
     labels.names,
     labels.comments,
 )
@@ -106,6 +116,10 @@ class Checker:
         ]
         return replace(plan, host_memory=(*plan.host_memory, *estimates)) if estimates else plan
 
+    def with_flag_probes(self, build: Build, plan: Plan) -> Plan:
+        """Add the steps that remember an image's flags. Only the records on disk tell whether any is needed."""
+        return with_flag_probes(build, plan, self._records)
+
     def check(self, build: Build, plan: Plan) -> list[Diagnostic]:
         return [
             *self.check_roles(build),
@@ -119,12 +133,18 @@ class Checker:
             yield from check_layout(role)
             for rule in (*role.engine.role_rules, *ROLE_RULES):
                 yield from rule(role)
-            if source := role.engine.flag_source:
-                release = release_of(role, source, self._records.get(source, image_of(role)))
-                for flag_rule in FLAG_RULES:
-                    yield from flag_rule(role, release)
+            yield from self._check_flags(role)
             for model_rule in (*MODEL_RULES, *role.engine.model_rules):
                 yield from model_rule(role, self._model(build))
+
+    def _check_flags(self, role: RoleConfig) -> Iterator[Diagnostic]:
+        source = role.engine.flag_source
+        record = self._records.get(role, source) if source else None
+        if source:
+            release = release_of(role, source, record)
+            for rule in FLAG_RULES:
+                yield from rule(role, release)
+        yield from assertions.broken(role, shipped_release(role, source, record) if source else None)
 
     def _model(self, build: Build) -> Model | None:
         return self._models.get(build.model_source) if isinstance(build.model_source, str) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from launcher.compiler.build import Build
@@ -50,6 +50,19 @@ def settings_agree(prefill: RoleConfig, decode: RoleConfig, *agreements: Agreeme
         )
         fix = f"give {written.key(name)} the same value in both roles"
         yield build.source.say(severity, "prefill-decode-mismatch", written.path(name), message, fix)
+
+
+def variables_agree(
+    prefill: RoleConfig, decode: RoleConfig, name: str, effect: str, meaning: Callable[[str | None], object] = str
+) -> Iterator[Diagnostic]:
+    """Report a variable that differs between the roles. `meaning` is given its value, or None if it is not set."""
+    found = [role.env.get(name) for role in (prefill, decode)]
+    values = [written and written.value for written in found]
+    if meaning(values[0]) != meaning(values[1]) and (written := found[1] or found[0]):
+        one, other = ("not set" if value is None else repr(value) for value in values)
+        message = f"{name} is {one} in prefill and {other} in decode, so {effect}"
+        fix = f"set {name} once, in the top-level environment, or remove it"
+        yield decode.source.warning("prefill-decode-mismatch", written.path, message, fix)
 
 
 def roles_agree(build: Build) -> Iterator[Diagnostic]:

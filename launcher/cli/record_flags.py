@@ -1,7 +1,8 @@
 """Record the flags of the SGLang or vLLM in an image or environment, from its own parser.
 
 Later checks of a recipe that names the image use the record in place of pdctl's catalogues: a fork's own flags and
-choices pass, and a flag that the image lacks is an error. Records are kept in configs/flags/.
+choices pass, and a flag that the image lacks is an error. Records are kept in configs/flags/, and count until the
+image's file is replaced. A job in an image leaves such a record by itself; this gets one before the first job.
 
 examples:
   pdctl record-flags dynamo-sglang                  # in a one-node Slurm job
@@ -21,7 +22,7 @@ import sys
 import msgspec
 
 from launcher.checks.flags.catalogue import Stored
-from launcher.checks.flags.records import record_path
+from launcher.checks.flags.records import record_path, stamp_of
 from launcher.cli import options
 from launcher.cli.output import Output
 from launcher.cli.saving import save
@@ -56,7 +57,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     except ValueError as error:
         args.parser.error(f"--run: {error}")
     out.say(f"Asking {shlex.join(python)}")
-    stored = _ask(python, source, site)
+    stamp = stamp_of(site.image(args.image))
+    stored = msgspec.structs.replace(_ask(python, source, site), stamp=stamp)
     path = record_path(site, args.engine, args.image)
     save(path, msgspec.json.encode(stored), code="flag-record")
     version = stored.releases[0]

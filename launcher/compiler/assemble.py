@@ -36,8 +36,8 @@ from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 
-#: Steps that the supervisor adds itself.
-_OURS = re.compile(r"(keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
+#: Steps that are added to the Plan later.
+_OURS = re.compile(r"(flag-probe|keeper|owners|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:

@@ -14,7 +14,7 @@ from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from launcher.diagnostics import Diagnostic
+from launcher.diagnostics import Diagnostic, Severity
 from launcher.plan import Signals, Text
 from launcher.recipe import schema
 from launcher.recipe.flags import Flags, Written, flags_in
@@ -132,8 +132,7 @@ class RoleConfig(Flags, ABC):
     def ranks_are_known(self) -> bool:
         """False if a file that only the engine reads may set them, or if one of the sizes is not a number."""
         unreadable = any(name in self and not self.integer(name, 0) for name in self.rank_factors)
-        has_file = self.first("config", "disagg-config", "override-engine-args")
-        return not (self.engine.is_simulated or unreadable or has_file)
+        return not (self.engine.is_simulated or unreadable or self.has_settings_file)
 
     @property
     def local_ranks(self) -> int:
@@ -304,6 +303,36 @@ class RoleConfig(Flags, ABC):
         return False
 
     @cached_property
+    def has_settings_file(self) -> bool:
+        """Whether the engine takes more settings from a place that pdctl does not read."""
+        return self.first("config", "disagg-config", "override-engine-args") is not None
+
+    @cached_property
+    def may_be_patched(self) -> bool:
+        """Whether a setup script, a mount or a variable looks as if it could put other code in the image's place."""
+        container = self.build.container(self.spec.container)
+        code = (self.engine.name, "site-packages", "dist-packages")
+        is_mounted = container and any(word in str(mount.target) for mount in container.mounts for word in code)
+        return bool(self.build.recipe.setup_script or is_mounted or (container and "PYTHONPATH" in self.env))
+
+    def setting(self, name: str) -> Written | None:
+        """Return what a name in an `Assertion` stands for. An engine may add to the names that start with @."""
+        if name[0] != "@":
+            return self.env.get(name) if name.isupper() else self.find(name)
+        if name == "@dp-attention":
+            return Written("DP attention", True, self.block) if self.attention_dp > 1 else None
+        return {
+            "@role": Written("role", self.name, self.block),
+            "@gpu": Written("gpu_type", self.build.gpu_type, ("resources", "gpu_type")),
+            "@frontend": Written("frontend.type", self.build.recipe.frontend.type, ("frontend", "type")),
+        }[name]
+
+    def count_in(self, variable: str) -> int:
+        """Return the whole number in one of the role's variables, or 0."""
+        found = self.env.get(variable)
+        return int(found.value) if found and re.fullmatch(r"[0-9]{1,18}", found.value) else 0
+
+    @cached_property
     def env(self) -> dict[str, Written]:
         """The recipe's variables for this role's workers. `environment` beats the role's own."""
         own = {name: Written(name, value, ("roles", self.name, "env", name)) for name, value in self.spec.env.items()}
@@ -336,6 +365,30 @@ class FlagSource:
     own_keys: tuple[str, ...] = ()
     #: Whether the word `None` is no value, in a flag of any type.
     reads_none: bool = True
+    #: Whether `programs/setup/flag_probe.py` can read its parser.
+    can_be_probed: bool = False
+
+
+class Assertion(NamedTuple):
+    """Settings that an engine refuses as it starts: all the terms of `when`, with none of those of `unless`.
+
+    Terms are separated by spaces. `a` is on or has a value; `a=x|y` and `a!=x|y` are set, to one of those or to another
+    value; `a~x` contains x; `a>1` and `a>b` compare. A name is a flag, a VARIABLE, or one of `RoleConfig.setting`'s.
+    The diagnostic points at the first term.
+    """
+
+    when: str
+    unless: str = ""
+    #: A few words of the assertion in the engine's source, by which `scripts/flag-catalogues` finds its releases.
+    quote: str = ""
+    #: The first and the last of them that it holds for, if others have the same words under another condition.
+    since: str = ""
+    until: str = ""
+    #: For an assertion of a program that has no catalogue: the program, and how sure it is that any release makes it.
+    by: str = ""
+    severity: Severity = "warning"
+    why: str = ""
+    fix: str = ""
 
 
 #: A check. Each is given the engine's own RoleConfig: one role's, or those of prefill and decode.
@@ -378,6 +431,7 @@ class Engine:
     role_rules: tuple[RoleRule, ...] = ()
     model_rules: tuple[Callable[[Any, Model | None], Iterable[Diagnostic]], ...] = ()
     pair_rules: tuple[PairRule, ...] = ()
+    assertions: tuple[Assertion, ...] = ()
     #: Host memory that its ranks pin, and that can only be estimated from the model's files.
     estimated_memory: Callable[[Any, Model], Iterable[RankPin]] | None = None
     flag_source: FlagSource | None = None

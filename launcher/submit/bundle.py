@@ -30,7 +30,7 @@ SUBCOMMANDS = {
         for package, names in {
             "bench": "agentperf aiperf echo empty_caches evaluate judge load metrics replay sglang_bench start_profile",
             "health": "canary last_look leak_probe owners sentinel tally traffic watchdog",
-            "setup": "checkout download import_images install keeper near_gpu stage",
+            "setup": "checkout download import_images install keeper near_gpu remember_flags stage",
         }.items()
         for name in names.split()
     },

@@ -18,13 +18,16 @@ HICACHE = {"enable-hierarchical-cache": True}
 STORED = HICACHE | {"hicache-storage-backend": "mooncake"}
 DPA = {"dp-size": 4, "enable-dp-attention": True}
 SEGMENT = "MOONCAKE_GLOBAL_SEGMENT_SIZE"
+NVLINK = {"MC_FORCE_MNNVL": "1", "SGLANG_MOONCAKE_CUSTOM_MEM_POOL": "True"}
 TP_KEYS = {"sglang": "tp-size", "vllm": "tensor-parallel-size", "trtllm": "tensor_parallel_size"}
+TRANSCEIVER = {"cache_transceiver_config": {"backend": "DEFAULT"}}
 
 
 def job(p=None, d=None, engine="sglang", env=None, prefill=None, decode=None, image=None, **more):
     """Return a recipe whose prefill and decode have the flags `p` and `d`, and whose prefill has `env`."""
+    needed = TRANSCEIVER if engine == "trtllm" else {}
     roles = {
-        name: {"nodes": 1, "workers": 1, "args": changed({TP_KEYS[engine]: 4}, args)} | (own or {})
+        name: {"nodes": 1, "workers": 1, "args": changed({TP_KEYS[engine]: 4} | needed, args)} | (own or {})
         for name, args, own in (("prefill", p, prefill), ("decode", d, decode))
     }
     roles["prefill"] |= {"env": env} if env else {}
@@ -71,7 +74,7 @@ MISTAKES = [
     ("error launcher-flag", "nnodes", job({"nnodes": 2})),
     ("error port-clash", "DYN_SYSTEM_PORT", job({"tp-size": 2}, env={"DYN_SYSTEM_PORT": "9090"}, prefill=PAIR)),
     ("error segment", "segment", job(sbatch_directives={"segment": "3"})),
-    ("error nvlink-domain", "MNNVL", job(env={"MC_FORCE_MNNVL": "1"}, prefill={"nodes": 18, "workers": 18})),
+    ("error nvlink-domain", "MNNVL", job(environment=NVLINK, prefill={"nodes": 18, "workers": 18})),
     ("error host-memory", "hicache-size", job(HICACHE | {"hicache-size": 230})),
     ("error host-memory", SEGMENT, job(STORED | DPA, env={SEGMENT: "300gb"}, services=[MASTER])),
     ("error host-memory", "cpu-offload-gb", job({"cpu-offload-gb": 300}, engine="vllm")),
@@ -92,7 +95,7 @@ MISTAKES = [
     ("error bad-size", SEGMENT, job(STORED, env={SEGMENT: "512mb"}, services=[MASTER])),
     ("error bad-device-list", "ib-device", job({"disaggregation-ib-device": "mlx5_0:1,mlx5_1:1"})),
     ("error bad-device-list", "ib-device", job({"disaggregation-ib-device": '{"0": "mlx5_0"}'})),
-    ("warning switch-is-on", "MC_FORCE_TCP", job(env={"MC_FORCE_TCP": "0"})),
+    ("warning switch-is-on", "MC_FORCE_TCP", job(environment={"MC_FORCE_TCP": "0"})),
     ("warning bad-variable", "MC_MAX_MR_SIZE", job(env={"MC_MAX_MR_SIZE": "4GB"})),
     ("warning unknown-variable", "NCCL_MNVL_ENABLE", job(env={"NCCL_MNVL_ENABLE": "1"})),
     ("warning no-effect", "NCCL_DEBUG: INFO", job(env={"NCCL_DEBUG": "INFO"}, environment={"NCCL_DEBUG": "WARN"})),

@@ -72,6 +72,8 @@ CASES = {
     "gpu-memory": check(SGLANG),
     # Engines
     "conflicting-flags": check(job({"disable-cuda-graph-padding": True, "enable-torch-compile": True})),
+    "buffer-too-small": check(job(d={"moe-a2a-backend": "deepep", "cuda-graph-max-bs": 1024})),
+    "srun-option": check_with(srun_options={"exclusive": ""}),
     "connector": check(job({"connector": "nixel"}, engine="vllm")),
     "deprecated-flag": check(job({"prefill-round-robin-balance": True}, image=V8)),
     "dynamo-source": check_with(dynamo={"install": True, "source": {"git": "https://example.invalid/dynamo"}}),

@@ -128,7 +128,11 @@ def test_nor_does_a_plan_of_the_other_engines(recipe, engine, replicas):
     size = (
         "tensor_parallel_size" if engine == "trtllm" else "data-parallel-size" if replicas else "tensor-parallel-size"
     )
-    roles = {name: role | {"args": {size: role["gpus"]}, "kv_events": False} for name, role in recipe["roles"].items()}
+    needed = {"cache_transceiver_config": {"backend": "DEFAULT"}} if engine == "trtllm" else {}
+    roles = {
+        name: role | {"args": {size: role["gpus"]} | needed, "kv_events": False}
+        for name, role in recipe["roles"].items()
+    }
     (topology,) = topologies(recipe | {"engine": engine, "roles": roles})
     if topology.status != "ok":
         assert {d.code for d in topology.diagnostics if d.severity == "error"} == {"workers-do-not-fit"}

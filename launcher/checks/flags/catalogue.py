@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
-from functools import cache, cached_property
+from datetime import date, timedelta
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -25,6 +27,9 @@ _STOCK_SUFFIX = re.compile(
     r"(\.post\d+)?([-_](cu\d+|runtime|amd64|arm64|aarch64|x86_64|ubuntu\d+))*(@sha256:\w+)?(\.sqsh)?"
 )
 _VERSION = re.compile(r"v?(\d+\.\d+\.\d+)(\.post\d+)?(\+.*)?")
+_NIGHTLY = re.compile(r"nightly(?:[-_.][\w.]+)*?[-_.](20[0-9]{2})-?([0-9]{2})-?([0-9]{2})(?![0-9A-Za-z])")
+#: A release's branch is cut up to this long before it is published, so a nightly of those days may be ahead of it.
+_BRANCH_TIME = timedelta(days=10)
 
 
 class Flag(msgspec.Struct, frozen=True):
@@ -46,15 +51,22 @@ class Stored(msgspec.Struct, frozen=True):
     flags: tuple[Flag, ...]
     dynamo: tuple[Flag, ...] = ()
     variables: tuple[str, ...] = ()
+    format: int = 1
+    #: Of a shipped file: the day of each release, and for the quote of each `Assertion` the releases that have it.
+    dates: tuple[date, ...] = ()
+    assertions: dict[str, int] = {}
+    #: Of a record: the state of the image's file, and the folders of the engine's code in the image.
+    stamp: str = ""
+    folders: tuple[str, ...] = ()
 
 
 class Catalogue:
     """The flags of one or more releases of an engine."""
 
-    def __init__(self, source: FlagSource, stored: Stored) -> None:
+    def __init__(self, source: FlagSource, stored: Stored, other_dynamo: Iterable[Flag] = ()) -> None:
         self.source, self.stored = source, stored
         self.everything = (1 << len(stored.releases)) - 1
-        self.dynamo = {name: flag for flag in stored.dynamo for name in flag.names}
+        self.dynamo = {name: flag for flag in (*stored.dynamo, *other_dynamo) for name in flag.names}
         self.by_name: dict[str, list[Flag]] = {}
         for flag in stored.flags:
             for name in flag.names:
@@ -67,6 +79,20 @@ class Catalogue:
 
     def versions(self, bits: int) -> list[str]:
         return [release.split(".post")[0] for n, release in enumerate(self.stored.releases) if bits >> n & 1]
+
+    def around_day(self, day: date) -> int:
+        """Return the releases that a nightly build lies between, or 0 if it is older than all."""
+        dates = self.stored.dates
+        first, last = (sum(released < limit for released in dates) for limit in (day, day + _BRANCH_TIME))
+        return self._span(first - 1, last) if first else 0
+
+    def around_version(self, version: str) -> int:
+        """Return the two releases on either side of one that has no catalogue, or 0."""
+        before = sum(_numbers(release) < _numbers(version) for release in self.stored.releases)
+        return self._span(before - 1, before) if 0 < before < len(self.stored.releases) else 0
+
+    def _span(self, first: int, last: int) -> int:
+        return ((2 << last) - (1 << first)) & self.everything
 
     def starting(self, prefix: str, bits: int) -> list[Flag]:
         return [f for f in self.stored.flags if f.releases & bits and any(n.startswith(prefix) for n in f.names)]
@@ -90,15 +116,34 @@ class Catalogue:
         return frozenset(self.stored.variables)
 
 
+def _numbers(version: str) -> list[int]:
+    return [int(part[:9]) for part in version.split(".")[:3]]
+
+
+class Record(NamedTuple):
+    """What an image's own parser has said."""
+
+    catalogue: Catalogue
+    #: Whether the job is sure to run the code that was asked.
+    is_certain: bool
+
+
 class Release(NamedTuple):
-    """The release that a role's flags are checked against. If `version` is empty, any release's flags pass."""
+    """The releases that a role's flags are checked against. The flags of any of them pass."""
 
     catalogue: Catalogue
     bits: int
+    #: A release, or a nightly's day. It is empty if nothing is known.
     version: str = ""
-    #: The image is the engine's own, so no fork has added choices to it.
+    #: The workers run this very code, so no fork or patch has added flags or choices to it.
     stock: bool = False
     recorded: bool = False
+    #: The image lies between the releases, or after the last.
+    is_between: bool = False
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.version) and not self.is_between
 
     @property
     def title(self) -> str:
@@ -123,19 +168,50 @@ def image_of(role: RoleConfig) -> str:
     return role.spec.container or role.build.recipe.model.container
 
 
-def release_of(role: RoleConfig, source: FlagSource, recorded: Catalogue | None) -> Release:
+def release_of(role: RoleConfig, source: FlagSource, record: Record | None) -> Release:
     """Choose by a record of the image if there is one, else by the image's tag, else by the recipe's `identity`."""
-    if recorded:
-        return Release(recorded, 1, recorded.stored.releases[0], stock=True, recorded=True)
+    if record:
+        return Release(record.catalogue, 1, record.catalogue.stored.releases[0], record.is_certain, recorded=True)
     recipe, catalogue = role.build.recipe, shipped(source)
-    version, stock = _tagged(source, role.build.site.image(image_of(role)) or "")
-    if not version and not role.spec.container:
+    release = _named(catalogue, role.build.site.image(image_of(role)) or "")
+    if not release and not role.spec.container:
         stated = _VERSION.fullmatch(recipe.identity.frameworks.get(source.name, ""))
-        version = stated[1] if stated else _tagged(source, recipe.identity.container.image or "")[0]
-    bit = catalogue.bit_of(version)
-    # A setup script may patch the engine, or install another.
-    stock = stock and not recipe.setup_script
-    return Release(catalogue, bit, version, stock) if bit else Release(catalogue, catalogue.everything)
+        release = (
+            _numbered(catalogue, stated[1]) if stated else _named(catalogue, recipe.identity.container.image or "")
+        )
+        release = release and release._replace(stock=False)
+    if not release:
+        return Release(catalogue, catalogue.everything)
+    return release._replace(stock=False) if role.may_be_patched else release
+
+
+def shipped_release(role: RoleConfig, source: FlagSource, record: Record | None) -> Release:
+    """Return a release of the shipped catalogue. A record names one if it has that release's version and flags."""
+    catalogue = shipped(source)
+    if record and (version := record.catalogue.stored.releases[0]) in catalogue.stored.releases:
+        bit = 1 << catalogue.stored.releases.index(version)
+        if set(record.catalogue.names(1)) == set(catalogue.names(bit)):
+            return Release(catalogue, bit, version, stock=record.is_certain)
+    return release_of(role, source, None)
+
+
+@lru_cache(maxsize=1024)
+def _named(catalogue: Catalogue, image: str) -> Release | None:
+    source = catalogue.source
+    if source.official_image and re.search(source.official_image, image) and (dated := _NIGHTLY.search(image)):
+        with contextlib.suppress(ValueError):
+            day = date(*map(int, dated.groups()))
+            bits = catalogue.around_day(day)
+            return Release(catalogue, bits, f"nightly of {day}", is_between=True) if bits else None
+    version, stock = _tagged(source, image)
+    return _numbered(catalogue, version, stock) if version else None
+
+
+def _numbered(catalogue: Catalogue, version: str, stock: bool = False) -> Release | None:
+    if bit := catalogue.bit_of(version):
+        return Release(catalogue, bit, version, stock)
+    bits = catalogue.around_version(version)
+    return Release(catalogue, bits, version, is_between=True) if bits else None
 
 
 def _tagged(source: FlagSource, image: str) -> tuple[str, bool]:

@@ -1,53 +1,169 @@
-"""The flags that `pdctl record-flags` has recorded for a site's own images."""
+"""The flags of a site's own images: those that `pdctl record-flags` has recorded, and those that jobs have seen.
+
+A record is of one image as it was. One that a job wrote is also of the job's setup, so a script or a mount that changes
+the engine never speaks for the bare image.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import re
 import zlib
+from typing import NamedTuple
 
 import msgspec
 
-from launcher.checks.flags.catalogue import Catalogue, Stored
+from launcher.checks.flags.catalogue import Catalogue, Record, Stored, image_of, shipped
+from launcher.compiler.setup.preambles import dynamo_origin, installs_dynamo, setup_script_paths
 from launcher.diagnostics import refusal
-from launcher.engines.base import FlagSource
+from launcher.engines.base import FlagSource, RoleConfig
+from launcher.programs.setup.remember_flags import FORMAT, covers
 from launcher.recipe.cluster import NO_CONTAINER, Site
+from launcher.secrets import hide
 
 _MAX_BYTES = 100 << 20
+_SEEN = "flags/seen"
+#: The variables that decide which code Python finds.
+_CODE_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "SGLANG_PLUGINS", "VLLM_PLUGINS")
+#: An image's name that its registry will not give to another build: it has a digest, a release or a commit.
+_PINNED = re.compile(r"@sha256:|:[^/:#]*(?:[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7})[^/:#]*$")
+
+
+class Place(NamedTuple):
+    """Where a job leaves the flags of one image and setup, under `configs/`."""
+
+    file: str
+    #: The file to use instead if the engine's code turns out to come from one of `mounts`.
+    mounted_file: str
+    mounts: tuple[str, ...]
+    stamp: str
+    #: Whether the next job with this image and setup is sure to get the same code.
+    is_fixed: bool
 
 
 def record_path(site: Site, engine: str, image: str) -> str:
-    """Return where the flags of an image are kept. An alias and its image share one record."""
-    name = site.image(image) or NO_CONTAINER
-    readable = re.sub(r"[^A-Za-z0-9.]+", "-", name)[-60:].strip("-.")
-    digest = f"{zlib.crc32(name.encode(errors='replace')):08x}"
-    return os.path.join(site.configs, "flags", f"{engine}-{readable}-{digest}.json")
+    """Return where `record-flags` keeps the flags of an image. An alias and its image share one record."""
+    return os.path.join(site.configs, "flags", f"{_stem(engine, site.image(image) or NO_CONTAINER)}.json")
+
+
+def _stem(engine: str, image: str) -> str:
+    readable = re.sub(r"[^A-Za-z0-9.]+", "-", image)[-60:].strip("-.")
+    return f"{engine}-{readable}-{zlib.crc32(image.encode(errors='replace')):08x}"
+
+
+def stamp_of(image: str | None) -> str:
+    """Return what changes when an image's file is replaced. It is empty if there is no such file."""
+    with contextlib.suppress(OSError, ValueError):
+        if image and image.startswith("/"):
+            info = os.stat(image)
+            return f"{info.st_size} {info.st_mtime_ns}"
+    return ""
 
 
 class FlagRecords:
-    """Reads each record once, however many topologies ask."""
+    """Reads each file once, however many topologies ask."""
 
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._records: dict[tuple[str, str], Catalogue | None] = {}
+        self._files: dict[str, Catalogue | None] = {}
+        self._stamps: dict[str | None, str] = {}
+        self._has_seen = os.path.isdir(os.path.join(site.configs, _SEEN))
+        self._scripts: dict[str | None, bytes] = {None: b""}
 
-    def get(self, source: FlagSource, image: str) -> Catalogue | None:
-        """Raises Refusal if the record is damaged."""
-        if (source.name, image) not in self._records:
-            self._records[source.name, image] = _read(record_path(self._site, source.name, image), source)
-        return self._records[source.name, image]
+    def get(self, role: RoleConfig, source: FlagSource) -> Record | None:
+        """Return the best record of what a role's workers will run. Raises Refusal if the user's own is damaged."""
+        by_hand = self._read(record_path(self._site, source.name, image_of(role)), source, is_users=True)
+        if by_hand and by_hand.stored.stamp not in ("", self._stamp(self._site.image(image_of(role)))):
+            by_hand = None
+        if by_hand and not role.may_be_patched:
+            return Record(by_hand, is_certain=True)
+        return self.seen(role, source) or (Record(by_hand, is_certain=False) if by_hand else None)
 
-
-def _read(path: str, source: FlagSource) -> Catalogue | None:
-    if not os.path.isfile(path):
+    def seen(self, role: RoleConfig, source: FlagSource) -> Record | None:
+        """Return what an earlier job with the same image and setup saw."""
+        place = self.place(role, source) if self._has_seen else None
+        for name in (place.mounted_file, place.file) if place else ():
+            found = self._read(os.path.join(self._site.configs, name), source, is_users=False)
+            if not (place and found and found.stored.stamp == place.stamp):
+                continue
+            is_mounted = covers(place.mounts, found.stored.folders)
+            if name == place.mounted_file or not is_mounted:
+                return Record(found, is_certain=place.is_fixed and not is_mounted)
         return None
-    try:
-        with open(path, "rb") as file:
-            stored = msgspec.json.decode(file.read(_MAX_BYTES), type=Stored)
-        if len(stored.releases) != 1:
-            raise ValueError("it must name one release")
-    except (OSError, ValueError, msgspec.MsgspecError) as error:
-        message = f"this record of flags cannot be read: {error}"
-        fix = "run pdctl record-flags on the image again, or delete this file"
-        raise refusal("flag-record", message, fix, path, 1) from None
-    return Catalogue(source, stored)
+
+    def place(self, role: RoleConfig, source: FlagSource) -> Place | None:
+        """Return None if the role has no image, or its file is missing."""
+        build = role.build
+        container = build.container(role.spec.container)
+        if container is None:
+            return None
+        image, stamp = container.image, self._stamp(container.image)
+        if image.startswith("/") and not stamp:
+            return None
+        dynamo, script = build.recipe.dynamo, build.recipe.setup_script
+        installs = installs_dynamo(build)
+        variables = [(name, role.env[name].value) for name in _CODE_VARIABLES if name in role.env]
+        which_dynamo = dynamo_origin(build) if installs else build.under_dynamo
+        setup = (self._script(script), which_dynamo, build.site.cluster.default_bash_preamble)
+        mounts = sorted((str(mount.target), str(mount.source)) for mount in container.mounts)
+        secrets = (*build.source.secrets, *(build.site.source.secrets if build.site.source else ()))
+        stem = f"{_SEEN}/{_stem(source.name, hide(image, secrets))}"
+        revision = dynamo.source.sha or dynamo.source.rev or ""
+        follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)
+        is_fixed = bool(stamp or _PINNED.search(image)) and not script and not (installs and follows_branch)
+        return Place(
+            f"{stem}-{_digest(setup, variables)}.json",
+            f"{stem}-{_digest(setup, variables, mounts)}.json",
+            tuple(hide(target, secrets) for target, _ in mounts),
+            stamp,
+            is_fixed,
+        )
+
+    def _stamp(self, image: str | None) -> str:
+        if image not in self._stamps:
+            self._stamps[image] = stamp_of(image)
+        return self._stamps[image]
+
+    def _script(self, name: str | None) -> bytes:
+        if name not in self._scripts:
+            digest = hashlib.sha256(repr(name).encode())
+            for path in setup_script_paths(name, self._site.configs) if name else ():
+                with contextlib.suppress(OSError, ValueError):
+                    digest.update(_contents(path))
+            self._scripts[name] = digest.digest()
+        return self._scripts[name]
+
+    def _read(self, path: str, source: FlagSource, is_users: bool) -> Catalogue | None:
+        if path not in self._files:
+            try:
+                self._files[path] = _catalogue(path, source) if os.path.isfile(path) else None
+            except (OSError, ValueError, msgspec.MsgspecError) as error:
+                if is_users:
+                    message = f"this record of flags cannot be read: {error}"
+                    fix = "run pdctl record-flags on the image again, or delete this file"
+                    raise refusal("flag-record", message, fix, path, 1) from None
+                self._files[path] = None  # The next job writes it anew.
+        return self._files[path]
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:10]
+
+
+def _contents(path: str) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with open(path, "rb") as file:
+        return file.read(_MAX_BYTES)
+
+
+def _catalogue(path: str, source: FlagSource) -> Catalogue:
+    stored = msgspec.json.decode(_contents(path), type=Stored)
+    if stored.format > FORMAT:
+        raise ValueError("a newer pdctl wrote it")
+    if len(stored.releases) != 1:
+        raise ValueError("it must name one release")
+    # The image may get its Dynamo only in the job.
+    return Catalogue(source, stored, () if stored.dynamo else shipped(source).stored.dynamo)

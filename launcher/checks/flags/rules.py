@@ -30,21 +30,25 @@ class Finding(NamedTuple):
 
 
 def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
-    if not release.version and role.written and role.worker == role.build.layout.workers[0]:
-        first, *_, last = release.catalogue.versions(release.bits)
-        message = (
-            f"the image's {release.title} release is not known, "
-            f"so pdctl accepts the flags of every release from {first} to {last}"
-        )
-        fix = (
-            f"set identity.frameworks.{role.engine.name} to the release, "
-            f"or run pdctl record-flags --engine {role.engine.name} {image_of(role)}"
-        )
+    if not release.is_exact and role.written and role.worker == role.build.layout.workers[0]:
+        versions = release.catalogue.versions(release.bits)
+        fix = f"run pdctl record-flags --engine {role.engine.name} {image_of(role)}"
+        if release.is_between:
+            message = f"pdctl has no catalogue of {release.title}, so it accepts the flags of {' and '.join(versions)}"
+        else:
+            message = (
+                f"the image's {release.title} release is not known, "
+                f"so pdctl accepts the flags of every release from {versions[0]} to {versions[-1]}"
+            )
+            fix = f"set identity.frameworks.{role.engine.name} to the release, or {fix}"
         yield role.source.note("engine-version", ("model", "container"), message, fix)
 
 
 def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
-    dynamo = role.build.under_dynamo
+    dynamo, install = role.build.under_dynamo, role.build.recipe.dynamo
+    origin = install.source
+    # No catalogue has the flags of a Dynamo that is not a release.
+    is_open = dynamo and install.install and (install.top_of_tree or origin.rev or origin.sha or origin.wheel)
     for setting in role.written:
         value = setting.value
         if value is None or value is False:
@@ -53,6 +57,8 @@ def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
         if finding and finding.code == "unknown-flag" and (elsewhere := misplaced(role, setting)):
             yield elsewhere
         elif finding:
+            if is_open and finding.code == "unknown-flag" and not release.catalogue.stored.folders:
+                finding = finding._replace(severity="warning")
             message = finding.message.replace("{key}", f"{setting.key} in {role.name}", 1)
             yield role.source.say(finding.severity, finding.code, setting.path, message, finding.fix)
 
@@ -111,15 +117,16 @@ def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tupl
         return None
     found = catalogue.matches(name, release.bits)
     if dynamo and name in catalogue.dynamo and not (found and name in catalogue.by_name):
-        # Dynamo's version is not known, so neither are its choices.
-        return _bad_value(release._replace(stock=release.recorded), (catalogue.dynamo[name],), name, words)
+        # Without a record, Dynamo's version is not known, so neither are its choices.
+        is_known = release.stock and release.recorded and bool(catalogue.stored.dynamo)
+        return _bad_value(release._replace(stock=is_known), (catalogue.dynamo[name],), name, words)
     usable = tuple(flag for flag in found if flag.status != "removed")
     if not usable:
         return _bad_name(engine, release, key, name)
     if dot:
         return None
     problem = _bad_value(release, usable, name, words)
-    if not problem and release.version and usable[0].status == "deprecated":
+    if not problem and release.is_exact and usable[0].status == "deprecated":
         return Finding("note", "deprecated-flag", f"{{key}} is deprecated in {release.title}", _instead(release, name))
     return problem
 
@@ -127,31 +134,31 @@ def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tupl
 def _bad_name(engine: Engine, release: Release, key: str, name: str) -> Finding:
     catalogue, title = release.catalogue, release.title
     had = bits_of(flag for flag in catalogue.by_name.get(name, ()) if flag.status != "removed")
+    severity: Severity = "error" if release.stock else "warning"
+    # No fork is likely to add a removed flag or one of Dynamo's, but a record may be out of date.
+    known_absent: Severity = severity if release.recorded else "error"
     if release.version and name in catalogue.by_name and had < release.bits:
         last = f" (the last release to accept it was {catalogue.versions(had)[-1]})" if had else ""
-        return Finding("error", "removed-flag", f"{{key}} has been removed from {title}{last}", _instead(release, name))
+        message = f"{{key}} has been removed from {title}{last}"
+        return Finding(known_absent, "removed-flag", message, _instead(release, name))
     if had:
         added = catalogue.versions(had & -release.bits)[0]
         older = [flag.names[0] for flag in catalogue.stored.flags if flag.instead == name]
         older = [old for old in older if catalogue.matches(old, release.bits)]
         fix = f"use {older[0]}, or a newer image" if older else f"use a newer image, or remove {key} ({_RECORD})"
-        return Finding(
-            "warning", "unknown-flag", f"{{key}} is not a flag of {title}, but of the later release {added}", fix
-        )
+        message = f"{{key}} is not a flag of {title}, but of the later release {added}"
+        return Finding(severity, "unknown-flag", message, fix)
     if name in catalogue.dynamo:
         message = (
             f"{{key}} is a flag of Dynamo's worker, "
             f"but with this frontend the workers run {catalogue.source.title}'s own server"
         )
-        return Finding("error", "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
+        return Finding(known_absent, "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
     longer = sorted({flag.names[0] for flag in catalogue.starting(name, release.bits)})
     close = equivalent(engine, name) or nearest(name, catalogue.names(release.bits), 0.75)
-    severity: Severity = "error" if release.recorded else "warning"
     if len(longer) > 1:
         message = f"{{key}} is ambiguous: several flags of {title} start that way"
-        return Finding(
-            "error" if release.stock else "warning", "unknown-flag", message, f"use {' or '.join(longer[:6])}"
-        )
+        return Finding(severity, "unknown-flag", message, f"use {' or '.join(longer[:6])}")
     fix = f"did you mean {close}?" if close else f"remove {key}"
     if re.fullmatch(r"[A-Z][A-Z0-9_]+", key):
         fix = f"move {key} to the role's environment, since it looks like an environment variable"

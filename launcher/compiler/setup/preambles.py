@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Iterable
 from functools import partial
 
 from launcher.compiler.build import Build
@@ -15,6 +16,12 @@ DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 REMAP_ROOT = "--export=ALL,ENROOT_REMAP_ROOT=yes"
 #: How long after a failed setup script the steps that waited for it fail too.
 _FOLLOW_SECONDS = 3
+#: The steps that remember an image's flags have this name and a number.
+FLAG_PROBE = "flag-probe"
+#: How long such a step waits for a worker to begin the setup script. A worker whose root it does not share never does.
+_LEAD_SECONDS = 60
+#: Where a container's root says what the job has set up in it.
+_IN_ROOT = f"/.pdctl/${{{STEP_MARK}%%/*}}"
 
 
 def site_preamble(build: Build) -> tuple[Shell, ...]:
@@ -34,16 +41,33 @@ def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...
         text = f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"
         steps.append(Shell("setup_script", _once(text, "setup_script", container)))
     # Dynamo is never installed on the host, where it would change the user's own environment.
-    if not (container and build.under_dynamo and build.recipe.dynamo.install):
+    if not (container and installs_dynamo(build)):
         return tuple(steps), ()
+    _check_origin(build)
     version = build.site.cluster.git_http_version
     git = (
         ["env", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.version", f"GIT_CONFIG_VALUE_0={version}"]
         if version
         else []
     )
-    steps.append(Shell("dynamo install", shlex.join([*git, *map(str, program("install", container)), *_origin(build)])))
-    return tuple(steps), (REMAP_ROOT,)
+    command = [*git, *map(str, program("install", container)), *dynamo_origin(build)]
+    return (*steps, Shell("dynamo install", shlex.join(command))), (REMAP_ROOT,)
+
+
+def installs_dynamo(build: Build) -> bool:
+    """Whether the workers install Dynamo, if they have a container."""
+    return build.under_dynamo and build.recipe.dynamo.install
+
+
+def behind_workers(shell: Iterable[Shell]) -> tuple[Shell, ...]:
+    """Return a worker's setup for a step beside it. The worker is left to run the script, so its log has the output."""
+    lock = f'"{_IN_ROOT}${{{SETUP_ROUND}-}}/setup_script.lock"'
+    wait = f'n=0; until [ -e {lock} ] || [ "$n" = {_LEAD_SECONDS} ]; do sleep 1; n=$((n + 1)); done; sleep 1'
+    steps: list[Shell] = []
+    for step in shell:
+        steps += [Shell("wait for a worker", wait)] if step.name == "setup_script" else []
+        steps += [step] if step.first or step.name in ("setup_script", "dynamo install") else []
+    return tuple(steps)
 
 
 def _once(text: str, name: str, container: Container | None) -> Text:
@@ -53,7 +77,7 @@ def _once(text: str, name: str, container: Container | None) -> Text:
     under the job's mark. If the root is read-only, they share nothing that `text` could change.
     """
     if container:
-        in_root = f'once="/.pdctl/${{{STEP_MARK}%%/*}}"; mkdir -p "$once" 2>/dev/null || once='
+        in_root = f'once="{_IN_ROOT}"; mkdir -p "$once" 2>/dev/null || once='
         folder = cat(in_root, SCRATCH, '/"$SLURM_STEP_ID"')
     else:
         folder = cat("once=", SCRATCH)
@@ -72,11 +96,11 @@ def _once(text: str, name: str, container: Container | None) -> Text:
     return cat("(", folder, "\n", "\n".join(lines), ")")
 
 
-def _origin(build: Build) -> list[str]:
+def dynamo_origin(build: Build) -> list[str]:
+    """Return the options of the program that installs Dynamo."""
     dynamo = build.recipe.dynamo
     source = dynamo.source
     revision = source.sha or source.rev
-    _check_origin(build)
     if revision or dynamo.top_of_tree:
         patches = [f"--patch={patch}" for patch in source.patches]
         return [f"--git={source.git or DYNAMO_REPOSITORY}", f"--rev={revision or 'HEAD'}", *patches]

@@ -7,7 +7,8 @@ import os
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.sglang import cache, flag_values, monitoring, parallelism, transfer
+from launcher.engines.sglang import cache, dispatch, flag_values, monitoring, parallelism, transfer
+from launcher.engines.sglang.assertions import ASSERTIONS
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
 from launcher.engines.sglang.retraction import retraction_pool
@@ -71,7 +72,6 @@ ENGINE = Engine(
         flag_values.first_gpu,
         flag_values.served_name,
         flag_values.speculation_without_algorithm,
-        flag_values.exclusive_switches,
         flag_values.launcher_flags,
         flag_values.decode_only,
         cache.cache_tiers,
@@ -80,10 +80,14 @@ ENGINE = Engine(
         cache.store_settings_ignored,
         cache.store_device_map,
         flag_values.token_budget,
+        dispatch.buffers,
+        dispatch.queue_depth,
+        transfer.nvlink_pool,
     ),
     model_rules=(parallelism.model_experts, cache.hicache_ratio),
     estimated_memory=retraction_pool,
-    pair_rules=(transfer.same_settings, attention_widths),
+    pair_rules=(transfer.same_settings, transfer.pipeline_stages, transfer.staging, attention_widths),
+    assertions=ASSERTIONS,
     flag_source=FlagSource(
         "sglang",
         "SGLang",
@@ -91,6 +95,7 @@ ENGINE = Engine(
         official_image=r"lmsysorg[/+_-]sglang",
         replacements=_REPLACEMENTS,
         reads_none=False,
+        can_be_probed=True,
     ),
     setting_names=_SETTING_NAMES,
     profilers=("nsys", "nsys-time", "torch"),

@@ -113,6 +113,11 @@ class SglangConfig(RoleConfig):
         replicas = self.ranks // (self.tp * self.pp)
         return Shape(max(self.tp // context, 1), replicas, self.ep, context, self.attention_dp > 1)
 
+    def setting(self, name: str) -> Written | None:
+        if name == "@decode-attention":
+            return self.first("decode-attention-backend", "attention-backend")
+        return super().setting(name)
+
     def explain_extra_ranks(self) -> tuple[str, str, str] | None:
         if not self.has_replicas or self.tp * self.pp > self.gpus:
             return None

@@ -10,11 +10,6 @@ from launcher.diagnostics import Diagnostic, plural
 from launcher.engines.sglang.config import DECODE_OFFLOAD, SglangConfig
 
 _SPECULATION = ("speculative-num-steps", "speculative-num-draft-tokens", "speculative-draft-model-path")
-#: Pairs of switches that SGLang refuses.
-_EXCLUSIVE = (
-    ("disable-cuda-graph-padding", "enable-torch-compile"),
-    ("enable-unified-cache-external-linker", "enable-hierarchical-cache"),
-)
 
 
 def served_name(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -30,14 +25,6 @@ def speculation_without_algorithm(role: SglangConfig) -> Iterator[Diagnostic]:
             message = f"{role.key(name)} does nothing in {role.name}, which has no speculative-algorithm"
             fix = f"add speculative-algorithm, or remove {role.key(name)}"
             yield role.source.warning("no-effect", role.path(name), message, fix)
-
-
-def exclusive_switches(role: SglangConfig) -> Iterator[Diagnostic]:
-    for first, second in _EXCLUSIVE:
-        if role.on(first) and role.on(second):
-            message = f"SGLang refuses {role.key(first)} together with {role.key(second)}, and {role.name} has both"
-            fix = f"remove {role.key(first)} or {role.key(second)}"
-            yield role.source.error("conflicting-flags", role.path(first), message, fix)
 
 
 def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:

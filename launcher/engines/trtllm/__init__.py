@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from launcher.engines.base import Capture, Engine
 from launcher.engines.trtllm import checks, engine_file, monitoring
+from launcher.engines.trtllm.assertions import ASSERTIONS
 from launcher.engines.trtllm.config import TrtllmConfig
 from launcher.engines.trtllm.launch import launch
 from launcher.plan import Text
@@ -50,8 +51,19 @@ ENGINE = Engine(
     ),
     role_keys=("mooncake_store_config",),
     layout_rules=(checks.experts,),
-    role_rules=(engine_file.keys, checks.transceiver, checks.host_cache_without_reuse, checks.token_budget),
-    pair_rules=(checks.same_settings, checks.both_transfer),
+    role_rules=(
+        engine_file.keys,
+        checks.transceiver,
+        checks.transfer_buffer,
+        checks.block_size,
+        checks.graph_sizes,
+        checks.host_cache_without_reuse,
+        checks.token_budget,
+        checks.decode_budget,
+        checks.cache_budget,
+    ),
+    pair_rules=(checks.same_settings,),
+    assertions=ASSERTIONS,
     setting_names=_SETTING_NAMES,
     profilers=("nsys", "nsys-time"),
     capture=_capture,

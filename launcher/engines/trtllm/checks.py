@@ -7,20 +7,61 @@ from collections.abc import Iterator
 from launcher.checks.benchmark import must_hold, request_tokens
 from launcher.checks.parallelism import must_divide_tp
 from launcher.checks.transfer import Agreement, settings_agree
-from launcher.diagnostics import Diagnostic, choose_from
+from launcher.diagnostics import Diagnostic, choose_from, plural
 from launcher.engines.base import TP
 from launcher.engines.trtllm.config import CONTEXT_PARALLEL, HOST_CACHE, TrtllmConfig
 
 _TRANSCEIVERS = ("DEFAULT", "UCX", "NIXL", "MOONCAKE", "MPI")
+_BUFFER = "cache-transceiver-config.max_tokens_in_buffer"
+_RUNTIME = "cache-transceiver-config.transceiver_runtime"
+_BLOCK = "kv-cache-config.tokens_per_block"
+_DEFAULT_BLOCK = 32
 
 
 def transceiver(role: TrtllmConfig) -> Iterator[Diagnostic]:
     if role.name == "agg" or not role.ranks_are_known:
         return
     backend = role.find("cache-transceiver-config.backend")
-    if backend and backend.value not in _TRANSCEIVERS:
+    if not backend:
+        message = f"{role.name} has no cache_transceiver_config.backend, so its workers load but move no KV cache"
+        fix = "add cache_transceiver_config: {backend: DEFAULT} to both roles"
+        yield role.source.error("prefill-decode-mismatch", role.path("cache-transceiver-config"), message, fix)
+    elif backend.value not in _TRANSCEIVERS:
         message = f"{backend.key} in {role.name} is {backend.value!r}, which is not a transfer backend of TensorRT-LLM"
         yield role.source.warning("unknown-choice", backend.path, message, choose_from(backend.value, _TRANSCEIVERS))
+
+
+def transfer_buffer(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    """Only the C++ transceiver has this buffer. A model may choose the other, or its own block size."""
+    size, block = role.integer(_BUFFER, 0), role.integer(_BLOCK, _DEFAULT_BLOCK)
+    if role.name == "agg" or not size or role.get(_RUNTIME) == "PYTHON":
+        return
+    isl = request_tokens(role.build)[0]
+    fix = f"set {role.key(_BUFFER)} to {-(-max(size, isl) // block) * block}"
+    if size % block:
+        message = f"{role.show(_BUFFER)} in {role.name} must be a multiple of tokens_per_block, which is {block}"
+        yield role.source.warning("conflicting-flags", role.path(_BUFFER), message, fix)
+    elif size < isl:
+        message = (
+            f"{role.show(_BUFFER)} in {role.name} cannot hold a prompt (isl {isl}), "
+            "so each transfer allocates GPU memory of its own, which is slow and fails with NIXL"
+        )
+        yield role.source.warning("buffer-too-small", role.path(_BUFFER), message, fix)
+
+
+def block_size(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    if role.integer(_BLOCK).bit_count() > 1:
+        message = f"{role.show(_BLOCK)} in {role.name} is not a power of two, which the attention kernels need"
+        yield role.source.warning("bad-flag-value", role.path(_BLOCK), message, "use 32, 64 or 128")
+
+
+def graph_sizes(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    name = "cuda-graph-config.max_batch_size"
+    sizes, largest = role.get("cuda-graph-config.batch_sizes"), role.integer(name, 0)
+    listed = max((size for size in sizes if isinstance(size, int)), default=0) if isinstance(sizes, list) else 0
+    if listed and largest not in (0, listed):
+        message = f"{role.show(name)} in {role.name} must be the largest of batch_sizes, which is {listed}"
+        yield role.source.warning("conflicting-flags", role.path(name), message, f"remove {role.key(name)}")
 
 
 def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
@@ -45,6 +86,26 @@ def token_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
         )
 
 
+def decode_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    """A full batch verifies all of its draft tokens in one step."""
+    drafts = role.integer("speculative-config.max_draft_len", 0)
+    drafts = drafts or role.integer("speculative-config.num_nextn_predict_layers", 0)
+    need = role.integer("max-batch-size", 0) * (1 + drafts)
+    if role.name == "decode" and drafts and 0 < role.tokens("max-num-tokens") < need:
+        message = (
+            f"{role.show('max-num-tokens')} in decode cannot hold a full batch: "
+            f"{role.show('max-batch-size')} with {plural(drafts, 'draft token')} each takes {need:,}"
+        )
+        fix = f"raise {role.key('max-num-tokens')} to {need}, or lower {role.key('max-batch-size')}"
+        yield role.source.warning("buffer-too-small", role.path("max-num-tokens"), message, fix)
+
+
+def cache_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    isl, osl = request_tokens(role.build)
+    need = role.context_needed(isl, osl)
+    return must_hold(role, "kv-cache-config.max_tokens", need, f"a request (isl {isl})", severity="warning")
+
+
 def host_cache_without_reuse(role: TrtllmConfig) -> Iterator[Diagnostic]:
     if role.name != "decode" and role.number(HOST_CACHE) and role.get("kv-cache-config.enable_block_reuse") is False:
         message = (
@@ -61,15 +122,5 @@ def same_settings(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagn
         Agreement("kv-cache-config.tokens_per_block", "block size"),
         Agreement("kv-cache-config.dtype", "KV cache dtype", default="auto"),
         Agreement("cache-transceiver-config.backend", "transfer backend"),
+        Agreement(_RUNTIME, "transceiver", "warning"),
     )
-
-
-def both_transfer(prefill: TrtllmConfig, decode: TrtllmConfig) -> Iterator[Diagnostic]:
-    for role, other in ((prefill, decode), (decode, prefill)):
-        if "cache-transceiver-config" in other and "cache-transceiver-config" not in role:
-            message = (
-                f"{other.name} has cache_transceiver_config but {role.name} does not, "
-                "so the KV cache cannot be transferred"
-            )
-            fix = f"copy cache_transceiver_config to {role.name}"
-            yield role.source.error("prefill-decode-mismatch", role.block, message, fix)

@@ -41,6 +41,23 @@ _KEYS: dict[str, dict[str, type]] = {
     "moe_config": {"backend": object, "max_num_tokens": int, "load_balancer": object},
     "speculative_config": {"decoding_type": object, "num_nextn_predict_layers": int, "max_draft_len": int},
 }
+#: Keys that more blocks have than those listed here.
+_ANYWHERE = ("backend", "dtype", "max_seq_len", "max_num_tokens", "max_batch_size")
+#: Keys of releases before 1.0, and what has taken their place.
+_REPLACED = {
+    "pytorch_backend_config": "its keys at the top level",
+    "use_cuda_graph": "cuda_graph_config",
+    "cuda_graph_batch_sizes": "cuda_graph_config.batch_sizes",
+    "cuda_graph_max_batch_size": "cuda_graph_config.max_batch_size",
+    "cuda_graph_padding_enabled": "cuda_graph_config.enable_padding",
+    "enable_overlap_scheduler": "disable_overlap_scheduler",
+    "autotuner_enabled": "enable_autotuner",
+    "moe_backend": "moe_config.backend",
+    "moe_max_num_tokens": "moe_config.max_num_tokens",
+    "moe_load_balancer": "moe_config.load_balancer",
+    "cuda_graph_config.padding_enabled": "enable_padding",
+    "cache_transceiver_config.max_num_tokens": "max_tokens_in_buffer",
+}
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", float: "a number", dict: "a mapping", list: "a list"}
 
 
@@ -71,15 +88,16 @@ def _key(role: TrtllmConfig, block: str, setting: Written) -> Iterator[Diagnosti
 def _fix(engine: Engine, block: str, key: str) -> str | None:
     """Return what to do about a key that is not listed, or None if it may well be one that is right."""
     plain = key.lstrip("-").replace("-", "_")
+    if instead := _REPLACED.get(f"{block}.{plain}" if block else plain):
+        return f"write {instead}; {key} is from before TensorRT-LLM 1.0"
+    homes = [name for name, known in _KEYS.items() if plain in known and name != block]
+    if homes and plain not in _KEYS[block] and plain not in _ANYWHERE:
+        return f"{key} belongs {f'under {homes[0]}' if homes[0] else f'beside {block}'}; check its indentation"
     close = nearest(plain, _KEYS[block], 0.88)
     if not block and plain not in _KEYS[""]:
         close = equivalent(engine, flag_name(key)) or close
     if close:
         return f"did you mean {close}?"
-    if home := next((name for name in ("", "kv_cache_config") if plain in _KEYS[name]), None):
-        return None if block else f"{key} belongs under {home}; check its indentation"
-    if block and plain.endswith(("_parallel_size", "_seq_len")) and plain in _KEYS[""]:
-        return f"{key} belongs beside {block}; check its indentation"
     return f"write {plain}" if "-" in key else None
 
 

@@ -10,6 +10,7 @@ from launcher.checks.transfer import attention_widths
 from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, Engine, FlagSource
 from launcher.engines.vllm import checks, monitoring
+from launcher.engines.vllm.assertions import ASSERTIONS
 from launcher.engines.vllm.config import VllmConfig
 from launcher.engines.vllm.launch import launch
 from launcher.plan import Text, cat
@@ -70,14 +71,18 @@ ENGINE = Engine(
         checks.offload_without_reuse,
         checks.store_segment,
         checks.token_budget,
+        checks.graph_sizes,
+        checks.has_connector,
     ),
-    pair_rules=(checks.same_settings, checks.same_connector, attention_widths),
+    pair_rules=(checks.same_settings, checks.same_connector, checks.nixl_handshake, attention_widths),
+    assertions=ASSERTIONS,
     flag_source=FlagSource(
         "vllm",
         "vLLM",
         os.path.join(os.path.dirname(__file__), "flags.json"),
         official_image=r"vllm[/+_-]vllm-openai",
         own_keys=("connector",),
+        can_be_probed=True,
     ),
     setting_names=_SETTING_NAMES,
     profilers=("nsys", "nsys-time", "torch"),

@@ -52,6 +52,46 @@ def store_segment(role: VllmConfig) -> Iterator[Diagnostic]:
     return segment_size(role, role.store_setting("global_segment_size"), r"[0-9.]+ *([kmg]?b)?", "bytes, KB, MB or GB")
 
 
+def graph_sizes(role: VllmConfig) -> Iterator[Diagnostic]:
+    sizes = role.first("cudagraph-capture-sizes", "compilation-config.cudagraph_capture_sizes")
+    largest = role.first("max-cudagraph-capture-size", "compilation-config.max_cudagraph_capture_size")
+    if not (sizes and largest and isinstance(sizes.value, list)) or role.on("enforce-eager"):
+        return
+    most = role.integer("max-num-batched-tokens", 1 << 60)
+    listed = max((size for size in sizes.value if isinstance(size, int) and size <= most), default=0)
+    if listed and isinstance(largest.value, int) and min(largest.value, most) != listed != largest.value:
+        message = (
+            f"{largest.key} is {largest.value} in {role.name}, but vLLM wants the largest of {sizes.key}, {listed}"
+        )
+        yield role.source.warning("conflicting-flags", largest.path, message, f"remove {largest.key}")
+
+
+def has_connector(role: VllmConfig) -> Iterator[Diagnostic]:
+    if role.name != "agg" and role.build.under_dynamo and not (role.has_connector or role.has_settings_file):
+        message = f"{role.name} has no KV connector, so no KV cache can move from prefill to decode"
+        where = role.path("connector") if "connector" in role else ("engine", "connector")
+        yield role.source.warning("connector", where, message, "set connector: nixl, or write kv-transfer-config")
+
+
+def nixl_handshake(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
+    """NixlConnector refuses a peer that differs in these, unless it is told not to look."""
+    for role in (prefill, decode):
+        if "NixlConnector" not in _connector_names(role) or "enforce_handshake_compat" in str(role.connector):
+            return
+    yield from settings_agree(
+        prefill,
+        decode,
+        Agreement("attention-backend", "attention backend", "warning"),
+        Agreement("attention-config.backend", "attention backend", "warning"),
+        Agreement("dtype", "dtype", "warning"),
+    )
+    off, on = "disable-hybrid-kv-cache-manager", "no-disable-hybrid-kv-cache-manager"
+    for role, other in ((prefill, decode), (decode, prefill)):
+        if role.on(off) and other.on(on):
+            message = f"{role.name} has {off} and {other.name} has {on}, and NixlConnector refuses such a peer"
+            yield role.source.warning("prefill-decode-mismatch", role.path(off), message, "use one of them in both")
+
+
 def same_settings(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
     return settings_agree(prefill, decode, Agreement("block-size", "block size"), KV_DTYPE, SERVED_NAME, QUANTIZATION)
 

@@ -19,6 +19,7 @@ CONNECTORS: dict[str, dict[str, str]] = {
     "lmcache-mp": {"kv_connector": "LMCacheMPConnector"},
     "kvbm": {"kv_connector": "DynamoConnector", "kv_connector_module_path": "kvbm.vllm_integration.connector"},
 }
+_NO_CONNECTOR = (False, "", "none", "null", "false")
 
 
 class VllmConfig(RoleConfig):
@@ -103,6 +104,17 @@ class VllmConfig(RoleConfig):
         outer = as_mapping(self.connector)
         inner = as_mapping(outer.get("kv_connector_extra_config")).get("connectors")
         return [outer, *map(as_mapping, inner if isinstance(inner, list) else ())] if outer else []
+
+    @property
+    def has_connector(self) -> bool:
+        """Only under Dynamo does pdctl turn `connector` into a flag."""
+        is_passed = self.build.under_dynamo and str(self.spec.args.get("connector", self.connector)).lower()
+        return any(name.startswith(TRANSFER_CONFIG) for name in self.passed) or is_passed not in _NO_CONNECTOR
+
+    def setting(self, name: str) -> Written | None:
+        if name == "@connector":
+            return Written("a KV connector", True, self.path(TRANSFER_CONFIG)) if self.has_connector else None
+        return super().setting(name)
 
     @property
     def transfer_backend(self) -> str:

@@ -1,6 +1,6 @@
 """Prints the flags that this interpreter's SGLang or vLLM takes, and Dynamo's worker for it, from their own parsers.
 
-`pdctl record-flags` sends this file's text to `python3 -c` in the image, so it imports nothing of pdctl.
+`pdctl record-flags` and jobs send this file's text to `python3 -c` in the image, so it imports nothing of pdctl.
 """
 
 from __future__ import annotations
@@ -12,6 +12,8 @@ import importlib
 import inspect
 import io
 import json
+import os
+import site
 import sys
 from collections.abc import Callable
 from importlib import metadata
@@ -19,6 +21,8 @@ from typing import Any
 
 #: Engines log on standard output while they are imported, so the record is the line that starts with this.
 MARK = "@pdctl-flags "
+#: The option for a job that does not run Dynamo's worker, which takes seconds to import.
+WITHOUT_DYNAMO = "--without-dynamo"
 #: The routers, by their distributions' names, and where each one parses.
 _ROUTERS = {
     "ai-dynamo": ("dynamo.frontend.main", "parse_args"),
@@ -89,6 +93,13 @@ def variables(engine: str) -> list[str]:
         return []
 
 
+def folders(engine: str) -> list[str]:
+    """Return where the code came from, or would come from. A mount there can change the flags."""
+    packages = [path for name in (engine, "dynamo") for path in getattr(sys.modules.get(name), "__path__", ())]
+    paths = [*packages, *site.getsitepackages(), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return sorted({resolve(path) for path in paths if path for resolve in (os.path.abspath, os.path.realpath)})
+
+
 def _succeeds(call: Callable[..., Any], *args: Any) -> bool:
     with contextlib.redirect_stderr(io.StringIO()), contextlib.redirect_stdout(io.StringIO()):
         try:
@@ -134,12 +145,12 @@ def _flags(parser: argparse.ArgumentParser) -> list[dict[str, Any]]:
     return [describe(a) for a in actions.values() if a.option_strings and "--help" not in a.option_strings]
 
 
-def record(engine: str) -> dict[str, Any]:
+def record(engine: str, with_dynamo: bool) -> dict[str, Any]:
     if engine in _ROUTERS:
         flags = _flags(caught_parser(*_ROUTERS[engine]))
         return {"engine": engine, "version": metadata.version(engine), "flags": flags, "dynamo": [], "variables": []}
     flags = _flags(sglang_parser() if engine == "sglang" else vllm_parser())
-    dynamo = dynamo_parser(engine)
+    dynamo = dynamo_parser(engine) if with_dynamo else None
     known = {name for flag in flags for name in flag["names"]}
     try:
         version = metadata.version(engine)
@@ -151,8 +162,9 @@ def record(engine: str) -> dict[str, Any]:
         "flags": flags,
         "dynamo": [flag for flag in _flags(dynamo) if not known.issuperset(flag["names"])] if dynamo else [],
         "variables": variables(engine),
+        "folders": folders(engine),
     }
 
 
 if __name__ == "__main__":
-    print("\n" + MARK + json.dumps(record(sys.argv[1])))
+    print("\n" + MARK + json.dumps(record(sys.argv[1], WITHOUT_DYNAMO not in sys.argv)), flush=True)

@@ -1,0 +1,105 @@
+"""The tokens that one rank sends to the experts in a step, against the buffer that a variable sizes for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launcher.checks.benchmark import request_tokens
+from launcher.diagnostics import Diagnostic
+from launcher.engines.sglang.config import SglangConfig
+
+_DEEPEP = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
+#: By `moe-a2a-backend`: the variable, and its default.
+_BUFFERS = {
+    "deepep": (_DEEPEP, 128),
+    "deepep_v2": ("SGLANG_DEEPEP_V2_NUM_MAX_DISPATCH_TOKENS_PER_RANK", 128),
+    "nixl": ("SGLANG_NIXL_EP_NUM_MAX_DISPATCH_TOKENS_PER_RANK", 128),
+    "pplx": ("SGLANG_PPLX_NUM_MAX_DISPATCH_TOKENS_PER_RANK", 128),
+    "mori": ("SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK", 4096),
+    "megamoe": ("SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK", 8192),
+}
+#: These use the buffer only in their low-latency mode, which `auto` takes for decoding.
+_HAVE_MODES = ("deepep", "nixl")
+#: SGLang's largest graph and its prefill chunk depend on the GPU. On those that run these backends they are at least:
+_DEFAULT_GRAPH, _DEFAULT_CHUNK = 160, 8192
+#: The least that max-running-requests is by default, without speculation and with it.
+_DEFAULT_REQUESTS, _DEFAULT_SPECULATING = 2048, 48
+
+
+class Step(NamedTuple):
+    """The most tokens of one attention group in a step, the flag that allows so many, and how that comes about."""
+
+    tokens: int
+    flag: str
+    reason: str
+
+
+def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
+    backend = str(role.get("moe-a2a-backend"))
+    if backend not in _BUFFERS or not role.ranks_are_known:
+        return
+    name, default = _BUFFERS[backend]
+    written, mode = role.env.get(name), role.get("deepep-mode", "auto")
+    size = role.count_in(name) if written else default
+    # Before it was a backend, MegaMoE was a variable that took DeepEP's place.
+    if not size or (backend == "deepep" and role.setting("SGLANG_OPT_USE_DEEPGEMM_MEGA_MOE")):
+        return
+    decodes = role.name != "prefill" and not (backend in _HAVE_MODES and mode == "normal")
+    prefills = role.name != "decode" and (backend not in _HAVE_MODES or mode == "low_latency")
+    steps = (_decode_step(role) if decodes else None, _prefill_step(role, backend) if prefills else None)
+    for step in filter(None, steps):
+        # The ranks of an attention group share its tokens out.
+        need = -(-step.tokens // role.attention_ranks)
+        if need > size:
+            message = (
+                f"a {role.name} rank dispatches up to {need:,} tokens at once ({step.reason}), "
+                f"but {name} is {size}{'' if written else ' by default'}"
+            )
+            fix = f"lower {role.key(step.flag)}"
+            fix += f", or set {name} to {need}" if name != _DEEPEP or need <= 1024 else ", or use deepep-mode: normal"
+            yield role.source.warning(
+                "buffer-too-small", written.path if written else role.path(step.flag), message, fix
+            )
+
+
+def _decode_step(role: SglangConfig) -> Step | None:
+    """The largest CUDA graph, which is run as the worker starts. No graph is larger than a group's requests."""
+    is_off = role.on("disable-cuda-graph") or role.on("disable-decode-cuda-graph")
+    if is_off or role.get("cuda-graph-backend-decode") == "disabled" or "cuda-graph-config" in role:
+        return None
+    requests = role.integer("max-running-requests", _DEFAULT_SPECULATING if role.speculates else _DEFAULT_REQUESTS)
+    limits = {"max-running-requests": requests // role.attention_dp}
+    if sizes := role.first("cuda-graph-bs-decode", "cuda-graph-bs"):
+        words = map(str, sizes.value if isinstance(sizes.value, list) else [sizes.value])
+        limits[sizes.key] = max((int(word) for word in words if word.isdecimal() and len(word) < 19), default=0)
+    elif largest := role.first("cuda-graph-max-bs-decode", "cuda-graph-max-bs"):
+        limits[largest.key] = role.integer(role.usual_name(largest.key), 0)
+    elif "max-running-requests" in role:
+        limits["cuda-graph-max-bs"] = _DEFAULT_GRAPH
+    else:
+        return None
+    flag = min(reversed(limits), key=limits.__getitem__)
+    each = role.integer("speculative-num-draft-tokens") if role.speculates else 1
+    reason = f"CUDA graphs of {limits[flag]} requests" + (f", with {each} draft tokens each" if each > 1 else "")
+    return Step(limits[flag] * each, flag, reason)
+
+
+def _prefill_step(role: SglangConfig, backend: str) -> Step | None:
+    """A whole chunk where SGLang asserts that it fits. Elsewhere, no more than one prompt of the benchmark fills."""
+    isl, name = request_tokens(role.build)[0], "chunked-prefill-size"
+    chunk = role.integer(name, 0) // role.attention_dp
+    if chunk and (chunk < isl or backend not in _HAVE_MODES):
+        return Step(chunk, name, f"a chunk of prompts, from {role.show(name)}")
+    tokens = isl if name in role else min(isl, _DEFAULT_CHUNK // role.attention_dp)
+    return Step(tokens, name, f"a prompt of isl {isl}") if isl else None
+
+
+def queue_depth(role: SglangConfig) -> Iterator[Diagnostic]:
+    """DeepEP's low-latency dispatch asserts that NVSHMEM's queues hold two buffers."""
+    depth, size = role.count_in("NVSHMEM_QP_DEPTH"), role.count_in(_DEEPEP)
+    is_used = role.get("moe-a2a-backend") == "deepep" and role.get("deepep-mode") != "normal"
+    if is_used and role.name != "prefill" and 0 < depth < (need := (size + 1) * 2):
+        message = f"NVSHMEM_QP_DEPTH is {depth} in {role.name}, and DeepEP needs {need} with {_DEEPEP} at {size}"
+        fix = f"set NVSHMEM_QP_DEPTH to {1 << (need - 1).bit_length()}"
+        yield role.source.warning("buffer-too-small", role.env["NVSHMEM_QP_DEPTH"].path, message, fix)

@@ -1,0 +1,71 @@
+"""Leaves the flags that a job's engine takes in `configs/`, for the checks of later launches.
+
+It runs beside the workers, in their image and after their setup. It judges nothing: a worker's own parser does that
+before the worker loads anything. So whatever goes wrong here is only logged.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Collection, Iterable
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from launcher.files import write_whole
+from launcher.programs.setup.flag_probe import MARK, WITHOUT_DYNAMO
+
+#: The version of a record's file.
+FORMAT = 1
+_SECONDS = 600
+
+
+def covers(mounts: Iterable[str], folders: Collection[str]) -> bool:
+    """Whether a mount is on, above or inside one of the folders."""
+    pairs = ((f"{os.path.normpath(mount)}/", f"{folder}/") for mount in mounts for folder in folders)
+    return any(mount.startswith(folder) or folder.startswith(mount) for mount, folder in pairs)
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="remember_flags")
+    for name in ("engine", "file", "mounted-file", "stamp"):
+        parser.add_argument(f"--{name}", required=True)
+    parser.add_argument("--mount", action="append", default=[])
+    parser.add_argument(WITHOUT_DYNAMO, action="store_true")
+    args = parser.parse_args(argv)
+    # A worker that refuses its flags ends the job at about the moment of the answer, which is then most wanted.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        record = _ask([args.engine, *([WITHOUT_DYNAMO] if args.without_dynamo else [])])
+        path = args.mounted_file if covers(args.mount, record["folders"]) else args.file
+        record |= {"format": FORMAT, "releases": [record["version"]], "stamp": args.stamp}
+        write_whole(Path(path), json.dumps(record).encode())
+        print(f"pdctl: the flags of {args.engine} {record['version']} are remembered in {path}")
+    except (OSError, ValueError, LookupError, subprocess.TimeoutExpired) as error:
+        reason = "it took too long" if isinstance(error, subprocess.TimeoutExpired) else error
+        print(f"pdctl: the flags of {args.engine} are not remembered: {reason}")
+    return 0
+
+
+def _ask(arguments: list[str]) -> dict[str, Any]:
+    """The probe gets an interpreter of its own, which finds modules as a worker's does, and which may crash."""
+    text = resources.files(__package__).joinpath("flag_probe.py").read_text(encoding="utf-8")
+    # Memory that it took on a GPU would be missing when the worker sizes its KV cache.
+    hidden = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
+    done = subprocess.run(
+        [sys.executable, "-c", text, *arguments],
+        env={**os.environ, **hidden},
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_SECONDS,
+    )
+    if MARK not in done.stdout:
+        raise ValueError((done.stderr.strip().splitlines() or [f"the probe exited with {done.returncode}"])[-1])
+    record: dict[str, Any] = json.loads(done.stdout.rpartition(MARK)[2].partition("\n")[0])
+    return record
