@@ -212,7 +212,7 @@ def _plan_one(loaded: Loaded, site: Site, mode: Mode, slurmless: bool, checker: 
                 return Topology(loaded, site, None, "error", (*diagnostics, *reasons))
             # The checks look at the real job, not at its rehearsal, so that a rehearsal finds the real job's mistakes.
             plan, build = compile_plan(recipe, source, site, Mode() if mode.rehearse else mode)
-            plan = checker.with_estimates(build, plan)
+            plan = checker.with_flag_probes(build, checker.with_estimates(build, plan))
             diagnostics += build.diagnostics.found + checker.check(build, plan)
             if mode.rehearse:
                 plan, build = compile_plan(recipe, source, site, mode)

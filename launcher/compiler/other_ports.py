@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Mode
+from launcher.compiler.setup.preambles import FLAG_PROBE
 from launcher.diagnostics import Refusal, has_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
@@ -28,7 +29,8 @@ def with_other_ports(plan: Plan, recipe: Recipe, source: Source, site: Site, mod
     moved = {port.number for port in plan.ports} - {port.number for port in other.ports if port.pinned}
     if has_errors(build.diagnostics.found) or moved & _ports_written_in(other):
         return plan
-    return replace(plan, with_other_ports=other)
+    probes = (process for process in plan.processes if process.name.startswith(f"{FLAG_PROBE}-"))
+    return replace(plan, with_other_ports=replace(other, processes=(*other.processes, *probes)))
 
 
 def _ports_written_in(plan: Plan) -> set[int]:

@@ -144,7 +144,11 @@ def test_the_index_goes_with_the_devices_that_the_recipe_names(nodes):
 
 
 def test_each_node_of_an_mpi_step_gets_its_own_values(nodes):
-    role = {"workers": 1, "gpus": 8, "args": {"tp-size": None, "tensor_parallel_size": 8}}
+    role = {
+        "workers": 1,
+        "gpus": 8,
+        "args": {"tp-size": None, "tensor_parallel_size": 8, "cache_transceiver_config": {"backend": "DEFAULT"}},
+    }
     plan = plan_of(changed(SGLANG, engine="trtllm", roles={"prefill": role, "decode": role}), at=FABRIC)
     step = process(bound(plan, nodes(ROCE, RAILS, DUAL, DUAL)), "prefill-0")
     text = script(step).rpartition("\nexec ")[0] + '\necho "$NCCL_IB_HCA ${UCX_IB_GID_INDEX-unset}"'

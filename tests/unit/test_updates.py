@@ -27,7 +27,12 @@ def updated(recipe, change, stamps=None, **mode):
 
 DECODE_FLAG = {"roles": {"decode": {"args": {"max-running-requests": 8}}}}
 TRTLLM = changed(
-    SGLANG, engine="trtllm", roles={r: {"args": {"tp-size": None, "tensor_parallel_size": 4}} for r in SGLANG["roles"]}
+    SGLANG,
+    engine="trtllm",
+    roles={
+        r: {"args": {"tp-size": None, "tensor_parallel_size": 4, "cache_transceiver_config": {"backend": "DEFAULT"}}}
+        for r in SGLANG["roles"]
+    },
 )
 ALL = ["etcd", "prefill-0", "decode-0", "frontend-0"]
 
