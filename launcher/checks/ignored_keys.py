@@ -15,6 +15,7 @@ from msgspec import Struct, structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.telemetry import other_keys
+from launcher.compiler.workers import sidecar
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.engines.registry import find_engine
 from launcher.plan import Plan
@@ -23,20 +24,22 @@ from launcher.recipe.schema import Engine, Service
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
 
-#: Keys that pdctl does not implement. `*` stands for any key or item. An empty or disabled one is not reported.
+#: Keys that pdctl does not implement, and without which a job would measure something else. Each stops a launch, and
+#: has what the job would lack. `*` stands for any key or item. An empty or disabled one is not reported.
+MEASURED_KEYS = {
+    "chaos": "no fault would be injected",
+    "engine.failover": "no standby engine would share the GPUs or take over",
+    "roles.*.engine.failover": "no standby engine would share the GPUs or take over",
+}
+#: The other keys that pdctl does not implement. They observe, or say where things are kept.
 RECIPE_KEYS = (
     "reporting.*",
-    "chaos",
     "host_memory_check",
     "reuse_container",
     "output.log_dir",
     "observability.tachometer",
     "observability.build_dashboard",
     "observability.nsys",
-    "engine.failover",
-    "roles.*.engine.failover",
-    "roles.*.sidecar",
-    *(f"dynamo.sidecar{end}" for end in ("", "_port", "_binary", "_startup_timeout", "_context_length", "_args")),
     "services.*.metrics",
     "benchmark.export_node_metrics",
     "benchmark.sweep",
@@ -81,11 +84,17 @@ _OPTIONS = {
     "mooncake-store": (),
 }
 _SINGLE = ("etcd", "nats", "mooncake-master")
+#: The workers use these, so an option that pdctl would leave out may change what is measured.
+_SERVE_WORKERS = ("lmcache-server", "gms", "ray")
 
 
 def recipe_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     source, recipe = build.source, build.recipe
     yield from _not_implemented(source, RECIPE_KEYS)
+    for key, lack in MEASURED_KEYS.items():
+        for path, _ in _in_use(source, key):
+            yield _stop(source, [path], f"pdctl does not implement {source.spell(path)}, so {lack}")
+    yield from _of_sidecars(build, plan)
     if not _is(recipe.telemetry.get("enabled"), False):
         yield from _not_implemented(source, tuple(f"telemetry.{key}" for key in other_keys(recipe.telemetry)))
     for key, reason in _HARMLESS.items():
@@ -120,6 +129,29 @@ def cluster_keys(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         if build.site.cluster.launcher != "slurm":
             message = f"launcher: {build.site.cluster.launcher} is not supported"
             yield source.warning("not-implemented", ("launcher",), message, "remove it; --local runs without Slurm")
+
+
+def _stop(source: Source, paths: list[Path], message: str) -> Diagnostic:
+    fix = "to measure without it, launch with " + " ".join(f"--unset {source.spell(path)}" for path in paths)
+    return replace(source.warning("not-implemented", paths[0], message, fix), stops_launch=True)
+
+
+def _of_sidecars(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    source, dynamo = build.source, build.recipe.dynamo
+    roles: list[Path] = [("roles", name, "sidecar") for name, role in build.roles.items() if role.spec.sidecar]
+    settings = [key for key in _changed(dynamo) if key.startswith("sidecar_")]
+    if not build.under_dynamo:
+        yield from (_no_effect(source, path, "a sidecar joins an engine to Dynamo") for path in roles)
+    elif not sidecar.is_wanted(build):
+        reason = "dynamo.sidecar is not true"
+        yield from (_no_effect(source, ("dynamo", key), reason) for key in settings if not build.mode.rehearse)
+    elif not any(step.name == sidecar.STEP for process in plan.processes for step in process.shell):
+        engine = next(iter(build.roles.values())).engine.name
+        message = f"pdctl has no sidecar for {engine}, so the job would run Dynamo's own worker in its place"
+        paths: list[Path] = [*([("dynamo", "sidecar")] if dynamo.sidecar else []), *roles]
+        yield from [] if build.mode.rehearse else [_stop(source, paths, message)]
+    elif dynamo.sidecar_context_length:
+        yield _no_effect(source, ("dynamo", "sidecar_context_length"), "only TensorRT-LLM's sidecar reads it")
 
 
 def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
@@ -182,7 +214,8 @@ def _of_service(build: Build, service: Service, where: Path) -> Iterator[Diagnos
         if key not in known:
             say = source.error if kind in _OPTIONS else source.warning
             fix = choose_from(key, known) if known else f"remove {source.spell(path)}"
-            yield say("unknown-key", path, f"pdctl knows no option {key} of a {kind} service", fix)
+            unknown = say("unknown-key", path, f"pdctl knows no option {key} of a {kind} service", fix)
+            yield replace(unknown, stops_launch=kind in _SERVE_WORKERS)
         elif key in ("store_config", "device_names_by_gpu") and not any(
             "mooncake_store_config" in role.engine.role_keys for role in build.roles.values()
         ):
@@ -222,9 +255,7 @@ def _defaults(kind: type[Struct]) -> dict[str, Any]:
 
 def _not_implemented(source: Source, keys: tuple[str, ...]) -> Iterator[Diagnostic]:
     for key in keys:
-        for path, value in _find(source.document, key.split("."), ()):
-            if not value or (isinstance(value, dict) and _is(value.get("enabled"), False)):
-                continue
+        for path, value in _in_use(source, key):
             name = source.spell(path)
             if demand := next(_required(value, path), None):
                 message = f"{name} is marked required, and pdctl does not implement it"
@@ -233,6 +264,12 @@ def _not_implemented(source: Source, keys: tuple[str, ...]) -> Iterator[Diagnost
             else:
                 message = f"pdctl does not implement {name}; the job runs without it"
                 yield source.warning("not-implemented", path, message, f"remove {name}")
+
+
+def _in_use(source: Source, key: str) -> Iterator[tuple[Path, Any]]:
+    for path, value in _find(source.document, key.split("."), ()):
+        if value and not _is(value.get("enabled") if isinstance(value, dict) else value, False):
+            yield path, value
 
 
 def _required(value: Any, path: Path) -> Iterator[Path]:

@@ -22,7 +22,7 @@ from launcher.cli.options import add_edits, add_site, edits_of, site_of
 from launcher.cli.output import Output, printable
 from launcher.cli.saving import save_text
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
-from launcher.export.inferencex import changelog, master
+from launcher.export.inferencex import changelog, links, master
 from launcher.export.inferencex.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
 from launcher.pipeline import plan_all
 from launcher.secrets import hide
@@ -49,7 +49,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     entry.add_argument("--scenario", choices=(FIXED, AGENTIC), help=f"default: {FIXED} if the recipe has lengths")
     entry.add_argument("--concurrencies", type=_numbers, default=(), help="where the recipe has none: 4,8,16")
     entry.add_argument(
-        "--link", choices=("srt-recipe", "config-file"), default="srt-recipe", help="how a row names its recipe"
+        "--link",
+        choices=("srt-recipe", "config-file"),
+        help="how a row names its recipe (default: as your master config does)",
     )
     log = parser.add_argument_group("the changelog")
     log.add_argument("--changelog", metavar="FILE", help="check this perf-changelog.yaml")
@@ -64,6 +66,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
         args.parser.error("give a recipe with -f")
     if not args.changelog and (args.append or args.base or args.pr or args.on_main):
         args.parser.error("--append, --base, --pr and --on-main need --changelog")
+    recipes = [re.sub(r"(\.ya?ml):.*", r"\1", name) for name in args.file or ()]
+    link = args.link or links.link_in_use([*filter(None, (args.check, args.runners, args.changelog)), *recipes, "."])
+    args.link = link or Given.link
     given = Given(*(getattr(args, name) for name in Given.__dataclass_fields__))
     declared, secrets = _declared(args, given, out) if args.file else ([], [])
     made = entries(declared, given.link)
@@ -73,6 +78,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
         failed = _conclude(out, diagnostics, f"{args.check}: {plural(count, 'row')} checked") or not count
     elif declared and not args.changelog:
         out.diagnostics(_hints(declared))
+        if not link:
+            message = "no master config of InferenceX is in sight, so the rows name their recipe with srt-recipe"
+            fix = "if your master config's rows have CONFIG_FILE, pass --link config-file"
+            out.diagnostics([Diagnostic("note", "inferencex", declared[0].file, None, message, fix)])
         for key, entry in made.items():
             out.object(json.loads(hide(json.dumps({"key": key, "entry": entry}), secrets)))
         if not out.as_json:

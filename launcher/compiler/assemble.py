@@ -15,6 +15,7 @@ from launcher.compiler.layout import allocation
 from launcher.compiler.layout.placement import Layout, place
 from launcher.compiler.layout.ports import Key
 from launcher.compiler.layout.replacement import on_nodes_of
+from launcher.compiler.open_files import with_open_files
 from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.rl.handoff import Handoff
 from launcher.compiler.rl.leak_probe import leak_probe
@@ -127,6 +128,7 @@ def _compile(
         keep_seconds=mode.keep_seconds,
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
+    plan = with_open_files(build, plan, deployment)
     plan = with_api_key(build, with_telemetry(build, watch.with_watch(build, plan, deployment)))
     _check_names(build, plan)
     return in_own_folder(plan) if mode.is_later or mode.earlier else plan, build

@@ -11,6 +11,7 @@ from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric.traffic import transport
 from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.services.discovery import namespace
+from launcher.compiler.workers import sidecar
 from launcher.compiler.workers.builder import Endpoint
 from launcher.plan import NAMESPACE, SCRATCH, Plan, Probe, Process, Restart, Signals, Text, Watch, cat
 
@@ -89,6 +90,7 @@ def _transport_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Te
 def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     health, roles, endpoints = build.health, build.roles, deployment.endpoints
     known = [line for role in roles.values() for line in role.engine.fatal_lines] if health.fatal_log_markers else []
+    known += [sidecar.FATAL_LINE] if sidecar.is_wanted(build) else []
     watch = Watch(
         stall_seconds=health.stall_seconds or Watch().stall_seconds,
         fatal=(*dict.fromkeys(known), *(own := _own_patterns(build))),

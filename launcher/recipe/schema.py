@@ -43,6 +43,8 @@ class Resources(Block, frozen=True):
     gpus_per_node: GpusPerNode | None = None
     spread_workers: bool = False
     het_jobs: bool | None = None
+    #: Decode goes on where prefill ends, and the job gets only as many nodes as that takes.
+    pack_prefill_decode: bool = False
     #: Other jobs may run on its nodes, so its ports are picked from those that are free.
     shared_nodes: bool = False
 
@@ -156,7 +158,7 @@ class Dynamo(Block, frozen=True):
     event_plane: Literal["nats", "zmq"] | None = None
     top_of_tree: bool = False
     source: DynamoSource = field(default_factory=DynamoSource)
-    sidecar: Any = None
+    sidecar: bool | None = None
     sidecar_port: PortNumber | None = None
     sidecar_binary: str | None = None
     sidecar_startup_timeout: Seconds | None = None
@@ -357,7 +359,8 @@ class Identity(Block, frozen=True):
 
 
 class Observability(Block, frozen=True):
-    enabled: bool = False
+    #: `full` is true. `minimal` is false, and also keeps Dynamo's logs to warnings.
+    enabled: bool | Literal["minimal", "full"] = False
     enable_otel: bool = False
     otel_endpoint: str | None = None
     scrape_metrics: bool | None = None
@@ -366,6 +369,10 @@ class Observability(Block, frozen=True):
     scrape_output: str = "raw_prometheus.jsonl"
     tachometer: Free = {}
     nsys: Any = None
+
+    @property
+    def is_full(self) -> bool:
+        return self.enabled in (True, "full")
 
 
 class Steps(Block, frozen=True):

@@ -66,6 +66,7 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
     size = recipe.resources.gpus_per_node or cluster.gpus_per_node or 4
     demands = _demands(recipe, source, size)
     spread = recipe.resources.spread_workers
+    _check_packing(recipe, source, demands)
     services = [service for service in recipe.services if service.enabled]
     asks = {
         "infra": any(service.placement.node == "dedicated" for service in services),
@@ -183,6 +184,20 @@ def _indices(source: Source, name: str, role: Role, gpus: int, size: int) -> tup
     return tuple(map(tuple, lists))
 
 
+def _check_packing(recipe: Recipe, source: Source, demands: list[Demand]) -> None:
+    resources = recipe.resources
+    obstacles = {
+        "the job has no prefill and decode workers": len(demands) != 2,
+        "spread_workers gives each worker a node of its own": resources.spread_workers,
+        "het_jobs gives each role nodes of its own": resources.het_jobs,
+        "gpu_indices says where the workers go": any(demand.indices for demand in demands),
+    }
+    if resources.pack_prefill_decode and (reason := next((text for text, holds in obstacles.items() if holds), None)):
+        message = f"pack_prefill_decode puts decode on the GPUs that prefill leaves free, but {reason}"
+        where = ("resources", "pack_prefill_decode")
+        raise Refusal(source.error("placement", where, message, "remove resources.pack_prefill_decode"))
+
+
 def _refuse_shared_gpus(source: Source, workers: list[Worker], role: str) -> None:
     holders: dict[tuple[int, int], Worker] = {}
     for worker in workers:
@@ -197,7 +212,7 @@ def _is_heterogeneous(
     recipe: Recipe, cluster: Cluster, source: Source, demands: list[Demand], dedicated: list[str]
 ) -> bool:
     asked = recipe.resources.het_jobs
-    if not (cluster.use_het_jobs if asked is None else asked):
+    if recipe.resources.pack_prefill_decode or not (cluster.use_het_jobs if asked is None else asked):
         return False
     pooled = any(service.enabled and service.nodes for service in recipe.services)
     possible = len(demands) == 2 and demands[1].nodes > 0 and set(dedicated) <= {"infra"} and not pooled
@@ -215,6 +230,8 @@ def _fit(
     recipe: Recipe, source: Source, demands: list[Demand], size: int, first: int, spread: bool
 ) -> tuple[list[Worker], int]:
     """Return the workers, and the length of their run of nodes."""
+    if recipe.resources.pack_prefill_decode:
+        return _pack(demands, size, first, spread, 0)
     length = sum(demand.nodes for demand in demands)
     gpus = sum(demand.workers * demand.gpus for demand in demands)
     engine, kind = recipe.engine, find_engine(recipe.engine.type)

@@ -1,11 +1,11 @@
-"""Routers: what stands in front of the workers. Each is one module with one function, and one entry here."""
+"""Routers: what stands in front of the workers. Each is one function, and one entry here."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from launcher.compiler.build import Build
-from launcher.compiler.routers import direct, dynamo, sglang, trtllm
+from launcher.compiler.routers import direct, dynamo, gateways, sgl_router, trtllm
 from launcher.compiler.routers.common import Front
 from launcher.compiler.services.offers import Services
 from launcher.compiler.workers.builder import Endpoint
@@ -26,13 +26,16 @@ def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) 
 #: An engine that `serves_alone` is a frontend too, under its own name.
 ROUTERS: dict[str, Router] = {
     "dynamo": dynamo.route,
-    "sglang-router": sglang.route,
+    "sglang-router": gateways.sglang_router,
+    "sgl-router": sgl_router.route,
+    "smg": gateways.smg,
+    "vllm-router": gateways.vllm_router,
     "trtllm_serve": trtllm.route,
     "none": _no_router,
 }
 #: The routers that work with one engine only.
-_ENGINE_OF = {"sglang-router": "sglang", "trtllm_serve": "trtllm"}
-_SRTCTL_ONLY = ("vllm-router", "atomesh", "tilert-router", "smg", "llm-d", "infera")
+_ENGINE_OF = {"sglang-router": "sglang", "sgl-router": "sglang", "vllm-router": "vllm", "trtllm_serve": "trtllm"}
+_SRTCTL_ONLY = ("atomesh", "tilert-router", "llm-d", "infera")
 
 
 def choose(build: Build) -> Router:

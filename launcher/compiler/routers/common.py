@@ -87,8 +87,8 @@ def router_process(build: Build, name: str, node: int, port: Text, argv: Sequenc
 
 
 def static_router(
-    build: Build, endpoints: Sequence[Endpoint], index: int, name: str, node: int, port: Text, argv: Sequence[Text]
+    build: Build, endpoints: Sequence[Endpoint], log: str, name: str, node: int, port: Text, argv: Sequence[Text]
 ) -> Process:
     """Return a router that is given its workers. It starts after them, or it could time out while they load."""
     workers = tuple(process.name for endpoint in endpoints for process in endpoint.processes)
-    return replace(router_process(build, name, node, port, argv, f"router_{index}"), after=workers)
+    return replace(router_process(build, name, node, port, argv, log), after=workers)

@@ -37,7 +37,7 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         argv += [f"--http-host={build.listen}"] if build.mode.local else []
         env = dynamo_env(build, services, node, "frontend")
         env |= resolve_env(build, model_variables, ("frontend", "env"), node)
-        if build.recipe.observability.enabled:
+        if build.recipe.observability.is_full:
             env |= {
                 "DYN_REQUEST_TRACE": "1",
                 "DYN_REQUEST_TRACE_FILE_PATH": cat(logs_dir(image), "/dynamo-request-trace"),

@@ -24,7 +24,10 @@ def nginx(build: Build, node: int, port: Text, routers: Sequence[Text]) -> tuple
         build.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
     )
     # Each stream holds two descriptors, and the usual soft limit is 1,024.
-    limit = f"ulimit -n {_OPEN_FILES}" if wanted else 'ulimit -Sn "$(ulimit -Hn)" || true'
+    limit = 'ulimit -Sn "$(ulimit -Hn)" || true'
+    if wanted:
+        too_low = f'echo "pdctl: nginx_raise_ulimit asks for {_OPEN_FILES} open files, and gets $(ulimit -Hn)"'
+        limit = f"ulimit -n {_OPEN_FILES} 2>/dev/null || {{ {too_low}; {limit}; }}"
     process = Process(
         name="nginx",
         role="nginx",

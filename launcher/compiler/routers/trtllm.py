@@ -46,6 +46,6 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         cat(logs_dir(image), "/ser.yaml"),
         *frontend_flags(build, node, ()),
     ]
-    process = static_router(build, endpoints, 0, _NAME, node, port, argv)
+    process = static_router(build, endpoints, "router_0", _NAME, node, port, argv)
     # Importing TensorRT-LLM starts MPI, which fails in a step that has none.
     return Front((replace(process, srun=("--mpi=pmix",)),), node, port, files=(file,))

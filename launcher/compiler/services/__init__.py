@@ -22,6 +22,7 @@ TYPES: dict[str, tuple[str, Callable[[Build, Entry, Services], Services]]] = {
     "generic": ("after_frontend", generic.instances),
     # It starts when the deployment is ready, and `rl.trainers` makes its processes.
     "trainer": ("when_ready", generic.instances),
+    "lmcache-server": ("before_workers", known.lmcache),
     "ray": ("before_workers", known.ray),
     **{name: (kind.phase, known.instances) for name, kind in known.KINDS.items()},
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from math import ceil
 
 from msgspec import structs
 
@@ -14,11 +15,18 @@ from launcher.compiler.services.offers import Services
 from launcher.plan import RUN_ID, SCRATCH, File, Probe, Text, address, cat, ip, url
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe, Service
+from launcher.sizes import MIB
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)
 _DISCOVERY_VARIABLES = ("ETCD_ENDPOINTS", "NATS_SERVER", "DYN_FILE_KV")
 OWN_NAMESPACE = cat("pdctl_", RUN_ID)
+#: NATS always has room for a prompt of so many tokens. The recipe may not name a context length, and a later benchmark
+#: with longer prompts should not have to restart it.
+_LONG_PROMPT = 1 << 20
+#: A request is its token ids, which JSON spells with up to six digits and a comma, and may hold its text as well.
+_USUAL_BYTES_A_TOKEN, _MOST_BYTES_A_TOKEN = 4, 16
+_MOST_MEGABYTES = 2047
 
 
 def implied(build: Build) -> list[str]:
@@ -29,9 +37,14 @@ def implied(build: Build) -> list[str]:
 
 
 def needs_nats(recipe: Recipe) -> bool:
+    return "nats" in (*_planes(recipe, "REQUEST"), *_planes(recipe, "EVENT"))
+
+
+def _planes(recipe: Recipe, kind: str) -> list[str | None]:
+    """Return all that the recipe says of what carries Dynamo's requests, or its events."""
     envs = [recipe.environment, recipe.frontend.env, *(role.env for role in recipe.roles.values())]
-    planes = [env.get(f"DYN_{plane}_PLANE") for env in envs for plane in ("REQUEST", "EVENT")]
-    return "nats" in (recipe.dynamo.request_plane, recipe.dynamo.event_plane, *planes)
+    stated = recipe.dynamo.request_plane if kind == "REQUEST" else recipe.dynamo.event_plane
+    return [stated, *(env.get(f"DYN_{kind}_PLANE") for env in envs)]
 
 
 def with_schema1_nats(recipe: Recipe, site: Site) -> Recipe:
@@ -113,7 +126,9 @@ def dynamo_env(build: Build, services: Services, node: int, role: str) -> dict[s
         env["DYN_SYSTEM_HOST"] = build.listen
     if not isinstance(build.model_source, str):
         env["HF_HUB_OFFLINE"] = "1"
-    if watch.enabled:
+    if watch.enabled == "minimal":
+        env["DYN_LOG"] = "warn"
+    if watch.is_full:
         env |= {"DYN_LOGGING_SPAN_EVENTS": "true", "DYN_LOGGING_JSONL": "true", "DYN_LOG": "debug"}
     if watch.enable_otel and watch.otel_endpoint:
         env |= {
@@ -153,7 +168,6 @@ def nats(build: Build, entry: Entry, earlier: Services) -> Services:
         return Services(discovery_env={"NATS_SERVER": external if "://" in external else f"nats://{external}"})
     instance = next(instances_of(build, entry, earlier, "infra"))
     port = build.ports.take(instance.node, 4222, instance.name, "NATS")
-    files: tuple[File, ...] = ()
     command = [
         _program(build, entry, "nats-server"),
         "-js",
@@ -164,17 +178,30 @@ def nats(build: Build, entry: Entry, earlier: Services) -> Services:
         "-p",
         port,
     ]
-    size = str(entry.service.options.get("max_payload_mb", ""))
-    if size.isdecimal() and 0 < int(size[:9]) <= 2047:
+    files: tuple[File, ...] = ()
+    if size := _payload_megabytes(build, entry):
         # NATS refuses a payload above what it may hold for one connection, which is 64 MB by default.
-        files = (File("logs/nats.conf", f"max_payload: {size}MB\nmax_pending: {max(64, int(size))}MB\n"),)
+        files = (File("logs/nats.conf", f"max_payload: {size}MB\nmax_pending: {max(64, size)}MB\n"),)
         command += ["-c", cat(logs_dir(entry.container(build)), "/nats.conf")]
-    elif size:
-        where = (*entry.path, "options", "max_payload_mb")
-        message = f"{build.source.spell(where)} is {size!r}, which NATS does not accept"
-        build.diagnostics.error("bad-value", where, message, "write a whole number from 1 to 2047")
     process = step(build, entry, instance, command=command, probes=[Probe("tcp", address(instance.node, port))])
     return Services((process,), files, discovery_env={"NATS_SERVER": cat("nats://", address(instance.node, port))})
+
+
+def _payload_megabytes(build: Build, entry: Entry) -> int | None:
+    """Return the recipe's limit on a message, or else one that fits the longest prompt, if prompts pass through."""
+    size, where = str(entry.service.options.get("max_payload_mb", "")), (*entry.path, "options", "max_payload_mb")
+    carries_prompts, isl = "nats" in _planes(build.recipe, "REQUEST"), build.recipe.benchmark.isl or 0
+    if not size:
+        longest = max(_LONG_PROMPT, isl, *(role.context_length for role in build.roles.values()))
+        return min(ceil(longest * _MOST_BYTES_A_TOKEN / MIB), _MOST_MEGABYTES) if carries_prompts else None
+    if not (size.isdecimal() and len(size) < 10 and 0 < int(size) <= _MOST_MEGABYTES):
+        message = f"{build.source.spell(where)} is {size!r}, which NATS does not accept"
+        build.diagnostics.error("bad-value", where, message, f"write a whole number from 1 to {_MOST_MEGABYTES}")
+        return None
+    if carries_prompts and isl * _USUAL_BYTES_A_TOKEN > int(size) * MIB:
+        message = f"{build.source.spell(where)} is {size}, so NATS will drop requests with a prompt of {isl:,} tokens"
+        build.diagnostics.warning("nats-payload", where, message, "remove it, and pdctl sets a limit that fits")
+    return int(size)
 
 
 def _program(build: Build, entry: Entry, name: str) -> str:

@@ -12,7 +12,8 @@ from launcher.compiler.services.common import Entry
 from launcher.compiler.services.offers import Services
 from launcher.diagnostics import Refusal
 from launcher.plan import address, cat
-from launcher.recipe.schema import LogProbe, Readiness
+from launcher.recipe.flags import Flags, flags_in
+from launcher.recipe.schema import HttpProbe, LogProbe, Readiness
 
 
 class Kind(Struct, frozen=True):
@@ -26,7 +27,6 @@ class Kind(Struct, frozen=True):
 
 
 KINDS = {
-    "lmcache-server": Kind("before_workers", "workers", ("lmcache", "server", "--port", "{port}"), 5555, needed=True),
     "gms": Kind("before_workers", "workers", needed=True),
     "dcgm-exporter": Kind("after_frontend", "compute", ("dcgm-exporter", "--address", ":{port}"), 9401),
     "node-exporter": Kind("after_frontend", "compute", ("node_exporter", "--web.listen-address=:{port}"), 9101),
@@ -34,6 +34,8 @@ KINDS = {
     "otel-collector": Kind("after_frontend", "head"),
 }
 _RAY_PORT = 6379
+#: Recipes dial these, which are srtctl's. LMCache's own lie among the ports that workers and routers get.
+_LMCACHE_PORT, _LMCACHE_HTTP_PORT = 8750, 8751
 
 
 def instances(build: Build, entry: Entry, earlier: Services) -> Services:
@@ -53,6 +55,45 @@ def instances(build: Build, entry: Entry, earlier: Services) -> Services:
     critical = kind.needed if service.critical is None else service.critical
     service = structs.replace(service, command=command, readiness=readiness, critical=critical)
     return generic.instances(build, replace(entry, service=service), earlier, kind.place)
+
+
+def lmcache(build: Build, entry: Entry, earlier: Services) -> Services:
+    """LMCache's server, which each worker finds on its own node. Its port is open before its memory is pinned."""
+    service, port = entry.service, _lmcache_port(build, entry)
+    http = _port_in_args(entry, "http-port") or _LMCACHE_HTTP_PORT
+    command = ["lmcache", "server", "--host", build.listen, "--port", str(port)]
+    command += ["--http-host", build.listen, "--http-port", str(http)]
+    ready = Readiness(http=HttpProbe(http, "/healthcheck"), timeout_seconds=build.startup_seconds)
+    service = structs.replace(
+        service,
+        command=service.command or command,
+        readiness=service.readiness or (None if service.command else ready),
+        critical=service.critical is not False,
+    )
+    entry, is_ours = replace(entry, service=service), not entry.service.command
+    made = generic.instances(build, entry, earlier, "workers")
+    for process in made.processes if is_ours and entry.probed_port != port else ():
+        if process.role == "service":
+            build.pin(process.node, port, process.name, "LMCache", entry.path)
+    return made
+
+
+def lmcache_port(build: Build) -> int:
+    """Return the port on which workers find the job's LMCache server."""
+    for index, service in enumerate(build.recipe.services):
+        if service.enabled and service.type == "lmcache-server":
+            return _lmcache_port(build, Entry(service, ("services", index)))
+    return _LMCACHE_PORT
+
+
+def _lmcache_port(build: Build, entry: Entry) -> int:
+    return _port_in_args(entry, "port") or _port(build, entry, _LMCACHE_PORT)
+
+
+def _port_in_args(entry: Entry, name: str) -> int:
+    flags = flags_in([*entry.service.command, *entry.service.args], entry.path)
+    number = Flags({}, entry.path, flags).integer(name, default=0)
+    return number if 0 < number < 65536 else 0
 
 
 def ray(build: Build, entry: Entry, earlier: Services) -> Services:

@@ -27,6 +27,14 @@ _QUIET_LOG = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn
 PORT_CYCLE = 200
 
 
+class Server(Struct, frozen=True):
+    """A process of a worker that takes requests itself."""
+
+    node: int
+    port: Text
+    bootstrap: Text | None = None
+
+
 class Endpoint(Struct, frozen=True):
     """A compiled worker: its processes, and how routers and clients reach it. Its ports are on its first node."""
 
@@ -43,6 +51,16 @@ class Endpoint(Struct, frozen=True):
     pinned: tuple[Pinned, ...] = ()
     #: For each process that is a client of the store with known settings: the settings that it reads from a file.
     store_clients: Mapping[str, Mapping[str, Text]] = {}
+    #: The servers on its other nodes, and the data-parallel ranks behind each server, for a router that picks ranks.
+    more_servers: tuple[Server, ...] = ()
+    ranks_of_a_server: int = 1
+    #: The engine's own pages of metrics, if `url` is a sidecar's.
+    engine_metrics: tuple[Text, ...] = ()
+
+    @property
+    def servers(self) -> tuple[Server, ...]:
+        """What a router is given, if the worker does not register by itself."""
+        return (Server(self.worker.leader, self.http or "", self.bootstrap), *self.more_servers)
 
     @property
     def url(self) -> Text | None:
@@ -154,12 +172,17 @@ class ProcessBuilder:
     def role_flags(self, without: Iterable[str] = ()) -> list[Text]:
         return self.role.render(lambda text, where: resolve(self.build, text, where, self.slot.node), without)
 
-    def kv_events(self, port: Text, **extra: object) -> Text:
-        """Return `--kv-events-config`. The publisher binds only if its host is a wildcard."""
+    def kv_events(self, port: Text, ranks: int = 1, **extra: object) -> Text:
+        """Return `--kv-events-config` for so many publishers. Each binds only if its host is a wildcard."""
         written = self.role.spec.kv_events
         config = {"publisher": "zmq", "topic": "kv-events", **extra, **(written if isinstance(written, dict) else {})}
         config.pop("endpoint", None)
-        return cat(json.dumps(config)[:-1], ', "endpoint": "tcp://*:', port, '"}')
+        ports = {"endpoint": port}
+        if config.get("replay_endpoint") == "auto":
+            del config["replay_endpoint"]
+            ports["replay_endpoint"] = self.port(5800 + self.serial, "KV replay", ranks)
+        own = (cat(f', "{key}": "tcp://*:', number, '"') for key, number in ports.items())
+        return cat(json.dumps(config)[:-1], *own, "}")
 
     @property
     def stem(self) -> Text:

@@ -29,10 +29,12 @@ class StoreConfig(NamedTuple):
     settings: Mapping[str, Text] = {}
 
 
-def store_config(builder: ProcessBuilder, always: bool, own_files: Sequence[File] = ()) -> StoreConfig:
+def store_config(
+    builder: ProcessBuilder, always: bool, own_files: Sequence[File] = (), defaults: Mapping[str, Any] | None = None
+) -> StoreConfig:
     """Return a process's config file. Unless `always`, there is one only if the recipe has settings for it.
 
-    `own_files` are the files of the worker's earlier processes.
+    `own_files` are the files of the worker's earlier processes, and the recipe's settings beat `defaults`.
     """
     build, role, node, store = builder.build, builder.role.name, builder.slot.node, builder.owner.services.store
     masters = [(n, s) for n, s in enumerate(build.recipe.services) if s.type == "mooncake-master" and s.enabled]
@@ -52,7 +54,7 @@ def store_config(builder: ProcessBuilder, always: bool, own_files: Sequence[File
         raise Refusal(build.source.error("bad-value", (*where, "device_names_by_gpu"), message, fix))
     if not (always or shared or own):
         return StoreConfig()
-    config: dict[str, Any] = resolved(build, shared, (*where, "store_config"), node)
+    config: dict[str, Any] = {**(defaults or {}), **resolved(build, shared, (*where, "store_config"), node)}
     config |= resolved(build, own, ("roles", role, "mooncake_store_config"), node)
     if devices:
         config["device_name"] = ",".join(dict.fromkeys(str(devices[gpu]) for gpu in builder.slot.gpus))

@@ -23,6 +23,7 @@ def metrics(build: Build, deployment: Deployment) -> list[Process]:
             # SGLang's server has this even without --enable-metrics.
             if build.has_sglang_api:
                 sources.append((endpoint.worker.name, cat(address, "/v1/loads?format=prometheus")))
+        sources += [(endpoint.worker.name, page) for page in endpoint.engine_metrics]
     sources += deployment.front.metrics
     if master := deployment.services.store_metrics_url:
         sources.append(("mooncake-master", master))

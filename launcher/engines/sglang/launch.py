@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from launcher.compiler.workers import sidecar
 from launcher.compiler.workers.builder import Endpoint, ProcessBuilder, WorkerBuilder
 from launcher.engines.sglang.config import BOOTSTRAP, SglangConfig
 from launcher.engines.sglang.output_store import OUTPUT_CONFIG, output_store_settings
-from launcher.plan import Probe, Ref, Text, address, ip, url
+from launcher.plan import Probe, Ref, Text, address, cat, ip, url
 from launcher.recipe.flags import options
 
 #: Flags whose value in a recipe is replaced by the launcher's.
 OURS = ("model-path", "model", "served-model-name", "nccl-port", "port")
 # With DP attention SGLang also listens on ports up to 13 above the rendezvous.
 _RENDEZVOUS_PORTS = 14
+_LOADS, _DELTAS = "load-publish-endpoint", "incremental-streaming-output"
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
@@ -21,11 +23,15 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     http = leader.http_port()
     bootstrap = leader.bootstrap_port(BOOTSTRAP)
     rendezvous = _rendezvous(leader, http)
-    dynamo, several = build.under_dynamo, len(group) > 1
+    has_sidecar, several = sidecar.is_wanted(build), len(group) > 1
+    dynamo = build.under_dynamo and not has_sidecar
     for name in ("model-path", "model", "nccl-port", *(["port"] if build.serves_directly else [])):
         if name in role and str(role.get(name)).rstrip("/") not in (leader.model, http):
             leader.overrule(role.path(name))
     ours = (*OURS, *([BOOTSTRAP] if bootstrap else []), *([OUTPUT_CONFIG] if role.writes_output_store else []))
+    picks_load_port = role.spec.kv_events is not False and str(role.get(_LOADS)).lower() == "auto"
+    ours += (*([_LOADS] if picks_load_port else []), *(["grpc-port"] if has_sidecar else []))
+    publishers = min(role.event_publishers, 1024)
     processes, pinned = [], []
     for builder in group:
         node = builder.slot.node
@@ -38,9 +44,12 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         }
         wants_events = role.spec.kv_events is not False
         # The data-parallel ranks publish on consecutive ports.
-        events = (
-            builder.port(5200 + builder.serial, "KV events", min(role.event_publishers, 1024)) if wants_events else None
-        )
+        events = builder.port(5200 + builder.serial, "KV events", publishers) if wants_events else None
+        if picks_load_port:
+            # SGLang would take the ports after those of its KV events, which may be the next worker's.
+            fixed[_LOADS] = cat("tcp://*:", builder.port(6000 + builder.serial, "load reports", publishers))
+        grpc = sidecar.grpc_port(builder) if has_sidecar and _needs_sidecar(role, builder) else None
+        fixed["grpc-port"] = grpc
         defaults = {
             "host": build.listen,
             "disaggregation-mode": owner.disaggregation_mode,
@@ -48,28 +57,44 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             "nnodes": str(len(group)) if several else None,
             "node-rank": str(builder.rank) if several else None,
             "dump-config-to": builder.config_dump if dynamo else None,
-            "kv-events-config": builder.kv_events(events) if events else None,
+            "kv-events-config": builder.kv_events(events, publishers) if events else None,
             "request-plane": build.recipe.dynamo.request_plane if dynamo else None,
         }
         argv = [build.python, "-m", "dynamo.sglang" if dynamo else "sglang.launch_server"]
         argv += options(fixed) + options(defaults, unless=role)
+        # The sidecar passes on each chunk of a stream as new tokens.
+        argv += [f"--{_DELTAS}"] if has_sidecar and _DELTAS not in role else []
         argv += builder.role_flags(without=ours)
         if role.writes_output_store:
             settings, buffer = output_store_settings(builder)
             argv += [f"--{OUTPUT_CONFIG}", settings]
             pinned.append(buffer)
-        env = (
+        env: dict[str, Text] = (
             {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if build.names_addresses else {}
         )
         if "HOST_IP" in role.env or "SGLANG_LOCAL_IP_NIC" in role.env:
             env.pop("SGLANG_HOST_IP", None)  # It would override them.
         up = Probe("tcp", address(node, http)) if role.speaks_grpc else Probe("http", url(node, http, "/health"), 200)
-        processes.append(builder.process(argv, env, [] if dynamo or builder.rank else [up]))
+        # In an image that runs SGLang from its source, it would try to build its gRPC server with cargo.
+        env |= {"SGLANG_RUST_BUILD_MODE": "never"} if has_sidecar else {}
+        process = builder.process(argv, env, [] if build.under_dynamo or builder.rank else [up])
+        flags: list[Text] = ["--bootstrap-host", ip(node)] if bootstrap and not builder.rank else []
+        processes.append(sidecar.beside(process, builder, "dynamo.sglang.sidecar", grpc, flags) if grpc else process)
     reads_variables = role.uses_store and not role.store_settings_file_or_flag
     clients: dict[str, dict[str, Text]] = {builder.name: {} for builder in group if reads_variables}
+    pages = ("/metrics", "/v1/loads?format=prometheus") if has_sidecar else ()
     return Endpoint(
-        worker, tuple(processes), http, bootstrap, leader.system_port, pinned=tuple(pinned), store_clients=clients
+        worker, tuple(processes), http, bootstrap, leader.system_port, pinned=tuple(pinned), store_clients=clients, engine_metrics=tuple(url(worker.leader, http, page) for page in pages)
     )
+
+
+def _needs_sidecar(role: SglangConfig, builder: ProcessBuilder) -> bool:
+    """The first node's serves. Another node has one only to pass on KV events, if an attention group begins there."""
+    if not builder.rank:
+        return True
+    first = builder.rank * role.local_ranks
+    starts = range(0, role.tp, role.attention_ranks)
+    return role.spec.kv_events is not False and any(first <= start < first + role.local_ranks for start in starts)
 
 
 def _rendezvous(leader: ProcessBuilder, http: Text) -> Text | None:

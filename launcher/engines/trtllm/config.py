@@ -17,6 +17,8 @@ class TrtllmConfig(RoleConfig):
     fraction_holds_weights = False
     served_name_flag = ""
     kv_transport = "ucx"
+    store_flag = "kv-connector-config"
+    how_to_use_store = "add kv_connector_config: {connector: mooncake-store} to a role's args"
 
     def key(self, name: str) -> str:
         return super().key(name) if name in self else name.replace("-", "_")
@@ -51,6 +53,17 @@ class TrtllmConfig(RoleConfig):
     def transfer_backend(self) -> str:
         backend = str(self.get("cache-transceiver-config.backend", "default")).lower()
         return "nixl" if backend == "default" else backend
+
+    @property
+    def uses_store(self) -> bool:
+        # A module that is named beats the connector's short name.
+        if module := self.get("kv-connector-config.connector_module"):
+            return ".connectors.mooncake_store" in str(module)
+        return str(self.get("kv-connector-config.connector")) == "mooncake-store"
+
+    @property
+    def names_own_master(self) -> bool:
+        return bool(self.get("kv-connector-config.mooncake_store")) or super().names_own_master
 
     def host_memory(self) -> Iterator[RankPin]:
         return self.pin(self.find(HOST_CACHE), 1, "host KV cache", "bytes per rank")

@@ -31,7 +31,9 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     command = _serve(builder, http, config) if http else _dynamo(builder, config)
     # Workers on one node must not share the balancer's memory, nor find that of an earlier job.
     env = {"TRTLLM_EPLB_SHM_NAME": cat("moe_shared_", JOB_ID, f"_{worker.role}_{worker.index}")}
-    store = store_config(builder, always=False)
+    # Decode only lends memory to the store, unless the recipe says otherwise.
+    client = {"role": "capacity" if worker.role == "decode" else "both", "model_key": build.served_name}
+    store = store_config(builder, always=owner.role.uses_store, defaults=client if owner.role.uses_store else None)
     env |= store.env
     argv: list[Text] = []
     own_memory = engine.numa_memory_bind == "local"
@@ -70,7 +72,7 @@ def _previous_turn(owner: WorkerBuilder) -> list[str]:
 def _engine_file(builder: ProcessBuilder) -> Text:
     build, role = builder.build, builder.role
     settings = resolved(build, role.spec.args, role.block, builder.slot.node)
-    if build.recipe.observability.enabled:
+    if build.recipe.observability.is_full:
         settings = {"enable_iter_perf_stats": True, "return_perf_metrics": True, **settings}
     elif _publishing(role) == ["--publish-metrics"]:
         # That flag alone would turn on statistics that cost every iteration some time.
@@ -93,7 +95,7 @@ def _dynamo(builder: ProcessBuilder, config: Text) -> list[Text]:
 def _publishing(role: RoleConfig) -> list[str]:
     build, engine = role.build, role.engine_spec
     both = engine.publish_events_and_metrics
-    if both or (both is None and build.recipe.observability.enabled):
+    if both or (both is None and build.recipe.observability.is_full):
         return ["--publish-events-and-metrics"]
     has_flag = build.under_dynamo and (dynamo_release(build.recipe) or _METRICS_ALONE) >= _METRICS_ALONE
     return ["--publish-metrics"] if both is None and engine.publish_metrics and has_flag else []

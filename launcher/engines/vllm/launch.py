@@ -1,7 +1,8 @@
 """Starts vLLM: `dynamo.vllm` or `vllm serve`, in the layout that a worker's data-parallel size calls for.
 
 A replica is one data-parallel rank. Where replicas fit on a node, each node (or each replica, with `per_gpu`) runs a
-process that takes requests. Otherwise the first node takes them, and the others are headless.
+process that takes requests, if the router can use several. Otherwise the first node takes them, and the others are
+headless.
 """
 
 from __future__ import annotations
@@ -9,7 +10,9 @@ from __future__ import annotations
 import json
 from dataclasses import replace
 
-from launcher.compiler.workers.builder import PORT_CYCLE, Endpoint, ProcessBuilder, WorkerBuilder
+from launcher.compiler.services.known import lmcache_port
+from launcher.compiler.workers import sidecar
+from launcher.compiler.workers.builder import PORT_CYCLE, Endpoint, ProcessBuilder, Server, WorkerBuilder
 from launcher.compiler.workers.store_config import store_config
 from launcher.diagnostics import Refusal, choose_from
 from launcher.engines.base import DP, RoleConfig
@@ -23,21 +26,27 @@ _DP_FLAGS = tuple(
     f"data-parallel-{x}" for x in ("size-local", "start-rank", "rank", "address", "rpc-port", "hybrid-lb")
 )
 _PORTS_APART = 50
+_LMCACHE_CONNECTOR = "lmcache.integration.vllm.lmcache_mp_connector"
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
     build, role, worker = owner.build, owner.role, owner.worker
     engine, dynamo = role.engine_spec, build.under_dynamo
     size, replica = min(role.integer(DP), worker.gpu_count), role.ranks // role.integer(DP)
-    # Under Dynamo, every process that holds whole replicas registers on its own.
-    balanced = dynamo and size > 1 and replica <= len(worker.slots[0].gpus)
+    has_sidecar, picks_ranks = sidecar.is_wanted(build), build.recipe.frontend.type == "vllm-router"
+    fits = size > 1 and replica <= len(worker.slots[0].gpus)
+    # Every process that holds whole replicas registers with Dynamo, or is given to vLLM's router, on its own.
+    balanced = fits and (len(worker.slots) > 1 if has_sidecar or picks_ranks else dynamo)
+    if size > 1 and (has_sidecar or picks_ranks):
+        _refuse_other_layouts(role, "a sidecar" if has_sidecar else "vllm-router", fits or picks_ranks)
     per_replica = balanced and engine.dp_launch_mode == "per_gpu"
     group = owner.processes(_replicas(worker, replica)[:size] if per_replica else None)
     leader = group[0]
     local = min(max(len(leader.slot.gpus) // replica, 1), size) if balanced else 1
-    http = None if dynamo else leader.http_port()
+    serving = [] if dynamo and not has_sidecar else group if balanced else [leader]
+    ports = {builder.rank: builder.http_port("" if builder.rank else "port") for builder in serving}
     meeting: dict[str, Text | None] = {}
-    if size > 1 and dynamo:
+    if size > 1 and (dynamo or (picks_ranks and len(group) > 1)):
         rpc = leader.port(8400 + build.ports.count("DP RPC", worker.leader), "DP RPC")
         meeting = {"data-parallel-address": ip(worker.leader), "data-parallel-rpc-port": rpc}
     if len(group) > 1 and build.ports.floating and not balanced:
@@ -56,11 +65,17 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             5200 + build.ports.count("KV events", step=local) % PORT_CYCLE, "KV events", first_rank + local
         )
         place = _place(builder, len(group), local if balanced else 0, per_replica) | meeting
+        http = ports.get(builder.rank)
+        if has_sidecar:
+            place |= _for_sidecar(builder, http, size, balanced)
         store = store_config(builder, always=True, own_files=files)
         env = dict(store.env)
         files += store.files
         if store.settings and role.uses_store:
             clients[builder.name] = store.settings
+        if has_sidecar:
+            # A plugin may change the engine's messages, which the Rust frontend then cannot read.
+            env |= {"VLLM_PLUGINS": "", **({"VLLM_USE_RUST_FRONTEND": "1"} if len(group) > 1 else {})}
         if build.names_addresses:
             env |= {"VLLM_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)}
         forced = {"VLLM_NIXL_SIDE_CHANNEL_PORT": channels[node], "VLLM_NIXL_SIDE_CHANNEL_HOST": ip(node)}
@@ -68,19 +83,50 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         # On several nodes, each would count up from VLLM_PORT, and vLLM would use one node's port on another.
         if len(worker.slots) == 1:
             forced["VLLM_PORT"] = builder.port(20000 + _PORTS_APART * builder.serial, "vLLM", _PORTS_APART)
-        probes = [Probe("http", url(node, http, "/health"), 200)] if http and not builder.rank else []
-        argv = _command(builder, place, http, events)
-        process = builder.process(argv, env, probes, mask_gpus=engine.set_visible_devices, forced=forced)
+        probes = [Probe("http", url(node, http, "/health"), 200)] if http and not dynamo else []
+        argv = _command(builder, place, http, events, first_rank + local)
+        process = builder.process(argv, env, probes, mask_gpus=engine.set_visible_devices or has_sidecar, forced=forced)
+        if grpc := place.get("grpc-port"):
+            flags = options({"disaggregation-mode": owner.disaggregation_mode})
+            flags += ["--component", "prefill"] if worker.role == "prefill" else []
+            process = sidecar.beside(process, builder, "dynamo.vllm.sidecar", grpc, flags)
         processes.append(process if "VLLM_PORT" in forced else replace(process, unset=("VLLM_PORT",)))
+    servers = [
+        Server(b.slot.node, ports[b.rank], channels[b.slot.node] if picks_ranks and worker.role == "prefill" else None)
+        for b in ([] if dynamo else serving)
+    ]
     return Endpoint(
         worker,
         tuple(processes),
-        http,
+        servers[0].port if servers else None,
+        servers[0].bootstrap if servers else None,
         system=leader.system_port,
         instances=len(group) if balanced else 1,
         files=tuple(files),
         store_clients=clients,
+        more_servers=tuple(servers[1:]),
+        ranks_of_a_server=local if balanced else size,
     )
+
+
+def _refuse_other_layouts(role: RoleConfig, user: str, can_place_replicas: bool) -> None:
+    if role.engine_spec.dp_launch_mode == "per_gpu":
+        where = ("roles", role.name, "engine") if role.spec.engine else ("engine",)
+        message = f"dp_launch_mode is per_gpu, and {user} needs one server for all of a node's replicas"
+        raise Refusal(role.source.error("frontend", (*where, "dp_launch_mode"), message, "remove dp_launch_mode"))
+    if not can_place_replicas:
+        message = f"with {user}, a worker can have only one replica that spans nodes, and {role.name} has several"
+        fix = f"remove {role.key(DP)}, and make each replica a worker"
+        raise Refusal(role.source.error("sidecar", role.path(DP), message, fix))
+
+
+def _for_sidecar(builder: ProcessBuilder, http: Text | None, size: int, balanced: bool) -> dict[str, Text | None]:
+    flags: dict[str, Text | None] = {"grpc-port": sidecar.grpc_port(builder) if http else None}
+    if len(builder.worker.slots) > 1 and not balanced:
+        flags["distributed-executor-backend"] = "mp"
+    elif size > 1 and not balanced:
+        flags["data-parallel-size-local"] = str(size)
+    return flags
 
 
 def _replicas(worker: Worker, gpus: int) -> list[Slot]:
@@ -109,28 +155,36 @@ def _place(builder: ProcessBuilder, count: int, local: int, per_replica: bool) -
     }
 
 
-def _command(builder: ProcessBuilder, place: dict[str, Text | None], http: Text | None, events: Text) -> list[Text]:
+def _command(
+    builder: ProcessBuilder, place: dict[str, Text | None], http: Text | None, events: Text, publishers: int
+) -> list[Text]:
     build, role, engine, model = builder.build, builder.role, builder.role.engine_spec, builder.model
     defaults: dict[str, Text | None] = {"served-model-name": build.served_name}
     ours = ["model", "connector", *_NODE_FLAGS, *place]
     argv: list[Text]
-    if http:
-        argv = [engine.vllm_serve_binary, "serve", model]
-        argv += [] if builder.rank else ["--host", build.listen, "--port", http]
+    ours += _DP_FLAGS if "data-parallel-address" in place else ()
+    if (has_sidecar := "grpc-port" in place) or not build.under_dynamo:
+        argv = [engine.vllm_serve_binary]
+        if has_sidecar:
+            # Only Python can start a worker of several nodes. Its requests still go through the Rust frontend.
+            argv = ["vllm-rs"] if len(builder.worker.slots) == 1 else [build.python, "-m", "vllm.entrypoints.cli.main"]
+        argv += ["serve", model]
+        argv += ["--host", "127.0.0.1" if has_sidecar else build.listen, "--port", http] if http else []
         ours += ["host", "port"]
+        if has_sidecar or builder.owner.disaggregation_mode:
+            defaults["kv-transfer-config"] = _connector(role)
     else:
         argv = [build.python, "-m", "dynamo.vllm", "--model", model]
-        ours += _DP_FLAGS if "data-parallel-address" in place else ()
         defaults |= {
             "disaggregation-mode": builder.owner.disaggregation_mode,
             "kv-transfer-config": _connector(role),
             "request-plane": build.recipe.dynamo.request_plane,
             "dump-config-to": builder.config_dump,
         }
-    if not engine.set_visible_devices:
+    if not (engine.set_visible_devices or has_sidecar):
         defaults["device-ids"] = ",".join(map(str, builder.slot.gpus))
     if role.spec.kv_events is not False:
-        defaults["kv-events-config"] = builder.kv_events(events, enable_kv_cache_events=True)
+        defaults["kv-events-config"] = builder.kv_events(events, publishers, enable_kv_cache_events=True)
     defaults |= builder.profiler.flags
     argv += options(defaults, unless=role)
     argv += [word for word in options(place) if word != ""]
@@ -150,6 +204,11 @@ def _connector(role: RoleConfig) -> str | None:
     name = str(written).strip()
     if not written or name.lower() in ("none", "null") or role.find("kv-transfer-config"):
         return None
+    if name.lower() == "lmcache-mp":
+        server = {"lmcache.mp.host": "tcp://localhost", "lmcache.mp.port": lmcache_port(role.build)}
+        # vLLM's own copy of the connector may be older than the server.
+        own = {"kv_connector_module_path": _LMCACHE_CONNECTOR, "kv_connector_extra_config": server}
+        return json.dumps({**CONNECTORS["lmcache-mp"], "kv_role": "kv_both", **own})
     if name.lower() in CONNECTORS:
         return json.dumps({**CONNECTORS[name.lower()], "kv_role": "kv_both"})
     if name.startswith("{"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from launcher.plan import NAMESPACE
-from launcher.web import fetch
+from launcher.web import fetch, parse_metrics
 
 #: For each worker: whether it is a prefill one, and its host if the router says.
 Listing = list[tuple[bool, str]]
@@ -36,6 +36,18 @@ def _sglang_router(url: str) -> Listing:
     return [(kind.startswith("prefill"), urlsplit(address).hostname or "") for address, kind in kinds.items()]
 
 
-REGISTRIES: dict[str, Callable[[str], Listing]] = {"dynamo": _dynamo, "sglang-router": _sglang_router}
+def _sgl_router(url: str) -> Listing:
+    # Its metrics are the one list that every release has. They count the workers of each role, and name no hosts.
+    series = parse_metrics(fetch(url + "/metrics")[1])
+    counts = {mode: int(series[f'sgl_router_workers{{mode="{mode}"}}']) for mode in ("plain", "prefill", "decode")}
+    return [(mode == "prefill", "") for mode, count in counts.items() for _ in range(count)]
+
+
+#: SMG and vLLM's router list their workers as the SGLang router does.
+REGISTRIES: dict[str, Callable[[str], Listing]] = {
+    "dynamo": _dynamo,
+    "sglang-router": _sglang_router,
+    "sgl-router": _sgl_router,
+}
 #: What reading a router's answer raises if it is not what it should be.
 GARBLED = (ValueError, AttributeError, TypeError, KeyError)
