@@ -19,6 +19,17 @@ DRAFTS = {"speculative-algorithm": "EAGLE", "speculative-num-steps": 3, "specula
 RADIX = {"disaggregation-decode-enable-radix-cache": True, "speculative-algorithm": "EAGLE"}
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:64,expandable_segments:True"}
 TWO_NODES = {"nodes": 2}
+VLLM = IMAGES["vllm"]
+NO_MANAGER = {"disable-hybrid-kv-cache-manager": True}
+MTP = {"speculative-config": {"method": "mtp", "num_speculative_tokens": 1}}
+BOTH = [{"kv_connector": name, "kv_role": "kv_both"} for name in ("NixlConnector", "LMCacheConnectorV1")]
+LMCACHE = {
+    "kv-transfer-config": {
+        "kv_connector": "MultiConnector",
+        "kv_role": "kv_both",
+        "kv_connector_extra_config": {"connectors": BOTH},
+    }
+}
 
 
 def found(recipe):
@@ -27,6 +38,10 @@ def found(recipe):
 
 def decoding(args, **env):
     return job(d=args, decode={"env": env})
+
+
+def under_load(recipe, concurrency, **more):
+    return changed(recipe, benchmark={"concurrencies": [1, concurrency], **more})
 
 
 def trtllm(p=None, d=None, **more):
@@ -135,6 +150,14 @@ MISTAKES = [
         "hybrid",
         job({"disable-hybrid-kv-cache-manager": True}, {"no-disable-hybrid-kv-cache-manager": True}, "vllm"),
     ),
+    ("warning prefill-decode-mismatch", "hybrid", job(NO_MANAGER, engine="vllm", image=VLLM.format("0.27.1"))),
+    ("warning prefill-decode-mismatch", "kv-transfer", job(d=LMCACHE, engine="vllm", image=VLLM.format("0.35.0"))),
+    ("warning prefill-decode-mismatch", "speculative", job(d=MTP, engine="vllm")),
+    ("warning graph-too-small", "cuda-graph-bs", under_load(job(d={"cuda-graph-bs": [8, 16]}), 32)),
+    ("warning graph-too-small", "cuda-graph-max", under_load(job(d=DPA | {"cuda-graph-max-bs": 16}), 128)),
+    ("warning graph-too-small", "batch_sizes", under_load(trtllm(d={"cuda_graph_config": {"batch_sizes": [8]}}), 64)),
+    ("error context-too-short", "max_num", trtllm({"max_num_tokens": 4096, "enable_chunked_prefill": False})),
+    ("warning context-too-short", "max_num", trtllm({"max_num_tokens": 4096})),
     ("error prefill-decode-mismatch", "transceiver", trtllm({"cache_transceiver_config": {"backend": None}})),
     ("warning conflicting-flags", "in_buffer", trtllm(buffer(8200))),
     ("warning buffer-too-small", "in_buffer", trtllm(d=buffer(4096))),
@@ -176,6 +199,17 @@ LOOK_ALIKES = [
     job(*[{"disaggregation-transfer-backend": "nixl"}] * 2, env={"MC_FORCE_MNNVL": "1"}),
     job({"enable-sleep-mode": True}, engine="vllm", env=EXPANDABLE | {"UCX_TLS": "^gdr_copy"}),
     job(engine="vllm", env=EXPANDABLE, image="vllm/vllm-openai:v0.17.1"),
+    job(NO_MANAGER, engine="vllm", image=VLLM.format("0.21.0")),
+    job(LMCACHE, engine="vllm"),
+    job(LMCACHE, NO_MANAGER, engine="vllm", image=VLLM.format("0.35.0")),
+    job(MTP, MTP, engine="vllm"),
+    job(d={"speculative-config": {"method": "ngram", "num_speculative_tokens": 3}}, engine="vllm"),
+    under_load(job(d={"cuda-graph-max-bs": 16}), 31),
+    under_load(job({"cuda-graph-max-bs": 1}), 64),
+    under_load(job(d=DPA | {"cuda-graph-max-bs": 16}), 64),
+    under_load(job(d={"cuda-graph-max-bs": 16, "max-running-requests": 16}), 64),
+    under_load(job(d={"cuda-graph-max-bs": 16}), 64, req_rate=1),
+    under_load(job(d={"cuda-graph-max-bs": 256}), 1024),
     trtllm(buffer(8192), buffer(8448) | {"moe_config": {"max_num_tokens": 64}}),
     trtllm(*[buffer(100, transceiver_runtime="PYTHON")] * 2),
     job(srun_options={"export": "ALL,A=1", "exclusive": "false", "cpu-b": "none", "mem": "0", "a-plugins": "1"}),

@@ -13,6 +13,7 @@ UCX = "[1700000002.83] [node04:8490 :0]   select.c:549  UCX  ERROR "
 RUST = "2026-03-02T10:02:00.000000Z ERROR dynamo_llm::discovery::watcher: "
 PYXIS = "slurmstepd: error: pyxis: "
 LOST = "\n[10:00:09] Decode batch, #running-req: 1\n[10:00:10] Prefill transfer failed for request rank=0"
+NO_PEER = "E a.cpp:1] [Handshake] Failed to modify QP to RTR, check mtu: Connection timed out [110]"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. GPU 0 has a total capacity of 80.00 GiB of which 9.00 MiB is free. "
 
 
@@ -23,12 +24,34 @@ def raised(exception, file="/a.py", function="f"):
 MESSAGES = [
     # Mooncake
     ("wrong_gid", "GID_INDEX", "E a.cpp:1] [Handshake] Failed to modify QP to RTR, check mtu: Invalid argument" + LOST),
+    ("wrong_gid", "GID_INDEX", NO_PEER),
+    ("wrong_gid", "GID_INDEX", "I a.cpp:1] Find best gid index: 1 on mlx5_0/1\n" + NO_PEER + LOST),
+    ("wrong_gid", "GID_INDEX", "I a.cpp:1] Using user-specified GID index: 2 on mlx5_0/1\n" + NO_PEER + LOST),
+    ("rdma_path_unreachable", "rails", "I a.cpp:1] Find best gid index: 5 on mlx5_0/1\n" + NO_PEER + LOST),
     ("gpudirect_unavailable", "WITH_NVIDIA_PEERMEM=0", "E a.cpp:1] Failed to register memory 0x7: Bad address" + LOST),
     ("gpudirect_unavailable", "WITH_NVIDIA_PEERMEM=1", "E a.cpp:1] Failed to retrieve dmabuf for 0x7 cuda error=1"),
     ("rdma_port_down", "link", "W a.cpp:1] Worker: Received context async event port error for context mlx5_0" + LOST),
     ("wrong_address", "network_interface", "E a.cpp:1] SocketHandShakePlugin: failed to get IP address of peer server"),
     ("host_memory_exhausted", "huge pages", "E a.cpp:1] mmap failed (hugepage=yes), errno=12 (Cannot allocate memory)"),
     ("program_missing", "image", "E a.cpp:1] Unsupported transport nvlink, please rebuild Mooncake"),
+    # vLLM
+    (
+        "wrong_address",
+        "SIDE_CHANNEL",
+        raised("RuntimeError: Remote NIXL agent engine ID mismatch. Expected a,received b."),
+    ),
+    (
+        "prefill_decode_mismatch",
+        "speculative",
+        raised("AssertionError: Number of KV layers must match between prefill and decode"),
+    ),
+    ("prefill_decode_mismatch", "same", raised("RuntimeError: Engine e1 does not hold the KV layers ['a'].")),
+    ("prefill_decode_mismatch", "same", raised("NotImplementedError: DCP requires matching P/D logical block sizes")),
+    (
+        "prefill_decode_mismatch",
+        "tp",
+        raised("AssertionError: Remote tensor parallel size 6 is not divisible by local tensor parallel size 4."),
+    ),
     # SGLang
     ("gpu_memory_exhausted", "more GPUs", raised(OOM, function="load_model")),
     ("gpu_memory_exhausted", "cuda-graph-max-bs", raised(OOM, function="capture")),

@@ -7,7 +7,7 @@ import os
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.sglang import cache, dispatch, flag_values, monitoring, parallelism, transfer
+from launcher.engines.sglang import cache, dispatch, flag_values, graphs, monitoring, parallelism, transfer
 from launcher.engines.sglang.assertions import ASSERTIONS
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
@@ -82,6 +82,7 @@ ENGINE = Engine(
         flag_values.token_budget,
         dispatch.buffers,
         dispatch.queue_depth,
+        graphs.holds_load,
         transfer.nvlink_pool,
     ),
     model_rules=(parallelism.model_experts, cache.hicache_ratio),

@@ -126,6 +126,14 @@ _EXPERTS = (
         )
         for name, first in (("flashinfer_cutlass", ""), ("flashinfer_cutedsl", "0.5.11"))
     ),
+    # These runners are only fused functions, and there is one for each pair of runner and dispatcher that works.
+    Assertion(
+        f"{_A2A}=deepep|mooncake|nixl|mori|pplx "
+        f"{_RUNNER}=flashinfer_trtllm|flashinfer_trtllm_routed|flashinfer_mxfp4|marlin",
+        by="SGLang's MoE runner",
+        why="that runner has no kernel for this dispatcher",
+        fix=f"remove {_A2A}, or set {_RUNNER} to deep_gemm, or to flashinfer_cutedsl for FP4",
+    ),
     Assertion(f"{_RUNNER}=cutlass quantization=fp8|mxfp8 {EP}>1", quote="Cutlass MoE is only supported with ep_size"),
     Assertion(
         f"SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK>1024 {_A2A}=deepep",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from launcher.checks.benchmark import request_tokens
 from launcher.diagnostics import Diagnostic
+from launcher.engines.sglang import graphs
 from launcher.engines.sglang.config import SglangConfig
 
 _DEEPEP = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
@@ -23,8 +24,8 @@ _BUFFERS = {
 _HAVE_MODES = ("deepep", "nixl")
 #: SGLang's largest graph and its prefill chunk depend on the GPU. On those that run these backends they are at least:
 _DEFAULT_GRAPH, _DEFAULT_CHUNK = 160, 8192
-#: The least that max-running-requests is by default, without speculation and with it.
-_DEFAULT_REQUESTS, _DEFAULT_SPECULATING = 2048, 48
+#: The least that max-running-requests is by default, without speculation.
+_DEFAULT_REQUESTS = 2048
 
 
 class Step(NamedTuple):
@@ -65,16 +66,13 @@ def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
 
 def _decode_step(role: SglangConfig) -> Step | None:
     """The largest CUDA graph, which is run as the worker starts. No graph is larger than a group's requests."""
-    is_off = role.on("disable-cuda-graph") or role.on("disable-decode-cuda-graph")
-    if is_off or role.get("cuda-graph-backend-decode") == "disabled" or "cuda-graph-config" in role:
+    if not graphs.are_known(role):
         return None
-    requests = role.integer("max-running-requests", _DEFAULT_SPECULATING if role.speculates else _DEFAULT_REQUESTS)
+    default = graphs.SPECULATING_REQUESTS if role.speculates else _DEFAULT_REQUESTS
+    requests = role.integer("max-running-requests", default)
     limits = {"max-running-requests": requests // role.attention_dp}
-    if sizes := role.first("cuda-graph-bs-decode", "cuda-graph-bs"):
-        words = map(str, sizes.value if isinstance(sizes.value, list) else [sizes.value])
-        limits[sizes.key] = max((int(word) for word in words if word.isdecimal() and len(word) < 19), default=0)
-    elif largest := role.first("cuda-graph-max-bs-decode", "cuda-graph-max-bs"):
-        limits[largest.key] = role.integer(role.usual_name(largest.key), 0)
+    if largest := graphs.largest(role):
+        limits[largest[0]] = largest[1]
     elif "max-running-requests" in role:
         limits["cuda-graph-max-bs"] = _DEFAULT_GRAPH
     else:

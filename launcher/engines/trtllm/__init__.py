@@ -57,6 +57,7 @@ ENGINE = Engine(
         checks.transfer_buffer,
         checks.block_size,
         checks.graph_sizes,
+        checks.graph_holds_load,
         checks.host_cache_without_reuse,
         checks.token_budget,
         checks.decode_budget,

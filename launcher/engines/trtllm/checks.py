@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.checks.benchmark import must_hold, request_tokens
+from launcher.checks.graphs import batch_fits_graph
 from launcher.checks.parallelism import must_divide_tp
 from launcher.checks.transfer import Agreement, settings_agree
-from launcher.diagnostics import Diagnostic, choose_from, plural
+from launcher.diagnostics import Diagnostic, Severity, choose_from, plural
 from launcher.engines.base import TP
 from launcher.engines.trtllm.config import CONTEXT_PARALLEL, HOST_CACHE, TrtllmConfig
 
@@ -16,6 +17,7 @@ _BUFFER = "cache-transceiver-config.max_tokens_in_buffer"
 _RUNTIME = "cache-transceiver-config.transceiver_runtime"
 _BLOCK = "kv-cache-config.tokens_per_block"
 _DEFAULT_BLOCK = 32
+_LARGEST_GRAPH = "cuda-graph-config.max_batch_size"
 
 
 def transceiver(role: TrtllmConfig) -> Iterator[Diagnostic]:
@@ -56,12 +58,23 @@ def block_size(role: TrtllmConfig) -> Iterator[Diagnostic]:
 
 
 def graph_sizes(role: TrtllmConfig) -> Iterator[Diagnostic]:
-    name = "cuda-graph-config.max_batch_size"
-    sizes, largest = role.get("cuda-graph-config.batch_sizes"), role.integer(name, 0)
-    listed = max((size for size in sizes if isinstance(size, int)), default=0) if isinstance(sizes, list) else 0
+    name = _LARGEST_GRAPH
+    listed, largest = _largest_listed_graph(role), role.integer(name, 0)
     if listed and largest not in (0, listed):
         message = f"{role.show(name)} in {role.name} must be the largest of batch_sizes, which is {listed}"
         yield role.source.warning("conflicting-flags", role.path(name), message, f"remove {role.key(name)}")
+
+
+def graph_holds_load(role: TrtllmConfig) -> Iterator[Diagnostic]:
+    flag, graph = "cuda-graph-config.batch_sizes", _largest_listed_graph(role)
+    if not graph:
+        flag, graph = _LARGEST_GRAPH, role.integer(_LARGEST_GRAPH, 0)
+    return batch_fits_graph(role, flag, graph, role.attention_dp, role.integer("max-batch-size", 0))
+
+
+def _largest_listed_graph(role: TrtllmConfig) -> int:
+    sizes = role.get("cuda-graph-config.batch_sizes")
+    return max((size for size in sizes if isinstance(size, int)), default=0) if isinstance(sizes, list) else 0
 
 
 def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
@@ -78,12 +91,11 @@ def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
 
 
 def token_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
-    """A prompt that is not split must fit in one batch. It is a warning, as an image may split prompts by default."""
+    """A prompt that is not split must fit in one batch. If the recipe does not say, an image may split prompts."""
     if role.name != "decode" and not role.on("enable-chunked-prefill"):
-        isl = request_tokens(role.build)[0]
-        yield from must_hold(
-            role, "max-num-tokens", isl, f"a request (isl {isl})", "set enable_chunked_prefill: true", "warning"
-        )
+        isl, fix = request_tokens(role.build)[0], "set enable_chunked_prefill: true"
+        severity: Severity = "error" if role.spec.args.get("enable_chunked_prefill") is False else "warning"
+        yield from must_hold(role, "max-num-tokens", isl, f"a request (isl {isl})", fix, severity)
 
 
 def decode_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:

@@ -9,7 +9,7 @@ from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.vllm import checks, monitoring
+from launcher.engines.vllm import checks, monitoring, nixl
 from launcher.engines.vllm.assertions import ASSERTIONS
 from launcher.engines.vllm.config import VllmConfig
 from launcher.engines.vllm.launch import launch
@@ -74,7 +74,7 @@ ENGINE = Engine(
         checks.graph_sizes,
         checks.has_connector,
     ),
-    pair_rules=(checks.same_settings, checks.same_connector, checks.nixl_handshake, attention_widths),
+    pair_rules=(checks.same_settings, checks.same_connector, nixl.handshake, attention_widths),
     assertions=ASSERTIONS,
     flag_source=FlagSource(
         "vllm",

@@ -10,7 +10,7 @@ from launcher.checks.store import segment_size
 from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, settings_agree
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP
-from launcher.engines.vllm.config import CONNECTORS, TRANSFER_CONFIG, VllmConfig
+from launcher.engines.vllm.config import TRANSFER_CONFIG, VllmConfig
 
 #: vLLM turns these on unless it gets their `no-` form.
 _ON_BY_DEFAULT = ("enable-prefix-caching", "enable-chunked-prefill")
@@ -73,31 +73,12 @@ def has_connector(role: VllmConfig) -> Iterator[Diagnostic]:
         yield role.source.warning("connector", where, message, "set connector: nixl, or write kv-transfer-config")
 
 
-def nixl_handshake(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
-    """NixlConnector refuses a peer that differs in these, unless it is told not to look."""
-    for role in (prefill, decode):
-        if "NixlConnector" not in _connector_names(role) or "enforce_handshake_compat" in str(role.connector):
-            return
-    yield from settings_agree(
-        prefill,
-        decode,
-        Agreement("attention-backend", "attention backend", "warning"),
-        Agreement("attention-config.backend", "attention backend", "warning"),
-        Agreement("dtype", "dtype", "warning"),
-    )
-    off, on = "disable-hybrid-kv-cache-manager", "no-disable-hybrid-kv-cache-manager"
-    for role, other in ((prefill, decode), (decode, prefill)):
-        if role.on(off) and other.on(on):
-            message = f"{role.name} has {off} and {other.name} has {on}, and NixlConnector refuses such a peer"
-            yield role.source.warning("prefill-decode-mismatch", role.path(off), message, "use one of them in both")
-
-
 def same_settings(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
     return settings_agree(prefill, decode, Agreement("block-size", "block size"), KV_DTYPE, SERVED_NAME, QUANTIZATION)
 
 
 def same_connector(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
-    names = [_connector_names(role) for role in (prefill, decode)]
+    names = [role.connector_names for role in (prefill, decode)]
     if all(names) and not names[0] & names[1]:
         sends, takes = (" + ".join(sorted(side)) for side in names)
         message = f"kv-transfer-config names the connector {sends} in prefill and {takes} in decode"
@@ -121,11 +102,3 @@ def connector_role(role: VllmConfig) -> Iterator[Diagnostic]:
         )
         fix = f"set kv_role to {right + ' or ' if right else ''}kv_both"
         yield role.source.error("wrong-role-flag", role.path(TRANSFER_CONFIG), message, fix)
-
-
-def _connector_names(role: VllmConfig) -> set[str]:
-    names = {str(config.get("kv_connector")) for config in role.connectors} - {"MultiConnector"}
-    if names or TRANSFER_CONFIG in role:
-        return names
-    named = CONNECTORS.get(str(role.connector).lower())
-    return {named["kv_connector"]} if named else set()

@@ -106,6 +106,14 @@ class VllmConfig(RoleConfig):
         return [outer, *map(as_mapping, inner if isinstance(inner, list) else ())] if outer else []
 
     @property
+    def connector_names(self) -> set[str]:
+        names = {str(config.get("kv_connector")) for config in self.connectors} - {"MultiConnector"}
+        if names or TRANSFER_CONFIG in self:
+            return names
+        named = CONNECTORS.get(str(self.connector).lower())
+        return {named["kv_connector"]} if named else set()
+
+    @property
     def has_connector(self) -> bool:
         """Only under Dynamo does pdctl turn `connector` into a flag."""
         is_passed = self.build.under_dynamo and str(self.spec.args.get("connector", self.connector)).lower()

@@ -19,6 +19,8 @@ _NO_DEVICE_LEFT = (
 _NVLINK_FAILED = (r"nvlink_transport.*(?:not found|fail)", r"NvlinkTransport.*fail")
 _DEVICE_OPENED = r"RDMA device: \S+ LID"
 _NO_ANSWER = (r"transport retry count(?:er)? exceeded", r"IBV_WC_RETRY_EXC_ERR")
+#: The kernel looks up the peer's hardware address here, and gets no answer.
+_PEER_NOT_FOUND = r"Failed to modify QP to RTR.*timed out"
 _NOT_REGISTERED = (
     r"Failed to register (?:local )?memory",
     r"ibv_reg_\w+.* failed",
@@ -33,6 +35,12 @@ _GID = (
     "unset MC_GID_INDEX, NCCL_IB_GID_INDEX and UCX_IB_GID_INDEX, "
     "or set them to @fabric.rdma-gid-index (pdctl doctor shows the right index)",
 )
+_PATH = (
+    "rdma_path_unreachable",
+    "RDMA packets do not get from one node's device to the other's",
+    "if the rails are isolated, set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role or use one rail; "
+    "otherwise check that both nodes have the same MTU",
+)
 _PORT_DOWN = (
     "rdma_port_down",
     "an RDMA port that the job uses is down",
@@ -44,7 +52,7 @@ SIGNATURES = (
     Signature(
         *_GID,
         patterns=(
-            r"Failed to modify QP to RTR",
+            r"Failed to modify QP to RTR(?!.{0,300}timed out)",
             r"error modifying QP to RTR",
             r"ibv_modify_qp failed.*(?:state RTR|No such device|unreachable|Invalid argument|timed out|No data)",
             r"ibv_create_ah.* failed",
@@ -54,8 +62,9 @@ SIGNATURES = (
         ),
         # On RoCE the LID is 0, and a link-local GID reaches only its own link.
         hints=(r"LID: 0, GID: \(GID_Index \d+\) (?:fe:?80|00:00:00:00:00:00:00:00:00:00:00:00)",),
-        symptoms=(*TRANSFER_FAILED, *_NO_ANSWER),
+        symptoms=(*TRANSFER_FAILED, *_NO_ANSWER, _PEER_NOT_FOUND),
     ),
+    Signature(*_GID, patterns=(_PEER_NOT_FOUND,), general=True),
     Signature(
         *_GID,
         patterns=(r"GID is NULL", r"No suitable GID found on"),
@@ -139,11 +148,10 @@ SIGNATURES = (
         cleared_by=(_DEVICE_OPENED,),
         general=True,
     ),
+    # The GID is no suspect if Mooncake chose it, and it is not one of the two link-local ones that come first.
+    Signature(*_PATH, hints=(r"Find best gid index: (?![01]\b)\d",), symptoms=(_PEER_NOT_FOUND,)),
     Signature(
-        "rdma_path_unreachable",
-        "RDMA packets do not get from one node's device to the other's",
-        "if the rails are isolated, set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role or use one rail; "
-        "otherwise check that both nodes have the same MTU",
+        *_PATH,
         patterns=(
             *_NO_ANSWER,
             r"Got completion .*(?:status=12|with error 12)\b",

@@ -118,6 +118,13 @@ SIGNATURES = (
         symptoms=TRANSFER_FAILED,
     ),
     Signature(
+        "wrong_address",
+        "decode asked for prefill's KV cache at an address where another engine answered",
+        "leave VLLM_NIXL_SIDE_CHANNEL_HOST and VLLM_NIXL_SIDE_CHANNEL_PORT to pdctl: "
+        "each worker needs an address that other nodes reach, and a port of its own",
+        lasting=(r"Remote NIXL agent engine ID mismatch",),
+    ),
+    Signature(
         "mpi_start_failed",
         "MPI could not start: the step has no PMI that the image's MPI can use",
         "set srun_options.mpi to a plugin that `srun --mpi=list` shows and that suits the image, usually pmix; "
