@@ -73,6 +73,8 @@ CASES = {
     # Engines
     "conflicting-flags": check(job({"disable-cuda-graph-padding": True, "enable-torch-compile": True})),
     "buffer-too-small": check(job(d={"moe-a2a-backend": "deepep", "cuda-graph-max-bs": 1024})),
+    "graph-too-small": check(changed(job(d={"cuda-graph-max-bs": 8}), benchmark={"concurrencies": [64]})),
+    "sidecar": check_with(roles={"decode": {"sidecar": True}}),
     "srun-option": check_with(srun_options={"exclusive": ""}),
     "connector": check(job({"connector": "nixel"}, engine="vllm")),
     "deprecated-flag": check(job({"prefill-round-robin-balance": True}, image=V8)),
@@ -169,6 +171,7 @@ TESTED_ELSEWHERE = {
     ),
     "refused": "tests/local/test_live.py::test_requests_take_turns_outlive_their_commands_and_go_stale",
     "not-owner": "tests/cluster/test_live.py::test_only_the_owner_can_send_a_request",
+    "nats-payload": "tests/local/test_limits.py::test_nats_has_room_for_the_longest_prompt",
     "api-key": "tests/unit/test_keeping_apart.py::test_a_key_that_cannot_work",
     "shared-namespace": "tests/unit/test_keeping_apart.py::test_a_fixed_namespace_on_a_shared_etcd_is_warned_of",
     "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
