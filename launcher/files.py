@@ -12,12 +12,15 @@ from pathlib import Path
 
 
 @contextlib.contextmanager
-def replacing(path: Path, draft_name: str | None = None, mode: int = 0o666) -> Iterator[Path]:
+def replacing(
+    path: Path, draft_name: str | None = None, mode: int = 0o666, makes_folder: bool = True
+) -> Iterator[Path]:
     """Yield an empty file beside `path`, which replaces `path` if the block ends without an error.
 
     Give a `draft_name` for a large file with one writer: a later attempt then reuses what a killed one left behind.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if makes_folder:
+        path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(draft_name or f".pdctl-{os.urandom(4).hex()}")
     try:
         draft.unlink(missing_ok=True)
@@ -29,6 +32,6 @@ def replacing(path: Path, draft_name: str | None = None, mode: int = 0o666) -> I
             draft.unlink()
 
 
-def write_whole(path: Path, data: bytes) -> None:
-    with replacing(path) as draft:
+def write_whole(path: Path, data: bytes, makes_folder: bool = True) -> None:
+    with replacing(path, makes_folder=makes_folder) as draft:
         draft.write_bytes(data)

@@ -31,7 +31,7 @@ def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
         frontend={"type": "sglang-router"},
         observability={"scrape_interval_seconds": 0.2},
         roles={
-            role: {"args": {"decode-log-interval": 2, "sleep-on-idle": True, **args}}
+            role: {"args": {"decode-log-interval": 2, **args}}
             for role, args in (("prefill", prefill), ("decode", decode))
         },
     )

@@ -13,7 +13,6 @@ import pytest
 from launcher import patience
 from launcher.programs.bench import folder, output
 from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.metrics import _Samples
 from launcher.programs.bench.unusable import Unusable
 from launcher.web import fetch
 from tests.results import clients
@@ -81,12 +80,12 @@ def test_what_is_printed_in_an_outage_comes_out_after_it(tmp_path, outage):
 
 
 def test_the_sampler_loses_no_line(tmp_path, outage):
-    samples = _Samples(tmp_path, tmp_path / "deep/samples")
+    samples = folder.Appended(tmp_path, "deep/samples")
     for number in range(3):
         outage.begin("open", number == 1)
-        samples.add({"n": number})
+        samples.unwritten += b"%d\n" % number
         samples.flush()
-    assert (tmp_path / "deep/samples").read_text() == '{"n":0}\n{"n":1}\n{"n":2}\n'
+    assert (tmp_path / "deep/samples").read_text() == "0\n1\n2\n"
 
 
 def interrupted(job, act):

@@ -31,6 +31,8 @@ FLAGS = {
     "context-length": 2048,
     "disable-overlap-schedule": True,
     "enable-metrics": True,
+    # Otherwise each idle scheduler takes a whole core.
+    "sleep-on-idle": True,
 }
 TRANSFER = {"disaggregation-transfer-backend": "mooncake_tcp"}
 

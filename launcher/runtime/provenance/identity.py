@@ -17,7 +17,7 @@ from launcher.runtime.survey.packages import canonical
 _PACKAGES = {"dynamo": "ai-dynamo", "trtllm": "tensorrt-llm", "mooncake": "mooncake-transfer-engine(-.*)?"}
 _VERSION = re.compile(r"v?([0-9]{1,9}(?:\.[0-9]{1,9})*)((?:[-_.]?(?:a|b|rc|post|dev)[-_.]?[0-9]{1,20})*)(?:\+(.+))?")
 _SHORT_COMMIT = "[0-9a-f]{7,40}"
-_IMAGE = re.compile(r"(?:.*[/#])?([^/#:@]+)(?::(?!sha256:)([^@]+))?(?:[:@](sha256:[0-9a-f]+))?")
+_IMAGE = re.compile(r"^([^:@]+)(?::(?!sha256:)([^@]+))?(?:[:@](sha256:[0-9a-f]+))?")
 #: A file, a variable, or a bare word, which is an alias.
 _NOT_OF_A_REGISTRY = r"[/.$].*|.*\.(sqsh|sqfs|squashfs)|[^/:#]*"
 
@@ -68,7 +68,7 @@ def _is_other_commit(stated: str, found: str) -> bool:
 
 def is_other_image(stated: str, found: str) -> bool:
     """A file does not say what it was imported from, and a site's mirror has another host and folder."""
-    one, other = _IMAGE.fullmatch(stated), _IMAGE.fullmatch(found)
+    one, other = (_IMAGE.fullmatch(re.split("[/#]", name)[-1]) for name in (stated, found))
     if not (one and other) or any(re.fullmatch(_NOT_OF_A_REGISTRY, name) for name in (stated, found)):
         return False
     if one[3] and other[3]:

@@ -132,11 +132,13 @@ class Recorder:
         return self._supervisor.folder.for_us / path.relative_to(self._supervisor.run.path)
 
     def _write(self, own: RunDir) -> None:
+        self._supervisor.folder.look()
         for folder in (own, RunDir(own.logs, own.job_id)) if self._record else ():
             with contextlib.suppress(OSError, ValueError):
                 lock_file = self._here(folder.lock_file).read_text(encoding="utf-8", errors="surrogateescape")
                 for path, text in self.files(folder, lock_file).items():
-                    write_whole(self._here(path), text.encode("utf-8", "surrogateescape"))
+                    # A directory that has just been renamed must not come back under its old name.
+                    write_whole(self._here(path), text.encode("utf-8", "surrogateescape"), makes_folder=False)
 
     def _warn(self, locked: Record) -> None:
         found = {

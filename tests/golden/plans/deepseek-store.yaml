@@ -105,6 +105,8 @@ plan:
       MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node0.rdma_devices>, MC_GID_INDEX: '<node0.gid_index?>', MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb,
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -136,6 +138,8 @@ plan:
       GLOO_SOCKET_IFNAME: <node1.interface>, MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>, MC_GID_INDEX: '<node1.gid_index?>',
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -157,6 +161,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/sglang.sqsh
@@ -210,6 +216,8 @@ plan:
       SRT_SERVICE_MOONCAKE_MASTER_NODES: <node0.host>, SRT_SERVICE_MOONCAKE_MASTER_IPS: <node0.ip>, SRT_SERVICE_MOONCAKE_MASTER_NODE_COUNT: '1',
       SRT_SERVICE_STORE_NODES: <node1.host>, SRT_SERVICE_STORE_IPS: <node1.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: /logs}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/sglang.sqsh

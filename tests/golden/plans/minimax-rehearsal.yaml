@@ -51,6 +51,8 @@ plan:
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node0.ip>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     after: [etcd]
@@ -67,6 +69,8 @@ plan:
       DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node1.ip>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     after: [etcd]
@@ -83,6 +87,8 @@ plan:
       DYN_TCP_RPC_HOST: <node2.ip>, DYN_EVENT_PLANE_HOST: <node2.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node2.ip>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     after: [etcd]
@@ -96,6 +102,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: home, text: '[ -w "$HOME" ] || export HOME=<scratch>'}
     after: [etcd]
@@ -143,6 +151,8 @@ plan:
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node1.ip>:7501/metrics,http://<node2.ip>:7502/metrics',
       PDCTL_LOGS: <output_dir>/logs}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
     reports: true

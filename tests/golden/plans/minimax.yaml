@@ -54,10 +54,10 @@ plan:
       --nccl-port, '17500', --disaggregation-bootstrap-port, '7200', --host, 0.0.0.0, --disaggregation-mode, prefill, --dump-config-to,
       /logs/<node0.host>_prefill_w0_config.json, --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "endpoint":
         "tcp://*:5200"}', --request-plane, tcp, --chunked-prefill-size, '32768', --disaggregation-transfer-backend, mooncake,
-      --dp-size, '4', --enable-dp-attention, --enable-hierarchical-cache, --enable-metrics, --ep-size, '4', --hicache-size,
-      '180', --hicache-write-policy, write_back, --kv-cache-dtype, fp8_e4m3, --mem-fraction-static, '0.85', --moe-a2a-backend,
-      megamoe, --router-mode, kv, --schedule-policy, shortest-prefill-first, --speculative-algorithm, DSPARK, --speculative-draft-kv-cache-dtype,
-      fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '4', --trust-remote-code]
+      --dp-size, '4', --enable-dp-attention, --enable-dp-lm-head, --enable-hierarchical-cache, --enable-metrics, --ep-size,
+      '4', --hicache-size, '180', --hicache-write-policy, write_back, --kv-cache-dtype, fp8_e4m3, --mem-fraction-static, '0.85',
+      --moe-a2a-backend, megamoe, --router-mode, kv, --schedule-policy, shortest-prefill-first, --speculative-algorithm, DSPARK,
+      --speculative-draft-kv-cache-dtype, fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '4', --trust-remote-code]
     log: <node0.host>_prefill_w0.out
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
@@ -68,6 +68,8 @@ plan:
       GLOO_SOCKET_IFNAME: <node0.interface>, MC_TCP_BIND_ADDRESS: <node0.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True',
       NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -88,10 +90,10 @@ plan:
       --nccl-port, '17501', --disaggregation-bootstrap-port, '7200', --host, 0.0.0.0, --disaggregation-mode, prefill, --dump-config-to,
       /logs/<node1.host>_prefill_w1_config.json, --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "endpoint":
         "tcp://*:5201"}', --request-plane, tcp, --chunked-prefill-size, '32768', --disaggregation-transfer-backend, mooncake,
-      --dp-size, '4', --enable-dp-attention, --enable-hierarchical-cache, --enable-metrics, --ep-size, '4', --hicache-size,
-      '180', --hicache-write-policy, write_back, --kv-cache-dtype, fp8_e4m3, --mem-fraction-static, '0.85', --moe-a2a-backend,
-      megamoe, --router-mode, kv, --schedule-policy, shortest-prefill-first, --speculative-algorithm, DSPARK, --speculative-draft-kv-cache-dtype,
-      fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '4', --trust-remote-code]
+      --dp-size, '4', --enable-dp-attention, --enable-dp-lm-head, --enable-hierarchical-cache, --enable-metrics, --ep-size,
+      '4', --hicache-size, '180', --hicache-write-policy, write_back, --kv-cache-dtype, fp8_e4m3, --mem-fraction-static, '0.85',
+      --moe-a2a-backend, megamoe, --router-mode, kv, --schedule-policy, shortest-prefill-first, --speculative-algorithm, DSPARK,
+      --speculative-draft-kv-cache-dtype, fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '4', --trust-remote-code]
     log: <node1.host>_prefill_w1.out
     env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>',
@@ -102,6 +104,8 @@ plan:
       GLOO_SOCKET_IFNAME: <node1.interface>, MC_TCP_BIND_ADDRESS: <node1.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True',
       NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -121,9 +125,9 @@ plan:
     argv: [python3, -m, dynamo.sglang, --model-path, /model, --served-model-name, MiniMaxAI/MiniMax-M3.1-Flash, --port, '6100',
       --nccl-port, '17502', --host, 0.0.0.0, --disaggregation-mode, decode, --dist-init-addr, '<node2.ip>:8300', --nnodes,
       '2', --node-rank, '0', --dump-config-to, /logs/<node2.host>_decode_w0_config.json, --request-plane, tcp, --disaggregation-transfer-backend,
-      mooncake, --dp-size, '8', --enable-dp-attention, --enable-metrics, --ep-size, '8', --kv-cache-dtype, fp8_e4m3, --mem-fraction-static,
-      '0.85', --moe-a2a-backend, megamoe, --router-mode, least-loaded, --speculative-algorithm, DSPARK, --speculative-draft-kv-cache-dtype,
-      fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '8', --trust-remote-code]
+      mooncake, --dp-size, '8', --enable-dp-attention, --enable-dp-lm-head, --enable-metrics, --ep-size, '8', --kv-cache-dtype,
+      fp8_e4m3, --mem-fraction-static, '0.85', --moe-a2a-backend, megamoe, --router-mode, least-loaded, --speculative-algorithm,
+      DSPARK, --speculative-draft-kv-cache-dtype, fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '8', --trust-remote-code]
     log: <node2.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.gid_index?>',
@@ -134,6 +138,8 @@ plan:
       GLOO_SOCKET_IFNAME: <node2.interface>, MC_TCP_BIND_ADDRESS: <node2.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True',
       NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -153,9 +159,9 @@ plan:
     argv: [python3, -m, dynamo.sglang, --model-path, /model, --served-model-name, MiniMaxAI/MiniMax-M3.1-Flash, --port, '0',
       --nccl-port, '17503', --host, 0.0.0.0, --disaggregation-mode, decode, --dist-init-addr, '<node2.ip>:8300', --nnodes,
       '2', --node-rank, '1', --dump-config-to, /logs/<node3.host>_decode_w0_config.json, --request-plane, tcp, --disaggregation-transfer-backend,
-      mooncake, --dp-size, '8', --enable-dp-attention, --enable-metrics, --ep-size, '8', --kv-cache-dtype, fp8_e4m3, --mem-fraction-static,
-      '0.85', --moe-a2a-backend, megamoe, --router-mode, least-loaded, --speculative-algorithm, DSPARK, --speculative-draft-kv-cache-dtype,
-      fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '8', --trust-remote-code]
+      mooncake, --dp-size, '8', --enable-dp-attention, --enable-dp-lm-head, --enable-metrics, --ep-size, '8', --kv-cache-dtype,
+      fp8_e4m3, --mem-fraction-static, '0.85', --moe-a2a-backend, megamoe, --router-mode, least-loaded, --speculative-algorithm,
+      DSPARK, --speculative-draft-kv-cache-dtype, fp8_e4m3, --speculative-dspark-block-size, '7', --tp-size, '8', --trust-remote-code]
     log: <node3.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node3.rdma_devices?>', MC_GID_INDEX: '<node3.gid_index?>', MC_IB_TC: '<node3.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.gid_index?>',
@@ -166,6 +172,8 @@ plan:
       GLOO_SOCKET_IFNAME: <node3.interface>, MC_TCP_BIND_ADDRESS: <node3.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True',
       NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
@@ -187,6 +195,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_TOKENIZER: fastokens}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/sglang.sqsh
@@ -240,6 +250,8 @@ plan:
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node1.ip>:7501/metrics,http://<node2.ip>:7502/metrics',
       PDCTL_LOGS: /logs}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/sglang.sqsh

@@ -65,6 +65,9 @@ plan:
       DYN_SYSTEM_HOST: 127.0.0.1, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: <port.4>, DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
       MOONCAKE_MASTER: '<node0.ip>:<port.0>', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:<port.1>/metadata', CUDA_VISIBLE_DEVICES: '0,1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1]
     after: [mooncake-master, store, store-check-0]
     worker: prefill-0
@@ -81,6 +84,9 @@ plan:
       DYN_SYSTEM_HOST: 127.0.0.1, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: <port.6>, DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
       MOONCAKE_MASTER: '<node0.ip>:<port.0>', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:<port.1>/metadata', CUDA_VISIBLE_DEVICES: '2,3'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [2, 3]
     after: [mooncake-master, store, store-check-0]
     worker: prefill-1
@@ -97,6 +103,9 @@ plan:
       DYN_SYSTEM_HOST: 127.0.0.1, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: <port.8>, DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>,
       MOONCAKE_MASTER: '<node0.ip>:<port.0>', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:<port.1>/metadata'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     after: [mooncake-master, store, store-check-0]
     worker: decode-0
@@ -110,6 +119,8 @@ plan:
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_TCP_RESPONSE_STREAM_HOST: lo, DYN_SYSTEM_HOST: 127.0.0.1,
       HF_HUB_OFFLINE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: home, text: '[ -w "$HOME" ] || export HOME=<scratch>'}
     probes:
     - {kind: http, target: 'http://<node0.ip>:<port.9>/health', value: 200}
@@ -154,6 +165,9 @@ plan:
       SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:<port.8>', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:<port.4>/metrics,http://<node0.ip>:<port.6>/metrics,http://<node1.ip>:<port.8>/metrics',
       SRT_SERVICE_MOONCAKE_MASTER_NODES: <node0.host>, SRT_SERVICE_MOONCAKE_MASTER_IPS: <node0.ip>, SRT_SERVICE_MOONCAKE_MASTER_NODE_COUNT: '1',
       SRT_SERVICE_STORE_NODES: <node0.host>, SRT_SERVICE_STORE_IPS: <node0.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: <output_dir>/logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch]
     reports: true
     results:

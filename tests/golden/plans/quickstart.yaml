@@ -74,6 +74,9 @@ plan:
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata', CUDA_VISIBLE_DEVICES: '0,1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1]
     after: [etcd, mooncake-master, store, store-check-0, store-check-1]
     worker: prefill-0
@@ -89,6 +92,9 @@ plan:
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata', CUDA_VISIBLE_DEVICES: '2,3'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [2, 3]
     after: [etcd, mooncake-master, store, store-check-0, store-check-1]
     worker: prefill-1
@@ -104,6 +110,9 @@ plan:
       DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>,
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     after: [etcd, mooncake-master, store, store-check-0, store-check-1]
     worker: decode-0
@@ -116,6 +125,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: home, text: '[ -w "$HOME" ] || export HOME=<scratch>'}
     after: [etcd]
     probes:
@@ -162,6 +173,9 @@ plan:
       SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:7502', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node0.ip>:7501/metrics,http://<node1.ip>:7502/metrics',
       SRT_SERVICE_MOONCAKE_MASTER_NODES: <node0.host>, SRT_SERVICE_MOONCAKE_MASTER_IPS: <node0.ip>, SRT_SERVICE_MOONCAKE_MASTER_NODE_COUNT: '1',
       SRT_SERVICE_STORE_NODES: <node0.host>, SRT_SERVICE_STORE_IPS: <node0.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: <output_dir>/logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     after: [etcd, mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-check-1,
       store-watch]
     reports: true

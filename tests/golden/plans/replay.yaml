@@ -37,6 +37,9 @@ plan:
       '17500', --disaggregation-bootstrap-port, '7200', --host, 0.0.0.0, --disaggregation-mode, prefill, --tp-size, '4']
     log: <node0.host>_prefill_w0.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -57,6 +60,9 @@ plan:
       '17501', --host, 0.0.0.0, --disaggregation-mode, decode, --tp-size, '4']
     log: <node1.host>_decode_w0.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -77,6 +83,9 @@ plan:
       '17502', --host, 0.0.0.0, --disaggregation-mode, decode, --tp-size, '4']
     log: <node2.host>_decode_w1.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -97,6 +106,9 @@ plan:
       '17503', --host, 0.0.0.0, --disaggregation-mode, decode, --tp-size, '4']
     log: <node3.host>_decode_w2.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -117,6 +129,9 @@ plan:
       'http://<node1.ip>:6100', --decode, 'http://<node2.ip>:6100', --decode, 'http://<node3.ip>:6100', --host, 0.0.0.0, --port,
       '8000']
     log: <node0.host>_router_0.out
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:
@@ -188,6 +203,9 @@ plan:
       SRT_DECODE_IPS: '<node1.ip>,<node2.ip>,<node3.ip>', SRT_DECODE_ENDPOINTS: '<node1.ip>:6100,<node2.ip>:6100,<node3.ip>:6100',
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:6100/metrics,http://<node1.ip>:6100/metrics,http://<node2.ip>:6100/metrics,http://<node3.ip>:6100/metrics',
       PDCTL_LOGS: <output_dir>/logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     after: [prefill-0, decode-0, decode-1, decode-2, router-0, canary, benchmark-check]
     reports: true
     results: {folder: replay}

@@ -68,6 +68,8 @@ plan:
       DYN_KVBM_LEADER_ZMQ_HOST: 127.0.0.1, DYN_KVBM_LEADER_ZMQ_PUB_PORT: '5600', DYN_KVBM_LEADER_ZMQ_ACK_PORT: '5601', NCCL_IB_HCA: mlx5_0,
       DYN_CONNECTOR: kvbm, CUDA_VISIBLE_DEVICES: '0,1,2,3'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=0.8.0}
     gpus: [0, 1, 2, 3]
     container:
@@ -94,6 +96,8 @@ plan:
       DYN_KVBM_LEADER_ZMQ_HOST: 127.0.0.1, DYN_KVBM_LEADER_ZMQ_PUB_PORT: '5602', DYN_KVBM_LEADER_ZMQ_ACK_PORT: '5603', NCCL_IB_HCA: mlx5_0,
       DYN_CONNECTOR: kvbm, CUDA_VISIBLE_DEVICES: '4,5,6,7'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=0.8.0}
     gpus: [4, 5, 6, 7]
     container:
@@ -115,6 +119,8 @@ plan:
     log: <node0.host>_frontend_0.out
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', NATS_SERVER: 'nats://<node0.ip>:4222', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: dynamo install, text: python3 /pdctl/runtime.pyz install --version=0.8.0}
     container:
       image: /images/sglang.sqsh
@@ -191,6 +197,9 @@ plan:
       SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: example/model, SRT_AGG_IPS: '<node0.ip>,<node0.ip>', SRT_AGG_ENDPOINTS: '<node0.ip>:7500,<node0.ip>:7501',
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node0.ip>:7501/metrics', SRT_SERVICE_NATS_NODES: <node0.host>,
       SRT_SERVICE_NATS_IPS: <node0.ip>, SRT_SERVICE_NATS_NODE_COUNT: '1', PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:

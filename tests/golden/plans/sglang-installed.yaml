@@ -124,6 +124,8 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -154,6 +156,8 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>, CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -184,6 +188,8 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -214,6 +220,8 @@ plan:
       DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -241,6 +249,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', NATS_SERVER: 'nats://<node0.ip>:4222', DYN_REQUEST_PLANE: nats, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -269,6 +279,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', NATS_SERVER: 'nats://<node0.ip>:4222', DYN_REQUEST_PLANE: nats, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: setup_script, text: "(once=\"/.pdctl/${PDCTL_STEP%%/*}\"; mkdir -p \"$once\" 2>/dev/null || once=<scratch>/\"\
         $SLURM_STEP_ID\"\nonce=\"$once${PDCTL_SETUP_ROUND-}\"; mkdir -p \"$once\" && exec 9>\"$once/setup_script.lock\" ||\
         \ exit\n! command -v flock >/dev/null || flock 9\nif [ ! -e \"$once/setup_script\" ]; then\n  { if [ -f /configs/patch.sh\
@@ -356,6 +368,9 @@ plan:
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node0.ip>:7501/metrics,http://<node1.ip>:7502/metrics',
       SRT_SERVICE_NATS_NODES: <node0.host>, SRT_SERVICE_NATS_IPS: <node0.ip>, SRT_SERVICE_NATS_NODE_COUNT: '1', PDCTL_LOGS: /logs,
       HF_HOME: /cache, HF_TOKEN: <secret.PDCTL_SECRET_0>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:

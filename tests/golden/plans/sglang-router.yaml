@@ -37,6 +37,8 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, PROFILING_MODE: prefill, PROFILE_TYPE: torch, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4',
       SGLANG_TORCH_PROFILER_DIR: /logs/profiles/prefill, PDCTL_PROFILES: /logs/profiles/prefill, CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     gpus: [0, 1]
     container:
@@ -61,6 +63,8 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, PROFILING_MODE: prefill, PROFILE_TYPE: torch, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4',
       SGLANG_TORCH_PROFILER_DIR: /logs/profiles/prefill, PDCTL_PROFILES: /logs/profiles/prefill, CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     gpus: [2, 3]
     container:
@@ -85,6 +89,8 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, PROFILING_MODE: decode, PROFILE_TYPE: torch, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6',
       SGLANG_TORCH_PROFILER_DIR: /logs/profiles/decode, PDCTL_PROFILES: /logs/profiles/decode}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     gpus: [0, 1, 2, 3]
     container:
@@ -110,6 +116,8 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, PROFILING_MODE: decode, PROFILE_TYPE: torch, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6',
       SGLANG_TORCH_PROFILER_DIR: /logs/profiles/decode, PDCTL_PROFILES: /logs/profiles/decode}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     gpus: [0, 1, 2, 3]
     container:
@@ -128,6 +136,9 @@ plan:
     argv: [python3, -m, sglang_router.launch_router, --pd-disaggregation, --prefill, 'http://<node0.ip>:6100', '7200', --prefill,
       'http://<node0.ip>:6132', '7201', --decode, 'http://<node1.ip>:6100', --host, 0.0.0.0, --port, '8000', --policy, round_robin]
     log: <node0.host>_router_0.out
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:
@@ -194,6 +205,9 @@ plan:
       SRT_PREFILL_ENDPOINTS: '<node0.ip>:6100,<node0.ip>:6132', SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:6100',
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:6100/metrics,http://<node0.ip>:6132/metrics,http://<node1.ip>:6100/metrics',
       PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:

@@ -104,6 +104,9 @@ plan:
     log: <node1.host>_prefill_w0.out
     env: {HEAD_NODE_IP: <node1.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', CUDA_VISIBLE_DEVICES: '0,1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1]
     container:
       image: /images/sglang.sqsh
@@ -124,6 +127,9 @@ plan:
     log: <node1.host>_prefill_w1.out
     env: {HEAD_NODE_IP: <node1.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', CUDA_VISIBLE_DEVICES: '2,3'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [2, 3]
     container:
       image: /images/sglang.sqsh
@@ -144,6 +150,9 @@ plan:
     log: <node2.host>_decode_w0.out
     env: {HEAD_NODE_IP: <node1.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -161,6 +170,9 @@ plan:
     argv: [python3, -m, dynamo.frontend, --http-port=8000]
     log: <node1.host>_frontend_0.out
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:
@@ -331,6 +343,9 @@ plan:
       SRT_SERVICE_GPUS_IPS: '<node1.ip>,<node2.ip>', SRT_SERVICE_GPUS_NODE_COUNT: '2', SRT_SERVICE_RAY_NODES: '<node1.host>,<node2.host>',
       SRT_SERVICE_RAY_IPS: '<node1.ip>,<node2.ip>', SRT_SERVICE_RAY_NODE_COUNT: '2', SRT_SERVICE_SIDECAR_NODES: <node1.host>,
       SRT_SERVICE_SIDECAR_IPS: <node1.ip>, SRT_SERVICE_SIDECAR_NODE_COUNT: '1', PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/sglang.sqsh
       mounts:

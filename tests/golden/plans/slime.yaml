@@ -22,6 +22,9 @@ plan:
       '17500', --host, 0.0.0.0, --tp-size, '4']
     log: <node0.host>_agg_w0.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/slime.sqsh
@@ -41,6 +44,9 @@ plan:
     node: 0
     argv: [python3, -m, sglang_router.launch_router, --worker-urls, 'http://<node0.ip>:6100', --host, 0.0.0.0, --port, '8000']
     log: <node0.host>_router_0.out
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/slime.sqsh
       mounts:
@@ -85,6 +91,9 @@ plan:
     kind: task
     env: {PDCTL_ROUTER_URL: 'http://<node0.ip>:8000', PDCTL_MODEL: Qwen3-32B, PDCTL_ENGINE_ADDRS: '<node0.ip>:6100', PDCTL_NODE_IP: <node1.ip>,
       PDCTL_TRAINER_FLAGS: '--rollout-external-engine-addrs <node0.ip>:6100'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/slime.sqsh
       mounts:

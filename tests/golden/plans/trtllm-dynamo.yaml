@@ -66,6 +66,8 @@ plan:
       TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/prefill, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_prefill_0,
       TLLM_NUMA_AWARE_WORKER_AFFINITY: '0', MC_TCP_BIND_ADDRESS: <node0.ip>, CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
@@ -104,6 +106,8 @@ plan:
       TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/prefill, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_prefill_1,
       TLLM_NUMA_AWARE_WORKER_AFFINITY: '0', MC_TCP_BIND_ADDRESS: <node0.ip>, CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
@@ -142,6 +146,8 @@ plan:
       TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/decode, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_decode_0,
       TLLM_NUMA_AWARE_WORKER_AFFINITY: '0'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: fabric, text: 'case "$SLURMD_NODENAME" in ''<node2.host>'') if [ -n ''<node2.rdma_devices?>'' ]; then export
         MOONCAKE_DEVICE=''<node2.rdma_devices?>''; else unset MOONCAKE_DEVICE; fi; if [ -n ''<node2.gid_index?>'' ]; then
         export MC_GID_INDEX=''<node2.gid_index?>''; else unset MC_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then
@@ -184,6 +190,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/trtllm.sqsh
@@ -265,6 +273,8 @@ plan:
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node0.ip>:7501/metrics,http://<node1.ip>:7502/metrics',
       PDCTL_LOGS: /logs}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/trtllm.sqsh

@@ -48,6 +48,9 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node0.ip>, CUDA_VISIBLE_DEVICES: '0,1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1]
     after: [etcd]
     worker: prefill-0
@@ -62,6 +65,9 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node0.ip>, CUDA_VISIBLE_DEVICES: '2,3'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [2, 3]
     after: [etcd]
     worker: prefill-1
@@ -76,6 +82,9 @@ plan:
     env: {HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, HF_HUB_OFFLINE: '1', DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       DYN_SYSTEM_USE_ENDPOINT_HEALTH_STATUS: '["generate"]', MC_TCP_BIND_ADDRESS: <node1.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     after: [etcd]
     worker: decode-0
@@ -88,6 +97,8 @@ plan:
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
       DYN_EVENT_PLANE_HOST: <node0.ip>, HF_HUB_OFFLINE: '1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: home, text: '[ -w "$HOME" ] || export HOME=<scratch>'}
     after: [etcd]
     probes:
@@ -133,6 +144,9 @@ plan:
       SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500,<node0.ip>:7501', SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:7502',
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node0.ip>:7501/metrics,http://<node1.ip>:7502/metrics',
       PDCTL_LOGS: <output_dir>/logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
     reports: true
     results:

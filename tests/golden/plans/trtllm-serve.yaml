@@ -34,6 +34,9 @@ plan:
       '2', --config, /logs/trtllm_config_prefill.yaml]
     log: <node0.host>_prefill_w0.out
     env: {HEAD_NODE_IP: <node0.ip>, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_prefill_0, CUDA_VISIBLE_DEVICES: '0,1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1]
     container:
       image: /images/trtllm.sqsh
@@ -56,6 +59,9 @@ plan:
       '2', --config, /logs/trtllm_config_prefill.yaml]
     log: <node0.host>_prefill_w1.out
     env: {HEAD_NODE_IP: <node0.ip>, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_prefill_1, CUDA_VISIBLE_DEVICES: '2,3'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [2, 3]
     container:
       image: /images/trtllm.sqsh
@@ -79,6 +85,8 @@ plan:
     log: <node1.host>_decode_w0.out
     env: {HEAD_NODE_IP: <node0.ip>, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_decode_0}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: GPUs, text: 'if [ "$SLURM_PROCID" -ge 4 ]; then export CUDA_VISIBLE_DEVICES=0,1; fi'}
     gpus: [0, 1, 2, 3]
     container:
@@ -101,6 +109,9 @@ plan:
     node: 0
     argv: [trtllm-serve, disaggregated, --config, /logs/ser.yaml]
     log: <node0.host>_router_0.out
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/trtllm.sqsh
       mounts:
@@ -177,6 +188,9 @@ plan:
       SRT_PREFILL_ENDPOINTS: '<node0.ip>:6100,<node0.ip>:6132', SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:6100',
       AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:6100/metrics,http://<node0.ip>:6132/metrics,http://<node1.ip>:6100/metrics',
       PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/trtllm.sqsh
       mounts:

@@ -22,6 +22,9 @@ plan:
       '4']
     log: <node0.host>_agg_w0.out
     env: {HEAD_NODE_IP: <node0.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5400', VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>, VLLM_PORT: '20000'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/vllm.sqsh
@@ -90,6 +93,9 @@ plan:
     env: {SRTCTL_FRONTEND_TYPE: vllm, SRT_WORKER_NODES: <node0.host>, SRT_GPUS_PER_NODE: '4', SRT_FRONTEND_HOST: <node0.ip>,
       SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_AGG_IPS: <node0.ip>, SRT_AGG_ENDPOINTS: '<node0.ip>:8000', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:8000/metrics',
       PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/vllm.sqsh
       mounts:

@@ -74,6 +74,8 @@ plan:
       MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata', VLLM_NIXL_SIDE_CHANNEL_PORT: '5400', VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>,
       DYN_VLLM_KV_EVENT_PORT: '5200', VLLM_PORT: '20000', CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1]
@@ -106,6 +108,8 @@ plan:
       MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata', VLLM_NIXL_SIDE_CHANNEL_PORT: '5401', VLLM_NIXL_SIDE_CHANNEL_HOST: <node1.ip>,
       DYN_VLLM_KV_EVENT_PORT: '5201', VLLM_PORT: '20050', CUDA_VISIBLE_DEVICES: '0,1'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1]
@@ -138,6 +142,8 @@ plan:
       MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata', VLLM_NIXL_SIDE_CHANNEL_PORT: '5401', VLLM_NIXL_SIDE_CHANNEL_HOST: <node1.ip>,
       DYN_VLLM_KV_EVENT_PORT: '5202', VLLM_PORT: '20100', CUDA_VISIBLE_DEVICES: '2,3'}
     shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [2, 3]
@@ -157,6 +163,9 @@ plan:
     argv: [python3, -m, dynamo.frontend, --http-port=8000]
     log: <node0.host>_frontend_0.out
     env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1'}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/vllm.sqsh
       mounts:
@@ -235,6 +244,9 @@ plan:
       SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_PREFILL_IPS: <node0.ip>, SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500', SRT_DECODE_IPS: <node1.ip>,
       SRT_DECODE_ENDPOINTS: '<node1.ip>:7501', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node1.ip>:7501/metrics',
       SRT_SERVICE_MASTER_NODES: <node0.host>, SRT_SERVICE_MASTER_IPS: <node0.ip>, SRT_SERVICE_MASTER_NODE_COUNT: '1', PDCTL_LOGS: /logs}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/vllm.sqsh
       mounts:

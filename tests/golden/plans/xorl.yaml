@@ -28,6 +28,9 @@ plan:
       xorl-batch-invariant, --tp-size, '4']
     log: <node0.host>_agg_w0.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/xorl-sglang.sqsh
@@ -49,6 +52,9 @@ plan:
       xorl-batch-invariant, --tp-size, '4']
     log: <node1.host>_agg_w1.out
     env: {HEAD_NODE_IP: <node0.ip>}
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/xorl-sglang.sqsh
@@ -68,6 +74,9 @@ plan:
     argv: [python3, -m, sglang_router.launch_router, --worker-urls, 'http://<node0.ip>:6100', 'http://<node1.ip>:6100', --host,
       0.0.0.0, --port, '8000']
     log: <node0.host>_router_0.out
+    shell:
+    - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
+        "$(ulimit -Hn)" || true'}
     container:
       image: /images/xorl-sglang.sqsh
       mounts:
