@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 
+from launcher.compiler.open_files import RAISE
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import Cluster, Site
 
@@ -73,7 +74,9 @@ def test_the_same_commands_as_srtctl(shared, index):
             assert {name: (inherited | env).get(name) for name in theirs} == theirs
             continue
         assert (env, list(process.unset)) == (theirs, step["unset"])
-        assert [shell.name for shell in process.shell] == [name for name in step["before"] if name != "fingerprint"]
+        assert [shell.name for shell in process.shell if shell != RAISE] == [
+            name for name in step["before"] if name != "fingerprint"
+        ]
         if process.tasks > 1:
             assert {"--mpi=pmix", "--oversubscribe", "--cpu-bind=verbose,none"} <= set(process.srun)
         program, flags = as_parsed(map(bound, process.argv))

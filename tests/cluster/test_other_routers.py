@@ -40,7 +40,8 @@ def test_a_router_is_gated_sampled_updated_and_watched(login, router, counter):
         recipe["engine"] = {"type": "vllm", "vllm_serve_binary": str(server)}
     (run,) = login.launch(recipe, "--keep", "10m")
 
-    assert run.await_event("benchmark_ended")["state"] == "succeeded", run.story()
+    run.await_event("kept")
+    assert [event["state"] for event in run.events("benchmark_ended")] == ["succeeded"], run.story()
     assert "all 2 workers have registered" in run.story()
     assert counter in run.log("raw_prometheus.jsonl")
     assert login.update(run, "roles.agg.env.A=1") == {

@@ -79,7 +79,9 @@ def test_the_plans_classes_fields_and_defaults_stay():
 
 
 def test_the_commands_and_their_flags_stay():
-    assert losses(SURFACE["commands"], record.commands()) == []
+    # A correction: the release's default gave rows that the validator of some checkouts refuses.
+    (corrected,) = losses(SURFACE["commands"], record.commands())
+    assert ".export.--link." in corrected and "default=None" in corrected
 
 
 def subcommand(folder, name, *args):

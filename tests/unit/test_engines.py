@@ -289,7 +289,7 @@ def test_steps_that_share_a_node_run_the_setup_script_once_and_all_get_its_outco
     (tmp_path / "configs").mkdir()
     (tmp_path / "configs/it's.sh").write_text(f"sleep 0.2; echo ran >>{tmp_path}/runs; exit {status}")
     host = changed(SGLANG, model={"container": "none"}, setup_script="it's.sh")
-    (step,) = process(plan_of(host, at=replace(site(), root=str(tmp_path))), "decode-0").shell
+    step = process(plan_of(host, at=replace(site(), root=str(tmp_path))), "decode-0").shell[-1]
     text = str(step.text).replace("<scratch>", str(tmp_path / "scratch"))
     racers = [subprocess.Popen(["bash", "-c", text]) for _ in range(4)]
     assert [racer.wait(60) for racer in racers] == [status] * 4

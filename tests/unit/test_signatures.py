@@ -203,5 +203,10 @@ def test_a_message_gets_its_kind_and_a_fix_that_fits(kind, fix, log):
     assert fix in finding.fix
 
 
+def test_a_peer_that_was_reached_on_another_rail_is_no_failure():
+    log = f"I a.cpp:1] Find best gid index: 3 on mlx5_0/1\n{NO_PEER}\n[10:00:09] Decode batch, #running-req: 1\n"
+    assert scan(io.BytesIO(log.encode())) is None
+
+
 def test_the_manual_lists_each_kind():
     assert set(BY_KIND) - set(re.findall(r"`(\w+)`", (REPO / "docs/failures.md").read_text())) == set()

@@ -7,9 +7,13 @@ import pytest
 from tests.support.recipes import MASTER, SGLANG, argv, changed, env, flag, plan_of, process, said, site
 
 LMCACHE = {"name": "cache", "type": "lmcache-server"}
+TRANSCEIVER = {"cache_transceiver_config": {"backend": "DEFAULT"}}
 TRTLLM = SGLANG | {
     "engine": "trtllm",
-    "roles": {role: {"workers": 1, "gpus": 4, "args": {"tensor_parallel_size": 4}} for role in ("prefill", "decode")},
+    "roles": {
+        role: {"workers": 1, "gpus": 4, "args": {"tensor_parallel_size": 4, **TRANSCEIVER}}
+        for role in ("prefill", "decode")
+    },
 }
 
 

@@ -104,6 +104,8 @@ def decide(history: History) -> Finding | None:
 def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
     if signature.only_at_start and history.has_worked:
         return
+    if signature.needs and not any(map(history.hints.get, signature.needs)):
+        return
     current, outlived = history.current, history.outlived
     weight = Weight.GENERAL if signature.general else Weight.SPECIFIC
     hints = [r for p in (*signature.hints, *signature.patterns) for r in list(history.hints.get(p, {}).values())[:1]]

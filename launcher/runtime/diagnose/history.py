@@ -14,7 +14,7 @@ from launcher.runtime.diagnose.signatures import SIGNATURES
 
 _FAILURES = frozenset(p for s in SIGNATURES for p in (*s.patterns, *s.lasting))
 _LASTING = frozenset(p for s in SIGNATURES for p in s.lasting)
-_HINTS = frozenset(p for s in SIGNATURES if s.symptoms for p in (*s.hints, *s.patterns))
+_HINTS = frozenset(p for s in SIGNATURES if s.symptoms for p in (*s.hints, *s.patterns, *s.needs))
 _CLEARING = frozenset(p for s in SIGNATURES for p in s.cleared_by)
 #: What a stop cannot have brought about.
 _BEYOND_A_STOP = frozenset(

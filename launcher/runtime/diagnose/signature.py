@@ -22,6 +22,8 @@ class Signature:
     #: Healthy runs print these too. They count only together with a symptom, and so does a pattern that was survived.
     hints: Patterns = ()
     symptoms: Patterns = ()
+    #: The signature counts only if the log has one of these too.
+    needs: Patterns = ()
     #: These show that the thread which logged a hint has found another way.
     cleared_by: Patterns = ()
     #: A refusal that is raised in one of these files is of this kind, whatever its words.

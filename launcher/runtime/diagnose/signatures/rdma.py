@@ -62,9 +62,9 @@ SIGNATURES = (
         ),
         # On RoCE the LID is 0, and a link-local GID reaches only its own link.
         hints=(r"LID: 0, GID: \(GID_Index \d+\) (?:fe:?80|00:00:00:00:00:00:00:00:00:00:00:00)",),
-        symptoms=(*TRANSFER_FAILED, *_NO_ANSWER, _PEER_NOT_FOUND),
+        symptoms=(*TRANSFER_FAILED, *_NO_ANSWER),
     ),
-    Signature(*_GID, patterns=(_PEER_NOT_FOUND,), general=True),
+    Signature(*_GID, patterns=(_PEER_NOT_FOUND,), symptoms=TRANSFER_FAILED, general=True),
     Signature(
         *_GID,
         patterns=(r"GID is NULL", r"No suitable GID found on"),
@@ -149,7 +149,9 @@ SIGNATURES = (
         general=True,
     ),
     # The GID is no suspect if Mooncake chose it, and it is not one of the two link-local ones that come first.
-    Signature(*_PATH, hints=(r"Find best gid index: (?![01]\b)\d",), symptoms=(_PEER_NOT_FOUND,)),
+    Signature(
+        *_PATH, patterns=(_PEER_NOT_FOUND,), symptoms=TRANSFER_FAILED, needs=(r"Find best gid index: (?![01]\b)\d",)
+    ),
     Signature(
         *_PATH,
         patterns=(

@@ -66,6 +66,10 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(os.environ["SRTCTL_OUTPUT_DIR"])
         elif self.path == "/state":
             self.answer(json.dumps(state))
+        elif self.path.endswith(("server_info", "model_info")):
+            self.answer(json.dumps({"served_model_name": args.served_model_name}))
+        elif self.path == "/v1/models":
+            self.answer(json.dumps({"object": "list", "data": [{"id": args.served_model_name, "owned_by": "sglang"}]}))
         elif self.path == "/metrics":
             state["readings"] += 1
             state["tokens"] += state["prefilling"]
@@ -124,6 +128,7 @@ def load_slowly():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("--host")
+    parser.add_argument("--served-model-name")
     parser.add_argument("--port", type=int)
     parser.add_argument("--api-key", default=os.environ.get("OWN_KEY"))
     parser.add_argument("--log-requests", action="store_true")
