@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 from dataclasses import replace
-from pathlib import PurePosixPath
 from typing import Annotated
 
 import msgspec
@@ -15,8 +15,7 @@ from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workloads import accuracy
 from launcher.compiler.workloads.common import concurrencies
 from launcher.plan import JOB_ID, OUTPUT_DIR, Plan, Process, Telemetry, Text, cat, host, ip
-from launcher.programs.gpus.package import LONGEST_GAP
-from launcher.programs.gpus.samples import FOLDER
+from launcher.programs.gpus import FOLDER, LONGEST_GAP
 from launcher.version import __version__
 
 #: The benchmarks whose points have windows, and those that measure no speed and so need none.
@@ -89,8 +88,8 @@ def _settings(build: Build) -> Settings:
 
 
 def _is_folder(name: str) -> bool:
-    parts = PurePosixPath(name).parts
-    return bool(parts) and name.isprintable() and parts[0] not in ("/", "~", FOLDER) and ".." not in parts
+    first = posixpath.normpath(name).split("/")[0]
+    return name.isprintable() and first not in ("", ".", "~", FOLDER) and ".." not in name.split("/")
 
 
 def _warn_of_limits(build: Build, plan: Plan, settings: Settings, interval: float) -> None:
@@ -119,7 +118,7 @@ def _warn_of_limits(build: Build, plan: Plan, settings: Settings, interval: floa
 
 
 def _with_tasks(build: Build, plan: Plan, settings: Settings) -> Plan:
-    package = str(PurePosixPath(settings.storage_subdir)) if plan.benchmark in _PACKAGED else ""
+    package = posixpath.normpath(settings.storage_subdir) if plan.benchmark in _PACKAGED else ""
     if not (package or settings.required):
         return plan
     argv: list[Text] = [*program("power"), "--job", OUTPUT_DIR, "--logs", logs_dir(None), f"--package={package}"]

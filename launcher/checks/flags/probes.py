@@ -9,7 +9,6 @@ from launcher.compiler.build import Build
 from launcher.compiler.paths import program
 from launcher.compiler.setup.preambles import FLAG_PROBE, behind_workers
 from launcher.plan import Plan, Process
-from launcher.programs.setup.flag_probe import WITHOUT_DYNAMO
 
 #: How long a job that is ending waits for the answer.
 _STOP_SECONDS = 20
@@ -27,7 +26,7 @@ def with_flag_probes(build: Build, plan: Plan, records: FlagRecords) -> Plan:
         known = records.get(role, source)
         if not (known and known.is_certain):
             worker = next(process for process in plan.processes if process.worker == role.worker.name)
-            options = [f"--engine={source.name}", *([] if build.under_dynamo else [WITHOUT_DYNAMO])]
+            options = [f"--engine={source.name}", *([] if build.under_dynamo else ["--without-dynamo"])]
             probes[place.mounted_file] = _probe(f"{FLAG_PROBE}-{len(probes)}", worker, options, place)
     return replace(plan, processes=(*plan.processes, *probes.values())) if probes else plan
 

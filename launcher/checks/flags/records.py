@@ -7,7 +7,6 @@ the engine never speaks for the bare image.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import zlib
@@ -19,7 +18,7 @@ from launcher.checks.flags.catalogue import Catalogue, Record, Stored, image_of,
 from launcher.compiler.setup.preambles import dynamo_origin, installs_dynamo, setup_script_paths
 from launcher.diagnostics import refusal
 from launcher.engines.base import FlagSource, RoleConfig
-from launcher.programs.setup.remember_flags import FORMAT, covers
+from launcher.programs.setup.flag_records import FORMAT, covers
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.secrets import hide
 
@@ -70,7 +69,7 @@ class FlagRecords:
         self._files: dict[str, Catalogue | None] = {}
         self._stamps: dict[str | None, str] = {}
         self._has_seen = os.path.isdir(os.path.join(site.configs, _SEEN))
-        self._scripts: dict[str | None, bytes] = {None: b""}
+        self._scripts: dict[str | None, str] = {None: ""}
 
     def get(self, role: RoleConfig, source: FlagSource) -> Record | None:
         """Return the best record of what a role's workers will run. Raises Refusal if the user's own is damaged."""
@@ -126,13 +125,13 @@ class FlagRecords:
             self._stamps[image] = stamp_of(image)
         return self._stamps[image]
 
-    def _script(self, name: str | None) -> bytes:
+    def _script(self, name: str | None) -> str:
         if name not in self._scripts:
-            digest = hashlib.sha256(repr(name).encode())
+            texts = []
             for path in setup_script_paths(name, self._site.configs) if name else ():
                 with contextlib.suppress(OSError, ValueError):
-                    digest.update(_contents(path))
-            self._scripts[name] = digest.digest()
+                    texts.append(_contents(path))
+            self._scripts[name] = _digest(name, *texts)
         return self._scripts[name]
 
     def _read(self, path: str, source: FlagSource, is_users: bool) -> Catalogue | None:
@@ -149,7 +148,7 @@ class FlagRecords:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()[:10]
+    return f"{zlib.crc32(repr(parts).encode(errors='replace')):08x}"
 
 
 def _contents(path: str) -> bytes:

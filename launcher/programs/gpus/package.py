@@ -15,11 +15,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from launcher.programs.gpus import LONGEST_GAP
 from launcher.programs.gpus.samples import Node, readings
 from launcher.programs.gpus.windows import ONE_CLOCK, SCHEMA_VERSION, Window
 
-#: The format allows no longer gap between two samples of a GPU in a window.
-LONGEST_GAP = 3.0
 _COLUMNS = ("schema_version", "timestamp_unix", "scrape_seq", "hostname", "gpu_index", "gpu_uuid", "power_w")
 _METRICS = {"nvml": "nvmlDeviceGetPowerUsage", "nvidia-smi": "nvidia-smi power.draw"}
 

@@ -14,8 +14,9 @@ from typing import Any
 from launcher.programs import report
 from launcher.programs.bench.folder import Folder
 from launcher.programs.bench.unusable import Unusable
+from launcher.programs.gpus import FOLDER
 from launcher.programs.gpus.package import Gpu, manifest, write_samples
-from launcher.programs.gpus.samples import FOLDER, Node, read_node, readings
+from launcher.programs.gpus.samples import Node, read_node, readings
 from launcher.programs.gpus.windows import read_windows, windows_for_results
 
 _KIND = "telemetry_missing"

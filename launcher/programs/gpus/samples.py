@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from launcher.programs.bench.result_files import Unreadable, number, read_json
+from launcher.programs.gpus import FOLDER
 
-FOLDER = "gpus"
 SAMPLES_VERSION = 1
 #: NVML's reasons for a lowered clock that cost speed. The others say that a GPU is idle, or that someone set its clock.
 SLOWDOWNS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "overheating", 0x80: "power brake"}

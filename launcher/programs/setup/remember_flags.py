@@ -12,23 +12,15 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Collection, Iterable
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from launcher.files import write_whole
 from launcher.programs.setup.flag_probe import MARK, WITHOUT_DYNAMO
+from launcher.programs.setup.flag_records import FORMAT, covers
 
-#: The version of a record's file.
-FORMAT = 1
 _SECONDS = 600
-
-
-def covers(mounts: Iterable[str], folders: Collection[str]) -> bool:
-    """Whether a mount is on, above or inside one of the folders."""
-    pairs = ((f"{os.path.normpath(mount)}/", f"{folder}/") for mount in mounts for folder in folders)
-    return any(mount.startswith(folder) or folder.startswith(mount) for mount, folder in pairs)
 
 
 def main(argv: list[str]) -> int:
