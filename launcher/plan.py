@@ -361,6 +361,12 @@ class Component:
     nodes: int
     options: tuple[str, ...]
 
+    @property
+    def values(self) -> dict[str, str]:
+        """Each option's value, by its name without the dashes. That of a switch is empty."""
+        pairs = (str(option).removeprefix("--").partition("=") for option in self.options)
+        return {name: value for name, _, value in pairs}
+
 
 @dataclass(frozen=True)
 class Rails:

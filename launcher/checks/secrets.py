@@ -34,7 +34,7 @@ def missing_secrets(build: Build) -> Iterator[Diagnostic]:
 
 def secret_names(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     """Every copy of a secret becomes a hole in the Plan, and a name, which the job records, cannot have one."""
-    if not (build.source.secrets or (build.site.source and build.site.source.secrets)):
+    if not (build.source.secrets or build.site.secrets):
         return
     names = [plan.name, *(name for p in plan.processes for name in (p.name, p.role, p.stage, p.worker))]
     if not all(isinstance(name, str) for name in names):

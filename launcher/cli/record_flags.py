@@ -98,7 +98,5 @@ def _ask(python: list[str], source: FlagSource, site: Site) -> Stored:
     except (ValueError, TypeError, KeyError, msgspec.MsgspecError):
         last = done.stderr.strip().splitlines() or ["it printed no record"]
         reason = next((line for line in reversed(last) if not line.startswith("srun:")), last[-1])
-        message = (
-            f"{source.title}'s parser could not be read: {hide(reason, site.source.secrets if site.source else ())}"
-        )
+        message = f"{source.title}'s parser could not be read: {hide(reason, site.secrets)}"
         raise refusal("flag-record", message, fix) from None

@@ -66,7 +66,7 @@ def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tupl
 
 def secrets_of(source: Source, site: Site) -> dict[str, str]:
     """Return the variables that carry a recipe's secrets into its job, which stores none of them."""
-    values = sorted({*source.secrets, *(site.source.secrets if site.source else ())}, key=lambda s: (-len(s), s))
+    values = sorted({*source.secrets, *site.secrets}, key=lambda s: (-len(s), s))
     return {f"{CARRIER}{number}": value for number, value in enumerate(values)}
 
 

@@ -114,6 +114,11 @@ class Site:
     def configs(self) -> str:
         return os.path.join(self.root, "configs")
 
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """Those of the cluster file."""
+        return self.source.secrets if self.source else ()
+
     def expand(self, text: str) -> str:
         """Expand `$VAR` and a leading `~`. A variable that is not set stays as written."""
         if (text == "~" or text.startswith("~/")) and "HOME" in self.environ:

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from launcher.checks.flags.records import stamp_of
 from launcher.checks.silence import silenced_codes
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Refusal, refusal
@@ -78,12 +79,10 @@ def _variables(recipe: str, site: Site) -> dict[str, str]:
 
 def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
     """Return what shows that an image's file or the setup script has changed, although the recipe has not."""
-    recipe, stamps = topology.loaded.recipe, {}
+    recipe = topology.loaded.recipe
     assert recipe is not None
-    for image in {str(process.container.image) for process in plan.processes if process.container}:
-        with contextlib.suppress(OSError, ValueError):
-            info = os.stat(image)
-            stamps[image] = f"{info.st_size} bytes, written at {info.st_mtime_ns}"
+    images = {str(process.container.image) for process in plan.processes if process.container}
+    stamps = {image: stamp for image in images if (stamp := stamp_of(image))}
     steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == "dynamo install"}
     setup = hashlib.sha256(repr((recipe.setup_script, sorted(steps))).encode())
     for path in setup_script_paths(recipe.setup_script, topology.site.configs) if recipe.setup_script else ():
@@ -105,7 +104,7 @@ def carriers_of(run: RunDir, source: Source, site: Site, stored: str) -> Carrier
     Raises Refusal if the recipe has a secret that the job does not.
     """
     carriers = stand_ins_in(stored)
-    if secrets := _real({*source.secrets, *(site.source.secrets if site.source else ())}):
+    if secrets := _real({*source.secrets, *site.secrets}):
         try:
             jobs = json.loads(run.secret_digests.read_bytes())
             known = {secret: jobs["digests"].get(digest(secret, jobs["salt"])) for secret in secrets}

@@ -57,7 +57,7 @@ def record_of(topology: Topology) -> Record:
     """Return a job's record without what only its nodes know. It has no secret."""
     plan, site, recipe = topology.plan, topology.site, topology.build.recipe
     assert plan is not None
-    secrets = (*topology.loaded.source.secrets, *(site.source.secrets if site.source else ()))
+    secrets = (*topology.loaded.source.secrets, *site.secrets)
     scripts = setup_script_paths(recipe.setup_script, site.configs) if recipe.setup_script else ()
     script = None if plan.rehearsal else next(filter(os.path.isfile, scripts), None)
     cluster = site.source and {"file": site.absolute(site.source.file), "settings": _flat(site.source.document)}

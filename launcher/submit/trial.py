@@ -15,7 +15,7 @@ from typing import NamedTuple
 from launcher.checks.silence import unsilenced
 from launcher.diagnostics import Diagnostic, Severity, plural
 from launcher.pipeline import Topology
-from launcher.plan import Component, Plan
+from launcher.plan import Plan
 from launcher.runtime.slurm import SlurmError, run_sbatch, run_slurm
 from launcher.sizes import MIB, parse_size
 from launcher.submit.script import render_script
@@ -66,7 +66,7 @@ def _try(plan: Plan) -> tuple[Severity, str, str] | None:
     if _NO_NODES.search(output):
         out_of_service = 0
         for component in plan.components:
-            asked = _options(component)
+            asked = component.values
             nodes = _nodes(os.environ.get("SBATCH_PARTITION") or asked.get("partition"))
             if nodes and (misfit := _misfit(component.nodes, asked, nodes)):
                 return "error", f"Slurm can never run the job: {misfit[0]}", misfit[1]
@@ -78,10 +78,6 @@ def _try(plan: Plan) -> tuple[Severity, str, str] | None:
             )
             return "warning", message, "run sinfo -R to see why, or launch a smaller topology"
     return "error", f"sbatch refused the job: {output}", sbatch_fix(output)
-
-
-def _options(component: Component) -> dict[str, str]:
-    return {name: value for name, _, value in (str(o).removeprefix("--").partition("=") for o in component.options)}
 
 
 def _nodes(partitions: str | None) -> list[Node]:

@@ -181,13 +181,12 @@ class TrialJobs:
 
 def _directives(topology: Topology, most_seconds: float | None, excluded: Collection[str]) -> dict[str, str]:
     """Return the options of sbatch that the budget and the blamed nodes call for, given those that the job has."""
-    options = topology.plan.components[0].options if topology.plan else ()
-    own = {name: value for name, _, value in (str(option).partition("=") for option in options)}
+    own = topology.plan.components[0].values if topology.plan else {}
     directives = {}
-    if most_seconds is not None and most_seconds < (slurm_seconds(own.get("--time", "")) or math.inf):
+    if most_seconds is not None and most_seconds < (slurm_seconds(own.get("time", "")) or math.inf):
         hours, minutes = divmod(int(most_seconds) // 60, 60)
         # Slurm takes a limit of over a year for none, and so may we.
         directives["time"] = f"{min(hours, 365 * 24):02}:{minutes:02}:00"
     if excluded:
-        directives["exclude"] = ",".join(filter(None, (own.get("--exclude"), *sorted(excluded))))
+        directives["exclude"] = ",".join(filter(None, (own.get("exclude"), *sorted(excluded))))
     return directives

@@ -83,9 +83,11 @@ class FlagRecords:
     def seen(self, role: RoleConfig, source: FlagSource) -> Record | None:
         """Return what an earlier job with the same image and setup saw."""
         place = self.place(role, source) if self._has_seen else None
-        for name in (place.mounted_file, place.file) if place else ():
+        if not place:
+            return None
+        for name in (place.mounted_file, place.file):
             found = self._read(os.path.join(self._site.configs, name), source, is_users=False)
-            if not (place and found and found.stored.stamp == place.stamp):
+            if not (found and found.stored.stamp == place.stamp):
                 continue
             is_mounted = covers(place.mounts, found.stored.folders)
             if name == place.mounted_file or not is_mounted:
@@ -107,7 +109,7 @@ class FlagRecords:
         which_dynamo = dynamo_origin(build) if installs else build.under_dynamo
         setup = (self._script(script), which_dynamo, build.site.cluster.default_bash_preamble)
         mounts = sorted((str(mount.target), str(mount.source)) for mount in container.mounts)
-        secrets = (*build.source.secrets, *(build.site.source.secrets if build.site.source else ()))
+        secrets = (*build.source.secrets, *build.site.secrets)
         stem = f"{_SEEN}/{_stem(source.name, hide(image, secrets))}"
         revision = dynamo.source.sha or dynamo.source.rev or ""
         follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)

@@ -130,8 +130,7 @@ def _in_job(
 ) -> subprocess.CompletedProcess[str]:
     """Ask for no GPU, and for more only while Slurm refuses."""
     assert topology.plan is not None
-    pairs = (str(option).removeprefix("--").partition("=") for option in topology.plan.components[0].options)
-    own = {key: value for key, _, value in pairs}
+    own = topology.plan.components[0].values
     shared = {key: value for key, value in own.items() if key in _SHARED}
     shared |= {key: value for key in _VARIABLES if (value := environ.get(f"SBATCH_{key.upper()}"))}
     refused: list[str] = []
