@@ -5,18 +5,15 @@ No stored text has a secret. Each is replaced by a stand-in that names the job's
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-from launcher.checks.flags.records import stamp_of
+from launcher.checks.flags.records import stamp_of, stamp_of_script
 from launcher.checks.silence import silenced_codes
-from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Origin, Plan, dumps
@@ -84,11 +81,8 @@ def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
     images = {str(process.container.image) for process in plan.processes if process.container}
     stamps = {image: stamp for image in images if (stamp := stamp_of(image))}
     steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == "dynamo install"}
-    setup = hashlib.sha256(repr((recipe.setup_script, sorted(steps))).encode())
-    for path in setup_script_paths(recipe.setup_script, topology.site.configs) if recipe.setup_script else ():
-        with contextlib.suppress(OSError, ValueError):
-            setup.update(Path(path).read_bytes())
-    return {**stamps, "setup": setup.hexdigest()[:16]}
+    setup = (stamp_of_script(recipe.setup_script, topology.site.configs), sorted(steps))
+    return {**stamps, "setup": hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}
 
 
 def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:

@@ -129,11 +129,7 @@ class FlagRecords:
 
     def _script(self, name: str | None) -> str:
         if name not in self._scripts:
-            texts = []
-            for path in setup_script_paths(name, self._site.configs) if name else ():
-                with contextlib.suppress(OSError, ValueError):
-                    texts.append(_contents(path))
-            self._scripts[name] = _digest(name, *texts)
+            self._scripts[name] = stamp_of_script(name, self._site.configs)
         return self._scripts[name]
 
     def _read(self, path: str, source: FlagSource, is_users: bool) -> Catalogue | None:
@@ -147,6 +143,15 @@ class FlagRecords:
                     raise refusal("flag-record", message, fix, path, 1) from None
                 self._files[path] = None  # The next job writes it anew.
         return self._files[path]
+
+
+def stamp_of_script(name: str | None, configs: str) -> str:
+    """Return what changes when a recipe's setup script does."""
+    texts = []
+    for path in setup_script_paths(name, configs) if name else ():
+        with contextlib.suppress(OSError, ValueError):
+            texts.append(_contents(path))
+    return _digest(name, *texts)
 
 
 def _digest(*parts: object) -> str:
