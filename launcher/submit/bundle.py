@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 import io
+import marshal
 import zipfile
 from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
+from types import CodeType
+
+from launcher.compiler.paths import BUNDLE
 
 _PARTS = (
     "files.py",
@@ -57,16 +63,32 @@ if __name__ == "__main__":
         sys.exit("pdctl: can't open file '%s'" % sys.argv[0])
     sys.exit(program.main(sys.argv[2:]))
 """
+#: The header of a `.pyc` file that is not checked against its source (PEP 552). Another Python passes over the file.
+_BYTECODE_HEADER = MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)
 
 
 @cache
-def bundle() -> bytes:
+def bundle(with_bytecode: bool = True) -> bytes:
+    """Python caches nothing that it compiles from a zip, so without bytecode each step of a job would compile anew.
+
+    Only a bundle without it is the same, byte for byte, each time that it is made.
+    """
     package = Path(__file__).parent.parent
-    sources = {"__main__.py": _MAIN.encode(), "launcher/__init__.py": b""}
+    members = {"__main__.py": _MAIN.encode(), "launcher/__init__.py": b""}
     for path in sorted(path for part in _PARTS for path in package.glob(part)):
-        sources[path.relative_to(package.parent).as_posix()] = path.read_bytes()
+        name = path.relative_to(package.parent).as_posix()
+        members[name] = path.read_bytes()
+        # This reads the installed package's own bytecode, if that is up to date.
+        if with_bytecode and (code := SourceFileLoader(name, str(path)).get_code(name)):
+            members[f"{name}c"] = _BYTECODE_HEADER + marshal.dumps(_from_file(code, f"{BUNDLE}/{name}"))
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
-        for name, source in sources.items():
-            archive.writestr(zipfile.ZipInfo(name), source)
+        for name, member in members.items():
+            archive.writestr(zipfile.ZipInfo(name), member)
     return data.getvalue()
+
+
+def _from_file(code: CodeType, file: str) -> CodeType:
+    """A traceback must name the job's copy of a file, since the installed one may have been upgraded."""
+    constants = tuple(_from_file(item, file) if isinstance(item, CodeType) else item for item in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)

@@ -112,9 +112,10 @@ def _container_options(container: Container, program: str) -> list[str]:
 
 
 def _bundle_in(cache: str) -> str:
-    path = Path(cache, "v1", "programs", f"runtime-{hashlib.sha256(bundle()).hexdigest()[:16]}.pyz")
+    program = bundle(with_bytecode=False)
+    path = Path(cache, "v1", "programs", f"runtime-{hashlib.sha256(program).hexdigest()[:16]}.pyz")
     if not path.is_file():
-        write_whole(path, bundle())
+        write_whole(path, program)
     return str(path)
 
 
