@@ -79,8 +79,8 @@ def bundle(with_bytecode: bool = True) -> bytes:
         name = path.relative_to(package.parent).as_posix()
         members[name] = path.read_bytes()
         # This reads the installed package's own bytecode, if that is up to date.
-        if with_bytecode and (code := SourceFileLoader(name, str(path)).get_code(name)):
-            members[f"{name}c"] = _BYTECODE_HEADER + marshal.dumps(_from_file(code, f"{BUNDLE}/{name}"))
+        if with_bytecode and (compiled := SourceFileLoader(name, str(path)).get_code(name)):
+            members[f"{name}c"] = _BYTECODE_HEADER + marshal.dumps(_from_file(compiled, f"{BUNDLE}/{name}"))
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, member in members.items():
@@ -88,7 +88,7 @@ def bundle(with_bytecode: bool = True) -> bytes:
     return data.getvalue()
 
 
-def _from_file(code: CodeType, file: str) -> CodeType:
+def _from_file(compiled: CodeType, file: str) -> CodeType:
     """A traceback must name the job's copy of a file, since the installed one may have been upgraded."""
-    constants = tuple(_from_file(item, file) if isinstance(item, CodeType) else item for item in code.co_consts)
-    return code.replace(co_filename=file, co_consts=constants)
+    constants = tuple(_from_file(item, file) if isinstance(item, CodeType) else item for item in compiled.co_consts)
+    return compiled.replace(co_filename=file, co_consts=constants)

@@ -178,7 +178,7 @@ def test_the_time_limit_and_a_lost_node_are_named(tmp_path):
 def test_a_full_disk_is_the_cause(login, lab):
     (login.cwd / "small").mkdir()
     recipe = login.write("r.yaml", changed(BARE, benchmark={"command": 'cat /dev/zero > "$PDCTL_LOGS/big"; sleep 99'}))
-    script = f"mount -t tmpfs -o size=2m tmpfs small; pdctl launch -f {recipe} --local -o small >&2"
+    script = f"mount -t tmpfs -o size=8m tmpfs small; pdctl launch -f {recipe} --local -o small >&2"
     script += "; pdctl status small/* --json"
     (status,) = login.shell("unshare", "--mount", "sh", "-c", script).objects
     assert (status["state"], status["cause"]["kind"]) == ("failed", "disk_full")
