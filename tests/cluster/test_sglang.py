@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support import sglang
-from tests.support.command import Run
+from tests.support.command import Run, eventually
 from tests.support.recipes import MASTER, changed
 
 pytestmark = pytest.mark.sglang
@@ -61,7 +61,8 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     revision = (sglang.MODEL / ".cache/huggingface/download/config.json.metadata").read_text().split()[0]
     recipe = changed(
         sglang.cpu_recipe(login.cwd),
-        roles={"prefill": {"args": hicache, "env": store}},
+        # Otherwise decode has no gauges until it has made 40 tokens or is 30 seconds old.
+        roles={"prefill": {"args": hicache, "env": store}, "decode": {"args": {"decode-log-interval": 1}}},
         services=[MASTER],
         identity={"model": {"revision": revision}, "frameworks": {"sglang": (pip := installed())["sglang"]}},
         benchmark=[asking(ASK + KEYS), {"type": "sa-bench", "isl": 48, "osl": 4, "concurrencies": [1]} | FEW],
@@ -95,8 +96,12 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     assert all(row["versions"][name] == pip[name] for row in rows for name in names)
     assert json.loads((again.path / "provenance.json").read_text())["models"]["decode"]["revision"] == revision
     assert [event for event in run.events("warning") if event.get("kind") in ("identity", "drift")] == []
-    workers = login("top", run.id, "--once", "--json").objects
-    assert all(None not in (worker["running"], worker["queued"], worker["kv_usage"]) for worker in workers)
+
+    def top_has_figures():
+        prefill, decode = login("top", run.id, "--once", "--json").objects
+        return None not in [worker[key] for worker in (prefill, decode) for key in ("running", "queued", "kv_usage")]
+
+    eventually(top_has_figures)
     login("cancel", run.id)
     assert lab.final_state(run) == "CANCELLED"
     run.assert_nothing_left()
