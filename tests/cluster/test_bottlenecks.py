@@ -24,7 +24,8 @@ def bench(login, run, benchmark):
 
 @pytest.mark.sglang
 def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
-    prefill = {"chunked-prefill-size": 256, "max-prefill-tokens": 256}
+    # A prompt takes several passes, so that on a busy machine too it costs more than tokenizing and routing it.
+    prefill = {"chunked-prefill-size": 48, "max-prefill-tokens": 48}
     decode = {"max-running-requests": 6, "max-total-tokens": 2048, "num-reserved-decode-tokens": 8}
     recipe = changed(
         sglang.with_tiny_model(sglang.cpu_recipe(login.cwd), login.cwd),
@@ -40,7 +41,7 @@ def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
 
     rows = {
         "neither": bench(login, run, load(64, 60, 1, 3)),
-        "prefill": bench(login, run, load(256, 2, 6, 10)),
+        "prefill": bench(login, run, load(256, 2, 6, 5)),
         "decode": bench(login, run, load(16, 40, 24, 1)),
         "kv_cache": bench(login, run, load(500, 100, 9, 1)),
     }
