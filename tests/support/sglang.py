@@ -18,6 +18,8 @@ VARIABLES = {
     "OMP_NUM_THREADS": "1",
     "HF_HUB_OFFLINE": "1",
     "TRITON_INTERPRET": "1",
+    # With several ranks, torch.compile would spend half a minute in the C++ compiler.
+    "TORCHDYNAMO_DISABLE": "1",
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
 }
@@ -43,7 +45,8 @@ def cpu_recipe(folder):
     cache = ENV / "cache"
     cache.mkdir(exist_ok=True)
     caches = {"TORCH_EXTENSIONS_DIR": "/cache/extensions"}
-    image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **VARIABLES, **caches)
+    variables = VARIABLES | caches | {"SGLANG_DISABLED_MODEL_ARCHS": _other_architectures()}
+    image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **variables)
     # The lab has no default route for the programs to guess their addresses from.
     env = {
         "SGLANG_HOST_IP": "{node_ip}",
@@ -65,6 +68,12 @@ def cpu_recipe(folder):
             "decode": {"workers": 1, "env": env, "args": FLAGS | TRANSFER | decode},
         },
     }
+
+
+def _other_architectures():
+    """Each worker would spend seconds on importing the models that no test uses."""
+    modules = ENV.glob("sglang/lib/python3.11/site-packages/sglang/srt/models/*.py")
+    return ",".join(sorted({module.stem for module in modules} - {"llama", "qwen3"}))
 
 
 def with_tiny_model(recipe, folder):
