@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -153,8 +154,9 @@ def _start_up(run: Run) -> tuple[list[_Bar], float | None]:
         if kind in ("serving", "verdict"):
             serving = now if kind == "serving" else None
             break
-        # These only watch their node or hold its ports, and are never waited for.
-        if kind == "started" and event.get("role") != "sentinel" and not name.startswith("ports-"):
+        # These only watch their node, hold its ports or ask beside the canary, and would pass for other steps.
+        is_aside = event.get("role") == "sentinel" or re.fullmatch("(ports|owners|flag-probe)-[0-9]+", name)
+        if kind == "started" and not is_aside:
             started[str(event.get("role"))][name] = now
         elif kind == "ready" or (kind == "exited" and event.get("status") == 0):
             ready.setdefault(name, now)

@@ -262,3 +262,5 @@ def test_from_a_run_to_its_report(pdctl):
     assert sources == {"prefill-0", "decode-0", "frontend-0"}
     rows = pdctl("report", run.id, "--json").objects
     assert pick(rows, "concurrency", "valid", "pareto", "mocker", "gpus") == [(2, True, True, True, 8)]
+    pdctl("report", run.id, "--html", "report.html")
+    assert ">canary<" in (pdctl.cwd / "report.html").read_text()
