@@ -130,7 +130,8 @@ def start() -> Iterator[Row]:
             lab.clear()
             return seconds
 
-        yield compared("submit to ready, 3P+2D", 1.5, ours, baseline, 3)
+        # Slurm takes up to a second to start a job, so a few turns say little.
+        yield compared("submit to ready, 3P+2D", 1.5, ours, baseline, 9)
 
 
 def serving() -> Iterator[Row]:
