@@ -32,8 +32,10 @@ def unsilenced(source: Source, diagnostics: Iterable[Diagnostic], errors_too: bo
     return kept + [source.warning("bad-ignore", line, message, fix) for line in malformed]
 
 
-def silenced_codes(source: Source) -> list[str]:
-    return sorted({code for _, code in _directives(source.text)[0]})
+def ignore_comment(source: Source) -> str:
+    """Return a line that silences what `source` does. Comments are not written back, and this kind has an effect."""
+    codes = sorted({code for _, code in _directives(source.text)[0]})
+    return f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else ""
 
 
 @lru_cache(maxsize=8)

@@ -129,8 +129,8 @@ def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Lim
     for record in gate.records():
         out.object(record)
     tables, sentences = list(tables_of(gate)), [*gate.notes, gate.sentence]
-    for _, headings, cells in () if out.as_json else tables:
-        out.table(headings, cells)
+    for table in () if out.as_json else tables:
+        out.table(table.headings, table.rows)
         out.say()
     for sentence in sentences:
         out.say(printable(sentence))
@@ -144,14 +144,14 @@ def _save(
     report: Report,
     comparison: Comparison | None,
     conclusions: Sequence[str] = (),
-    tables: Sequence[tuple[str, list[str], list[list[str]]]] = (),
+    tables: Sequence[rows.Table] = (),
 ) -> None:
     if args.csv and args.csv != "-":
         save_text(args.csv, rows.as_csv(report))
     if args.html:
-        from launcher.results.page import Table, render
+        from launcher.results.page import render
 
-        save_text(args.html, render(report, comparison, conclusions, [Table(*table) for table in tables]))
+        save_text(args.html, render(report, comparison, conclusions, tables))
     if args.samples:
         from launcher.results.samples_csv import sample_lines
 

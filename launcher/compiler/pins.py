@@ -80,15 +80,9 @@ def _models(recipe: Recipe, lock: Record, site: Site) -> Iterator[tuple[Path, st
             yield ("roles", role, "args", "revision"), commit
 
 
-def dynamo_ref(recipe: Recipe) -> str | None:
-    """Return the commit or branch that a recipe builds Dynamo from."""
-    dynamo = recipe.dynamo
-    return dynamo.source.sha or dynamo.source.rev or ("HEAD" if dynamo.top_of_tree else None)
-
-
 def _dynamo(recipe: Recipe, lock: Record) -> Iterator[tuple[Path, str | None]]:
     dynamo, commit = recipe.dynamo, str(lock.get("dynamo_commit"))
-    if (ref := dynamo_ref(recipe)) == lock.get("dynamo_ref") and ref != commit and re.fullmatch("[0-9a-f]{40}", commit):
+    if (ref := dynamo.ref) == lock.get("dynamo_ref") and ref != commit and re.fullmatch("[0-9a-f]{40}", commit):
         yield ("dynamo", "source", "sha" if dynamo.source.sha else "rev"), commit
         if dynamo.top_of_tree:
             yield ("dynamo", "top_of_tree"), None

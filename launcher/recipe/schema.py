@@ -165,6 +165,11 @@ class Dynamo(Block, frozen=True):
     sidecar_context_length: Positive | None = None
     sidecar_args: list[str] = []
 
+    @property
+    def ref(self) -> str | None:
+        """The commit or branch that it is built from, if it is not a release."""
+        return self.source.sha or self.source.rev or ("HEAD" if self.top_of_tree else None)
+
 
 class Limits(Block, frozen=True):
     """Limits on latency. `intvty` is one user's tokens a second, which is 1 / `tpot`. A list is for `pdctl tune`."""

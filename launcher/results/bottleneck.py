@@ -151,7 +151,7 @@ def _by_waits(point: Point, parts: FirstToken, workers: _Workers) -> Bottleneck 
         return replace(full, evidence=f"{full.evidence}, and {waited}")
     if not writers:
         # One queue serves both phases, and a prefill that takes none of the time cannot be what they waited for.
-        busy = (_prefilling(readers) or 0) / len(readers)
+        busy = _prefilling(readers) / len(readers)
         return Bottleneck("prefill" if busy >= _IDLE_PREFILL or parts.prefill is None else "decode", waited, bool(busy))
     queues = [total_of(own, "queued") for own in (readers, writers)]
     if None not in queues:

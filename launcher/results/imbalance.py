@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from launcher.results.first_token import Stretch, total_of
+from launcher.results.first_token import Stretch
 
 #: A worker is slow if it takes this many times as long as the others, and was given at most this many times as much.
 _SLOWER, _NO_BUSIER = 1.5, 1.2
@@ -80,4 +80,4 @@ def _requests(workers: Sequence[Stretch], seconds: float) -> dict[str, float]:
 
 def _held(worker: Stretch) -> float:
     """The time that its requests took, for each second, is how many it held."""
-    return worker.rate("request_seconds") or total_of([worker], "in_flight") or 0
+    return worker.rate("request_seconds") or worker.mean("in_flight") or 0

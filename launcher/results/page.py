@@ -20,6 +20,7 @@ from launcher.results.explained import explained
 from launcher.results.first_token import PARTS
 from launcher.results.incidents import last_attempt
 from launcher.results.provenance import summary_of
+from launcher.results.rows import Table
 from launcher.results.runs import Run
 from launcher.results.timeline import HEIGHT, timeline
 
@@ -55,19 +56,10 @@ class _Bar:
     is_ready: bool
 
 
-@dataclass(frozen=True)
-class Table:
-    """A heading that ends in `>` aligns its column to the right."""
-
-    title: str
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
-
-
 def render(
     report: Report, comparison: Comparison | None, conclusions: Sequence[str] = (), tables: Sequence[Table] = ()
 ) -> str:
-    """`conclusions` and `tables` are a tuning's, and come first."""
+    """`conclusions` and `tables` are a tuning's or a gate's, and come first."""
     drawable = [group for group in report.groups if not group.is_rollouts and any(map(is_plotted, group.points))]
     drawn = sorted(drawable, key=lambda group: -len(group.points))[:MOST_CHARTS]
     sections = []

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from launcher.programs.bench.result_files import failure_rate
@@ -29,6 +30,15 @@ _SPREAD = {
     "ttft": ("TTFT ", "ms", 1000, ",.1f"),
     "tpot": ("TPOT ", "ms", 1000, ",.2f"),
 }
+
+
+@dataclass(frozen=True)
+class Table:
+    """A heading that ends in `>` aligns its column to the right."""
+
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def records(report: Report) -> Iterator[dict[str, Any]]:

@@ -73,7 +73,7 @@ def timeline(run: Run, points: Sequence[Point]) -> Timeline | None:
     names = [worker.name for worker in run.workers] or list(series)
     if not (whole and names):
         return None
-    drawn, seconds = _spread(names), whole.end - whole.start
+    drawn, seconds = _spread(names), whole.length
     # A step is no shorter than the time between samples, or lines would break.
     gaps = [(one.times[-1] - one.times[0]) / len(one.times) for one in series.values()]
     interval = max([run.plan.telemetry.interval_seconds if run.plan and run.plan.telemetry else 0.1, *gaps]) * 1.25

@@ -12,8 +12,6 @@ from collections.abc import Sequence
 from launcher.plan import Plan
 from launcher.runtime.slurm import SlurmError, own_jobs, run_slurm
 
-_OPTION = "--dependency="
-
 
 def ahead_of_next(submitted: Sequence[str], max_running: int) -> Sequence[str]:
     """Return the ids that the next job of a launch must wait for. 0 is no limit."""
@@ -22,12 +20,11 @@ def ahead_of_next(submitted: Sequence[str], max_running: int) -> Sequence[str]:
 
 def after(job_ids: Sequence[str], also: str = "") -> str:
     """Return sbatch's option to wait for jobs, however they end. It replaces the script's own, so that is `also`."""
-    return _OPTION + ",".join(filter(None, (also, ":".join(("afterany", *job_ids)))))
+    return "--dependency=" + ",".join(filter(None, (also, ":".join(("afterany", *job_ids)))))
 
 
 def own_dependency(plan: Plan) -> str:
-    options = [str(option) for option in plan.components[0].options if str(option).startswith(_OPTION)]
-    return options[-1].removeprefix(_OPTION) if options else ""
+    return plan.components[0].values.get("dependency", "")
 
 
 def take_place(new: str, old: str) -> None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from launcher.checks.silence import ignore_comment
 from launcher.compiler.build import Mode
 from launcher.diagnostics import refusal
 from launcher.pipeline import Retry, Topology, plan_one
@@ -28,7 +29,7 @@ from launcher.runtime.provenance.record import part, recipe_in
 from launcher.secrets import HIDDEN, hide
 from launcher.submit.job import Job
 from launcher.submit.jobs import all_jobs, find_job, poll
-from launcher.submit.origin import ignore_comment, site_of
+from launcher.submit.origin import site_of
 
 Tell = Callable[[str], None]
 

@@ -19,6 +19,7 @@ from launcher.recipe.load import Loaded, load, load_document, load_yaml, split_s
 from launcher.recipe.source import Source
 from launcher.results.live import Live, live_state
 from launcher.results.points import read_plan
+from launcher.results.status import tags_in
 from launcher.runtime.live.changes import Changes, changes, deployment_of
 from launcher.runtime.live.requests import Request
 from launcher.secrets import find_secrets
@@ -177,7 +178,7 @@ class _Base:
         assert topology.plan
         for directory in topology.plan.directories:
             os.makedirs(directory, exist_ok=True)
-        tags = self._job.metadata.get("tags") or ()
+        tags = tags_in(self._job.metadata)
         plan = with_records(topology, for_a_live_job(topology, topology.plan, carriers, tags), tags)
         return topology, plan, carriers, warnings
 

@@ -15,7 +15,7 @@ def old_dynamo(topology: Topology) -> Iterator[Diagnostic]:
     """Only an engine's own images are known to have no Dynamo. In any other, the install itself warns."""
     plan, build = topology.plan, topology.build
     dynamo = build.recipe.dynamo
-    is_named = dynamo.top_of_tree or dynamo.source.pypi or dynamo.source.wheel or dynamo.source.rev or dynamo.source.sha
+    is_named = dynamo.ref or dynamo.source.pypi or dynamo.source.wheel
     if plan is None or plan.rehearsal or is_named or not (dynamo.install and build.under_dynamo):
         return
     for role in build.roles.values():

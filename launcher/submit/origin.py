@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from launcher.checks.flags.records import stamp_of, stamp_of_script
-from launcher.checks.silence import silenced_codes
+from launcher.checks.silence import ignore_comment
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Origin, Plan, dumps
@@ -53,12 +53,6 @@ def surroundings_of(topology: Topology, plan: Plan) -> dict[str, Any]:
     stored = dumps(plan) if environ.keys() - _READ_BY_COMPILER else ""
     environ = {k: v for k, v in environ.items() if k in _READ_BY_COMPILER or json.dumps(v.rstrip("/"))[1:-1] in stored}
     return {"cwd": site.cwd, "root": site.root, "cluster_file": _cluster_file(site), "environ": environ}
-
-
-def ignore_comment(source: Source) -> str:
-    """Comments are not written back, and this kind has an effect."""
-    codes = silenced_codes(source)
-    return f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else ""
 
 
 def _cluster_file(site: Site) -> str:

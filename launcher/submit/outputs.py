@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from launcher.checks.silence import ignore_comment
 from launcher.pipeline import Topology
 from launcher.plan import JOB_ID, ROLES, Plan, cat
 from launcher.recipe.document import Map
@@ -17,7 +18,7 @@ from launcher.runtime.provenance.record import as_json, with_lock
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import hide
 from launcher.submit.bundle import bundle
-from launcher.submit.origin import Carriers, ignore_comment, origin_of, redacted, stamps_of, surroundings_of
+from launcher.submit.origin import Carriers, origin_of, redacted, stamps_of, surroundings_of
 from launcher.submit.provenance import record_of, with_provenance
 from launcher.version import __version__
 

@@ -14,7 +14,6 @@ from typing import Any
 import msgspec
 
 from launcher.checks.silence import unsilenced
-from launcher.compiler.pins import dynamo_ref
 from launcher.compiler.setup.images import fetched_images
 from launcher.compiler.setup.model_cache import hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
@@ -127,7 +126,7 @@ def _models(topology: Topology, plan: Plan) -> dict[str, Record]:
 
 def _dynamo(topology: Topology, plan: Plan) -> Record:
     """Builds from different commits have one version number."""
-    ref = dynamo_ref(topology.build.recipe)
+    ref = topology.build.recipe.dynamo.ref
     if not (ref and any(step.name == "dynamo install" for process in plan.processes for step in process.shell)):
         return {}
     return {"dynamo_ref": ref, "dynamo_commit": ref if re.fullmatch("[0-9a-f]{7,40}", ref) else None}

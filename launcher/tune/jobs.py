@@ -15,7 +15,7 @@ from launcher.compiler.build import Mode
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology, plan_one
 from launcher.recipe.document import Map
-from launcher.results.status import UNKNOWN
+from launcher.results.status import UNKNOWN, tags_in
 from launcher.runtime.events import describe
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import job_times
@@ -163,7 +163,7 @@ class TrialJobs:
     def _find(self, entry: Entry) -> Job | None:
         """Return the job with an entry's tag. One whose launch was killed half way is held, and is cancelled."""
         for job in all_jobs(self._candidates.site.output_root):
-            is_tagged = entry.tag in (job.metadata.get("tags") or ())
+            is_tagged = entry.tag in tags_in(job.metadata)
             if is_tagged and isinstance(job, LocalJob | StepJob):
                 return job
             if not (is_tagged or (not job.metadata and job.status().name == self._name(entry.trial))):

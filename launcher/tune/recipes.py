@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from launcher.checks.silence import silenced_codes
+from launcher.checks.silence import ignore_comment
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map, Seq, wrap
 from launcher.recipe.flags import flag_name
@@ -119,5 +119,4 @@ class Recipes:
 
 def as_stored(source: Source, document: Map, origin: yamlfile.YamlFile | None = None) -> str:
     """Return a document as YAML that has no secret, and that silences what `source` does."""
-    codes = silenced_codes(source)
-    return hide(write(document, origin), source.secrets) + (f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else "")
+    return hide(write(document, origin), source.secrets) + ignore_comment(source)

@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.diagnostics import plural
 from launcher.programs.bench.readings import Reading, mean_at, shares_of_limits
-from launcher.results.page import Table
+from launcher.results.rows import Table
 from launcher.tune.answers import Answer, Pick
 from launcher.tune.block import ROLE_KEYS
 from launcher.tune.candidates import Candidates

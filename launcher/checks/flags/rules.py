@@ -46,9 +46,8 @@ def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
 
 def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
     dynamo, install = role.build.under_dynamo, role.build.recipe.dynamo
-    origin = install.source
     # No catalogue has the flags of a Dynamo that is not a release.
-    is_open = dynamo and install.install and (install.top_of_tree or origin.rev or origin.sha or origin.wheel)
+    is_open = dynamo and install.install and (install.ref or install.source.wheel)
     for setting in role.written:
         value = setting.value
         if value is None or value is False:

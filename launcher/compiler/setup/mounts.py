@@ -24,7 +24,7 @@ def wheelhouse(site: Site) -> str:
 
 def needs_wheelhouse(recipe: Recipe) -> bool:
     dynamo = recipe.dynamo
-    released = not (dynamo.top_of_tree or dynamo.source.rev or dynamo.source.sha)
+    released = not dynamo.ref
     return bool(dynamo.source.wheel) or (dynamo.install and released and recipe.frontend.type == "dynamo")
 
 

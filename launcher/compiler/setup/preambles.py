@@ -116,7 +116,7 @@ def _check_origin(build: Build) -> None:
     if len(named) > 1:
         keys = [spell(("dynamo", key) if key == "top_of_tree" else (*where, key)) for key in named]
         report((*where, named[0]), f"{' and '.join(keys)} each say which Dynamo to install", "keep one")
-    elif (source.patches or source.git) and not (source.sha or source.rev or dynamo.top_of_tree):
+    elif (source.patches or source.git) and not dynamo.ref:
         path = (*where, "patches" if source.patches else "git")
         report(path, f"{spell(path)} needs a commit to build", "name one, or remove it")
     elif source.wheel and (source.wheel.endswith(".whl") or "/" in source.wheel):

@@ -6,19 +6,18 @@ from collections.abc import Iterator
 
 from launcher.results.gate.checks import FAILING, Check
 from launcher.results.gate.verdict import Gate
+from launcher.results.rows import Table
 
 _NAMES_SHOWN = 3
-#: A title, headings and rows.
-Table = tuple[str, list[str], list[list[str]]]
 
 
 def tables_of(gate: Gate) -> Iterator[Table]:
     if gate.differences:
         rows = [[d.key, d.first or "-", d.second or "-", _few(names)] for d, names in gate.differences.items()]
-        yield "What differed from the baseline", ["what differed", "baseline", "current", "in"], rows
+        yield Table("What differed from the baseline", ["what differed", "baseline", "current", "in"], rows)
     if gate.checks:
         headings = ["name", "jobs", "point", "figure", "baseline>", "current>", "change>", "allowed>", "outcome"]
-        yield "Against the baseline", headings, [_cells(check) for check in gate.checks]
+        yield Table("Against the baseline", headings, [_cells(check) for check in gate.checks])
 
 
 def _few(names: list[str]) -> str:
