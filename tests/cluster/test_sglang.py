@@ -16,12 +16,12 @@ ASK = """
 import json, os, time, urllib.request
 
 def ask(text, tokens):
-    body = {"model": "smol", "messages": [{"role": "user", "content": text}], "max_tokens": tokens, "temperature": 0}
+    body = {"model": "gpt2", "messages": [{"role": "user", "content": text}], "max_tokens": tokens, "temperature": 0}
     url = "http://{SRT_FRONTEND_HOST}:{SRT_FRONTEND_PORT}/v1/chat/completions".format(**os.environ)
     request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     return json.load(urllib.request.urlopen(request, timeout=200))
 
-print("ANSWER", json.dumps(ask("What is the capital of France?", 12)))
+print("ANSWER", json.dumps(ask(os.environ["QUESTION"], 6)))
 """
 KEYS = """
 while True:
@@ -35,7 +35,7 @@ FEW = {"num_prompts_mult": 2, "num_warmup_mult": 0}
 
 
 def asking(script):
-    return {"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": {"SCRIPT": script}}
+    return {"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": {"SCRIPT": script, "QUESTION": sglang.QUESTION}}
 
 
 def installed():
@@ -70,7 +70,7 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     (run,) = login.launch(recipe, "--keep", "30m")
     run.await_event("kept", 500)
 
-    assert "Paris" in answer(run)["choices"][0]["message"]["content"]
+    assert sglang.ANSWER in answer(run)["choices"][0]["message"]["content"]
     nodes = {event["process"]: event["node"] for event in run.events("started")}
     assert nodes["prefill-0"] != nodes["decode-0"]
     assert "Prefill batch" in run.log("*_prefill_w0.out")

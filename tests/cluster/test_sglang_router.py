@@ -14,8 +14,8 @@ pytestmark = pytest.mark.sglang
 
 ASK = """
 import json, os, urllib.request
-messages = [{"role": "user", "content": "What is the capital of France?"}]
-body = {"model": "smol", "messages": messages, "max_tokens": 12, "temperature": 0}
+messages = [{"role": "user", "content": os.environ["QUESTION"]}]
+body = {"model": "gpt2", "messages": messages, "max_tokens": 6, "temperature": 0}
 url = "http://{SRT_FRONTEND_HOST}:{SRT_FRONTEND_PORT}/v1/chat/completions".format(**os.environ)
 request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
 print(json.load(urllib.request.urlopen(request, timeout=300))["choices"][0]["message"]["content"])
@@ -46,15 +46,16 @@ for module, *words in json.load(sys.stdin):
 
 def test_the_router_serves_prefill_and_decode_and_the_profiler_writes_traces(login, lab):
     steps = {"start_step": 1, "stop_step": 2}
+    variables = {"SCRIPT": ASK, "QUESTION": sglang.QUESTION}
     recipe = changed(
         sglang.cpu_recipe(login.cwd),
         frontend={"type": "sglang-router"},
         profiling={"type": "torch", "prefill": steps, "decode": steps},
-        benchmark={"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": {"SCRIPT": ASK}},
+        benchmark={"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": variables},
     )
     (run,) = login.launch(recipe, "--wait", timeout=600)
 
-    assert "Paris" in run.log("benchmark.out")
+    assert sglang.ANSWER in run.log("benchmark.out")
     assert "Prefill batch" in run.log("*_prefill_w0.out")
     assert "etcd" not in [event["process"] for event in run.events("started")]
     assert list(run.path.glob("logs/profiles/decode/*.trace.json.gz")), run.log("*_decode_w0.out")[-3000:]

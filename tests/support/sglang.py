@@ -9,7 +9,7 @@ from tests.support.recipes import changed
 
 ENV = Path(os.environ.get("PDCTL_TEST_ENV") or Path.home() / ".cache" / "pdctl-test")
 PYTHON = ENV / "sglang" / "bin" / "python3"
-MODEL = ENV / "SmolLM2-135M-Instruct"
+MODEL = ENV / "gpt2"
 SHIM = Path(__file__).parents[1] / "lab" / "cpu-shim"
 
 VARIABLES = {
@@ -24,19 +24,24 @@ VARIABLES = {
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
 }
 FLAGS = {
-    "served-model-name": "smol",
+    "served-model-name": "gpt2",
     "device": "cpu",
+    "dtype": "bfloat16",
     "attention-backend": "torch_native",
     "sampling-backend": "pytorch",
     "grammar-backend": "none",
     "max-total-tokens": 4096,
-    "context-length": 2048,
+    "context-length": 1024,
     "disable-overlap-schedule": True,
     "enable-metrics": True,
     # Otherwise each idle scheduler takes a whole core.
     "sleep-on-idle": True,
 }
 TRANSFER = {"disaggregation-transfer-backend": "mooncake_tcp"}
+#: The name comes after the first token, so decode can give it only from the KV cache that prefill sent.
+#: The model is sure of its next six tokens; after those, rounding could change its answer.
+QUESTION = "The cat is called Marmalade Jones. " * 2 + "The cat is"
+ANSWER = "Marmalade Jones"
 
 
 def cpu_recipe(folder):
@@ -56,7 +61,7 @@ def cpu_recipe(folder):
     decode = {"disaggregation-decode-retraction-backup": "cpu_tensor"}
     return {
         "schema": 2,
-        "name": "smol",
+        "name": "gpt2",
         "model": {"path": str(MODEL), "container": image},
         "resources": {"gpus_per_node": 1},
         "extra_mount": [f"{cache}:/cache"],
@@ -73,11 +78,11 @@ def cpu_recipe(folder):
 def _other_architectures():
     """Each worker would spend seconds on importing the models that no test uses."""
     modules = ENV.glob("sglang/lib/python3.11/site-packages/sglang/srt/models/*.py")
-    return ",".join(sorted({module.stem for module in modules} - {"llama", "qwen3"}))
+    return ",".join(sorted({module.stem for module in modules} - {"gpt2", "qwen3"}))
 
 
 def with_tiny_model(recipe, folder):
-    """Swap in a made-up model with random weights. It is far quicker, and its heads divide by two."""
+    """Swap in a made-up model with random weights. It is far quicker."""
     model = folder / "model"
     shutil.copytree(MODEL, model, ignore=shutil.ignore_patterns("*.safetensors", ".cache"))
     shutil.copy(SHIM / "tiny-qwen3-config.json", model / "config.json")
