@@ -9,6 +9,8 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from launcher.plan import ROLES, Signals
@@ -71,21 +73,32 @@ def read_series(run: Run) -> list[Series]:
     """Return the series of each worker that the run's job has ever had, prefill first."""
     # A new sampler says everything again, and not what has gone since the last one.
     restarts = sorted(e["time"] for e in run.events if (e["event"], e.get("process")) == ("started", "metrics"))
+    try:
+        info = run.metrics_file.stat()
+    except OSError:
+        return []
+    return list(_read(run.metrics_file, (info.st_ino, info.st_size, info.st_ctime_ns), tuple(restarts), run.signals))
+
+
+@lru_cache(maxsize=1)
+def _read(file: Path, stamp: object, restarts: Sequence[float], signals: Signals) -> list[Series]:
+    """All of a job's benchmarks share one long file, so it is read again only when its `stamp` has changed."""
     readers: dict[str, _Reader] = {}
-    for time, source, values in _samples(run):
-        while restarts and restarts[0] <= time:
-            del restarts[0]
+    coming = list(restarts)
+    for time, source, values in _samples(file):
+        while coming and coming[0] <= time:
+            del coming[0]
             for reader in readers.values():
                 reader.forget()
         if source not in readers:
-            readers[source] = _Reader(Series(source), run.signals)
+            readers[source] = _Reader(Series(source), signals)
         readers[source].add(time, values)
     return sorted((r.series for r in readers.values()), key=lambda s: (ROLES.index(s.role), len(s.name), s.name))
 
 
-def _samples(run: Run) -> Iterator[tuple[float, str, Mapping[str, Any]]]:
+def _samples(file: Path) -> Iterator[tuple[float, str, Mapping[str, Any]]]:
     others = (b'"source":"frontend', b'"source":"mooncake')
-    with contextlib.suppress(OSError), open(run.metrics_file, "rb") as stream:
+    with contextlib.suppress(OSError), open(file, "rb") as stream:
         for line in stream:
             if any(other in line[:64] for other in others):
                 continue

@@ -101,6 +101,16 @@ def test_what_a_worker_held_before_an_update_is_not_counted_after_it(tmp_path):
     assert list(map(str, series.values["in_flight"])) == ["7.0", "1.0", "nan"]
 
 
+def test_samples_are_read_again_only_when_the_job_has_added_some(tmp_path):
+    folder = sampled_job(tmp_path, 1, [{}], [{}], seconds=10)
+    first, again = (read_series(*find_runs([folder]))[0] for _ in range(2))
+    assert again is first
+
+    with open(folder / "logs/raw_prometheus.jsonl", "a") as stream:
+        stream.write(json.dumps({"time": START + 99, "source": first.name, "values": {}}) + "\n")
+    assert list(read_series(*find_runs([folder]))[0].times) == [*first.times, START + 99]
+
+
 ANYTHING = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
