@@ -150,6 +150,10 @@ class Shell:
     first: bool = False
 
 
+#: The names of the Shell steps that change what is installed where a process runs.
+SETUP_SCRIPT, DYNAMO_INSTALL = SETUP_STEPS = ("setup_script", "dynamo install")
+
+
 @dataclass(frozen=True)
 class Restart:
     """How often a worker is started again after it fails, or `always` after any exit. The pause doubles each time."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from launcher.diagnostics import choose_from, refusal
-from launcher.plan import WORK_ROLES, Mount, Plan, Process, Text, refs_in
+from launcher.plan import SETUP_STEPS, WORK_ROLES, Mount, Plan, Process, Text, refs_in
 from launcher.results.live import Live
 from launcher.runtime.bind import bind, script
 from launcher.runtime.diagnose.cause import Failure
@@ -19,9 +19,6 @@ from launcher.runtime.survey.facts import Facts
 from launcher.submit.job import Job
 from launcher.submit.live import plan_in_force, running
 from launcher.submit.preflight import local_path
-
-#: These have run in the container already.
-_DONE_ONCE = ("setup_script", "dynamo install")
 
 
 def command_in(job: Job, name: str, command: Sequence[str], is_terminal: bool) -> tuple[list[str], dict[str, str]]:
@@ -72,7 +69,8 @@ def _as_a_visit(process: Process, plan: Plan, argv: Sequence[str], entry: dict[s
         name=f"exec-{process.name}",
         argv=tuple(argv),
         env={name: value for name, value in {**plan.env, **process.env}.items() if not _has_secret(value)},
-        shell=tuple(step for step in process.shell if step.name not in _DONE_ONCE),
+        # The setup has run in the container already.
+        shell=tuple(step for step in process.shell if step.name not in SETUP_STEPS),
         container=container,
         more_nodes=(),
         tasks=1,

@@ -16,7 +16,7 @@ from launcher.checks.flags.records import stamp_of, stamp_of_script
 from launcher.checks.silence import ignore_comment
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
-from launcher.plan import Origin, Plan, dumps
+from launcher.plan import DYNAMO_INSTALL, Origin, Plan, dumps
 from launcher.recipe.cluster import Site, earlier_site
 from launcher.recipe.document import Map, Mark, Seq, rewritten
 from launcher.recipe.source import Source
@@ -74,7 +74,7 @@ def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
     assert recipe is not None
     images = {str(process.container.image) for process in plan.processes if process.container}
     stamps = {image: stamp for image in images if (stamp := stamp_of(image))}
-    steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == "dynamo install"}
+    steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == DYNAMO_INSTALL}
     setup = (stamp_of_script(recipe.setup_script, topology.site.configs), sorted(steps))
     return {**stamps, "setup": hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}
 

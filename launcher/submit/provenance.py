@@ -19,7 +19,7 @@ from launcher.compiler.setup.model_cache import hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
-from launcher.plan import Plan, Process
+from launcher.plan import DYNAMO_INSTALL, Plan, Process
 from launcher.runtime.provenance.identity import mismatches
 from launcher.runtime.provenance.images import identify_file
 from launcher.runtime.provenance.models import identify_model
@@ -127,7 +127,7 @@ def _models(topology: Topology, plan: Plan) -> dict[str, Record]:
 def _dynamo(topology: Topology, plan: Plan) -> Record:
     """Builds from different commits have one version number."""
     ref = topology.build.recipe.dynamo.ref
-    if not (ref and any(step.name == "dynamo install" for process in plan.processes for step in process.shell)):
+    if not (ref and any(step.name == DYNAMO_INSTALL for process in plan.processes for step in process.shell)):
         return {}
     return {"dynamo_ref": ref, "dynamo_commit": ref if re.fullmatch("[0-9a-f]{7,40}", ref) else None}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from launcher.compiler.workloads.limits import seconds
+from launcher.compiler.workloads.limits import BOTH_GIVEN, seconds
 from launcher.diagnostics import Diagnostic, Refusal, has_errors
 from launcher.recipe.document import Map, Mark
 from launcher.recipe.load import Loaded
@@ -76,8 +76,7 @@ def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
         yield wrong("with osl: 1 there is no decoding to tune", "raise osl, or launch with concurrencies: auto", "osl")
     limits = benchmark.limits
     if limits.tpot is not None and limits.intvty is not None:
-        message = "benchmark.limits has both tpot and intvty, which are the same limit: intvty is 1 / tpot"
-        yield wrong(message, "remove one of the two", "limits", "intvty")
+        yield wrong(BOTH_GIVEN, "remove one of the two", "limits", "intvty")
     for key, written in (("tpot", limits.tpot), ("intvty", limits.intvty)):
         if isinstance(written, list) and not 0 < len(written) <= MOST_LIMITS:
             message = f"benchmark.limits.{key} lists {len(written):,} limits, and may list from 1 to {MOST_LIMITS}"

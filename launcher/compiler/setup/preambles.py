@@ -9,7 +9,18 @@ from functools import partial
 
 from launcher.compiler.build import Build
 from launcher.compiler.paths import program
-from launcher.plan import SCRATCH, SETUP_ROUND, STEP_MARK, Container, Shell, Text, cat
+from launcher.plan import (
+    DYNAMO_INSTALL,
+    SCRATCH,
+    SETUP_ROUND,
+    SETUP_SCRIPT,
+    SETUP_STEPS,
+    STEP_MARK,
+    Container,
+    Shell,
+    Text,
+    cat,
+)
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.
@@ -39,7 +50,7 @@ def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...
     if name := build.recipe.setup_script:
         first, second = map(shlex.quote, setup_script_paths(name, "/configs" if container else build.site.configs))
         text = f"if [ -f {first} ]; then bash {first}; else bash {second}; fi"
-        steps.append(Shell("setup_script", _once(text, "setup_script", container)))
+        steps.append(Shell(SETUP_SCRIPT, _once(text, "setup_script", container)))
     # Dynamo is never installed on the host, where it would change the user's own environment.
     if not (container and installs_dynamo(build)):
         return tuple(steps), ()
@@ -51,7 +62,7 @@ def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...
         else []
     )
     command = [*git, *map(str, program("install", container)), *dynamo_origin(build)]
-    return (*steps, Shell("dynamo install", shlex.join(command))), (REMAP_ROOT,)
+    return (*steps, Shell(DYNAMO_INSTALL, shlex.join(command))), (REMAP_ROOT,)
 
 
 def installs_dynamo(build: Build) -> bool:
@@ -65,8 +76,8 @@ def behind_workers(shell: Iterable[Shell]) -> tuple[Shell, ...]:
     wait = f'n=0; until [ -e {lock} ] || [ "$n" = {_LEAD_SECONDS} ]; do sleep 1; n=$((n + 1)); done; sleep 1'
     steps: list[Shell] = []
     for step in shell:
-        steps += [Shell("wait for a worker", wait)] if step.name == "setup_script" else []
-        steps += [step] if step.first or step.name in ("setup_script", "dynamo install") else []
+        steps += [Shell("wait for a worker", wait)] if step.name == SETUP_SCRIPT else []
+        steps += [step] if step.first or step.name in SETUP_STEPS else []
     return tuple(steps)
 
 

@@ -9,6 +9,7 @@ from launcher.recipe.schema import Limits
 _WHERE = ("benchmark", "limits")
 #: The types whose answers have `osl` tokens.
 _FIXED_LENGTHS = ("sa-bench", "sglang-bench", "router")
+BOTH_GIVEN = "benchmark.limits has both tpot and intvty, which are the same limit: intvty is 1 / tpot"
 
 
 def seconds(time: str) -> float:
@@ -32,8 +33,7 @@ def _tpot(build: Build) -> float | None:
     benchmark = build.recipe.benchmark
     tpot, intvty = benchmark.limits.tpot, benchmark.limits.intvty
     if tpot is not None and intvty is not None:
-        message = "benchmark.limits has both tpot and intvty, which are the same limit: intvty is 1 / tpot"
-        raise Refusal(build.source.error("benchmark", (*_WHERE, "intvty"), message, "remove one of the two"))
+        raise Refusal(build.source.error("benchmark", (*_WHERE, "intvty"), BOTH_GIVEN, "remove one of the two"))
     key, written, example = ("intvty", intvty, "50") if tpot is None else ("tpot", tpot, "20ms")
     if isinstance(written, list):
         message = f"benchmark.limits.{key} is a list, and one job can have only one such limit"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from launcher.engines.base import EP, PP, TP, Assertion
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, TRANSFER_BACKEND
+from launcher.engines.sglang.transfer import POOL
 
 _ALGORITHM = "speculative-algorithm"
 _EAGLE = f"{_ALGORITHM}=EAGLE|EAGLE3|NEXTN|STANDALONE"
@@ -14,7 +15,6 @@ _BUFFER_ONLY = f"hicache-host-memory-mode=buffer_only {HICACHE}"
 _DCP = "decode-context-parallel-size>1"
 _A2A, _RUNNER, _TBO = "moe-a2a-backend", "moe-runner-backend", "enable-two-batch-overlap"
 _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF~expandable_segments:True"
-_POOL = "SGLANG_MOONCAKE_CUSTOM_MEM_POOL"
 
 _DISAGGREGATION = (
     *(
@@ -42,9 +42,7 @@ _DISAGGREGATION = (
     Assertion(f"{_HOST_POOL} {DECODE_OFFLOAD} @role=decode", quote="retraction-backup=host_pool are mutually"),
     Assertion("enable-pdmux @role!=agg", quote="not compatible with disaggregation mode"),
     Assertion(f"{_EXPANDABLE} MOONCAKE_PROTOCOL=efa @role!=agg", quote="enables expandable_segments, which is"),
-    Assertion(
-        f"{_POOL}=True|true|NVLINK|BAREX MOONCAKE_PROTOCOL=efa", quote="incompatible with MOONCAKE_PROTOCOL=efa."
-    ),
+    Assertion(f"{POOL}=True|true|NVLINK|BAREX MOONCAKE_PROTOCOL=efa", quote="incompatible with MOONCAKE_PROTOCOL=efa."),
 )
 _CACHES = (
     Assertion(

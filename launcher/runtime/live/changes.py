@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan, Process
+from launcher.plan import SETUP_STEPS, WATCHER_ROLES, WORK_ROLES, Plan, Process
 
 
 class Changes(NamedTuple):
@@ -61,7 +61,7 @@ def fingerprint(plan: Plan, process: Process) -> object:
     """Return all that decides what a process does. Its limits and its policy for restarts can change while it runs."""
     text = "\n".join(map(str, (*process.argv, *process.env.values(), *(step.text for step in process.shell))))
     files = [file for file in plan.files if file.path.rpartition("/")[2] in text]
-    is_set_up = any(step.name in ("setup_script", "dynamo install") for step in process.shell)
+    is_set_up = any(step.name in SETUP_STEPS for step in process.shell)
     image = process.container and plan.stamps.get(str(process.container.image))
     return (
         replace(process, after=(), timeout=0, stop_seconds=0, critical=True, restart=None),
