@@ -25,7 +25,7 @@ import time
 from pathlib import Path
 
 from bench.speed import timed
-from launcher.compiler.setup.tiny_model import tiny_model_files
+from launcher.compiler.setup.model import tiny_model_files
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import pdctl_job, put, result

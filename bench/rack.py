@@ -11,21 +11,21 @@ import functools
 import math
 
 from bench.simulate import World
-from launcher.tune.trials import Shape, Split
+from launcher.tune.trials import Split, WorkerShape
 
 #: For each shape that prefills: its tokens a second, and how many prompts it works on at once.
 _PREFILL = {
-    Shape("prefill", "tp2", 2): (14_000, 1),
-    Shape("prefill", "dep4", 4): (36_000, 4),
-    Shape("prefill", "tp4", 4): (25_000, 1),
-    Shape("aggregated", "tp8", 8): (42_000, 1),
+    WorkerShape("prefill", "tp2", 2): (14_000, 1),
+    WorkerShape("prefill", "dep4", 4): (36_000, 4),
+    WorkerShape("prefill", "tp4", 4): (25_000, 1),
+    WorkerShape("aggregated", "tp8", 8): (42_000, 1),
 }
 #: For each shape that decodes: the ms of an empty step, those for each request of 8k tokens, and its KV cache's tokens.
 _DECODE = {
-    Shape("decode", "tp8", 8): (8.0, 0.16, 1.0e6),
-    Shape("decode", "dep16", 16): (13.0, 0.014, 7.0e6),
-    Shape("decode", "dep32", 32): (12.0, 0.0085, 20.0e6),
-    Shape("aggregated", "tp8", 8): (8.0, 0.16, 1.0e6),
+    WorkerShape("decode", "tp8", 8): (8.0, 0.16, 1.0e6),
+    WorkerShape("decode", "dep16", 16): (13.0, 0.014, 7.0e6),
+    WorkerShape("decode", "dep32", 32): (12.0, 0.0085, 20.0e6),
+    WorkerShape("aggregated", "tp8", 8): (8.0, 0.16, 1.0e6),
 }
 _ROUNDS = 5
 

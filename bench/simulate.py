@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from launcher.programs.bench.auto import next_concurrency
-from launcher.programs.bench.readings import Limits, Reading
+from launcher.programs.bench.readings import Limits, Measurement
 from launcher.tune.search import next_trials
-from launcher.tune.trials import Benchmark, Failure, Outcome, Problem, Shape, Split, Trial
+from launcher.tune.trials import SearchProblem, Split, Trial, TrialBenchmark, TrialFailure, TrialOutcome, WorkerShape
 
 #: A point without noise, from a split, isl, osl and concurrency: requests_per_second, ttft_ms, tpot_ms and seconds.
 Measure = Callable[[Split, int, int, int], Mapping[str, float]]
@@ -18,7 +18,7 @@ Measure = Callable[[Split, int, int, int], Mapping[str, float]]
 
 @dataclass(frozen=True)
 class World:
-    shapes: tuple[Shape, ...]
+    shapes: tuple[WorkerShape, ...]
     gpus: int
     #: The fewest GPUs that an answer may use.
     least_gpus: int
@@ -27,9 +27,9 @@ class World:
     noise: Mapping[str, float]
     load_seconds: float
 
-    def problem(self, isl: int, osl: int, ttft_ms: float | None, *tpot_ms: float | None) -> Problem:
+    def problem(self, isl: int, osl: int, ttft_ms: float | None, *tpot_ms: float | None) -> SearchProblem:
         # A point is five rounds of requests, and is charged for a sixth as its warm-up.
-        return Problem(self.shapes, self.gpus, isl, osl, ttft_ms, tpot_ms, least_gpus=self.least_gpus, rounds=6)
+        return SearchProblem(self.shapes, self.gpus, isl, osl, ttft_ms, tpot_ms, least_gpus=self.least_gpus, rounds=6)
 
     def gpu_hours(self, split: Split, point_seconds: list[float]) -> float:
         return split.gpus * (self.load_seconds + sum(1.2 * seconds + 10 for seconds in point_seconds)) / 3600
@@ -47,27 +47,31 @@ class Optimum:
 class Cluster:
     """Runs trials in a world. `broken` shapes fail at start. Each shape's profile is off by about `profile_error`."""
 
-    def __init__(self, world: World, seed: int | str, broken: tuple[Shape, ...] = (), profile_error: float = 0) -> None:
+    def __init__(
+        self, world: World, seed: int | str, broken: tuple[WorkerShape, ...] = (), profile_error: float = 0
+    ) -> None:
         self.world, self.broken, self.rng = world, broken, random.Random(seed)
         self.slowness = {shape: math.exp(self.rng.gauss(0, profile_error)) for shape in world.shapes}
 
-    def search(self, problem: Problem) -> list[Outcome]:
-        history: list[Outcome] = []
+    def search(self, problem: SearchProblem) -> list[TrialOutcome]:
+        history: list[TrialOutcome] = []
         while trials := next_trials(problem, history):
             history += [self.run(problem, trial) for trial in trials]
         return history
 
-    def run(self, problem: Problem, trial: Trial) -> Outcome:
+    def run(self, problem: SearchProblem, trial: Trial) -> TrialOutcome:
         for shape in trial.split.shapes:
             if shape in self.broken:
-                return Outcome(trial, (), self.world.gpu_hours(trial.split, []), Failure("broken", shape.role))
+                return TrialOutcome(
+                    trial, (), self.world.gpu_hours(trial.split, []), TrialFailure("broken", shape.role)
+                )
         seconds: list[float] = []
         readings = tuple(self._benchmark(problem, trial, benchmark, seconds) for benchmark in trial.benchmarks)
-        return Outcome(trial, readings, self.world.gpu_hours(trial.split, seconds))
+        return TrialOutcome(trial, readings, self.world.gpu_hours(trial.split, seconds))
 
     def _benchmark(
-        self, problem: Problem, trial: Trial, benchmark: Benchmark, seconds: list[float]
-    ) -> tuple[Reading, ...]:
+        self, problem: SearchProblem, trial: Trial, benchmark: TrialBenchmark, seconds: list[float]
+    ) -> tuple[Measurement, ...]:
         split, fixed, readings = trial.split, iter(benchmark.concurrencies), []
         slowness = 1.0
         if trial.purpose == "profile":
@@ -76,7 +80,9 @@ class Cluster:
             true = self.world.measure(split, problem.isl, benchmark.osl, level)
             seen = {name: true[name] * math.exp(self.rng.gauss(0, sigma)) for name, sigma in self.world.noise.items()}
             tpot = seen["tpot_ms"] * slowness if benchmark.osl > 1 else None
-            readings.append(Reading(level, seen["requests_per_second"] / slowness, seen["ttft_ms"] * slowness, tpot))
+            readings.append(
+                Measurement(level, seen["requests_per_second"] / slowness, seen["ttft_ms"] * slowness, tpot)
+            )
             seconds.append(true["seconds"])
         return tuple(readings)
 
@@ -85,7 +91,7 @@ def share_of_limits(limits: Limits, point: Mapping[str, float]) -> float:
     return max(point["ttft_ms"] / (limits.ttft_ms or math.inf), point["tpot_ms"] / (limits.tpot_ms or math.inf))
 
 
-def brute_force(world: World, problem: Problem, without: tuple[Shape, ...] = ()) -> Optimum:
+def brute_force(world: World, problem: SearchProblem, without: tuple[WorkerShape, ...] = ()) -> Optimum:
     """Return the best split for the problem's first TPOT limit, by measuring every one without noise.
 
     The grid doubles each split's concurrency until a limit breaks. Those that may still win are then bisected.

@@ -16,9 +16,9 @@ from statistics import fmean
 from bench import rack
 from bench.simulate import Cluster, Optimum, World, brute_force, share_of_limits
 from launcher.tune.answers import Answers, answers
-from launcher.tune.trials import Problem, Shape, Split
+from launcher.tune.trials import SearchProblem, Split, WorkerShape
 
-Case = tuple[Problem, Optimum]
+Case = tuple[SearchProblem, Optimum]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def load_world(folder: Path) -> World:
         prefill, decode = map(tuple, roles(split).values())
         return module.measure(prefill, decode, isl, osl, concurrency)
 
-    shapes = tuple(Shape(role, f"tp{gpus}", gpus) for role in ("prefill", "decode") for gpus in module.BLOCKS)
+    shapes = tuple(WorkerShape(role, f"tp{gpus}", gpus) for role in ("prefill", "decode") for gpus in module.BLOCKS)
     return World(shapes, module.GPUS, module.GPUS, measure, module.NOISE, module.LOAD_SECONDS)
 
 
@@ -63,16 +63,18 @@ def known_cases(world: World, file: Path) -> list[Case]:
     return cases
 
 
-def cluster(world: World, problem: Problem, seed: int, broken: tuple[Shape, ...] = (), error: float = 0) -> Cluster:
+def cluster(
+    world: World, problem: SearchProblem, seed: int, broken: tuple[WorkerShape, ...] = (), error: float = 0
+) -> Cluster:
     """Return a cluster whose noise differs from case to case, and not only from seed to seed."""
     return Cluster(world, f"{seed}/{problem.isl}/{problem.osl}/{problem.tpot_ms[0]:g}", broken, error)
 
 
-def judge(cluster: Cluster, problem: Problem, optimum: Optimum) -> Run:
+def judge(cluster: Cluster, problem: SearchProblem, optimum: Optimum) -> Run:
     return judge_answer(cluster.world, problem, optimum, answers(problem, cluster.search(problem)))
 
 
-def judge_answer(world: World, problem: Problem, optimum: Optimum, found: Answers) -> Run:
+def judge_answer(world: World, problem: SearchProblem, optimum: Optimum, found: Answers) -> Run:
     """Judge the answer to the problem's first TPOT limit. `found` may have answers to others too."""
     share, strain = 0.0, 0.0
     if best := next(answer.best for answer in found.by_limit if answer.tpot_ms == problem.tpot_ms[0]):
@@ -104,7 +106,7 @@ def score_cases(world: World, cases: list[Case], seeds: int) -> list[Run]:
 
 def score_fronts(world: World, cases: list[Case], seeds: int, runs: list[Run]) -> None:
     """Search the cases that differ only in TPOT as one front, and print that beside their separate `runs`."""
-    groups: dict[Problem, list[int]] = {}
+    groups: dict[SearchProblem, list[int]] = {}
     for index, (problem, _) in enumerate(cases):
         groups.setdefault(replace(problem, tpot_ms=()), []).append(index)
     fronts = {problem: indexes for problem, indexes in groups.items() if len(indexes) > 1}
@@ -162,7 +164,7 @@ def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool
     return not misses
 
 
-def print_picks(world: World, problem: Problem, seeds: int) -> None:
+def print_picks(world: World, problem: SearchProblem, seeds: int) -> None:
     for seed in range(seeds):
         found = answers(problem, cluster(world, problem, seed).search(problem))
         line = {"prefill": None, "decode": None, "concurrency": None}

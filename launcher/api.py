@@ -30,9 +30,9 @@ from launcher.recipe.cluster import load_site
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.schema import Recipe
 from launcher.results import rows
-from launcher.results.decide import make_report
-from launcher.results.gate.tolerance import Tolerance
+from launcher.results.gate.checks import Tolerance
 from launcher.results.limits import STATISTICS, Limits, parse_time
+from launcher.results.ranking import make_report
 from launcher.results.selection import Filter
 from launcher.results.status import Status
 from launcher.runtime.events import describe_cause
@@ -237,7 +237,7 @@ def tune_recipe(
     if jobid is not None and not (str(jobid).isascii() and str(jobid).isdecimal()):
         raise refusal("bad-value", f"jobid is {jobid!r}, which is not the id of a Slurm job", "give a number")
     places = _text(recipe), _text(resume), _text(cluster), _text(output)
-    request = command.Request(*places, parse_edits(edits), local, None if jobid is None else str(jobid), preflight)
+    request = command.TuneOptions(*places, parse_edits(edits), local, None if jobid is None else str(jobid), preflight)
     if dry_run:
         return command.preview(request, _LOG.warning).fields
     return command.tune(request, tell, _LOG.warning).fields

@@ -1,4 +1,4 @@
-"""Replaces a file in one step, so that no reader sees half of it and a full disk leaves the old one.
+"""Files on a shared file system: replacing one in one step, and waiting out errors that may pass.
 
 This module runs on nodes: standard library only, Python 3.9.
 """
@@ -6,9 +6,19 @@ This module runs on nodes: standard library only, Python 3.9.
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+#: How long a job waits for its file system or for slurmctld to come back.
+OUTAGE_SECONDS = 360.0
+#: Waiting does not mend these.
+_LASTING = (errno.ENOSPC, errno.EDQUOT, errno.ENAMETOOLONG, errno.EISDIR, errno.ENOTDIR, errno.EFBIG)
+
+T = TypeVar("T")
 
 
 @contextlib.contextmanager
@@ -35,3 +45,26 @@ def replacing(
 def write_whole(path: Path, data: bytes, makes_folder: bool = True) -> None:
     with replacing(path, makes_folder=makes_folder) as draft:
         draft.write_bytes(data)
+
+
+def may_pass(error: OSError) -> bool:
+    """An outage shows as EIO or ESTALE, and while nothing is mounted, as a missing or read-only folder."""
+    return error.errno not in _LASTING
+
+
+def patiently(
+    action: Callable[[], T],
+    seconds: float = OUTAGE_SECONDS,
+    sleep: Callable[[float], None] = time.sleep,
+    is_passing: Callable[[OSError], bool] = may_pass,
+) -> T:
+    """Return what `action` does, trying again for `seconds` while it raises an OSError that may pass."""
+    waited, pause = 0.0, 0.1
+    while True:
+        try:
+            return action()
+        except OSError as error:
+            if waited >= seconds or not is_passing(error):
+                raise
+        sleep(pause)
+        waited, pause = waited + pause, min(pause * 2, 2.0)

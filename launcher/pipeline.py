@@ -13,7 +13,6 @@ from typing import Any, Literal
 from msgspec import structs
 
 from launcher.checks import Checker, check_layout
-from launcher.checks.silence import unsilenced
 from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Build, Mode
@@ -26,7 +25,7 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import Loaded, load, recipe_files
 from launcher.recipe.schema import Recipe
-from launcher.recipe.source import Source
+from launcher.recipe.source import Source, unsilenced
 
 #: Errors that one sweep point's numbers can cause in a file that is otherwise right.
 POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}

@@ -10,160 +10,16 @@ This module travels to compute nodes: standard library only, Python 3.9.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
-from functools import cache
-from typing import Any, TypeVar, Union
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from typing import Any
+
+from launcher import steps
+from launcher.holes import Joined, Ref, Text
+from launcher.steps import Container, Shell, Step
 
 PLAN_VERSION = 1
 ROLES = ("prefill", "decode", "agg")
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Ref:
-    """A value that is filled in inside the job.
-
-    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `run_id`
-    (unique across clusters too), `output_dir`, `scratch` (a directory on each node's own disk), `python` (the
-    supervisor's), `port` (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable
-    that carries it). Of a benchmark that has a folder of its own: `benchmark_number`.
-
-    A variable or flag whose `optional` hole stays empty is left out.
-    """
-
-    kind: str
-    node: int | None = None
-    name: str = ""
-    optional: bool = False
-
-    def __str__(self) -> str:
-        if self.node is not None:
-            return f"<node{self.node}.{self.kind}>"
-        return f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>"
-
-
-@dataclass(frozen=True)
-class Joined:
-    """Text with holes in it. Build one with `cat`."""
-
-    parts: tuple[str | Ref, ...]
-
-    def __str__(self) -> str:
-        return "".join(map(str, self.parts))
-
-
-Text = Union[str, Ref, Joined]
-
-JOB_ID = Ref("job_id")
-RUN_ID = Ref("run_id")
-OUTPUT_DIR = Ref("output_dir")
-SCRATCH = Ref("scratch")
-PYTHON = Ref("python")
-BENCHMARK_NUMBER = Ref("benchmark_number")
-
-
-def parts_of(text: Text) -> tuple[str | Ref, ...]:
-    return text.parts if isinstance(text, Joined) else (text,)
-
-
-def cat(*texts: Text) -> Text:
-    """Concatenate. The result is a plain string unless it has a hole."""
-    parts: list[str | Ref] = []
-    pending = ""
-    for text in texts:
-        if isinstance(text, str):
-            pending += text
-            continue
-        for part in parts_of(text):
-            if isinstance(part, str):
-                pending += part
-            else:
-                parts += (pending, part) if pending else (part,)
-                pending = ""
-    if pending or not parts:
-        parts.append(pending)
-    return Joined(tuple(parts)) if len(parts) > 1 else parts[0]
-
-
-def join(separator: str, texts: Iterable[Text]) -> Text:
-    return cat(*[piece for text in texts for piece in (separator, text)][1:])
-
-
-@cache
-def ip(node: int) -> Ref:
-    return Ref("ip", node)
-
-
-@cache
-def host(node: int) -> Ref:
-    return Ref("host", node)
-
-
-def address(node: int, port: Text) -> Text:
-    return cat(ip(node), ":", port)
-
-
-def url(node: int, port: Text, path: str = "") -> Text:
-    return cat("http://", ip(node), ":", port, path)
-
-
-@dataclass(frozen=True)
-class Probe:
-    """One condition of a process being ready.
-
-    `tcp`: `target` (host:port) accepts a connection. `http`: the URL `target` answers with status `value`.
-    `metric`: the Prometheus series `name` at the URL `target` is at least `value`. `log`: a line of the process's
-    log matches the regular expression `target`. `file`: the file `target` exists.
-    """
-
-    kind: str
-    target: Text
-    value: int = 0
-    name: str = ""
-
-
-@dataclass(frozen=True)
-class Mount:
-    """A path on the host, and where a container sees it."""
-
-    source: Text
-    target: Text
-    flags: str = ""
-
-
-@dataclass(frozen=True)
-class Container:
-    """The image that a process runs in."""
-
-    image: str
-    mounts: tuple[Mount, ...] = ()
-
-
-@dataclass(frozen=True)
-class Shell:
-    """Shell text that runs before a command, in the same shell, after the exports unless it is `first`."""
-
-    name: str
-    text: Text
-    first: bool = False
-
-
-#: The names of the Shell steps that change what is installed where a process runs.
-SETUP_SCRIPT, DYNAMO_INSTALL = SETUP_STEPS = ("setup_script", "dynamo install")
-
-
-@dataclass(frozen=True)
-class Restart:
-    """How often a worker is started again after it fails, or `always` after any exit. The pause doubles each time."""
-
-    always: bool
-    attempts: int
-    pause: float
-    longest_pause: float
-    #: What shows that a worker serves again, if its process has no probes of its own.
-    probes: tuple[Probe, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -232,69 +88,9 @@ class Signals:
         return signals
 
 
-@dataclass(frozen=True)
-class Results:
-    """The folder of `logs/` that a benchmark writes its points into, and their concurrencies if those are planned."""
-
-    folder: str
-    concurrencies: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
-class Process:
-    """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
-
-    A `service` must run until it is stopped: any exit is a failure. A `task` must exit with 0. Neither fails the
-    job unless it is `critical`. Stages stop in the reverse of the order in which they first appear in the Plan.
-    """
-
-    name: str
-    role: str
-    stage: str
-    node: int
-    argv: tuple[Text, ...]
-    log: Text
-    kind: str = "service"
-    env: Mapping[str, Text] = field(default_factory=dict)
-    unset: tuple[str, ...] = ()
-    shell: tuple[Shell, ...] = ()
-    gpus: tuple[int, ...] = ()
-    container: Container | None = None
-    after: tuple[str, ...] = ()
-    probes: tuple[Probe, ...] = ()
-    #: Seconds for the probes to pass, or for a task to finish. 0 is no limit.
-    timeout: float = 0
-    #: Seconds between SIGTERM and SIGKILL.
-    stop_seconds: float = 30
-    critical: bool = True
-    restart: Restart | None = None
-    #: The worker that this process is a part of.
-    worker: str = ""
-    #: An MPI step also covers `more_nodes`, with `tasks` tasks in all.
-    more_nodes: tuple[int, ...] = ()
-    tasks: int = 1
-    srun: tuple[str, ...] = ()
-    #: Whether its log carries lines for the job's record (see `REPORT_PREFIX`).
-    reports: bool = False
-    results: Results | None = None
-
-
 #: The roles of a benchmark's steps, and of the steps that prove and watch a deployment. All others make the deployment.
 WORK_ROLES = ("benchmark", "benchmark-check", "benchmark-start", "eval", "trainer", "echo")
 WATCHER_ROLES = ("canary", "profile", "watchdog", "metrics", "store-watch", "traffic")
-
-#: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
-REPORT_PREFIX = "@pdctl "
-#: The variable by which a process shows which job and step it belongs to.
-STEP_MARK = "PDCTL_STEP"
-#: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
-STEP_BEGAN = "PDCTL_STEP_BEGAN"
-#: The variable by which an update has the setup script run again: a new folder for the record that it has run.
-SETUP_ROUND = "PDCTL_SETUP_ROUND"
-#: The variable that holds the API key of the job's servers, if the recipe gives them one.
-API_KEY = "PDCTL_API_KEY"
-#: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
-NAMESPACE = "PDCTL_NAMESPACE"
 
 
 @dataclass(frozen=True)
@@ -473,11 +269,11 @@ class Plan:
     gpus_per_node: int
     components: tuple[Component, ...]
     workers: tuple[Worker, ...]
-    processes: tuple[Process, ...]
+    processes: tuple[Step, ...]
     ready_after: tuple[str, ...] = ()
     until: tuple[str, ...] = ()
     #: Tasks that run after everything has stopped, however the job ended.
-    teardown: tuple[Process, ...] = ()
+    teardown: tuple[Step, ...] = ()
     watch: Watch = Watch()
     url: Text = ""
     model: str = ""
@@ -506,14 +302,14 @@ class Plan:
     #: The share of a point's requests that may fail without making it invalid.
     max_failure_rate: float = 0
     #: Tasks that run once the work is done, while the deployment is still up. If one fails, so does the job.
-    closing: tuple[Process, ...] = ()
+    closing: tuple[Step, ...] = ()
     #: The same job with a window of ports, which runs in its place if another job on its nodes has the usual ones.
     with_other_ports: Plan | None = None
     #: The recipe's other benchmarks, each as the Plan of a job that has only that one.
     later: tuple[Plan, ...] = ()
     #: After its benchmarks or a failure, the job stays until it has been idle for this long. Then `parting` runs.
     keep_seconds: float = 0
-    parting: tuple[Process, ...] = ()
+    parting: tuple[Step, ...] = ()
     #: The id of the Slurm job that it runs in, if that is the user's own allocation.
     allocation: str = ""
     #: A job that has this takes requests.
@@ -528,25 +324,8 @@ class Plan:
     locked: str = ""
 
 
-_TYPES = {name: cls for name, cls in globals().items() if isinstance(cls, type) and is_dataclass(cls)}
-
-
-def map_texts(value: T, change: Callable[[Text], Text]) -> T:
-    """Return a copy of a Plan, or of any part of one, with `change` applied to every string and Text."""
-    result: Any = value
-    if isinstance(value, (str, Ref, Joined)):
-        result = change(value)
-    elif isinstance(value, tuple):
-        result = tuple(map_texts(item, change) for item in value)
-    elif isinstance(value, dict):
-        result = {key: map_texts(item, change) for key, item in value.items()}
-    elif is_dataclass(value) and not isinstance(value, type):
-        result = replace(value, **{f.name: map_texts(getattr(value, f.name), change) for f in fields(value)})
-    return result  # type: ignore[no-any-return]
-
-
-def refs_in(texts: Iterable[Text]) -> Iterator[Ref]:
-    return (part for text in texts if not isinstance(text, str) for part in parts_of(text) if isinstance(part, Ref))
+_TYPES = {name: cls for name, cls in (vars(steps) | globals()).items() if isinstance(cls, type) and is_dataclass(cls)}
+_TYPES |= {"Joined": Joined, "Ref": Ref, "Process": Step}
 
 
 def dumps(plan: Plan) -> str:

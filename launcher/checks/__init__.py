@@ -12,26 +12,19 @@ from launcher.checks import (
     allocation,
     assertions,
     benchmark,
-    devices,
-    flag_values,
-    gpu_memory,
-    host_memory,
     ignored_keys,
     labels,
+    memory,
     network,
     parallelism,
-    ports,
-    secrets,
     slurm,
-    srun,
     store,
     transfer,
     variables,
 )
 from launcher.checks.flags import rules as flag_rules
 from launcher.checks.flags.catalogue import release_of, shipped_release
-from launcher.checks.flags.probes import with_flag_probes
-from launcher.checks.flags.records import FlagRecords
+from launcher.checks.flags.records import FlagRecords, with_flag_probes
 from launcher.checks.model_files import Model, ModelFiles
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic
@@ -44,12 +37,12 @@ LAYOUT_RULES: tuple[RoleRule, ...] = (parallelism.ranks_exceed_gpus, parallelism
 #: Other rules about one role.
 ROLE_RULES: tuple[RoleRule, ...] = (
     allocation.visible_gpus,
-    flag_values.memory_fraction,
-    flag_values.sizes,
+    flag_rules.memory_fraction,
+    flag_rules.sizes,
     transfer.mode,
-    devices.transfer_devices,
-    devices.store_devices,
-    devices.ucx_devices,
+    network.transfer_devices,
+    network.store_devices,
+    network.ucx_devices,
     variables.overridden,
     variables.store_addresses,
     network.loopback,
@@ -62,7 +55,7 @@ ROLE_RULES: tuple[RoleRule, ...] = (
 #: Rules about one role, given the catalogue of its engine's flags.
 FLAG_RULES = (flag_rules.unknown_release, flag_rules.flags, flag_rules.spelt_twice)
 #: Rules about one role, given the model's files if they can be read.
-MODEL_RULES = (gpu_memory.weights, gpu_memory.attention_heads)
+MODEL_RULES = (memory.weights, memory.attention_heads)
 #: Rules about the roles together.
 JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     allocation.idle_nodes,
@@ -73,25 +66,25 @@ JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
     network.roles_agree,
     store.store_users,
     store.service_sizes,
-    devices.service_devices,
+    network.service_devices,
     variables.values,
-    secrets.missing_secrets,
+    variables.missing_secrets,
     benchmark.unread_keys,
     benchmark.implausible_values,
     flag_rules.router_flags,
     slurm.time_limit,
     slurm.unquoted_time,
     slurm.gpu_requests,
-    srun.options,
+    slurm.srun_options,
     labels.names,
     labels.comments,
 )
 #: Rules that need the Plan.
 PLAN_RULES: tuple[Callable[[Build, Plan], Iterable[Diagnostic]], ...] = (
-    host_memory.budget,
-    ports.fixed_ports,
-    ports.port_numbers,
-    secrets.secret_names,
+    memory.budget,
+    network.fixed_ports,
+    network.port_numbers,
+    variables.secret_names,
     ignored_keys.recipe_keys,
     ignored_keys.cluster_keys,
 )

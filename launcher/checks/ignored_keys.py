@@ -20,7 +20,7 @@ from launcher.diagnostics import Diagnostic, choose_from
 from launcher.engines.registry import find_engine
 from launcher.plan import Plan
 from launcher.recipe.document import Path
-from launcher.recipe.schema import Engine, Service
+from launcher.recipe.schema import EngineBlock, Service
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
 
@@ -155,7 +155,7 @@ def _of_sidecars(build: Build, plan: Plan) -> Iterator[Diagnostic]:
 
 def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
     recipe = build.recipe
-    blocks: list[tuple[Path, Engine]] = [
+    blocks: list[tuple[Path, EngineBlock]] = [
         (("roles", name, "engine"), spec.engine)
         for name, spec in recipe.roles.items()
         if spec.engine and name in build.roles

@@ -1,4 +1,4 @@
-"""Variables that cut a worker off from its other nodes or from the other role."""
+"""Addresses, ports and RDMA devices that would cut a worker off from its other nodes or from the other role."""
 
 from __future__ import annotations
 
@@ -9,6 +9,10 @@ from launcher.checks.transfer import variables_agree
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RoleConfig
+from launcher.plan import Plan
+from launcher.recipe.document import Path
+from launcher.recipe.flags import Written, as_mapping
+from launcher.steps import Step
 
 #: The interfaces over which the ranks of one worker meet.
 _INTERFACES = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME", "TP_SOCKET_IFNAME", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME")
@@ -90,3 +94,110 @@ def roles_agree(build: Build) -> Iterator[Diagnostic]:
 
 def spans_nodes(build: Build) -> bool:
     return len({slot.node for worker in build.layout.workers for slot in worker.slots}) > 1
+
+
+def transfer_devices(role: RoleConfig) -> Iterator[Diagnostic]:
+    setting = role.find(role.rdma_devices_flag)
+    if setting is None or isinstance(setting.value, list) or str(setting.value).endswith(".json"):
+        return
+    # A worker sees its own GPUs, numbered from 0.
+    yield from (
+        device_map(role.build, setting, role.local_ranks, "GPU")
+        if as_mapping(setting.value)
+        else _names(role.build, setting)
+    )
+
+
+def store_devices(role: RoleConfig) -> Iterator[Diagnostic]:
+    setting = role.env.get("MOONCAKE_DEVICE")
+    if setting and not role.maps_store_devices:
+        yield from _names(role.build, setting)
+
+
+def service_devices(build: Build) -> Iterator[Diagnostic]:
+    for index, service in enumerate(build.recipe.services):
+        if service.enabled and (value := service.env.get("MOONCAKE_DEVICE")):
+            yield from _names(build, Written("MOONCAKE_DEVICE", value, ("services", index, "env", "MOONCAKE_DEVICE")))
+
+
+def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
+    setting = role.env.get("UCX_NET_DEVICES")
+    names = setting.value.split(",") if setting else []
+    if setting and any(re.fullmatch(r"mlx5_\w+", name) for name in names):
+        message = f"UCX_NET_DEVICES is {setting.value!r}, but UCX does not find an RDMA device without its :port"
+        fix = "write " + ",".join(f"{name}:1" if re.fullmatch(r"mlx5_\w+", name) else name for name in names)
+        yield role.source.warning("bad-device-list", setting.path, message, fix)
+
+
+def device_map(build: Build, setting: Written, count: int, by: str) -> Iterator[Diagnostic]:
+    keyed = as_mapping(setting.value)
+    if absent := [str(rank) for rank in range(count) if str(rank) not in keyed]:
+        message = f"{setting.key} is keyed by {by}, but has no entry for {', '.join(absent[:8])}"
+        fix = "add the missing entries, or write one list of all the devices, as in mlx5_0,mlx5_1"
+        yield build.source.error("bad-device-list", setting.path, message, fix)
+    for value in keyed.values():
+        yield from _names(build, setting._replace(value=value))
+
+
+def _names(build: Build, setting: Written) -> Iterator[Diagnostic]:
+    """Each program wants its own format, and most fail silently when given another."""
+    text = str(setting.value).strip()
+    if text in ("", "auto-discovery", "@fabric.rdma-devices") or (
+        text.startswith("{") and setting.key != "MOONCAKE_DEVICE"
+    ):
+        return
+    if text.endswith(".json") or not re.fullmatch(r"[\w.-]+( *, *[\w.-]+)*,?", text):
+        names = ",".join(re.findall(r"[A-Za-z][\w.-]*", text))
+        plain = "@fabric.rdma-devices" if text.startswith(("@", "/", "{")) or text.endswith(".json") else names
+        message = f"{setting.key} is {text[:80]!r}, but must be device names separated by commas, with no :port"
+        yield build.source.error("bad-device-list", setting.path, message, f'write "{plain}"')
+
+
+def fixed_ports(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    roles = build.roles
+    if not any(role.first(*role.address_flags) or role.env.keys() & _variables(role) for role in roles.values()):
+        return
+    holders = {
+        (0 if plan.local else claim.node, claim.number + n): claim.owner
+        for claim in plan.ports
+        if claim.pinned or not plan.port_window
+        for n in range(claim.count)
+    }
+    reported = set()
+    for process in plan.processes:
+        for number, path in _fixed(build, process) if process.role in roles and process.worker else ():
+            holder = holders.setdefault((0 if plan.local else process.node, number), process.name)
+            if holder != process.name and path not in reported:
+                reported.add(path)
+                place = f"port {number} on node {process.node}"
+                message = f"{process.name} and {holder} both need {place}, set by {build.source.spell(path)}"
+                fix = f"remove {path[-1]}, since pdctl gives each process its own port"
+                yield build.source.error("port-clash", path, message, fix)
+
+
+def port_numbers(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    for role in build.roles.values():
+        for name in role.port_flags:
+            number = role.integer(name, default=1024)
+            if not 1024 <= number <= 65535:
+                message = (
+                    f"{role.key(name)} in {role.name} is {number}, but a job can listen only on ports 1024 to 65535"
+                )
+                fix = f"remove {role.key(name)} to let pdctl choose a port"
+                yield build.source.error("bad-flag-value", role.path(name), message, fix)
+
+
+def _fixed(build: Build, process: Step) -> Iterator[tuple[int, Path]]:
+    """Yield the recipe's own ports that really reach the process."""
+    role = build.roles[process.role]
+    for name, value, path in filter(None, map(role.env.get, _variables(role))):
+        if re.fullmatch(r"[1-9][0-9]{0,4}", value) and process.env.get(name) == value:
+            yield int(value), path
+    for name, pattern in role.address_flags.items() if process.name == process.worker else ():
+        found = re.search(pattern, str(role.get(name)))
+        if found and any(found[0] in word for word in process.argv if isinstance(word, str)):
+            yield int(found[1]), role.path(name)
+
+
+def _variables(role: RoleConfig) -> tuple[str, ...]:
+    return ("DYN_SYSTEM_PORT", *role.port_variables)

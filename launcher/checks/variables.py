@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 from launcher.checks.flags.catalogue import shipped
-from launcher.checks.flags.rules import Finding
+from launcher.checks.flags.rules import FlagFinding
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, choose_from, nearest
 from launcher.engines.base import FlagSource, RoleConfig
 from launcher.engines.registry import find_engine
+from launcher.plan import Plan
 from launcher.recipe.document import Path
+from launcher.recipe.redacted import redacted_values, variable_at
+from launcher.secrets import HIDDEN
 from launcher.sizes import parse_size
 
 #: Mooncake tests only whether these are set.
@@ -80,12 +84,12 @@ def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
 
 
 @lru_cache(maxsize=4096)
-def _judge(flags: FlagSource | None, name: str, value: str) -> Finding | None:
+def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | None:
     shown = f"{name} is {value[:60]!r}"
     if value.startswith("@"):
         return None
     if name in PRESENCE and value.lower() in _OFF:
-        return Finding(
+        return FlagFinding(
             "warning",
             "switch-is-on",
             f"{shown}, but any value turns it on: Mooncake tests only whether it is set",
@@ -93,15 +97,15 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> Finding | None:
         )
     if name in _WHOLE and not re.fullmatch(r"-?[0-9]+", value):
         fix = f"write {parse_size(value)}" if parse_size(value) else f"write a whole number, or remove {name}"
-        return Finding("warning", "bad-variable", f"{shown}, but only its leading digits are read", fix)
+        return FlagFinding("warning", "bad-variable", f"{shown}, but only its leading digits are read", fix)
     if name in _NCCL_SWITCHES and not value.isdecimal():
-        return Finding("warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"')
+        return FlagFinding("warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"')
     if name in _CHOICES and value.lower() not in (choice.lower() for choice in _CHOICES[name]):
-        return Finding(
+        return FlagFinding(
             "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
         )
     if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
-        return Finding(
+        return FlagFinding(
             "error",
             "bad-variable",
             f"{shown}, which is not one of Mooncake's transports",
@@ -111,12 +115,12 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> Finding | None:
         message = (
             f"{name} has a $VARIABLE in its value, but no shell expands it, so the process gets the text as written"
         )
-        return Finding(
+        return FlagFinding(
             "warning", "bad-variable", message, f"write the value in full, or export {name} in the setup script"
         )
     close = _misspelt(flags, name)
     message = f"{name} is not a variable that pdctl knows, and looks like a misspelling of {close}"
-    return Finding("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
+    return FlagFinding("warning", "unknown-variable", message, f"did you mean {close}?") if close else None
 
 
 @lru_cache(maxsize=4096)
@@ -133,3 +137,33 @@ def _misspelt(flags: FlagSource | None, name: str) -> str | None:
     close = nearest(name, sorted(near), max(0.9, 1 - 1.6 / len(name)))
     # A different digit, or SGL_ for SGLANG_, makes another variable, not a misspelling.
     return close if close and re.sub(r"\d", "", close) != re.sub(r"\d", "", name) else None
+
+
+def missing_secrets(build: Build) -> Iterator[Diagnostic]:
+    source = build.source
+    for path, text in redacted_values(source):
+        name = setting = source.spell(path)
+        # `--set` needs quotes around a key that has a dot in it.
+        for key in path:
+            if isinstance(key, str) and re.search(r"[.\[\]=]", key):
+                setting = setting.replace(f".{key}", f'."{key}"', 1)
+        option = "--set " + shlex.quote(f"{setting}=VALUE")
+        if variable := variable_at(path, text):
+            fix = f"run export {variable}=VALUE first, or add {option}"
+        elif text.strip() == HIDDEN:
+            fix = f"add {option}, or write the secret in a copy of this file"
+        else:
+            fix = f"write the secret in a copy of this file, or add {option} with the whole text as VALUE"
+        message = f"{name} has {HIDDEN} in place of a secret, which pdctl left out when it stored this recipe"
+        yield source.error("redacted", path, message, fix)
+
+
+def secret_names(build: Build, plan: Plan) -> Iterator[Diagnostic]:
+    """Every copy of a secret becomes a hole in the Plan, and a name, which the job records, cannot have one."""
+    if not (build.source.secrets or build.site.secrets):
+        return
+    names = [plan.name, *(name for p in plan.processes for name in (p.name, p.role, p.stage, p.worker))]
+    if not all(isinstance(name, str) for name in names):
+        message = "a secret is also part of the name of the job or of one of its processes, so it cannot be hidden"
+        fix = "choose another value for the secret, or remove it from the recipe and export it before you launch"
+        yield build.source.error("secret", (), message, fix)

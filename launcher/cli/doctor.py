@@ -19,8 +19,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable
-from launcher.cli.saving import create
+from launcher.cli.output import Output, create, printable
 from launcher.diagnostics import refusal
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
@@ -29,7 +28,7 @@ from launcher.runtime.survey.facts import address_problems, agreed, between_node
 from launcher.runtime.survey.gpus import domain_of, granted
 from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.problems import Problem, table
-from launcher.runtime.survey.rdma import Choice, Node, bonds_under, choose
+from launcher.runtime.survey.rdma import Node, RdmaChoice, bonds_under, choose
 from launcher.runtime.survey.seating import imex_problems
 from launcher.sizes import MIB, format_size
 
@@ -110,7 +109,7 @@ def _problems(found: Node, site: Site, rails: Rails) -> Iterator[Problem]:
             yield from verify.gpus(range(site.cluster.gpus_per_node or len(granted(found)) or 1), found)
 
 
-def _show(out: Output, surveys: Sequence[Node], choices: dict[str, Choice], site: Site) -> None:
+def _show(out: Output, surveys: Sequence[Node], choices: dict[str, RdmaChoice], site: Site) -> None:
     whole = [found for found in surveys if "addresses" in found]
     domains = list(dict.fromkeys(filter(None, map(domain_of, whole))))
     if whole:

@@ -16,12 +16,13 @@ from collections.abc import Sequence
 
 from launcher.cli import options
 from launcher.cli.output import Output, printable
-from launcher.compiler.setup.images import fetched_images
+from launcher.compiler.setup.containers import fetched_images
 from launcher.compiler.setup.model_cache import hub_models
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
-from launcher.plan import ROLES, WORK_ROLES, Plan, Process
+from launcher.plan import ROLES, WORK_ROLES, Plan
 from launcher.sizes import format_size
+from launcher.steps import Step
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -114,7 +115,7 @@ def _show_commands(out: Output, plan: Plan) -> None:
         out.say(f"# file {file.path}" + (f"\n{text}" if file.path.startswith("logs/") else f", {len(text):,} bytes\n"))
 
 
-def _show_process(out: Output, plan: Plan, process: Process) -> None:
+def _show_process(out: Output, plan: Plan, process: Step) -> None:
     from launcher.runtime.bind import script
     from launcher.runtime.supervise.spawners import srun_options
 

@@ -19,11 +19,11 @@ import re
 from collections.abc import Sequence
 
 from launcher.cli.options import add_edits, add_site, edits_of, site_of
-from launcher.cli.output import Output, printable
-from launcher.cli.saving import save_text
+from launcher.cli.output import Output, printable, save_text
 from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
-from launcher.export.inferencex import changelog, links, master
-from launcher.export.inferencex.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
+from launcher.export import changelog as changelog
+from launcher.export import master
+from launcher.export.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
 from launcher.pipeline import plan_all
 from launcher.secrets import hide
 
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if not args.changelog and (args.append or args.base or args.pr or args.on_main):
         args.parser.error("--append, --base, --pr and --on-main need --changelog")
     recipes = [re.sub(r"(\.ya?ml):.*", r"\1", name) for name in args.file or ()]
-    link = args.link or links.link_in_use([*filter(None, (args.check, args.runners, args.changelog)), *recipes, "."])
+    link = args.link or master.link_in_use([*filter(None, (args.check, args.runners, args.changelog)), *recipes, "."])
     args.link = link or Given.link
     given = Given(*(getattr(args, name) for name in Given.__dataclass_fields__))
     declared, secrets = _declared(args, given, out) if args.file else ([], [])

@@ -23,10 +23,10 @@ from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology, plan_all
 from launcher.recipe.fetched import Fetched
 from launcher.recipe.flags import flag_name
+from launcher.submit.fetch import FetchOutcome
 from launcher.submit.fetch.images import fetch_images
-from launcher.submit.fetch.job import Settings
+from launcher.submit.fetch.job import FetchSettings
 from launcher.submit.fetch.models import fetch_models
-from launcher.submit.fetch.outcome import Outcome
 from launcher.submit.registry import images_of
 
 #: With one of these options, the job's node may be of another architecture than the recipe's nodes.
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     elsewhere = [key for key, _ in args.slurm if key in _OTHER_NODES]
     if elsewhere and not args.arch and any(map(images_of, topologies)):
         args.parser.error(f"--slurm {elsewhere[0]} may choose another kind of node; add --arch with the compute nodes'")
-    settings = Settings(site.fetched, out.say, args.local or not shutil.which("srun"), args.arch, dict(args.slurm))
+    settings = FetchSettings(site.fetched, out.say, args.local or not shutil.which("srun"), args.arch, dict(args.slurm))
     outcomes = []
     try:
         for outcome in _fetch(topologies, settings):
@@ -91,7 +91,7 @@ def _without_errors(planned: Sequence[Topology]) -> list[Topology]:
     return [own for topology in planned if topology.status == "ok" for own in (topology, *topology.later)]
 
 
-def _fetch(topologies: Sequence[Topology], settings: Settings) -> Iterator[Outcome]:
+def _fetch(topologies: Sequence[Topology], settings: FetchSettings) -> Iterator[FetchOutcome]:
     failed = []
     for outcome in fetch_images(topologies, settings):
         failed += [outcome.name] if outcome.status == "failed" else []
@@ -99,7 +99,7 @@ def _fetch(topologies: Sequence[Topology], settings: Settings) -> Iterator[Outco
     yield from fetch_models(topologies, settings, failed)
 
 
-def _show(out: Output, outcome: Outcome) -> None:
+def _show(out: Output, outcome: FetchOutcome) -> None:
     fields = {"kind": outcome.kind, "name": outcome.name, "status": outcome.status, "path": outcome.path}
     out.object(fields | outcome.details)
     if outcome.path:

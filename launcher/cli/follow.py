@@ -16,7 +16,7 @@ from launcher.results.points import benchmark_folders, read_plan, read_points
 from launcher.results.status import UNKNOWN, Status
 from launcher.runtime.events import describe, describe_cause
 from launcher.submit.job import Job, LocalJob
-from launcher.submit.jobs import poll, slurms_silence
+from launcher.submit.jobs import poll, slurm_failure
 from launcher.submit.slurm import POLL_SECONDS
 
 _TICK = 0.1
@@ -76,10 +76,10 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
                 return statuses
             troubles.give_up_if_blind([job for job, is_over in zip(jobs, over, strict=True) if not is_over])
             # A job that cannot be cancelled while Slurm is away is cancelled when it is back.
-            if fail_fast and any(status.state == "failed" for status in statuses) and not slurms_silence():
+            if fail_fast and any(status.state == "failed" for status in statuses) and not slurm_failure():
                 left = [job for job, status in zip(jobs, statuses, strict=True) if not status.has_ended]
                 for job in (job for job in left if job not in cancelled):
-                    if try_to_cancel(job) or not slurms_silence():
+                    if try_to_cancel(job) or not slurm_failure():
                         cancelled.add(job)
             time.sleep(_TICK if len(jobs) < 10 else 1)
 

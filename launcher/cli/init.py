@@ -12,17 +12,57 @@ examples:
 from __future__ import annotations
 
 import argparse
+import json
+import os
+import re
 import shlex
+from argparse import ArgumentTypeError
 from pathlib import Path
 
-from launcher.cli import first_recipe
-from launcher.cli.output import Output
-from launcher.cli.saving import create
+from launcher.cli.output import Output, create
 from launcher.diagnostics import choose_from, refusal
 from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.shipped import shipped
 
 _DEFAULT = "quickstart"
+_LONGEST = 1024
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_RECIPE = """\
+# One prefill worker and one decode worker of SGLang, behind SGLang's router, and a short benchmark.
+schema: 2
+name: {name}
+
+model:
+  path: {model}
+  container: {image}
+
+engine: sglang
+frontend:
+  type: sglang-router
+  enable_multiple_frontends: false
+
+# `args` are SGLang's own flags. For a model that needs more than one GPU, raise `gpus` and `tp-size` together.
+roles:
+  prefill:
+    workers: 1
+    gpus: 1
+    args:
+      tp-size: 1
+      disaggregation-transfer-backend: mooncake
+  decode:
+    workers: 1
+    gpus: 1
+    args:
+      tp-size: 1
+      disaggregation-transfer-backend: mooncake
+
+# To serve until you cancel the job, launch with --serve-only.
+benchmark:
+  type: sa-bench
+  isl: 1024
+  osl: 128
+  concurrencies: [1, 8]
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +70,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = f"the recipe to copy (default: {_DEFAULT})"
     parser.add_argument("--example", default=_DEFAULT, metavar="NAME", help=about)
     parser.add_argument(
-        "--model", type=first_recipe.model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
+        "--model", type=_model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
     )
     parser.add_argument(
-        "--image", type=first_recipe.image, help="an image with SGLang: a registry's name, a file, an alias, or none"
+        "--image", type=_image, help="an image with SGLang: a registry's name, a file, an alias, or none"
     )
     hardware = sorted(path.stem for path in shipped("slurm").glob("gb*.yaml"))
     parser.add_argument("--hardware", choices=hardware, help="write that rack's cluster file, not an empty one")
@@ -52,7 +92,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         for name in _examples():
             out.object({"example": name}) if out.as_json else out.say(name)
         return 0
-    recipe = first_recipe.text(args.model, args.image).encode() if args.model else _example(args.example)
+    recipe = _first_recipe(args.model, args.image).encode() if args.model else _example(args.example)
     cluster = (shipped("slurm") / f"{args.hardware or 'starter'}.yaml").read_bytes()
     for name, content in {"recipe.yaml": recipe, CLUSTER_FILE: cluster}.items():
         written = _write_new(args.folder / name, content)
@@ -87,3 +127,33 @@ def _write_new(path: Path, content: bytes) -> bool:
         message = f"pdctl cannot write {path}: {error.strerror}"
         raise refusal("output", message, "name a folder that you can write to: pdctl init DIR", path) from None
     return True
+
+
+def _first_recipe(model: str, image: str) -> str:
+    stem = re.sub(r"[^a-z0-9.]+", "-", os.path.basename(model.removeprefix("hf:").rstrip("/")).lower())
+    values = {"name": f"{stem[:50].strip('-.') or 'model'}-1p1d", "model": model, "image": image}
+    # A JSON string is a YAML string, whatever it holds.
+    return _RECIPE.format(**{key: json.dumps(value, ensure_ascii=False) for key, value in values.items()})
+
+
+def _model(word: str) -> str:
+    """Return `--model` as the recipe has it."""
+    if word.startswith(("http://", "https://")) or (word.startswith("hf:") and not _HUB_NAME.fullmatch(word[3:])):
+        raise ArgumentTypeError(f"{word!r} is not the name of a model on Hugging Face; write it as hf:Qwen/Qwen3-8B")
+    if "/" in word and _HUB_NAME.fullmatch(word) and not os.path.exists(word):
+        raise ArgumentTypeError(f"there is no folder {word!r}; for the model on Hugging Face, write hf:{word}")
+    path = _checked(os.path.abspath(word) if os.path.isdir(word) or word.startswith(("./", "../")) else word)
+    if not path.startswith(("hf:", "builtin:")) and re.search("[,:]", path):
+        raise ArgumentTypeError(f"{path!r} has a comma or colon, so it cannot be mounted; name a link to it")
+    return path
+
+
+def _image(word: str) -> str:
+    """Return `--image` as the recipe has it."""
+    return _checked(os.path.abspath(word) if os.path.isfile(word) or word.startswith(("./", "../")) else word)
+
+
+def _checked(word: str) -> str:
+    if not (word.strip() and word.isprintable() and len(word) <= _LONGEST):
+        raise ArgumentTypeError(f"{word[:80]!r} must be one line of 1 to {_LONGEST:,} printable characters")
+    return word

@@ -24,14 +24,13 @@ import msgspec
 from launcher.checks.flags.catalogue import Stored
 from launcher.checks.flags.records import record_path, stamp_of
 from launcher.cli import options
-from launcher.cli.output import Output
-from launcher.cli.saving import save
+from launcher.cli.output import Output, save
 from launcher.diagnostics import refusal
 from launcher.engines.base import FlagSource
 from launcher.engines.registry import built_in_engines, find_engine
 from launcher.programs.setup import flag_probe
 from launcher.recipe.cluster import NO_CONTAINER, Site
-from launcher.recipe.schema import Engine
+from launcher.recipe.schema import EngineBlock
 from launcher.secrets import hide
 
 
@@ -40,7 +39,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "image", nargs="?", default=NO_CONTAINER, metavar="IMAGE", help="as recipes name it (default: none, the host)"
     )
     parser.add_argument(
-        "--engine", choices=[engine.name for engine in built_in_engines() if engine.flag_source], default=Engine().type
+        "--engine",
+        choices=[engine.name for engine in built_in_engines() if engine.flag_source],
+        default=EngineBlock().type,
     )
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--python", metavar="PATH", help="ask this interpreter, and start no job")

@@ -24,13 +24,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.cli.options import add_filter, add_site, filter_of, site_of
-from launcher.cli.output import Output, printable, warn
-from launcher.cli.saving import save_lines, save_text
+from launcher.cli.output import Output, printable, save_lines, save_text, warn
 from launcher.results import rows
-from launcher.results.decide import Group, Report, make_report
-from launcher.results.explained import HEADINGS, explained, first_token_cells
-from launcher.results.gate.tolerance import Tolerance
+from launcher.results.gate.checks import Tolerance
 from launcher.results.limits import STATISTICS, Limits, parse_time
+from launcher.results.ranking import Group, Report, make_report
+from launcher.results.rows import HEADINGS, explained, first_token_cells
 from launcher.results.runs import find_runs
 from launcher.submit.reported import Chosen, choose_runs, gated, no_results, path_of, skipped
 
@@ -122,7 +121,7 @@ def _paths(args: argparse.Namespace, words: Sequence[str]) -> list[Path]:
 
 
 def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Limits) -> int:
-    from launcher.results.gate.tables import tables_of
+    from launcher.results.gate import tables_of
 
     report, gate, warnings = gated(chosen, _paths(args, args.baseline), args.fail_if_worse, limits, args.together)
     out.diagnostics(warnings)

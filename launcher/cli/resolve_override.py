@@ -12,8 +12,7 @@ import os
 from pathlib import Path
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable
-from launcher.cli.saving import save
+from launcher.cli.output import Output, printable, save
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
 from launcher.recipe.load import Loaded, load

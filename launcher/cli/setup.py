@@ -15,12 +15,11 @@ import shlex
 import sys
 from pathlib import Path
 
-from launcher.cli.output import Output
-from launcher.cli.saving import save
-from launcher.compiler.setup.mounts import wheelhouse
+from launcher.cli.output import Output, save
+from launcher.compiler.setup.containers import wheelhouse
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import load_site
-from launcher.submit.servers import ARCHITECTURES, RELEASES, SUMS, program_of, stage_dynamo
+from launcher.submit.fetch.binaries import ARCHITECTURES, RELEASES, SUMS, program_of, stage_dynamo
 
 _SHIM = "#!/bin/sh\n# pdctl, under the name that harnesses call.\n"
 

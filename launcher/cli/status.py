@@ -16,7 +16,7 @@ from launcher.cli.follow import show_details, show_table
 from launcher.cli.output import Output, printable, warn
 from launcher.results.lineage import key_of, latest_runs
 from launcher.submit.job import LocalJob
-from launcher.submit.jobs import all_jobs, find_job, poll, slurms_silence
+from launcher.submit.jobs import all_jobs, find_job, poll, slurm_failure
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     poll(jobs)
     statuses = {job: status for job in jobs if wanted.admits((status := job.status()).tags, status.state)}
     is_local_only = bool(jobs) and all(isinstance(job, LocalJob) for job in jobs)
-    if (silence := slurms_silence()) and not is_local_only:
+    if (silence := slurm_failure()) and not is_local_only:
         warn(f"Slurm does not answer, so this is only what the jobs' directories say ({silence})")
     for status in statuses.values():
         out.object(asdict(status))

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterator, Sequence
 
 from launcher.diagnostics import refusal
-from launcher.patience import OUTAGE_SECONDS
+from launcher.files import OUTAGE_SECONDS
 from launcher.submit.job import Job, LocalJob
-from launcher.submit.jobs import slurms_silence
+from launcher.submit.jobs import slurm_failure
 
 _NEWS = {
     "here": "its output directory can be read again",
@@ -31,7 +31,7 @@ class Troubles:
             elif job.folder.presence != presence:
                 yield f"[{job.run.job_id}] {_NEWS[job.folder.presence]}"
             self._told[job] = (job.run.path, job.folder.presence)
-        silence = slurms_silence()
+        silence = slurm_failure()
         if silence and self._silent_since is None:
             self._silent_since = time.monotonic()
             yield f"Slurm does not answer; still waiting for the jobs ({silence})"

@@ -51,7 +51,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
             out.diagnostics([what]) if isinstance(what, Diagnostic) else warn(printable(what))
 
     places = args.file, args.resume, args.cluster, args.output
-    request = command.Request(*places, options.edits_of(args), args.local, args.jobid, not args.no_preflight)
+    request = command.TuneOptions(*places, options.edits_of(args), args.local, args.jobid, not args.no_preflight)
     summary = command.preview(request, caution) if args.dry_run else command.tune(request, tell, caution)
     for table in summary.tables:
         out.say(f"\n{table.title}")

@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.plan import API_KEY, Plan, Process
+from launcher.plan import Plan
 from launcher.recipe.flags import Flags, Written, words_of
+from launcher.steps import API_KEY, Step
 
 
 def with_api_key(build: Build, plan: Plan) -> Plan:
@@ -14,7 +15,7 @@ def with_api_key(build: Build, plan: Plan) -> Plan:
     if key is None:
         return plan
 
-    def given(process: Process) -> Process:
+    def given(process: Step) -> Step:
         if process.stage != "workload":
             return process
         # OpenAI's client, and so most benchmark tools, read the second.

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from launcher.compiler import routers, services, watch, workloads
+from launcher.compiler import routers, services, watchers, workloads
 from launcher.compiler.api_key import with_api_key
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.deployment import Deployment
@@ -17,26 +17,26 @@ from launcher.compiler.layout.ports import Key
 from launcher.compiler.layout.replacement import on_nodes_of
 from launcher.compiler.open_files import with_open_files
 from launcher.compiler.rehearsal import rehearsal_of
-from launcher.compiler.rl.handoff import Handoff
-from launcher.compiler.rl.leak_probe import leak_probe
-from launcher.compiler.rl.trainers import trainers
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
+from launcher.compiler.setup.containers import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.host_setup import host_teardown, with_host_setup
-from launcher.compiler.setup.model import fetch_model, with_staged_model
+from launcher.compiler.setup.model import fetch_model, tiny_model_files, with_staged_model
 from launcher.compiler.setup.model_cache import with_fetched_model
-from launcher.compiler.setup.mounts import needs_wheelhouse, wheelhouse
-from launcher.compiler.setup.tiny_model import tiny_model_files
 from launcher.compiler.telemetry import with_telemetry
-from launcher.compiler.workers.launch import launch_workers, pinned_by_ranks
+from launcher.compiler.trainers import Handoff, trainers
+from launcher.compiler.watchers import leak_probe
+from launcher.compiler.workers.builder import launch_workers, pinned_by_ranks
 from launcher.compiler.workers.profile_start import start_profilers
 from launcher.compiler.workloads.later import in_own_folder, with_fresh_start
 from launcher.compiler.workloads.observers import metrics_file
 from launcher.diagnostics import Refusal
-from launcher.plan import OUTPUT_DIR, Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.holes import OUTPUT_DIR, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.plan import Plan
 from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
+from launcher.steps import Step
 
 #: Steps that are added to the Plan later.
 _OURS = re.compile(r"(flag-probe|keeper|owners|pdctl-gpus|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
@@ -80,8 +80,8 @@ def _compile(
         raise Refusal(source.error("local-container", ("model", "container"), message, fix))
     deployment = _deploy(build)
     front, endpoints, offered = deployment.front, deployment.endpoints, deployment.services
-    gate: tuple[Process, ...] = ()
-    for step in (watch.readiness_gate, leak_probe, start_profilers):
+    gate: tuple[Step, ...] = ()
+    for step in (watchers.readiness_gate, leak_probe, start_profilers):
         tasks = step(build, deployment)
         gate, deployment = (*gate, *tasks), deployment.once_done(tasks)
     handoff = Handoff(build, deployment)
@@ -129,7 +129,7 @@ def _compile(
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
     plan = with_open_files(build, plan, deployment)
-    plan = with_api_key(build, with_telemetry(build, watch.with_watch(build, plan, deployment)))
+    plan = with_api_key(build, with_telemetry(build, watchers.with_watch(build, plan, deployment)))
     _check_names(build, plan)
     return in_own_folder(plan) if mode.is_later or mode.earlier else plan, build
 

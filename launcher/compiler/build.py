@@ -10,26 +10,34 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
-from launcher.compiler.earlier import Earlier
-from launcher.compiler.findings import Findings
+from msgspec import Struct
+
 from launcher.compiler.layout.placement import Layout
-from launcher.compiler.layout.ports import Key, Ports
-from launcher.compiler.setup.images import file_or_name
-from launcher.compiler.setup.mounts import mounts_of
+from launcher.compiler.layout.ports import Key, PortAllocator
+from launcher.compiler.setup.containers import file_or_name, mounts_of
 from launcher.diagnostics import Refusal, choose_from
 from launcher.engines.base import RoleConfig
 from launcher.engines.registry import NOT_IMPLEMENTED, engine_names, find_engine
 from launcher.hardware import Hardware, hardware_of
-from launcher.plan import OUTPUT_DIR, PYTHON, Container, Mount, Text, cat
+from launcher.holes import OUTPUT_DIR, PYTHON, Text, cat
+from launcher.plan import Plan
 from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.document import Path
 from launcher.recipe.schema import HealthCheck, Recipe
-from launcher.recipe.source import Source
+from launcher.recipe.source import Findings, Source
 from launcher.sizes import GB, parse_size
+from launcher.steps import Container, Mount
 
 PUBLIC_PORT = 8000
 #: The part of a node's memory that `@dram.*` hands out. The engines themselves need the rest.
 DRAM_SHARE = 0.8
+
+
+class RunningPlan(Struct, frozen=True):
+    #: The job's current Plan. Its nodes stay, and its workers keep their GPUs and ports where they can.
+    plan: Plan
+    #: Each text that is one of the job's secrets or stands for one, and the job's variable that carries the secret.
+    carriers: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Mode:
     is_followed: bool = False
     is_later: bool = False
     #: The running job that the Plan is for.
-    earlier: Earlier | None = None
+    earlier: RunningPlan | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +72,10 @@ class Build:
     reserved_ports: Collection[Key] = ()
 
     @cached_property
-    def ports(self) -> Ports:
+    def ports(self) -> PortAllocator:
         is_shared = self.mode.other_ports or shares_nodes(self.recipe)
         earlier = self.mode.earlier.plan.ports if self.mode.earlier else ()
-        return Ports(self.mode.local, is_shared, self.reserved_ports, earlier)
+        return PortAllocator(self.mode.local, is_shared, self.reserved_ports, earlier)
 
     @cached_property
     def diagnostics(self) -> Findings:

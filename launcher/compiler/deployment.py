@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launcher.compiler.routers.common import Front
-from launcher.compiler.services.offers import Services
+from launcher.compiler.services.common import Services
 from launcher.compiler.workers.builder import Endpoint
-from launcher.plan import Process
+from launcher.steps import Step
 
 
 class Deployment(Struct, frozen=True):
@@ -20,10 +20,10 @@ class Deployment(Struct, frozen=True):
     endpoints: Sequence[Endpoint]
     front: Front
     #: Every process of these, in the order in which they start.
-    processes: Sequence[Process]
+    processes: Sequence[Step]
     #: The processes that must be ready, or have ended, before it takes requests.
     ready_after: tuple[str, ...]
 
-    def once_done(self, tasks: Sequence[Process]) -> Deployment:
+    def once_done(self, tasks: Sequence[Step]) -> Deployment:
         """Return a deployment that is ready only when these tasks have ended too."""
         return replace(self, ready_after=(*self.ready_after, *(task.name for task in tasks)))

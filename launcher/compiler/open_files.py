@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import program
 from launcher.compiler.workloads.common import concurrencies
-from launcher.plan import Plan, Process, Shell
+from launcher.plan import Plan
+from launcher.steps import Shell, Step, program
 
 #: More than any concurrency needs, so that a later benchmark restarts nothing. A hard limit may be a billion, and
 #: some programs try to close every descriptor below theirs.
@@ -36,7 +36,7 @@ def with_open_files(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     return replace(plan, processes=(*processes, *checks))
 
 
-def _checks(build: Build, deployment: Deployment) -> list[Process]:
+def _checks(build: Build, deployment: Deployment) -> list[Step]:
     benchmark, front = build.recipe.benchmark, deployment.front
     if not deployment.endpoints or benchmark.type not in ("sa-bench", "sglang-bench", "trace-replay", "agentperf"):
         return []
@@ -51,5 +51,5 @@ def _checks(build: Build, deployment: Deployment) -> list[Process]:
     server = routers[0] if routers else deployment.endpoints[0].processes[0]
     argv = (*program("open_files"), server.name, f"--requests={requests}", f"--least={least}", f"--likely={likely}")
     return [
-        Process("open-files", "benchmark-check", "workload", server.node, argv, "open-files.out", "task", reports=True)
+        Step("open-files", "benchmark-check", "workload", server.node, argv, "open-files.out", "task", reports=True)
     ]

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launcher.compiler.setup.images import file_or_name, images_named
+from launcher.compiler.setup.containers import file_or_name, images_named
 from launcher.diagnostics import Refusal
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path, dotted

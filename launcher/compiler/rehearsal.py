@@ -6,7 +6,16 @@ from msgspec.structs import replace
 
 from launcher.recipe.cluster import NO_CONTAINER, TINY_MODEL
 from launcher.recipe.flags import Flags
-from launcher.recipe.schema import Benchmark, Engine, HealthCheck, Model, Profiling, Recipe, Role, Service
+from launcher.recipe.schema import (
+    BenchmarkBlock,
+    EngineBlock,
+    HealthCheck,
+    ModelBlock,
+    Profiling,
+    Recipe,
+    Role,
+    Service,
+)
 
 SEGMENT_BYTES = 64 << 20
 TIME_LIMIT = "00:15:00"
@@ -26,7 +35,7 @@ def rehearsal_of(recipe: Recipe, keeps_benchmark: bool = False) -> Recipe:
     if keeps_benchmark:
         benchmark = replace(recipe.benchmark, custom_tokenizer=None, tokenizer_mode=None)
     else:
-        benchmark = replace(Benchmark(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"}))
+        benchmark = replace(BenchmarkBlock(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"}))
     # The host's Dynamo need not be the image's, so of the router's flags only the one that all versions have is kept.
     mode = Flags(recipe.frontend.args, ()).get("router-mode") if recipe.frontend.type == "dynamo" else None
     frontend = replace(
@@ -39,8 +48,8 @@ def rehearsal_of(recipe: Recipe, keeps_benchmark: bool = False) -> Recipe:
     )
     return replace(
         recipe,
-        model=Model(path=TINY_MODEL, container=NO_CONTAINER),
-        engine=Engine(type="mocker", engine_type="sglang"),
+        model=ModelBlock(path=TINY_MODEL, container=NO_CONTAINER),
+        engine=EngineBlock(type="mocker", engine_type="sglang"),
         roles={
             name: Role(nodes=role.nodes, workers=role.workers, gpus=role.gpus) for name, role in recipe.roles.items()
         },

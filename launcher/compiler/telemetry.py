@@ -11,11 +11,12 @@ from typing import Annotated
 import msgspec
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workloads import accuracy
 from launcher.compiler.workloads.common import concurrencies
-from launcher.plan import JOB_ID, OUTPUT_DIR, Plan, Process, Telemetry, Text, cat, host, ip
+from launcher.holes import JOB_ID, OUTPUT_DIR, Text, cat, host, ip
+from launcher.plan import Plan, Telemetry
 from launcher.programs.gpus import FOLDER, LONGEST_GAP
+from launcher.steps import Step, logs_dir, program
 from launcher.version import __version__
 
 #: The benchmarks whose points have windows, and those that measure no speed and so need none.
@@ -27,7 +28,7 @@ _PACK_SECONDS = 1800
 _WINDOWS = "SRT_MEASUREMENT_WINDOW_"
 
 
-class Settings(msgspec.Struct, frozen=True):
+class TelemetrySettings(msgspec.Struct, frozen=True):
     """The keys of srtctl's block that pdctl reads. Each release of srtctl has had others, so a recipe may have any."""
 
     enabled: bool | None = None
@@ -73,18 +74,18 @@ def with_telemetry(build: Build, plan: Plan) -> Plan:
     return _with_tasks(build, plan, settings)
 
 
-def _settings(build: Build) -> Settings:
+def _settings(build: Build) -> TelemetrySettings:
     given = {}
     for key, value in build.recipe.telemetry.items():
         if key in _EXPECTED and value is not None:
             try:
-                if not _is_folder(msgspec.convert({key: value}, Settings, strict=False).storage_subdir):
+                if not _is_folder(msgspec.convert({key: value}, TelemetrySettings, strict=False).storage_subdir):
                     raise msgspec.ValidationError
                 given[key] = value
             except msgspec.ValidationError:
                 message, fix = f"telemetry.{key} is {value!r}", f"write {_EXPECTED[key]}"
                 build.diagnostics.error("bad-value", ("telemetry", key), message, fix)
-    return msgspec.convert(given, Settings, strict=False)
+    return msgspec.convert(given, TelemetrySettings, strict=False)
 
 
 def _is_folder(name: str) -> bool:
@@ -92,7 +93,7 @@ def _is_folder(name: str) -> bool:
     return name.isprintable() and first not in ("", ".", "~", FOLDER) and ".." not in name.split("/")
 
 
-def _warn_of_limits(build: Build, plan: Plan, settings: Settings, interval: float) -> None:
+def _warn_of_limits(build: Build, plan: Plan, settings: TelemetrySettings, interval: float) -> None:
     """What would fail a required package after the benchmark stops the launch."""
     places = [(0 if plan.local else s.node, gpu, w.role) for w in plan.workers for s in w.slots for gpu in s.gpus]
     is_shared = len({place[:2] for place in places}) < len(set(places))
@@ -117,13 +118,13 @@ def _warn_of_limits(build: Build, plan: Plan, settings: Settings, interval: floa
         build.diagnostics.add(replace(warning, stops_launch=settings.required))
 
 
-def _with_tasks(build: Build, plan: Plan, settings: Settings) -> Plan:
+def _with_tasks(build: Build, plan: Plan, settings: TelemetrySettings) -> Plan:
     package = posixpath.normpath(settings.storage_subdir) if plan.benchmark in _PACKAGED else ""
     if not (package or settings.required):
         return plan
     argv: list[Text] = [*program("power"), "--job", OUTPUT_DIR, "--logs", logs_dir(None), f"--package={package}"]
     argv += [*_slots(plan), *(["--required"] if settings.required else [])]
-    task = Process("power", "closing", "workload", build.layout.client, (), "power.out", "task", reports=True)
+    task = Step("power", "closing", "workload", build.layout.client, (), "power.out", "task", reports=True)
     task = replace(task, critical=settings.required)
     seconds = max(settings.startup_timeout_seconds, _LEAST_STARTUP_SECONDS)
     check = replace(task, name="power-check", role="benchmark-check", argv=(*argv, f"--check={seconds:g}"))
@@ -131,7 +132,7 @@ def _with_tasks(build: Build, plan: Plan, settings: Settings) -> Plan:
     argv += [f"--benchmark={plan.benchmark}", f"--name={plan.name}", f"--version={__version__}", "--job-id", JOB_ID]
     pack = replace(task, argv=(*argv, "--concurrencies", *levels), timeout=_PACK_SECONDS)
 
-    def after_check(benchmark: Process) -> Process:
+    def after_check(benchmark: Step) -> Step:
         logs = logs_dir(benchmark.container)
         told = {"DIR": cat(logs, f"/{package}/windows"), "BENCHMARK_TYPE": plan.benchmark, "RESULT_ROOT": logs}
         told["CONCURRENCIES"] = " ".join(levels)

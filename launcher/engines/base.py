@@ -15,7 +15,8 @@ from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from launcher.diagnostics import Diagnostic, Severity
-from launcher.plan import Signals, Text
+from launcher.holes import Text
+from launcher.plan import Signals
 from launcher.recipe import schema
 from launcher.recipe.flags import Flags, Written, flags_in
 from launcher.sizes import parse_size
@@ -45,7 +46,7 @@ class RankPin(NamedTuple):
     rule: str
 
 
-class Shape(NamedTuple):
+class Parallelism(NamedTuple):
     """A worker's parallelism as results are published: it has `replicas * tp * pp * context_parallel` ranks."""
 
     tp: int
@@ -160,8 +161,8 @@ class RoleConfig(Flags, ABC):
         return True
 
     @property
-    def shape(self) -> Shape:
-        return Shape(self.tp, replicas=max(self.ranks // (self.tp * self.pp), 1))
+    def shape(self) -> Parallelism:
+        return Parallelism(self.tp, replicas=max(self.ranks // (self.tp * self.pp), 1))
 
     def explain_extra_ranks(self) -> tuple[str, str, str] | None:
         """If a common misreading of the flags gives too many ranks, return the flag, the reason and another fix."""

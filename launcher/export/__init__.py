@@ -1,1 +1,1 @@
-"""Writes a recipe's topologies in the formats of other projects."""
+"""Writes a recipe's topologies in InferenceX's formats: its master config and its changelog."""

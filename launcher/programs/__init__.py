@@ -7,9 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
-from launcher.plan import REPORT_PREFIX
+from launcher.steps import REPORT_PREFIX
 
 
 def report(event: str, message: str, **fields: Any) -> None:
@@ -20,3 +21,11 @@ def report(event: str, message: str, **fields: Any) -> None:
     # While the log cannot be written, the line stays in the buffer.
     with contextlib.suppress(OSError):
         print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
+
+
+class ProgramError(Exception):
+    """A benchmark cannot be run, or left nothing to trust."""
+
+    def __init__(self, message: str, fix: str, evidence: Sequence[str] = (), kind: str = "benchmark_setup") -> None:
+        super().__init__(message)
+        self.fields = {"kind": kind, "fix": fix, "evidence": list(evidence)}

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
-from launcher.plan import Text
+from launcher.holes import Text
 from launcher.recipe.document import Path
 
 

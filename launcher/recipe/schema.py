@@ -31,7 +31,7 @@ class Block(Struct, frozen=True, forbid_unknown_fields=True):
     """A mapping with fixed keys."""
 
 
-class Model(Block, frozen=True):
+class ModelBlock(Block, frozen=True):
     path: Name
     container: Name
     precision: str = ""
@@ -49,7 +49,7 @@ class Resources(Block, frozen=True):
     shared_nodes: bool = False
 
 
-class Engine(Block, frozen=True):
+class EngineBlock(Block, frozen=True):
     """`engine: sglang` is short for `engine: {type: sglang}`."""
 
     type: str = "sglang"
@@ -87,7 +87,7 @@ class Engine(Block, frozen=True):
     preemption_mode: str | None = None
 
 
-class Restart(Block, frozen=True):
+class RestartBlock(Block, frozen=True):
     """`restart: always` is short for `restart: {policy: always}`."""
 
     policy: Literal["never", "on-failure", "always"] = "on-failure"
@@ -105,10 +105,10 @@ class Role(Block, frozen=True):
     extra_args: list[str] = []
     kv_events: bool | Free = False
     critical: bool = True
-    restart: Restart | None = None
+    restart: RestartBlock | None = None
     container: Name | None = None
     srun_options: Options = {}
-    engine: Engine | None = None
+    engine: EngineBlock | None = None
     sidecar: bool = False
     gpu_indices: list[Any] | None = None
     mooncake_store_config: Free = {}
@@ -171,7 +171,7 @@ class Dynamo(Block, frozen=True):
         return self.source.sha or self.source.rev or ("HEAD" if self.top_of_tree else None)
 
 
-class Limits(Block, frozen=True):
+class LimitsBlock(Block, frozen=True):
     """Limits on latency. `intvty` is one user's tokens a second, which is 1 / `tpot`. A list is for `pdctl tune`."""
 
     ttft: Duration | None = None
@@ -191,7 +191,7 @@ class Auto(Block, frozen=True):
     fit: bool | None = None
 
 
-class Benchmark(Block, frozen=True):
+class BenchmarkBlock(Block, frozen=True):
     type: str = "manual"
     placement: FrontendPlacement = FrontendPlacement()
     colocate_with_frontend: bool = True
@@ -200,7 +200,7 @@ class Benchmark(Block, frozen=True):
     sweep: Any = None
     #: A list, text such as `4x8x16`, or `auto`.
     concurrencies: list[Positive] | str | None = None
-    limits: Limits = Limits()
+    limits: LimitsBlock = LimitsBlock()
     auto: Auto = Auto()
     aiperf_args: Free = {}
     aiperf_package: str | None = None
@@ -409,7 +409,7 @@ class PostEval(Block, frozen=True):
     passthrough_env: list[str] = []
 
 
-class Output(Block, frozen=True):
+class OutputBlock(Block, frozen=True):
     log_dir: str | None = None
 
 
@@ -431,14 +431,14 @@ class Recipe(Block, frozen=True):
     """One topology. `schema` is the version that its file is written in."""
 
     name: Name
-    model: Model
+    model: ModelBlock
     schema: Annotated[int, Meta(ge=1, le=2)] = 2
     resources: Resources = Resources()
-    engine: Engine = Engine()
+    engine: EngineBlock = EngineBlock()
     roles: dict[Literal["prefill", "decode", "agg"], Role] = {}
     frontend: Frontend = field(default_factory=Frontend)
     dynamo: Dynamo = field(default_factory=Dynamo)
-    benchmark: Benchmark = field(default_factory=Benchmark)
+    benchmark: BenchmarkBlock = field(default_factory=BenchmarkBlock)
     tune: Tune | None = None
     services: list[Service] = []
     slurm: Slurm = Slurm()
@@ -454,7 +454,7 @@ class Recipe(Block, frozen=True):
     observability: Observability = field(default_factory=Observability)
     profiling: Profiling = field(default_factory=Profiling)
     post_eval: PostEval = field(default_factory=PostEval)
-    output: Output = Output()
+    output: OutputBlock = OutputBlock()
     telemetry: Free = {}
     reporting: Free = {}
     enable_config_dump: bool = True
@@ -464,4 +464,4 @@ class Recipe(Block, frozen=True):
 
 
 #: Blocks that may be written as the value of one of their keys.
-SHORTHANDS: dict[type, str] = {Engine: "type", Restart: "policy"}
+SHORTHANDS: dict[type, str] = {EngineBlock: "type", RestartBlock: "policy"}

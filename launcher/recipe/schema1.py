@@ -8,7 +8,7 @@ from typing import Any
 
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.recipe.document import Map, Mark, Path, Seq, dotted, wrap
-from launcher.recipe.schema import Engine, Recipe
+from launcher.recipe.schema import EngineBlock, Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
 
@@ -47,7 +47,7 @@ OWN_KEYS: dict[Path, list[str]] = {
 _BACKEND_KEYS = [
     *(key for block, key in MOVES if block == "backend"),
     *(f"{engine}_config" for engine in ENGINES),
-    *Engine.__struct_fields__,
+    *EngineBlock.__struct_fields__,
     "kv_events_config",
     "mooncake_kv_store",
 ]

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.recipe.document import Map, Path, dotted, marks_along
 from launcher.secrets import hide
+
+_DIRECTIVE = re.compile(r"(?:^|\s)#\s*pdctl:\s*ignore\b(?:\[([^\]]*)\])?")
+_WHOLE_FILE = 0
 
 
 @dataclass(frozen=True)
@@ -57,3 +62,64 @@ class Source:
 def _shown(text: str, secrets: tuple[str, ...]) -> str:
     """A secret may span lines, so it is hidden in the whole text."""
     return hide(text, secrets, keep_lines=True)
+
+
+def unsilenced(source: Source, diagnostics: Iterable[Diagnostic], errors_too: bool = True) -> list[Diagnostic]:
+    """Return the diagnostics that the recipe does not silence. An error that leaves no Plan must stay."""
+    if "pdctl:" not in source.text:
+        return list(diagnostics)
+    silenced, malformed = _directives(source.text)
+    kept = [
+        d
+        for d in diagnostics
+        if d.file != source.file
+        or (d.severity == "error" and not errors_too)
+        or not {(d.line, d.code), (_WHOLE_FILE, d.code)} & silenced
+    ]
+    message, fix = (
+        "this `pdctl: ignore` comment names no code, so it silences nothing",
+        "name a code, as in # pdctl: ignore[idle-gpus]",
+    )
+    return kept + [source.warning("bad-ignore", line, message, fix) for line in malformed]
+
+
+def ignore_comment(source: Source) -> str:
+    """Return a line that silences what `source` does. Comments are not written back, and this kind has an effect."""
+    codes = sorted({code for _, code in _directives(source.text)[0]})
+    return f"# pdctl: ignore[{', '.join(codes)}]\n" if codes else ""
+
+
+@lru_cache(maxsize=8)
+def _directives(text: str) -> tuple[frozenset[tuple[int | None, str]], tuple[int, ...]]:
+    silenced: set[tuple[int | None, str]] = set()
+    malformed = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := _DIRECTIVE.search(line):
+            codes = re.findall(r"[\w-]+", found[1] or "")
+            silenced |= {(_WHOLE_FILE if line.lstrip().startswith("#") else number, code) for code in codes}
+            malformed += [] if codes else [number]
+    return frozenset(silenced), tuple(malformed)
+
+
+class Findings:
+    """The compiler only adds to it, and never decides anything by it."""
+
+    def __init__(self, source: Source) -> None:
+        self.found: list[Diagnostic] = []
+        self._source = source
+        self._places: set[tuple[str, Path]] = set()
+
+    def add(self, diagnostic: Diagnostic) -> None:
+        self.found.append(diagnostic)
+
+    def error(self, code: str, where: Path, message: str, fix: str) -> None:
+        self.add(self._source.error(code, where, message, fix))
+
+    def warning(self, code: str, where: Path, message: str, fix: str) -> None:
+        self.add(self._source.warning(code, where, message, fix))
+
+    def once(self, severity: Severity, code: str, where: Path, message: str, fix: str) -> None:
+        """Report a key of the recipe for the first process that it affects, and not for the others."""
+        if (code, where) not in self._places:
+            self._places.add((code, where))
+            self.add(self._source.say(severity, code, where, message, fix))

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from launcher.plan import Plan, Signals, Worker
-from launcher.programs.bench.latest import LATEST_FILE
+from launcher.programs.bench.metrics import LATEST_FILE
 from launcher.programs.bench.result_files import Unreadable, read_json
-from launcher.programs.gpus.samples import SLOWDOWNS, Reading
+from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample
 from launcher.results.live import Live
 from launcher.results.power import latest_readings
 from launcher.results.series import IN_FLIGHT
@@ -58,7 +58,7 @@ def activities(plan: Plan, live: Live, logs: Path, signals: Signals) -> list[Act
     return [_with_gpus(activity, gpus[activity.worker]) for activity in found]
 
 
-def _with_gpus(activity: Activity, gpus: Sequence[Reading | None]) -> Activity:
+def _with_gpus(activity: Activity, gpus: Sequence[GpuSample | None]) -> Activity:
     """A worker has a figure only if each of its GPUs has."""
 
     def total(figure: str) -> float | None:

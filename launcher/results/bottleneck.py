@@ -15,11 +15,10 @@ from dataclasses import dataclass, replace
 from launcher.plan import ROLES
 from launcher.programs.bench.result_files import number
 from launcher.results.collect import Point
-from launcher.results.first_token import FirstToken, Stretch, first_token, total_of
-from launcher.results.imbalance import slow_worker, uneven_routing
 from launcher.results.incidents import stated_span
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
+from launcher.results.waits import FirstToken, Stretch, first_token, slow_worker, total_of, uneven_routing
 
 #: A queue counts once it holds this share of the concurrency, and a latency once it has grown by this share.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.finding import Finding
 from launcher.runtime.diagnose.logscan import scan_file
 

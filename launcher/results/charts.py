@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launcher.results.collect import Point
-from launcher.results.decide import Group, X, Y, is_plotted, pareto_front
+from launcher.results.ranking import Group, X, Y, is_plotted, pareto_front
 from launcher.results.runs import Run
 
 #: Told apart by most people who see colours differently, and each with a shape of its own.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from launcher.programs.bench.recording import gpus_in
 from launcher.programs.bench.result_files import (
     RESULT_FILES,
     Measured,
@@ -18,12 +19,11 @@ from launcher.programs.bench.result_files import (
     read_scores,
     why_invalid,
 )
-from launcher.programs.bench.rollup import gpus_in
 from launcher.results.incidents import incidents_during
 from launcher.results.points import Gpus, published
 from launcher.results.power import power_during
+from launcher.results.provenance import varied_settings
 from launcher.results.runs import MARKS, Run
-from launcher.results.settings import varied_settings
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from launcher.plan import BENCHMARK_NUMBER, Plan, Text
+from launcher.holes import BENCHMARK_NUMBER, Text
+from launcher.plan import Plan
 from launcher.results.collect import Point
-from launcher.results.provenance import provenance_changes, provenance_gaps
+from launcher.results.provenance import provenance_changes, provenance_gaps, settings_of
 from launcher.results.repeats import find_repeats
 from launcher.results.rows import disturbance
 from launcher.results.runs import Run
-from launcher.results.settings import settings_of
 
 _METRICS = {
     "tput_per_gpu": ("tok/s/GPU", 1),

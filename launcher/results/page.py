@@ -15,14 +15,13 @@ import jinja2
 from launcher.results import charts, rows
 from launcher.results.collect import Point
 from launcher.results.compare import Comparison
-from launcher.results.decide import Report, is_plotted
-from launcher.results.explained import explained
-from launcher.results.first_token import PARTS
 from launcher.results.incidents import last_attempt
 from launcher.results.provenance import summary_of
-from launcher.results.rows import Table
+from launcher.results.ranking import Report, is_plotted
+from launcher.results.rows import Table, explained
 from launcher.results.runs import Run
 from launcher.results.timeline import HEIGHT, timeline
+from launcher.results.waits import PARTS
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
 MOST_CHARTS, MOST_JOBS, MOST_TIMELINES = 6, 200, 20

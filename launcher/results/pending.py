@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.rundir import RunDir
 
 #: A pattern for the reason, and what it means.

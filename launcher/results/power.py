@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.plan import Plan, Worker
-from launcher.programs.gpus.samples import SLOWDOWNS, Reading, read_node, readings
-from launcher.programs.gpus.windows import is_one_stretch
+from launcher.programs.gpus.package import is_one_stretch
+from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample, read_node, readings
 from launcher.results.incidents import Span, stated_span
 from launcher.results.runs import Run
 
@@ -26,7 +26,7 @@ _MORE_OFTEN, _SLOWER = 0.25, 0.05
 _FEWEST_READINGS = 4
 
 
-class Place(NamedTuple):
+class GpuPlace(NamedTuple):
     """A GPU: the node whose file has its readings, and its number there."""
 
     node: int
@@ -41,16 +41,16 @@ class Power:
     throttled: tuple[str, ...] = ()
 
 
-def places_of(plan: Plan, worker: Worker) -> list[Place]:
+def places_of(plan: Plan, worker: Worker) -> list[GpuPlace]:
     """A local run folds all nodes onto one machine, so its workers may share GPUs."""
-    return [Place(0 if plan.local else slot.node, gpu) for slot in worker.slots for gpu in slot.gpus]
+    return [GpuPlace(0 if plan.local else slot.node, gpu) for slot in worker.slots for gpu in slot.gpus]
 
 
-def latest_readings(plan: Plan, logs: Path, since: float) -> dict[str, list[Reading | None]]:
+def latest_readings(plan: Plan, logs: Path, since: float) -> dict[str, list[GpuSample | None]]:
     """Return the last reading of each of each worker's GPUs."""
     places = {worker.name: places_of(plan, worker) for worker in plan.workers}
     nodes = {place.node for own in places.values() for place in own}
-    last = {Place(node, reading.gpu): reading for node in nodes for reading in readings(logs, node, since)}
+    last = {GpuPlace(node, reading.gpu): reading for node in nodes for reading in readings(logs, node, since)}
     return {worker: [last.get(place) for place in own] for worker, own in places.items()}
 
 
@@ -59,18 +59,18 @@ def power_during(run: Run, result: Mapping[str, Any]) -> Power:
     # Tokens cannot be set against a time that also covers a tool's start or its warm-up.
     if not (plan and span and is_one_stretch(*span, result.get("duration", span.length))):
         return Power()
-    owners: dict[Place, list[Worker]] = defaultdict(list)
+    owners: dict[GpuPlace, list[Worker]] = defaultdict(list)
     for worker in plan.workers:
         for place in places_of(plan, worker):
             owners[place].append(worker)
-    joules: dict[Place, float | None] = dict.fromkeys(owners)
+    joules: dict[GpuPlace, float | None] = dict.fromkeys(owners)
     slowed: dict[str, list[_Slowed]] = defaultdict(list)
     for number in dict.fromkeys(place.node for place in owners):
         if not (node := read_node(logs, number)):
             continue
-        by_gpu: dict[Place, list[Reading]] = defaultdict(list)
+        by_gpu: dict[GpuPlace, list[GpuSample]] = defaultdict(list)
         for reading in readings(logs, number, *span):
-            by_gpu[Place(number, reading.gpu)].append(reading)
+            by_gpu[GpuPlace(number, reading.gpu)].append(reading)
         for place in by_gpu.keys() & owners.keys():
             joules[place], worker = energy(by_gpu[place], span, node.interval_seconds), owners[place][0]
             if len(by_gpu[place]) >= _FEWEST_READINGS:
@@ -81,7 +81,7 @@ def power_during(run: Run, result: Mapping[str, Any]) -> Power:
     return Power(_figures(joules, roles, span.length, result), tuple(throttled))
 
 
-def energy(own: Sequence[Reading], span: Span, interval: float) -> float | None:
+def energy(own: Sequence[GpuSample], span: Span, interval: float) -> float | None:
     """Return the joules that one GPU used in `span`, from its readings in it. None if they leave too much out.
 
     The driver's counter gives what lies between its first and last reading. The rest is integrated from the power.
@@ -114,7 +114,10 @@ def _integral(watts: Sequence[tuple[float, float]], span: Span, longest: float) 
 
 
 def _figures(
-    joules: Mapping[Place, float | None], roles: Mapping[Place, set[str]], seconds: float, result: Mapping[str, Any]
+    joules: Mapping[GpuPlace, float | None],
+    roles: Mapping[GpuPlace, set[str]],
+    seconds: float,
+    result: Mapping[str, Any],
 ) -> dict[str, float]:
     read, written = result.get("total_input_tokens"), result.get("total_output_tokens")
     counts = {"input_token": read, "output_token": written, "total_token": read and written and read + written}
@@ -140,7 +143,7 @@ class _Slowed(NamedTuple):
     clock: float | None
 
 
-def _slowed(name: str, own: Sequence[Reading]) -> _Slowed:
+def _slowed(name: str, own: Sequence[GpuSample]) -> _Slowed:
     masks = [int(reading.throttle_reasons) for reading in own if reading.throttle_reasons is not None]
     clocks = [reading.sm_clock_mhz for reading in own if reading.sm_clock_mhz is not None]
     shares = {why: sum(bool(mask & bit) for mask in masks) / len(masks) for bit, why in SLOWDOWNS.items() if masks}

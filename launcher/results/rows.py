@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+from launcher.programs.bench.recording import csv_text
 from launcher.programs.bench.result_files import failure_rate
-from launcher.programs.bench.rollup import csv_text
 from launcher.results.bottleneck import Bottleneck
 from launcher.results.collect import Point
-from launcher.results.decide import Group, Report, Y
-from launcher.results.first_token import PARTS
 from launcher.results.limits import Limits
 from launcher.results.provenance import versions_of
+from launcher.results.ranking import Group, Report, Y
 from launcher.results.runs import MARKS, Run
+from launcher.results.waits import PARTS
 
 #: In every record, so that a script need not ask.
 _ALWAYS = (
@@ -30,6 +30,7 @@ _SPREAD = {
     "ttft": ("TTFT ", "ms", 1000, ",.1f"),
     "tpot": ("TPOT ", "ms", 1000, ",.2f"),
 }
+HEADINGS = ("job", "conc>", "mean TTFT ms>", *(f"{name}>" for name in PARTS.values()))
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
         for point in group.points:
             run, gpus, held = point.run, point.gpus, report.bottlenecks.get(point)
             repeats, limits = group.repeats.get(point), report.limits.for_point(point)
-            doubts = group.doubts.get(point, ())
+            caveats = group.caveats.get(point, ())
             yield {
                 "name": run.name,
                 "concurrency": point.concurrency,
@@ -84,9 +85,9 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "repeats": repeats and len(repeats.points),
                 "tput_per_gpu_of_repeats": repeats and repeats.mean.metrics.get(Y),
                 **{f"{key}_spread": repeats and repeats.spread(key) for key in (Y, "median_ttft", "median_tpot")},
-                "at_edge": any(doubt.kind == "edge" for doubt in doubts),
-                "near_limit": any(doubt.kind == "noise" for doubt in doubts),
-                "warnings": [doubt.message for doubt in doubts],
+                "at_edge": any(caveat.kind == "edge" for caveat in caveats),
+                "near_limit": any(caveat.kind == "noise" for caveat in caveats),
+                "warnings": [caveat.message for caveat in caveats],
             }
     for score in report.found.scores:
         yield {
@@ -212,3 +213,33 @@ def faults(group: Group) -> list[str]:
         f"{name} (job {job}){f', {noun} ' + ', '.join(own) if own else ''}: {reason}"
         for (name, job, reason), own in levels.items()
     ]
+
+
+class Explained(NamedTuple):
+    point: Point
+    bottleneck: Bottleneck | None
+
+    @property
+    def label(self) -> str:
+        point = self.point
+        which = f"concurrency {point.concurrency}" if point.rollout is None else f"rollout {point.rollout}"
+        return f"{point.run.name} (job {point.run.label}), {which}"
+
+    @property
+    def sentences(self) -> list[str]:
+        return [*([self.bottleneck.sentence] if self.bottleneck else []), *(f"{one}." for one in self.point.throttled)]
+
+
+def explained(report: Report, group: Group) -> list[Explained]:
+    found = (Explained(point, report.bottlenecks.get(point)) for point in group.points)
+    return [one for one in found if one.sentences]
+
+
+def first_token_cells(points: Sequence[Explained]) -> list[list[str]]:
+    rows = []
+    for point, held in points:
+        if held and held.first_token:
+            seconds = (held.first_token.total, *held.first_token.parts.values())
+            times = ("-" if part is None else f"{part * 1000:,.0f}" for part in seconds)
+            rows.append([point.run.label, str(point.concurrency or "-"), *times])
+    return rows

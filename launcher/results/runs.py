@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from launcher.diagnostics import Refusal
-from launcher.plan import ROLES, Plan, Results, Signals, Worker
+from launcher.plan import ROLES, Plan, Signals, Worker
 from launcher.programs.bench.result_files import RESULT_FILES, ROLLOUT_FILES, Unreadable, number, read_json
 from launcher.results.incidents import last_attempt
 from launcher.results.points import Gpus, benchmark_folders, job_and_number, read_plan, read_record
 from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
 from launcher.runtime.events import Event
 from launcher.runtime.rundir import RunDir
+from launcher.steps import Results
 
 if TYPE_CHECKING:
     from launcher.recipe.load import Loaded

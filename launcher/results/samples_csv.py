@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from launcher.programs.bench.rollup import csv_text
-from launcher.programs.gpus.samples import Reading, read_node, readings
-from launcher.results.power import Place, places_of
+from launcher.programs.bench.recording import csv_text
+from launcher.programs.gpus.samples import GpuSample, read_node, readings
+from launcher.results.power import GpuPlace, places_of
 from launcher.results.runs import Run
 from launcher.results.series import read_series
 
@@ -31,7 +31,7 @@ def sample_lines(runs: Iterable[Run]) -> Iterator[str]:
 
 def _gpu_lines(runs: list[Run]) -> Iterator[str]:
     """`runs` are of one job. A GPU that updates gave to several workers is listed under all of their names at once."""
-    logs, owners = runs[0].job_path / "logs", defaultdict[Place, dict[str, None]](dict)
+    logs, owners = runs[0].job_path / "logs", defaultdict[GpuPlace, dict[str, None]](dict)
     for plan in filter(None, (run.plan for run in runs)):
         for worker in plan.workers:
             for place in places_of(plan, worker):
@@ -41,8 +41,10 @@ def _gpu_lines(runs: list[Run]) -> Iterator[str]:
             continue
         starts = {
             gpu: [
-                _start(runs[0].job_id, " ".join(owners[Place(number, gpu)]), node.host, device["index"], f"gpu_{name}")
-                for name in Reading._fields[2:]
+                _start(
+                    runs[0].job_id, " ".join(owners[GpuPlace(number, gpu)]), node.host, device["index"], f"gpu_{name}"
+                )
+                for name in GpuSample._fields[2:]
             ]
             for gpu, device in enumerate(node.devices)
         }

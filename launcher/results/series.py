@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.plan import ROLES, Signals
-from launcher.programs.bench.latest import totals_of
+from launcher.programs.bench.metrics import totals_of
 from launcher.programs.bench.result_files import number
 from launcher.results.incidents import Span
 from launcher.results.runs import Run

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from launcher.results.live import live_state
 from launcher.results.pending import cancelled_for_segment, never_starts, why_pending
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import Event, describe

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from launcher.programs.gpus.samples import readings
 from launcher.results.collect import Point
 from launcher.results.incidents import Span, stated_span
-from launcher.results.power import Place, places_of
+from launcher.results.power import GpuPlace, places_of
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
 
@@ -115,12 +115,12 @@ def _spread(names: Sequence[str]) -> list[str]:
 def _gpu_lines(run: Run, drawn: Sequence[str], whole: Span, steps: int) -> dict[str, dict[str, _Line]]:
     plan = run.plan
     places = {worker.name: places_of(plan, worker) for worker in plan.workers if worker.name in drawn} if plan else {}
-    sums: dict[tuple[str, Place], list[list[float]]] = defaultdict(lambda: [[0, 0] for _ in range(steps)])
+    sums: dict[tuple[str, GpuPlace], list[list[float]]] = defaultdict(lambda: [[0, 0] for _ in range(steps)])
     for node in {place.node for own in places.values() for place in own}:
         for reading in readings(run.job_path / "logs", node, *whole):
             step, place = (
                 min(int((reading.time - whole.start) / whole.length * steps), steps - 1),
-                Place(node, reading.gpu),
+                GpuPlace(node, reading.gpu),
             )
             for figure, _ in _GPU_CHARTS.values():
                 if (value := getattr(reading, figure)) is not None:
@@ -128,7 +128,7 @@ def _gpu_lines(run: Run, drawn: Sequence[str], whole: Span, steps: int) -> dict[
                     cell[0] += value
                     cell[1] += 1
 
-    def line(figure: str, factor: float, own: Sequence[Place]) -> _Line:
+    def line(figure: str, factor: float, own: Sequence[GpuPlace]) -> _Line:
         columns = zip(*(sums[figure, place] for place in own), strict=True)
         return [
             factor * sum(total / count for total, count in cells) / len(cells) if all(n for _, n in cells) else None

@@ -9,29 +9,31 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
-from launcher.patience import patiently
-from launcher.plan import SCRATCH, SETUP_ROUND, File, Plan, Process, Text, cat, map_texts, parts_of, refs_in
+from launcher.files import patiently
+from launcher.holes import SCRATCH, Text, cat, map_texts, parts_of, refs_in
+from launcher.plan import File, Plan
 from launcher.runtime.bind import bind, revealed
 from launcher.runtime.containers.images import Images
 from launcher.runtime.containers.pyxis import find_pyxis
-from launcher.runtime.diagnose.cause import Failure
-from launcher.runtime.ports.choice import Ports, fixed_numbers
+from launcher.runtime.diagnose import Failure
+from launcher.runtime.ports import HeldPorts, fixed_numbers
 from launcher.runtime.provenance.recorder import Recorder
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from, needs_of
 from launcher.runtime.survey.problems import Problem
+from launcher.runtime.survey.run import Record, judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
-from launcher.runtime.surveying import Record, judge, questions, survey_containers, survey_hosts
+from launcher.steps import SETUP_ROUND, Step
 
 
 class Allocation:
     def __init__(self, supervisor: Supervisor, scratch: str) -> None:
         run = supervisor.run
         self.supervisor, self.scratch = supervisor, scratch
-        self.ports = Ports(supervisor)
+        self.ports = HeldPorts(supervisor)
         self.provenance = Recorder(supervisor, lambda: self._surveys)
         #: The tasks that undo what the job's Plans have done to its nodes.
-        self.teardown: tuple[Process, ...] = ()
+        self.teardown: tuple[Step, ...] = ()
         self._job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
         self._job["run_id"] = f"{run.job_id}_{supervisor.mark[:8]}"
         #: The first surveys, which saw the nodes before anything ran on them.
@@ -114,7 +116,7 @@ class Allocation:
         is_elsewhere = self.supervisor.spawner.hosts[0] != self.supervisor.spawner.own_host
         # The supervisor clears only its own node's scratch.
         if is_elsewhere and any(SCRATCH in refs_in(process.argv) for process in on_host):
-            clear = Process("clear-0", "teardown", "teardown", 0, ("rm", "-rf", self.scratch), "teardown.out", "task")
+            clear = Step("clear-0", "teardown", "teardown", 0, ("rm", "-rf", self.scratch), "teardown.out", "task")
             tasks.append(replace(clear, timeout=20))
         self.teardown = (*tasks, *(task for task in self.teardown if task not in tasks))
 

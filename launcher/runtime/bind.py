@@ -8,9 +8,11 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
-from launcher.plan import Plan, Process, Ref, Text, cat, map_texts, parts_of, refs_in
-from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.holes import Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.plan import Plan
+from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.survey.facts import Facts
+from launcher.steps import Step
 
 
 def bind(plan: Plan, facts: Facts) -> Plan:
@@ -46,7 +48,7 @@ def bind(plan: Plan, facts: Facts) -> Plan:
     return map_texts(replace(plan, processes=processes), lambda text: cat(*map(filled, parts_of(text))))
 
 
-def _without(process: Process, is_absent: Callable[[Text], bool]) -> Process:
+def _without(process: Step, is_absent: Callable[[Text], bool]) -> Step:
     argv: list[Text] = []
     for word in process.argv:
         if not is_absent(word):
@@ -56,7 +58,7 @@ def _without(process: Process, is_absent: Callable[[Text], bool]) -> Process:
     return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
 
 
-def _within(process: Process, variable: str, node: Mapping[str, str]) -> Process:
+def _within(process: Step, variable: str, node: Mapping[str, str]) -> Step:
     """A Plan counts GPUs from 0, and Slurm may have granted, say, 2 and 3 without hiding the others."""
     granted = node["granted_gpus"].split(",") if node.get("granted_gpus") else []
     mask = [int(index) for index in str(process.env[variable]).split(",")]
@@ -70,7 +72,7 @@ def revealed(text: Text) -> str:
     return "".join(part if isinstance(part, str) else os.environ.get(part.name, "") for part in parts_of(text))
 
 
-def script(process: Process, has_bash: bool = True) -> str:
+def script(process: Step, has_bash: bool = True) -> str:
     """Return the script of a step. Any POSIX shell can run the lines that are ours.
 
     Variables are exported inside the step because an image's own would beat those that srun passes. Every word is

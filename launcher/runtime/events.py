@@ -47,7 +47,7 @@ _RESERVE_BYTES = 64 << 10
 Event = dict[str, Any]
 
 
-class Record:
+class EventLog:
     """Appends events, and says each in the job's log. A full disk must not keep the job from stopping."""
 
     def __init__(self, path: Path, secrets: Iterable[str] = ()) -> None:

@@ -13,17 +13,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from launcher import plan as plans
-from launcher.patience import OUTAGE_SECONDS
+from launcher.files import OUTAGE_SECONDS
 from launcher.plan import Plan
-from launcher.runtime import borrowed
+from launcher.runtime import in_allocation
 from launcher.runtime.allocation import Allocation
-from launcher.runtime.attempts import set_aside_earlier_attempt
-from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.diagnose.signatures import slurm_cause
-from launcher.runtime.events import EVENTS_VERSION, Record
+from launcher.runtime.events import EVENTS_VERSION, EventLog
 from launcher.runtime.live.lifecycle import Lifecycle
 from launcher.runtime.live.requests import KINDS
-from launcher.runtime.rundir import RunDir
+from launcher.runtime.rundir import RunDir, set_aside_earlier_attempt
 from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
@@ -42,12 +41,12 @@ def main(argv: list[str]) -> int:
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("job_id")
     parser.add_argument("--parent", type=int, help="end when this process does")
-    borrowed.add_options(parser)
+    in_allocation.add_options(parser)
     args = parser.parse_args(argv)
     wakeup = Wakeup(args.parent)
     run = RunDir(args.output_dir, args.job_id)
     set_aside_earlier_attempt(run)
-    record = Record(run.events, secrets_in_environment(os.environ))
+    record = EventLog(run.events, secrets_in_environment(os.environ))
     plan = plans.loads(run.plan.read_text(encoding="utf-8"))
     try:
         spawner = _spawner(plan, run, args, wakeup)
@@ -73,7 +72,7 @@ def _spawner(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup) 
     if plan.local:
         return LocalSpawner(plan)
     if plan.allocation:
-        return borrowed.take_nodes(plan, run, args, wakeup)
+        return in_allocation.take_nodes(plan, run, args, wakeup)
     return SlurmSpawner.of_own_job(plan, run.job_id)
 
 

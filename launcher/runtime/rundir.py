@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.plan import Plan, dumps
+from launcher.runtime.events import read_events
 
 
 @dataclass(frozen=True)
@@ -107,3 +108,18 @@ class RunDir:
         for folder in (self.path, self.logs):
             for name, data in inputs.items():
                 (folder / name).write_bytes(data)
+
+
+def set_aside_earlier_attempt(run: RunDir) -> None:
+    """After a requeue, move the last logs and results to `attempts/<n>/`. The job's own log goes on."""
+    earlier = sum(event["event"] == "job_started" for event in read_events(run.events))
+    if not earlier:
+        return
+    target = run.path / "attempts" / str(earlier)
+    target.mkdir(parents=True, exist_ok=True)
+    for path in run.logs.iterdir():
+        if path != run.job_log:
+            path.rename(target / path.name)
+    for path in (run.benchmark(2).path.parent, run.revision(2).path.parent, run.control):
+        if path.exists():
+            path.rename(target / path.name)

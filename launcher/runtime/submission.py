@@ -15,13 +15,13 @@ import shlex
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.runtime import slurm
-from launcher.runtime.deferral import Deferral, signals_deferred
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError
 
@@ -35,6 +35,9 @@ _MAX_TAKEN_IDS = 500
 _IDS_IN_A_COMMAND = 100
 #: How often to repeat a command that gets no answer although squeue does.
 _MAX_REPEATS = 5
+_ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+#: Signals often come in a burst. Only one that comes this long after the first says that the user will not wait.
+_BURST_SECONDS = 3.0
 
 
 class NoFreeId(Exception):
@@ -283,3 +286,36 @@ def new_directory(path: Path) -> Iterator[None]:
     except BaseException:
         shutil.rmtree(path, ignore_errors=True)
         raise
+
+
+class Deferral:
+    def __init__(self) -> None:
+        #: The first signal that came.
+        self.number: int | None = None
+        #: Whether the user has asked again.
+        self.is_urgent = False
+        self._since = 0.0
+
+    def note(self, number: int, frame: object) -> None:
+        if self.number is None:
+            self.number, self._since = number, time.monotonic()
+        elif number != signal.SIGHUP and time.monotonic() - self._since > _BURST_SECONDS:
+            self.is_urgent = True
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[Deferral]:
+    """Note signals during the block, and let the first have its usual effect afterwards.
+
+    One that is ignored, as under nohup, stays so. Only the main thread can do this; in another, nothing is deferred.
+    """
+    deferral = Deferral()
+    numbers = _ENDING if threading.current_thread() is threading.main_thread() else ()
+    earlier = {n: signal.signal(n, deferral.note) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+    try:
+        yield deferral
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
+        if deferral.number is not None:
+            signal.raise_signal(deferral.number)

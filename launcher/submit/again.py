@@ -9,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from launcher.checks.silence import ignore_comment
 from launcher.compiler.build import Mode
 from launcher.diagnostics import refusal
 from launcher.pipeline import Retry, Topology, plan_one
@@ -20,7 +19,7 @@ from launcher.recipe.document import Map
 from launcher.recipe.document import Path as Key
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load_file, load_yaml
-from launcher.recipe.source import Source
+from launcher.recipe.source import Source, ignore_comment
 from launcher.results.lineage import age_of, key_of, latest_runs, replaced_by
 from launcher.results.points import read_plan
 from launcher.results.selection import Filter

@@ -21,10 +21,10 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import SlurmError, new_mark, outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import host_names
 from launcher.runtime.tail import last_lines, size_of
-from launcher.submit.interpreter import choose_python
 from launcher.submit.jobs import remember
-from launcher.submit.launch import explained, is_local, prepared
+from launcher.submit.launch import is_local, launch_errors, prepared
 from launcher.submit.outputs import write_outputs
+from launcher.submit.script import choose_python
 from launcher.submit.step_job import StepJob, step_name
 
 _HOLD_ONE = "hold one with salloc, and give its id"
@@ -64,7 +64,7 @@ def start_in(
     jobs: list[StepJob] = []
     try:
         for topology in topologies:
-            with explained(topology):
+            with launch_errors(topology):
                 jobs.append(job := _write(allocation, hosts[0], topology, tags, options))
                 _start(job, topology)
             remember(job.run)

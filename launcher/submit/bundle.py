@@ -11,13 +11,14 @@ from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from types import CodeType
 
-from launcher.compiler.paths import BUNDLE
+from launcher.steps import BUNDLE
 
 _PARTS = (
     "files.py",
     "gpu_mask.py",
-    "patience.py",
+    "holes.py",
     "plan.py",
+    "steps.py",
     "secrets.py",
     "sizes.py",
     "web.py",
@@ -29,7 +30,7 @@ SUBCOMMANDS = {
     "supervise": "runtime.job",
     "survey": "runtime.survey.node",
     "vacate": "runtime.survey.vacate",
-    "hold_ports": "runtime.ports.locks",
+    "hold_ports": "runtime.port_locks",
     "gpus": "programs.gpus.sampler",
     "power": "programs.gpus.power",
     "store_check": "programs.store.check",

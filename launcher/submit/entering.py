@@ -9,13 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from launcher.diagnostics import choose_from, refusal
-from launcher.plan import SETUP_STEPS, WORK_ROLES, Mount, Plan, Process, Text, refs_in
+from launcher.holes import Text, refs_in
+from launcher.plan import WORK_ROLES, Plan
 from launcher.results.live import Live
 from launcher.runtime.bind import bind, script
-from launcher.runtime.diagnose.cause import Failure
+from launcher.runtime.diagnose import Failure
 from launcher.runtime.slurm import outside_any_job
 from launcher.runtime.supervise.spawners import srun_options
 from launcher.runtime.survey.facts import Facts
+from launcher.steps import SETUP_STEPS, Mount, Step
 from launcher.submit.job import Job
 from launcher.submit.live import plan_in_force, running
 from launcher.submit.preflight import local_path
@@ -57,7 +59,7 @@ def _bound(job: Job, live: Live, plan: Plan) -> Plan:
         raise refusal("unreadable", f"{path} cannot be used: {error}", f"run pdctl status {job.run.job_id}") from None
 
 
-def _as_a_visit(process: Process, plan: Plan, argv: Sequence[str], entry: dict[str, Any]) -> Process:
+def _as_a_visit(process: Step, plan: Plan, argv: Sequence[str], entry: dict[str, Any]) -> Step:
     """One task on the process's first node. Only the job's own environment has its secrets, so they are left out."""
     container = process.container
     if container:

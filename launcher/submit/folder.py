@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from launcher.patience import OUTAGE_SECONDS
+from launcher.files import OUTAGE_SECONDS
 from launcher.runtime.events import Event, parse_events
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.tail import Tail
@@ -23,7 +23,7 @@ Presence = Literal["here", "unreachable", "gone"]
 _SEARCH_SECONDS = 5
 
 
-class Folder:
+class JobDirectory:
     """`run` is where the directory is now, or was last seen."""
 
     def __init__(self, run: RunDir) -> None:
@@ -123,7 +123,7 @@ class Folder:
         return False
 
 
-class NoFolder(Folder):
+class NoDirectory(JobDirectory):
     """For a job that has no directory. Whatever is at its path belongs to another."""
 
     def __init__(self, run: RunDir) -> None:

@@ -16,7 +16,7 @@ from launcher.results.status import FORGOTTEN, UNKNOWN, Scheduled, Status, statu
 from launcher.runtime.events import Event
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError, run_slurm
-from launcher.submit.folder import Folder
+from launcher.submit.folder import JobDirectory
 from launcher.submit.ownership import is_job_of, is_own_job_in
 from launcher.submit.slurm import ENDED, WATCHER, QueuedJob
 
@@ -26,8 +26,8 @@ _EPILOG_SECONDS = 120
 class Job:
     """A job in Slurm."""
 
-    def __init__(self, run: RunDir, folder: Folder | None = None) -> None:
-        self.folder = folder or Folder(run)
+    def __init__(self, run: RunDir, folder: JobDirectory | None = None) -> None:
+        self.folder = folder or JobDirectory(run)
         #: For each thing that Slurm has said of this id, whether it was about our job. The directory may go away.
         self._judged: dict[Listing, bool] = {}
         self._register()

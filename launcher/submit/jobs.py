@@ -12,7 +12,7 @@ from pathlib import Path
 from launcher.diagnostics import refusal
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError
-from launcher.submit.folder import NoFolder, places_with, read_metadata
+from launcher.submit.folder import NoDirectory, places_with, read_metadata
 from launcher.submit.job import Job, LocalJob
 from launcher.submit.ownership import is_own_job_in
 from launcher.submit.slurm import ENDED, WATCHER
@@ -25,7 +25,7 @@ def poll(jobs: Sequence[Job], at_once: bool = False) -> None:
         WATCHER.update(at_once)
 
 
-def slurms_silence() -> str | None:
+def slurm_failure() -> str | None:
     """Return what squeue printed if it failed when it was last run, on a machine that has Slurm."""
     return WATCHER.failure if WATCHER.failure and shutil.which("squeue") else None
 
@@ -48,7 +48,7 @@ def find_job(name: str, output_root: str) -> Job:
         for root in roots if link else [Path(name).parent]:
             if job := _displaced(job_id, root):
                 return job
-        silence = slurms_silence()
+        silence = slurm_failure()
     message = f"{name} is neither a job in {output_root} nor a job's output directory"
     fix = "give the job's output directory, or its parent with -o"
     if silence:
@@ -100,7 +100,7 @@ def _without_directory(listing: Listing, root: Path) -> Job | None:
     with contextlib.suppress(SlurmError):
         if is_own_job_in(listing, root):
             run = RunDir(root.resolve() / listing.job_id, listing.job_id)
-            return Job(run, NoFolder(run))
+            return Job(run, NoDirectory(run))
     return None
 
 

@@ -16,7 +16,7 @@ from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.pipeline import Topology
 from launcher.plan import Plan
-from launcher.runtime import turns
+from launcher.runtime.max_running import ahead_of_next, dependency_on, own_dependency
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError, script_prefix
 from launcher.runtime.submission import NoFreeId, Stopped, Submission, new_directory, submitting
@@ -42,7 +42,7 @@ def launchable(
     topologies = [topology for topology in planned if topology.status == "ok"]
     if not topologies:
         raise refusal("no-recipes", "there is nothing to launch", "run pdctl check on the recipe to see why")
-    with explained():
+    with launch_errors():
         found += try_all(topologies if is_queued else ())
     _refuse_errors(found, strict)
     return topologies, [d for d in found if d.severity == "warning"]
@@ -75,31 +75,31 @@ def submit_all(
         source = topologies[0].loaded.source
         raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix, source.file)
     for topology in topologies if max_running else ():
-        if topology.plan and "?" in turns.own_dependency(topology.plan):
+        if topology.plan and "?" in own_dependency(topology.plan):
             message = "--max-running adds a dependency, and Slurm cannot combine that with one that has a `?`"
             fix = "join the recipe's dependencies with commas, or leave out --max-running"
             raise Refusal(topology.loaded.source.error("sbatch", ("sbatch_directives", "dependency"), message, fix))
     jobs: list[Job] = []
     with submitting(warn) as submission:
         for topology in topologies:
-            with explained(topology):
+            with launch_errors(topology):
                 plan = prepared(topology, tags, retries)
                 plan = replace(plan, survey=replace(plan.survey, max_running=max_running))
-                ahead = turns.ahead_of_next([job.run.job_id for job in jobs], max_running)
-                options = [turns.after(ahead, turns.own_dependency(plan))] if ahead else []
+                ahead = ahead_of_next([job.run.job_id for job in jobs], max_running)
+                options = [dependency_on(ahead, own_dependency(plan))] if ahead else []
                 jobs.append(_hold(submission, topology, plan, tags, options))
         if before_release:
             before_release(jobs)
         for job in jobs:
             remember(job.run)
-        with explained():
+        with launch_errors():
             submission.release()
     return jobs
 
 
 def start_here(topology: Topology, tags: Sequence[str] = ()) -> Job:
     """Return the run on this machine. Raises Refusal, and then leaves no directory behind."""
-    with explained(topology):
+    with launch_errors(topology):
         job = _start_here(topology, prepared(topology, tags), tags)
     remember(job.run)
     return job
@@ -123,7 +123,7 @@ def prepared(topology: Topology, tags: Sequence[str], retries: int = 0) -> Plan:
 
 
 @contextlib.contextmanager
-def explained(topology: Topology | None = None) -> Iterator[None]:
+def launch_errors(topology: Topology | None = None) -> Iterator[None]:
     """Turn what can go wrong in a launch into a Refusal, which names the topology."""
     try:
         yield

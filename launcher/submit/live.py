@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from launcher.compiler.build import Mode
-from launcher.compiler.earlier import Earlier
+from launcher.compiler.build import Mode, RunningPlan
 from launcher.diagnostics import Diagnostic, Refusal, choose_from, refusal
 from launcher.pipeline import Topology, plan_one
 from launcher.plan import Plan
@@ -169,7 +168,7 @@ class _Base:
 
     def plan(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Carriers]:
         carriers = carriers_of(self._job.run, loaded.source, self._site, self._file.text)
-        return plan_one(loaded, self._site, replace(mode, earlier=Earlier(current, tuple(carriers)))), carriers
+        return plan_one(loaded, self._site, replace(mode, earlier=RunningPlan(current, tuple(carriers)))), carriers
 
     def compile(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Plan, Carriers, list[Diagnostic]]:
         """Run every check that a launch would. Raises Refusal."""

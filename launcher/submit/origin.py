@@ -13,17 +13,17 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from launcher.checks.flags.records import stamp_of, stamp_of_script
-from launcher.checks.silence import ignore_comment
 from launcher.diagnostics import Refusal, refusal
 from launcher.pipeline import Topology
-from launcher.plan import DYNAMO_INSTALL, Origin, Plan, dumps
+from launcher.plan import Origin, Plan, dumps
 from launcher.recipe.cluster import Site, earlier_site
 from launcher.recipe.document import Map, Mark, Seq, rewritten
-from launcher.recipe.source import Source
+from launcher.recipe.source import Source, ignore_comment
 from launcher.recipe.writer import write
 from launcher.runtime.live.requests import digest
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import CARRIER, HIDDEN, find_secrets, hide, is_secret_name
+from launcher.steps import DYNAMO_INSTALL
 
 #: Each secret, and the variable that carries it.
 Carriers = Sequence[tuple[str, str]]

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.checks.silence import ignore_comment
+from launcher.holes import JOB_ID, cat
 from launcher.pipeline import Topology
-from launcher.plan import JOB_ID, ROLES, Plan, cat
+from launcher.plan import ROLES, Plan
 from launcher.recipe.document import Map
+from launcher.recipe.source import ignore_comment
 from launcher.recipe.variants import file_suffix
 from launcher.recipe.writer import write
 from launcher.runtime.provenance.record import as_json, with_lock

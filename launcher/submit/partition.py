@@ -15,9 +15,9 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.flags import slurm_options
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import natural
-from launcher.runtime.surveying import merged
+from launcher.runtime.survey.run import merged
 from launcher.submit.bundle import bundle
-from launcher.submit.interpreter import python_command
+from launcher.submit.script import python_command
 
 #: The cluster file's directives that a site may demand of any job, and that mean the same to srun.
 _SHARED = ("account", "partition", "qos", "constraint", "reservation", "exclude", "gres", "comment")

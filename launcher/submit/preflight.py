@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launcher.checks.silence import unsilenced
-from launcher.compiler.setup.mounts import SPECIAL_SOURCES
+from launcher.checks.flags.catalogue import image_of
+from launcher.compiler.setup.containers import SPECIAL_SOURCES
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.pipeline import Topology
 from launcher.plan import Plan
+from launcher.programs.setup.install import DEFAULT_ENGINES, DEFAULT_VERSION, is_newer
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
+from launcher.recipe.source import unsilenced
 from launcher.submit.dumps import check_dumps
 from launcher.submit.fetch.warnings import moved_tags, not_fetched
-from launcher.submit.old_dynamo import old_dynamo
 from launcher.submit.provenance import surprises
 from launcher.submit.registry import missing_images
 
@@ -145,3 +147,27 @@ def missing_mooncake_libraries() -> list[str]:
     listing = subprocess.run(["ldd", *files], capture_output=True, text=True, check=False).stdout
     names = {line.split()[0] for line in listing.splitlines() if "not found" in line}
     return sorted(_LIBRARY_PACKAGES.get(name.partition(".")[0], name) for name in names)
+
+
+def old_dynamo(topology: Topology) -> Iterator[Diagnostic]:
+    """Only an engine's own images are known to have no Dynamo. In any other, the install itself warns."""
+    plan, build = topology.plan, topology.build
+    dynamo = build.recipe.dynamo
+    is_named = dynamo.ref or dynamo.source.pypi or dynamo.source.wheel
+    if plan is None or plan.rehearsal or is_named or not (dynamo.install and build.under_dynamo):
+        return
+    for role in build.roles.values():
+        engine, image = role.engine.flag_source, build.site.image(image_of(role)) or ""
+        if not (engine and engine.official_image and engine.name in DEFAULT_ENGINES):
+            continue
+        found = re.search(rf"(?:^|[/#+]){engine.official_image}(?:[:+_-]v?(\d+\.\d+\.\d+))?", image)
+        # A tag with no version, such as `latest`, is recent.
+        if found and (not found[1] or is_newer(found[1], DEFAULT_ENGINES[engine.name])):
+            message = (
+                f"the recipe names no version of Dynamo, so the job will install {DEFAULT_VERSION}, which was made "
+                f"for {engine.title} {DEFAULT_ENGINES[engine.name]}; the image {image} is newer"
+            )
+            key = build.source.spell(("dynamo", "source", "pypi"))
+            fix = f"set {key} to a release of Dynamo that supports the image's {engine.title}"
+            yield build.source.warning("old-dynamo", ("model", "container"), message, fix)
+            return

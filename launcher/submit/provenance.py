@@ -13,18 +13,18 @@ from typing import Any
 
 import msgspec
 
-from launcher.checks.silence import unsilenced
-from launcher.compiler.setup.images import fetched_images
+from launcher.compiler.setup.containers import fetched_images
 from launcher.compiler.setup.model_cache import hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
-from launcher.plan import DYNAMO_INSTALL, Plan, Process
+from launcher.plan import Plan
+from launcher.recipe.source import unsilenced
+from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import mismatches
-from launcher.runtime.provenance.images import identify_file
-from launcher.runtime.provenance.models import identify_model
 from launcher.runtime.provenance.record import PROVENANCE_VERSION, Record, drift
 from launcher.secrets import hide
+from launcher.steps import DYNAMO_INSTALL, Step
 from launcher.submit import registry
 from launcher.submit.origin import redacted
 from launcher.version import __version__
@@ -87,9 +87,9 @@ def _flat(value: Any, key: str = "") -> dict[str, str]:
     return {} if value is None else {key: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}
 
 
-def _by_role(plan: Plan) -> dict[str, Process]:
+def _by_role(plan: Plan) -> dict[str, Step]:
     """Return a process for each role. Each service of the user's own counts as a role."""
-    firsts: dict[str, Process] = {}
+    firsts: dict[str, Step] = {}
     for process in plan.processes:
         if process.worker or process.role in _OTHER_ROLES:
             firsts.setdefault(process.role, process)
@@ -98,7 +98,7 @@ def _by_role(plan: Plan) -> dict[str, Process]:
     return firsts
 
 
-def _image(topology: Topology, process: Process) -> Record | None:
+def _image(topology: Topology, process: Step) -> Record | None:
     if not process.container:
         return None
     site, image = topology.site, str(process.container.image)

@@ -15,12 +15,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from launcher.checks.silence import unsilenced
-from launcher.compiler.setup.images import images_named
+from launcher.compiler.setup.containers import images_named
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
+from launcher.recipe.source import unsilenced
 
 #: Set to anything, it keeps pdctl from asking.
 OFFLINE = "PDCTL_OFFLINE"
@@ -56,7 +56,7 @@ class Reference(NamedTuple):
         return f"{scheme}://{self.host}/v2/{self.repository}/manifests/{self.version}"
 
 
-class Answer(NamedTuple):
+class ManifestReply(NamedTuple):
     #: The HTTP status, or 0 if the registry gave none.
     status: int
     digest: str = ""
@@ -121,7 +121,7 @@ def _ask_about_each(topology: Topology) -> Iterator[Diagnostic]:
 
 
 @cache
-def ask(reference: Reference) -> Answer:
+def ask(reference: Reference) -> ManifestReply:
     try:
         first = _head(reference.url, {})
         terms = dict(re.findall(r'(\w+)="([^"]*)"', first.challenge))
@@ -134,9 +134,9 @@ def ask(reference: Reference) -> Answer:
             granted = json.loads(answer.read(1 << 20))
         return _head(reference.url, {"Authorization": f"Bearer {granted.get('token') or granted['access_token']}"})
     except urllib.error.HTTPError:
-        return Answer(401)
+        return ManifestReply(401)
     except (OSError, http.client.HTTPException, ValueError, KeyError, AttributeError):
-        return Answer(0)
+        return ManifestReply(0)
 
 
 def opener(url: str) -> urllib.request.OpenerDirector:
@@ -145,15 +145,15 @@ def opener(url: str) -> urllib.request.OpenerDirector:
     return urllib.request.build_opener(urllib.request.ProxyHandler({} if is_loopback else None))
 
 
-def _head(url: str, headers: dict[str, str]) -> Answer:
+def _head(url: str, headers: dict[str, str]) -> ManifestReply:
     request = urllib.request.Request(url, headers={"Accept": _MANIFESTS, **headers}, method="HEAD")
     try:
         with opener(url).open(request, timeout=_SECONDS) as answer:
             digest = answer.headers.get("Docker-Content-Digest", "")
-            return Answer(answer.status, digest if re.fullmatch("sha256:[0-9a-f]{64}", digest) else "")
+            return ManifestReply(answer.status, digest if re.fullmatch("sha256:[0-9a-f]{64}", digest) else "")
     except urllib.error.HTTPError as error:
         with error:
-            return Answer(error.code, challenge=error.headers.get("WWW-Authenticate", ""))
+            return ManifestReply(error.code, challenge=error.headers.get("WWW-Authenticate", ""))
 
 
 def key_of(topology: Topology, image: str) -> Path:

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import Refusal, refusal
+from launcher.holes import parts_of
 from launcher.pipeline import Topology
-from launcher.plan import Plan, parts_of
+from launcher.plan import Plan
 from launcher.runtime.rundir import RunDir
 from launcher.submit.outputs import for_a_live_job, write_outputs
 from launcher.submit.script import render_script

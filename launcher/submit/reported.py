@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.results.collect import Collected, collect
-from launcher.results.decide import Report, make_report
 from launcher.results.limits import Limits
+from launcher.results.ranking import Report, make_report
 from launcher.results.runs import Run, find_runs
 from launcher.results.selection import Filter, without_replaced
 
 if TYPE_CHECKING:
-    from launcher.results.gate.tolerance import Tolerance
-    from launcher.results.gate.verdict import Gate
+    from launcher.results.gate import Gate
+    from launcher.results.gate.checks import Tolerance
 
 
 def path_of(word: str, output_root: Callable[[], str]) -> Path:
@@ -75,9 +75,9 @@ def gated(
     chosen: Chosen, baseline: Sequence[Path], tolerance: Tolerance | None, limits: Limits, together: bool = False
 ) -> tuple[Report, Gate, list[Diagnostic]]:
     """Return the current jobs' report, the gate, and warnings of skipped files. Raises Refusal."""
+    from launcher.results.gate import hold_against
     from launcher.results.gate.checks import Rules
     from launcher.results.gate.matching import apart
-    from launcher.results.gate.verdict import hold_against
 
     runs, earlier = apart(chosen.runs, choose_runs(baseline, Filter()).runs)
     # A job that the user has filtered out is not missing.

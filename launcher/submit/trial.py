@@ -12,10 +12,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from launcher.checks.silence import unsilenced
 from launcher.diagnostics import Diagnostic, Severity, plural
 from launcher.pipeline import Topology
 from launcher.plan import Plan
+from launcher.recipe.source import unsilenced
 from launcher.runtime.slurm import SlurmError, run_sbatch, run_slurm
 from launcher.sizes import MIB, parse_size
 from launcher.submit.script import render_script
@@ -28,7 +28,7 @@ _UNDECIDED = re.compile(r"busy|not available now|temporarily|Unable to contact|t
 _WORKING = ("idle", "mixed", "allocated", "completing")
 
 
-class Node(NamedTuple):
+class PartitionNode(NamedTuple):
     cpus: int
     memory: int
     gpus: int
@@ -80,7 +80,7 @@ def _try(plan: Plan) -> tuple[Severity, str, str] | None:
     return "error", f"sbatch refused the job: {output}", sbatch_fix(output)
 
 
-def _nodes(partitions: str | None) -> list[Node]:
+def _nodes(partitions: str | None) -> list[PartitionNode]:
     """Return the nodes of the partitions, or of the default one, which sinfo marks with `*`."""
     nodes = {}
     for line in run_slurm("sinfo", "-haN", "-o", "%N|%P|%c|%m|%T|%G").stdout.splitlines():
@@ -88,11 +88,11 @@ def _nodes(partitions: str | None) -> list[Node]:
             name, partition, is_default, cpus, memory, state, gres = row.groups()
             if partition in partitions.split(",") if partitions else is_default:
                 gpus = sum(map(int, re.findall(r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)", gres)))
-                nodes[name] = Node(int(cpus), int(memory) * MIB, gpus, state in _WORKING)
+                nodes[name] = PartitionNode(int(cpus), int(memory) * MIB, gpus, state in _WORKING)
     return list(nodes.values())
 
 
-def _misfit(count: int, asked: dict[str, str], nodes: list[Node]) -> tuple[str, str] | None:
+def _misfit(count: int, asked: dict[str, str], nodes: list[PartitionNode]) -> tuple[str, str] | None:
     """Return what too few of the nodes have, and the fix."""
 
     def number(option: str) -> int:

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from launcher.programs.bench.readings import Reading, mean_at, shares_of_limits, trend
+from launcher.programs.bench.readings import Measurement, mean_at, shares_of_limits, trend
 from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
-from launcher.tune.trials import Outcome, Problem, Split
+from launcher.tune.trials import SearchProblem, Split, TrialOutcome
 
 #: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
 _ERRORS, _TOLERANCE = 2.8, 1.01
@@ -22,10 +22,10 @@ class Pick:
 
     split: Split
     #: The mean of the readings at this concurrency, and how many there were.
-    measured: Reading
+    measured: Measurement
     count: int
     #: What was predicted for the split before it was deployed. None if only a profile measured it.
-    predicted: Reading | None
+    predicted: Measurement | None
     #: Input and output tokens a second for each GPU. Nearby readings are averaged in, to lessen noise.
     tokens_per_gpu: float
     #: The larger of TTFT and TPOT, each as a share of its limit.
@@ -37,7 +37,7 @@ class Pick:
 
 
 @dataclass(frozen=True)
-class Answer:
+class LimitAnswer:
     tpot_ms: float | None
     #: None if nothing met the limits. It is not `is_safe` only if no point was.
     best: Pick | None
@@ -48,18 +48,18 @@ class Answer:
 @dataclass(frozen=True)
 class Answers:
     #: In the order of the problem's `tpot_ms`.
-    by_limit: tuple[Answer, ...]
+    by_limit: tuple[LimitAnswer, ...]
     dropped: tuple[Dropped, ...]
     gpu_hours: float
 
 
-def answers(problem: Problem, history: History) -> Answers:
+def answers(problem: SearchProblem, history: History) -> Answers:
     """Return the best so far. It may be asked at any time."""
     found = tuple(answer(problem, history, tpot_ms) for tpot_ms in problem.tpot_ms)
     return Answers(found, tuple(dropped(history)), spent(history))
 
 
-def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
+def answer(problem: SearchProblem, history: History, tpot_ms: float | None) -> LimitAnswer:
     outcomes = [
         outcome
         for outcome in counted(history)
@@ -69,7 +69,7 @@ def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
     for outcome in history:
         if overload(outcome) and outcome.failure and (concurrency := outcome.failure.concurrency):
             failed_at[outcome.trial.split] = min(concurrency, failed_at.get(outcome.trial.split, math.inf))
-    groups: dict[tuple[Split, bool], list[Outcome]] = {}
+    groups: dict[tuple[Split, bool], list[TrialOutcome]] = {}
     for outcome in outcomes:
         groups.setdefault((outcome.trial.split, outcome.trial.is_profile), []).append(outcome)
     # A profile has few points, so it gives way to the trials that were run in full for this limit.
@@ -84,14 +84,18 @@ def answer(problem: Problem, history: History, tpot_ms: float | None) -> Answer:
     return found if found.best else _choose(picks + superseded, tpot_ms)
 
 
-def _choose(picks: list[Pick], tpot_ms: float | None) -> Answer:
+def _choose(picks: list[Pick], tpot_ms: float | None) -> LimitAnswer:
     if safe := [pick for pick in picks if pick.is_safe]:
-        return Answer(tpot_ms, max(safe, key=lambda pick: pick.tokens_per_gpu), None)
+        return LimitAnswer(tpot_ms, max(safe, key=lambda pick: pick.tokens_per_gpu), None)
     nearest = min(picks, key=lambda pick: pick.share_of_limit, default=None)
-    return Answer(tpot_ms, nearest, None) if nearest and nearest.share_of_limit <= 1 else Answer(tpot_ms, None, nearest)
+    return (
+        LimitAnswer(tpot_ms, nearest, None)
+        if nearest and nearest.share_of_limit <= 1
+        else LimitAnswer(tpot_ms, None, nearest)
+    )
 
 
-def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None, failed_at: float) -> list[Pick]:
+def _picks(problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float | None, failed_at: float) -> list[Pick]:
     """Return each point of one split that is below the concurrency at which it failed."""
     split, limits = outcomes[0].trial.split, problem.limits(tpot_ms)
     readings = [reading for outcome in outcomes for reading in readings_at(outcome, problem.osl)]
@@ -116,7 +120,7 @@ def _picks(problem: Problem, outcomes: list[Outcome], tpot_ms: float | None, fai
     return picks
 
 
-def _throughput(readings: list[Reading], concurrency: int) -> float:
+def _throughput(readings: list[Measurement], concurrency: int) -> float:
     """Return the mean of the nearby throughputs, each moved to this concurrency along a typical slope."""
     near = [reading for reading in readings if abs(math.log(reading.concurrency / concurrency)) <= math.log(_NEAR)]
     return fmean(reading.throughput * (concurrency / reading.concurrency) ** 0.6 for reading in near)

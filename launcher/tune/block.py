@@ -12,7 +12,7 @@ from launcher.recipe.load import Loaded
 from launcher.recipe.schema import Recipe, Tune
 from launcher.recipe.source import Source
 from launcher.recipe.variants import merge
-from launcher.tune.trials import Role, Shape
+from launcher.tune.trials import Role, WorkerShape
 
 #: The recipe's name for each of the search's roles.
 ROLE_KEYS: dict[Role, str] = {"prefill": "prefill", "decode": "decode", "aggregated": "agg"}
@@ -22,12 +22,12 @@ MOST_SHAPES, MOST_LIMITS = 16, 8
 
 
 @dataclass(frozen=True)
-class Block:
+class TuneSpec:
     source: Source
     recipe: Recipe
     tune: Tune
     #: Each shape's whole role, without `workers`.
-    roles: Mapping[Shape, Map]
+    roles: Mapping[WorkerShape, Map]
     #: Each limit on TPOT in milliseconds, with the keys of `benchmark.limits` that state it. None is no limit.
     tpot_limits: Mapping[float | None, Mapping[str, str | float]]
     warnings: tuple[Diagnostic, ...]
@@ -38,7 +38,7 @@ class Block:
         return seconds(written) * 1000 if written else None
 
 
-def read_block(loaded: Loaded) -> Block:
+def read_block(loaded: Loaded) -> TuneSpec:
     """Raises Refusal."""
     source, recipe = loaded.source, loaded.recipe
     if recipe is None:
@@ -53,7 +53,7 @@ def read_block(loaded: Loaded) -> Block:
     roles = dict(_shapes(source, recipe, recipe.tune, found))
     if has_errors(found):
         raise Refusal(*(d for d in found if d.severity == "error"))
-    return Block(source, recipe, recipe.tune, roles, _tpot_limits(recipe), tuple(found))
+    return TuneSpec(source, recipe, recipe.tune, roles, _tpot_limits(recipe), tuple(found))
 
 
 def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
@@ -100,7 +100,7 @@ def _tpot_limits(recipe: Recipe) -> dict[float | None, dict[str, str | float]]:
     return found or {None: {}}
 
 
-def _shapes(source: Source, recipe: Recipe, tune: Tune, found: list[Diagnostic]) -> Iterator[tuple[Shape, Map]]:
+def _shapes(source: Source, recipe: Recipe, tune: Tune, found: list[Diagnostic]) -> Iterator[tuple[WorkerShape, Map]]:
     """Yield each shape and its role, and add what is wrong to `found`."""
     block, written = source.document["tune"], source.document.get("roles") or Map()
     listed = {key for key in ROLE_KEYS.values() if block.get(key)}
@@ -125,7 +125,7 @@ def _shapes(source: Source, recipe: Recipe, tune: Tune, found: list[Diagnostic])
             own = getattr(tune, key).get(name)
             under = recipe.roles.get(key) or (recipe.roles.get("decode") if key == "agg" else None)  # type: ignore[call-overload]
             if gpus := (own and own.gpus) or (under and under.gpus):
-                yield Shape(role, name, gpus), _role(base, change or Map(), gpus, source.line(where))
+                yield WorkerShape(role, name, gpus), _role(base, change or Map(), gpus, source.line(where))
             else:
                 message = f"{source.spell(where)} does not say how many GPUs one worker has"
                 found.append(source.error("tune", where, message, "add gpus, as in gpus: 4"))

@@ -19,9 +19,9 @@ from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural
 from launcher.pipeline import Topology, plan_one
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
-from launcher.tune.block import ROLE_KEYS, Block, read_block
+from launcher.tune.block import ROLE_KEYS, TuneSpec, read_block
 from launcher.tune.recipes import Recipes
-from launcher.tune.trials import Benchmark, Problem, Shape, Split
+from launcher.tune.trials import SearchProblem, Split, TrialBenchmark, WorkerShape
 
 MOST_SPLITS = 20_000
 #: A mocker loads no weights.
@@ -33,7 +33,7 @@ class Discarded:
     """Shapes or splits that cannot start, for one reason."""
 
     #: A shape, or None for splits of shapes that can start in others.
-    shape: Shape | None
+    shape: WorkerShape | None
     splits: int
     example: str
     reason: Diagnostic
@@ -41,9 +41,9 @@ class Discarded:
 
 @dataclass(frozen=True)
 class Candidates:
-    block: Block
+    block: TuneSpec
     site: Site
-    problem: Problem
+    problem: SearchProblem
     recipes: Recipes
     discarded: tuple[Discarded, ...]
     diagnostics: tuple[Diagnostic, ...]
@@ -73,7 +73,7 @@ def with_shapes_checked(topology: Topology) -> Topology:
 
 
 def find_candidates(
-    block: Block,
+    block: TuneSpec,
     site: Site,
     local: bool = False,
     slurmless: bool = False,
@@ -82,8 +82,8 @@ def find_candidates(
 ) -> Candidates:
     """`most_nodes` are those of the user's allocation. Raises Refusal if nothing can start."""
     problem, colocated, checker = _problem(block), set[Split](), Checker(site)
-    recipes, benchmarks = Recipes(block, colocated), [Benchmark(problem.osl, (1,))]
-    pairs: dict[tuple[Shape, ...], list[Split]] = {}
+    recipes, benchmarks = Recipes(block, colocated), [TrialBenchmark(problem.osl, (1,))]
+    pairs: dict[tuple[WorkerShape, ...], list[Split]] = {}
     for split in sorted(problem.every_split(), key=lambda split: split.gpus):
         pairs.setdefault(split.shapes, []).append(split)
     charged: dict[Split, int] = {}
@@ -122,7 +122,7 @@ def find_candidates(
     )
 
 
-def _problem(block: Block) -> Problem:
+def _problem(block: TuneSpec) -> SearchProblem:
     tune, benchmark, shapes = block.tune, block.recipe.benchmark, tuple(block.roles)
     sizes = {role: [shape.gpus for shape in shapes if shape.role == role] for role in ROLE_KEYS}
     count = sum(
@@ -135,7 +135,7 @@ def _problem(block: Block) -> Problem:
         message = f"these shapes make {count:,} splits of {tune.gpus:,} GPUs, and pdctl's limit is {MOST_SPLITS:,}"
         fix = "lower tune.gpus and run several copies of the answer, or remove the smallest shapes"
         raise Refusal(block.source.error("tune", ("tune", "gpus"), message, fix))
-    return Problem(
+    return SearchProblem(
         shapes,
         tune.gpus,
         benchmark.isl or 0,
@@ -145,12 +145,12 @@ def _problem(block: Block) -> Problem:
         max_gpu_hours=tune.max_gpu_hours,
         range_ratio=benchmark.random_range_ratio,
         rounds=benchmark.num_prompts_mult + benchmark.num_warmup_mult,
-        most_concurrency=benchmark.auto.most or Problem.most_concurrency,
+        most_concurrency=benchmark.auto.most or SearchProblem.most_concurrency,
     )
 
 
 def _charge(
-    block: Block, site: Site, recipe: Recipe, split: Split, most_nodes: int | None, colocated: set[Split]
+    block: TuneSpec, site: Site, recipe: Recipe, split: Split, most_nodes: int | None, colocated: set[Split]
 ) -> int:
     """Return the GPUs that a split's job holds, and add it to `colocated` if only that fits. Raises Refusal."""
     layout = _placed(block, site, recipe, split, False)
@@ -170,7 +170,7 @@ def _charge(
     return split.gpus if is_shared else layout.nodes * layout.gpus_per_node
 
 
-def _placed(block: Block, site: Site, recipe: Recipe, split: Split, colocate: bool) -> Layout:
+def _placed(block: TuneSpec, site: Site, recipe: Recipe, split: Split, colocate: bool) -> Layout:
     roles = {
         name: structs.replace(
             role,
@@ -182,7 +182,9 @@ def _placed(block: Block, site: Site, recipe: Recipe, split: Split, colocate: bo
     return place(structs.replace(recipe, roles=roles), site.cluster, block.source)
 
 
-def _discarded(block: Block, charged: Mapping[Split, int], refused: Mapping[Split, Diagnostic]) -> Iterable[Discarded]:
+def _discarded(
+    block: TuneSpec, charged: Mapping[Split, int], refused: Mapping[Split, Diagnostic]
+) -> Iterable[Discarded]:
     usable = {shape for split in charged for shape in split.shapes}
     for shape in (shape for shape in block.roles if shape not in usable):
         # Beside a partner that can start, the error is this shape's own.
@@ -196,7 +198,7 @@ def _discarded(block: Block, charged: Mapping[Split, int], refused: Mapping[Spli
         yield Discarded(None, len(splits), splits[0].name, refused[splits[0]])
 
 
-def _too_large(block: Block, shape: Shape) -> Diagnostic:
+def _too_large(block: TuneSpec, shape: WorkerShape) -> Diagnostic:
     key, beside = ROLE_KEYS[shape.role], "" if shape.role == "aggregated" else " beside one of the other role"
     message = (
         f"a {key} worker of {plural(shape.gpus, 'GPU')} does not fit in the {block.tune.gpus} of tune.gpus{beside}"
@@ -204,6 +206,6 @@ def _too_large(block: Block, shape: Shape) -> Diagnostic:
     return block.source.error("tune", ("tune", key, shape.name), message, "raise tune.gpus, or remove the shape")
 
 
-def _warning(shape: Shape, reason: Diagnostic) -> Diagnostic:
+def _warning(shape: WorkerShape, reason: Diagnostic) -> Diagnostic:
     message = f"the {ROLE_KEYS[shape.role]} shape {shape.name} is left out: {reason.message}"
     return replace(reason, severity="warning", message=message)

@@ -20,10 +20,9 @@ from launcher.submit.borrowed import hosts_of
 from launcher.submit.launch import launchable
 from launcher.submit.preflight import obstacles
 from launcher.tune.answers import answers
-from launcher.tune.block import Block, read_block
-from launcher.tune.budget import allot
+from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates, find_candidates
-from launcher.tune.driver import Driver, Tell, remaining_problem
+from launcher.tune.driver import Driver, Tell, allot, remaining_problem
 from launcher.tune.jobs import TrialJobs
 from launcher.tune.journal import RECIPE, Journal, held, new_folder, read_journal, write_journal
 from launcher.tune.stored import refuse_changes, store_answer, store_recipe
@@ -35,7 +34,7 @@ Warn = Callable[[Diagnostic | str], None]
 
 
 @dataclass(frozen=True)
-class Request:
+class TuneOptions:
     """The command's options."""
 
     recipe: str | None = None
@@ -48,13 +47,13 @@ class Request:
     preflight: bool = True
 
 
-def preview(request: Request, warn: Warn) -> Summary:
+def preview(request: TuneOptions, warn: Warn) -> Summary:
     """Return what a dry run shows. It writes nothing, and asks Slurm only for the size of an allocation."""
     candidates, journal = _prepare(request, warn, is_real=False)
     return foresee(candidates, journal, _first_trials(candidates, journal))
 
 
-def tune(request: Request, tell: Tell, warn: Warn) -> Summary:
+def tune(request: TuneOptions, tell: Tell, warn: Warn) -> Summary:
     """Raises Refusal. After that or KeyboardInterrupt, jobs in Slurm go on, and the tuning can be resumed."""
     with contextlib.ExitStack() as stack:
         if request.resume:
@@ -89,7 +88,7 @@ def tune(request: Request, tell: Tell, warn: Warn) -> Summary:
         return store_answer(folder, candidates, journal, found, summary)
 
 
-def _prepare(request: Request, warn: Warn, is_real: bool) -> tuple[Candidates, Journal]:
+def _prepare(request: TuneOptions, warn: Warn, is_real: bool) -> tuple[Candidates, Journal]:
     if request.local and request.allocation:
         raise refusal("tune", "a tuning runs either on this machine or in an allocation", "remove local or jobid")
     block = _read(request)
@@ -116,7 +115,7 @@ def _prepare(request: Request, warn: Warn, is_real: bool) -> tuple[Candidates, J
     return candidates, journal
 
 
-def _read(request: Request) -> Block:
+def _read(request: TuneOptions) -> TuneSpec:
     if request.recipe:
         loaded = load(request.recipe, request.edits)
     elif request.resume:
@@ -132,7 +131,7 @@ def _read(request: Request) -> Block:
     return read_block(first)
 
 
-def _resumed_site(request: Request, journal: Journal) -> Site:
+def _resumed_site(request: TuneOptions, journal: Journal) -> Site:
     """Return the surroundings in which the tuning began, with the cluster file as it is now."""
     if request.output and os.path.realpath(request.output) != os.path.realpath(journal.output_root):
         raise refusal("resume", f"this tuning's jobs are in {journal.output_root}", "leave out -o")
@@ -144,7 +143,7 @@ def _resumed_site(request: Request, journal: Journal) -> Site:
     return earlier_site(name, os.environ, journal.cwd, journal.root, journal.output_root)
 
 
-def _allocation_size(request: Request, journal: Journal, warn: Warn) -> int | None:
+def _allocation_size(request: TuneOptions, journal: Journal, warn: Warn) -> int | None:
     """Settle the journal's allocation, and return its number of nodes."""
     journal.allocation = request.allocation or journal.allocation
     try:

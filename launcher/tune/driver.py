@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from launcher.diagnostics import Diagnostic
 from launcher.tune.block import ROLE_KEYS
-from launcher.tune.budget import Stopping, allot
 from launcher.tune.history import dropped
-from launcher.tune.journal import Entry, Journal, Refused, Result
+from launcher.tune.journal import Journal, JournalEntry, Refused, Result
 from launcher.tune.search import next_trials
-from launcher.tune.trials import Problem, Trial
+from launcher.tune.trials import SearchProblem, Trial
 
 
 class Tell(Protocol):
@@ -29,26 +28,26 @@ class Jobs(Protocol):
     def obstacle(self, trial: Trial) -> Diagnostic | None:
         """Return why a trial's job cannot start."""
 
-    def start(self, entry: Entry, excluded: Collection[str]) -> None:
+    def start(self, entry: JournalEntry, excluded: Collection[str]) -> None:
         """Start the entry's job on other nodes than these, and fill in its id and directory."""
 
-    def adopt(self, entry: Entry) -> bool:
+    def adopt(self, entry: JournalEntry) -> bool:
         """Take over the job of an entry that an earlier process made. Return False if it was never launched."""
 
-    def pause(self, entries: Sequence[Entry]) -> None:
+    def pause(self, entries: Sequence[JournalEntry]) -> None:
         """Let a moment pass, and bring what is known of these jobs up to date."""
 
-    def seconds(self, entry: Entry) -> float:
+    def seconds(self, entry: JournalEntry) -> float:
         """Return for how long a job has held its GPUs."""
 
-    def result(self, entry: Entry) -> Result | None:
+    def result(self, entry: JournalEntry) -> Result | None:
         """Return how a job ended, once it has given back its GPUs."""
 
-    def cancel(self, entry: Entry) -> None:
+    def cancel(self, entry: JournalEntry) -> None:
         """Stop a job at once. It is called again until the job has ended."""
 
 
-def remaining_problem(problem: Problem, journal: Journal) -> Problem:
+def remaining_problem(problem: SearchProblem, journal: Journal) -> SearchProblem:
     """Return the problem without the splits that were refused, and the GPU-hours that the search is not told of."""
     refused = {entry.split for entry in journal.refused}
     splits = {split: problem.charged(split) for split in problem.startable() if split not in refused}
@@ -58,7 +57,9 @@ def remaining_problem(problem: Problem, journal: Journal) -> Problem:
 
 
 class Driver:
-    def __init__(self, problem: Problem, journal: Journal, jobs: Jobs, save: Callable[[], None], tell: Tell) -> None:
+    def __init__(
+        self, problem: SearchProblem, journal: Journal, jobs: Jobs, save: Callable[[], None], tell: Tell
+    ) -> None:
         self._problem, self._journal, self._jobs, self._save, self._tell = problem, journal, jobs, save, tell
 
     def run(self) -> bool:
@@ -110,8 +111,8 @@ class Driver:
             trials = [trial for trial in trials[len(limits) or 1 :] if gone.isdisjoint(trial.split.shapes)]
         return has_run
 
-    def _start(self, trial: Trial, seconds: int | None) -> Entry:
-        entry = Entry(trial, f"tune-{os.urandom(4).hex()}", self._problem.charged(trial.split), seconds)
+    def _start(self, trial: Trial, seconds: int | None) -> JournalEntry:
+        entry = JournalEntry(trial, f"tune-{os.urandom(4).hex()}", self._problem.charged(trial.split), seconds)
         excluded = {node for old in self._journal.entries if old.result for node in old.result.blamed_nodes}
         self._journal.entries.append(entry)
         self._save()
@@ -120,7 +121,7 @@ class Driver:
         self._announce(entry, "submitted", "Started")
         return entry
 
-    def _finish(self, entries: list[Entry], were_adopted: bool = False) -> None:
+    def _finish(self, entries: list[JournalEntry], were_adopted: bool = False) -> None:
         while running := [entry for entry in entries if not entry.result]:
             self._jobs.pause(running)
             for entry in running:
@@ -133,7 +134,7 @@ class Driver:
                         self._tell(f"Stopping job {entry.job_id}, to stay within max_gpu_hours.")
                     self._jobs.cancel(entry)
 
-    def _record(self, entry: Entry, result: Result, was_adopted: bool) -> None:
+    def _record(self, entry: JournalEntry, result: Result, was_adopted: bool) -> None:
         kind = result.failure.kind if result.failure else None
         # Slurm's clock starts a little before the job's own.
         is_out_of_time = kind == "time_limit" and result.seconds + 60 >= (entry.most_seconds or float("inf"))
@@ -150,15 +151,15 @@ class Driver:
             fields = {"status": "dropped", "role": ROLE_KEYS[shape.role], "shape": shape.name}
             self._tell(f"The {fields['role']} shape {shape.name} is dropped.", fields)
 
-    def _announce(self, entry: Entry, status: str, verb: str) -> None:
+    def _announce(self, entry: JournalEntry, status: str, verb: str) -> None:
         text = f"{verb} {entry.trial.key} on {entry.gpus} GPUs: job {entry.job_id}, output in {entry.output_dir}"
         self._tell(text, self._fields(entry, status))
 
-    def _fields(self, entry: Entry, status: str) -> dict[str, Any]:
+    def _fields(self, entry: JournalEntry, status: str) -> dict[str, Any]:
         return {"status": status, "trial": entry.trial.key, "job_id": entry.job_id, "output_dir": entry.output_dir}
 
 
-def describe_result(entry: Entry) -> str:
+def describe_result(entry: JournalEntry) -> str:
     if not (result := entry.result):
         return "has not ended"
     if entry.is_cut_short:
@@ -166,3 +167,34 @@ def describe_result(entry: Entry) -> str:
     if not (failure := result.failure):
         return "succeeded"
     return f"failed with {failure.kind}{' (no shape is blamed)' if failure.is_transient else ''}: {result.message}"
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """How a job's time can be limited."""
+
+    #: A limit is a whole number of these.
+    step_seconds: int
+    #: For how long a job may still hold its GPUs after its limit.
+    late_seconds: int
+
+
+#: Slurm's limits are whole minutes. It looks at them every 30 s, and by default kills 30 s after it has signalled.
+BY_SLURM = Stopping(60, 75)
+BY_DRIVER = Stopping(5, 40)
+
+
+def allot(problem: SearchProblem, trials: Sequence[Trial], gpu_hours: float, stopping: Stopping) -> list[int]:
+    """Return the seconds that each of the first trials may run, side by side. The rest must wait, or cost too much.
+
+    Each gets time in proportion to what it is expected to need.
+    """
+    for count in range(len(trials), 0, -1):
+        gpus = [problem.charged(trial.split) for trial in trials[:count]]
+        expected = [max(trial.gpu_hours, 1e-9) for trial in trials[:count]]
+        share = (gpu_hours * 3600 - sum(gpus) * stopping.late_seconds) / sum(expected)
+        steps = [int(share * own / held // stopping.step_seconds) for own, held in zip(expected, gpus, strict=True)]
+        # A job that starts with less time than it is expected to need is better off alone.
+        if min(steps) > 0 and (count == 1 or share >= 3600):
+            return [step * stopping.step_seconds for step in steps]
+    return []

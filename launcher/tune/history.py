@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from launcher.programs.bench.readings import Reading
-from launcher.tune.trials import Failure, Outcome, Problem, Purpose, Shape, Split
+from launcher.programs.bench.readings import Measurement
+from launcher.tune.trials import Purpose, SearchProblem, Split, TrialFailure, TrialOutcome, WorkerShape
 
-History = Sequence[Outcome]
+History = Sequence[TrialOutcome]
 
 #: How often a split is started when each failure is a node's fault.
 ATTEMPTS = 3
@@ -25,7 +25,7 @@ _CLOSE = 1.1
 
 @dataclass(frozen=True)
 class Dropped:
-    shape: Shape
+    shape: WorkerShape
     kind: str
     #: The key of the trial that showed it.
     trial: str
@@ -41,33 +41,33 @@ class Ceiling:
     most: int
 
 
-def failure_of(outcome: Outcome) -> Failure | None:
+def failure_of(outcome: TrialOutcome) -> TrialFailure | None:
     """Return why a trial failed. A benchmark that measured nothing is a failure too."""
     measured = [group for group in outcome.readings if any(reading.throughput > 0 for reading in group)]
-    return outcome.failure or (Failure("no_result") if len(measured) < len(outcome.trial.benchmarks) else None)
+    return outcome.failure or (TrialFailure("no_result") if len(measured) < len(outcome.trial.benchmarks) else None)
 
 
-def succeeded(history: History) -> list[Outcome]:
+def succeeded(history: History) -> list[TrialOutcome]:
     return [outcome for outcome in history if not failure_of(outcome)]
 
 
-def counted(history: History) -> list[Outcome]:
+def counted(history: History) -> list[TrialOutcome]:
     """Return the outcomes whose readings count. A faulty node may have spoilt its job's."""
     return [outcome for outcome in history if not (outcome.failure and outcome.failure.is_transient)]
 
 
-def readings_at(outcome: Outcome, osl: int) -> Iterator[Reading]:
+def readings_at(outcome: TrialOutcome, osl: int) -> Iterator[Measurement]:
     for benchmark, readings in zip(outcome.trial.benchmarks, outcome.readings, strict=False):
         if benchmark.osl == osl:
             yield from (reading for reading in readings if reading.throughput > 0)
 
 
-def measured_shapes(history: History) -> set[Shape]:
+def measured_shapes(history: History) -> set[WorkerShape]:
     """Return the shapes that have given a valid reading. One with answers of one token counts only for prefill."""
     return {shape for outcome in counted(history) for shape in outcome.trial.split.shapes if _loads(outcome, shape)}
 
 
-def overload(outcome: Outcome) -> tuple[Shape, float] | None:
+def overload(outcome: TrialOutcome) -> tuple[WorkerShape, float] | None:
     """Return the shape that failed under load, and the concurrency for each of its workers.
 
     If the failure names no role, answers of one token overloaded prefill, and longer ones decode.
@@ -88,20 +88,20 @@ class Ceilings:
     Such a shape starts at the highest load that worked, and may go half way from there to the lowest that failed.
     """
 
-    def __init__(self, problem: Problem, history: History) -> None:
+    def __init__(self, problem: SearchProblem, history: History) -> None:
         self._most = problem.most_concurrency
-        failed: dict[Shape, float] = {}
+        failed: dict[WorkerShape, float] = {}
         for shape, load in _overloads(history):
             failed[shape] = min(load, failed.get(shape, load))
         #: For each of those shapes, the first and the highest concurrency for each worker.
-        self._loads: dict[Shape, tuple[float, float]] = {}
+        self._loads: dict[WorkerShape, tuple[float, float]] = {}
         for shape, load in failed.items():
             valid = (one for outcome in counted(history) for one in _loads(outcome, shape))
             worked = max((one for one in valid if one < load), default=0)
             between = math.sqrt(worked * load) or load / 2
             self._loads[shape] = (worked, worked if worked * _CLOSE >= load else between)
 
-    def is_capped(self, shape: Shape) -> bool:
+    def is_capped(self, shape: WorkerShape) -> bool:
         return shape in self._loads
 
     def of(self, split: Split) -> Ceiling:
@@ -123,8 +123,8 @@ def failed_splits(history: History) -> set[Split]:
 
 def dropped(history: History) -> list[Dropped]:
     """Return the shapes that failed and gave no valid reading. One that failed under load first gets a lower load."""
-    measured, overloaded = measured_shapes(history), set[Shape]()
-    found: dict[Shape, Dropped] = {}
+    measured, overloaded = measured_shapes(history), set[WorkerShape]()
+    found: dict[WorkerShape, Dropped] = {}
     for shape, failure, outcome in _blamed(history):
         if overload(outcome) and shape not in overloaded:
             overloaded.add(shape)
@@ -133,7 +133,7 @@ def dropped(history: History) -> list[Dropped]:
     return list(found.values())
 
 
-def usable_splits(problem: Problem, history: History) -> list[Split]:
+def usable_splits(problem: SearchProblem, history: History) -> list[Split]:
     """Return the splits that may be started.
 
     A shape that has worked keeps its readings, but gets no more jobs after two failures that load does not explain.
@@ -144,7 +144,7 @@ def usable_splits(problem: Problem, history: History) -> list[Split]:
     return [split for split in problem.startable() if split not in failed and gone.isdisjoint(split.shapes)]
 
 
-def _overloads(history: History) -> Iterator[tuple[Shape, float]]:
+def _overloads(history: History) -> Iterator[tuple[WorkerShape, float]]:
     """Yield each overload. One that names no role is the partner's if the shape bore that load with another partner."""
     for outcome in history:
         if not (outcome.failure and (found := overload(outcome))):
@@ -158,7 +158,7 @@ def _overloads(history: History) -> Iterator[tuple[Shape, float]]:
             yield shape, load
 
 
-def _blamed(history: History) -> Iterator[tuple[Shape, Failure, Outcome]]:
+def _blamed(history: History) -> Iterator[tuple[WorkerShape, TrialFailure, TrialOutcome]]:
     """Yield each failure that is held against a shape.
 
     That is the shape that was overloaded, or whose role it names, or else the one whose partner has served in full.
@@ -174,7 +174,7 @@ def _blamed(history: History) -> Iterator[tuple[Shape, Failure, Outcome]]:
                 yield suspects[0], failure, outcome
 
 
-def _loads(outcome: Outcome, shape: Shape) -> list[float]:
+def _loads(outcome: TrialOutcome, shape: WorkerShape) -> list[float]:
     """Return the concurrency for each of a shape's workers, in each reading that put the shape to work."""
     split, benchmarks = outcome.trial.split, outcome.trial.benchmarks
     if shape not in split.shapes:
@@ -193,11 +193,11 @@ def spent(history: History) -> float:
     return sum(outcome.gpu_hours for outcome in history)
 
 
-def gpu_hours_left(problem: Problem, history: History) -> float:
+def gpu_hours_left(problem: SearchProblem, history: History) -> float:
     return float("inf") if problem.max_gpu_hours is None else problem.max_gpu_hours - spent(history)
 
 
-def cost(problem: Problem, history: History, split: Split, request_seconds: Sequence[float]) -> float:
+def cost(problem: SearchProblem, history: History, split: Split, request_seconds: Sequence[float]) -> float:
     """Return the GPU-hours of a trial, given how long one request takes in each of its points."""
     loads = []
     for outcome in succeeded(history):
@@ -208,5 +208,5 @@ def cost(problem: Problem, history: History, split: Split, request_seconds: Sequ
     return CAUTION * problem.charged(split) * (load + _measuring_hours(problem, request_seconds))
 
 
-def _measuring_hours(problem: Problem, request_seconds: Sequence[float]) -> float:
+def _measuring_hours(problem: SearchProblem, request_seconds: Sequence[float]) -> float:
     return sum(problem.rounds * seconds + _PAUSE_SECONDS for seconds in request_seconds) / 3600

@@ -21,15 +21,14 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import job_times
 from launcher.submit.borrowed import start_in
 from launcher.submit.job import Job, LocalJob
-from launcher.submit.jobs import all_jobs, job_of, poll, slurms_silence
-from launcher.submit.launch import explained, start_here, submit_all
+from launcher.submit.jobs import all_jobs, job_of, poll, slurm_failure
+from launcher.submit.launch import launch_errors, start_here, submit_all
 from launcher.submit.slurm import POLL_SECONDS, WATCHER
 from launcher.submit.step_job import StepJob
 from launcher.submit.trial import try_all
-from launcher.tune.budget import BY_DRIVER, BY_SLURM
 from launcher.tune.candidates import Candidates
-from launcher.tune.driver import Tell
-from launcher.tune.journal import Entry, Result
+from launcher.tune.driver import BY_DRIVER, BY_SLURM, Tell
+from launcher.tune.journal import JournalEntry, Result
 from launcher.tune.outcomes import result_of, seconds_held
 from launcher.tune.recipes import as_stored
 from launcher.tune.trials import Trial
@@ -62,11 +61,11 @@ class TrialJobs:
         topology = self._plan(trial, {})
         found = list(topology.diagnostics)
         if topology.status == "ok" and self._folder and not self.is_in_turn:
-            with explained():
+            with launch_errors():
                 found += try_all([topology])
         return next((d for d in found if d.severity == "error"), None)
 
-    def start(self, entry: Entry, excluded: Collection[str]) -> None:
+    def start(self, entry: JournalEntry, excluded: Collection[str]) -> None:
         topology = self._plan(entry.trial, {})
         if not self.is_in_turn and (directives := _directives(topology, entry.most_seconds, excluded)):
             topology = self._plan(entry.trial, directives)
@@ -81,7 +80,7 @@ class TrialJobs:
         else:
             self._follow(entry, submit_all([topology], self._tell, tags)[0])
 
-    def adopt(self, entry: Entry) -> bool:
+    def adopt(self, entry: JournalEntry) -> bool:
         if entry.job_id and entry.output_dir:
             job: Job | None = job_of(RunDir(Path(entry.output_dir), entry.job_id))
         else:
@@ -92,7 +91,7 @@ class TrialJobs:
             poll([job], at_once=True)
         return job is not None
 
-    def pause(self, entries: Sequence[Entry]) -> None:
+    def pause(self, entries: Sequence[JournalEntry]) -> None:
         time.sleep(_TICK_SECONDS)
         followed = [self._followed[entry.tag] for entry in entries]
         statuses = [one.job.status() for one in followed]
@@ -112,11 +111,11 @@ class TrialJobs:
                 one.waits_for = status.detail
                 self._tell(f"[{status.job_id} pending] {status.detail}")
 
-    def seconds(self, entry: Entry) -> float:
+    def seconds(self, entry: JournalEntry) -> float:
         job = self._followed[entry.tag].job
         return seconds_held(job.run.path, job.events(), is_over=False)
 
-    def result(self, entry: Entry) -> Result | None:
+    def result(self, entry: JournalEntry) -> Result | None:
         job = self._followed[entry.tag].job
         if not job.is_over():
             return None
@@ -130,7 +129,7 @@ class TrialJobs:
             seconds = max(seconds, times[1] - times[0])
         return result_of(status, events, seconds, self._candidates.block.recipe.benchmark.limits.statistic)
 
-    def cancel(self, entry: Entry) -> None:
+    def cancel(self, entry: JournalEntry) -> None:
         followed = self._followed[entry.tag]
         if time.monotonic() >= followed.cancelled_at + POLL_SECONDS:
             followed.cancelled_at = time.monotonic()
@@ -155,12 +154,12 @@ class TrialJobs:
         folder = self._folder.name if self._folder else "tune"
         return f"{self._candidates.block.recipe.name[:100]}-{folder}-{trial.key}"
 
-    def _follow(self, entry: Entry, job: Job) -> None:
+    def _follow(self, entry: JournalEntry, job: Job) -> None:
         job.folder.keep_in_sight()
         entry.job_id, entry.output_dir = job.run.job_id, str(job.run.path)
         self._followed[entry.tag] = _Followed(job)
 
-    def _find(self, entry: Entry) -> Job | None:
+    def _find(self, entry: JournalEntry) -> Job | None:
         """Return the job with an entry's tag. One whose launch was killed half way is held, and is cancelled."""
         for job in all_jobs(self._candidates.site.output_root):
             is_tagged = entry.tag in tags_in(job.metadata)
@@ -169,7 +168,7 @@ class TrialJobs:
             if not (is_tagged or (not job.metadata and job.status().name == self._name(entry.trial))):
                 continue
             if job.scheduled().state == UNKNOWN and not job.events():
-                message = f"Slurm did not say what became of job {job.run.job_id}: {slurms_silence()}"
+                message = f"Slurm did not say what became of job {job.run.job_id}: {slurm_failure()}"
                 raise refusal("slurm", message, "resume again when Slurm answers")
             listing = WATCHER.listings.get(job.run.job_id)
             if is_tagged and not (job.is_listed() and listing and listing.is_held):

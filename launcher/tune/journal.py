@@ -18,8 +18,8 @@ import msgspec
 
 from launcher.diagnostics import refusal
 from launcher.files import write_whole
-from launcher.programs.bench.readings import Reading
-from launcher.tune.trials import Failure, Outcome, Split, Trial
+from launcher.programs.bench.readings import Measurement
+from launcher.tune.trials import Split, Trial, TrialFailure, TrialOutcome
 
 JOURNAL_VERSION = 1
 JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
@@ -32,16 +32,16 @@ class Result:
     state: str
     #: For how long it held its GPUs.
     seconds: float = 0
-    readings: tuple[tuple[Reading, ...], ...] = ()
+    readings: tuple[tuple[Measurement, ...], ...] = ()
     #: The input and output tokens a second of each reading.
     tokens: tuple[tuple[float, ...], ...] = ()
-    failure: Failure | None = None
+    failure: TrialFailure | None = None
     message: str = ""
     blamed_nodes: tuple[str, ...] = ()
 
 
 @dataclass
-class Entry:
+class JournalEntry:
     """One job."""
 
     trial: Trial
@@ -79,13 +79,13 @@ class Journal:
     cluster_file: str | None = None
     is_local: bool = False
     allocation: str | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[JournalEntry] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
 
     @property
-    def history(self) -> list[Outcome]:
+    def history(self) -> list[TrialOutcome]:
         ended = [(entry, entry.result) for entry in self.entries if entry.result and not entry.is_cut_short]
-        return [Outcome(entry.trial, result.readings, entry.gpu_hours, result.failure) for entry, result in ended]
+        return [TrialOutcome(entry.trial, result.readings, entry.gpu_hours, result.failure) for entry, result in ended]
 
     @property
     def gpu_hours(self) -> float:

@@ -15,7 +15,7 @@ from launcher.results.status import Status
 from launcher.runtime.events import Event
 from launcher.tune.block import ROLE_KEYS
 from launcher.tune.journal import Result
-from launcher.tune.trials import Failure
+from launcher.tune.trials import TrialFailure
 
 #: Kinds of failure that lie with a node or the cluster, and say nothing of a shape.
 NOT_THE_SHAPES = frozenset(
@@ -51,13 +51,15 @@ def result_of(status: Status, events: Sequence[Event], seconds: float, statistic
     plan = read_plan(path)
     # In the user's allocation the time limit is the allocation's, however short the trial.
     if blamed or kind in NOT_THE_SHAPES or (kind == "time_limit" and plan and plan.allocation):
-        failure, readings, tokens = Failure(kind, is_transient=True), (), ()
+        failure, readings, tokens = TrialFailure(kind, is_transient=True), (), ()
     else:
         culprit = next((p.role for p in (plan.processes if plan else ()) if p.name == cause.get("process")), None)
         role = next((role for role, key in ROLE_KEYS.items() if key == culprit), None)
         # Running out of time says nothing of the load.
         concurrency, benchmark = (None, 0) if kind == "time_limit" else _failed_point(groups, events)
-        failure = Failure(kind, None if kind in _OF_THE_PAIR else role, concurrency=concurrency, benchmark=benchmark)
+        failure = TrialFailure(
+            kind, None if kind in _OF_THE_PAIR else role, concurrency=concurrency, benchmark=benchmark
+        )
     return Result(status.state, seconds, readings, tokens, failure, str(cause.get("message")), tuple(blamed))
 
 

@@ -8,13 +8,14 @@ that its prefill workers can feed within the limit on TTFT, up to its ceiling on
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from launcher.programs.bench.readings import Limits, Reading, never_falling
-from launcher.tune.curves import Curve, Point
+from launcher.programs.bench.readings import Limits, Measurement, never_falling
 from launcher.tune.history import Ceilings, History, counted, readings_at
-from launcher.tune.trials import Problem, Shape, Split
+from launcher.tune.trials import SearchProblem, Split, WorkerShape
 
 #: Above this share of prefill's highest rate, a long TTFT is put down to prefill, and below it to decode.
 _BUSY = 0.65
@@ -26,6 +27,12 @@ _BURST_LOSS = 0.06
 _STEADY = 0.95
 #: A decode curve is followed up to this many times the largest batch that was measured, if a limit on TPOT ends it.
 _REACH = 16
+Point = tuple[float, float]
+
+#: Points whose x are within this ratio are averaged.
+_NEAR = 1.2
+#: A slope is taken between points whose x differ by at least this ratio, since noise would swamp a shorter one.
+_APART = 1.4
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,7 @@ class _Decode:
 
 
 class Predictor:
-    def __init__(self, problem: Problem, history: History) -> None:
+    def __init__(self, problem: SearchProblem, history: History) -> None:
         self._problem = problem
         self.ceilings = Ceilings(problem, history)
         samples = _samples(problem, history)
@@ -77,7 +84,7 @@ class Predictor:
         }
         self._corrections = {shape: self._prefill_correction(shape, samples) for shape in self._prefill}
         # Throughput as a share of the rate. Disaggregated shapes pool theirs, since one shape has few readings.
-        shares: dict[Shape | None, list[float]] = {}
+        shares: dict[WorkerShape | None, list[float]] = {}
         for sample in samples:
             share = sample.throughput / sample.rate / self._kept(sample.split, sample.rate)
             shares.setdefault(None if sample.split.prefill else sample.split.decode, []).append(share)
@@ -88,11 +95,11 @@ class Predictor:
         """The largest share by which a deployment's TPOT has differed from its profile's."""
         return max((curves.error for curves in self._decode.values()), default=0.0)
 
-    def is_deployed(self, shape: Shape) -> bool:
+    def is_deployed(self, shape: WorkerShape) -> bool:
         """Return whether anything but a profile has run the shape."""
         return shape in self._deployed
 
-    def predict(self, split: Split, limits: Limits, hope: float = 0) -> Reading | None:
+    def predict(self, split: Split, limits: Limits, hope: float = 0) -> Measurement | None:
         """Return the split's best point within the limits, or None if it has none or a shape has no profile.
 
         `hope` takes each figure that only a profile vouches for to be better by that share.
@@ -112,9 +119,9 @@ class Predictor:
         # Even the smallest batch may be above a very low ceiling.
         rate /= max(1, self._concurrency(rate, ttft, tpot) / most)
         throughput = rate * self._kept(split, rate) * self._yield[None if split.prefill else split.decode]
-        return Reading(max(1, round(self._concurrency(rate, ttft, tpot))), throughput, ttft, tpot)
+        return Measurement(max(1, round(self._concurrency(rate, ttft, tpot))), throughput, ttft, tpot)
 
-    def lone_ttft(self, shape: Shape | None) -> float:
+    def lone_ttft(self, shape: WorkerShape | None) -> float:
         """Return the TTFT of a prefill shape that has one request, or 0 if there is no such figure."""
         return self._prefill[shape].ttft.ys[0] if shape and shape in self._prefill else 0.0
 
@@ -174,7 +181,7 @@ class Predictor:
         wait = _replace_near(waits[True], waits[False])
         return _Decode(Curve.through(tpot), Curve.through(wait), abs(math.log(error)))
 
-    def _prefill_correction(self, shape: Shape, samples: list[_Sample]) -> float | None:
+    def _prefill_correction(self, shape: WorkerShape, samples: list[_Sample]) -> float | None:
         """Return the shape's rate in deployments as a multiple of its profile's, or None if none has shown it."""
         prefill, limit = self._prefill[shape], self._problem.ttft_ms or math.inf
         ratios, highest = [], 0.0
@@ -194,7 +201,7 @@ def _replace_near(old: list[Point], new: list[Point]) -> list[Point]:
     return new + [point for point in old if all(abs(math.log(point[0] / x)) > 0.3 for x, _ in new)]
 
 
-def _samples(problem: Problem, history: History) -> list[_Sample]:
+def _samples(problem: SearchProblem, history: History) -> list[_Sample]:
     samples = []
     for outcome in counted(history):
         split, is_profile = outcome.trial.split, outcome.trial.is_profile
@@ -210,15 +217,15 @@ def _samples(problem: Problem, history: History) -> list[_Sample]:
     return samples
 
 
-def _prefill_curves(history: History) -> dict[Shape, _Prefill]:
-    found: dict[Shape, list[tuple[Reading, int]]] = {}
+def _prefill_curves(history: History) -> dict[WorkerShape, _Prefill]:
+    found: dict[WorkerShape, list[tuple[Measurement, int]]] = {}
     for outcome in counted(history):
         if (split := outcome.trial.split).prefill:
             found.setdefault(split.prefill, []).extend((one, split.prefill_workers) for one in readings_at(outcome, 1))
     return {shape: _prefill_curve(own) for shape, own in found.items() if own}
 
 
-def _prefill_curve(own: list[tuple[Reading, int]]) -> _Prefill:
+def _prefill_curve(own: list[tuple[Measurement, int]]) -> _Prefill:
     """Return a shape's curves, from its readings, each with the number of workers that it had."""
     # TTFT is noisy. With answers of one token it is a fixed multiple of the concurrency over the throughput.
     factor = median([one.ttft_ms * one.throughput / one.concurrency for one, _ in own if one.ttft_ms] or [1000])
@@ -232,3 +239,43 @@ def _prefill_curve(own: list[tuple[Reading, int]]) -> _Prefill:
     # No request is answered much faster than one that is alone.
     rate = Curve((0.9 * ttfts[0], *ttfts), (0.0, *rates))
     return _Prefill(rate, Curve(tuple(rates[:rising]), tuple(ttfts[:rising])))
+
+
+@dataclass(frozen=True)
+class Curve:
+    xs: tuple[float, ...]
+    ys: tuple[float, ...]
+
+    @classmethod
+    def through(cls, points: Iterable[Point]) -> Curve:
+        groups: list[list[Point]] = []
+        for point in sorted(points):
+            if groups and point[0] <= groups[-1][0][0] * _NEAR:
+                groups[-1].append(point)
+            else:
+                groups.append([point])
+        ys = never_falling([fmean(y for _, y in group) for group in groups], [len(group) for group in groups])
+        return cls(tuple(fmean(x for x, _ in group) for group in groups), tuple(ys))
+
+    def at(self, x: float) -> float:
+        """Interpolate. Outside the measurements the curve is level, and with none it is 0."""
+        index = bisect_left(self.xs, x)
+        if index in (0, len(self.xs)):
+            return self.ys[max(index - 1, 0)] if self.ys else 0.0
+        share = (x - self.xs[index - 1]) / (self.xs[index] - self.xs[index - 1])
+        return self.ys[index - 1] + share * (self.ys[index] - self.ys[index - 1])
+
+    def extended(self, x: float) -> float:
+        """Interpolate. Outside the measurements the curve keeps the slope that it has at that end."""
+        if self.xs[0] <= x <= self.xs[-1]:
+            return self.at(x)
+        end = 0 if x < self.xs[0] else -1
+        ratios = [max(other / self.xs[end], self.xs[end] / other) for other in self.xs]
+        apart = [(ratio, index) for index, ratio in enumerate(ratios) if ratio >= _APART]
+        if apart:
+            other = min(apart)[1]
+            slope = (self.ys[end] - self.ys[other]) / (self.xs[end] - self.xs[other])
+        else:
+            # With one place measured, a quarter of the value is taken to grow with x.
+            slope = self.ys[end] / self.xs[end] / 4
+        return max(self.ys[end] + slope * (x - self.xs[end]), self.ys[0] / 2)

@@ -7,19 +7,18 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from launcher.checks.silence import ignore_comment
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map, Seq, wrap
 from launcher.recipe.flags import flag_name
 from launcher.recipe.load import Loaded, load_document
-from launcher.recipe.source import Source
+from launcher.recipe.source import Source, ignore_comment
 from launcher.recipe.writer import write
 from launcher.secrets import hide
-from launcher.tune.block import ROLE_KEYS, Block
-from launcher.tune.trials import Benchmark, Split
+from launcher.tune.block import ROLE_KEYS, TuneSpec
+from launcher.tune.trials import Split, TrialBenchmark
 
 
-class Choice(NamedTuple):
+class TunedPoint(NamedTuple):
     """A recommended point."""
 
     split: Split
@@ -30,13 +29,17 @@ class Choice(NamedTuple):
 class Recipes:
     """Each document keeps the lines of the user's file, so that a diagnostic points there."""
 
-    def __init__(self, block: Block, colocated: Collection[Split]) -> None:
+    def __init__(self, block: TuneSpec, colocated: Collection[Split]) -> None:
         self._block = block
         #: The splits that fit only if decode shares a node with prefill.
         self._colocated = colocated
 
     def for_trial(
-        self, split: Split, benchmarks: Sequence[Benchmark], name: str = "", directives: Mapping[str, str] | None = None
+        self,
+        split: Split,
+        benchmarks: Sequence[TrialBenchmark],
+        name: str = "",
+        directives: Mapping[str, str] | None = None,
     ) -> Loaded:
         """`directives` are options of sbatch that replace the recipe's own."""
         document, listed = self._deployment(split), Seq()
@@ -54,12 +57,12 @@ class Recipes:
                 document.branch("slurm").pop("time_limit", None)
         return load_document(replace(self._block.source, document=document))
 
-    def best(self, choice: Choice) -> str:
+    def best(self, choice: TunedPoint) -> str:
         source, document = self._block.source, self._deployment(choice.split)
         document["benchmark"] = self._benchmark([choice.concurrency], self._limits(choice.tpot_ms))
         return as_stored(source, document, yamlfile.parse(source.text, source.file))
 
-    def front(self, choices: Sequence[Choice]) -> str:
+    def front(self, choices: Sequence[TunedPoint]) -> str:
         """Return one recipe with a variant for each choice."""
         base = self._deployment(choices[0].split)
         del base["roles"], base["schema"]
@@ -87,7 +90,7 @@ class Recipes:
         del document["tune"]
         return document
 
-    def _measuring(self, benchmark: Benchmark) -> Map:
+    def _measuring(self, benchmark: TrialBenchmark) -> Map:
         if not (hunt := benchmark.hunt):
             entry = self._benchmark(list(benchmark.concurrencies), {})
         else:

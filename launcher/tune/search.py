@@ -11,8 +11,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 
-from launcher.programs.bench.auto import Hunt
-from launcher.programs.bench.readings import Limits, Reading, shares_of_limits
+from launcher.programs.bench.auto import Search
+from launcher.programs.bench.readings import Limits, Measurement, shares_of_limits
 from launcher.tune.answers import answer
 from launcher.tune.history import (
     ATTEMPTS,
@@ -21,17 +21,18 @@ from launcher.tune.history import (
     History,
     cost,
     counted,
+    failure_of,
     gpu_hours_left,
     measured_shapes,
     new_key,
+    overload,
     readings_at,
     spent,
     succeeded,
     usable_splits,
 )
 from launcher.tune.predict import Predictor
-from launcher.tune.profiles import profiles
-from launcher.tune.trials import Benchmark, Problem, Purpose, Shape, Split, Trial
+from launcher.tune.trials import Purpose, SearchProblem, Split, Trial, TrialBenchmark, WorkerShape
 
 #: A split is deployed if it promises this many times the best so far.
 _WORTH = 1.03
@@ -56,6 +57,11 @@ _FEWEST_POINTS, _PROBE_POINTS = 4, 2
 _HOPELESS = 1.3
 #: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
 _TTFT_AIM, _TPOT_AIM = 0.9, 0.995
+_PREFILL_POINTS, _LIMIT_POINTS, _DECODE_POINTS = 6, 3, 3
+#: Decode's first point has about so many tokens of context for each GPU.
+_FIRST_TOKENS = 32768
+#: For the cost of a profile when there is no limit to go by.
+_USUAL_TPOT_MS, _USUAL_TTFT_MS = 50, 2000
 
 
 @dataclass(frozen=True)
@@ -78,12 +84,12 @@ class _Wish:
     split: Split
     tpot_ms: float | None
     #: For a low trial this is no prediction. It gives the first concurrency, and the latencies to reckon the cost by.
-    predicted: Reading
+    predicted: Measurement
     points: int
     is_worth_any_price: bool = False
 
 
-def next_trials(problem: Problem, history: History) -> list[Trial]:
+def next_trials(problem: SearchProblem, history: History) -> list[Trial]:
     """Return the trials that may run side by side now, or none when the search is done.
 
     Ask again when all of them have an outcome. Together they are expected to fit in the GPU-hours that remain.
@@ -110,7 +116,7 @@ def next_trials(problem: Problem, history: History) -> list[Trial]:
     return _trials(problem, history, granted)
 
 
-def preview(problem: Problem) -> Preview:
+def preview(problem: SearchProblem) -> Preview:
     candidates = tuple(split for split in problem.startable() if split.gpus >= problem.least_gpus)
     first = tuple(next_trials(problem, []))
     if not (first and candidates):
@@ -118,7 +124,7 @@ def preview(problem: Problem) -> Preview:
     largest = max(candidates, key=problem.charged)
     total = sum(trial.gpu_hours for trial in first)
     for tpot_ms in set(problem.tpot_ms):
-        slowest = Reading(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
+        slowest = Measurement(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
         total += _MOST_TRIALS * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS_FOR_TTFT)
     # Each decode shape may get a low trial, which is expected to cost no more than the dearest profile.
     low = len({split.decode for split in candidates})
@@ -127,7 +133,7 @@ def preview(problem: Problem) -> Preview:
     return Preview(candidates, first, further, min(total, gpu_hours_left(problem, [])))
 
 
-def _allowance(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> float:
+def _allowance(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> float:
     """Return the GPU-hours that are worth spending on a limit's next trial."""
     best = answer(problem, history, tpot_ms).best
     if not best or len(_done(history, tpot_ms)) < _SURE_TRIALS:
@@ -148,7 +154,7 @@ def _done(history: History, tpot_ms: float | None) -> list[Trial]:
     ]
 
 
-def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+def _wishes(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return the trials that are worth running for one limit, the most wanted first."""
     wishes = _promising(problem, history, predictor, tpot_ms)
     if answer(problem, history, tpot_ms).best:
@@ -158,14 +164,14 @@ def _wishes(problem: Problem, history: History, predictor: Predictor, tpot_ms: f
     return wishes + low if is_first_deployment else low + wishes
 
 
-def _low(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+def _low(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return a low trial for each decode shape that may yet meet a limit, the one that has come nearest first.
 
     Curves say little far below their readings, so only a reading at concurrency 1 rules a shape out.
     """
     limits, measured = problem.limits(tpot_ms), measured_shapes(history)
     splits = [s for s in usable_splits(problem, history) if s.gpus >= problem.least_gpus and measured >= set(s.shapes)]
-    quickest: dict[Shape, Split] = {}
+    quickest: dict[WorkerShape, Split] = {}
     for split in sorted(splits, key=lambda s: (predictor.lone_ttft(s.prefill), problem.charged(s), s.gpus)):
         quickest.setdefault(split.decode, split)
     seen = [(outcome.trial.split, one) for outcome in counted(history) for one in readings_at(outcome, problem.osl)]
@@ -189,7 +195,7 @@ def _low(problem: Problem, history: History, predictor: Predictor, tpot_ms: floa
     return [wish for _, wish in sorted(found, key=lambda pair: pair[0])]
 
 
-def _promising(problem: Problem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
+def _promising(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return the deployments, or else the probes, that the predictions call for."""
     done = _done(history, tpot_ms)
     started = sum(tpot_ms in outcome.trial.tpot_ms and not outcome.trial.is_profile for outcome in history)
@@ -237,8 +243,8 @@ def _promising(problem: Problem, history: History, predictor: Predictor, tpot_ms
 
 
 def _ranked(
-    problem: Problem, predictor: Predictor, splits: list[Split], limits: Limits, hope: float, bar: float
-) -> list[tuple[Split, Reading]]:
+    problem: SearchProblem, predictor: Predictor, splits: list[Split], limits: Limits, hope: float, bar: float
+) -> list[tuple[Split, Measurement]]:
     """Return the splits that promise more tokens for each GPU than `bar`, the most wanted first."""
     promises = {split: predicted for split in splits if (predicted := predictor.predict(split, limits, hope))}
     tokens = {split: problem.tokens_per_gpu(split, predicted.throughput) for split, predicted in promises.items()}
@@ -247,19 +253,19 @@ def _ranked(
     return [(split, promises[split]) for split in order if tokens[split] > bar]
 
 
-def _aim(problem: Problem, tpot_ms: float | None) -> Limits:
+def _aim(problem: SearchProblem, tpot_ms: float | None) -> Limits:
     return Limits(problem.ttft_ms and problem.ttft_ms * _TTFT_AIM, tpot_ms and tpot_ms * _TPOT_AIM)
 
 
-def _seconds(problem: Problem, reading: Reading) -> float:
+def _seconds(problem: SearchProblem, reading: Measurement) -> float:
     return ((reading.ttft_ms or 0) + (reading.tpot_ms or 0) * problem.mean_osl) / 1000
 
 
-def _price(problem: Problem, history: History, wishes: list[_Wish]) -> float:
+def _price(problem: SearchProblem, history: History, wishes: list[_Wish]) -> float:
     return sum(trial.gpu_hours for trial in _trials(problem, history, wishes))
 
 
-def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Trial]:
+def _trials(problem: SearchProblem, history: History, wishes: list[_Wish]) -> list[Trial]:
     """Return one trial for each split and purpose, so that limits that want the same split share its load."""
     groups: dict[tuple[Purpose, Split], list[_Wish]] = {}
     for wish in wishes:
@@ -270,7 +276,7 @@ def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Tri
         group.sort(key=lambda wish: wish.tpot_ms or math.inf)
         ceiling = ceilings.of(split)
         hunts = [
-            Hunt(
+            Search(
                 _aim(problem, one.tpot_ms),
                 min(one.predicted.concurrency, ceiling.first),
                 ceiling.most,
@@ -282,17 +288,97 @@ def _trials(problem: Problem, history: History, wishes: list[_Wish]) -> list[Tri
         seconds = []
         for wish in group:
             # If the prediction is low, the hunt climbs until a request takes as long as the limits allow.
-            slowest = Reading(1, 0, problem.ttft_ms or wish.predicted.ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms)
+            slowest = Measurement(
+                1, 0, problem.ttft_ms or wish.predicted.ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms
+            )
             seconds += [_seconds(problem, slowest)] * wish.points
         trials.append(
             Trial(
                 new_key(history, purpose, split),
                 purpose,
                 split,
-                tuple(Benchmark(problem.osl, hunt=hunt) for hunt in hunts),
+                tuple(TrialBenchmark(problem.osl, hunt=hunt) for hunt in hunts),
                 cost(problem, history, split, seconds),
                 tuple(wish.tpot_ms for wish in group),
                 tuple(None if purpose == "low" else wish.predicted for wish in group),
             )
         )
     return trials
+
+
+def profiles(problem: SearchProblem, history: History) -> list[Trial]:
+    """Return the trials that profile the shapes that are neither profiled nor dropped, the cheapest first."""
+    profiled = measured_shapes(history)
+    # A pair that was overloaded, or that lost a node, may be tried again.
+    failures = [(one.trial.split, failure) for one in history if (failure := failure_of(one)) and not overload(one)]
+    failed_pairs = {split.shapes for split, failure in failures if not failure.is_transient}
+    suspects = {
+        shape for split, failure in failures if not (failure.role or failure.is_transient) for shape in split.shapes
+    }
+    # A pair whose jobs keep failing in those ways is not tried again with other numbers of workers.
+    usable = usable_splits(problem, history)
+    failed_pairs |= {one.trial.split.shapes for one in history if failure_of(one) and one.trial.split not in usable}
+    pairs: dict[tuple[WorkerShape, ...], Split] = {}
+    for split in sorted(usable, key=lambda split: _misfit(problem, split)):
+        if split.shapes not in failed_pairs:
+            pairs.setdefault(split.shapes, split)
+
+    waiting = {shape for shapes in pairs for shape in shapes} - profiled
+    chosen = []
+    # The largest go together, since a large decode worker needs a fast prefill worker to fill its batch.
+    for shape in sorted(waiting, key=lambda shape: (shape.role == "prefill", -shape.gpus, shape.name)):
+        if shape not in waiting:
+            continue
+        options = [split for shapes, split in pairs.items() if shape in shapes]
+        # After a failure that named no role, a partner that has worked shows which shape was at fault.
+        wanted = profiled if shape in suspects else waiting - suspects
+        fresh = [split for split in options if set(split.shapes) - {shape} <= wanted]
+        if fresh and shape not in suspects:
+            split = max(fresh, key=lambda split: sum(one.gpus for one in split.shapes))
+        else:
+            proven = [split for split in options if set(split.shapes) - {shape} <= profiled]
+            split = min(proven or options, key=problem.charged)
+        chosen.append(split)
+        waiting -= set(split.shapes)
+    return [_trial(problem, history, split) for split in sorted(chosen, key=problem.charged)]
+
+
+def _misfit(problem: SearchProblem, split: Split) -> tuple[int, int]:
+    """Return how far a split is from the ideal profile of its shapes."""
+    # With long prompts, one small prefill worker cannot fill a large decode worker's batch.
+    is_hungry = split.prefill and problem.isl >= 4 * problem.osl
+    ideal = max(1, split.decode.gpus // split.prefill.gpus) if split.prefill and is_hungry else 1
+    return split.decode_workers, abs(split.prefill_workers - ideal)
+
+
+def _trial(problem: SearchProblem, history: History, split: Split) -> Trial:
+    ceilings = Ceilings(problem, history)
+    ceiling = ceilings.of(split)
+
+    def hunting(osl: int, limits: Limits, first: int, points: int, fit: bool = True) -> TrialBenchmark:
+        return TrialBenchmark(osl, hunt=Search(limits, max(1, min(first, ceiling.first)), ceiling.most, points, fit))
+
+    benchmarks = []
+    # After an overload, prefill is not measured again, since that could end the job before decode's turn.
+    is_capped = any(map(ceilings.is_capped, split.shapes))
+    if split.prefill and not (is_capped and split.prefill in measured_shapes(history)):
+        # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
+        workers = split.prefill_workers
+        lone = TrialBenchmark(1, (min(workers, ceiling.most),))
+        benchmarks += [lone, hunting(1, Limits(), 4 * workers, _PREFILL_POINTS, fit=False)]
+        if problem.ttft_ms:
+            # The climb takes wide steps, and what counts is the rate at a TTFT that leaves time for the KV transfer.
+            benchmarks.append(hunting(1, Limits(ttft_ms=0.7 * problem.ttft_ms), 6 * workers, _LIMIT_POINTS))
+    seconds = [_USUAL_TTFT_MS / 1000] * sum(benchmark.most_points for benchmark in benchmarks)
+    first = _FIRST_TOKENS * split.decode.gpus * split.decode_workers // (problem.isl + problem.osl // 2)
+    # The tightest limit goes first, so that its readings are kept if a looser one's load ends the job.
+    for tpot_ms in sorted(set(problem.tpot_ms), key=lambda limit: limit or math.inf):
+        decode_ms = (tpot_ms or _USUAL_TPOT_MS) * problem.mean_osl
+        # The limit on TTFT is not decode's to meet. This one only stops the climb once requests pile up before prefill.
+        ttft_ms = max(problem.ttft_ms or 0, decode_ms / 2) if split.prefill else problem.ttft_ms
+        points = _DECODE_POINTS + (0 if tpot_ms else 3)
+        benchmarks.append(hunting(problem.osl, Limits(ttft_ms, tpot_ms), first, points))
+        seconds += [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
+    return Trial(
+        new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)
+    )

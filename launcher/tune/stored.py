@@ -13,27 +13,27 @@ from launcher.recipe import yamlfile
 from launcher.recipe.document import Path as KeyPath
 from launcher.recipe.document import dotted, plain
 from launcher.recipe.load import load_file
-from launcher.results.decide import make_report
 from launcher.results.limits import Limits
 from launcher.results.page import render
+from launcher.results.ranking import make_report
 from launcher.results.runs import Run, find_runs
 from launcher.submit.reported import ask_scheduler
-from launcher.tune.answers import Answer
-from launcher.tune.block import Block, read_block
+from launcher.tune.answers import LimitAnswer
+from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates
 from launcher.tune.journal import BEST, PAGE, RECIPE, Journal, save
-from launcher.tune.recipes import Choice, as_stored
+from launcher.tune.recipes import TunedPoint, as_stored
 from launcher.tune.summary import Summary
 
 #: These change no measurement, so they may differ when a tuning is resumed.
 _FREE_TO_CHANGE = (("tune", "max_gpu_hours"), ("slurm",))
 
 
-def store_recipe(folder: Path, block: Block) -> None:
+def store_recipe(folder: Path, block: TuneSpec) -> None:
     save(folder / RECIPE, as_stored(block.source, block.source.document))
 
 
-def refuse_changes(folder: Path, block: Block) -> None:
+def refuse_changes(folder: Path, block: TuneSpec) -> None:
     """Raises Refusal unless what was measured in this folder holds for this recipe too."""
     source, stored = block.source, str(folder / RECIPE)
     before = read_block(next(load_file(stored))).tune.max_gpu_hours or math.inf
@@ -56,14 +56,14 @@ def _difference(one: Any, other: Any, path: KeyPath) -> KeyPath | None:
 
 
 def store_answer(
-    folder: Path, candidates: Candidates, journal: Journal, found: Sequence[Answer], summary: Summary
+    folder: Path, candidates: Candidates, journal: Journal, found: Sequence[LimitAnswer], summary: Summary
 ) -> Summary:
     """Write best.yaml and the page, and return the summary with their paths."""
     # Where two limits have the same answer, the tighter one stands for both.
-    choices: dict[object, Choice] = {}
+    choices: dict[object, TunedPoint] = {}
     for answer in sorted(found, key=lambda answer: answer.tpot_ms or 0):
         if pick := answer.best:
-            choice = Choice(pick.split, pick.measured.concurrency, answer.tpot_ms)
+            choice = TunedPoint(pick.split, pick.measured.concurrency, answer.tpot_ms)
             choices.setdefault(choice[:2], choice)
     chosen, recipes, problem = list(choices.values()), candidates.recipes, candidates.problem
     if chosen:

@@ -8,16 +8,16 @@ from statistics import fmean
 from typing import Any
 
 from launcher.diagnostics import plural
-from launcher.programs.bench.readings import Reading, mean_at, shares_of_limits
+from launcher.programs.bench.readings import Measurement, mean_at, shares_of_limits
 from launcher.results.rows import Table
-from launcher.tune.answers import Answer, Pick
+from launcher.tune.answers import LimitAnswer, Pick
 from launcher.tune.block import ROLE_KEYS
 from launcher.tune.candidates import Candidates
 from launcher.tune.driver import describe_result, remaining_problem
 from launcher.tune.history import dropped
-from launcher.tune.journal import Entry, Journal
+from launcher.tune.journal import Journal, JournalEntry
 from launcher.tune.search import preview
-from launcher.tune.trials import Problem, Split, Trial
+from launcher.tune.trials import SearchProblem, Split, Trial
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Summary:
     fields: dict[str, Any]
 
 
-def summarise(candidates: Candidates, journal: Journal, found: Sequence[Answer], is_out_of_budget: bool) -> Summary:
+def summarise(
+    candidates: Candidates, journal: Journal, found: Sequence[LimitAnswer], is_out_of_budget: bool
+) -> Summary:
     problem, gone = candidates.problem, _dropped(candidates, journal)
     front = [_answer_fields(problem, journal, answer) for answer in found]
     sentences = [_conclusion(candidates, answer, own) for answer, own in zip(found, front, strict=True)]
@@ -83,14 +85,14 @@ def _roles(split: Split | None) -> dict[str, Any]:
     return roles
 
 
-def _answer_fields(problem: Problem, journal: Journal, answer: Answer) -> dict[str, Any]:
+def _answer_fields(problem: SearchProblem, journal: Journal, answer: LimitAnswer) -> dict[str, Any]:
     status = "tuned" if answer.best else "unmet" if answer.nearest else "failed"
     nearest = _pick_fields(problem, journal, answer.nearest) if answer.nearest else None
     best = _pick_fields(problem, journal, answer.best)
     return {"status": status, "tpot_limit_ms": answer.tpot_ms, **best, "nearest": nearest}
 
 
-def _pick_fields(problem: Problem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
+def _pick_fields(problem: SearchProblem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
     if not pick:
         return _roles(None) | dict.fromkeys(
             ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure")
@@ -106,13 +108,13 @@ def _pick_fields(problem: Problem, journal: Journal, pick: Pick | None) -> dict[
     }
 
 
-def _failure_fields(entry: Entry) -> dict[str, Any] | None:
+def _failure_fields(entry: JournalEntry) -> dict[str, Any] | None:
     if not (entry.result and (failure := entry.result.failure)):
         return None
     return {"kind": failure.kind, "message": entry.result.message, "concurrency": failure.concurrency}
 
 
-def _measured(problem: Problem, entry: Entry) -> list[tuple[Reading, float]]:
+def _measured(problem: SearchProblem, entry: JournalEntry) -> list[tuple[Measurement, float]]:
     """Return a job's readings of the user's workload, each with its tokens a second for each GPU."""
     result = None if entry.is_cut_short else entry.result
     groups = zip(entry.trial.benchmarks, result.readings, result.tokens, strict=False) if result else ()
@@ -124,12 +126,12 @@ def _measured(problem: Problem, entry: Entry) -> list[tuple[Reading, float]]:
     ]
 
 
-def _mean_at(problem: Problem, entry: Entry, concurrency: int) -> tuple[Reading, float]:
+def _mean_at(problem: SearchProblem, entry: JournalEntry, concurrency: int) -> tuple[Measurement, float]:
     readings, tokens = zip(*(p for p in _measured(problem, entry) if p[0].concurrency == concurrency), strict=True)
     return mean_at(readings, concurrency), fmean(tokens)
 
 
-def _conclusion(candidates: Candidates, answer: Answer, fields: dict[str, Any]) -> str:
+def _conclusion(candidates: Candidates, answer: LimitAnswer, fields: dict[str, Any]) -> str:
     statistic = candidates.block.recipe.benchmark.limits.statistic
     named = (("TTFT", candidates.problem.ttft_ms), ("TPOT", answer.tpot_ms))
     limits = " and ".join(f"{statistic} {name} <= {ms:,.5g} ms" for name, ms in named if ms)
@@ -158,7 +160,7 @@ def _jobs(journal: Journal) -> Table:
     return Table("Trials", ["job", "trial", "GPUs>", "GPU-hours>", "outcome"], rows)
 
 
-def _predictions(problem: Problem, journal: Journal) -> Table:
+def _predictions(problem: SearchProblem, journal: Journal) -> Table:
     """Return what was predicted for each deployment, beside its best point within the limits, or else its nearest."""
     rows = []
     for entry in journal.entries:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from launcher.programs.bench.auto import Hunt
-from launcher.programs.bench.readings import Limits, Reading
+from launcher.programs.bench.auto import Search
+from launcher.programs.bench.readings import Limits, Measurement
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
@@ -16,7 +16,7 @@ Purpose = Literal["profile", "low", "probe", "deploy"]
 
 
 @dataclass(frozen=True, order=True)
-class Shape:
+class WorkerShape:
     """One way to run a worker. A name need only be unique within its role."""
 
     role: Role
@@ -29,13 +29,13 @@ class Shape:
 class Split:
     """A deployment. An aggregated one has its shape in `decode`, and no `prefill`."""
 
-    prefill: Shape | None
+    prefill: WorkerShape | None
     prefill_workers: int
-    decode: Shape
+    decode: WorkerShape
     decode_workers: int
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def shapes(self) -> tuple[WorkerShape, ...]:
         return (self.prefill, self.decode) if self.prefill else (self.decode,)
 
     @property
@@ -44,7 +44,7 @@ class Split:
             self.prefill.gpus * self.prefill_workers if self.prefill else 0
         )
 
-    def workers(self, shape: Shape) -> int:
+    def workers(self, shape: WorkerShape) -> int:
         return self.prefill_workers if shape.role == "prefill" else self.decode_workers
 
     @property
@@ -55,8 +55,8 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Problem:
-    shapes: tuple[Shape, ...]
+class SearchProblem:
+    shapes: tuple[WorkerShape, ...]
     #: The most GPUs that one split may use.
     gpus: int
     isl: int
@@ -76,7 +76,7 @@ class Problem:
     #: How long a job is assumed to take to start, until one has been seen.
     load_minutes: float = 20
     #: No point is predicted or measured above this concurrency.
-    most_concurrency: int = Hunt.most
+    most_concurrency: int = Search.most
 
     def every_split(self) -> list[Split]:
         """Return all the splits that fit in `gpus`, whether or not they can start."""
@@ -110,13 +110,13 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Benchmark:
+class TrialBenchmark:
     """One entry of a trial's `benchmark` list, at the problem's `isl`. It has either `concurrencies` or a `hunt`."""
 
     osl: int
     concurrencies: tuple[int, ...] = ()
     #: Its limits are the search's own, and differ from the problem's.
-    hunt: Hunt | None = None
+    hunt: Search | None = None
 
     @property
     def most_points(self) -> int:
@@ -132,13 +132,13 @@ class Trial:
     purpose: Purpose
     split: Split
     #: They run in order, on one deployment.
-    benchmarks: tuple[Benchmark, ...]
+    benchmarks: tuple[TrialBenchmark, ...]
     #: What it is expected to cost, on the high side.
     gpu_hours: float = 0
     #: The problem's TPOT limits that it is run for, one for each benchmark. A profile has none.
     tpot_ms: tuple[float | None, ...] = ()
     #: What was predicted for each of those limits.
-    predicted: tuple[Reading | None, ...] = ()
+    predicted: tuple[Measurement | None, ...] = ()
 
     @property
     def is_profile(self) -> bool:
@@ -146,7 +146,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Failure:
+class TrialFailure:
     #: As in the job's verdict, such as `gpu_memory_exhausted`.
     kind: str
     #: The role to blame, if it is known.
@@ -159,9 +159,9 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     trial: Trial
     #: For each benchmark, its valid, undisturbed readings from before any failure, in the order measured.
-    readings: tuple[tuple[Reading, ...], ...] = ()
+    readings: tuple[tuple[Measurement, ...], ...] = ()
     gpu_hours: float = 0
-    failure: Failure | None = None
+    failure: TrialFailure | None = None

@@ -5,8 +5,7 @@ import re
 from collections import Counter
 
 from launcher.compiler.assemble import secrets_of
-from launcher.compiler.build import Mode
-from launcher.compiler.earlier import Earlier
+from launcher.compiler.build import Mode, RunningPlan
 from launcher.compiler.migration import migrate
 from launcher.pipeline import plan_all, plan_one
 from launcher.recipe import yamlfile
@@ -50,7 +49,7 @@ def test_an_update_that_changes_nothing_restarts_nothing(shared):
         carriers = [(value, carrier) for carrier, value in secrets_of(topology.loaded.source, site).items()]
         text, first = origin_of(topology, carriers).recipe, topology.plan
         (loaded,) = load_yaml(yamlfile.parse(text, name))
-        again = plan_one(loaded, site, Mode(earlier=Earlier(first, tuple(stand_ins_in(text).items()))))
+        again = plan_one(loaded, site, Mode(earlier=RunningPlan(first, tuple(stand_ins_in(text).items()))))
         assert again.status == "ok", name
         found = changes(first, {process.name for process in first.processes}, again.plan)
         assert (found.stop, found.start) == ((), ()), name

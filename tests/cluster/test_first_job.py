@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from launcher.compiler.setup.tiny_model import tiny_model_files
+from launcher.compiler.setup.model import tiny_model_files
 from tests.support import hubs
 from tests.support.command import BIN
 from tests.support.manual import follow

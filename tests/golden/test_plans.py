@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from launcher.compiler.build import Mode
+from launcher.holes import Joined, Ref
 from launcher.pipeline import plan_all
-from launcher.plan import Joined, Ref
 from launcher.recipe.cluster import Fabric
 from tests.support.recipes import REPO, site
 

@@ -12,12 +12,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from launcher import plan as plans
-from launcher.plan import REPORT_PREFIX, Component, File, Plan, Process, Ref
+from launcher.holes import Ref
+from launcher.plan import Component, File, Plan
 from launcher.programs.health import canary
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.supervise.blame import SUSPICIONS
 from launcher.runtime.survey import gpus
 from launcher.runtime.survey.facts import facts_from
+from launcher.steps import REPORT_PREFIX, Step
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import put
@@ -105,7 +107,7 @@ def test_a_kind_is_found_however_it_is_written(source):
     assert kinds_in(source) == {"new_kind"}
 
 
-TASK = Process("task", "benchmark", "workload", 0, ("true",), "task.out", kind="task")
+TASK = Step("task", "benchmark", "workload", 0, ("true",), "task.out", kind="task")
 PLAN = Plan("test", 1, 1, (Component(1, ()),), (), (TASK,), until=("task",), local=True)
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from launcher.programs.gpus.samples import Reading
+from launcher.programs.gpus.samples import GpuSample
 from tests.results.outputs import pdctl_job, result
 from tests.support.gpus import put_samples
 
@@ -62,7 +62,7 @@ def sampled_job(root, number, prefills, decodes, seconds=60, levels=(16,), name=
     for node in range(-(-len(workers) * gpus // 4)):
         times = range(START - 1, START + seconds + 2)
         found = (
-            Reading(t, g, 500 + t * 7 % 50, 525.0 * t, 0.8, 9000, 1900, 4000, 60, 0) for t in times for g in range(4)
+            GpuSample(t, g, 500 + t * 7 % 50, 525.0 * t, 0.8, 9000, 1900, 4000, 60, 0) for t in times for g in range(4)
         )
         put_samples(folder / "logs", node, found)
     return folder

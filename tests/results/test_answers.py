@@ -10,7 +10,7 @@ import pytest
 from launcher.programs.bench import stream
 from launcher.programs.bench.answers import fail_miscounted
 from launcher.programs.bench.convert import from_aiperf, from_sglang
-from launcher.programs.bench.sender import Request
+from launcher.programs.bench.sender import LoadRequest
 from tests.results import clients
 from tests.results.clients import exports, stand_in, writes
 from tests.results.delay_server import event, serving
@@ -75,7 +75,7 @@ def test_what_healthy_servers_do_is_valid(tmp_path, args, server):
 def test_tokens_that_no_chunk_carried_count_if_they_took_their_time(times, text_bytes, others, is_believed):
     replies = [stream.Reply(0, times, 9, 128, None, text_bytes, empty_chunks=1)]
     replies += [stream.Reply(0, [n / 100 for n in range(128)], 9, 128, None, 500) for _ in range(others)]
-    fail_miscounted([Request(b"", 128)] * len(replies), replies)
+    fail_miscounted([LoadRequest(b"", 128)] * len(replies), replies)
     assert [not reply.error for reply in replies] == [is_believed, *[True] * others]
 
 

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from launcher.programs import ProgramError
 from launcher.programs.bench.dataset import read_dataset
 from launcher.programs.bench.dumps import BadDump, read_dump
-from launcher.programs.bench.unusable import Unusable
 from tests.results import clients
 from tests.results.delay_server import seen, serving
 from tests.results.outputs import put
@@ -106,7 +106,7 @@ LENGTHS = ["Infinity", "-Infinity", "NaN", "1e999", "1e30", "9" * 400, "-1", "0"
 )
 def test_a_bad_row_is_named(tmp_path, line, words):
     (tmp_path / "set").write_bytes(b'{"prompt": "a"}\n\n' + line)
-    with pytest.raises(Unusable, match=f"/set:3: this line is not a request: .*{words}"):
+    with pytest.raises(ProgramError, match=f"/set:3: this line is not a request: .*{words}"):
         read_dataset(tmp_path / "set")
 
 

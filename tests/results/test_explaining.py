@@ -130,8 +130,8 @@ LINE = st.fixed_dictionaries(
 
 @given(st.lists(LINE, max_size=12))
 def test_no_file_of_samples_breaks_the_report(tmp_path_factory, lines):
-    from launcher.results.decide import make_report
     from launcher.results.limits import Limits
+    from launcher.results.ranking import make_report
     from launcher.results.rows import records
     from launcher.results.timeline import timeline
 

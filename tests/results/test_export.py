@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from launcher.cli import main
-from launcher.export.inferencex.changelog import PULLS
+from launcher.export.changelog import PULLS
 from tests.support.recipes import SGLANG, changed, write
 
 FIXED = changed(

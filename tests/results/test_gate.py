@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import launcher
 from launcher import cli
-from launcher.results.gate.tolerance import Tolerance
+from launcher.results.gate.checks import Tolerance
 from launcher.results.provenance import summary_of
 from launcher.results.runs import find_runs
 from tests.results.outputs import Page, pdctl_job, pick, put, result

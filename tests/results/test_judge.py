@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from launcher.plan import REPORT_PREFIX
 from launcher.programs.bench import judge
 from launcher.results.collect import collect
 from launcher.results.points import read_points
 from launcher.results.runs import find_runs
+from launcher.steps import REPORT_PREFIX
 from launcher.submit.bundle import bundle
 from tests.results.outputs import AIPERF, pdctl_job, put, result, srtctl_job
 

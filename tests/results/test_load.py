@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.compiler.setup.tiny_model import tiny_model_files
+from launcher.compiler.setup.model import tiny_model_files
 from launcher.programs.bench import load as load_client
 from launcher.programs.bench import stream
 from launcher.programs.bench.figures import figures

@@ -10,10 +10,11 @@ import subprocess
 
 import pytest
 
-from launcher import patience
-from launcher.programs.bench import folder, output
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.unusable import Unusable
+from launcher import files as patience
+from launcher.programs import ProgramError
+from launcher.programs.bench import folder
+from launcher.programs.bench import folder as output
+from launcher.programs.bench.folder import ResultsFolder
 from launcher.web import fetch
 from tests.results import clients
 from tests.results.clients import exports, stand_in
@@ -54,7 +55,7 @@ def outage(monkeypatch):
 @pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.ENOENT, errno.EROFS])
 @pytest.mark.parametrize("call", ["open", "mkdir", "replace"])
 def test_a_write_outlasts_five_minutes_of_errors(tmp_path, outage, call, number):
-    logs = Folder(tmp_path)
+    logs = ResultsFolder(tmp_path)
     outage.begin(call, 300, number)
     logs.write("a/b", b"whole")
     assert (os.listdir(tmp_path / "a"), (tmp_path / "a/b").read_bytes()) == (["b"], b"whole")
@@ -64,9 +65,9 @@ def test_a_write_outlasts_five_minutes_of_errors(tmp_path, outage, call, number)
     ("number", "seconds", "kind"), [(errno.EIO, 999, "benchmark_setup"), (errno.ENOSPC, 1, "disk_full")]
 )
 def test_an_error_that_lasts_is_a_cause(tmp_path, outage, number, seconds, kind):
-    logs = Folder(tmp_path)
+    logs = ResultsFolder(tmp_path)
     outage.begin("replace", seconds, number)
-    with pytest.raises(Unusable, match=os.strerror(number)) as raised:
+    with pytest.raises(ProgramError, match=os.strerror(number)) as raised:
         logs.write("a", b"")
     assert raised.value.fields["kind"] == kind
 

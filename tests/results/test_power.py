@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.programs.gpus.samples import Reading, readings
+from launcher.programs.gpus.samples import GpuSample, readings
 from launcher.results.incidents import Span
 from launcher.results.power import energy
 from tests.results.outputs import pdctl_job, pick, put, result
@@ -28,7 +28,7 @@ def job(root, prefill, decode, **more):
 
 
 def steady(watts, **more):
-    return lambda time, gpu: Reading(time, gpu, watts, **more)
+    return lambda time, gpu: GpuSample(time, gpu, watts, **more)
 
 
 def test_a_result_has_inferencexs_figures_for_the_job_and_each_role(report, tmp_path):
@@ -56,9 +56,9 @@ def test_a_result_has_inferencexs_figures_for_the_job_and_each_role(report, tmp_
 @pytest.mark.parametrize(
     "missing",
     [
-        lambda time, gpu: Reading(time, gpu, None if gpu == 2 else 500),
-        lambda time, gpu: None if gpu == 2 and 205 < time < 211 else Reading(time, gpu, 500),
-        lambda time, gpu: None if time > 214 else Reading(time, gpu, 500, 500 * time),
+        lambda time, gpu: GpuSample(time, gpu, None if gpu == 2 else 500),
+        lambda time, gpu: None if gpu == 2 and 205 < time < 211 else GpuSample(time, gpu, 500),
+        lambda time, gpu: None if time > 214 else GpuSample(time, gpu, 500, 500 * time),
     ],
 )
 def test_a_gpu_with_missing_samples_leaves_its_figures_null_and_the_other_role_s_whole(report, tmp_path, missing):
@@ -83,7 +83,9 @@ def test_energy_is_within_3_percent_whenever_the_samples_fall(phase, seconds, co
 
     times = [time for n in range(95, 170) if span.start <= (time := n + phase) <= span.end]
     own = [
-        Reading(time, 0, used(time) - used(time - 1), used(time) if counter_every and n % counter_every == 0 else None)
+        GpuSample(
+            time, 0, used(time) - used(time - 1), used(time) if counter_every and n % counter_every == 0 else None
+        )
         for n, time in enumerate(times)
     ]
     assert energy(own, span, 1) == pytest.approx(used(span.end) - used(span.start), rel=0.03)
@@ -91,8 +93,8 @@ def test_energy_is_within_3_percent_whenever_the_samples_fall(phase, seconds, co
 
 def test_the_counter_bridges_a_gap_and_one_that_was_reset_is_not_used():
     span, times = Span(0, 20), [*range(1, 5), *range(15, 21)]
-    assert energy([Reading(t, 0, 100, 100 * t + (3000 if t > 10 else 0)) for t in times], span, 1) == 5000
-    assert energy([Reading(t, 0, 100, 100 * (t % 10)) for t in range(1, 21)], span, 1) == 2000
+    assert energy([GpuSample(t, 0, 100, 100 * t + (3000 if t > 10 else 0)) for t in times], span, 1) == 5000
+    assert energy([GpuSample(t, 0, 100, 100 * (t % 10)) for t in range(1, 21)], span, 1) == 2000
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,7 @@ def test_the_counter_bridges_a_gap_and_one_that_was_reset_is_not_used():
 def test_a_gpu_is_marked_only_if_it_was_throttled_more_than_its_peers(report, tmp_path, usual, odd, words):
     def decode(time, gpu):
         reasons, clock = odd if gpu == 2 else usual
-        return Reading(time, gpu, 500, sm_clock_mhz=clock, throttle_reasons=reasons)
+        return GpuSample(time, gpu, 500, sm_clock_mhz=clock, throttle_reasons=reasons)
 
     folder = job(tmp_path, steady(1000, sm_clock_mhz=1400, throttle_reasons=0x4), decode)
     (row,) = report(folder, "--json").rows
@@ -124,12 +126,14 @@ def test_a_gpu_is_marked_only_if_it_was_throttled_more_than_its_peers(report, tm
 @given(st.lists(st.binary(max_size=30), max_size=4), st.integers(0, 1500), st.integers(0, 300))
 def test_a_stretch_is_found_in_a_long_file_whatever_else_is_in_it(tmp_path_factory, junk, since, length):
     logs = tmp_path_factory.getbasetemp() / "stretch"
-    lines = [Reading(time, 0, 1.5, throttle_reasons=0).as_line().encode() for time in range(1, 1501)]
+    lines = [GpuSample(time, 0, 1.5, throttle_reasons=0).as_line().encode() for time in range(1, 1501)]
     for n, line in enumerate(junk):
         lines.insert(750 >> n, line + b"x\n")
     (logs / "gpus").mkdir(parents=True, exist_ok=True)
     (logs / "gpus/node-0.csv").write_bytes(b"".join(lines) + b"1501,0,1")
-    wanted = [Reading(time, 0, 1.5, throttle_reasons=0) for time in range(max(since, 1), min(since + length, 1500) + 1)]
+    wanted = [
+        GpuSample(time, 0, 1.5, throttle_reasons=0) for time in range(max(since, 1), min(since + length, 1500) + 1)
+    ]
     assert list(readings(logs, 0, since, since + length)) == wanted
 
 
@@ -154,8 +158,8 @@ def test_a_custom_benchmark_that_writes_only_results_gets_its_windows(tmp_path):
 @pytest.mark.parametrize(
     ("decode", "window", "reason"),
     [
-        (lambda time, gpu: None if 205 < time < 209 else Reading(time, gpu, 500), None, "sample_gap_exceeded"),
-        (lambda time, gpu: None if time < 201 else Reading(time, gpu, 500), None, "measurement_window_not_bracketed"),
+        (lambda time, gpu: None if 205 < time < 209 else GpuSample(time, gpu, 500), None, "sample_gap_exceeded"),
+        (lambda time, gpu: None if time < 201 else GpuSample(time, gpu, 500), None, "measurement_window_not_bracketed"),
         (steady(500), {"status": "running"}, "measurement_window_incomplete"),
         (steady(500), {"duration": 19.9}, "measurement_window_result_mismatch"),
         (steady(500), {"result_path": "../other.json"}, "measurement_window_result_path_invalid"),

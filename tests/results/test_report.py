@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from launcher.programs.bench.figures import figures
 from launcher.programs.bench.stream import Reply
-from launcher.results.decide import X, Y, pareto_front
+from launcher.results.ranking import X, Y, pareto_front
 from tests.results.outputs import AIPERF, Page, pdctl_job, pick, put, result, srtctl_job
 from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
 

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import asdict
 from pathlib import Path
 
-from launcher.programs.gpus.samples import HEADER, Node, file_of
+from launcher.programs.gpus.samples import HEADER, SampledNode, file_of
 
 
 def fake_nvml(folder, faults=""):
@@ -17,7 +17,7 @@ def fake_nvml(folder, faults=""):
 
 def put_samples(logs, node, found, gpus=4, **more):
     devices = [{"index": n, "uuid": f"GPU-{node}-{n}", "name": "NVIDIA GB200"} for n in range(gpus)]
-    about = Node(f"tray{node}", "nvml", devices=devices, **{"clock_ahead_seconds": 0, **more})
+    about = SampledNode(f"tray{node}", "nvml", devices=devices, **{"clock_ahead_seconds": 0, **more})
     (logs / "gpus").mkdir(parents=True, exist_ok=True)
     (logs / file_of(node, "json")).write_text(json.dumps(asdict(about)))
     with open(logs / file_of(node, "csv"), "w") as stream:

@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from launcher.programs.bench.auto import Conclusion, Hunt, conclusion, next_concurrency
-from launcher.programs.bench.readings import Limits, Reading
+from launcher.programs.bench.auto import Conclusion, Search, conclusion, next_concurrency
+from launcher.programs.bench.readings import Limits, Measurement
 
 ANSWERS = sorted({round(1.23**power) for power in range(43)})
 TPOT, TTFT = Limits(tpot_ms=20), Limits(ttft_ms=2000)
@@ -17,7 +17,7 @@ def line(answer, floor=8):
 
     def measure(level):
         tpot = floor + (20 - floor) * level / (answer + 0.5)
-        return Reading(level, level / tpot, 300, tpot)
+        return Measurement(level, level / tpot, 300, tpot)
 
     return measure
 
@@ -28,11 +28,11 @@ def flat_line(answer):
 
 def queue(answer):
     """TTFT is level until a queue forms, and reaches 2 s just above `answer`."""
-    return lambda level: Reading(level, level**0.9, max(200, 2000 + 8000 * (level / (answer + 0.5) - 1)), 10)
+    return lambda level: Measurement(level, level**0.9, max(200, 2000 + 8000 * (level / (answer + 0.5) - 1)), 10)
 
 
 def cliff(answer):
-    return lambda level: Reading(level, level, 200 if level <= answer else 60000, 10)
+    return lambda level: Measurement(level, level, 200 if level <= answer else 60000, 10)
 
 
 def noisy(measure, seed):
@@ -41,7 +41,7 @@ def noisy(measure, seed):
     def shaken(level):
         true = measure(level)
         throughput, ttft, tpot = (math.exp(rng.gauss(0, sigma)) for sigma in (0.035, 0.11, 0.01))
-        return Reading(level, true.throughput * throughput, true.ttft_ms * ttft, true.tpot_ms * tpot)
+        return Measurement(level, true.throughput * throughput, true.ttft_ms * ttft, true.tpot_ms * tpot)
 
     return shaken
 
@@ -58,7 +58,7 @@ def run(hunt, measure):
 @pytest.mark.parametrize(("curve", "limits"), [(line, TPOT), (flat_line, TPOT), (queue, TTFT), (cliff, TTFT)])
 def test_it_brackets_the_limit_and_repeats_the_winner(curve, limits):
     for answer in ANSWERS:
-        found, readings = run(Hunt(limits), curve(answer))
+        found, readings = run(Search(limits), curve(answer))
         levels = [reading.concurrency for reading in readings]
         assert found.reason == "limit", (answer, levels)
         assert answer / 1.05 <= found.concurrency <= answer
@@ -68,7 +68,7 @@ def test_it_brackets_the_limit_and_repeats_the_winner(curve, limits):
 
 @pytest.mark.parametrize("first", [30, 290, 310, 5000])
 def test_it_starts_from_either_side(first):
-    found, readings = run(Hunt(TPOT, first=first), line(300))
+    found, readings = run(Search(TPOT, first=first), line(300))
     assert readings[0].concurrency == first
     assert 286 <= found.concurrency <= 300
 
@@ -77,7 +77,7 @@ def test_it_starts_from_either_side(first):
 def test_with_noise_the_winner_is_near_and_none_of_its_readings_is_past_the_limit(curve, limits):
     errors = []
     for seed, answer in enumerate(ANSWERS[10:] * 5):
-        found, readings = run(Hunt(limits), noisy(curve(answer), seed))
+        found, readings = run(Search(limits), noisy(curve(answer), seed))
         own = [reading for reading in readings if reading.concurrency == found.concurrency]
         assert own
         assert all(reading.ttft_ms <= 2000 if limits is TTFT else reading.tpot_ms <= 20 for reading in own)
@@ -89,23 +89,23 @@ def test_with_noise_the_winner_is_near_and_none_of_its_readings_is_past_the_limi
 def test_a_fit_ends_nearer_to_the_limit_than_the_noise_of_one_reading_allows(first):
     errors = []
     for seed in range(30):
-        _, readings = run(Hunt(TPOT, first, fit=True), noisy(line(300), seed))
+        _, readings = run(Search(TPOT, first, fit=True), noisy(line(300), seed))
         errors.append(abs(line(300)(readings[-3].concurrency).tpot_ms / 20 - 1))
     assert sum(errors) / len(errors) < 0.006
 
 
 def test_a_winner_whose_repeat_is_past_the_limit_loses():
-    readings = [Reading(level, level, 100, tpot) for level, tpot in ((96, 19), (100, 19.6), (104, 21))]
-    assert next_concurrency(Hunt(TPOT), readings) == 100
-    readings.append(Reading(100, 100, 100, 20.1))
-    assert conclusion(Hunt(TPOT), readings) == Conclusion(96, "limit")
-    assert next_concurrency(Hunt(TPOT), readings) == 96
+    readings = [Measurement(level, level, 100, tpot) for level, tpot in ((96, 19), (100, 19.6), (104, 21))]
+    assert next_concurrency(Search(TPOT), readings) == 100
+    readings.append(Measurement(100, 100, 100, 20.1))
+    assert conclusion(Search(TPOT), readings) == Conclusion(96, "limit")
+    assert next_concurrency(Search(TPOT), readings) == 96
 
 
 @pytest.mark.parametrize("limits", [Limits(), TPOT])
 @pytest.mark.parametrize("knee", [1, 7, 100, 3000])
 def test_it_stops_where_throughput_stops_rising(limits, knee):
-    found, readings = run(Hunt(limits), lambda level: Reading(level, min(level, knee), 100, None))
+    found, readings = run(Search(limits), lambda level: Measurement(level, min(level, knee), 100, None))
     assert found.reason == "saturated"
     assert knee <= found.concurrency < 4 * knee
     assert [reading.concurrency for reading in readings].count(found.concurrency) == 2
@@ -113,26 +113,29 @@ def test_it_stops_where_throughput_stops_rising(limits, knee):
 
 def test_a_winner_whose_repeat_is_narrowly_past_the_limit_is_followed_by_the_next_step_down():
     points = [(1, 8), (16, 11), (100, 21), (86, 20.4), (82, 19), (82, 20.6)]
-    readings = [Reading(level, level / tpot, 300, tpot) for level, tpot in points]
-    assert next_concurrency(Hunt(TPOT, points=8), readings) == 79
+    readings = [Measurement(level, level / tpot, 300, tpot) for level, tpot in points]
+    assert next_concurrency(Search(TPOT, points=8), readings) == 79
     # TTFT is far noisier, so its step is longer.
     points = [(4, 400), (16, 1140), (35, 1980), (37, 2390), (36, 2280), (35, 2040)]
-    readings = [Reading(level, level**0.5, ttft, 7) for level, ttft in points]
-    assert next_concurrency(Hunt(TTFT, points=8), readings) == 32
+    readings = [Measurement(level, level**0.5, ttft, 7) for level, ttft in points]
+    assert next_concurrency(Search(TTFT, points=8), readings) == 32
 
 
 def test_it_says_what_else_stopped_it():
-    assert run(Hunt(TPOT, most=50), line(300))[0] == Conclusion(50, "most")
-    assert run(Hunt(TPOT, points=3), line(300))[0].reason == "points"
-    assert run(Hunt(Limits(tpot_ms=1), first=500), line(300))[0] == Conclusion(None, "unmet")
-    assert conclusion(Hunt(), []) == Conclusion(None, "unmet")
+    assert run(Search(TPOT, most=50), line(300))[0] == Conclusion(50, "most")
+    assert run(Search(TPOT, points=3), line(300))[0].reason == "points"
+    assert run(Search(Limits(tpot_ms=1), first=500), line(300))[0] == Conclusion(None, "unmet")
+    assert conclusion(Search(), []) == Conclusion(None, "unmet")
 
 
 def test_any_readings_lead_to_an_end_and_a_measured_winner():
     rng = random.Random(0)
     for _ in range(500):
-        hunt = Hunt(Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12), rng.random() < 0.5)
+        hunt = Search(
+            Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12), rng.random() < 0.5
+        )
         found, readings = run(
-            hunt, lambda level: Reading(level, rng.choice([0, level]), rng.uniform(0, 2400), rng.choice([None, 20, 9]))
+            hunt,
+            lambda level: Measurement(level, rng.choice([0, level]), rng.uniform(0, 2400), rng.choice([None, 20, 9])),
         )
         assert found.concurrency in {None, *(reading.concurrency for reading in readings)}

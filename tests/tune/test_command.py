@@ -17,7 +17,7 @@ from launcher.results.status import Status
 from launcher.tune import command, jobs
 from launcher.tune.journal import held
 from launcher.tune.outcomes import result_of, seconds_held
-from launcher.tune.trials import Failure
+from launcher.tune.trials import TrialFailure
 from tests.support.command import Done
 from tests.support.recipes import SGLANG, changed, plan_of, write
 from tests.tune.test_driver import Cluster
@@ -137,7 +137,9 @@ def test_the_recipes_ceiling_on_concurrency_reaches_the_search(here):
 
 def test_an_answer_from_a_job_that_failed_later_says_so(here, monkeypatch):
     def result(self, entry):
-        failure = Failure("gpu_memory_exhausted", "decode", concurrency=900, benchmark=len(entry.trial.benchmarks) - 1)
+        failure = TrialFailure(
+            "gpu_memory_exhausted", "decode", concurrency=900, benchmark=len(entry.trial.benchmarks) - 1
+        )
         return (ended := here.cluster.result(entry)) and replace(ended, state="failed", failure=failure)
 
     monkeypatch.setattr(command.TrialJobs, "result", result)
@@ -250,13 +252,13 @@ def test_a_journal_that_cannot_be_read_is_refused(here, text):
 @pytest.mark.parametrize(
     ("kind", "process", "events", "failure"),
     [
-        ("gpu_memory_exhausted", "decode-0", [], Failure("gpu_memory_exhausted", "decode")),
-        ("engine_arguments", "prefill-0", [], Failure("engine_arguments", "prefill")),
-        ("kv_transfer_failed", "decode-0", [], Failure("kv_transfer_failed")),
-        ("invalid_benchmark", "benchmark", [], Failure("invalid_benchmark")),
-        ("preempted", None, [], Failure("preempted", is_transient=True)),
-        ("gpu_fault", "decode-0", [], Failure("gpu_fault", is_transient=True)),
-        ("memlock_limit", "survey", [{"event": "blamed", "nodes": ["n1"]}], Failure("memlock_limit", None, True)),
+        ("gpu_memory_exhausted", "decode-0", [], TrialFailure("gpu_memory_exhausted", "decode")),
+        ("engine_arguments", "prefill-0", [], TrialFailure("engine_arguments", "prefill")),
+        ("kv_transfer_failed", "decode-0", [], TrialFailure("kv_transfer_failed")),
+        ("invalid_benchmark", "benchmark", [], TrialFailure("invalid_benchmark")),
+        ("preempted", None, [], TrialFailure("preempted", is_transient=True)),
+        ("gpu_fault", "decode-0", [], TrialFailure("gpu_fault", is_transient=True)),
+        ("memlock_limit", "survey", [{"event": "blamed", "nodes": ["n1"]}], TrialFailure("memlock_limit", None, True)),
     ],
 )
 def test_whose_fault_a_failure_is(tmp_path, kind, process, events, failure):
@@ -264,7 +266,7 @@ def test_whose_fault_a_failure_is(tmp_path, kind, process, events, failure):
     cause = {"kind": kind, "message": "why", "process": process}
     status = Status("7", "a", "failed", None, str(tmp_path), cause, False, "")
     assert result_of(status, events, 1, "median").failure == failure
-    assert result_of(replace(status, state="succeeded"), [], 1, "median").failure == Failure("no_result")
+    assert result_of(replace(status, state="succeeded"), [], 1, "median").failure == TrialFailure("no_result")
 
 
 @pytest.mark.parametrize(

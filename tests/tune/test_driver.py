@@ -8,15 +8,18 @@ import pytest
 
 from launcher.diagnostics import Diagnostic
 from launcher.programs.bench.auto import next_concurrency
-from launcher.programs.bench.readings import Reading
+from launcher.programs.bench.readings import Measurement
 from launcher.tune.answers import answers
-from launcher.tune.budget import BY_DRIVER, BY_SLURM, allot
-from launcher.tune.driver import Driver
+from launcher.tune.driver import BY_DRIVER, BY_SLURM, Driver, allot
 from launcher.tune.journal import Journal, Result, read_journal, write_journal
-from launcher.tune.trials import Failure, Problem, Shape, Split, Trial
+from launcher.tune.trials import SearchProblem, Split, Trial, TrialFailure, WorkerShape
 
-PREFILL, SMALL, LARGE = Shape("prefill", "p", 2), Shape("decode", "small", 2), Shape("decode", "large", 4)
-PROBLEM = Problem((PREFILL, SMALL, LARGE), 8, 1000, 100, 2000, (20,), load_minutes=5)
+PREFILL, SMALL, LARGE = (
+    WorkerShape("prefill", "p", 2),
+    WorkerShape("decode", "small", 2),
+    WorkerShape("decode", "large", 4),
+)
+PROBLEM = SearchProblem((PREFILL, SMALL, LARGE), 8, 1000, 100, 2000, (20,), load_minutes=5)
 
 
 class Crash(BaseException):
@@ -30,7 +33,7 @@ def measure(trial, benchmark):
         tpot = 8 + level / split.decode_workers / split.decode.gpus**1.5
         rate = min(level / (0.1 + tpot * (benchmark.osl - 1) / 1000), 20 * (split.prefill_workers or 1))
         ttft = 1000 * level / rate - tpot * (benchmark.osl - 1)
-        return Reading(level, rate, ttft, tpot if benchmark.osl > 1 else None)
+        return Measurement(level, rate, ttft, tpot if benchmark.osl > 1 else None)
 
     readings = [reading(level) for level in benchmark.concurrencies]
     while benchmark.hunt and (level := next_concurrency(benchmark.hunt, readings)):
@@ -45,7 +48,7 @@ class Imagined:
     excluded: set
     start: float
     end: float
-    failure: Failure | None
+    failure: TrialFailure | None
 
 
 class Cluster:
@@ -69,7 +72,7 @@ class Cluster:
         assert not (self.is_in_turn and any(job.end > self.now for job in self.jobs.values()))
         job = Imagined(entry.trial, entry.gpus, excluded, self.now, self.now + self.length, self.fate(entry.trial))
         if not self.is_in_turn and entry.most_seconds and entry.most_seconds + 60 < self.length:
-            job.end, job.failure = self.now + entry.most_seconds + 60, Failure("time_limit")
+            job.end, job.failure = self.now + entry.most_seconds + 60, TrialFailure("time_limit")
         self.jobs[entry.tag] = job
         self.step()
         self.adopt(entry)
@@ -98,7 +101,7 @@ class Cluster:
     def cancel(self, entry):
         job = self.jobs[entry.tag]
         if self.now + 30 < job.end:
-            job.end, job.failure = self.now + 30, Failure("cancelled", is_transient=True)
+            job.end, job.failure = self.now + 30, TrialFailure("cancelled", is_transient=True)
 
     @property
     def gpu_hours(self):
@@ -173,7 +176,9 @@ def test_jobs_that_would_starve_side_by_side_run_one_after_another():
 
 
 def test_a_shape_that_fails_is_dropped_and_its_job_is_paid_for(tmp_path):
-    cluster = Cluster(lambda trial: Failure("gpu_memory_exhausted", "decode") if trial.split.decode == LARGE else None)
+    cluster = Cluster(
+        lambda trial: TrialFailure("gpu_memory_exhausted", "decode") if trial.split.decode == LARGE else None
+    )
     journal, _ = drive(cluster, tmp_path)
     assert [(d.shape, d.kind) for d in answers(PROBLEM, journal.history).dropped] == [(LARGE, "gpu_memory_exhausted")]
     assert sum("large" in key for key in cluster.keys) == 1
@@ -182,7 +187,7 @@ def test_a_shape_that_fails_is_dropped_and_its_job_is_paid_for(tmp_path):
 
 
 def test_a_nodes_fault_is_retried_on_other_nodes(tmp_path):
-    faults = [Failure("gpu_busy", is_transient=True)]
+    faults = [TrialFailure("gpu_busy", is_transient=True)]
     cluster = Cluster(lambda trial: faults.pop() if faults and trial.split.decode == LARGE else None)
     journal, _ = drive(cluster, tmp_path)
     assert answers(PROBLEM, journal.history).dropped == ()
@@ -191,7 +196,7 @@ def test_a_nodes_fault_is_retried_on_other_nodes(tmp_path):
 
 
 def test_retries_end(tmp_path):
-    cluster = Cluster(lambda trial: Failure("node_lost", is_transient=True))
+    cluster = Cluster(lambda trial: TrialFailure("node_lost", is_transient=True))
     journal, _ = drive(cluster, tmp_path)
     assert set(Counter(job.trial.split for job in cluster.jobs.values()).values()) == {3}
     assert len(cluster.jobs) == 6

@@ -10,7 +10,7 @@ from bench.simulate import Cluster as Simulated
 from bench.simulate import World
 from launcher.tune.answers import answers
 from launcher.tune.search import next_trials, preview
-from launcher.tune.trials import Failure, Outcome, Shape
+from launcher.tune.trials import TrialFailure, TrialOutcome, WorkerShape
 from tests.tune import test_search
 from tests.tune.test_driver import LARGE, PREFILL, PROBLEM, SMALL, Cluster, drive, measure
 
@@ -24,7 +24,7 @@ def search(problem, run):
 
 
 def whole(trial):
-    return Outcome(trial, tuple(measure(trial, benchmark) for benchmark in trial.benchmarks), 1)
+    return TrialOutcome(trial, tuple(measure(trial, benchmark) for benchmark in trial.benchmarks), 1)
 
 
 def overloading(shapes, load, role=None, is_transient=False):
@@ -37,9 +37,11 @@ def overloading(shapes, load, role=None, is_transient=False):
             for reading in readings:
                 working = split.shapes if trial.benchmarks[index].osl > 1 else [split.prefill]
                 if any(shape in shapes and reading.concurrency > load * split.workers(shape) for shape in working):
-                    return Outcome(trial, tuple(kept), 1, Failure("x", role, is_transient, reading.concurrency, index))
+                    return TrialOutcome(
+                        trial, tuple(kept), 1, TrialFailure("x", role, is_transient, reading.concurrency, index)
+                    )
                 kept[-1] += (reading,)
-        return Outcome(trial, tuple(kept), 1)
+        return TrialOutcome(trial, tuple(kept), 1)
 
     return run
 
@@ -56,7 +58,7 @@ def test_a_tight_limit_beside_a_loose_one_is_met(tmp_path):
 @pytest.mark.parametrize("seed", range(10))
 def test_a_limit_is_unmet_only_if_no_shape_meets_it_with_one_request(seed, count):
     rng = random.Random(seed)
-    shapes = (SMALL, LARGE, Shape("aggregated", "both", 4))
+    shapes = (SMALL, LARGE, WorkerShape("aggregated", "both", 4))
     # Each TPOT is a floor and a power of the load, so the shape that is best under load need not be the best alone.
     curves = {shape: (rng.uniform(5, 15), rng.uniform(0.1, 3), rng.uniform(0.3, 1.2)) for shape in shapes}
 
@@ -141,7 +143,7 @@ def test_a_concurrency_that_worked_once_and_then_failed_is_not_recommended():
     def run(trial):
         outcome = whole(trial)
         highest = max(one.concurrency for one in outcome.readings[-1] if one.tpot_ms <= 20)
-        return replace(outcome, failure=Failure("x", concurrency=highest, benchmark=len(trial.benchmarks) - 1))
+        return replace(outcome, failure=TrialFailure("x", concurrency=highest, benchmark=len(trial.benchmarks) - 1))
 
     (trial,) = next_trials(PROBLEM, history := [whole(trial) for trial in next_trials(PROBLEM, [])])
     failed = run(trial)

@@ -10,7 +10,7 @@ from bench.rack import RACK
 from bench.simulate import Cluster, brute_force, share_of_limits
 from launcher.tune.answers import answers
 from launcher.tune.search import next_trials, preview
-from launcher.tune.trials import Failure, Outcome
+from launcher.tune.trials import TrialFailure, TrialOutcome
 
 WORLD = replace(RACK, gpus=32, shapes=tuple(shape for shape in RACK.shapes if shape.gpus < 32))
 SHAPES = {(shape.role, shape.name): shape for shape in WORLD.shapes}
@@ -23,7 +23,7 @@ def search(problem, seed=0, fail=lambda trial: None):
     while trials := next_trials(problem, history):
         for trial in trials:
             failure = fail(trial)
-            history.append(Outcome(trial, (), 1, failure) if failure else cluster.run(problem, trial))
+            history.append(TrialOutcome(trial, (), 1, failure) if failure else cluster.run(problem, trial))
         assert len(history) < 60
     assert len({outcome.trial.key for outcome in history}) == len(history)
     return history
@@ -90,7 +90,7 @@ def test_it_starts_only_splits_that_can_start_and_counts_what_they_are_charged()
 @pytest.mark.parametrize("broken", [("decode", "dep16"), ("prefill", "dep4"), ("aggregated", "tp8")])
 def test_a_failing_shape_is_dropped_and_its_partner_is_not(broken, names_the_role):
     shape = SHAPES[broken]
-    failure = Failure("gpu_memory_exhausted", shape.role if names_the_role else None)
+    failure = TrialFailure("gpu_memory_exhausted", shape.role if names_the_role else None)
     history = search(PROBLEM, fail=lambda trial: failure if shape in trial.split.shapes else None)
     found = answers(PROBLEM, history)
     assert [(entry.shape, entry.kind) for entry in found.dropped] == [(shape, "gpu_memory_exhausted")]
@@ -105,14 +105,16 @@ def test_a_fault_of_a_node_is_retried_and_blames_no_shape():
     def fail_once(trial):
         is_new = (trial.purpose, trial.split) not in seen
         seen.add((trial.purpose, trial.split))
-        return Failure("node_failed", "decode", is_transient=True) if is_new else None
+        return TrialFailure("node_failed", "decode", is_transient=True) if is_new else None
 
     history = search(PROBLEM, fail=fail_once)
     assert not answers(PROBLEM, history).dropped
     assert best(PROBLEM, history).trial.endswith("-2")
 
 
-@pytest.mark.parametrize("failure", [Failure("x"), Failure("x", "decode"), Failure("x", is_transient=True)])
+@pytest.mark.parametrize(
+    "failure", [TrialFailure("x"), TrialFailure("x", "decode"), TrialFailure("x", is_transient=True)]
+)
 @pytest.mark.parametrize("purposes", [("profile",), ("probe", "deploy")])
 def test_it_ends_when_everything_fails(failure, purposes):
     history = search(PROBLEM, fail=lambda trial: failure if trial.purpose in purposes else None)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from launcher.results.causes import cause_in_folder
 from launcher.results.status import status_of
-from launcher.runtime.diagnose import history, logscan, patterns
+from launcher.runtime.diagnose import history, logscan
+from launcher.runtime.diagnose import signature as patterns
 from launcher.runtime.rundir import RunDir
 
 HEALTHY = """\

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from launcher import cli
-from launcher.submit.servers import RELEASES, SUMS
+from launcher.submit.fetch.binaries import RELEASES, SUMS
 from tests.results.outputs import result
 from tests.support.codes import codes_in
 from tests.support.dumps import write_dump

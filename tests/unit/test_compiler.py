@@ -11,8 +11,7 @@ from launcher import __version__
 from launcher import plan as plans
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import load_site
-from launcher.submit.interpreter import choose_python
-from launcher.submit.script import render_script
+from launcher.submit.script import choose_python, render_script
 from tests.support.recipes import (
     MASTER,
     MOCKER,

@@ -5,20 +5,19 @@ import os
 
 import pytest
 
-from launcher.plan import Container, Process
 from launcher.programs.setup.keeper import claim
 from launcher.runtime.containers.images import Images
-from launcher.runtime.containers.keepers import Storage
+from launcher.runtime.containers.keepers import Storage, space_problems
 from launcher.runtime.containers.pyxis import Pyxis, find_pyxis
-from launcher.runtime.containers.space import space_problems
 from launcher.sizes import GB
+from launcher.steps import Container, Step
 from tests.support.recipes import site
 
 HOSTS = ["a", "b"]
 
 
 def worker(node, image="/i.sqsh", **more):
-    return Process(f"w{node}", "decode", "workers", node, ("x",), "x.out", container=Container(image), **more)
+    return Step(f"w{node}", "decode", "workers", node, ("x",), "x.out", container=Container(image), **more)
 
 
 def images(tmp_path, pyxis=None, **more):

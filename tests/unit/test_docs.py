@@ -9,7 +9,7 @@ import shlex
 import pytest
 
 from launcher import cli
-from launcher.engines.mocker.launch import KEYS as MOCKER_KEYS
+from launcher.engines.mocker import KEYS as MOCKER_KEYS
 from launcher.recipe import schema, yamlfile
 from tests.support.recipes import REPO, said
 
@@ -63,7 +63,7 @@ def test_the_readme_shows_only_commands_that_the_first_walk_through_runs():
 @pytest.mark.parametrize("key", MOCKER_KEYS)
 def test_a_setting_of_the_mocker_is_listed_with_its_default(key):
     rows = re.findall(rf"^\| [^|]*`{key}`[^|]*\|([^|]*)\|", (REPO / "docs/recipes.md").read_text(), re.MULTILINE)
-    default = getattr(schema.Engine(), key)
+    default = getattr(schema.EngineBlock(), key)
     assert len(rows) == 1
     assert default is None or str(default).lower().removesuffix(".0") in re.findall(r"\w+", rows[0])
 

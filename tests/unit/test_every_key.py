@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from launcher.compiler.workloads import WORKLOADS
 from launcher.recipe.cluster import Cluster, load_cluster
-from launcher.recipe.schema import Benchmark, Recipe
+from launcher.recipe.schema import BenchmarkBlock, Recipe
 from tests.support.recipes import MASTER, SGLANG, argv, changed, flag, plan_of, said, site, topologies, write
 
 VLLM = {"workers": 1, "gpus": 2, "args": {"data-parallel-size": 2}}
@@ -187,7 +187,7 @@ def silent_benchmark_keys(recipe, **options):
     apart = {"placement": {"node": "dedicated"}}
     spread = changed(recipe, frontend=apart, benchmark=apart)
     silent = []
-    for path, values in keys(inspect.type_info(Benchmark), ("benchmark",)):
+    for path, values in keys(inspect.type_info(BenchmarkBlock), ("benchmark",)):
         base = spread if path[1] == "colocate_with_frontend" else recipe
         plan, messages = outcome(base, **options)
         assert plan

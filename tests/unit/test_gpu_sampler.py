@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from launcher.programs.gpus.clock import seconds_ahead, tell_time
+from launcher.programs.gpus.sampler import seconds_ahead, tell_time
 from launcher.programs.gpus.samples import read_node, readings
 from tests.support.command import eventually
 from tests.support.gpus import fake_nvml

@@ -20,7 +20,7 @@ import pytest
 
 from launcher.programs.setup import stage
 from launcher.submit.bundle import bundle
-from launcher.submit.servers import ARCHITECTURES, RELEASES
+from launcher.submit.fetch.binaries import ARCHITECTURES, RELEASES
 from tests.support.recipes import SGLANG
 
 #: A build backend that needs no network. The wheel's module holds Cargo.toml, and each build leaves a line.

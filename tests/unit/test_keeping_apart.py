@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from launcher import plan as plans
-from launcher.runtime.ports.locks import Locks
+from launcher.runtime.port_locks import Locks
 from tests.support.recipes import SGLANG, argv, changed, env, plan_of, said, site, topologies
 
 ROUTED = changed(SGLANG, frontend={"type": "sglang-router"}, benchmark={"type": "custom", "command": "true"})

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.patience import patiently
-from launcher.plan import Process, Signals
+from launcher.files import patiently
+from launcher.plan import Signals
 from launcher.programs.health import drain
-from launcher.runtime.diagnose.cause import Failure
+from launcher.runtime.diagnose import Failure
 from launcher.runtime.events import read_events
 from launcher.runtime.supervise import outages
 from launcher.runtime.supervise import supervisor as supervising
+from launcher.steps import Step
 from tests.unit.test_supervisor import supervising_one
 
 NO_CONTROLLER = (
@@ -35,7 +36,7 @@ def clock(monkeypatch):
 
 
 def run_task(folder, script, on_sleep):
-    task = Process("t", "benchmark", "workload", 0, ("bash", "-c", script), "t.out", kind="task")
+    task = Step("t", "benchmark", "workload", 0, ("bash", "-c", script), "t.out", kind="task")
 
     def sleep():
         # Time passes only between tries, so a slow machine cannot use it up.
@@ -78,7 +79,7 @@ def test_a_step_waits_for_slurmctld(tmp_path, clock, minutes, kind):
     ],
 )
 def test_a_step_that_ran_or_can_never_run_is_not_tried_again(log, srun):
-    assert outages.outage_in(log, Process("t", "t", "t", 0, (), "", srun=srun), True) is None
+    assert outages.outage_in(log, Step("t", "t", "t", 0, (), "", srun=srun), True) is None
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_a_step_that_ran_or_can_never_run_is_not_tried_again(log, srun):
     ],
 )
 def test_a_node_that_loses_the_folder_is_waited_for_only_if_it_once_had_it(log):
-    step = Process("t", "t", "t", 0, (), "")
+    step = Step("t", "t", "t", 0, (), "")
     assert outages.outage_in(log, step, True).kind == "output_unreachable"
     assert outages.outage_in(log, step, False) is None
 

@@ -11,12 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from launcher import programs, runtime, web
-from launcher.compiler.watch import _COMMON_PHASES
+from launcher.compiler.watchers import _COMMON_PHASES
 from launcher.engines.registry import BUILT_IN, find_engine
 from launcher.plan import Watch
-from launcher.runtime.diagnose import history, patterns
-from launcher.runtime.supervise import engine_log
-from launcher.runtime.supervise.engine_log import SlowPattern, fatal_line_in
+from launcher.runtime.diagnose import history
+from launcher.runtime.diagnose import signature as patterns
+from launcher.runtime.supervise import child as engine_log
+from launcher.runtime.supervise.child import SlowPattern, fatal_line_in
 from launcher.runtime.tail import Tail, last_lines
 
 ENGINES = [find_engine(name) for name in BUILT_IN]

@@ -18,10 +18,9 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.document import plain
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel
-from launcher.runtime.provenance import images
+from launcher.runtime.provenance import fingerprints as images
+from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import is_other_image, is_other_version, mismatches
-from launcher.runtime.provenance.images import identify_file
-from launcher.runtime.provenance.models import identify_model
 from launcher.runtime.provenance.record import changes, recipe_in, with_lock
 from launcher.runtime.survey import gpus, packages
 from launcher.submit import registry
@@ -271,9 +270,9 @@ def lock_file(recipe, site):
 
 @pytest.mark.parametrize("recipe", [MOVING, IN_SCHEMA_1])
 def test_a_lock_file_pins_a_tag_a_branch_and_a_model_unless_it_is_unset(monkeypatch, recipe):
-    monkeypatch.setattr(registry, "ask", lambda reference: registry.Answer(200, DIGEST))
+    monkeypatch.setattr(registry, "ask", lambda reference: registry.ManifestReply(200, DIGEST))
     text = lock_file(recipe, Site())
-    monkeypatch.setattr(registry, "ask", lambda reference: registry.Answer(200, LATER_DIGEST))
+    monkeypatch.setattr(registry, "ask", lambda reference: registry.ManifestReply(200, LATER_DIGEST))
 
     (pinned,), (free,) = topologies(text), topologies(text, edits=parse_edits(unsets=["lock"]))
 

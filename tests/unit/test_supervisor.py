@@ -6,13 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from launcher.plan import Plan, Probe, Process, Watch
-from launcher.runtime.diagnose.cause import Failure
-from launcher.runtime.events import Record
+from launcher.plan import Plan, Watch
+from launcher.runtime.diagnose import Failure
+from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import supervisor as supervising
 from launcher.runtime.supervise.spawners import LocalSpawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
+from launcher.steps import Probe, Step
 from tests.support.command import eventually
 
 HOUR = 3600
@@ -25,7 +26,7 @@ def supervising_one(folder, process, on_sleep, **plan):
     run.logs.mkdir()
     plan = Plan("test", 1, 1, (), (), (process,), ready_after=(process.name,), **plan)
     wakeup = SimpleNamespace(requests=0, wake=lambda: None, take_suspension=lambda: 0, sleep=lambda seconds: on_sleep())
-    supervisor = Supervisor(run, Record(run.events), LocalSpawner(plan), wakeup)
+    supervisor = Supervisor(run, EventLog(run.events), LocalSpawner(plan), wakeup)
     try:
         yield supervisor, plan
     finally:
@@ -47,7 +48,7 @@ def test_a_load_outlasts_its_deadline_for_as_long_as_it_makes_progress(tmp_path,
             print(f"loaded {min(len(hours), 5)}", file=log)
 
     never = (Probe("file", str(tmp_path / "absent")),)
-    worker = Process("w", "agg", "workers", 0, ("sleep", "999"), "worker.out", probes=never, timeout=HOUR, worker="w")
+    worker = Step("w", "agg", "workers", 0, ("sleep", "999"), "worker.out", probes=never, timeout=HOUR, worker="w")
     watch = Watch(stall_seconds=2.5 * HOUR, phases=(("loaded ([0-9])", "part {}"),))
     with (
         supervising_one(tmp_path, worker, an_hour_passes, watch=watch) as (supervisor, plan),
@@ -70,7 +71,7 @@ def test_a_second_request_to_end_does_not_wait_for_a_process_that_ignores_sigter
         supervisor.wakeup.requests = min(supervisor.wakeup.requests + 1, 2)
 
     argv = ("bash", "-c", "trap '' TERM; echo up; exec sleep 999")
-    stubborn = Process("s", "service", "services", 0, argv, "s.out", stop_seconds=HOUR)
+    stubborn = Step("s", "service", "services", 0, argv, "s.out", stop_seconds=HOUR)
     with supervising_one(tmp_path, stubborn, ask_to_end) as (supervisor, plan):
         with pytest.raises(Interrupted):
             supervisor.run_until(plan.processes, lambda: False)

@@ -7,8 +7,8 @@ import pytest
 
 from launcher import plan as plans
 from launcher.recipe.cluster import Fabric
+from launcher.runtime.auto_retry import excluding
 from launcher.runtime.bind import bind, script
-from launcher.runtime.retry import excluding
 from launcher.runtime.survey import gpus
 from launcher.runtime.survey import node as survey
 from launcher.runtime.survey.facts import Facts, facts_from

@@ -10,7 +10,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from launcher.checks.slurm import keep_seconds
-from launcher.compiler.earlier import Earlier
+from launcher.compiler.build import RunningPlan
 from launcher.programs.health import canary
 from launcher.runtime.live import clock
 from launcher.runtime.live.changes import changes, deployment_of
@@ -20,7 +20,7 @@ from tests.support.recipes import MASTER, MOCKER, SGLANG, SHORT_BENCHMARK, STORE
 
 def updated(recipe, change, stamps=None, **mode):
     first = replace(plan_of(recipe, **mode), stamps={"/images/sglang.sqsh": "a", "setup": "a"})
-    second = plan_of(changed(recipe, change), earlier=Earlier(first), **mode)
+    second = plan_of(changed(recipe, change), earlier=RunningPlan(first), **mode)
     second = replace(second, stamps={**first.stamps, **(stamps or {})})
     return changes(first, {process.name for process in first.processes}, second)
 
@@ -87,7 +87,7 @@ def test_any_new_split_fits_the_jobs_nodes_and_a_change_of_counts_moves_no_worke
         return changed(MOCKER, roles=roles, benchmark=SHORT_BENCHMARK | placement)
 
     first = plan_of(recipe(p1, d1), local=is_local)
-    (topology,) = topologies(recipe(p2, d2), local=is_local, earlier=Earlier(first))
+    (topology,) = topologies(recipe(p2, d2), local=is_local, earlier=RunningPlan(first))
     if plan_of(recipe(p2, d2)).nodes > first.nodes:
         assert [d.code for d in topology.diagnostics if d.severity == "error"] == ["more-nodes"]
         return

@@ -120,7 +120,7 @@ def _numbers(version: str) -> list[int]:
     return [int(part[:9]) for part in version.split(".")[:3]]
 
 
-class Record(NamedTuple):
+class FlagRecord(NamedTuple):
     """What an image's own parser has said."""
 
     catalogue: Catalogue
@@ -168,7 +168,7 @@ def image_of(role: RoleConfig) -> str:
     return role.spec.container or role.build.recipe.model.container
 
 
-def release_of(role: RoleConfig, source: FlagSource, record: Record | None) -> Release:
+def release_of(role: RoleConfig, source: FlagSource, record: FlagRecord | None) -> Release:
     """Choose by a record of the image if there is one, else by the image's tag, else by the recipe's `identity`."""
     if record:
         return Release(record.catalogue, 1, record.catalogue.stored.releases[0], record.is_certain, recorded=True)
@@ -185,7 +185,7 @@ def release_of(role: RoleConfig, source: FlagSource, record: Record | None) -> R
     return release._replace(stock=False) if role.may_be_patched else release
 
 
-def shipped_release(role: RoleConfig, source: FlagSource, record: Record | None) -> Release:
+def shipped_release(role: RoleConfig, source: FlagSource, record: FlagRecord | None) -> Release:
     """Return a release of the shipped catalogue. A record names one if it has that release's version and flags."""
     catalogue = shipped(source)
     if record and (version := record.catalogue.stored.releases[0]) in catalogue.stored.releases:

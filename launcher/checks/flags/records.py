@@ -1,8 +1,4 @@
-"""The flags of a site's own images: those that `pdctl record-flags` has recorded, and those that jobs have seen.
-
-A record is of one image as it was. One that a job wrote is also of the job's setup, so a script or a mount that changes
-the engine never speaks for the bare image.
-"""
+"""Records of the flags that an image's own engine takes: reading them, and the step of a job that writes one."""
 
 from __future__ import annotations
 
@@ -10,17 +6,27 @@ import contextlib
 import os
 import re
 import zlib
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
 
-from launcher.checks.flags.catalogue import Catalogue, Record, Stored, image_of, shipped
-from launcher.compiler.setup.preambles import dynamo_origin, installs_dynamo, setup_script_paths
+from launcher.checks.flags.catalogue import Catalogue, FlagRecord, Stored, image_of, shipped
+from launcher.compiler.build import Build
+from launcher.compiler.setup.preambles import (
+    FLAG_PROBE,
+    behind_workers,
+    dynamo_origin,
+    installs_dynamo,
+    setup_script_paths,
+)
 from launcher.diagnostics import refusal
 from launcher.engines.base import FlagSource, RoleConfig
+from launcher.plan import Plan
 from launcher.programs.setup.flag_records import FORMAT, covers
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.secrets import hide
+from launcher.steps import Step, program
 
 _MAX_BYTES = 100 << 20
 _SEEN = "flags/seen"
@@ -28,9 +34,11 @@ _SEEN = "flags/seen"
 _CODE_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "SGLANG_PLUGINS", "VLLM_PLUGINS")
 #: An image's name that its registry will not give to another build: it has a digest, a release or a commit.
 _PINNED = re.compile(r"@sha256:|:[^/:#]*(?:[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7})[^/:#]*$")
+#: How long a job that is ending waits for the answer.
+_STOP_SECONDS = 20
 
 
-class Place(NamedTuple):
+class RecordPlace(NamedTuple):
     """Where a job leaves the flags of one image and setup, under `configs/`."""
 
     file: str
@@ -71,16 +79,16 @@ class FlagRecords:
         self._has_seen = os.path.isdir(os.path.join(site.configs, _SEEN))
         self._scripts: dict[str | None, str] = {None: ""}
 
-    def get(self, role: RoleConfig, source: FlagSource) -> Record | None:
+    def get(self, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
         """Return the best record of what a role's workers will run. Raises Refusal if the user's own is damaged."""
         by_hand = self._read(record_path(self._site, source.name, image_of(role)), source, is_users=True)
         if by_hand and by_hand.stored.stamp not in ("", self._stamp(self._site.image(image_of(role)))):
             by_hand = None
         if by_hand and not role.may_be_patched:
-            return Record(by_hand, is_certain=True)
-        return self.seen(role, source) or (Record(by_hand, is_certain=False) if by_hand else None)
+            return FlagRecord(by_hand, is_certain=True)
+        return self.seen(role, source) or (FlagRecord(by_hand, is_certain=False) if by_hand else None)
 
-    def seen(self, role: RoleConfig, source: FlagSource) -> Record | None:
+    def seen(self, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
         """Return what an earlier job with the same image and setup saw."""
         place = self.place(role, source) if self._has_seen else None
         if not place:
@@ -91,10 +99,10 @@ class FlagRecords:
                 continue
             is_mounted = covers(place.mounts, found.stored.folders)
             if name == place.mounted_file or not is_mounted:
-                return Record(found, is_certain=place.is_fixed and not is_mounted)
+                return FlagRecord(found, is_certain=place.is_fixed and not is_mounted)
         return None
 
-    def place(self, role: RoleConfig, source: FlagSource) -> Place | None:
+    def place(self, role: RoleConfig, source: FlagSource) -> RecordPlace | None:
         """Return None if the role has no image, or its file is missing."""
         build = role.build
         container = build.container(role.spec.container)
@@ -114,7 +122,7 @@ class FlagRecords:
         revision = dynamo.source.sha or dynamo.source.rev or ""
         follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)
         is_fixed = bool(stamp or _PINNED.search(image)) and not script and not (installs and follows_branch)
-        return Place(
+        return RecordPlace(
             f"{stem}-{_digest(setup, variables)}.json",
             f"{stem}-{_digest(setup, variables, mounts)}.json",
             tuple(hide(target, secrets) for target, _ in mounts),
@@ -173,3 +181,48 @@ def _catalogue(path: str, source: FlagSource) -> Catalogue:
         raise ValueError("it must name one release")
     # The image may get its Dynamo only in the job.
     return Catalogue(source, stored, () if stored.dynamo else shipped(source).stored.dynamo)
+
+
+def with_flag_probes(build: Build, plan: Plan, records: FlagRecords) -> Plan:
+    if build.mode.is_later:
+        return plan
+    probes: dict[str, Step] = {}
+    for role in build.roles.values():
+        source = role.engine.flag_source
+        place = records.place(role, source) if source and source.can_be_probed else None
+        if not (source and place) or place.mounted_file in probes:
+            continue
+        known = records.get(role, source)
+        if not (known and known.is_certain):
+            worker = next(process for process in plan.processes if process.worker == role.worker.name)
+            options = [f"--engine={source.name}", *([] if build.under_dynamo else ["--without-dynamo"])]
+            probes[place.mounted_file] = _probe(f"{FLAG_PROBE}-{len(probes)}", worker, options, place)
+    return replace(plan, processes=(*plan.processes, *probes.values())) if probes else plan
+
+
+def _probe(name: str, worker: Step, options: list[str], place: RecordPlace) -> Step:
+    """Nothing waits for it. It has the role of the steps that prove a deployment, so an update does not compare it."""
+    argv = (
+        *program("remember_flags", worker.container),
+        *options,
+        f"--file=/configs/{place.file}",
+        f"--mounted-file=/configs/{place.mounted_file}",
+        f"--stamp={place.stamp}",
+        *(f"--mount={target}" for target in place.mounts),
+    )
+    return Step(
+        name,
+        "canary",
+        worker.stage,
+        worker.node,
+        argv,
+        f"{name}.out",
+        "task",
+        env=worker.env,
+        shell=behind_workers(worker.shell),
+        container=worker.container,
+        after=worker.after,
+        stop_seconds=_STOP_SECONDS,
+        critical=False,
+        srun=worker.srun,
+    )

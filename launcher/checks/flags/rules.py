@@ -9,18 +9,21 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from launcher.checks.flags.catalogue import ROUTERS, Flag, Release, bits_of, image_of, shipped
-from launcher.checks.flags.misplaced import equivalent, misplaced
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
-from launcher.engines.base import Engine, RoleConfig
+from launcher.engines.base import DP, EP, PP, TP, Engine, RoleConfig
+from launcher.engines.registry import built_in_engines
 from launcher.recipe.flags import Written, flag_name, words_of
+from launcher.recipe.schema import Recipe, Role
 
 #: Flags that the parser takes as text, and that the engine reads as JSON later.
 _JSON_TEXT = ("json-model-override-args", "model-loader-extra-config", "kv-events-config")
 _RECORD = "if the image is a fork that accepts it, run pdctl record-flags on the image"
+_ROLES = ("prefill", "decode", "agg", "aggregated")
+_SCHEMA_1 = tuple(f"{role}_{key}" for role in _ROLES for key in ("environment", "nodes", "workers"))
 
 
-class Finding(NamedTuple):
+class FlagFinding(NamedTuple):
     """`{key}` in the message stands for the flag as the recipe names it."""
 
     severity: Severity
@@ -109,7 +112,7 @@ def _meaning(setting: Written) -> str:
 
 
 @lru_cache(maxsize=16384)
-def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tuple[str, ...]) -> Finding | None:
+def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tuple[str, ...]) -> FlagFinding | None:
     catalogue = release.catalogue
     name, dot, _ = flag_name(key).partition(".")
     if name in catalogue.source.own_keys:
@@ -126,11 +129,13 @@ def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tupl
         return None
     problem = _bad_value(release, usable, name, words)
     if not problem and release.is_exact and usable[0].status == "deprecated":
-        return Finding("note", "deprecated-flag", f"{{key}} is deprecated in {release.title}", _instead(release, name))
+        return FlagFinding(
+            "note", "deprecated-flag", f"{{key}} is deprecated in {release.title}", _instead(release, name)
+        )
     return problem
 
 
-def _bad_name(engine: Engine, release: Release, key: str, name: str) -> Finding:
+def _bad_name(engine: Engine, release: Release, key: str, name: str) -> FlagFinding:
     catalogue, title = release.catalogue, release.title
     had = bits_of(flag for flag in catalogue.by_name.get(name, ()) if flag.status != "removed")
     severity: Severity = "error" if release.stock else "warning"
@@ -139,31 +144,33 @@ def _bad_name(engine: Engine, release: Release, key: str, name: str) -> Finding:
     if release.version and name in catalogue.by_name and had < release.bits:
         last = f" (the last release to accept it was {catalogue.versions(had)[-1]})" if had else ""
         message = f"{{key}} has been removed from {title}{last}"
-        return Finding(known_absent, "removed-flag", message, _instead(release, name))
+        return FlagFinding(known_absent, "removed-flag", message, _instead(release, name))
     if had:
         added = catalogue.versions(had & -release.bits)[0]
         older = [flag.names[0] for flag in catalogue.stored.flags if flag.instead == name]
         older = [old for old in older if catalogue.matches(old, release.bits)]
         fix = f"use {older[0]}, or a newer image" if older else f"use a newer image, or remove {key} ({_RECORD})"
         message = f"{{key}} is not a flag of {title}, but of the later release {added}"
-        return Finding(severity, "unknown-flag", message, fix)
+        return FlagFinding(severity, "unknown-flag", message, fix)
     if name in catalogue.dynamo:
         message = (
             f"{{key}} is a flag of Dynamo's worker, "
             f"but with this frontend the workers run {catalogue.source.title}'s own server"
         )
-        return Finding(known_absent, "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
+        return FlagFinding(known_absent, "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
     longer = sorted({flag.names[0] for flag in catalogue.starting(name, release.bits)})
     close = equivalent(engine, name) or nearest(name, catalogue.names(release.bits), 0.75)
     if len(longer) > 1:
         message = f"{{key}} is ambiguous: several flags of {title} start that way"
-        return Finding(severity, "unknown-flag", message, f"use {' or '.join(longer[:6])}")
+        return FlagFinding(severity, "unknown-flag", message, f"use {' or '.join(longer[:6])}")
     fix = f"did you mean {close}?" if close else f"remove {key}"
     if re.fullmatch(r"[A-Z][A-Z0-9_]+", key):
         fix = f"move {key} to the role's environment, since it looks like an environment variable"
     elif not release.recorded:
         fix += f" ({_RECORD})"
-    return Finding(severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown flag", fix)
+    return FlagFinding(
+        severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown flag", fix
+    )
 
 
 def _instead(release: Release, name: str) -> str:
@@ -175,7 +182,7 @@ def _instead(release: Release, name: str) -> str:
     return f"remove {name} (the most similar flag in this release is {close})" if close else f"remove {name}"
 
 
-def _bad_value(release: Release, meanings: tuple[Flag, ...], name: str, words: tuple[str, ...]) -> Finding | None:
+def _bad_value(release: Release, meanings: tuple[Flag, ...], name: str, words: tuple[str, ...]) -> FlagFinding | None:
     """A value is bad only if every release in question refuses it."""
     problems = [_problem(release, flag, name, words) for flag in meanings]
     if not all(problems):
@@ -183,7 +190,7 @@ def _bad_value(release: Release, meanings: tuple[Flag, ...], name: str, words: t
     return max((p for p in problems if p), key=lambda problem: (problem.severity != "error", len(problem.fix)))
 
 
-def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) -> Finding | None:
+def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) -> FlagFinding | None:
     shown = " ".join(words)[:80]
     if flag.values == 0:
         message = f"{{key}} is a switch and takes no value, but is given {shown!r}"
@@ -196,7 +203,7 @@ def _problem(release: Release, flag: Flag, name: str, words: tuple[str, ...]) ->
     return next(filter(None, (_bad_word(release, flag, name, word) for word in words)), None)
 
 
-def _bad_word(release: Release, flag: Flag, name: str, word: str) -> Finding | None:
+def _bad_word(release: Release, flag: Flag, name: str, word: str) -> FlagFinding | None:
     if word.startswith(("@dram.", "@fabric.")) or (word == "None" and release.catalogue.source.reads_none):
         return None
     if placeholder := re.fullmatch(r"\$?\{(\w+)\}|\$(\w+)|\{\"(\w+)\":null\}", word):
@@ -218,7 +225,7 @@ def _bad_word(release: Release, flag: Flag, name: str, word: str) -> Finding | N
         close = choose_from(word, flag.choices)
         if release.stock:
             return _refused(message, close)
-        return Finding("warning", "unknown-choice", message, f"{close} ({_RECORD})")
+        return FlagFinding("warning", "unknown-choice", message, f"{close} ({_RECORD})")
     return None
 
 
@@ -254,5 +261,57 @@ def _wanted(flag: Flag) -> str:
     return "write the flag's value in place of true, or remove the flag"
 
 
-def _refused(message: str, fix: str) -> Finding:
-    return Finding("error", "bad-flag-value", message, fix)
+def _refused(message: str, fix: str) -> FlagFinding:
+    return FlagFinding("error", "bad-flag-value", message, fix)
+
+
+def equivalent(engine: Engine, name: str) -> str | None:
+    """Return what `engine` calls a setting that another engine calls `name`."""
+    for setting, own in engine.setting_names.items():
+        if any(other.setting_names.get(setting, "").replace("_", "-") == name for other in built_in_engines()):
+            return own if own != name else None
+    return None
+
+
+def misplaced(role: RoleConfig, setting: Written) -> Diagnostic | None:
+    """Return an error if a key among a role's flags is one of the recipe's own."""
+    key = setting.key
+    if key in _ROLES or key in _SCHEMA_1:
+        home = "at an outer level"
+    elif key in Role.__struct_fields__ and role.build.recipe.schema == 2:
+        home = f"directly under roles.{role.name}"
+    elif key == "env":
+        home = f"in backend.{'aggregated' if role.name == 'agg' else role.name}_environment"
+    elif key in Recipe.__struct_fields__:
+        home = "at the top level"
+    else:
+        return None
+    message = (
+        f"{key} is a key of the recipe, but is written among the engine's flags in {role.source.spell(role.block)}"
+    )
+    return role.source.error("unknown-key", setting.path, message, f"{key} belongs {home}; check its indentation")
+
+
+def memory_fraction(role: RoleConfig) -> Iterator[Diagnostic]:
+    name, fraction = role.memory_fraction_flag, role.memory_fraction
+    if fraction is None or 0.1 <= fraction < 1:
+        return
+    message = f"{role.show(name)} in {role.name} is a fraction of the GPU's memory"
+    usual = f"set {role.key(name)} between 0.7 and 0.95"
+    if 0 < fraction <= 1:
+        message += (
+            ", and leaves nothing for activations" if fraction == 1 else ", and leaves most of that memory unused"
+        )
+        if fraction == 1 or role.fraction_holds_weights:
+            yield role.source.warning("implausible-value", role.path(name), message, usual)
+    else:
+        fix = f"write {fraction / 100:g}" if 10 < fraction < 100 else usual
+        yield role.source.error("bad-flag-value", role.path(name), f"{message}, so it must be between 0 and 1", fix)
+
+
+def sizes(role: RoleConfig) -> Iterator[Diagnostic]:
+    for name in (TP, PP, DP, EP, *role.count_flags):
+        if name in role and (size := role.number(name)) is not None and size < 1:
+            message = f"{role.show(name)} in {role.name} must be 1 or more"
+            fix = f"set {role.key(name)} to 1 or more, or remove it to get the default"
+            yield role.source.error("bad-flag-value", role.path(name), message, fix)

@@ -12,17 +12,19 @@ from launcher.compiler.build import Build
 from launcher.compiler.fabric.traffic import (
     StoreClient,
     named_devices,
+    nccl_uses_rdma,
     transfer_devices,
     transport,
+    ucx_uses_rdma,
     variables,
     wants_nvlink,
 )
-from launcher.compiler.fabric.variables import nccl_uses_rdma, ucx_uses_rdma
-from launcher.compiler.setup.images import file_or_name
-from launcher.compiler.setup.mounts import SPECIAL_SOURCES
+from launcher.compiler.setup.containers import SPECIAL_SOURCES, file_or_name
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.diagnostics import choose_from
-from launcher.plan import Needs, Plan, Process, Rails, Setting, Survey, Text, refs_in
+from launcher.holes import Text, refs_in
+from launcher.plan import Needs, Plan, Rails, Setting, Survey
+from launcher.steps import Step
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
@@ -35,7 +37,7 @@ _SERVING = ("mooncake-store", "store-check", "frontend", "mooncake-master")
 def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Survey:
     cluster = build.site.cluster
     by_name = {client.process.name: client for client in clients}
-    on_node: dict[int, list[Process]] = defaultdict(list)
+    on_node: dict[int, list[Step]] = defaultdict(list)
     for process in plan.processes:
         for node in (process.node, *process.more_nodes):
             on_node[node].append(process)
@@ -76,7 +78,7 @@ def _tolerated(build: Build) -> tuple[str, ...]:
     return tuple(dict.fromkeys(kinds))
 
 
-def _is_masked(build: Build, process: Process) -> bool:
+def _is_masked(build: Build, process: Step) -> bool:
     """Whether a process has a mask of GPUs that is ours. One that the recipe wrote stays as it is."""
     variable = build.site.cluster.visible_devices_env
     if variable not in process.env or not re.fullmatch(r"[0-9]{1,4}(,[0-9]{1,4})*", str(process.env[variable])):
@@ -87,7 +89,7 @@ def _is_masked(build: Build, process: Process) -> bool:
     return any(s.placement.per == "worker" and s.env.get(variable, "{worker_gpus}") == "{worker_gpus}" for s in own)
 
 
-def _needs(build: Build, processes: Sequence[Process], clients: dict[str, StoreClient]) -> Needs:
+def _needs(build: Build, processes: Sequence[Step], clients: dict[str, StoreClient]) -> Needs:
     vital = [process for process in processes if process.critical or process.worker]
     serving = [p for p in processes if p.worker] or [p for role in _SERVING for p in processes if p.role == role]
     image = file_or_name(build.site.image(build.recipe.model.container) or "", build.recipe, build.site)
@@ -121,13 +123,13 @@ def _is_early(*texts: Text) -> bool:
     return all(ref.node is None for ref in refs_in(texts))
 
 
-def _is_plain(process: Process) -> bool:
+def _is_plain(process: Step) -> bool:
     """Whether a process finds its program where the survey would. A script or variable of its own may change that."""
     paths = ("PATH", "PYTHONPATH", "PYTHONHOME")
     return all(step.name in _HARMLESS for step in process.shell) and not any(name in process.env for name in paths)
 
 
-def _programs(processes: Sequence[Process]) -> Iterator[str]:
+def _programs(processes: Sequence[Step]) -> Iterator[str]:
     for process in processes:
         program = process.argv[0]
         # An earlier process may write the program of a service.
@@ -135,7 +137,7 @@ def _programs(processes: Sequence[Process]) -> Iterator[str]:
             yield program
 
 
-def _paths(build: Build, processes: Sequence[Process]) -> Iterator[tuple[str, Text]]:
+def _paths(build: Build, processes: Sequence[Step]) -> Iterator[tuple[str, Text]]:
     model = build.model_source
     for container in {
         process.container.image: process.container for process in processes if process.container
@@ -150,7 +152,7 @@ def _paths(build: Build, processes: Sequence[Process]) -> Iterator[tuple[str, Te
         yield "the model", model
 
 
-def _rdma(build: Build, process: Process, client: StoreClient | None) -> str:
+def _rdma(build: Build, process: Step, client: StoreClient | None) -> str:
     if build.mode.rehearse:
         return ""
     texts = (*process.argv, *(client.env if client else process.env).values())
@@ -169,7 +171,7 @@ def _rdma(build: Build, process: Process, client: StoreClient | None) -> str:
     return "wanted" if refs else ""
 
 
-def _spans_without_nvlink(build: Build, process: Process) -> bool:
+def _spans_without_nvlink(build: Build, process: Step) -> bool:
     """Whether a worker's ranks, or its KV, go between nodes through NCCL or UCX with no NVLink to carry them."""
     written = variables(build, process)
     ranks = build.roles[process.role].nodes > 1 and nccl_uses_rdma(written)
@@ -177,7 +179,7 @@ def _spans_without_nvlink(build: Build, process: Process) -> bool:
     return (ranks or kv) and not wants_nvlink(build, process)
 
 
-def _settings(build: Build, process: Process, client: StoreClient | None) -> Iterator[Setting]:
+def _settings(build: Build, process: Step, client: StoreClient | None) -> Iterator[Setting]:
     if not (process.worker or client):
         return
     env = {

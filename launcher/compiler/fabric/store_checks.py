@@ -8,8 +8,9 @@ from dataclasses import replace
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric.traffic import StoreClient
-from launcher.compiler.paths import logs_dir, program
-from launcher.plan import Plan, Probe, Process, Ref, Text, cat, ip, parts_of
+from launcher.holes import Ref, Text, cat, ip, parts_of
+from launcher.plan import Plan
+from launcher.steps import Probe, Step, logs_dir, program
 
 _MOONCAKES = ("MOONCAKE_", "MC_", "NCCL_IB_GID_INDEX", "WITH_NVIDIA_PEERMEM", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _OWN_ADDRESS = ("MOONCAKE_LOCAL_HOSTNAME", "MC_TCP_BIND_ADDRESS")
@@ -35,7 +36,7 @@ def with_store_checks(
     watcher = replace(watcher, argv=(*watcher.argv, f"--planned-bytes={planned}"))
     store_names = {master.name, *(store.name for store in stores)}
 
-    def held_back(process: Process) -> Process:
+    def held_back(process: Step) -> Step:
         if process.name in store_names or store_names.isdisjoint(process.after):
             return process
         # The watcher must count from before the first request, and a worker takes far longer than it does.
@@ -48,7 +49,7 @@ def with_store_checks(
 
 
 def _checks(
-    build: Build, plan: Plan, master: Process, metrics: Text, stores: Sequence[Process], clients: Sequence[StoreClient]
+    build: Build, plan: Plan, master: Step, metrics: Text, stores: Sequence[Step], clients: Sequence[StoreClient]
 ) -> list[StoreClient]:
     """Check as a worker of each role would, or else as a store; from two nodes if one leaves a segment uncrossed."""
     models = list({c.process.role: c for c in reversed(clients) if c.process.worker}.values())[::-1] or [clients[0]]
@@ -73,7 +74,7 @@ def _checks(
         argv += [] if stores else [f"--lenders={1 if build.mode.local else len(spots)}"]
         for store in (c.process for c in clients if c.protocol == "rdma" and not c.process.worker):
             argv += ["--over-rdma", store.name, cat(logs_dir(base.container), "/", store.log)]
-        process = Process(
+        process = Step(
             name=f"store-check-{index}",
             role="store-check",
             stage="store-check",
@@ -106,12 +107,12 @@ def _moved(text: Text, source: int, target: int, addresses: bool) -> Text:
 
 def _watcher(
     build: Build,
-    master: Process,
+    master: Step,
     metrics: Text,
-    stores: Sequence[Process],
+    stores: Sequence[Step],
     clients: Sequence[StoreClient],
     checks: tuple[str, ...],
-) -> Process:
+) -> Step:
     logs = logs_dir(None)
     protocols = {c.process.name: c.protocol for c in clients}
     lenders = [*stores, *(c.process for c in clients if c.process.worker)]
@@ -122,7 +123,7 @@ def _watcher(
         expendable = not process.critical or bool(role and role.restart and role.restart.policy != "never")
         traits = [protocols.get(process.name, "unknown"), *(["worker"] if role else []), *(["expendable"] * expendable)]
         argv += ["--lender", process.name, ip(process.node), cat(logs, "/", process.log), ",".join(traits)]
-    return Process(
+    return Step(
         name=_WATCHER,
         role=_WATCHER,
         stage=_WATCHER,

@@ -15,13 +15,17 @@ from launcher.compiler.fabric.store_checks import with_store_checks
 from launcher.compiler.fabric.traffic import (
     StoreClient,
     StoreClients,
+    for_libraries,
+    for_mooncake,
+    mooncake_takes_devices,
     named_devices,
     transfer_devices,
     transport,
     variables,
 )
-from launcher.compiler.fabric.variables import for_libraries, for_mooncake, mooncake_takes_devices
-from launcher.plan import Plan, Process, Ref, Shell, Text, cat, host, map_texts, parts_of, refs_in
+from launcher.holes import Ref, Text, cat, host, map_texts, parts_of, refs_in
+from launcher.plan import Plan
+from launcher.steps import Shell, Step
 
 #: Slurm hands a job the submitter's soft limit, and a login node's is small.
 RAISE_MEMLOCK = Shell("memlock", 'ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true')
@@ -46,7 +50,7 @@ def _optional(text: Text) -> Text:
     )
 
 
-def _wired(build: Build, process: Process, client: StoreClient | None) -> Process:
+def _wired(build: Build, process: Step, client: StoreClient | None) -> Step:
     if build.site.cluster.fabric is not None and not (build.mode.rehearse or build.mode.local):
         process = _with_sites_fabric(build, process, client)
     asks = any(ref.kind in RDMA_KINDS for ref in refs_in((*process.argv, *process.env.values())))
@@ -57,7 +61,7 @@ def _wired(build: Build, process: Process, client: StoreClient | None) -> Proces
     return _for_each_node(process) if process.more_nodes else process
 
 
-def _with_sites_fabric(build: Build, process: Process, client: StoreClient | None) -> Process:
+def _with_sites_fabric(build: Build, process: Step, client: StoreClient | None) -> Step:
     if not (process.worker or (client and client.protocol == "rdma")):
         return process
     written, node = variables(build, process), process.node
@@ -70,7 +74,7 @@ def _with_sites_fabric(build: Build, process: Process, client: StoreClient | Non
     return replace(process, argv=argv, env={k: v for k, v in added.items() if k not in written} | dict(process.env))
 
 
-def _with_own_indices(build: Build, process: Process, client: StoreClient | None) -> Mapping[str, Text]:
+def _with_own_indices(build: Build, process: Step, client: StoreClient | None) -> Mapping[str, Text]:
     """If the recipe names its own devices, ask the survey for the GID index of those devices."""
     env = client.env if client else variables(build, process)
     devices = {
@@ -88,7 +92,7 @@ def _with_own_indices(build: Build, process: Process, client: StoreClient | None
     return changed
 
 
-def _for_each_node(process: Process) -> Process:
+def _for_each_node(process: Step) -> Step:
     """An MPI step has one set of variables, so on its other nodes the shell sets those that differ."""
     own = {name: text for name, text in process.env.items() if any(r.kind in _OF_A_NODE for r in refs_in([text]))}
     if not own:

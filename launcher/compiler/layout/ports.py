@@ -10,12 +10,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from launcher.plan import Port, Ref, Text
+from launcher.holes import Ref, Text
+from launcher.plan import Port
 
 Key = tuple[int, int]
 
 
-class Ports:
+class PortAllocator:
     def __init__(
         self, folded: bool, shared: bool = False, reserved: Collection[Key] = (), earlier: Sequence[Port] = ()
     ) -> None:

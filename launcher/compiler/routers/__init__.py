@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from launcher.compiler.build import Build
-from launcher.compiler.routers import direct, dynamo, gateways, sgl_router, trtllm
-from launcher.compiler.routers.common import Front
-from launcher.compiler.services.offers import Services
+from launcher.compiler.routers import dynamo, static
+from launcher.compiler.routers.common import Front, no_router
+from launcher.compiler.services.common import Services
 from launcher.compiler.workers.builder import Endpoint
 from launcher.diagnostics import Refusal, choose_from
 from launcher.engines.registry import built_in_engines, find_engine
@@ -26,11 +26,11 @@ def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) 
 #: An engine that `serves_alone` is a frontend too, under its own name.
 ROUTERS: dict[str, Router] = {
     "dynamo": dynamo.route,
-    "sglang-router": gateways.sglang_router,
-    "sgl-router": sgl_router.route,
-    "smg": gateways.smg,
-    "vllm-router": gateways.vllm_router,
-    "trtllm_serve": trtllm.route,
+    "sglang-router": static.sglang_router,
+    "sgl-router": static.sgl_router,
+    "smg": static.smg,
+    "vllm-router": static.vllm_router,
+    "trtllm_serve": static.trtllm_serve,
     "none": _no_router,
 }
 #: The routers that work with one engine only.
@@ -62,4 +62,4 @@ def choose(build: Build) -> Router:
         )
         router = next((router for router, engine in _ENGINE_OF.items() if engine == name), "dynamo")
         raise refuse(message, f"set frontend.type: {router}")
-    return ROUTERS.get(name, direct.route)
+    return ROUTERS.get(name, no_router)

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.compiler.documents import yaml_text
-from launcher.compiler.paths import logs_dir
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
+from launcher.compiler.services.common import Services
 from launcher.compiler.services.discovery import dynamo_env
-from launcher.compiler.services.offers import Services
 from launcher.compiler.setup.model_cache import frontend_variables
 from launcher.compiler.setup.preambles import prepare
-from launcher.compiler.values import resolve_env
+from launcher.compiler.values import resolve_env, yaml_text
 from launcher.compiler.workers.builder import Endpoint
-from launcher.plan import SCRATCH, Container, File, Process, Shell, Text, cat
+from launcher.holes import SCRATCH, Text, cat
+from launcher.plan import File
 from launcher.recipe.flags import Flags
+from launcher.steps import Container, Shell, Step, logs_dir
 
 
 def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
@@ -32,7 +32,7 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
     # The images of MPI engines start MPI when Python does, which fails in a step that has none.
     mpi = ("--mpi=pmix",) if image and any(role.engine.is_mpi for role in build.roles.values()) else ()
 
-    def make(index: int, name: str, node: int, port: Text) -> Process:
+    def make(index: int, name: str, node: int, port: Text) -> Step:
         argv = [build.python, "-m", "dynamo.frontend", cat("--http-port=", port)]
         argv += [f"--http-host={build.listen}"] if build.mode.local else []
         env = dynamo_env(build, services, node, "frontend")

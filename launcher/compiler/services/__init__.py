@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.services import discovery, generic, known, mooncake
-from launcher.compiler.services.common import Entry
-from launcher.compiler.services.offers import Services
+from launcher.compiler.services.common import ServiceEntry, Services
 from launcher.diagnostics import Refusal, choose_from
-from launcher.plan import Process
 from launcher.recipe.schema import Service
+from launcher.steps import Step
 
 #: Each type, the phase that it starts in, and its function, which is also given the services that came before.
-TYPES: dict[str, tuple[str, Callable[[Build, Entry, Services], Services]]] = {
+TYPES: dict[str, tuple[str, Callable[[Build, ServiceEntry, Services], Services]]] = {
     "etcd": ("infra", discovery.etcd),
     "nats": ("infra", discovery.nats),
     "mooncake-master": ("before_workers", mooncake.master),
@@ -38,18 +37,18 @@ def before_workers(build: Build) -> Services:
     return mooncake.await_capacity(started)
 
 
-def after_frontend(build: Build, early: Services, frontend: Sequence[Process]) -> Services:
+def after_frontend(build: Build, early: Services, frontend: Sequence[Step]) -> Services:
     """Return the services that start once the early ones and the routers are ready."""
     return _phase(build, "after_frontend", early + Services(tuple(frontend)))
 
 
-def terminal(processes: Sequence[Process]) -> tuple[str, ...]:
+def terminal(processes: Sequence[Step]) -> tuple[str, ...]:
     """Return the services that end the job when they end."""
     return tuple(process.name for process in processes if process.kind == "task" and process.role == "service")
 
 
-def _entries(build: Build) -> list[Entry]:
-    declared = [Entry(service, ("services", index)) for index, service in enumerate(build.recipe.services)]
+def _entries(build: Build) -> list[ServiceEntry]:
+    declared = [ServiceEntry(service, ("services", index)) for index, service in enumerate(build.recipe.services)]
     seen: set[str] = set()
     for entry in declared:
         service = entry.service
@@ -66,7 +65,7 @@ def _entries(build: Build) -> list[Entry]:
             )
     # An entry named after an implied service takes its place.
     taken = {word for entry in declared for word in (entry.service.name, entry.service.type)}
-    implied = [Entry(Service(name, name), ()) for name in discovery.implied(build) if name not in taken]
+    implied = [ServiceEntry(Service(name, name), ()) for name in discovery.implied(build) if name not in taken]
     enabled = [entry for entry in (*implied, *declared) if entry.service.enabled]
     return sorted(enabled, key=lambda entry: (*_FIRST, entry.service.type).index(entry.service.type))
 

@@ -4,39 +4,85 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir
-from launcher.compiler.placeholders import fill
-from launcher.compiler.services.offers import Services
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import node_values, resolve, resolve_env
 from launcher.diagnostics import Refusal, choose_from
-from launcher.plan import (
-    ROLES,
-    Container,
-    Probe,
-    Process,
-    Shell,
-    Slot,
-    Text,
-    Worker,
-    address,
-    cat,
-    host,
-    ip,
-    join,
-    parts_of,
-    url,
-)
+from launcher.holes import Ref, Text, address, cat, fill, host, ip, join, parts_of, url
+from launcher.plan import ROLES, File, Pinned, Slot, Worker
 from launcher.recipe.document import Path
 from launcher.recipe.flags import slurm_options
 from launcher.recipe.schema import Readiness, Service
+from launcher.steps import Container, Probe, Shell, Step, logs_dir
+
+
+class Store(Struct, frozen=True):
+    """A Mooncake master. Of an external one, only the address is known."""
+
+    master: Text
+    metadata_server: Text | None = None
+    metrics_url: Text | None = None
+    #: The `{placeholders}` by which other services can name its ports.
+    placeholders: Mapping[str, Text] = {}
+
+    @property
+    def env(self) -> dict[str, Text]:
+        """The variables by which its clients find it."""
+        metadata = {"MOONCAKE_TE_META_DATA_SERVER": self.metadata_server} if self.metadata_server else {}
+        return {"MOONCAKE_MASTER": self.master, **metadata}
 
 
 @dataclass(frozen=True)
-class Entry:
+class Services:
+    """One service, or several added together."""
+
+    processes: tuple[Step, ...] = ()
+    files: tuple[File, ...] = ()
+    pinned: tuple[Pinned, ...] = ()
+    #: The variables by which Dynamo's processes find one another.
+    discovery_env: Mapping[str, Text] = field(default_factory=dict)
+    store: Store | None = None
+
+    def __add__(self, other: Services) -> Services:
+        return Services(
+            self.processes + other.processes,
+            self.files + other.files,
+            self.pinned + other.pinned,
+            {**self.discovery_env, **other.discovery_env},
+            other.store or self.store,
+        )
+
+    def of(self, *roles: str) -> list[Step]:
+        return [process for process in self.processes if process.role in roles]
+
+    @property
+    def store_metrics_url(self) -> Text | None:
+        return self.store.metrics_url if self.store else None
+
+    @property
+    def store_capacity(self) -> int:
+        """The bytes that the store services lend."""
+        return sum(pinned.bytes for pinned in self.pinned if pinned.use == "store segment")
+
+    @property
+    def store_protocol(self) -> Text:
+        lenders = self.of("mooncake-store")
+        return lenders[0].env.get("MOONCAKE_PROTOCOL", "tcp") if lenders else "tcp"
+
+    def store_devices(self, node: int, optional: bool = False) -> Text:
+        """Return the RDMA devices by which a process on `node` reaches the store services."""
+        if self.store_protocol != "rdma":
+            return ""
+        written = self.of("mooncake-store")[0].env.get("MOONCAKE_DEVICE")
+        return written if written and isinstance(written, str) else Ref("rdma_devices", node, optional=optional)
+
+
+@dataclass(frozen=True)
+class ServiceEntry:
     """A service, and its path in the recipe. The path is empty for a service that pdctl adds itself."""
 
     service: Service
@@ -67,7 +113,7 @@ class Instance:
     gpus: tuple[int, ...] = ()
 
 
-def instances_of(build: Build, entry: Entry, earlier: Services, default_place: str) -> Iterator[Instance]:
+def instances_of(build: Build, entry: ServiceEntry, earlier: Services, default_place: str) -> Iterator[Instance]:
     service = entry.service
     spots = _spots(build, entry, service.placement.node or default_place)
     nodes = [slot.node for slot, _ in spots]
@@ -102,7 +148,7 @@ def instances_of(build: Build, entry: Entry, earlier: Services, default_place: s
         yield Instance(service.name if alone else f"{service.name}-{index}", slot.node, copy, log, values, slot.gpus)
 
 
-def written_probes(build: Build, entry: Entry, node: int, port: Text | None) -> tuple[Probe, ...]:
+def written_probes(build: Build, entry: ServiceEntry, node: int, port: Text | None) -> tuple[Probe, ...]:
     """Return the recipe's own probes, aimed at `port`."""
     ready = entry.readiness
     probes = []
@@ -124,7 +170,7 @@ def written_probes(build: Build, entry: Entry, node: int, port: Text | None) -> 
     return tuple(probes)
 
 
-def _on_the_host(build: Build, entry: Entry, path: Text) -> Text:
+def _on_the_host(build: Build, entry: ServiceEntry, path: Text) -> Text:
     """Return a service's file as the supervisor sees it. A relative path is in the job's `logs/`."""
     first, *rest = parts_of(path)
     if not str(first).startswith("/"):
@@ -143,14 +189,14 @@ def _on_the_host(build: Build, entry: Entry, path: Text) -> Text:
 
 def step(
     build: Build,
-    entry: Entry,
+    entry: ServiceEntry,
     instance: Instance,
     *,
     command: Sequence[Text],
     env: Mapping[str, Text] | None = None,
     probes: Sequence[Probe] = (),
     image: str | None = None,
-) -> Process:
+) -> Step:
     """Return an instance's step. The recipe's `command` replaces `command`, its `args` follow, and its `env` wins."""
     service, node, values = entry.service, instance.node, instance.values
     words = {
@@ -161,7 +207,7 @@ def step(
     built_in = service.type in ("etcd", "nats", "mooncake-master", "mooncake-store")
     # The first step on a node may have to import its image, which can take far longer than the service does.
     seconds = service.readiness.timeout_seconds if service.readiness else build.startup_seconds
-    return Process(
+    return Step(
         name=instance.name,
         role=service.type if built_in else "service",
         stage=service.type,
@@ -182,7 +228,7 @@ def step(
     )
 
 
-def _spots(build: Build, entry: Entry, place: str) -> list[tuple[Slot, Worker | None]]:
+def _spots(build: Build, entry: ServiceEntry, place: str) -> list[tuple[Slot, Worker | None]]:
     layout, service = build.layout, entry.service
     where = (*entry.path, "placement")
     roles = (place,) if place in ROLES else ROLES

@@ -9,13 +9,13 @@ from math import ceil
 from msgspec import structs
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir
-from launcher.compiler.services.common import Entry, instances_of, step
-from launcher.compiler.services.offers import Services
-from launcher.plan import RUN_ID, SCRATCH, File, Probe, Text, address, cat, ip, url
+from launcher.compiler.services.common import ServiceEntry, Services, instances_of, step
+from launcher.holes import RUN_ID, SCRATCH, Text, address, cat, ip, url
+from launcher.plan import File
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe, Service
 from launcher.sizes import MIB
+from launcher.steps import Probe, logs_dir
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)
@@ -140,7 +140,7 @@ def dynamo_env(build: Build, services: Services, node: int, role: str) -> dict[s
     return env
 
 
-def etcd(build: Build, entry: Entry, earlier: Services) -> Services:
+def etcd(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     if external := entry.service.external:
         return Services(discovery_env={"ETCD_ENDPOINTS": external if "://" in external else f"http://{external}"})
     instance = next(instances_of(build, entry, earlier, "infra"))
@@ -163,7 +163,7 @@ def etcd(build: Build, entry: Entry, earlier: Services) -> Services:
     return Services((replace(process, log="infra.out"),), discovery_env={"ETCD_ENDPOINTS": url(node, port)})
 
 
-def nats(build: Build, entry: Entry, earlier: Services) -> Services:
+def nats(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     if external := entry.service.external:
         return Services(discovery_env={"NATS_SERVER": external if "://" in external else f"nats://{external}"})
     instance = next(instances_of(build, entry, earlier, "infra"))
@@ -187,7 +187,7 @@ def nats(build: Build, entry: Entry, earlier: Services) -> Services:
     return Services((process,), files, discovery_env={"NATS_SERVER": cat("nats://", address(instance.node, port))})
 
 
-def _payload_megabytes(build: Build, entry: Entry) -> int | None:
+def _payload_megabytes(build: Build, entry: ServiceEntry) -> int | None:
     """Return the recipe's limit on a message, or else one that fits the longest prompt, if prompts pass through."""
     size, where = str(entry.service.options.get("max_payload_mb", "")), (*entry.path, "options", "max_payload_mb")
     carries_prompts, isl = "nats" in _planes(build.recipe, "REQUEST"), build.recipe.benchmark.isl or 0
@@ -204,7 +204,7 @@ def _payload_megabytes(build: Build, entry: Entry) -> int | None:
     return int(size)
 
 
-def _program(build: Build, entry: Entry, name: str) -> str:
+def _program(build: Build, entry: ServiceEntry, name: str) -> str:
     """Prefer the copy in `configs/` to the one on PATH. It is built for the compute nodes, so a local run does not."""
     if name not in build.site.programs or build.mode.local:
         return name

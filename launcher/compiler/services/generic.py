@@ -5,16 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir, program
-from launcher.compiler.services.common import Entry, instances_of, step, written_probes
-from launcher.compiler.services.offers import Services
+from launcher.compiler.services.common import ServiceEntry, Services, instances_of, step, written_probes
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, Shell, Text, cat
+from launcher.holes import Text, cat
+from launcher.steps import Shell, Step, logs_dir, program
 
 _FIRST_PORT = 9200
 
 
-def instances(build: Build, entry: Entry, earlier: Services, default_place: str = "head") -> Services:
+def instances(build: Build, entry: ServiceEntry, earlier: Services, default_place: str = "head") -> Services:
     service = entry.service
     if not service.command:
         message = f"the service {service.name} has no command"
@@ -38,7 +37,7 @@ def instances(build: Build, entry: Entry, earlier: Services, default_place: str 
     return Services(tuple(processes))
 
 
-def _from_source(build: Build, entry: Entry, processes: list[Process]) -> list[Process]:
+def _from_source(build: Build, entry: ServiceEntry, processes: list[Step]) -> list[Step]:
     """Fetch the service's repository on the host, build it in its image, and run the service in that folder."""
     service, first = entry.service, processes[0]
     source, where = service.source, (*entry.path, "source")
@@ -51,7 +50,7 @@ def _from_source(build: Build, entry: Entry, processes: list[Process]) -> list[P
     place = {"PDCTL_SOURCE": cat(logs_dir(first.container), folder, "/", str(source.get("path") or ""))}
     argv = (*program("checkout"), f"--git={source['git']}", f"--rev={revision}", cat("--into=", logs_dir(None), folder))
     log, seconds = f"service_{service.name}_build.out", service.build_timeout_seconds
-    tasks = [Process(f"{service.name}.fetch", "build", first.stage, first.node, argv, log, "task", timeout=seconds)]
+    tasks = [Step(f"{service.name}.fetch", "build", first.stage, first.node, argv, log, "task", timeout=seconds)]
     entered = [replace(p, env={**p.env, **place}, shell=(enter, *p.shell)) for p in processes]
     if command := service.build_command:
         words = ("bash", "-c", command) if isinstance(command, str) else tuple(command)

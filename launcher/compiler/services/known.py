@@ -8,10 +8,9 @@ from msgspec import Struct, structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.services import generic
-from launcher.compiler.services.common import Entry
-from launcher.compiler.services.offers import Services
+from launcher.compiler.services.common import ServiceEntry, Services
 from launcher.diagnostics import Refusal
-from launcher.plan import address, cat
+from launcher.holes import address, cat
 from launcher.recipe.flags import Flags, flags_in
 from launcher.recipe.schema import HttpProbe, LogProbe, Readiness
 
@@ -38,7 +37,7 @@ _RAY_PORT = 6379
 _LMCACHE_PORT, _LMCACHE_HTTP_PORT = 8750, 8751
 
 
-def instances(build: Build, entry: Entry, earlier: Services) -> Services:
+def instances(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     service, kind = entry.service, KINDS[entry.service.type]
     if not service.command and not (kind.command and (kind.needed or service.container)):
         message = f"pdctl has no {'image' if kind.command else 'command'} for the {service.type} service {service.name}"
@@ -57,7 +56,7 @@ def instances(build: Build, entry: Entry, earlier: Services) -> Services:
     return generic.instances(build, replace(entry, service=service), earlier, kind.place)
 
 
-def lmcache(build: Build, entry: Entry, earlier: Services) -> Services:
+def lmcache(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     """LMCache's server, which each worker finds on its own node. Its port is open before its memory is pinned."""
     service, port = entry.service, _lmcache_port(build, entry)
     http = _port_in_args(entry, "http-port") or _LMCACHE_HTTP_PORT
@@ -82,21 +81,21 @@ def lmcache_port(build: Build) -> int:
     """Return the port on which workers find the job's LMCache server."""
     for index, service in enumerate(build.recipe.services):
         if service.enabled and service.type == "lmcache-server":
-            return _lmcache_port(build, Entry(service, ("services", index)))
+            return _lmcache_port(build, ServiceEntry(service, ("services", index)))
     return _LMCACHE_PORT
 
 
-def _lmcache_port(build: Build, entry: Entry) -> int:
+def _lmcache_port(build: Build, entry: ServiceEntry) -> int:
     return _port_in_args(entry, "port") or _port(build, entry, _LMCACHE_PORT)
 
 
-def _port_in_args(entry: Entry, name: str) -> int:
+def _port_in_args(entry: ServiceEntry, name: str) -> int:
     flags = flags_in([*entry.service.command, *entry.service.args], entry.path)
     number = Flags({}, entry.path, flags).integer(name, default=0)
     return number if 0 < number < 65536 else 0
 
 
-def ray(build: Build, entry: Entry, earlier: Services) -> Services:
+def ray(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     """A Ray cluster: its head on the first of the service's nodes, and the others join once that is up."""
     service, port = entry.service, _port(build, entry, _RAY_PORT)
     start = ["ray", "start", "--block", "--node-ip-address={node_ip}"]
@@ -123,7 +122,7 @@ def ray(build: Build, entry: Entry, earlier: Services) -> Services:
     return Services(processes)
 
 
-def _port(build: Build, entry: Entry, default: int) -> int:
+def _port(build: Build, entry: ServiceEntry, default: int) -> int:
     written = str(entry.service.options.get("port", default))
     if not (written.isdecimal() and len(written) < 6 and int(written) < 65536):
         where = (*entry.path, "options", "port")

@@ -8,12 +8,13 @@ from dataclasses import replace
 from msgspec import structs
 
 from launcher.compiler.build import Build
-from launcher.compiler.services.common import Entry, instances_of, step, written_probes
-from launcher.compiler.services.offers import Services, Store
+from launcher.compiler.services.common import ServiceEntry, Services, Store, instances_of, step, written_probes
 from launcher.diagnostics import Refusal
-from launcher.plan import Pinned, Probe, Text, address, cat, ip, url
+from launcher.holes import Text, address, cat, ip, url
+from launcher.plan import Pinned
 from launcher.recipe.schema import Service
 from launcher.sizes import GIB, parse_size
+from launcher.steps import Probe
 
 SEGMENT = "MOONCAKE_GLOBAL_SEGMENT_SIZE"
 BUFFER = "MOONCAKE_LOCAL_BUFFER_SIZE"
@@ -32,7 +33,7 @@ def client_env(build: Build, store: Store | None, node: int, written: Mapping[st
     return {**env, **written, **(store.env if store else {})}
 
 
-def master(build: Build, entry: Entry, earlier: Services) -> Services:
+def master(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     service = entry.service
     if service.external:
         return Services(store=Store(service.external))
@@ -71,7 +72,7 @@ def master(build: Build, entry: Entry, earlier: Services) -> Services:
     return Services((replace(process, log="mooncake_master.out"),), store=offered)
 
 
-def store(build: Build, entry: Entry, earlier: Services) -> Services:
+def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     service = entry.service
     owner = next((s for s in build.recipe.services if s.type == "mooncake-master" and s.enabled), None)
     if owner is None or not earlier.store:
@@ -117,14 +118,14 @@ def await_capacity(services: Services) -> Services:
     return replace(services, processes=tuple(probed))
 
 
-def _has_own_settings(entry: Entry) -> bool:
+def _has_own_settings(entry: ServiceEntry) -> bool:
     """A store with a file or command of its own does not read the variables."""
     service = entry.service
     by_flag = any(word.startswith(("--config", "--define", "-D")) for word in service.args)
     return by_flag or bool(service.command) or "MOONCAKE_CONFIG_PATH" in service.env
 
 
-def _size(build: Build, entry: Entry, name: str, written: Text) -> int:
+def _size(build: Build, entry: ServiceEntry, name: str, written: Text) -> int:
     size = parse_size(written)
     if size is None:
         message = f"{name} is {str(written)!r}, which is not a size"
@@ -142,7 +143,7 @@ def _option(args: Sequence[str], name: str) -> str | None:
     return found
 
 
-def _without_port(entry: Entry) -> Service:
+def _without_port(entry: ServiceEntry) -> Service:
     args = entry.service.args
     kept = [w for before, w in zip([None, *args], args, strict=False) if "--port" not in (before, w.partition("=")[0])]
     return structs.replace(entry.service, args=kept)

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.plan import Process, Shell, cat, host
+from launcher.holes import cat, host
 from launcher.recipe.schema import HostSetup
+from launcher.steps import Shell, Step
 
 
-def with_host_setup(build: Build, processes: Sequence[Process]) -> tuple[Process, ...]:
+def with_host_setup(build: Build, processes: Sequence[Step]) -> tuple[Step, ...]:
     """Make `processes` wait for a task on each node that runs the recipe's commands outside any container."""
     setup, nodes = _host_setup(build)
     tasks = [
@@ -21,7 +22,7 @@ def with_host_setup(build: Build, processes: Sequence[Process]) -> tuple[Process
     return (*tasks, *(process if process.after else replace(process, after=names) for process in processes))
 
 
-def host_teardown(build: Build) -> tuple[Process, ...]:
+def host_teardown(build: Build) -> tuple[Step, ...]:
     setup, nodes = _host_setup(build)
     # A step cannot span the components of a heterogeneous job.
     split = build.layout.components[0]
@@ -38,8 +39,8 @@ def _host_setup(build: Build) -> tuple[HostSetup, Sequence[int]]:
     return setup, nodes[:1] if build.mode.local else nodes
 
 
-def _on_hosts(setup: HostSetup, commands: Sequence[str], name: str, nodes: Sequence[int]) -> Process:
-    return Process(
+def _on_hosts(setup: HostSetup, commands: Sequence[str], name: str, nodes: Sequence[int]) -> Step:
+    return Step(
         name=name,
         role="host-setup",
         stage="host setup",

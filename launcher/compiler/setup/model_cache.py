@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from launcher.compiler.build import Build
-from launcher.compiler.setup.mounts import SPECIAL_SOURCES
-from launcher.plan import Container, Mount, Plan, Process
+from launcher.compiler.setup.containers import SPECIAL_SOURCES
+from launcher.plan import Plan
 from launcher.recipe.fetched import FetchedModel
+from launcher.steps import Container, Mount, Step
 
 #: The variables that name a cache, strongest first, and the cache's place under each one's folder.
 CACHE_VARIABLES = {"HF_HUB_CACHE": "", "HUGGINGFACE_HUB_CACHE": "", "HF_HOME": "/hub"}
@@ -71,7 +72,7 @@ def with_fetched_model(build: Build, plan: Plan) -> Plan:
     is_ours = any(model.seen == OUR_CACHE for model in models.values())
     mounts = (Mount(build.site.fetched.hub, OUR_CACHE),) if is_ours else ()
 
-    def cache_for(process: Process) -> str | None:
+    def cache_for(process: Step) -> str | None:
         if process.worker:
             return models[process.role].seen if process.role in models else None
         is_client = process.role in ("frontend", "benchmark", "benchmark-check")
@@ -81,7 +82,7 @@ def with_fetched_model(build: Build, plan: Plan) -> Plan:
             return first.seen if seen_in_container else None
         return first.hub
 
-    def pointed(process: Process) -> Process:
+    def pointed(process: Step) -> Step:
         cache, container = cache_for(process), process.container
         return replace(
             process,

@@ -8,19 +8,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import program
-from launcher.plan import (
-    DYNAMO_INSTALL,
-    SCRATCH,
-    SETUP_ROUND,
-    SETUP_SCRIPT,
-    SETUP_STEPS,
-    STEP_MARK,
-    Container,
-    Shell,
-    Text,
-    cat,
-)
+from launcher.holes import SCRATCH, Text, cat
+from launcher.steps import DYNAMO_INSTALL, SETUP_ROUND, SETUP_SCRIPT, SETUP_STEPS, STEP_MARK, Container, Shell, program
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.

@@ -10,17 +10,18 @@ from functools import cached_property
 from msgspec import Struct
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir
+from launcher.compiler.services.common import Services
 from launcher.compiler.services.discovery import dynamo_env
 from launcher.compiler.services.mooncake import client_env
-from launcher.compiler.services.offers import Services
 from launcher.compiler.setup.preambles import prepare
 from launcher.compiler.values import resolve, resolve_env
 from launcher.compiler.workers.profiling import Profiler, profiler
 from launcher.engines.base import RoleConfig
-from launcher.plan import Container, File, Pinned, Probe, Process, Slot, Text, Worker, cat, host, ip, url
+from launcher.holes import Text, cat, host, ip, url
+from launcher.plan import File, Pinned, Slot, Worker
 from launcher.recipe.document import Path
 from launcher.recipe.flags import slurm_options
+from launcher.steps import Container, Probe, Step, logs_dir
 
 _QUIET_LOG = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
 #: Ports that are numbered by process wrap around after this many, to stay in range. No node has so many processes.
@@ -39,7 +40,7 @@ class Endpoint(Struct, frozen=True):
     """A compiled worker: its processes, and how routers and clients reach it. Its ports are on its first node."""
 
     worker: Worker
-    processes: tuple[Process, ...]
+    processes: tuple[Step, ...]
     http: Text | None = None
     bootstrap: Text | None = None
     #: Dynamo's port for health and metrics.
@@ -201,7 +202,7 @@ class ProcessBuilder:
         probes: Sequence[Probe] = (),
         mask_gpus: bool = True,
         forced: Mapping[str, Text] | None = None,
-    ) -> Process:
+    ) -> Step:
         """Return the step. The recipe's variables beat `defaults`, and `forced` beats both."""
         build, node, role = self.build, self.slot.node, self.role.spec
         services = self.owner.services
@@ -222,7 +223,7 @@ class ProcessBuilder:
         if mask_gpus and len(self.slot.gpus) < build.layout.gpus_per_node:
             env[build.site.cluster.visible_devices_env] = ",".join(map(str, self.slot.gpus))
         shell, srun = prepare(build, self.container)
-        return Process(
+        return Step(
             name=self.name,
             role=self.worker.role,
             stage="workers",
@@ -240,3 +241,21 @@ class ProcessBuilder:
             worker=self.worker.name,
             srun=(*srun, *slurm_options(build.recipe.srun_options, role.srun_options)),
         )
+
+
+def launch_workers(build: Build, services: Services, after: tuple[str, ...]) -> list[Endpoint]:
+    endpoints: list[Endpoint] = []
+    for role in build.roles.values():
+        for worker in role.workers:
+            endpoints.append(role.engine.launch(WorkerBuilder(build, role, worker, services, after, endpoints)))
+    return endpoints
+
+
+def pinned_by_ranks(build: Build) -> list[Pinned]:
+    return [
+        Pinned(slot.node, pin.bytes * role.local_ranks, worker.name, pin.use)
+        for role in build.roles.values()
+        for pin in role.pins
+        for worker in role.workers
+        for slot in worker.slots
+    ]

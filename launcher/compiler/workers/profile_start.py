@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import program
 from launcher.compiler.workers.builder import Endpoint
 from launcher.compiler.workers.profiling import BLOCKS, capture_of, is_selected
-from launcher.plan import Process, Text, url
+from launcher.holes import Text, url
+from launcher.steps import Step, program
 
 
-def start_profilers(build: Build, deployment: Deployment) -> tuple[Process, ...]:
+def start_profilers(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     """Return the task that arms every worker's profiler once the deployment is ready. Some engines arm their own."""
     kind, endpoints, after = build.recipe.profiling.type, deployment.endpoints, deployment.ready_after
     argv: list[Text] = []
@@ -33,7 +33,7 @@ def start_profilers(build: Build, deployment: Deployment) -> tuple[Process, ...]
         return ()
     argv = [*program("start_profile"), *argv]
     node = build.layout.client
-    task = Process("profile", "profile", "workload", node, tuple(argv), "profile.out", "task", after=after)
+    task = Step("profile", "profile", "workload", node, tuple(argv), "profile.out", "task", after=after)
     # A worker that an update keeps may refuse to start its profiler a second time.
     return (replace(task, reports=True, critical=not build.mode.earlier),)
 

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from launcher.compiler.build import Build
-from launcher.compiler.paths import logs_dir
 from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, RoleConfig
-from launcher.plan import Container, Shell, Text, Worker, cat
+from launcher.holes import Text, cat
+from launcher.plan import Worker
 from launcher.recipe.schema import Steps
+from launcher.steps import Container, Shell, logs_dir
 
 #: A role, and its key under `profiling`.
 BLOCKS = {"prefill": "prefill", "decode": "decode", "agg": "aggregated"}

@@ -13,7 +13,8 @@ from dataclasses import replace
 from launcher.compiler.build import Build
 from launcher.compiler.workers.builder import PORT_CYCLE, ProcessBuilder
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, Shell, Text, cat, join, parts_of
+from launcher.holes import Text, cat, join, parts_of
+from launcher.steps import Shell, Step
 
 STEP = "sidecar"
 #: What a step logs as it stops its engine, whose own exit then looks like a clean one.
@@ -52,7 +53,7 @@ def grpc_port(builder: ProcessBuilder) -> Text:
     return builder.port(min(first, 65535 - PORT_CYCLE) + builder.serial, "gRPC")
 
 
-def beside(process: Process, builder: ProcessBuilder, module: str, port: Text, flags: Sequence[Text] = ()) -> Process:
+def beside(process: Step, builder: ProcessBuilder, module: str, port: Text, flags: Sequence[Text] = ()) -> Step:
     """Return an engine's step with the sidecar `module` added. `port` is the engine's gRPC port."""
     build, dynamo = builder.build, builder.build.recipe.dynamo
     command = [dynamo.sidecar_binary] if dynamo.sidecar_binary else [build.python, "-m", module]

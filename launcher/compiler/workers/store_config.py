@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from launcher.compiler.documents import json_text, resolved
-from launcher.compiler.paths import logs_dir
+from launcher.compiler.values import json_text, resolved
 from launcher.compiler.workers.builder import ProcessBuilder
 from launcher.diagnostics import Refusal
-from launcher.plan import File, Ref, Text, cat
+from launcher.holes import Ref, Text, cat
+from launcher.plan import File
+from launcher.steps import logs_dir
 
 #: The file's keys, and the variables that mean the same to Mooncake.
 _VARIABLES = {

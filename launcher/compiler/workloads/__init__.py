@@ -8,9 +8,9 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads import accuracy, aiperf, custom, observers, replay, sa_bench, sglang_bench
 from launcher.diagnostics import Refusal, choose_from
-from launcher.plan import Process
+from launcher.steps import Step
 
-WORKLOADS: dict[str, Callable[[Build, Deployment], list[Process]]] = {
+WORKLOADS: dict[str, Callable[[Build, Deployment], list[Step]]] = {
     "manual": lambda build, deployment: [],
     "sa-bench": sa_bench.tasks,
     "custom": custom.tasks,
@@ -25,7 +25,7 @@ WORKLOADS: dict[str, Callable[[Build, Deployment], list[Process]]] = {
 }
 
 
-def compile_workload(build: Build, deployment: Deployment) -> tuple[str, list[Process]]:
+def compile_workload(build: Build, deployment: Deployment) -> tuple[str, list[Step]]:
     """Return the type of benchmark that runs, and its tasks and observers. With no task, the job just serves."""
     name = "manual" if build.mode.serve_only else build.recipe.benchmark.type
     if name not in WORKLOADS:

@@ -9,8 +9,6 @@ from typing import Any
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import logs_dir
-from launcher.compiler.placeholders import fill
 from launcher.compiler.workloads.common import (
     checked,
     client_command,
@@ -20,9 +18,10 @@ from launcher.compiler.workloads.common import (
     task,
 )
 from launcher.engines.registry import find_engine
-from launcher.plan import Process, Text
+from launcher.holes import Text, fill
 from launcher.recipe.flags import options
 from launcher.secrets import find_secrets, is_secret_name
+from launcher.steps import Step, logs_dir
 
 _GSM8K = {"num_examples": 1319, "num_shots": 5, "max_tokens": 16384, "num_threads": 512}
 #: Each type, and srtctl's values for the keys that a recipe leaves out.
@@ -43,7 +42,7 @@ _HARNESS_VARIABLES = (
 _DEFAULT_CONCURRENCY = 128
 
 
-def tasks(build: Build, deployment: Deployment) -> list[Process]:
+def tasks(build: Build, deployment: Deployment) -> list[Step]:
     benchmark = build.recipe.benchmark
     settings = dict(DEFAULTS[benchmark.type])
     if engine := find_engine(build.recipe.engine.type):
@@ -57,7 +56,7 @@ def tasks(build: Build, deployment: Deployment) -> list[Process]:
     )
 
 
-def lm_eval(build: Build, deployment: Deployment) -> list[Process]:
+def lm_eval(build: Build, deployment: Deployment) -> list[Step]:
     return _with_check(build, _harness(build, deployment))
 
 
@@ -67,17 +66,17 @@ def asked_for(build: Build, deployment: Deployment, variable: str) -> bool:
     return wanted and bool(deployment.endpoints) and not (mode.serve_only or mode.rehearse or mode.is_later)
 
 
-def instead(build: Build, deployment: Deployment) -> list[Process]:
+def instead(build: Build, deployment: Deployment) -> list[Step]:
     return _with_check(build, replace(_harness(build, deployment), name="eval", role="eval", log="eval.out"))
 
 
-def afterwards(build: Build, deployment: Deployment, work: Sequence[Process]) -> Process:
+def afterwards(build: Build, deployment: Deployment, work: Sequence[Step]) -> Step:
     """Return the evaluation that follows the benchmark. If it fails, the job and its results still count."""
     after = tuple(process.name for process in work if process.kind == "task")
     return replace(_harness(build, deployment), name="eval", role="eval", log="eval.out", after=after, critical=False)
 
 
-def _with_check(build: Build, step: Process) -> list[Process]:
+def _with_check(build: Build, step: Step) -> list[Step]:
     return [step] if build.recipe.post_eval.command else checked(step)
 
 
@@ -87,7 +86,7 @@ def _command(build: Build, deployment: Deployment, name: str) -> list[Text]:
     return argv + ["--install"] * bool(image) + ["--strict-api"] * (build.under_dynamo)
 
 
-def _harness(build: Build, deployment: Deployment) -> Process:
+def _harness(build: Build, deployment: Deployment) -> Step:
     environ, benchmark, post_eval = build.site.environ, build.recipe.benchmark, build.recipe.post_eval
     workspace = environ.get("INFMAX_WORKSPACE")
     if workspace:

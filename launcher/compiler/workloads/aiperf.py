@@ -8,7 +8,6 @@ from typing import Any
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import logs_dir
 from launcher.compiler.values import resolve
 from launcher.compiler.workloads.common import (
     checked,
@@ -21,8 +20,9 @@ from launcher.compiler.workloads.common import (
     task,
 )
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, Results, Text, cat
+from launcher.holes import Text, cat
 from launcher.recipe.flags import Flags, flag_name, options
+from launcher.steps import Results, Step, logs_dir
 
 _RELEASE = "https://raw.githubusercontent.com/kvcache-ai/Mooncake/main/FAST25-release"
 _PREFIX_RATIOS = (0.1, 0.3, 0.5, 0.7, 0.9)
@@ -43,7 +43,7 @@ _FLAG_OF_KEY = {
 }
 
 
-def router(build: Build, deployment: Deployment) -> list[Process]:
+def router(build: Build, deployment: Deployment) -> list[Step]:
     """Measure what routing by cache gains: prompts of one length, with more and more of each being a shared prefix."""
     benchmark = build.recipe.benchmark
     isl, osl, count = benchmark.isl or 14000, benchmark.osl or 200, benchmark.num_requests or 200
@@ -65,7 +65,7 @@ def router(build: Build, deployment: Deployment) -> list[Process]:
     return _steps(build, deployment, f"router-bench_{isl}_{osl}", runs, flags)
 
 
-def mooncake_router(build: Build, deployment: Deployment) -> list[Process]:
+def mooncake_router(build: Build, deployment: Deployment) -> list[Step]:
     """Replay one of Mooncake's public traces, sending each request at the time that the trace gives."""
     benchmark = build.recipe.benchmark
     name, ours = f"{benchmark.mooncake_workload}_trace.jsonl", []
@@ -79,12 +79,12 @@ def mooncake_router(build: Build, deployment: Deployment) -> list[Process]:
     return _steps(build, deployment, folder, [_run("", 0, {})], flags, ["--trace", trace, *ours])
 
 
-def trace_replay(build: Build, deployment: Deployment) -> list[Process]:
+def trace_replay(build: Build, deployment: Deployment) -> list[Step]:
     require(build, "trace_file", "concurrencies")
     return _replay(build, deployment, "trace-replay", {})
 
 
-def agentic(build: Build, deployment: Deployment) -> list[Process]:
+def agentic(build: Build, deployment: Deployment) -> list[Step]:
     """Sessions of many turns: by AgentPerf's own client if the recipe has a checkout of it, and otherwise by aiperf."""
     benchmark = build.recipe.benchmark
     if not benchmark.concurrency:
@@ -117,7 +117,7 @@ def agentic(build: Build, deployment: Deployment) -> list[Process]:
     return _replay(build, deployment, "agentperf", {flag: str(value) for flag, value in limits.items() if value})
 
 
-def _replay(build: Build, deployment: Deployment, kind: str, more_flags: Mapping[str, str]) -> list[Process]:
+def _replay(build: Build, deployment: Deployment, kind: str, more_flags: Mapping[str, str]) -> list[Step]:
     trace = build.recipe.benchmark.trace_file
     runs = [_run("", level, {}) for level in _levels(build)]
     flags = {**(_trace_flags(build) if trace else {}), "extra-inputs": "ignore_eos:true", **more_flags}
@@ -167,7 +167,7 @@ def _steps(
     runs: Sequence[str],
     flags: Mapping[str, str],
     ours: Sequence[Text] = (),
-) -> list[Process]:
+) -> list[Step]:
     benchmark = build.recipe.benchmark
     written = Flags(benchmark.aiperf_args, ("benchmark", "aiperf_args"))
     if ours_too := written.first(*_OUR_FLAGS):

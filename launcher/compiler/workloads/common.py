@@ -9,13 +9,14 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
 from launcher.compiler.workloads.limits import limit_options
 from launcher.diagnostics import Refusal
-from launcher.plan import BENCHMARK_NUMBER, ROLES, Container, Process, Results, Text, address, cat, host, ip, join, url
+from launcher.holes import BENCHMARK_NUMBER, Text, address, cat, host, ip, join, url
+from launcher.plan import ROLES
 from launcher.recipe.flags import slurm_options
+from launcher.steps import Container, Results, Step, logs_dir, program
 
 
 def require(build: Build, *keys: str) -> None:
@@ -59,10 +60,10 @@ def task(
     env: Mapping[str, Text] | None = None,
     reports: bool = False,
     results: Results | None = None,
-) -> Process:
+) -> Step:
     """Return the benchmark's step. The recipe's variables beat `env`."""
     node, recipe, image = build.layout.client, build.recipe, client_container(build)
-    return Process(
+    return Step(
         name="benchmark",
         role="benchmark",
         stage="workload",
@@ -135,7 +136,7 @@ def client_path(build: Build, path: str) -> str:
     return path if client_container(build) else build.site.absolute(path)
 
 
-def checked(step: Process) -> list[Process]:
+def checked(step: Step) -> list[Step]:
     """Add a step that checks a client's tools and files, so that a missing one fails before the model loads."""
     end = step.argv.index("--") if "--" in step.argv else len(step.argv)
     name = f"{step.name}-check"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads.common import client_container, refuse_misplaced_auto, require, task
-from launcher.plan import Process
+from launcher.steps import Step
 
 
-def tasks(build: Build, deployment: Deployment) -> list[Process]:
+def tasks(build: Build, deployment: Deployment) -> list[Step]:
     require(build, "command")
     refuse_misplaced_auto(build)
     # An image's profile sets it up. The host's would replace the PATH that the job was submitted with.

@@ -7,29 +7,30 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import program
-from launcher.compiler.watch import TALLY, worker_arguments
-from launcher.plan import BENCHMARK_NUMBER, OUTPUT_DIR, WORK_ROLES, Plan, Process, Text, cat, map_texts, parts_of
+from launcher.compiler.watchers import TALLY, worker_arguments
+from launcher.holes import BENCHMARK_NUMBER, OUTPUT_DIR, Text, cat, map_texts, parts_of
+from launcher.plan import WORK_ROLES, Plan
+from launcher.steps import Step, program
 
 _FOLDER = cat("benchmarks/", BENCHMARK_NUMBER)
 _START = "benchmark-start"
 _START_SECONDS = 600
 
 
-def with_fresh_start(build: Build, deployment: Deployment, work: Sequence[Process]) -> list[Process]:
+def with_fresh_start(build: Build, deployment: Deployment, work: Sequence[Step]) -> list[Step]:
     """Add the tasks that make a deployment which has served look to the benchmark like one that has just started."""
     if not (deployment.endpoints and any(process.kind == "task" for process in work)):
         return list(work)
     tasks = _empty_caches(build, deployment)
     if build.recipe.benchmark.type == "custom":
         argv = (*program("tally"), TALLY, *worker_arguments(build, deployment.endpoints))
-        tally = Process("tally", _START, "workload", deployment.front.node, argv, "tally.out", "task")
+        tally = Step("tally", _START, "workload", deployment.front.node, argv, "tally.out", "task")
         tasks.append(replace(tally, after=(*deployment.ready_after, *(task.name for task in tasks))))
     names = tuple(task.name for task in tasks)
     return [*tasks, *(replace(p, after=(*p.after, *names)) if p.role in ("benchmark", "eval") else p for p in work)]
 
 
-def _empty_caches(build: Build, deployment: Deployment) -> list[Process]:
+def _empty_caches(build: Build, deployment: Deployment) -> list[Step]:
     benchmark, front = build.recipe.benchmark, deployment.front
     # These get new prompts instead.
     if benchmark.type == "sglang-bench" or (benchmark.type, benchmark.dataset_name) == ("sa-bench", "random"):
@@ -43,7 +44,7 @@ def _empty_caches(build: Build, deployment: Deployment) -> list[Process]:
     if not options:
         return []
     options += worker_arguments(build, deployment.endpoints)
-    task = Process(_START, _START, "workload", front.node, (*program("empty_caches"), *options), "empty_caches.out")
+    task = Step(_START, _START, "workload", front.node, (*program("empty_caches"), *options), "empty_caches.out")
     if build.under_dynamo:
         # Dynamo's workers take the request only from Dynamo's own client, which the frontend's image has.
         router = front.processes[0]
@@ -55,7 +56,7 @@ def _empty_caches(build: Build, deployment: Deployment) -> list[Process]:
 def in_own_folder(plan: Plan) -> Plan:
     """Return the Plan with its benchmark's results and logs in `benchmarks/<number>/logs/`."""
 
-    def moved(process: Process) -> Process:
+    def moved(process: Step) -> Step:
         if process.role == "echo":
             return replace(process, argv=map_texts(process.argv, _in_folder))
         if process.name == "last-look":

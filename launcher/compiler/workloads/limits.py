@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from launcher.compiler.build import Build
 from launcher.diagnostics import Refusal
-from launcher.recipe.schema import Limits
+from launcher.recipe.schema import LimitsBlock
 
 _WHERE = ("benchmark", "limits")
 #: The types whose answers have `osl` tokens.
@@ -21,7 +21,7 @@ def limit_options(build: Build) -> list[str]:
     """Raises Refusal."""
     limits = build.recipe.benchmark.limits
     given = {"ttft": seconds(limits.ttft) if limits.ttft else None, "tpot": _tpot(build)}
-    if limits != Limits() and limits == Limits(statistic=limits.statistic):
+    if limits != LimitsBlock() and limits == LimitsBlock(statistic=limits.statistic):
         message = "benchmark.limits has a statistic, but no limit to apply it to"
         build.diagnostics.warning("no-effect", (*_WHERE, "statistic"), message, "add ttft, tpot or intvty")
     words = [f"--limit-{name}-seconds={value}" for name, value in given.items() if value]

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import logs_dir, program
-from launcher.plan import JOB_ID, Process, Text, cat
+from launcher.holes import JOB_ID, Text, cat
+from launcher.steps import Step, logs_dir, program
 
 
-def metrics(build: Build, deployment: Deployment) -> list[Process]:
+def metrics(build: Build, deployment: Deployment) -> list[Step]:
     """Sample the Prometheus endpoints of the workers, the routers and the Mooncake master."""
     settings = build.recipe.observability
     if settings.scrape_metrics is False:
@@ -45,7 +45,7 @@ def metrics_file(build: Build) -> str:
     return os.path.normpath(build.recipe.observability.scrape_output)
 
 
-def echo(build: Build, work: Sequence[Process]) -> list[Process]:
+def echo(build: Build, work: Sequence[Step]) -> list[Step]:
     """`stream_output`: a harness follows the job's log alone, and wants to see the benchmark in it."""
     logs = [cat(logs_dir(None), "/", p.log) for p in work if p.role in ("benchmark", "eval")]
     if not (build.recipe.benchmark.stream_output and logs):
@@ -53,6 +53,6 @@ def echo(build: Build, work: Sequence[Process]) -> list[Process]:
     return [_observer(build, "echo", [*program("echo"), *logs], cat("sweep_", JOB_ID, ".log"), ())]
 
 
-def _observer(build: Build, name: str, argv: Sequence[Text], log: Text, after: tuple[str, ...]) -> Process:
+def _observer(build: Build, name: str, argv: Sequence[Text], log: Text, after: tuple[str, ...]) -> Step:
     # On the supervisor's node, with its interpreter, and on the node that writes the job's log.
-    return Process(name, name, "workload", 0, tuple(argv), log, after=after, critical=False, stop_seconds=5)
+    return Step(name, name, "workload", 0, tuple(argv), log, after=after, critical=False, stop_seconds=5)

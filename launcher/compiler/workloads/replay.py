@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.workloads.common import checked, client_command, judging_options, require, task
-from launcher.plan import Process, Results, Text, cat
+from launcher.holes import Text, cat
+from launcher.steps import Results, Step, logs_dir, program
 
 
-def tasks(build: Build, deployment: Deployment) -> list[Process]:
+def tasks(build: Build, deployment: Deployment) -> list[Step]:
     require(build, "dump")
     benchmark, logs = build.recipe.benchmark, logs_dir(None)
     if benchmark.offload and not all(role.engine.has_sglang_api for role in build.roles.values()):

@@ -19,12 +19,13 @@ from launcher.compiler.workloads.common import (
 )
 from launcher.compiler.workloads.limits import limit_options
 from launcher.diagnostics import Refusal
-from launcher.plan import Process, Results, Text, cat, url
+from launcher.holes import Text, cat, url
 from launcher.programs.bench.tokenizer_names import is_built_in
 from launcher.recipe.flags import options
+from launcher.steps import Results, Step
 
 
-def tasks(build: Build, deployment: Deployment) -> list[Process]:
+def tasks(build: Build, deployment: Deployment) -> list[Step]:
     benchmark = build.recipe.benchmark
     settings: dict[str, Text | None]
     if benchmark.dataset_name == "custom":

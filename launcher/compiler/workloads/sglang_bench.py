@@ -5,14 +5,14 @@ from __future__ import annotations
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.workloads.common import checked, concurrencies, measuring_command, require, task
-from launcher.plan import Process, Results
 from launcher.recipe.flags import options
+from launcher.steps import Results, Step
 
 # srtctl's count, so that figures compare.
 _REQUESTS = 128
 
 
-def tasks(build: Build, deployment: Deployment) -> list[Process]:
+def tasks(build: Build, deployment: Deployment) -> list[Step]:
     require(build, "isl", "osl", "concurrencies")
     benchmark = build.recipe.benchmark
     results = Results(f"sglang-bench_isl_{benchmark.isl}_osl_{benchmark.osl}", tuple(concurrencies(build)))

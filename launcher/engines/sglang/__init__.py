@@ -7,13 +7,61 @@ import os
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.sglang import cache, dispatch, flag_values, graphs, monitoring, parallelism, transfer
+from launcher.engines.sglang import cache, checks, dispatch, parallelism
 from launcher.engines.sglang.assertions import ASSERTIONS
+from launcher.engines.sglang.cache import retraction_pool
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
-from launcher.engines.sglang.retraction import retraction_pool
-from launcher.plan import Text
+from launcher.holes import Text
+from launcher.plan import Signals
 
+FATAL_LINES = (
+    "(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ",
+    "Received sigquit from a child process",
+)
+PHASES = (
+    (r"Init torch distributed begin", "connecting its ranks"),
+    (r"Load weight begin", "loading weights"),
+    (r"Load weight end", "weights loaded"),
+    (r"KV Cache is|Memory pool end", "KV cache allocated"),
+    (r"Allocating .{0,40}host memory", "allocating host memory"),
+    (r"Capture [\w ]{0,30}graph begin", "capturing CUDA graphs"),
+    (r"The server is fired up", "loaded"),
+)
+_STAGE, _CACHED = "sglang:per_stage_req_latency_seconds", "sglang:realtime_tokens_total{prefill_cache}"
+# Its gauges keep their last values for a while once it is idle, so none of them is `held`: /v1/loads is asked instead.
+SIGNALS = Signals(
+    request_gauges=(r"num_(running|queue|\w+_queue)_reqs$",),
+    work_counters=(r"num_(used_|total_)?tokens$",),
+    heartbeats=("sglang:scheduler_idle_seconds_total",),
+    work_lines=("Prefill batch", "Decode batch"),
+    pause_lines=("T /pause_generation", "T /release_memory_occ"),
+    resume_lines=("T /continue_generation", "T /resume_memory_occ"),
+    # Its other queues hold requests that wait for the other role.
+    prefill_queues=(("sglang:num_queue_reqs",), ("sglang_queues_waiting",)),
+    decode_queues=(
+        ("sglang:num_decode_prealloc_queue_reqs", "sglang:num_queue_reqs"),
+        ("sglang_disagg_decode_prealloc_queue_reqs", "sglang_queues_waiting"),
+    ),
+    running=("sglang:num_running_reqs", "sglang_num_running_reqs"),
+    kv_usage=("sglang:token_usage", "sglang_token_usage"),
+    # Its other counters of tokens move only when a request ends.
+    prompt_tokens=("sglang:realtime_tokens_total{prefill_compute}", "sglang:prompt_tokens_total"),
+    output_tokens=(
+        "sglang:realtime_tokens_total{decode}",
+        "sglang:generation_tokens_total",
+        "sglang:inter_token_latency_seconds_count",
+    ),
+    transferring=("sglang:num_prefill_inflight_queue_reqs", "sglang_disagg_prefill_inflight_queue_reqs"),
+    preemptions=("sglang:num_retracted_requests_total",),
+    cache_hits=((_CACHED, _CACHED, "sglang:realtime_tokens_total{prefill_compute}"),),
+    request_time=("sglang:e2e_request_latency_seconds",),
+    queue_time=("sglang:queue_time_seconds",),
+    prefill_time=(_STAGE + "{prefill_forward}",),
+    transfer_time=("sglang:kv_transfer_latency_ms", _STAGE + "{prefill_transfer_kv_cache}"),
+    allocation_time=(_STAGE + "{decode_bootstrap}",),
+    token_time=("sglang:inter_token_latency_seconds",),
+)
 #: What replaces a removed flag, where SGLang's own parser does not say.
 _REPLACEMENTS = {
     "enable-dp-attention": "attn-dp-size: N, which also replaces dp-size: N",
@@ -51,9 +99,9 @@ ENGINE = Engine(
     name="sglang",
     config=SglangConfig,
     launch=launch,
-    fatal_lines=monitoring.FATAL_LINES,
-    signals=monitoring.SIGNALS,
-    phases=monitoring.PHASES,
+    fatal_lines=FATAL_LINES,
+    signals=SIGNALS,
+    phases=PHASES,
     serves_alone=True,
     has_sglang_api=True,
     follows_het_default=True,
@@ -69,25 +117,25 @@ ENGINE = Engine(
     ),
     role_rules=(
         parallelism.requests_per_rank,
-        flag_values.first_gpu,
-        flag_values.served_name,
-        flag_values.speculation_without_algorithm,
-        flag_values.launcher_flags,
-        flag_values.decode_only,
+        checks.first_gpu,
+        checks.served_name,
+        checks.speculation_without_algorithm,
+        checks.launcher_flags,
+        checks.decode_only,
         cache.cache_tiers,
         cache.hicache_sizes,
         cache.store_segment,
         cache.store_settings_ignored,
         cache.store_device_map,
-        flag_values.token_budget,
+        checks.token_budget,
         dispatch.buffers,
         dispatch.queue_depth,
-        graphs.holds_load,
-        transfer.nvlink_pool,
+        dispatch.holds_load,
+        checks.nvlink_pool,
     ),
     model_rules=(parallelism.model_experts, cache.hicache_ratio),
     estimated_memory=retraction_pool,
-    pair_rules=(transfer.same_settings, transfer.pipeline_stages, transfer.staging, attention_widths),
+    pair_rules=(checks.same_settings, checks.pipeline_stages, checks.staging, attention_widths),
     assertions=ASSERTIONS,
     flag_source=FlagSource(
         "sglang",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from launcher.engines.base import EP, PP, TP, Assertion
+from launcher.engines.sglang.checks import POOL
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, TRANSFER_BACKEND
-from launcher.engines.sglang.transfer import POOL
 
 _ALGORITHM = "speculative-algorithm"
 _EAGLE = f"{_ALGORITHM}=EAGLE|EAGLE3|NEXTN|STANDALONE"

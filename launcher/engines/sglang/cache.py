@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from launcher.checks.devices import device_map
-from launcher.checks.gpu_memory import weights_per_rank
+from launcher.checks.flags.catalogue import release_of
+from launcher.checks.memory import weights_per_rank
 from launcher.checks.model_files import Model
+from launcher.checks.network import device_map
 from launcher.checks.store import segment_size
 from launcher.compiler.services.mooncake import SEGMENT
 from launcher.diagnostics import Diagnostic
+from launcher.engines.base import RankPin
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, STORE_CONFIG, SglangConfig
-from launcher.engines.sglang.retraction import may_have_pool
-from launcher.recipe.flags import as_mapping
-from launcher.sizes import format_size
+from launcher.recipe.flags import Written, as_mapping
+from launcher.sizes import GB, format_size
 
 _HICACHE_SETTINGS = (STORE_BACKEND, "hicache-size", "hicache-ratio", "hicache-write-policy", "hicache-io-backend")
+_BACKUP = "disaggregation-decode-retraction-backup"
+_DEFAULT_RATIO = 0.2
+#: With any of these, SGLang copies a request to ordinary memory only when it retracts it.
+_INSTEAD = ("disaggregation-decode-enable-radix-cache", "enable-priority-scheduling", DECODE_OFFLOAD)
+#: Parts of the keys by which a model's config shows latent attention or recurrent state, which get no pool.
+_OTHER_ATTENTION = ("_lora_rank", "linear_", "mamba", "hybrid_override_pattern")
 
 
 def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -113,3 +121,58 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
             "because the size of the model's weights is not known"
         )
         yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)
+
+
+def may_have_pool(role: SglangConfig) -> bool:
+    """Whether the role's flags allow the pool. The model and the release decide the rest."""
+    if role.name != "decode" or role.has_host_cache or not role.uses_gpus:
+        return False
+    by_default = not any(map(role.on, _INSTEAD)) and role.integer("decode-context-parallel-size") == 1
+    return role.get(_BACKUP) == "host_pool" if _BACKUP in role else by_default
+
+
+def retraction_pool(role: SglangConfig, model: Model) -> Iterator[RankPin]:
+    """From 0.5.18 on, a decode worker pins a pool for the requests that it sets aside, for models with plain multi-
+    head attention. Each rank's is hicache-size, or else hicache-ratio times its KV pool on the GPU. With
+    neither, it is a fifth of that pool but at least one full context, and SGLang shrinks it if the node is short
+    of memory.
+    """
+    config, source = model.config, role.engine.flag_source
+    if not (may_have_pool(role) and role.ranks_are_known and source):
+        return
+    release = release_of(role, source, None)
+    is_plain = not any(part in key for key in config for part in _OTHER_ATTENTION)
+    if not release.catalogue.matches(_BACKUP, release.bits) or not (is_plain or _BACKUP in role):
+        return
+    use = "decode's retraction pool"
+    if role.integer("hicache-size", 0):
+        yield from role.pin(role.find("hicache-size"), GB, use, "GB per rank")
+    elif (token := _bytes_per_token(role, config)) and (pool := _pool_bytes(role, model, token)):
+        longest = min((role.context_length or _count(config, "max_position_embeddings")) * token, pool)
+        ratio = role.number("hicache-ratio")
+        size = pool * ratio if ratio else max(pool * _DEFAULT_RATIO, longest)
+        setting = role.find("hicache-ratio") or Written("hicache-ratio", _DEFAULT_RATIO, role.block)
+        yield RankPin(max(int(size), 0), use, setting, "a multiple of each rank's KV pool")
+
+
+def _bytes_per_token(role: SglangConfig, config: Mapping[str, Any]) -> float:
+    """Return the K and V of one token on one rank, or 0 if the config does not say."""
+    heads = _count(config, "num_attention_heads")
+    kv_heads = max((_count(config, "num_key_value_heads") or heads) // role.attention_ranks, 1)
+    head_size = _count(config, "head_dim") or _count(config, "hidden_size") // (heads or 1)
+    dtype = str(role.get("kv-cache-dtype"))
+    value_bytes = 1 if "fp8" in dtype else 0.5 if "fp4" in dtype else 2
+    return 2 * _count(config, "num_hidden_layers") / role.pp * kv_heads * head_size * value_bytes
+
+
+def _pool_bytes(role: SglangConfig, model: Model, token: float) -> float:
+    """Return the KV pool of one rank on its GPU, or 0 if its size is not known."""
+    whole = role.build.hardware.gpu_memory
+    sizes = [whole * (role.memory_fraction or 0.85) - weights_per_rank(role, model)] if whole else []
+    sizes += [role.tokens("max-total-tokens") * token] if role.tokens("max-total-tokens") else []
+    return max(min(sizes, default=0), 0)
+
+
+def _count(config: Mapping[str, Any], key: str) -> int:
+    value = config.get(key)
+    return value if isinstance(value, int) and 0 < value < 1 << 40 else 0

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from launcher.compiler.services.mooncake import SEGMENT
-from launcher.engines.base import DP, EP, KV_EVENTS_PORT, PP, TP, RankPin, RoleConfig, Shape, Transport
+from launcher.engines.base import DP, EP, KV_EVENTS_PORT, PP, TP, Parallelism, RankPin, RoleConfig, Transport
 from launcher.recipe.flags import Written, as_mapping
 from launcher.sizes import GB, GIB, MIB
 
@@ -107,11 +107,11 @@ class SglangConfig(RoleConfig):
         return self.uses_gpus and ATTENTION_CP not in self
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Parallelism:
         implied = self.on("enable-nsa-prefill-context-parallel") or self.on("enable-prefill-context-parallel")
         context = self.integer(ATTENTION_CP, self.attention_ranks if implied else 1)
         replicas = self.ranks // (self.tp * self.pp)
-        return Shape(max(self.tp // context, 1), replicas, self.ep, context, self.attention_dp > 1)
+        return Parallelism(max(self.tp // context, 1), replicas, self.ep, context, self.attention_dp > 1)
 
     def setting(self, name: str) -> Written | None:
         if name == "@decode-attention":

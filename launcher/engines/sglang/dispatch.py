@@ -1,13 +1,13 @@
-"""The tokens that one rank sends to the experts in a step, against the buffer that a variable sizes for them."""
+"""The tokens of one step of a rank, against the experts' buffers and the CUDA graphs that must hold them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launcher.checks.benchmark import request_tokens
+from launcher.checks.benchmark import batch_fits_graph, request_tokens
 from launcher.diagnostics import Diagnostic
-from launcher.engines.sglang import graphs
+from launcher.engines.base import DP
 from launcher.engines.sglang.config import SglangConfig
 
 _DEEPEP = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
@@ -26,9 +26,11 @@ _HAVE_MODES = ("deepep", "nixl")
 _DEFAULT_GRAPH, _DEFAULT_CHUNK = 160, 8192
 #: The least that max-running-requests is by default, without speculation.
 _DEFAULT_REQUESTS = 2048
+#: The default of max-running-requests with speculation.
+SPECULATING_REQUESTS = 48
 
 
-class Step(NamedTuple):
+class DispatchStep(NamedTuple):
     """The most tokens of one attention group in a step, the flag that allows so many, and how that comes about."""
 
     tokens: int
@@ -64,14 +66,14 @@ def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
             )
 
 
-def _decode_step(role: SglangConfig) -> Step | None:
+def _decode_step(role: SglangConfig) -> DispatchStep | None:
     """The largest CUDA graph, which is run as the worker starts. No graph is larger than a group's requests."""
-    if not graphs.are_known(role):
+    if not graphs_are_known(role):
         return None
-    default = graphs.SPECULATING_REQUESTS if role.speculates else _DEFAULT_REQUESTS
+    default = SPECULATING_REQUESTS if role.speculates else _DEFAULT_REQUESTS
     requests = role.integer("max-running-requests", default)
     limits = {"max-running-requests": requests // role.attention_dp}
-    if largest := graphs.largest(role):
+    if largest := largest_graph(role):
         limits[largest[0]] = largest[1]
     elif "max-running-requests" in role:
         limits["cuda-graph-max-bs"] = _DEFAULT_GRAPH
@@ -80,17 +82,17 @@ def _decode_step(role: SglangConfig) -> Step | None:
     flag = min(reversed(limits), key=limits.__getitem__)
     each = role.integer("speculative-num-draft-tokens") if role.speculates else 1
     reason = f"CUDA graphs of {limits[flag]} requests" + (f", with {each} draft tokens each" if each > 1 else "")
-    return Step(limits[flag] * each, flag, reason)
+    return DispatchStep(limits[flag] * each, flag, reason)
 
 
-def _prefill_step(role: SglangConfig, backend: str) -> Step | None:
+def _prefill_step(role: SglangConfig, backend: str) -> DispatchStep | None:
     """A whole chunk where SGLang asserts that it fits. Elsewhere, no more than one prompt of the benchmark fills."""
     isl, name = request_tokens(role.build)[0], "chunked-prefill-size"
     chunk = role.integer(name, 0) // role.attention_dp
     if chunk and (chunk < isl or backend not in _HAVE_MODES):
-        return Step(chunk, name, f"a chunk of prompts, from {role.show(name)}")
+        return DispatchStep(chunk, name, f"a chunk of prompts, from {role.show(name)}")
     tokens = isl if name in role else min(isl, _DEFAULT_CHUNK // role.attention_dp)
-    return Step(tokens, name, f"a prompt of isl {isl}") if isl else None
+    return DispatchStep(tokens, name, f"a prompt of isl {isl}") if isl else None
 
 
 def queue_depth(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -101,3 +103,25 @@ def queue_depth(role: SglangConfig) -> Iterator[Diagnostic]:
         message = f"NVSHMEM_QP_DEPTH is {depth} in {role.name}, and DeepEP needs {need} with {_DEEPEP} at {size}"
         fix = f"set NVSHMEM_QP_DEPTH to {1 << (need - 1).bit_length()}"
         yield role.source.warning("buffer-too-small", role.env["NVSHMEM_QP_DEPTH"].path, message, fix)
+
+
+def graphs_are_known(role: SglangConfig) -> bool:
+    """Whether there are any, and the usual flags give their sizes."""
+    is_off = role.on("disable-cuda-graph") or role.on("disable-decode-cuda-graph")
+    return not (is_off or role.get("cuda-graph-backend-decode") == "disabled" or "cuda-graph-config" in role)
+
+
+def largest_graph(role: SglangConfig) -> tuple[str, int] | None:
+    """Return the flag that sets the largest graph, and its number of requests."""
+    if sizes := role.first("cuda-graph-bs-decode", "cuda-graph-bs"):
+        words = map(str, sizes.value if isinstance(sizes.value, list) else [sizes.value])
+        return sizes.key, max((int(word) for word in words if word.isdecimal() and len(word) < 19), default=0)
+    most = role.first("cuda-graph-max-bs-decode", "cuda-graph-max-bs")
+    return (most.key, role.integer(role.usual_name(most.key), 0)) if most else None
+
+
+def holds_load(role: SglangConfig) -> Iterator[Diagnostic]:
+    if graphs_are_known(role) and (found := largest_graph(role)):
+        admits = role.integer("max-running-requests", SPECULATING_REQUESTS if role.speculates else 0)
+        groups = max(role.attention_dp, role.integer(DP))
+        yield from batch_fits_graph(role, *found, groups, -(-admits // role.attention_dp))

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import json
+from typing import Any
+
+from launcher.compiler.trainers import OUTPUT_STORE
+from launcher.compiler.values import json_text
 from launcher.compiler.workers import sidecar
 from launcher.compiler.workers.builder import Endpoint, ProcessBuilder, WorkerBuilder
+from launcher.engines.base import RoleConfig
 from launcher.engines.sglang.config import BOOTSTRAP, SglangConfig
-from launcher.engines.sglang.output_store import OUTPUT_CONFIG, output_store_settings
-from launcher.plan import Probe, Ref, Text, address, cat, ip, url
+from launcher.holes import Ref, Text, address, cat, ip, url
+from launcher.plan import Pinned
 from launcher.recipe.flags import options
+from launcher.sizes import GIB, parse_size
+from launcher.steps import Probe
 
 #: Flags whose value in a recipe is replaced by the launcher's.
 OURS = ("model-path", "model", "served-model-name", "nccl-port", "port")
 # With DP attention SGLang also listens on ports up to 13 above the rendezvous.
 _RENDEZVOUS_PORTS = 14
 _LOADS, _DELTAS = "load-publish-endpoint", "incremental-streaming-output"
+OUTPUT_CONFIG = f"{OUTPUT_STORE}-extra-config"
+_WRITER_BUFFER = 2 * GIB
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
@@ -114,3 +124,50 @@ def _rendezvous(leader: ProcessBuilder, http: Text) -> Text | None:
         leader.build.pin(node, int(http) + 13, leader.name, "DP handshake", role.path("port"))
         leader.build.pin(node, int(http) + 233, leader.name, "DP attention", role.path("port"), 7)
     return None
+
+
+def output_store_settings(builder: ProcessBuilder) -> tuple[Text, Pinned]:
+    """Return the JSON for the process's own node, and the buffer that it pins. The recipe's own settings win."""
+    build, role, node, services = builder.build, builder.role, builder.slot.node, builder.owner.services
+    written = _written(role)
+    master = written.get("master_server_address") or (services.store and services.store.master)
+    if role.name != "agg":
+        message = (
+            f"{role.name} sets {role.key(OUTPUT_STORE)}, "
+            "but SGLang and miles refuse the output store with prefill/decode disaggregation"
+        )
+        fix = f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
+        build.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
+    elif not master or not (services.of("mooncake-store") or "master_server_address" in written):
+        message = (
+            f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
+            "since the workers give the output store no memory of their own"
+        )
+        build.diagnostics.error(
+            "output-store", role.path(OUTPUT_STORE), message, "add a mooncake-master and a mooncake-store service"
+        )
+    settings: dict[str, Any] = {
+        "master_server_address": master or "",
+        "metadata_server": "P2PHANDSHAKE",
+        "local_hostname": ip(node),
+        "local_buffer_size": _WRITER_BUFFER,
+        "protocol": services.store_protocol,
+        "device_name": services.store_devices(node),
+        **written,
+    }
+    buffer = Pinned(node, parse_size(settings["local_buffer_size"]) or 0, builder.name, "store buffer")
+    return json_text(settings), buffer
+
+
+def _written(role: RoleConfig) -> dict[str, Any]:
+    build = role.build
+    written = role.get(OUTPUT_CONFIG, default={})
+    try:
+        written = json.loads(written) if isinstance(written, str) else written
+    except (ValueError, RecursionError):
+        written = None
+    if not isinstance(written, dict):
+        message = f"{OUTPUT_CONFIG} is not a JSON object"
+        build.diagnostics.error("output-store", role.path(OUTPUT_CONFIG), message, "write its value as a YAML mapping")
+        return {}
+    return dict(written)

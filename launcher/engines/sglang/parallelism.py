@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.checks.gpu_memory import has_known_shape
+from launcher.checks.memory import has_known_shape
 from launcher.checks.model_files import Model
 from launcher.checks.parallelism import must_divide_tp, ranks_fill_nodes
 from launcher.diagnostics import Diagnostic

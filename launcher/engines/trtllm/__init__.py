@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from launcher.engines.base import Capture, Engine
-from launcher.engines.trtllm import checks, engine_file, monitoring
-from launcher.engines.trtllm.assertions import ASSERTIONS
+from launcher.engines.trtllm import checks, engine_file
+from launcher.engines.trtllm.checks import ASSERTIONS
 from launcher.engines.trtllm.config import TrtllmConfig
 from launcher.engines.trtllm.launch import launch
-from launcher.plan import Text
+from launcher.holes import Text
+from launcher.plan import Signals
 
+FATAL_LINES = ("Executor worker returned error", "MPI_ABORT was invoked", "Failed to initialize executor")
+PHASES = ((r"Model init total", "weights loaded"),)
+SIGNALS = Signals(request_gauges=(r"num_requests_(running|waiting)$",))
 _SETTING_NAMES = {
     "context length": "max_seq_len",
     "memory fraction": "kv_cache_config.free_gpu_memory_fraction",
@@ -38,9 +42,9 @@ ENGINE = Engine(
     name="trtllm",
     config=TrtllmConfig,
     launch=launch,
-    fatal_lines=monitoring.FATAL_LINES,
-    signals=monitoring.SIGNALS,
-    phases=monitoring.PHASES,
+    fatal_lines=FATAL_LINES,
+    signals=SIGNALS,
+    phases=PHASES,
     is_mpi=True,
     engine_keys=(
         "publish_metrics",

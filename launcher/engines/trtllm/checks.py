@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
-from launcher.checks.benchmark import must_hold, request_tokens
-from launcher.checks.graphs import batch_fits_graph
+from launcher.checks.benchmark import batch_fits_graph, must_hold, request_tokens
 from launcher.checks.parallelism import must_divide_tp
 from launcher.checks.transfer import Agreement, settings_agree
 from launcher.diagnostics import Diagnostic, Severity, choose_from, plural
-from launcher.engines.base import TP
+from launcher.engines.base import TP, Assertion
 from launcher.engines.trtllm.config import CONTEXT_PARALLEL, HOST_CACHE, TrtllmConfig
 
 _TRANSCEIVERS = ("DEFAULT", "UCX", "NIXL", "MOONCAKE", "MPI")
@@ -18,6 +18,18 @@ _RUNTIME = "cache-transceiver-config.transceiver_runtime"
 _BLOCK = "kv-cache-config.tokens_per_block"
 _DEFAULT_BLOCK = 32
 _LARGEST_GRAPH = "cuda-graph-config.max_batch_size"
+_refuses = partial(Assertion, by="TensorRT-LLM")
+_TRANSCEIVER = "cache-transceiver-config"
+
+#: With no catalogue of its releases, most are warnings.
+ASSERTIONS = (
+    _refuses("enable-lm-head-tp-in-adp", "enable-attention-dp", severity="error"),
+    _refuses("moe-config.backend=WIDEEP", "enable-attention-dp"),
+    _refuses(f"{_TRANSCEIVER}.transceiver_runtime=PYTHON {_TRANSCEIVER}.backend!=NIXL|DEFAULT"),
+    _refuses(f"{_TRANSCEIVER}.enable_pipelined_transfer", "enable-chunked-prefill"),
+    _refuses(f"{_TRANSCEIVER}.enable_pipelined_transfer {_TRANSCEIVER}.kv_cache_bounce_size_mb"),
+    _refuses("scheduler-config.capacity_scheduler_policy!=GUARANTEED_NO_EVICT kv-connector-config"),
+)
 
 
 def transceiver(role: TrtllmConfig) -> Iterator[Diagnostic]:

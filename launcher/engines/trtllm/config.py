@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from launcher.engines.base import PP, TP, RankPin, RoleConfig, Shape
+from launcher.engines.base import PP, TP, Parallelism, RankPin, RoleConfig
 
 CONTEXT_PARALLEL = "context-parallel-size"
 HOST_CACHE = "kv-cache-config.host_cache_size"
@@ -32,9 +32,9 @@ class TrtllmConfig(RoleConfig):
         return self.tp if self.on("enable-attention-dp") else 1
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Parallelism:
         ep = self.integer("moe-expert-parallel-size")
-        return Shape(self.tp, 1, ep, self.integer(CONTEXT_PARALLEL), self.attention_dp > 1)
+        return Parallelism(self.tp, 1, ep, self.integer(CONTEXT_PARALLEL), self.attention_dp > 1)
 
     def context_needed(self, isl: int, osl: int) -> int:
         return isl if self.name == "prefill" else isl + osl

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from launcher.checks.flags.misplaced import equivalent, misplaced
+from launcher.checks.flags.rules import equivalent, misplaced
 from launcher.diagnostics import Diagnostic, nearest
 from launcher.engines.base import Engine
 from launcher.engines.trtllm.config import TrtllmConfig

@@ -5,14 +5,15 @@ from __future__ import annotations
 import shlex
 from dataclasses import replace
 
-from launcher.compiler.documents import resolved, yaml_text
-from launcher.compiler.paths import logs_dir, program
 from launcher.compiler.services.discovery import dynamo_release
+from launcher.compiler.values import resolved, yaml_text
 from launcher.compiler.workers.builder import Endpoint, ProcessBuilder, WorkerBuilder
 from launcher.compiler.workers.store_config import store_config
 from launcher.engines.base import RoleConfig
-from launcher.plan import JOB_ID, File, Probe, Process, Shell, Text, cat, url
+from launcher.holes import JOB_ID, Text, cat, url
+from launcher.plan import File
 from launcher.recipe.flags import options
+from launcher.steps import Probe, Shell, Step, logs_dir, program
 
 #: `trtllm-serve` sizes its MPI world from its flags, before it reads the file.
 _SIZES = ("tensor_parallel_size", "moe_expert_parallel_size", "pipeline_parallel_size")
@@ -109,7 +110,7 @@ def _serve(builder: ProcessBuilder, port: Text, config: Text) -> list[Text]:
     return ["trtllm-serve", builder.model, *options(flags), *role.extra_args]
 
 
-def _as_mpi(builder: ProcessBuilder, process: Process) -> Process:
+def _as_mpi(builder: ProcessBuilder, process: Step) -> Step:
     build, slots, tasks = builder.build, builder.worker.slots, builder.worker.gpu_count
     srun = ["--mpi=pmix", "--oversubscribe", "--cpu-bind=verbose,none"]
     shell = process.shell

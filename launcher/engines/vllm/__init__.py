@@ -9,12 +9,38 @@ from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.vllm import checks, monitoring, nixl
-from launcher.engines.vllm.assertions import ASSERTIONS
+from launcher.engines.vllm import checks
+from launcher.engines.vllm.checks import ASSERTIONS
 from launcher.engines.vllm.config import VllmConfig
 from launcher.engines.vllm.launch import launch
-from launcher.plan import Text, cat
+from launcher.holes import Text, cat
+from launcher.plan import Signals
 
+FATAL_LINES = ("EngineCore failed to start", "EngineCore encountered a fatal error", "WorkerProc failed to start")
+PHASES = (
+    (r"distributed_init_method=", "connecting its ranks"),
+    (r"Starting to load model", "loading weights"),
+    (r"Model loading took", "weights loaded"),
+    (r"GPU KV cache size", "KV cache allocated"),
+    (r"torch\.compile takes", "tuning kernels"),
+)
+SIGNALS = Signals(
+    held=("vllm:num_requests_running", "vllm:num_requests_waiting"),
+    request_gauges=(r"num_requests_(running|waiting)$",),
+    prefill_queues=(("vllm:num_requests_waiting",),),
+    decode_queues=(("vllm:num_requests_waiting",),),
+    running=("vllm:num_requests_running",),
+    kv_usage=("vllm:kv_cache_usage_perc", "vllm:gpu_cache_usage_perc"),
+    prompt_tokens=("vllm:prompt_tokens_total",),
+    output_tokens=("vllm:generation_tokens_total", "vllm:inter_token_latency_seconds_count"),
+    preemptions=("vllm:num_preemptions_total",),
+    cache_hits=(("vllm:prefix_cache_hits_total", "vllm:prefix_cache_queries_total"),),
+    request_time=("vllm:e2e_request_latency_seconds",),
+    queue_time=("vllm:request_queue_time_seconds",),
+    prefill_time=("vllm:request_prefill_time_seconds",),
+    transfer_time=("vllm:nixl_xfer_time_seconds",),
+    token_time=("vllm:inter_token_latency_seconds", "vllm:time_per_output_token_seconds"),
+)
 _SETTING_NAMES = {
     "context length": "max-model-len",
     "memory fraction": "gpu-memory-utilization",
@@ -51,9 +77,9 @@ ENGINE = Engine(
     name="vllm",
     config=VllmConfig,
     launch=launch,
-    fatal_lines=monitoring.FATAL_LINES,
-    signals=monitoring.SIGNALS,
-    phases=monitoring.PHASES,
+    fatal_lines=FATAL_LINES,
+    signals=SIGNALS,
+    phases=PHASES,
     serves_alone=True,
     engine_keys=(
         "connector",
@@ -74,7 +100,7 @@ ENGINE = Engine(
         checks.graph_sizes,
         checks.has_connector,
     ),
-    pair_rules=(checks.same_settings, checks.same_connector, nixl.handshake, attention_widths),
+    pair_rules=(checks.same_settings, checks.same_connector, checks.handshake, attention_widths),
     assertions=ASSERTIONS,
     flag_source=FlagSource(
         "vllm",

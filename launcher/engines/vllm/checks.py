@@ -5,15 +5,68 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from launcher.checks.benchmark import must_hold, request_tokens
+from launcher.checks.flags.catalogue import release_of
 from launcher.checks.parallelism import ranks_fill_nodes
 from launcher.checks.store import segment_size
 from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, settings_agree
 from launcher.diagnostics import Diagnostic
-from launcher.engines.base import DP
-from launcher.engines.vllm.config import TRANSFER_CONFIG, VllmConfig
+from launcher.engines.base import DP, PP, Assertion
+from launcher.engines.vllm.config import PREFILL_CP, TRANSFER_CONFIG, VllmConfig
 
 #: vLLM turns these on unless it gets their `no-` form.
 _ON_BY_DEFAULT = ("enable-prefix-caching", "enable-chunked-prefill")
+_OFF, _ON = "disable-hybrid-kv-cache-manager", "no-disable-hybrid-kv-cache-manager"
+#: From this release on, the manager is on unless a connector lacks support for it. Before, any connector turned it off.
+_HANDSHAKE_SINCE = "0.23.0"
+#: The last two are Dynamo's KVBM.
+_WITHOUT_MANAGER = {"LMCacheConnectorV1", "FlexKVConnectorV1", "HF3FSKVConnector", "DynamoConnector", "PdConnector"}
+_WITH_MANAGER = {"NixlConnector", "OffloadingConnector", "SimpleCPUOffloadConnector", "MooncakeStoreConnector"}
+_METHOD = "speculative-config.method"
+_SIZES, _LARGEST = "cudagraph_capture_sizes", "max_cudagraph_capture_size"
+
+ASSERTIONS = (
+    Assertion(
+        "PYTORCH_CUDA_ALLOC_CONF~expandable_segments:True @connector",
+        "enable-cumem-allocator enable-sleep-mode",
+        "incompatible with PYTORCH_CUDA_ALLOC_CONF=expandable_segments",
+        why="PyTorch may move memory that the connector has registered",
+    ),
+    Assertion("enable-eplb", "enable-expert-parallel", "enable_expert_parallel must be True to use EPLB"),
+    Assertion("eplb-config.num_redundant_experts", "enable-eplb", "but EPLB is not enabled"),
+    Assertion("enable-elastic-ep", "enable-eplb", "Elastic EP is only supported with enable_eplb"),
+    Assertion(f"enable-elastic-ep {PP}>1", quote="Elastic EP is not supported with pipeline"),
+    Assertion(
+        "enable-dbo",
+        "all2all-backend=deepep_low_latency|deepep_high_throughput|nixl_ep VLLM_ALL2ALL_BACKEND",
+        "Microbatching currently only supports",
+        until="0.27.1",
+        fix="set all2all-backend to deepep_low_latency or deepep_high_throughput, or remove enable-dbo",
+    ),
+    Assertion(f"{PREFILL_CP}>1 {DP}>1", quote="PCP does not support data parallelism"),
+    Assertion("dcp-comm-backend=a2a", "decode-context-parallel-size>1", "dcp_comm_backend='a2a' requires"),
+    Assertion(
+        "max-num-seqs>max-num-batched-tokens",
+        quote="must be greater than or equal to max_num_seqs",
+        fix="raise max-num-batched-tokens to max-num-seqs or more",
+    ),
+    Assertion(
+        "long-prefill-token-threshold>max-model-len", quote="cannot be greater than the max_model_len", since="0.27.1"
+    ),
+    Assertion(
+        "async-scheduling speculative-config.method=ngram|medusa|suffix|mlp_speculator",
+        quote="async scheduling is only supported with EAGLE",
+    ),
+    Assertion(
+        "async-scheduling speculative-config.disable_padded_drafter_batch", quote="with disable_padded_drafter_batch"
+    ),
+    Assertion(f"enable-return-routed-experts {PP}>1", quote="routed-experts is incompatible with pipeline"),
+    Assertion("enable-return-routed-experts @connector", quote="routed-experts is incompatible with KV connectors"),
+    Assertion("mamba-block-size no-enable-prefix-caching", quote="--mamba-block-size can only be set with"),
+    Assertion("attention-backend attention-config.backend", quote="attention_config.backend are mutually"),
+    Assertion(f"cudagraph-capture-sizes compilation-config.{_SIZES}", quote=f"{_SIZES} are mutually"),
+    Assertion(f"max-cudagraph-capture-size compilation-config.{_LARGEST}", quote=f"{_LARGEST} are mutually"),
+    Assertion("enable-auto-tool-choice @frontend!=dynamo", "tool-call-parser", "--enable-auto-tool-choice requires"),
+)
 
 
 def false_is_not_off(role: VllmConfig) -> Iterator[Diagnostic]:
@@ -102,3 +155,53 @@ def connector_role(role: VllmConfig) -> Iterator[Diagnostic]:
         )
         fix = f"set kv_role to {right + ' or ' if right else ''}kv_both"
         yield role.source.error("wrong-role-flag", role.path(TRANSFER_CONFIG), message, fix)
+
+
+def handshake(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
+    """What NixlConnector compares when decode first meets prefill. If they differ, every request fails."""
+    for role in (prefill, decode):
+        if "NixlConnector" not in role.connector_names or "enforce_handshake_compat" in str(role.connector):
+            return
+    yield from settings_agree(
+        prefill,
+        decode,
+        Agreement("attention-backend", "attention backend", "warning"),
+        Agreement("attention-config.backend", "attention backend", "warning"),
+        Agreement("dtype", "dtype", "warning"),
+    )
+    if not (prefill.has_settings_file or decode.has_settings_file):
+        for role, other in ((prefill, decode), (decode, prefill)):
+            yield from _hybrid_manager(role, other)
+            yield from _drafter(role, other)
+
+
+def _hybrid_manager(role: VllmConfig, other: VllmConfig) -> Iterator[Diagnostic]:
+    """Report it if `role` has the hybrid KV cache manager off, and `other` has it on."""
+    lacking = sorted(role.connector_names & _WITHOUT_MANAGER)
+    is_default = not other.on(_OFF) and other.connector_names <= _WITH_MANAGER and _is_on_by_default(other)
+    if (role.on(_OFF) or lacking) and (other.on(_ON) or is_default):
+        reason, flag = (role.key(_OFF), _OFF) if role.on(_OFF) else (lacking[0], TRANSFER_CONFIG)
+        message = (
+            f"{reason} turns the hybrid KV cache manager off in {role.name}, while {other.name} has it on, "
+            "and NixlConnector refuses such a peer"
+        )
+        yield role.source.warning("prefill-decode-mismatch", role.path(flag), message, f"set {_OFF}: true in both")
+
+
+def _is_on_by_default(role: VllmConfig) -> bool:
+    """False unless every release that the image may be has it so."""
+    assert role.engine.flag_source
+    release = release_of(role, role.engine.flag_source, None)
+    return not release.bits % release.catalogue.bit_of(_HANDSHAKE_SINCE)
+
+
+def _drafter(role: VllmConfig, other: VllmConfig) -> Iterator[Diagnostic]:
+    """A drafter that reads the model's hidden states has layers of its own in the KV cache."""
+    method = str(role.get(_METHOD))
+    if method.endswith(("eagle", "eagle3", "mtp", "dflash")) and not other.speculates:
+        message = (
+            f"{role.name} speculates with {method} and {other.name} does not, "
+            "so their KV caches have different layers, which NixlConnector cannot move"
+        )
+        fix = f"give {other.name} a speculative-config with the same method and model"
+        yield role.source.warning("prefill-decode-mismatch", role.path("speculative-config"), message, fix)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from launcher.engines.base import DP, KV_EVENTS_PORT, PP, TP, RankPin, RoleConfig, Shape
+from launcher.engines.base import DP, KV_EVENTS_PORT, PP, TP, Parallelism, RankPin, RoleConfig
 from launcher.recipe.flags import Written, as_mapping
 from launcher.sizes import GIB
 
@@ -62,9 +62,9 @@ class VllmConfig(RoleConfig):
         return self.tp * self.integer(DP)
 
     @property
-    def shape(self) -> Shape:
+    def shape(self) -> Parallelism:
         ep = self.expert_ranks if self.on("enable-expert-parallel") else 1
-        return Shape(self.expert_ranks, 1, ep, self.integer(PREFILL_CP), self.integer(DP) > 1)
+        return Parallelism(self.expert_ranks, 1, ep, self.integer(PREFILL_CP), self.integer(DP) > 1)
 
     def explain_extra_ranks(self) -> tuple[str, str, str] | None:
         if self.integer(DP) > 1 and self.tp > 1:

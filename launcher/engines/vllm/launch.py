@@ -17,8 +17,10 @@ from launcher.compiler.workers.store_config import store_config
 from launcher.diagnostics import Refusal, choose_from
 from launcher.engines.base import DP, RoleConfig
 from launcher.engines.vllm.config import CONNECTORS
-from launcher.plan import File, Probe, Ref, Slot, Text, Worker, ip, url
+from launcher.holes import Ref, Text, ip, url
+from launcher.plan import File, Slot, Worker
 from launcher.recipe.flags import options
+from launcher.steps import Probe
 
 #: Flags that give a process its place in a worker. They differ by process, so a recipe cannot set them.
 _NODE_FLAGS = ("headless", "master-addr", "nnodes", "node-rank")

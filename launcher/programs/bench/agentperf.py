@@ -10,11 +10,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench import tools
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.outcome import measuring_parser
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs.bench.folder import ResultsFolder
+from launcher.programs.bench.recording import measuring_parser
 
 
 def main(argv: list[str]) -> int:
@@ -32,10 +31,10 @@ def _run(args: argparse.Namespace) -> int:
     core = args.checkout / "rustcore" / "Cargo.toml"
     if missing := [name for name in ("uv", *["cargo"] * core.exists()) if not shutil.which(name)]:
         message = f"AgentPerf's client is built with {' and '.join(missing)}, which the benchmark's image lacks"
-        raise Unusable(message, "set benchmark.container_image to an image that has uv and cargo")
+        raise ProgramError(message, "set benchmark.container_image to an image that has uv and cargo")
     if args.check:
         return 0
-    logs = Folder(args.results.parent)
+    logs = ResultsFolder(args.results.parent)
     with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder, logs.staged(args.results.name) as results:
         # The checkout may be mounted read-only.
         env = {"UV_PROJECT_ENVIRONMENT": f"{folder}/env", "CARGO_TARGET_DIR": f"{folder}/target"}

@@ -11,13 +11,12 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench import keys, tools
+from launcher.programs.bench.answers import spot_check
 from launcher.programs.bench.convert import cancels_requests, from_aiperf
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.outcome import Points, measuring_parser, window
-from launcher.programs.bench.spot_check import spot_check
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs.bench.folder import ResultsFolder
+from launcher.programs.bench.recording import Points, measuring_parser, window
 from launcher.web import UNREACHABLE
 
 _CANCELLING_FLAGS = {"--benchmark-duration", "--warmup-duration", "--request-cancellation-rate"}
@@ -105,7 +104,7 @@ def _profile(command: list[str], env: dict[str, str], artifacts: Path, level: in
     return result, cancels_requests(export.get("input_config"))
 
 
-def _downloaded(url: str, logs: Folder, kept: Path, scratch: Path) -> Path:
+def _downloaded(url: str, logs: ResultsFolder, kept: Path, scratch: Path) -> Path:
     """Return a copy on this node of the trace at `url`. It is downloaded once, and then `kept` in the job's logs."""
     copy, name = scratch / kept.name, os.path.relpath(kept, logs.path)
     if kept.exists():
@@ -116,6 +115,6 @@ def _downloaded(url: str, logs: Folder, kept: Path, scratch: Path) -> Path:
             shutil.copyfileobj(answer, stream)
     except UNREACHABLE as error:
         fix = "download the trace on another machine, mount it with extra_mount, and set benchmark.trace_file"
-        raise Unusable(f"{url} cannot be downloaded: {error}", fix) from error
+        raise ProgramError(f"{url} cannot be downloaded: {error}", fix) from error
     logs.copy(copy, name)
     return copy

@@ -6,13 +6,14 @@ tokens, may repeat itself or emit EOS for ever. None of those may fail a run.
 
 from __future__ import annotations
 
+import argparse
 import operator
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 
-from launcher.programs.bench.sender import Request
-from launcher.programs.bench.stream import Reply
+from launcher.programs.bench.sender import LoadRequest, send
+from launcher.programs.bench.stream import Reply, encode_completion
 
 #: The tokens of one step of speculative decoding.
 _STEP_TOKENS = 8
@@ -28,9 +29,12 @@ _FASTEST_PACE = 0.001
 _TOKEN_ZERO = ("!", "#0")
 #: One broken worker of several is enough to spoil a point. Any other token must fill nearly every answer.
 _TOKEN_ZERO_SHARE, _OTHER_SHARE, _OTHER_PROMPTS = 0.1, 0.9, 4
+_PROMPTS = ("The history of Rome", "def quicksort(items):", "To bake bread, first", "Whales are mammals that")
+_TOKENS = 32
+_STALL_SECONDS = 60.0
 
 
-def fail_miscounted(requests: Sequence[Request], replies: Sequence[Reply], interval: int = 1) -> None:
+def fail_miscounted(requests: Sequence[LoadRequest], replies: Sequence[Reply], interval: int = 1) -> None:
     """Give an error to each reply that cannot have held the tokens that its usage counts.
 
     `interval` is the number of steps after which the engine sends a chunk.
@@ -74,7 +78,7 @@ def _pace(whole: Sequence[Reply], doubtful: Sequence[Reply], interval: int) -> f
     return max(sorted(paces)[len(paces) // 10] if paces else 0, _FASTEST_PACE)
 
 
-def degenerate(requests: Sequence[Request], replies: Sequence[Reply]) -> str | None:
+def degenerate(requests: Sequence[LoadRequest], replies: Sequence[Reply]) -> str | None:
     """Return why the answers cannot be a working model's: different prompts got one and the same token throughout."""
     answered = {request.data for request, reply in zip(requests, replies) if not reply.error}
     prompts: dict[str, set[bytes]] = defaultdict(set)
@@ -92,3 +96,16 @@ def degenerate(requests: Sequence[Request], replies: Sequence[Reply]) -> str | N
                 "as when the logits are NaN or the KV cache is broken"
             )
     return None
+
+
+def spot_check(args: argparse.Namespace) -> str | None:
+    """Return what is wrong with the deployment's answers, if anything. A request that fails proves nothing."""
+    if args.arbitrary_text:
+        return None
+    requests = [LoadRequest(encode_completion(args.url, args.model, prompt, _TOKENS), _TOKENS) for prompt in _PROMPTS]
+    replies = send(args.url, requests, len(requests), stall_seconds=_STALL_SECONDS).replies
+    answered = [reply for reply in replies if not reply.error]
+    fail_miscounted(requests, replies, args.stream_interval)
+    miscounted = answered[0].error if answered and all(reply.error for reply in answered) else None
+    problem = miscounted or degenerate(requests, replies)
+    return problem and f"in a check after the point, {problem}"

@@ -17,7 +17,7 @@ from launcher.programs.bench.readings import (
     LATENCY_NOISE,
     RISE,
     Limits,
-    Reading,
+    Measurement,
     never_falling,
     shares_of_limits,
     trend,
@@ -32,7 +32,7 @@ _SAME = 0.97
 
 
 @dataclass(frozen=True)
-class Hunt:
+class Search:
     """What to look for. The fields after `limits` are the recipe's keys under `benchmark.auto`."""
 
     limits: Limits = field(default_factory=Limits)
@@ -67,35 +67,35 @@ class _Level:
     is_within: bool
 
 
-def next_concurrency(hunt: Hunt, readings: Sequence[Reading]) -> int | None:
+def next_concurrency(search: Search, readings: Sequence[Measurement]) -> int | None:
     """Return the concurrency to measure next, or None when the search is done."""
-    left = hunt.points - len(readings)
+    left = search.points - len(readings)
     if left <= 0:
         return None
     if not readings:
-        return max(1, min(hunt.first, hunt.most))
-    levels = _levels(hunt.limits, readings)
-    winner, reason = _judge(hunt, levels)
-    if hunt.fit and reason not in ("saturated", "most"):
-        return _follow_trend(hunt, readings, levels)
+        return max(1, min(search.first, search.most))
+    levels = _levels(search.limits, readings)
+    winner, reason = _judge(search, levels)
+    if search.fit and reason not in ("saturated", "most"):
+        return _follow_trend(search, readings, levels)
     if not winner:
-        return _descend(hunt, levels)
+        return _descend(search, levels)
     if reason != "points" or (left == 1 and winner.count == 1):
         return winner.concurrency if winner.count == 1 else None
     if left == 1:
         # A new winner could not be measured again.
         return None
     below, above = _bracket(levels)
-    return _narrow(below, above, left - 1) if above else _climb(hunt, levels)
+    return _narrow(below, above, left - 1) if above else _climb(search, levels)
 
 
-def conclusion(hunt: Hunt, readings: Sequence[Reading]) -> Conclusion:
+def conclusion(search: Search, readings: Sequence[Measurement]) -> Conclusion:
     """Return the winner so far. No reading at its concurrency is past a limit."""
-    winner, reason = _judge(hunt, _levels(hunt.limits, readings))
+    winner, reason = _judge(search, _levels(search.limits, readings))
     return Conclusion(winner.concurrency if winner else None, reason)
 
 
-def _levels(limits: Limits, readings: Sequence[Reading]) -> list[_Level]:
+def _levels(limits: Limits, readings: Sequence[Measurement]) -> list[_Level]:
     concurrencies = sorted({reading.concurrency for reading in readings})
     groups = [[reading for reading in readings if reading.concurrency == level] for level in concurrencies]
     shares = [[shares_of_limits(limits, reading) for reading in group] for group in groups]
@@ -124,7 +124,7 @@ def _bracket(levels: list[_Level]) -> tuple[_Level, _Level | None]:
     return levels[index], levels[index + 1] if index + 1 < len(levels) else None
 
 
-def _judge(hunt: Hunt, levels: list[_Level]) -> tuple[_Level | None, Reason]:
+def _judge(search: Search, levels: list[_Level]) -> tuple[_Level | None, Reason]:
     within = [level for level in levels if level.is_within]
     if not within:
         return None, "unmet"
@@ -139,28 +139,28 @@ def _judge(hunt: Hunt, levels: list[_Level]) -> tuple[_Level | None, Reason]:
         return (repeated or equals)[0], "saturated"
     if above:
         return top, "limit" if above.concurrency <= _just_above(top.concurrency) else "points"
-    return top, "most" if top.concurrency >= hunt.most else "points"
+    return top, "most" if top.concurrency >= search.most else "points"
 
 
 def _just_above(concurrency: int) -> int:
     return max(concurrency + 1, int(concurrency * _BRACKET))
 
 
-def _descend(hunt: Hunt, levels: list[_Level]) -> int | None:
+def _descend(search: Search, levels: list[_Level]) -> int | None:
     """Return what to try when nothing has met the limits."""
     lowest = levels[0]
     if lowest.concurrency == 1:
         # A near miss in the only reading may be noise, or a cold start.
-        return 2 if len(levels) == 1 and hunt.most > 1 and max(lowest.shares) < 1.3 else None
+        return 2 if len(levels) == 1 and search.most > 1 and max(lowest.shares) < 1.3 else None
     if len(levels) == 1:
         # By Little's law, so many requests were waiting for longer than the limit on TTFT allows.
-        late = lowest.throughput * max(0, lowest.shares[0] - 1) * (hunt.limits.ttft_ms or 0) / 1000
+        late = lowest.throughput * max(0, lowest.shares[0] - 1) * (search.limits.ttft_ms or 0) / 1000
         guess = min(lowest.concurrency - late, lowest.concurrency / max(1, lowest.shares[1]) ** 2) / 1.15
         return max(1, int(guess), lowest.concurrency // 16)
     return max(1, lowest.concurrency // 2 ** (len(levels) - 1))
 
 
-def _climb(hunt: Hunt, levels: list[_Level]) -> int:
+def _climb(search: Search, levels: list[_Level]) -> int:
     """Return what to try when nothing has broken a limit: a little past where one is expected to break."""
     top = levels[-1]
     share = max(top.shares)
@@ -179,7 +179,7 @@ def _climb(hunt: Hunt, levels: list[_Level]) -> int:
             before, now = earlier.shares[which], top.shares[which]
             if 0 < before < now:
                 step = min(step, math.exp(min(span * math.log(now) / math.log(before / now), 3.0)) * _BRACKET)
-    return min(hunt.most, max(_just_above(top.concurrency), int(top.concurrency * step)))
+    return min(search.most, max(_just_above(top.concurrency), int(top.concurrency * step)))
 
 
 def _narrow(below: _Level, above: _Level, points: int) -> int:
@@ -206,24 +206,24 @@ def _narrow(below: _Level, above: _Level, points: int) -> int:
     return min(max(round(guess), low + 1), high - 1)
 
 
-def _follow_trend(hunt: Hunt, readings: Sequence[Reading], levels: list[_Level]) -> int | None:
+def _follow_trend(search: Search, readings: Sequence[Measurement], levels: list[_Level]) -> int | None:
     """Return where the readings' trend meets the limit, between the levels that are on one side beyond doubt."""
     doubts = [max((level.shares[which] - 1) / LATENCY_NOISE[which] for which in (0, 1)) for level in levels]
     if doubts[-1] < -3 and max(levels[-1].shares) < 0.9:
-        return _climb(hunt, levels)
+        return _climb(search, levels)
     if doubts[0] > 3 and (max(levels[0].shares) > 1.1 or levels[0].concurrency == 1):
-        return _descend(hunt, levels)
+        return _descend(search, levels)
     measured = [level.concurrency for level in levels]
     low = max([measured[0] / 2, *(level for index, level in enumerate(measured) if doubts[index] < -3)])
     high = min([measured[-1] * 1.5, *(level for index, level in enumerate(measured) if doubts[index] > 3)])
     low, high = low * (high / low) ** 0.05, high / (high / low) ** 0.1
     for _ in range(12):
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if trend(hunt.limits, readings, middle) <= 1 else (low, middle)
-    if len(readings) >= max(4, hunt.points - 2):
+        low, high = (middle, high) if trend(search.limits, readings, middle) <= 1 else (low, middle)
+    if len(readings) >= max(4, search.points - 2):
         # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
         lower = (low * 0.995**step for step in range(40))
-        safe = next((level for level in lower if trend(hunt.limits, readings, level, errors=2) <= 1), 0.9 * low)
+        safe = next((level for level in lower if trend(search.limits, readings, level, errors=2) <= 1), 0.9 * low)
         if not any(level.is_within and 0.93 * safe <= level.concurrency <= 1.005 * safe for level in levels):
             low = safe
-    return max(1, min(int(low), hunt.most))
+    return max(1, min(int(low), search.most))

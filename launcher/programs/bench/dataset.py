@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench.tools import need_file
-from launcher.programs.bench.unusable import Unusable
 
 _DEFAULT_TOKENS, _MOST_TOKENS = 128, 10**7
 _LENGTH_KEYS = ("expected_output_len", "max_tokens", "max_completion_tokens")
@@ -53,11 +52,11 @@ def read_dataset(path: Path) -> list[tuple[str | Conversation, int]]:
                     unread.update(entry)
     except OSError as error:
         fix = "set benchmark.dataset_path to a file that you can read"
-        raise Unusable(f"{path} cannot be read: {error.strerror}", fix) from error
+        raise ProgramError(f"{path} cannot be read: {error.strerror}", fix) from error
     except _BadRow as error:
-        raise Unusable(f"{place}: this line is not a request: {error.args[0]}", error.args[1]) from error
+        raise ProgramError(f"{place}: this line is not a request: {error.args[0]}", error.args[1]) from error
     if not rows:
-        raise Unusable(f"{path} has no requests", _FORMS)
+        raise ProgramError(f"{path} has no requests", _FORMS)
     if unread:
         names = ", ".join(sorted(unread)[:10])
         report("warning", f"{path} has keys that are not sent ({names}); only prompts, messages, tools and lengths are")

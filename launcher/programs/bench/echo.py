@@ -8,10 +8,9 @@ import sys
 import time
 from pathlib import Path
 
-from launcher.plan import REPORT_PREFIX
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.output import patient_output
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs import ProgramError
+from launcher.programs.bench.folder import ResultsFolder, patient_output
+from launcher.steps import REPORT_PREFIX
 
 #: The supervisor waits only a little longer for this program to stop.
 _STOP_SECONDS = 3.0
@@ -21,15 +20,15 @@ def main(argv: list[str]) -> int:
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, frame: stops.append(number))
     offsets = dict.fromkeys(map(Path, argv), 0)
-    folders: dict[Path, Folder] = {}
+    folders: dict[Path, ResultsFolder] = {}
     with patient_output(_STOP_SECONDS):
         while True:
             is_last = bool(stops)
             for path in offsets:
                 # A log that cannot be read now is read on a later round.
-                with contextlib.suppress(Unusable):
+                with contextlib.suppress(ProgramError):
                     if path not in folders:
-                        folders[path] = Folder(path.parent, seconds=0)
+                        folders[path] = ResultsFolder(path.parent, seconds=0)
                     offsets[path] += _copy(folders[path].read_from(path.name, offsets[path]), is_last)
             if is_last:
                 return 0

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any
 
 from launcher.programs import report
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch
 
 _ENDPOINT = "clear_kv_blocks"

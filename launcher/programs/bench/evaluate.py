@@ -19,11 +19,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench import keys, tools
 from launcher.programs.bench.convert import from_lm_eval
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs.bench.folder import ResultsFolder
 
 _SETTINGS = (
     *("num-examples", "num-shots", "num-threads", "max-tokens", "repeat", "temperature", "top-p", "top-k"),
@@ -60,7 +59,7 @@ def _run(args: argparse.Namespace) -> int:
     # Its chat requests then ask for `return_meta_info`, and Dynamo refuses every one of them.
     if args.strict_api and "record_meta_info=True" in source and "api" not in settings:
         source = ""
-    logs, start, failures = Folder(args.logs), time.time(), dict[str, float]()
+    logs, start, failures = ResultsFolder(args.logs), time.time(), dict[str, float]()
     if args.workspace:
         tool, scores = "lm-eval", _harness(args, logs)
     elif f'eval_name == "{name}"' in source and ("api" not in settings or '"--api"' in source):
@@ -72,7 +71,7 @@ def _run(args: argparse.Namespace) -> int:
         failures = {"failure_rate": rate, "max_failure_rate": args.max_failure_rate}
     else:
         fix = "set benchmark.container_image to an SGLang image that has this evaluation, such as SGLang 0.5.10's"
-        raise Unusable(f"{sys.executable} has no {_RUN_EVAL} that knows {name}", fix)
+        raise ProgramError(f"{sys.executable} has no {_RUN_EVAL} that knows {name}", fix)
     if args.max_failure_rate and not failures:
         _unused(args, tool, ["max-failure-rate"])
     if not args.check:
@@ -88,7 +87,9 @@ def _unused(args: argparse.Namespace, tool: str, names: Iterable[str]) -> None:
         report("warning", f"{tool} runs {args.eval} here, and has no setting for {', '.join(written)}")
 
 
-def _run_eval(args: argparse.Namespace, logs: Folder, name: str, settings: dict[str, str], source: str) -> Scores:
+def _run_eval(
+    args: argparse.Namespace, logs: ResultsFolder, name: str, settings: dict[str, str], source: str
+) -> Scores:
     known = {key: value for key, value in settings.items() if f'"--{key}"' in source}
     _unused(args, _RUN_EVAL, [key for key in settings if key not in known])
     if args.check:
@@ -107,7 +108,7 @@ def _run_eval(args: argparse.Namespace, logs: Folder, name: str, settings: dict[
     return {args.eval: float(score)}
 
 
-def _sgl_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) -> tuple[Scores, float]:
+def _sgl_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> tuple[Scores, float]:
     """Return the score, and the share of requests that failed."""
     flags = {key: key for key in ("num-examples", "num-threads", "max-tokens", "temperature", "top-p")}
     flags["repeat"] = "n-repeats"
@@ -132,7 +133,7 @@ def _sgl_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) 
     return {args.eval: float(aggregate["score"])}, rate
 
 
-def _lm_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) -> Scores:
+def _lm_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> Scores:
     _unused(args, "lm-eval", [key for key in ("max-context-length", "categories") if key in settings])
     environ, is_chat = os.environ, "api" not in settings
     model = {
@@ -165,10 +166,10 @@ def _lm_eval(args: argparse.Namespace, logs: Folder, settings: dict[str, str]) -
     return {metric: statistics.fmean(run[metric] for run in runs) for metric in runs[0]} if runs else {}
 
 
-def _harness(args: argparse.Namespace, logs: Folder) -> Scores:
+def _harness(args: argparse.Namespace, logs: ResultsFolder) -> Scores:
     if not (args.workspace / "benchmarks" / "benchmark_lib.sh").is_file():
         message = f"{args.workspace} has no benchmarks/benchmark_lib.sh"
-        raise Unusable(message, "point INFMAX_WORKSPACE at InferenceX's checkout, or set post_eval.command")
+        raise ProgramError(message, "point INFMAX_WORKSPACE at InferenceX's checkout, or set post_eval.command")
     if args.check:
         return {}
     # The library knows some of the harness's variables by other names.
@@ -186,7 +187,7 @@ def _harness(args: argparse.Namespace, logs: Folder) -> Scores:
     return _collect(logs, [path for path, _ in files() - before], output)
 
 
-def _collect(logs: Folder, paths: Iterable[Path], output: list[str]) -> Scores:
+def _collect(logs: ResultsFolder, paths: Iterable[Path], output: list[str]) -> Scores:
     """Copy lm-eval's files to where a harness takes them from, and return the scores in them."""
     files = sorted(paths, key=lambda path: path.name)
     for path in files:

@@ -1,4 +1,4 @@
-"""The job's `logs/`, as a client writes to it.
+"""The job's `logs/` and a client's standard output, both on a shared file system that may fail for a while.
 
 The folder is opened once and used through its descriptor, so results follow it if it is renamed, and nothing is ever
 created at a path that it has left. Errors are waited out. Other tools cannot do either, so they write to the node's own
@@ -9,25 +9,29 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import json
 import os
+import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, TypeVar
 
-from launcher.patience import OUTAGE_SECONDS, patiently
+from launcher.files import OUTAGE_SECONDS, patiently
+from launcher.programs import ProgramError
 from launcher.programs.bench.keys import without_key
-from launcher.programs.bench.unusable import Unusable
 
 T = TypeVar("T")
 
 _DIRECTORY = os.O_RDONLY | os.O_DIRECTORY
 _NOT_OPEN = -1
 _BLOCK_BYTES = 1 << 20
+_MOST_BYTES = 16 << 20
 
 
-class Folder:
+class ResultsFolder:
     """Names are relative to the folder. Each method raises Unusable once it has failed for `seconds`."""
 
     def __init__(self, path: Path, seconds: float = OUTAGE_SECONDS) -> None:
@@ -106,7 +110,9 @@ class Folder:
                 with contextlib.suppress(OSError):
                     if error.errno == errno.ENOENT and not os.fstat(self._descriptor).st_nlink:
                         fix = "leave a job's output folder in place until the job has ended"
-                        raise Unusable(f"{self.path} was deleted, so the results have nowhere to go", fix) from error
+                        raise ProgramError(
+                            f"{self.path} was deleted, so the results have nowhere to go", fix
+                        ) from error
                 # A descriptor does not survive a remount.
                 with contextlib.suppress(OSError):
                     self._reopen()
@@ -117,8 +123,10 @@ class Folder:
         except OSError as error:
             message = f"{self.path / name} cannot be used: {error.strerror or error}"
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise Unusable(message, "free some space, or choose another folder with -o", (), "disk_full") from error
-            raise Unusable(message, "check the output folder's file system, or choose another with -o") from error
+                raise ProgramError(
+                    message, "free some space, or choose another folder with -o", (), "disk_full"
+                ) from error
+            raise ProgramError(message, "check the output folder's file system, or choose another with -o") from error
 
     def _reopen(self) -> None:
         """Open the path, unless it now leads to some other folder."""
@@ -166,15 +174,60 @@ class Appended:
 
     def __init__(self, logs: Path, name: str) -> None:
         self._logs, self._name = logs, name
-        self._folder: Folder | None = None
+        self._folder: ResultsFolder | None = None
         self.size: int | None = None
         self.unwritten = bytearray()
 
     def flush(self) -> None:
-        with contextlib.suppress(Unusable):
-            self._folder = self._folder or Folder(self._logs, seconds=0)
+        with contextlib.suppress(ProgramError):
+            self._folder = self._folder or ResultsFolder(self._logs, seconds=0)
             if self.size is None:
                 self.size = self._folder.write_at(self._name, None, b"")
             if self.unwritten:
                 self.size = self._folder.write_at(self._name, self.size, self.unwritten)
                 self.unwritten.clear()
+
+
+class Backlog(io.RawIOBase):
+    """Appends to a descriptor. What cannot be written now is kept, and goes out before the next write."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._unwritten = bytearray()
+        self._lock = threading.RLock()
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._descriptor
+
+    def write(self, data: Any) -> int:
+        with self._lock:
+            self._unwritten += without_key(bytes(data))
+            with contextlib.suppress(OSError):
+                self.catch_up()
+            # The newest lines are kept, since the cause of a failure is among them.
+            del self._unwritten[:-_MOST_BYTES]
+        return len(data)
+
+    def catch_up(self) -> None:
+        """Write what is kept. Raises OSError."""
+        # A pipe whose reader has gone does not come back, so that is not worth another try.
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            while self._unwritten:
+                del self._unwritten[: os.write(self._descriptor, self._unwritten)]
+
+
+@contextlib.contextmanager
+def patient_output(seconds: float = OUTAGE_SECONDS) -> Iterator[None]:
+    """Let nothing that the block prints raise. Afterwards, wait up to `seconds` for the log to take the rest."""
+    backlog = Backlog(sys.stdout.fileno())
+    text = io.TextIOWrapper(backlog, "utf-8", "replace", line_buffering=True)  # type: ignore[type-var]
+    try:
+        with contextlib.redirect_stdout(text):
+            yield
+    finally:
+        text.flush()
+        with contextlib.suppress(OSError):
+            patiently(backlog.catch_up, seconds)

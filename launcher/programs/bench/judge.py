@@ -7,7 +7,7 @@ import errno
 import os
 from pathlib import Path
 
-from launcher.patience import patiently
+from launcher.files import patiently
 from launcher.programs import report
 from launcher.programs.bench.result_files import (
     Unreadable,

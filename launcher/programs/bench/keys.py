@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from launcher.plan import API_KEY
 from launcher.secrets import HIDDEN
+from launcher.steps import API_KEY
 from launcher.web import UNREACHABLE, fetch
 
 _REFUSAL = re.compile(r"(?:HTTP|answered|answered \S+ with) 40[13]\b")
@@ -48,7 +48,7 @@ def advice_from(url: str) -> str | None:
         return None
 
 
-def explained(answer: str) -> str:
+def with_advice(answer: str) -> str:
     """Return a server's `answer`, with advice if it is about the key."""
     return f"{answer} ({fix})" if (fix := advice(answer)) else answer
 

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import math
 import multiprocessing
 import random
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dataset import Conversation, read_dataset
 from launcher.programs.bench.figures import figures
-from launcher.programs.bench.outcome import Points, measuring_parser, window
+from launcher.programs.bench.keys import advice
 from launcher.programs.bench.prompts import Prompts
+from launcher.programs.bench.recording import Points, measuring_parser, window
 from launcher.programs.bench.result_files import SEARCHED
-from launcher.programs.bench.sender import STALL_SECONDS, Batch, Request, cores, send
-from launcher.programs.bench.slow_down import slowed
+from launcher.programs.bench.sender import STALL_SECONDS, Batch, LoadRequest, cores, send
 from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.sweep import add_sweep_options, concurrencies
 from launcher.programs.bench.tools import guarded
+from launcher.web import UNREACHABLE, fetch
 
 _WARMUP_RATE = 250.0
 #: How many prompt tokens make it worth starting another process to write them.
@@ -135,7 +138,7 @@ def _rendered(
             return rows
         chat = {"messages": [{"role": "user", "content": f"{random.random()}"}]}
         # A healthy deployment may lose one request.
-        probes = [Request(encode_completion(args.url, args.model, chat, 2), 2)] * 3
+        probes = [LoadRequest(encode_completion(args.url, args.model, chat, 2), 2)] * 3
         errors = [reply.error for reply in send(args.url, probes, 1, stall_seconds=args.stall_seconds).replies]
         if not all(errors):
             return rows
@@ -144,13 +147,13 @@ def _rendered(
     return [(row.as_plain_text() if isinstance(row, Conversation) else row, tokens) for row, tokens in rows]
 
 
-def _send(args: argparse.Namespace, requests: list[Request], level: int, begin: Callable[[], None]) -> Batch:
+def _send(args: argparse.Namespace, requests: list[LoadRequest], level: int, begin: Callable[[], None]) -> Batch:
     batch = send(args.url, requests, level, args.processes, args.reuse_connections, args.stall_seconds, begin)
     fail_miscounted(requests, batch.replies, args.stream_interval)
     return batch
 
 
-def _failed_warm_up(args: argparse.Namespace, requests: list[Request], level: int) -> Batch | None:
+def _failed_warm_up(args: argparse.Namespace, requests: list[LoadRequest], level: int) -> Batch | None:
     """Warm up, and return the batch if it went so badly that measuring is pointless."""
     batch = _send(args, requests, level, lambda: None) if requests else None
     if not batch or not (failed := [reply for reply in batch.replies if reply.error]):
@@ -224,7 +227,7 @@ def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
     }
 
 
-def _requests(source: _Source, count: int, rate: float, seed: str, is_warm_up: bool = False) -> list[Request]:
+def _requests(source: _Source, count: int, rate: float, seed: str, is_warm_up: bool = False) -> list[LoadRequest]:
     """Return requests that arrive at `rate`, as a Poisson process."""
     rng, seeds = random.Random(seed), [f"{seed}/{number}" for number in range(count)]
     if source.rows:
@@ -236,8 +239,44 @@ def _requests(source: _Source, count: int, rate: float, seed: str, is_warm_up: b
     else:
         made = list(map(source.random, seeds))
     gaps = (0.0 if rate == math.inf else rng.expovariate(rate) for _ in made)
-    return [Request(data, tokens, at) for (data, tokens), at in zip(made, itertools.accumulate(gaps, initial=0.0))]
+    return [LoadRequest(data, tokens, at) for (data, tokens), at in zip(made, itertools.accumulate(gaps, initial=0.0))]
 
 
 def _write(seed: str) -> tuple[bytes, int]:
     return _inherited[0].random(seed)
+
+
+@contextlib.contextmanager
+def slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
+    """Yield what makes SGLang's decode workers sleep between steps for a while. They are always released."""
+    sleep, wait = args.slow_down or (None, 0)
+
+    def tell(seconds: float | None) -> None:
+        for url in args.slow_down_worker:
+            try:
+                status, text = fetch(f"{url}/slow_down", {"forward_sleep_time": seconds}, timeout=60 + (sleep or 0))
+            except UNREACHABLE as error:
+                status, text = 0, str(error)
+            if status != 200:
+                answer = f"HTTP {status}: {text[:200]}" if status else text
+                raise ProgramError(
+                    f"{url}/slow_down failed: {answer}", advice(answer) or "remove benchmark.slow_down_*"
+                )
+
+    def release() -> None:
+        # It is tried again when the point ends, and fails the job then.
+        with contextlib.suppress(ProgramError):
+            tell(None)
+
+    timer = threading.Timer(wait, release)
+
+    def begin() -> None:
+        if args.slow_down:
+            tell(sleep)
+            timer.start()
+
+    try:
+        yield begin
+    finally:
+        timer.cancel()
+        tell(None)

@@ -9,18 +9,21 @@ histograms keep their sum and count but not their buckets.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
+import re
 import signal
 import time
+from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from launcher.programs.bench.folder import Appended
-from launcher.programs.bench.keys import explained
-from launcher.programs.bench.latest import Latest
-from launcher.programs.bench.output import patient_output
+from launcher.files import write_whole
+from launcher.programs.bench.folder import Appended, patient_output
+from launcher.programs.bench.keys import with_advice
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 #: A job may serve for weeks, so the interval doubles each time that the file grows by this much.
@@ -28,6 +31,12 @@ _BYTES_PER_DOUBLING = 100 << 20
 _LONGEST_BACKOFF = 60.0
 #: Sampling pauses while this much waits to be written.
 _MOST_UNWRITTEN_BYTES = 256 << 20
+LATEST_FILE = ".latest-metrics.json"
+LATEST_VERSION = 1
+#: Rates are taken over this many samples.
+_KEPT = 6
+_WANTED = re.compile(r"running|queue|waiting|usage|tokens_total|inflight_requests|token_latency_seconds_count")
+_PART = re.compile(r'[{,](?:mode|stage)="(\w{1,99})"')
 
 
 @dataclass
@@ -88,7 +97,7 @@ def _sample(source: _Source) -> dict[str, Any] | None:
         status, text = 0, str(error)
     if status != 200:
         if not source.failures:
-            print(f"{source.name}: {source.url}: {explained(f'HTTP {status}') if status else text}", flush=True)
+            print(f"{source.name}: {source.url}: {with_advice(f'HTTP {status}') if status else text}", flush=True)
         source.failures += 1
         return None
     values = parse_metrics(text)
@@ -98,3 +107,49 @@ def _sample(source: _Source) -> dict[str, Any] | None:
     changed.update(dict.fromkeys(source.values.keys() - values.keys()))
     source.values, source.failures = values, 0
     return {"time": round(time.time(), 2), "source": source.name, "values": changed}
+
+
+def totals_of(series: str) -> list[str]:
+    """Return the names, as `Signals` writes them, of the totals that a series with its labels counts towards."""
+    # A Dynamo worker's other endpoints answer the router's queries.
+    if "dynamo_endpoint" in series and '"generate"' not in series:
+        return []
+    family = series.partition("{")[0]
+    return [family, *(f"{family}{{{part}}}" for part in _PART.findall(series))]
+
+
+class Latest:
+    """The last few seconds of each source, for `pdctl top`, since the login node may have no route to the workers.
+
+    The file is `{"version": 1, "sources": [{"name": ..., "before": SAMPLE, "now": SAMPLE}]}`, and is there only
+    while the sampler runs. A sample has its `time`, and in `totals` the sum and the number of each series over
+    its labels.
+    """
+
+    def __init__(self, logs: Path) -> None:
+        self._path = logs / LATEST_FILE
+        self._samples: dict[tuple[str, str], deque[dict[str, Any]]] = {}
+        self._next_write = 0.0
+
+    def add(self, name: str, url: str, values: Mapping[str, float]) -> None:
+        totals: dict[str, list[float]] = {}
+        for series, value in values.items():
+            if _WANTED.search(series.partition("{")[0]):
+                for key in totals_of(series):
+                    total, count = totals.get(key, (0, 0))
+                    totals[key] = [total + value, count + 1]
+        self._samples.setdefault((name, url), deque(maxlen=_KEPT)).append({"time": time.time(), "totals": totals})
+
+    def write(self) -> None:
+        if time.monotonic() < self._next_write or not self._samples:
+            return
+        self._next_write = time.monotonic() + 1
+        sources = [{"name": name, "before": own[0], "now": own[-1]} for (name, _), own in self._samples.items()]
+        with contextlib.suppress(OSError):
+            # Nothing is created at a path that the job's directory has left.
+            if self._path.parent.is_dir():
+                write_whole(self._path, json.dumps({"version": LATEST_VERSION, "sources": sources}).encode())
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError):
+            self._path.unlink()

@@ -8,11 +8,10 @@ import os
 import random
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench.dataset import Conversation
 from launcher.programs.bench.tokenizer_names import is_built_in
 from launcher.programs.bench.tools import waiter
-from launcher.programs.bench.unusable import Unusable
 
 # Low ids are special in most vocabularies.
 _FIRST_ORDINARY_ID = 100
@@ -77,7 +76,7 @@ class Prompts:
         except Exception as error:  # Whatever the model's template raises.
             fix = "change its messages as the template asks, or set benchmark.use_chat_template: false"
             message = f"{conversation.place}: the model's chat template refuses this conversation: {error}"
-            raise Unusable(message, fix) from error
+            raise ProgramError(message, fix) from error
         return text
 
     def _has_template(self) -> bool:
@@ -120,7 +119,7 @@ def _load_custom(model: str, name: str) -> Any:
         return getattr(importlib.import_module(module), attribute).from_pretrained(model, trust_remote_code=True)
     except Exception as error:  # Whatever the user's class raises.
         fix = "name a class with from_pretrained, as module.Class, and put it on PYTHONPATH with benchmark.env"
-        raise Unusable(f"benchmark.custom_tokenizer {name} cannot be loaded: {error}", fix) from error
+        raise ProgramError(f"benchmark.custom_tokenizer {name} cannot be loaded: {error}", fix) from error
 
 
 def _vocabulary(model: str) -> int:

@@ -28,7 +28,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Reading:
+class Measurement:
     """One measured point. Latencies are at the statistic that the user chose."""
 
     concurrency: int
@@ -39,26 +39,26 @@ class Reading:
     tpot_ms: float | None
 
 
-def reading_of(result: Mapping[str, Any], statistic: str) -> Reading:
+def reading_of(result: Mapping[str, Any], statistic: str) -> Measurement:
     ttft, tpot = (result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
-    return Reading(result["max_concurrency"], result["request_throughput"], ttft, tpot)
+    return Measurement(result["max_concurrency"], result["request_throughput"], ttft, tpot)
 
 
-def mean_at(readings: Sequence[Reading], concurrency: int) -> Reading:
+def mean_at(readings: Sequence[Measurement], concurrency: int) -> Measurement:
     own = [reading for reading in readings if reading.concurrency == concurrency]
     ttft, tpot = [one.ttft_ms for one in own if one.ttft_ms], [one.tpot_ms for one in own if one.tpot_ms]
     throughput = fmean(one.throughput for one in own)
-    return Reading(concurrency, throughput, fmean(ttft) if ttft else None, fmean(tpot) if tpot else None)
+    return Measurement(concurrency, throughput, fmean(ttft) if ttft else None, fmean(tpot) if tpot else None)
 
 
-def shares_of_limits(limits: Limits, reading: Reading) -> tuple[float, float]:
+def shares_of_limits(limits: Limits, reading: Measurement) -> tuple[float, float]:
     """Return TTFT and TPOT as shares of their limits, with 0 where there is no limit or no figure."""
     ttft = reading.ttft_ms / limits.ttft_ms if reading.ttft_ms and limits.ttft_ms else 0.0
     tpot = reading.tpot_ms / limits.tpot_ms if reading.tpot_ms and limits.tpot_ms else 0.0
     return ttft, tpot
 
 
-def trend(limits: Limits, readings: Sequence[Reading], concurrency: float, errors: float = 0) -> float:
+def trend(limits: Limits, readings: Sequence[Measurement], concurrency: float, errors: float = 0) -> float:
     """Return the largest share of a limit at `concurrency`, by a line through the readings near it.
 
     So many standard `errors` of that line are added.

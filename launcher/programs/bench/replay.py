@@ -11,18 +11,17 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from launcher.patience import patiently
-from launcher.programs import report
+from launcher.files import patiently
+from launcher.programs import ProgramError, report
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dumps import BadDump, Rollout, Sample, read_dump, rollouts_of
 from launcher.programs.bench.figures import figures, percentile
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.keys import advice, explained
-from launcher.programs.bench.outcome import judge, measuring_parser, window
-from launcher.programs.bench.sender import Request, send
+from launcher.programs.bench.folder import ResultsFolder
+from launcher.programs.bench.keys import advice, with_advice
+from launcher.programs.bench.recording import judge, measuring_parser, window
+from launcher.programs.bench.sender import LoadRequest, send
 from launcher.programs.bench.stream import encode_request
 from launcher.programs.bench.tools import guarded
-from launcher.programs.bench.unusable import Unusable
 from launcher.web import UNREACHABLE, fetch
 
 _CONTROL_SECONDS = 1800
@@ -48,7 +47,7 @@ def _run(args: argparse.Namespace) -> int:
         for path in dict.fromkeys(rollout.path for rollout in rollouts):
             _read(path)
         return 0
-    logs = Folder(args.results.parent)
+    logs = ResultsFolder(args.results.parent)
     for turn, rollout in enumerate(rollouts):
         if rollout.fell_back:
             report("warning", f"rollout {rollout.label} has no dump of its own, so it falls back to {rollout.path}")
@@ -61,7 +60,7 @@ def _run(args: argparse.Namespace) -> int:
                 "read benchmark.out, and check that the dump was made with this model's tokenizer and fits its "
                 "context length"
             )
-            raise Unusable(
+            raise ProgramError(
                 f"rollout {rollout.label} is invalid: {result['invalid_reason']}", fix, kind="invalid_benchmark"
             )
         took = f"{result['duration']:.1f} s, of which {result['tail_seconds']:.1f} s for the last tenth"
@@ -77,13 +76,13 @@ def _read(path: str, is_patient: bool = False) -> list[Sample]:
             if is_patient and error.may_pass:
                 raise OSError(errno.EIO, str(error)) from None
             fix = "set benchmark.dump to a file from --save-debug-rollout-data"
-            raise Unusable(f"{path} {error}", fix, kind="bad_dump") from None
+            raise ProgramError(f"{path} {error}", fix, kind="bad_dump") from None
 
     try:
         return patiently(read)
     except OSError as error:
         fix = "leave the dumps in place until the job has ended, and check their file system"
-        raise Unusable(f"{path} {error.strerror}", fix, kind="bad_dump") from None
+        raise ProgramError(f"{path} {error.strerror}", fix, kind="bad_dump") from None
 
 
 def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample]) -> dict[str, Any]:
@@ -118,18 +117,20 @@ def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample
     return result | judge(args, f"rollout {rollout.label}", result, [batch.stall, nonsense])
 
 
-def _request(args: argparse.Namespace, sample: Sample) -> Request:
+def _request(args: argparse.Namespace, sample: Sample) -> LoadRequest:
     ids, tokens = list(sample.prompt), sample.response_length
     if args.native:
         body = {"input_ids": ids, "sampling_params": {"max_new_tokens": tokens, "ignore_eos": True}, "stream": True}
-        return Request(encode_request(args.url, "/generate", body), tokens)
+        return LoadRequest(encode_request(args.url, "/generate", body), tokens)
     body = {"model": args.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
-    return Request(
+    return LoadRequest(
         encode_request(args.url, "/v1/completions", body | {"stream_options": {"include_usage": True}}), tokens
     )
 
 
-def _between_rollouts(args: argparse.Namespace, logs: Folder, workers: Mapping[str, str], turn: int) -> dict[str, Any]:
+def _between_rollouts(
+    args: argparse.Namespace, logs: ResultsFolder, workers: Mapping[str, str], turn: int
+) -> dict[str, Any]:
     """Do as a trainer does: new weights empty the prefix cache, and a colocated trainer borrows the GPUs."""
     prefix = "" if args.native else "/engine"
     unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
@@ -151,7 +152,7 @@ def _between_rollouts(args: argparse.Namespace, logs: Folder, workers: Mapping[s
     for name, route, body in steps:
         start = time.perf_counter()
         if refusal := _ask_all(workers, f"{prefix}/{route}", body):
-            raise Unusable(refusal, "read that worker's log, or remove benchmark.offload", kind="offload_failed")
+            raise ProgramError(refusal, "read that worker's log, or remove benchmark.offload", kind="offload_failed")
         timings[f"{name}_seconds"] = time.perf_counter() - start
     logs.remove(pause_file)
     return timings
@@ -167,7 +168,7 @@ def _ask_all(workers: Mapping[str, str], path: str, body: Mapping[str, Any]) -> 
             return f"{name} did not answer {path}: {error}"
         # Dynamo answers 200, and says in the body that it failed.
         failed = status != 200 or '"status":"error"' in text.replace(" ", "")
-        return explained(f"{name} answered {path} with {status} {text[:120]}".strip()) if failed else None
+        return with_advice(f"{name} answered {path} with {status} {text[:120]}".strip()) if failed else None
 
     with ThreadPoolExecutor(32) as pool:
         return next(filter(None, list(pool.map(ask, workers))), None)

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
+from launcher.programs import ProgramError
 from launcher.programs.bench.stream import Channel, Reply
-from launcher.programs.bench.unusable import Unusable
 
 STALL_SECONDS = 3600.0
 _STREAMS_PER_PROCESS = 128
@@ -29,7 +29,7 @@ importlib.import_module("encodings.idna")
 
 
 @dataclass(frozen=True)
-class Request:
+class LoadRequest:
     """`data` is from `encode_request`. A reply of fewer than `tokens` fails. It is not sent before `at` seconds."""
 
     data: bytes
@@ -58,7 +58,7 @@ def cores() -> int:
 
 def send(
     url: str,
-    requests: Sequence[Request],
+    requests: Sequence[LoadRequest],
     concurrency: int,
     processes: int | None = None,
     reuse: bool = False,
@@ -96,7 +96,7 @@ def send(
                 pipes.remove(ready)
     except (EOFError, ConnectionError) as error:
         fix = "check whether the client's node ran out of memory, and if so lower benchmark.num_prompts_mult"
-        raise Unusable("a process of the load client died", fix, kind="invalid_benchmark") from error
+        raise ProgramError("a process of the load client died", fix, kind="invalid_benchmark") from error
     finally:
         for child in children:
             child.kill()
@@ -110,7 +110,7 @@ def send(
 class _Share:
     """The streams of one process."""
 
-    def __init__(self, url: str, requests: Sequence[Request], taken: Any, streams: int, reuse: bool, stall: float):
+    def __init__(self, url: str, requests: Sequence[LoadRequest], taken: Any, streams: int, reuse: bool, stall: float):
         self._requests, self._taken, self._stall = requests, taken, stall
         self._channels = [Channel(url, reuse) for _ in range(streams)]
         self._replies: dict[int, Reply] = {}

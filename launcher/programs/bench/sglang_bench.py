@@ -8,12 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError, report
 from launcher.programs.bench import tools
+from launcher.programs.bench.answers import spot_check
 from launcher.programs.bench.convert import from_sglang
-from launcher.programs.bench.outcome import Points, measuring_parser, window
-from launcher.programs.bench.spot_check import spot_check
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs.bench.recording import Points, measuring_parser, window
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")
@@ -33,7 +32,7 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
     module = next((name for name in _NAMES if tools.module_source(name) is not None), None)
     if not module:
         fix = "set benchmark.container_image to an SGLang image, or use type: sa-bench, which needs nothing installed"
-        raise Unusable(f"{sys.executable} has none of {', '.join(_NAMES)}", fix)
+        raise ProgramError(f"{sys.executable} has none of {', '.join(_NAMES)}", fix)
     if args.check:
         return 0
     points = Points(args, "sglang-bench")

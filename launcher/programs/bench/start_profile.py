@@ -6,8 +6,8 @@ import argparse
 import json
 
 from launcher.programs import report
-from launcher.programs.bench.keys import explained
-from launcher.programs.bench.output import patient_output
+from launcher.programs.bench.folder import patient_output
+from launcher.programs.bench.keys import with_advice
 from launcher.web import UNREACHABLE, fetch
 
 #: An engine's own server has the first; Dynamo's system port has one of the others, by its release.
@@ -21,7 +21,7 @@ def main(argv: list[str]) -> int:
     with patient_output():
         for name, url, request in workers:
             if problem := _arm(url, json.loads(request)):
-                print(f"pdctl: the profiler of {name} did not start: {explained(problem)}")
+                print(f"pdctl: the profiler of {name} did not start: {with_advice(problem)}")
                 return 1
         report("progress", f"the profiler is armed on {', '.join(name for name, _, _ in workers)}")
     return 0

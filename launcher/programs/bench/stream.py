@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 from urllib.parse import urlsplit
 
-from launcher.programs.bench.keys import explained
+from launcher.programs.bench.keys import with_advice
 from launcher.web import authorization
 
 # Quotes inside a token's text are escaped, so these match only the event's own structure.
@@ -169,7 +169,7 @@ class _Connection(asyncio.Protocol):
     def finish(self, error: str | None = None) -> None:
         if self._done and not self._done.done():
             if self._refusal:
-                error = explained(f"HTTP {self._refusal}: {self._line[:200].decode('utf-8', 'replace')}")
+                error = with_advice(f"HTTP {self._refusal}: {self._line[:200].decode('utf-8', 'replace')}")
             self.reply.error = self.reply.error or error or (None if self._saw_end else "the stream ended early")
             if texts := self._texts:
                 self.reply.text_bytes, self.reply.empty_chunks = sum(map(len, texts)), texts.count(b"")

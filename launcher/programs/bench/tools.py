@@ -18,17 +18,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.patience import patiently
-from launcher.programs import report
+from launcher.files import patiently
+from launcher.programs import ProgramError, report
 from launcher.programs.bench import keys
-from launcher.programs.bench.output import patient_output
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs.bench.folder import patient_output
 from launcher.secrets import find_secrets, hide
 
 
-def no_result(tool: str, what: str, output: Sequence[str]) -> Unusable:
+def no_result(tool: str, what: str, output: Sequence[str]) -> ProgramError:
     fix = f"read the output of {tool.partition(',')[0]} in the step's log"
-    return Unusable(f"{tool} {what}", fix, output[-8:], "invalid_benchmark")
+    return ProgramError(f"{tool} {what}", fix, output[-8:], "invalid_benchmark")
 
 
 def guarded(work: Callable[[], int], url: str = "") -> int:
@@ -39,7 +38,7 @@ def guarded(work: Callable[[], int], url: str = "") -> int:
     with patient_output():
         try:
             return work()
-        except Unusable as error:
+        except ProgramError as error:
             fix = keys.advice_from(url) if url and error.fields["kind"] == "invalid_benchmark" else None
             report("cause", str(error), **(error.fields | ({"fix": fix} if fix else {})))
             return 1
@@ -54,7 +53,9 @@ def waiter(*paths: str | Path | None) -> Callable[[], None]:
             patiently(lambda: list(map(os.stat, present)))
         except OSError as error:
             message = f"{error.filename} cannot be read any more: {error.strerror}"
-            raise Unusable(message, "leave it in place until the job has ended, and check its file system") from error
+            raise ProgramError(
+                message, "leave it in place until the job has ended, and check its file system"
+            ) from error
 
     return wait
 
@@ -88,7 +89,7 @@ def run(
                     on_line(text)
     except OSError as error:
         fix = f"set benchmark.container_image to an image that has {name}"
-        raise Unusable(f"{name} cannot be started: {error.strerror}", fix) from error
+        raise ProgramError(f"{name} cannot be started: {error.strerror}", fix) from error
     if tool.returncode:
         raise no_result(name, f"exited with status {tool.returncode}", list(last))
     return list(last)
@@ -127,7 +128,7 @@ def program(name: str, package: str, may_install: bool, pinned: bool = False) ->
         return
     fix = f"install {package} where the benchmark runs, or set benchmark.container_image to an image that has it"
     if not may_install:
-        raise Unusable(f"{name} is not on PATH", fix)
+        raise ProgramError(f"{name} is not on PATH", fix)
     with tempfile.TemporaryDirectory(prefix="pdctl-tool-") as folder:
         report("progress", f"installing {package}")
         try:
@@ -138,8 +139,8 @@ def program(name: str, package: str, may_install: bool, pinned: bool = False) ->
             # No program is written for a package that the image has already.
             if not os.path.exists(f"{folder}/bin/{name}"):
                 run([*install, "--force-reinstall", "--no-deps", package])
-        except Unusable as error:
-            raise Unusable(f"{package} could not be installed", fix, error.fields["evidence"]) from error
+        except ProgramError as error:
+            raise ProgramError(f"{package} could not be installed", fix, error.fields["evidence"]) from error
         yield f"{folder}/bin/{name}"
 
 
@@ -166,7 +167,7 @@ def module_source(name: str) -> str | None:
 def need_file(path: Path, key: str) -> None:
     if not path.exists():
         fix = f"correct benchmark.{key}, or mount the file at that path in the container with extra_mount"
-        raise Unusable(f"{path} does not exist where the benchmark runs", fix)
+        raise ProgramError(f"{path} does not exist where the benchmark runs", fix)
 
 
 def read_result(path: Path | None, tool: str, output: Sequence[str]) -> dict[str, Any]:

@@ -11,13 +11,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
-from launcher.programs.bench.folder import Folder
-from launcher.programs.bench.unusable import Unusable
+from launcher.programs import ProgramError, report
+from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.gpus import FOLDER
-from launcher.programs.gpus.package import Gpu, manifest, write_samples
-from launcher.programs.gpus.samples import Node, read_node, readings
-from launcher.programs.gpus.windows import read_windows, windows_for_results
+from launcher.programs.gpus.package import Gpu, manifest, read_windows, windows_for_results, write_samples
+from launcher.programs.gpus.samples import SampledNode, read_node, readings
 
 _KIND = "telemetry_missing"
 _WITHOUT = "to run without it, launch with --set telemetry.required=false"
@@ -49,7 +47,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     try:
         _pack(args) if args.check is None else _check(args)
-    except Unusable as error:
+    except ProgramError as error:
         if args.required:
             report("cause", str(error), **error.fields)
             return 1
@@ -70,11 +68,11 @@ def _check(args: argparse.Namespace) -> None:
         why = (node.problem or "the driver gives no figure for it") if node else "the node's sampler has not started"
         message = f"telemetry is required, and the power of GPU {gpu.number} on {gpu.host} cannot be read: {why}"
         fix = f"see that nvidia-smi shows the power in a job on that node; {_WITHOUT}"
-        raise Unusable(message, fix, [f"{one.host}: GPU {one.number}" for one in silent[:20]], _KIND)
+        raise ProgramError(message, fix, [f"{one.host}: GPU {one.number}" for one in silent[:20]], _KIND)
 
 
 def _pack(args: argparse.Namespace) -> None:
-    samples, package, folder = args.job / "logs", args.logs / args.package, Folder(args.logs)
+    samples, package, folder = args.job / "logs", args.logs / args.package, ResultsFolder(args.logs)
     have = {window.concurrency for window in read_windows(package, args.logs, args.benchmark)}
     for name, window in windows_for_results(args.logs, args.benchmark, have).items():
         folder.write_json(f"{args.package}/windows/{name}", window)
@@ -83,7 +81,7 @@ def _pack(args: argparse.Namespace) -> None:
     end = max((window.end for window in windows if not window.fault), default=0)
     _await_samples(samples, lambda: [gpu for gpu in gpus if gpu.device], end, _LAST_SAMPLE_SECONDS)
     levels = list(dict.fromkeys(args.concurrencies)) or sorted({window.concurrency for window in windows} - {0})
-    nodes = [read_node(samples, node) or Node("") for node in sorted({gpu.node for gpu in gpus})]
+    nodes = [read_node(samples, node) or SampledNode("") for node in sorted({gpu.node for gpu in gpus})]
     about = {"producer_version": args.version, "job_id": args.job_id, "run_name": args.name, "required": args.required}
     with folder.staged(args.package) as place:
         write_samples(place / "samples.csv", samples, gpus, windows)
@@ -92,7 +90,7 @@ def _pack(args: argparse.Namespace) -> None:
     if reasons := written["reason_codes"]:
         why = "; ".join(_EXPLAINED.get(code, code.replace("_", " ")) for code in reasons)
         fix = f"read {args.package}/manifest.json among the benchmark's logs; {_WITHOUT}"
-        raise Unusable(f"the power package cannot be published: {why}", fix, reasons, _KIND)
+        raise ProgramError(f"the power package cannot be published: {why}", fix, reasons, _KIND)
 
 
 def _gpus(samples: Path, slots: Sequence[Sequence[str]]) -> list[Gpu]:

@@ -22,7 +22,7 @@ SLOWDOWNS = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "ov
 _SEEK_BYTES = 8192
 
 
-class Reading(NamedTuple):
+class GpuSample(NamedTuple):
     #: Seconds since 1970, on the clock of the benchmark's node.
     time: float
     #: The GPU's place among those that the job was granted on its node, which is how a Plan counts.
@@ -43,11 +43,11 @@ class Reading(NamedTuple):
         return ",".join("" if value is None else f"{value:.3f}".rstrip("0").rstrip(".") for value in self) + "\n"
 
 
-HEADER = ",".join(Reading._fields) + "\n"
+HEADER = ",".join(GpuSample._fields) + "\n"
 
 
 @dataclass(frozen=True)
-class Node:
+class SampledNode:
     host: str
     #: `nvml` or `nvidia-smi`. If it is empty there are no samples, and `problem` says why.
     source: str = ""
@@ -66,7 +66,7 @@ def file_of(node: int, ending: str) -> str:
     return f"{FOLDER}/node-{node}.{ending}"
 
 
-def read_node(logs: Path, node: int) -> Node | None:
+def read_node(logs: Path, node: int) -> SampledNode | None:
     """Return None if the node's sampler never started, or its file is damaged or from a newer pdctl."""
     with contextlib.suppress(Unreadable, LookupError, TypeError, ValueError):
         stored = read_json(logs / file_of(node, "json"))
@@ -78,11 +78,13 @@ def read_node(logs: Path, node: int) -> Node | None:
             texts = (str(stored[key]) for key in ("host", "source", "problem"))
             host, source, problem = (text.encode("utf-8", "replace").decode() for text in texts)
             interval = number(stored["interval_seconds"]) or 1
-            return Node(host, source, problem, interval, devices, stored["clock_ahead_seconds"], stored["clock_port"])
+            return SampledNode(
+                host, source, problem, interval, devices, stored["clock_ahead_seconds"], stored["clock_port"]
+            )
     return None
 
 
-def readings(logs: Path, node: int, since: float = 0, until: float = math.inf) -> Iterator[Reading]:
+def readings(logs: Path, node: int, since: float = 0, until: float = math.inf) -> Iterator[GpuSample]:
     """Yield a node's readings of a stretch of time, without reading the rest of its file."""
     with contextlib.suppress(OSError), open(logs / file_of(node, "csv"), "rb") as stream:
         _seek(stream, since)
@@ -106,14 +108,14 @@ def _seek(stream: BinaryIO, time: float) -> None:
         stream.readline()
 
 
-def _parse(line: bytes) -> Reading | None:
+def _parse(line: bytes) -> GpuSample | None:
     """The header is no reading, and nor is the half line that a killed sampler leaves."""
     cells = line.rstrip(b"\r\n").split(b",")
-    if len(cells) != len(Reading._fields) or not line.endswith(b"\n"):
+    if len(cells) != len(GpuSample._fields) or not line.endswith(b"\n"):
         return None
     try:
         values = [float(cell) if cell else None for cell in cells[2:]]
-        reading = Reading(float(cells[0]), int(cells[1]), *values)
+        reading = GpuSample(float(cells[0]), int(cells[1]), *values)
     except ValueError:
         return None
     return reading if all(value is None or 0 <= value < 1e18 for value in reading) else None

@@ -9,7 +9,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from launcher.programs.health.workers import WorkerAddress
+from launcher.programs.health import WorkerAddress
 from launcher.web import fetch
 
 TOKENS = 8
@@ -28,7 +28,7 @@ class Question(NamedTuple):
     is_exact: bool = True
 
 
-class Answer(NamedTuple):
+class Completion(NamedTuple):
     #: Who was asked, as in "a request to decode-0".
     request: str
     #: What was wrong with the reply, if anything.
@@ -46,7 +46,7 @@ def varied(prompt: str) -> Question:
     return Question(f"{random.getrandbits(40)}. {prompt}")
 
 
-def ask_router(url: str, model: str, question: Question) -> Answer:
+def ask_router(url: str, model: str, question: Question) -> Completion:
     request = {"model": model, "max_tokens": question.tokens, "temperature": 0, "ignore_eos": question.is_exact}
     status, text = fetch(url + "/v1/completions", {**request, "prompt": question.prompt}, _ANSWER_SECONDS)
     if status == 404:  # A deployment may serve chat alone.
@@ -55,7 +55,7 @@ def ask_router(url: str, model: str, question: Question) -> Answer:
     return _answer("a request", question, status, text)
 
 
-def ask_workers(prefill: WorkerAddress | None, last: WorkerAddress, question: Question) -> Answer:
+def ask_workers(prefill: WorkerAddress | None, last: WorkerAddress, question: Question) -> Completion:
     """Ask SGLang's own servers as its router does: a prefill and a decode worker get the same request."""
     sampling = {"max_new_tokens": question.tokens, "temperature": 0, "ignore_eos": question.is_exact}
     body: dict[str, Any] = {"text": question.prompt, "sampling_params": sampling}
@@ -68,24 +68,24 @@ def ask_workers(prefill: WorkerAddress | None, last: WorkerAddress, question: Qu
     return _answer(f"a request to {prefill.name + ' and ' if prefill else ''}{last.name}", question, *reply)
 
 
-def _answer(request: str, question: Question, status: int, text: str) -> Answer:
+def _answer(request: str, question: Question, status: int, text: str) -> Completion:
     if status != 200:
         fault = f"{request} got {status} {' '.join(text.split())[:200]}".strip()
         if status in (401, 403):
             raise KeyRefused(fault)
-        return Answer(request, fault)
+        return Completion(request, fault)
     reply = json.loads(text)
     tokens = (reply.get("usage") or reply.get("meta_info") or {}).get("completion_tokens") or 0
     if question.is_exact and tokens < question.tokens:
-        return Answer(request, f"{request} for {question.tokens} tokens came back with {tokens}")
+        return Completion(request, f"{request} for {question.tokens} tokens came back with {tokens}")
     choice = (reply.get("choices") or [reply])[0]
     places = choice.get("message") or choice
     pieces = [places.get(key) for key in ("reasoning_content", "reasoning", "content", "text")]
     texts = [piece for piece in pieces if isinstance(piece, str)]
-    return Answer(request, None, "".join(texts) if texts else None)
+    return Completion(request, None, "".join(texts) if texts else None)
 
 
-class Repeats:
+class RepeatedAnswers:
     """Collects the answers that are one token again and again, or no text at all.
 
     A sound model may do that for one prompt, but not with the same token for all three. `!` needs no second prompt:
@@ -93,18 +93,18 @@ class Repeats:
     """
 
     def __init__(self) -> None:
-        self._by_token: dict[str, dict[str, Answer]] = defaultdict(dict)
+        self._by_token: dict[str, dict[str, Completion]] = defaultdict(dict)
 
     def __bool__(self) -> bool:
         return bool(self._by_token)
 
-    def add(self, prompt: str, answer: Answer) -> None:
+    def add(self, prompt: str, answer: Completion) -> None:
         if answer.text == "":
             self._by_token[""][prompt] = answer
         elif answer.text and (match := _ONE_TOKEN_TO_THE_END.search(answer.text[-1000:])):
             self._by_token[match[1]][prompt] = answer
 
-    def proof(self) -> list[tuple[str, Answer]]:
+    def proof(self) -> list[tuple[str, Completion]]:
         """Return the prompts and answers that show the deployment to be broken, if any do."""
         for token, answers in self._by_token.items():
             if set(token) == {"!"} or len(answers) == len(PROMPTS):

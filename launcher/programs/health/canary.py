@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import math
+import re
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,20 +19,19 @@ from pathlib import Path
 from typing import Any
 
 from launcher.programs import report
-from launcher.programs.health import tally, transport
+from launcher.programs.health import WorkerAddress, add_workers, tally, workers_of
 from launcher.programs.health.answers import (
     PROMPTS,
     TOKENS,
-    Answer,
+    Completion,
     KeyRefused,
     Question,
-    Repeats,
+    RepeatedAnswers,
     ask_router,
     ask_workers,
     varied,
 )
 from launcher.programs.health.registry import GARBLED, REGISTRIES, Listing
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, authorization, fetch, metric_total
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
@@ -41,7 +41,13 @@ _BURSTS = 6
 _OWN_TOKENS = 128
 
 #: One way to put a question to the deployment.
-Route = Callable[[Question], Answer]
+Route = Callable[[Question], Completion]
+#: A file in the job's `logs/`, and the key by which its results are then marked.
+TCP_FALLBACK = "tcp_fallback"
+# Older releases do not say why they listen on TCP. On Grace, finding no device leads to NVLink instead.
+_FALLBACK = re.compile(rb"Using TCP transport \(no HCA detected\)|Found 0 HCAs\.\n(?:.*\n){0,8}.*TcpTransport: listen")
+#: The transfer engine starts early, and a log may be very long.
+_LOG_BYTES = 64 << 20
 
 
 class NotReady(Exception):
@@ -65,7 +71,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--answer-contains")
     parser.add_argument("--tally", type=Path, help="a file for the workers' counts of requests at the end")
     add_workers(parser)
-    transport.add_options(parser)
+    add_options(parser)
     args = parser.parse_args(argv)
     try:
         # Otherwise the registration of a worker that was killed could stand in for one that is still loading.
@@ -75,7 +81,7 @@ def main(argv: list[str]) -> int:
             for router in args.router:
                 _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode, args.exact)
             report("progress", f"all {args.prefill + args.decode} workers have registered")
-        if not transport.transport_is_acceptable(args):
+        if not transport_is_acceptable(args):
             return 1
         _try_out(args)
     except KeyRefused as refusal:
@@ -93,7 +99,7 @@ def main(argv: list[str]) -> int:
 
 
 def _try_out(args: argparse.Namespace) -> None:
-    workers, repeats = workers_of(args), Repeats()
+    workers, repeats = workers_of(args), RepeatedAnswers()
     front = partial(ask_router, args.url, args.model)
     is_single = args.prefill + args.decode <= 1 + bool(args.prefill)
     everyone: list[Route] = [front] if is_single else _pairs(workers) if args.direct else _burst(front, workers, 1)
@@ -137,7 +143,7 @@ def _own_prompt_fails(routes: Sequence[Route], prompt: str, wanted: str) -> str 
     return None
 
 
-def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> list[Answer]:
+def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> list[Completion]:
     with ThreadPoolExecutor(min(len(routes), 256)) as pool:
         return list(pool.map(lambda route: route(question()), routes))
 
@@ -224,3 +230,29 @@ def _pairs(workers: Sequence[WorkerAddress]) -> list[Route]:
         partial(ask_workers, prefill[turn % len(prefill)] if prefill else None, others[turn % len(others)])
         for turn in range(max(len(prefill), len(others)))
     ]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--over-rdma", nargs=2, action="append", default=[], metavar=("PROCESS", "LOG"))
+    parser.add_argument("--require-rdma", action="store_true", help="fail if one of those has fallen back to TCP")
+
+
+def transport_is_acceptable(args: argparse.Namespace) -> bool:
+    """Report the processes that were to use RDMA and do not, as the job's cause or as a warning."""
+    slow = [name for name, log in args.over_rdma if _has_fallen_back(Path(log))]
+    if not slow:
+        return True
+    message = f"Mooncake found no RDMA device in {', '.join(slow)}, and sends the KV cache over TCP"
+    fix = "run pdctl doctor --nodes 2 --container IMAGE to see why; to measure TCP, set MC_FORCE_TCP=1 in both roles"
+    if args.require_rdma:
+        report("cause", message, kind=TCP_FALLBACK, fix=fix, culprit=slow[0])
+        return False
+    report("warning", f"{message}, so the results are marked {TCP_FALLBACK}; {fix}", kind=TCP_FALLBACK)
+    Path(args.over_rdma[0][1]).with_name(TCP_FALLBACK).write_text(message + "\n", encoding="utf-8")
+    return True
+
+
+def _has_fallen_back(log: Path) -> bool:
+    with contextlib.suppress(OSError), open(log, "rb") as stream:
+        return bool(_FALLBACK.search(stream.read(_LOG_BYTES)))
+    return False

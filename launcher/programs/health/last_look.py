@@ -15,12 +15,10 @@ from pathlib import Path
 
 from launcher.programs import report
 from launcher.programs.bench.result_files import find_results
-from launcher.programs.health import tally
+from launcher.programs.health import Suspicions, tally, workers_of
 from launcher.programs.health.answers import PROMPTS, KeyRefused, ask_router, varied
 from launcher.programs.health.pulses import Pulses
 from launcher.programs.health.registry import GARBLED
-from launcher.programs.health.suspicions import Suspicions
-from launcher.programs.health.workers import workers_of
 from launcher.web import UNREACHABLE
 
 _PERIOD = 0.05

@@ -14,8 +14,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from launcher.programs import report
+from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import drain
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch
 
 _ROUNDS = 20

@@ -17,9 +17,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from launcher.plan import Signals
+from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import held, refresh_gauges
 from launcher.programs.health.registry import GARBLED
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 

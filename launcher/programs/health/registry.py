@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from launcher.plan import NAMESPACE
+from launcher.steps import NAMESPACE
 from launcher.web import fetch, parse_metrics
 
 #: For each worker: whether it is a prefill one, and its host if the router says.

@@ -16,8 +16,8 @@ import threading
 import time
 from typing import NamedTuple
 
-from launcher.plan import STEP_BEGAN, STEP_MARK
-from launcher.programs.health.suspicions import Suspicions
+from launcher.programs.health import Suspicions
+from launcher.steps import STEP_BEGAN, STEP_MARK
 
 _PERIOD = 0.5
 #: Less than the 30 s after which Slurm kills a cancelled job's steps, this one included.
@@ -40,7 +40,7 @@ class Stat(NamedTuple):
     started: int
 
 
-class Step(NamedTuple):
+class WatchedStep(NamedTuple):
     name: str
     #: The start time and process id that all of the step's children come after. It is empty outside a container.
     began: tuple[int, ...]
@@ -51,7 +51,7 @@ class Census:
 
     def __init__(self, mark: str) -> None:
         self._mark = mark
-        self._steps: dict[int, Step] = {}
+        self._steps: dict[int, WatchedStep] = {}
         self._looks: dict[int, int] = {}
 
     def take(self) -> list[Task]:
@@ -74,15 +74,15 @@ class Census:
         self._looks.clear()
         return self.take()
 
-    def _inherited(self, pid: int, stat: Stat) -> Step | None:
+    def _inherited(self, pid: int, stat: Stat) -> WatchedStep | None:
         step = self._steps.get(stat.parent)
         return step if step and (stat.started, pid) > step.began else None
 
-    def _marked(self, pid: int) -> Step | None:
+    def _marked(self, pid: int) -> WatchedStep | None:
         with open(f"/proc/{pid}/environ", "rb") as file:
             environ = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split("\0"))
         mark, _, name = environ.get(STEP_MARK, "").partition("/")
-        return Step(name, tuple(map(int, environ.get(STEP_BEGAN, "").split()))) if mark == self._mark else None
+        return WatchedStep(name, tuple(map(int, environ.get(STEP_BEGAN, "").split()))) if mark == self._mark else None
 
 
 def stat_of(pid: int) -> Stat:

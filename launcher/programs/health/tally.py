@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launcher.plan import Signals
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 _COUNTER = re.compile(r'^dynamo_component_requests_total\{.*dynamo_endpoint="generate"|^[\w:]*tokens_total\b')

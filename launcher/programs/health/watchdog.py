@@ -11,10 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from launcher.programs.health import Suspicions, WorkerAddress, workers_of
 from launcher.programs.health.pulses import Pulse, Pulses
 from launcher.programs.health.registry import REGISTRIES
-from launcher.programs.health.suspicions import Suspicions
-from launcher.programs.health.workers import WorkerAddress, workers_of
 
 
 class RegistryPulse(Pulse):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from launcher.files import replacing
 from launcher.programs import report
-from launcher.programs.setup.sharing import locked
+from launcher.programs.setup import locked
 from launcher.sizes import format_size
 
 # One stream does not fill a parallel file system's link.

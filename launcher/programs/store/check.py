@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from launcher.programs import report
-from launcher.programs.store.readings import NO_DEVICE_FIX, fallback_in, segments
+from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments
 from launcher.sizes import MIB, format_size
 from launcher.web import UNREACHABLE, fetch
 

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from launcher.programs import report
-from launcher.programs.store.readings import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
+from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
 from launcher.web import UNREACHABLE, fetch, metric_total
 
@@ -66,7 +66,7 @@ class Lender:
         return data.decode(errors="replace")
 
 
-class Watch:
+class StoreWatch:
     def __init__(self, metrics: str, lenders: Sequence[Lender]) -> None:
         self.metrics, self.lenders = metrics, lenders
         self.use = dict.fromkeys((*_COUNTERS, *_PEAKS), 0)
@@ -132,7 +132,9 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--lender", nargs=4, action="append", default=[], metavar=("PROCESS", "IP", "LOG", "TRAITS"))
     args = parser.parse_args(argv)
-    watch = Watch(args.metrics, [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender])
+    watch = StoreWatch(
+        args.metrics, [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender]
+    )
 
     def stop(number: int, frame: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -150,7 +152,7 @@ def main(argv: list[str]) -> int:
     return status
 
 
-def _watch(watch: Watch) -> None:
+def _watch(watch: StoreWatch) -> None:
     announced = False
     while True:
         with contextlib.suppress(*UNREACHABLE):

@@ -1,1 +1,152 @@
-"""`report --baseline`: holds the results of jobs against those of earlier jobs with the same names."""
+"""`report --baseline`: holds jobs against earlier ones with the same names, says what differed, and passes or fails."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from launcher.diagnostics import plural
+from launcher.programs.bench.readings import DAILY_NOISE
+from launcher.results.collect import Collected
+from launcher.results.compare import Difference, differences
+from launcher.results.gate.checks import FAILING, Check, Rules, Tolerance
+from launcher.results.gate.matching import Pair, pairs
+from launcher.results.rows import Table
+from launcher.results.runs import Run
+
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Gate:
+    tolerance: Tolerance | None
+    checks: Sequence[Check]
+    #: Each difference, with the names of the jobs that have it. Those of provenance come first.
+    differences: dict[Difference, list[str]]
+    notes: Sequence[str]
+
+    @property
+    def compared(self) -> int:
+        return sum(check.outcome in ("ok", "worse", "compared") for check in self.checks)
+
+    @property
+    def failures(self) -> Counter[str]:
+        return Counter(check.outcome for check in self.checks if check.outcome in FAILING)
+
+    @property
+    def has_passed(self) -> bool | None:
+        """With no tolerance, nothing is judged."""
+        return bool(self.compared and not self.failures) if self.tolerance else None
+
+    @property
+    def sentence(self) -> str:
+        compared = f"{plural(self.compared, 'figure')} compared" if self.compared else "nothing matched the baseline"
+        counts = [compared, *(f"{count:,} {outcome}" for outcome, count in self.failures.items())]
+        if not self.tolerance:
+            return f"Against the baseline: {', '.join(counts)}. Add --fail-if-worse 3% to fail on a regression."
+        return f"The gate {'passed' if self.has_passed else 'FAILED'} at {self.tolerance}: {', '.join(counts)}."
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Yield what `--json` prints. The verdict is last."""
+        for difference, names in self.differences.items():
+            fields = {"key": difference.key, "baseline": difference.first, "current": difference.second}
+            yield {"kind": "setting", **fields, "provenance": difference.provenance, "names": names}
+        for check in self.checks:
+            fields = {key: value for key, value in vars(check).items() if key not in ("baseline_run", "run")}
+            jobs = {
+                "baseline_job": check.baseline_run and check.baseline_run.label,
+                "job": check.run and check.run.label,
+            }
+            yield {"kind": "check", **fields, **jobs}
+        counts = {outcome: self.failures[outcome] for outcome in FAILING}
+        yield {"kind": "gate", "passed": self.has_passed, "compared": self.compared, **counts, "notes": self.notes}
+
+
+def hold_against(baseline: Collected, current: Collected, rules: Rules) -> Gate:
+    paired = list(pairs(baseline, current))
+    checks = [check for pair in paired for check in rules.checks_of(pair)]
+    checks += _of_failed_jobs(checks)
+    checks += [Check(path.name, "", "invalid", reason=f"{path} was skipped: {why}") for path, why in current.skipped]
+    found: dict[Difference, list[str]] = {}
+    notes = list(_of_other_kinds(paired))
+    for before, now in dict.fromkeys((check.baseline_run, check.run) for check in checks):
+        if before and now:
+            own, remarks = differences(before, now)
+            notes += remarks
+            # A baseline is mostly in another output folder.
+            for difference in (one for one in own if one.key != "sbatch --output"):
+                found[difference] = list(dict.fromkeys([*found.get(difference, ()), now.name]))
+    notes += _of_earlier_jobs(paired, checks)
+    if any(map(_may_be_noise, checks)):
+        noise = f"{DAILY_NOISE['ttft']:.0%}"
+        notes.append(
+            f"TTFT varies by up to {noise} from day to day; repeat the points, or add ttft={noise} to allow it."
+        )
+    in_order = sorted(found, key=lambda difference: not difference.provenance)
+    return Gate(rules.tolerance, checks, {key: found[key] for key in in_order}, list(dict.fromkeys(notes)))
+
+
+def _of_failed_jobs(checks: Sequence[Check]) -> list[Check]:
+    """A job can fail after its last point, as when a worker turns out to have been stuck."""
+    explained = {check.run for check in checks if check.outcome in FAILING and check.outcome != "worse"}
+    runs = dict.fromkeys(check.run for check in checks if check.run and check.run not in explained)
+    failed = [run for run in runs if run.verdict[0] == "failed"]
+    return [Check(run.name, "", "invalid", run=run, reason=f"the job failed: {run.verdict[1]}") for run in failed]
+
+
+def _of_other_kinds(paired: Sequence[Pair]) -> Iterator[str]:
+    kinds = {pair.subject.name: pair.subject.marks for pair in paired if not pair.baseline.runs}
+    for subject in (pair.subject for pair in paired if not pair.current.runs):
+        if kinds.get(subject.name, subject.marks) != subject.marks:
+            before, now = (" and ".join(marks) or "ordinary" for marks in (subject.marks, kinds[subject.name]))
+            yield f"{subject.name} is not compared: the baseline's run is {before}, and the current one {now}."
+
+
+def _of_earlier_jobs(paired: Sequence[Pair], checks: Sequence[Check]) -> list[str]:
+    used = {check.run.path for check in checks if check.run}
+    left: dict[str, Run] = {r.label: r for pair in paired for r in pair.current.runs if r.path not in used}
+    return [f"Later jobs with the same names take the place of: {', '.join(left)}."] if left else []
+
+
+def _may_be_noise(check: Check) -> bool:
+    is_single = check.repeats == check.baseline_repeats == 1 and str(check.metric).endswith("ttft")
+    return is_single and check.outcome == "worse" and (check.change or 0) <= DAILY_NOISE["ttft"]
+
+
+def tables_of(gate: Gate) -> Iterator[Table]:
+    if gate.differences:
+        rows = [[d.key, d.first or "-", d.second or "-", _few(names)] for d, names in gate.differences.items()]
+        yield Table("What differed from the baseline", ["what differed", "baseline", "current", "in"], rows)
+    if gate.checks:
+        headings = ["name", "jobs", "point", "figure", "baseline>", "current>", "change>", "allowed>", "outcome"]
+        yield Table("Against the baseline", headings, [_cells(check) for check in gate.checks])
+
+
+def _few(names: list[str]) -> str:
+    rest = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _cells(check: Check) -> list[str]:
+    is_time = str(check.metric).endswith(("ttft", "tpot", "e2el"))
+    scale, spec = (1000, ",.2f") if is_time else (1, ".4f" if check.metric == "score" else ",.1f")
+    which = (
+        f"rollout {check.rollout}" if check.rollout is not None else check.concurrency and f"conc {check.concurrency}"
+    )
+    is_repeated = max(check.baseline_repeats or 0, check.repeats or 0) > 1
+    remarks = (check.reason, is_repeated and f"means of {check.baseline_repeats} and {check.repeats}")
+    outcome = (
+        check.outcome.upper() if check.outcome in FAILING else "" if check.outcome == "compared" else check.outcome
+    )
+    return [
+        check.name,
+        " > ".join(run.label if run else "-" for run in (check.baseline_run, check.run)),
+        ", ".join(str(word) for word in (check.workload, which) if word) or "-",
+        (check.metric or "-") + " ms" * is_time,
+        *("-" if value is None else format(value * scale, spec) for value in (check.baseline, check.current)),
+        "-" if check.change is None else f"{check.change:+.1%}",
+        "-" if check.allowed is None else f"{check.allowed:.1%}",
+        ": ".join(filter(None, (outcome, "; ".join(str(remark) for remark in remarks if remark)))),
+    ]

@@ -4,24 +4,61 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from launcher.programs.bench.result_files import SEARCHED
 from launcher.results.collect import Point
-from launcher.results.decide import Y, best_of
 from launcher.results.gate.matching import Pair, of_last_job, of_like_jobs
-from launcher.results.gate.tolerance import Tolerance
 from launcher.results.limits import Limits
+from launcher.results.ranking import Y, best_of
 from launcher.results.repeats import Repeats, as_repeats, find_repeats
 from launcher.results.runs import Run
 
+KINDS = ("throughput", "ttft", "tpot", "e2el", "score")
 #: The outcomes that fail the gate. The others are `ok`, `new` and `no-baseline`, or without a tolerance `compared`.
 FAILING = ("worse", "missing", "invalid", "disturbed")
 _LOWER_IS_BETTER = re.compile("perplexity|bits_per_byte")
 #: A change of exactly the tolerance passes, however it is rounded.
 _ROUNDING = 1e-9
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """Shares of the baseline's value: one for all kinds of figure, and those that differ from it."""
+
+    share: float
+    by_kind: Mapping[str, float] = field(default_factory=dict)
+
+    @staticmethod
+    def parse(text: str) -> Tolerance:
+        """Read `3%` or `3%,ttft=15%`. A bare 0.03 could be meant in either way. Raises ValueError."""
+        shares = {}
+        for entry in text.split(","):
+            found = re.fullmatch(r"\s*(?:(\w+)\s*=\s*)?([0-9]{0,4}\.?[0-9]{1,6})\s*%\s*", entry)
+            if not found:
+                raise ValueError(f"{entry.strip()!r} is no percentage; write 3%, or 3%,ttft=15%")
+            if found[1] and found[1] not in KINDS:
+                raise ValueError(f"there is no figure {found[1]!r}; use one of: {', '.join(KINDS)}")
+            shares[found[1]] = float(found[2]) / 100
+        if None not in shares:
+            raise ValueError(f"{text!r} has no percentage for the other figures; write 3%,{text.strip()}")
+        return Tolerance(shares.pop(None), shares)
+
+    def of(self, kind: str) -> float:
+        return self.by_kind.get(kind, self.share)
+
+    def allowing_for_repeats(self, kind: str, metric: str, baseline: Repeats, current: Repeats) -> float:
+        """Add half the spread of each side. A run that has become erratic must not excuse itself, so its half counts
+        for no more than the baseline's half or the tolerance, whichever is larger.
+        """
+        before, now = ((repeats.spread(metric) or 0) / 2 for repeats in (baseline, current))
+        return self.of(kind) + before + min(now, max(before, self.of(kind)))
+
+    def __str__(self) -> str:
+        others = ", ".join(f"{kind} {share * 100:g}%" for kind, share in self.by_kind.items())
+        return f"{self.share * 100:g}%" + (f" ({others})" if others else "")
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from launcher.results.collect import Collected, Point, Score
 from launcher.results.lineage import age_of
-from launcher.results.provenance import provenance_changes
+from launcher.results.provenance import provenance_changes, settings_of
 from launcher.results.runs import Run
 from launcher.results.selection import job_metadata
-from launcher.results.settings import settings_of
 from launcher.runtime.provenance.record import part
 
 #: Runs that differ in one of these marks measure different things.

@@ -17,14 +17,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from launcher.plan import STEP_BEGAN, Container, Mount, Process, Shell
 from launcher.runtime.bind import revealed
-from launcher.runtime.containers.keepers import Storage
-from launcher.runtime.containers.lent_shell import lend_shell
-from launcher.runtime.containers.pyxis import Pyxis, is_file
-from launcher.runtime.containers.space import NO_SPACE, space_fix, space_problems
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.containers.keepers import NO_SPACE, Storage, space_fix, space_problems
+from launcher.runtime.containers.pyxis import Pyxis, is_file, lend_shell
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.survey.problems import Problem
+from launcher.steps import STEP_BEGAN, Container, Mount, Shell, Step
 
 UNPACK = "unpack"
 READ_ONLY = "container_read_only"
@@ -76,7 +74,7 @@ class Images:
         #: The current Plan's. A changed image file or setup script gets new containers.
         self.stamps: Mapping[str, str] = {}
 
-    def unpacking(self, process: Process) -> tuple[Process | None, set[str]]:
+    def unpacking(self, process: Step) -> tuple[Step | None, set[str]]:
         """Return a new step to start for `process`, if it needs one, and the names of all that it must wait for."""
         image = self._image(process)
         # One node for each storage folder.
@@ -85,7 +83,7 @@ class Images:
         step = self._step(image, process, new) if new else None
         return step, {image.steps[owner] for owner in nodes}
 
-    def entering(self, process: Process) -> tuple[Process, str]:
+    def entering(self, process: Step) -> tuple[Step, str]:
         """Return a process as it is to be started in its container, and the shell that starts it."""
         assert process.container
         image = self._image(process)
@@ -99,7 +97,7 @@ class Images:
         argv = ("/bin/sh", *process.argv[1:]) if process.argv[0] == "bash" else process.argv
         return replace(process, argv=argv), "/bin/sh"
 
-    def learn(self, step: Process, log: str) -> bool:
+    def learn(self, step: Step, log: str) -> bool:
         """Take in the log of an unpacking step that has ended. Return whether the step must run again."""
         image = self._unpacking[step.name]
         for host, shell, root in _REPORTED.findall(log):
@@ -117,11 +115,11 @@ class Images:
         if image and any(name == step and owner not in image.roots for owner, name in image.steps.items()):
             self._images = {key: other for key, other in self._images.items() if other is not image}
 
-    def failed_hosts(self, step: Process) -> list[str]:
+    def failed_hosts(self, step: Step) -> list[str]:
         roots = self._unpacking[step.name].roots
         return [self._hosts[node] for node in _nodes(step) if self._owner(node) not in roots]
 
-    def full_disk(self, step: Process, log: str) -> Cause | None:
+    def full_disk(self, step: Step, log: str) -> Cause | None:
         """Return the cause of a step that ran out of space. The usual advice, about the output folder, is wrong."""
         lines = tuple(line[:400] for line in log.splitlines() if _FULL.search(line))
         if not (lines and step.container and (hosts := self.failed_hosts(step))):
@@ -129,7 +127,7 @@ class Images:
         message = f"the disk filled up on {', '.join(hosts)} while {step.container.image} was imported or unpacked"
         return Cause(NO_SPACE, message, space_fix(self._storage[hosts[0]]), step.name, hosts[0], lines[:3])
 
-    def space_problems(self, processes: Iterable[Process]) -> Iterator[Problem]:
+    def space_problems(self, processes: Iterable[Step]) -> Iterator[Problem]:
         """A registry's image has no size that can be known here, and a recipe's own container may exist already."""
         sizes: dict[str, dict[str, int]] = defaultdict(dict)
         for process in processes:
@@ -143,7 +141,7 @@ class Images:
                 roomy = any(not any(space_problems(other, files)) for other in self._storage.values())
                 yield replace(problem, blamed=roomy)
 
-    def read_only_problems(self, step: Process, fatal: bool) -> Iterator[Problem]:
+    def read_only_problems(self, step: Step, fatal: bool) -> Iterator[Problem]:
         """Yield the nodes of a step that asked for a writable root and did not get one."""
         image = self._image(step)
         message = (
@@ -169,7 +167,7 @@ class Images:
                 continue
             yield Problem("container_not_shared", f"each step unpacks its image again, since {reason}", fix, node=host)
 
-    def _image(self, process: Process) -> _Image:
+    def _image(self, process: Step) -> _Image:
         assert process.container
         path = revealed(process.container.image)
         key = (_own_name(process) or path, self.stamps.get(path), self.stamps.get("setup"))
@@ -180,19 +178,19 @@ class Images:
     def _owner(self, node: int) -> str:
         return self._storage[self._hosts[node]].owner
 
-    def _is_named_by_us(self, process: Process) -> bool:
+    def _is_named_by_us(self, process: Step) -> bool:
         assert process.container
         # A name would make pyxis unpack a file that the site wants mounted.
         is_mounted = self._pyxis.mounts_files and is_file(revealed(process.container.image))
         removable = all(storage.has_enroot for storage in self._storage.values())
         return self._pyxis.shares_files and removable and not is_mounted and not _own_name(process)
 
-    def _step(self, image: _Image, process: Process, nodes: Sequence[int]) -> Process:
+    def _step(self, image: _Image, process: Step, nodes: Sequence[int]) -> Step:
         name = f"{UNPACK}-{len(self._unpacking)}"
         self._unpacking[name] = image
         image.steps.update({self._owner(node): name for node in nodes})
         kept = [option for option in process.srun if str(option).startswith((_NAME, "--container-readonly"))]
-        return Process(
+        return Step(
             name=name,
             role=process.role if process.role == "survey" else UNPACK,
             stage=UNPACK,
@@ -210,7 +208,7 @@ class Images:
         )
 
 
-def entry_of(process: Process, entering: Process, shell: str) -> dict[str, Any]:
+def entry_of(process: Step, entering: Step, shell: str) -> dict[str, Any]:
     """Return what `Images.entering` added to a process, for the job's record."""
     assert process.container and entering.container
     lent = entering.container.mounts[len(process.container.mounts) :]
@@ -218,14 +216,14 @@ def entry_of(process: Process, entering: Process, shell: str) -> dict[str, Any]:
     return {"shell": shell, "srun": entering.srun[len(process.srun) :], "mounts": mounts}
 
 
-def _nodes(process: Process) -> tuple[int, ...]:
+def _nodes(process: Step) -> tuple[int, ...]:
     return (process.node, *process.more_nodes)
 
 
-def _is_vital(process: Process) -> bool:
+def _is_vital(process: Step) -> bool:
     return process.critical or bool(process.worker)
 
 
-def _own_name(process: Process) -> str:
+def _own_name(process: Step) -> str:
     """Return the option, less its flag, by which the recipe names the container itself."""
     return next((str(option).partition(":")[0] for option in process.srun if str(option).startswith(_NAME)), "")

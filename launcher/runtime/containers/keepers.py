@@ -1,6 +1,6 @@
-"""Starts and ends the steps that remove a job's containers (see `launcher.programs.setup.keeper`).
+"""Where enroot unpacks a job's images: the room there, and the steps that clear it (see `programs.setup.keeper`).
 
-They are not among the supervisor's children, so nothing that stops or kills the job's processes can reach them.
+Those are not among the supervisor's children, so nothing that stops or kills the job's processes can reach them.
 """
 
 from __future__ import annotations
@@ -11,19 +11,27 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from launcher.plan import Plan, Process
-from launcher.runtime.events import Record
+from launcher.plan import Plan
+from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.spawners import Spawner, on_every_node
 from launcher.runtime.supervise.wakeup import Wakeup
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.tail import Tail
+from launcher.sizes import format_size
+from launcher.steps import Step
 
 LOG = "containers.out"
 #: A keeper first removes what killed jobs left on its node.
 _START_SECONDS = 600
+NO_SPACE = "container_no_space"
+#: These store a file at its full size, so an unpacked image takes no less than its squashfs file.
+_UNCOMPRESSED = ("ext2/ext3", "xfs", "tmpfs")
+#: How much a compressed image usually grows.
+_GROWTH = 2.5
 
 
 class Storage(NamedTuple):
@@ -39,7 +47,7 @@ class Storage(NamedTuple):
 
 
 class Keepers:
-    def __init__(self, run: RunDir, record: Record, spawner: Spawner, wakeup: Wakeup) -> None:
+    def __init__(self, run: RunDir, record: EventLog, spawner: Spawner, wakeup: Wakeup) -> None:
         self._run, self._record, self._spawner, self._wakeup = run, record, spawner, wakeup
         self._steps: list[subprocess.Popen[bytes]] = []
 
@@ -54,7 +62,7 @@ class Keepers:
         argv += ("--named-only",) if plan.allocation else ()
         # No node's exit may end the others' work.
         options = ("--kill-on-bad-exit=0", "--wait=0", "--input=all")
-        keeper = Process("keeper", "keeper", "keeper", 0, argv, LOG, srun=options)
+        keeper = Step("keeper", "keeper", "keeper", 0, argv, LOG, srun=options)
         # The recipe's `environment` may replace PATH with the image's.
         env = {**env, "PATH": os.environ.get("PATH", os.defpath)}
         with contextlib.suppress(OSError), open(self._run.logs / LOG, "ab") as log:
@@ -95,3 +103,24 @@ class Keepers:
                 " removes them, or run `enroot list` and `enroot remove -f NAME` there"
             )
             self._record.add("warning", message=message)
+
+
+def space_fix(storage: Storage) -> str:
+    return (
+        f"free space in {storage.path or 'ENROOT_DATA_PATH'} (`enroot list` on the node shows old containers, and"
+        " `enroot remove -f NAME` deletes one), or ask for ENROOT_DATA_PATH in enroot.conf to be on a larger disk"
+    )
+
+
+def space_problems(storage: Storage, file_sizes: Mapping[str, int]) -> Iterator[Problem]:
+    """Only what cannot fit is fatal. How far an image grows is a guess, and gives a warning."""
+    least = sum(file_sizes.values())
+    if storage.free_bytes is None or storage.free_bytes >= least * _GROWTH:
+        return
+    is_sure = storage.free_bytes < least and storage.file_system in _UNCOMPRESSED
+    need = f"at least {format_size(least)}" if is_sure else f"up to about {format_size(least * _GROWTH)}"
+    message = (
+        f"unpacking {' and '.join(file_sizes)} takes {need}, and {storage.path} has"
+        f" {format_size(storage.free_bytes)} free"
+    )
+    yield Problem(NO_SPACE, message, space_fix(storage), is_sure, storage.node)

@@ -7,13 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from launcher.runtime.diagnose import course
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause, course
 from launcher.runtime.diagnose.forms import Level
 from launcher.runtime.diagnose.history import LAST_WORDS, History
-from launcher.runtime.diagnose.patterns import matches
-from launcher.runtime.diagnose.records import Record
-from launcher.runtime.diagnose.signature import Signature
+from launcher.runtime.diagnose.records import LogRecord
+from launcher.runtime.diagnose.signature import Signature, matches
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
 
@@ -81,8 +79,8 @@ class _Candidate:
     signature: Signature
     weight: Weight
     #: The record that shows the failure, and others that bear on it.
-    record: Record
-    others: tuple[Record, ...] = ()
+    record: LogRecord
+    others: tuple[LogRecord, ...] = ()
     #: Of two with the same weight, the lower is preferred, and then the earlier.
     doubt: tuple[int, ...] = ()
 
@@ -144,7 +142,7 @@ def _is_stuck(signature: Signature, history: History) -> bool:
     return has_tried and history.retried_at == history.end
 
 
-def _last_errors(history: History) -> Sequence[Record]:
+def _last_errors(history: History) -> Sequence[LogRecord]:
     """Return the errors that no signature knows, if the log or the program ends soon after them."""
     end, most_records = (history.ending.place, LAST_WORDS) if history.ending else (history.end, 0)
     return history.errors if end - history.errors_end < _NEAR and history.calm <= most_records else ()
@@ -198,7 +196,7 @@ def _finding(best: _Candidate, history: History) -> Finding:
     )
 
 
-def _first(records: Sequence[Record]) -> Record:
+def _first(records: Sequence[LogRecord]) -> LogRecord:
     return min(records, key=lambda record: record.place)
 
 

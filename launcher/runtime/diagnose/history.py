@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from launcher.runtime.diagnose import course
 from launcher.runtime.diagnose.forms import Level
-from launcher.runtime.diagnose.records import Record
+from launcher.runtime.diagnose.records import LogRecord
 from launcher.runtime.diagnose.signatures import SIGNATURES
 
 _FAILURES = frozenset(p for s in SIGNATURES for p in (*s.patterns, *s.lasting))
@@ -42,27 +42,27 @@ _MOST_ERRORS = 4
 class History:
     def __init__(self) -> None:
         #: For each pattern, its first record since the program was last seen to work. A fatal one stays.
-        self.current: dict[str, Record] = {}
+        self.current: dict[str, LogRecord] = {}
         #: For each lasting pattern, its first record that the program worked on after.
-        self.outlived: dict[str, Record] = {}
+        self.outlived: dict[str, LogRecord] = {}
         #: For each pattern that counts with a symptom, its first record from each thread.
-        self.hints: dict[str, dict[str, Record]] = {}
+        self.hints: dict[str, dict[str, LogRecord]] = {}
         #: The first exceptions that no signature knows, and that the program has not survived.
-        self.exceptions: list[Record] = []
+        self.exceptions: list[LogRecord] = []
         #: The start of the latest run of errors that no signature knows, and the place of its end.
-        self.errors: list[Record] = []
+        self.errors: list[LogRecord] = []
         self.errors_end = 0
         #: How many ordinary records have followed that run.
         self.calm = 0
         #: The first record that says that the program has died, and the place of the last record.
-        self.ending: Record | None = None
+        self.ending: LogRecord | None = None
         self.end = 0
         #: For each pattern, how often the program has tried again after it; and the place of its last try.
         self.retries: Counter[str] = Counter()
         self.retried_at = 0
         self.has_worked = self._is_stopping = self._is_closing = False
 
-    def add(self, record: Record, found: Collection[str]) -> None:
+    def add(self, record: LogRecord, found: Collection[str]) -> None:
         """Take the next record, with those of PATTERNS that it matches."""
 
         def has(patterns: Iterable[str]) -> bool:
@@ -99,7 +99,7 @@ class History:
         else:
             self._note_unrecognised(record)
 
-    def _note(self, record: Record, found: Iterable[str]) -> None:
+    def _note(self, record: LogRecord, found: Iterable[str]) -> None:
         for pattern in found:
             if record.level > Level.INFO:
                 kept = self.current.setdefault(pattern, record)
@@ -109,7 +109,7 @@ class History:
             if pattern in _HINTS and len(threads := self.hints.setdefault(pattern, {})) < _MOST_THREADS:
                 threads.setdefault(record.thread, record)
 
-    def _note_unrecognised(self, record: Record) -> None:
+    def _note_unrecognised(self, record: LogRecord) -> None:
         if record.level >= Level.EXCEPTION:
             is_first_fatal = record.level is Level.FATAL and all(e.level < Level.FATAL for e in self.exceptions)
             if len(self.exceptions) < _MOST_ERRORS or is_first_fatal:

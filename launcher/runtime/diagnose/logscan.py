@@ -15,8 +15,8 @@ from typing import BinaryIO
 
 from launcher.runtime.diagnose.finding import Finding, decide
 from launcher.runtime.diagnose.history import PATTERNS, SIGNATURE_PATTERNS, History
-from launcher.runtime.diagnose.patterns import literal_of, matches, shape_of
 from launcher.runtime.diagnose.records import read_records
+from launcher.runtime.diagnose.signature import literal_of, matches, shape_of
 from launcher.runtime.tail import size_of
 
 _CHUNK = 1 << 20

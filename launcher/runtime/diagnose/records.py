@@ -35,7 +35,7 @@ _MOST_HELD = 200
 
 
 @dataclass(frozen=True)
-class Record:
+class LogRecord:
     #: The number of its line.
     place: int
     level: Level
@@ -46,11 +46,11 @@ class Record:
     frames: tuple[str, ...] = ()
 
 
-def read_records(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
+def read_records(lines: Iterable[tuple[int, str]]) -> Iterator[LogRecord]:
     """Yield the records of numbered lines, in their order."""
     reader = _Reader()
     # An exception, and what has followed it, until it is known whether the program handled it.
-    held: list[Record] = []
+    held: list[LogRecord] = []
     for place, text in lines:
         parts = read_json(text) if text.startswith("{") else None
         for line in [read_line(text)] if parts is None else parts:
@@ -76,7 +76,7 @@ class _Reader:
 
     def __init__(self) -> None:
         #: The start of a traceback or panic that has not come to its message yet.
-        self._open: Record | None = None
+        self._open: LogRecord | None = None
         self._frames: list[str] = []
         #: The place of the traceback's latest line, and what stands before each of its lines.
         self._latest, self._margin = 0, ""
@@ -85,8 +85,8 @@ class _Reader:
         #: The level that the lines before it have given to the coming exception, and their place.
         self._foretold: tuple[Level, int] | None = None
 
-    def read(self, place: int, line: Line) -> Record | None:
-        record = Record(place, *line)
+    def read(self, place: int, line: Line) -> LogRecord | None:
+        record = LogRecord(place, *line)
         if not line.message:
             return None
         if self._open and _PANIC.match(self._open.message):
@@ -125,7 +125,7 @@ class _Reader:
             return replace(record, level=Level.ERROR)
         return record
 
-    def unfinished(self) -> Iterator[Record]:
+    def unfinished(self) -> Iterator[LogRecord]:
         """Yield the start of a traceback that the log breaks off in."""
         if self._open:
             message = f"the log ends within a traceback, at {self._frames[-1]}" if self._frames else self._open.message
@@ -138,7 +138,7 @@ class _Reader:
         same = len(start) == len(self._margin) and all(a == b or a.isdigit() for a, b in zip(start, self._margin))
         return text[len(start) :] if same else None
 
-    def _foretell(self, record: Record) -> None:
+    def _foretell(self, record: LogRecord) -> None:
         if record.message.startswith(_IGNORED):
             self._foretold = (Level.INFO, record.place)
         elif record.message.startswith(_OF_ONE_REQUEST):
@@ -146,13 +146,13 @@ class _Reader:
         elif record.level >= Level.UNSTATED and _ANNOUNCED.search(record.text):
             self._foretold = (Level.FATAL, record.place)
 
-    def _level_of(self, record: Record, place: int) -> Level:
+    def _level_of(self, record: LogRecord, place: int) -> Level:
         if self._foretold and place <= self._foretold[1] + _PATIENCE:
             return self._foretold[0]
         # A traceback that is logged as a warning was caught.
         return Level.WARNING if record.level <= Level.WARNING else max(record.level, Level.EXCEPTION)
 
-    def _exception(self, record: Record, in_traceback: bool) -> Record:
+    def _exception(self, record: LogRecord, in_traceback: bool) -> LogRecord:
         level = self._level_of(record, record.place)
         frames = tuple(self._frames) if in_traceback else ()
         if frames and record.message == "AssertionError" and self._source.startswith("assert"):

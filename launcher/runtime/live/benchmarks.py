@@ -10,7 +10,7 @@ from dataclasses import replace
 from launcher.plan import WORK_ROLES, File, Plan, dumps
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.containers.images import UNPACK
-from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.rundir import RunDir
 
 #: A benchmark that has failed or was stopped has nothing left to finish.

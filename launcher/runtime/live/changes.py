@@ -6,7 +6,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from launcher.plan import SETUP_STEPS, WATCHER_ROLES, WORK_ROLES, Plan, Process
+from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
+from launcher.steps import SETUP_STEPS, Step
 
 
 class Changes(NamedTuple):
@@ -17,7 +18,7 @@ class Changes(NamedTuple):
     start: tuple[str, ...]
 
 
-def deployment_of(plan: Plan) -> list[Process]:
+def deployment_of(plan: Plan) -> list[Step]:
     """Return the processes that serve. Those that prove and watch them start anew in every update."""
     return [process for process in plan.processes if process.role not in (*WORK_ROLES, *WATCHER_ROLES)]
 
@@ -53,11 +54,11 @@ def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collect
     )
 
 
-def _sets_up(task: Process) -> bool:
+def _sets_up(task: Step) -> bool:
     return task.role in ("host-setup", "build")
 
 
-def fingerprint(plan: Plan, process: Process) -> object:
+def fingerprint(plan: Plan, process: Step) -> object:
     """Return all that decides what a process does. Its limits and its policy for restarts can change while it runs."""
     text = "\n".join(map(str, (*process.argv, *process.env.values(), *(step.text for step in process.shell))))
     files = [file for file in plan.files if file.path.rpartition("/")[2] in text]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 
-from launcher.runtime.events import Record, spoken
+from launcher.runtime.events import EventLog, spoken
 from launcher.runtime.supervise.spawners import Spawner
 
 #: How long a job that was not launched with --keep waits for the next update after one has failed.
@@ -19,7 +19,7 @@ _ASK_SECONDS = 300
 
 
 class Clock:
-    def __init__(self, record: Record, spawner: Spawner) -> None:
+    def __init__(self, record: EventLog, spawner: Spawner) -> None:
         self._record, self._spawner = record, spawner
         self._idle_since, self._has_warned = time.monotonic(), False
         self._start, self._end = 0.0, math.inf

@@ -14,7 +14,7 @@ from functools import partial
 
 from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
 from launcher.runtime.allocation import Allocation
-from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.live import transition
 from launcher.runtime.live.benchmarks import Benchmarks, record_files
 from launcher.runtime.live.changes import changes
@@ -22,7 +22,7 @@ from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.surveying import BadNodes
+from launcher.runtime.survey.run import BadNodes
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -231,7 +231,7 @@ class Lifecycle:
         self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
         self._is_starting = True
         with allocation.provenance.deploying(plan, revision, change.start):
-            transition.go_over(allocation, old, bound, change, revision)
+            transition.redeploy(allocation, old, bound, change, revision)
         self._end(request, None)
 
     def _end(self, request: Request, cause: Cause | None) -> None:

@@ -8,13 +8,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan, Process
+from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.live.changes import Changes, deployment_of
 from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.supervise.child import log_of
 from launcher.runtime.supervise.spawners import on_every_node
 from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.steps import Step
 
 _VACATE_SECONDS = 300
 
@@ -35,7 +36,7 @@ def without_work(plan: Plan) -> Plan:
     return replace(plan, processes=processes, ready_after=(*plan.ready_after, *tasks), until=(), closing=())
 
 
-def go_over(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, revision: int) -> None:
+def redeploy(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, revision: int) -> None:
     """Return once the deployment of `bound` is ready. Raises Failure."""
     supervisor = allocation.supervisor
     supervisor.give_up_serving()
@@ -55,7 +56,7 @@ def go_over(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, re
     supervisor.deploy(plan, [*vacate, *starting])
 
 
-def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Process], revision: int) -> None:
+def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Step], revision: int) -> None:
     """What reads a log, be it `explain` or the readiness check, must not find an earlier process's errors there."""
     logs = supervisor.folder.path / "logs"
     in_use = {child.log for child in supervisor.children.values() if not child.gone}
@@ -66,7 +67,7 @@ def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Process], revisio
                 log.rename(logs / f"before-revision-{revision}" / log.name)
 
 
-def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Process]) -> Iterator[Process]:
+def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Step]) -> Iterator[Step]:
     supervisor = allocation.supervisor
     hosts = supervisor.spawner.hosts
     wanted: dict[str, dict[str, list[int]]] = {host: {"ports": [], "gpus": []} for host in hosts}
@@ -84,4 +85,4 @@ def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Process]) -> 
     if any(own["ports"] or own["gpus"] for own in wanted.values()):
         request = {"hosts": wanted, "mask_variable": plan.survey.mask_variable, "seconds": _VACATE_SECONDS}
         argv = (sys.executable, str(supervisor.run.bundle), "vacate", json.dumps(request))
-        yield from on_every_node(plan, Process("vacate", "canary", "workload", 0, argv, "", "task", reports=True))
+        yield from on_every_node(plan, Step("vacate", "canary", "workload", 0, argv, "", "task", reports=True))

@@ -17,15 +17,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from launcher.files import write_whole
-from launcher.plan import Plan, Process, Shell
+from launcher.plan import Plan
+from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import mismatches, pattern_of
-from launcher.runtime.provenance.images import identify_file
-from launcher.runtime.provenance.models import identify_model
 from launcher.runtime.provenance.record import Record, as_json, drift, part, with_lock
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.sysfs import read
 from launcher.secrets import hide
+from launcher.steps import Shell, Step
 
 #: The packages that decide a deployment's speed, in the order in which they are shown.
 _NOTABLE = (
@@ -49,7 +49,7 @@ class Recorder:
         """Return a Plan in which the first process of each role lists its packages before it runs its command."""
         run, first = self._supervisor.run, {process.name for process in _firsts(bound)}
 
-        def listing(process: Process) -> Process:
+        def listing(process: Step) -> Step:
             command = [sys.executable if bound.local else "python3", str(run.bundle), "survey", str(run.surveys)]
             if process.container:
                 command = ["python3", "/pdctl/runtime.pyz", "survey", "/logs/survey"]
@@ -151,9 +151,9 @@ class Recorder:
         self._said = set(found)
 
 
-def _firsts(plan: Plan) -> list[Process]:
+def _firsts(plan: Plan) -> list[Step]:
     """Return the first process of each role of workers, and the first frontend."""
-    firsts: dict[str, Process] = {}
+    firsts: dict[str, Step] = {}
     for process in plan.processes if plan.provenance else ():
         if process.worker or process.role == "frontend":
             firsts.setdefault(process.role, process)

@@ -8,13 +8,16 @@ frozen, silent or stalled, and looks at them and at the other logs before it set
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.plan import Watch
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.finding import Finding, Weight
 from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import BY_KIND
@@ -166,3 +169,42 @@ def _explained(finding: Finding, child: Child, seen: Cause, failed: Child) -> Ca
     if cause.fix == BY_KIND["unknown"].fix:
         cause = replace(cause, fix=f"read {os.path.normpath(f'logs/{child.process.log}')} around these lines")
     return replace(cause, message=f"{cause.message} ({how})")
+
+
+class Suspects:
+    def __init__(self) -> None:
+        self._open: dict[tuple[str, str], Suspect] = {}
+        self._resumed = -math.inf
+
+    def __iter__(self) -> Iterator[Suspect]:
+        return iter(list(self._open.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def add(self, culprit: Child, report: Mapping[str, Any]) -> None:
+        """Take a watcher's report. If two watchers suspect the same, the earlier start stands."""
+        key = (culprit.name, report["kind"])
+        since = max(time.monotonic() - float(report["seconds"]), culprit.started, self._resumed)
+        if report["kind"] in SUSPICIONS and (key not in self._open or since < self._open[key].since):
+            self._open[key] = Suspect(*key, report["message"], since, culprit.started)
+
+    def clear(self, name: str, kind: str) -> None:
+        self._open.pop((name, kind), None)
+
+    def forget(self, names: Collection[str]) -> None:
+        self._open = {key: suspect for key, suspect in self._open.items() if suspect.culprit not in names}
+
+    def start_again(self) -> None:
+        """Count from now, since the whole job has been suspended."""
+        self._resumed = time.monotonic()
+        self._open = {key: replace(suspect, since=self._resumed) for key, suspect in self._open.items()}
+
+    def to_blame(self, watch: Watch, work_ended: float) -> Suspect | None:
+        """Once any suspicion has lasted too long, return the suspect that best explains them all."""
+
+        def has_lasted(suspect: Suspect) -> bool:
+            since_work = min(suspect.seconds, time.monotonic() - work_ended)
+            return suspect.seconds >= watch.stall_seconds or since_work >= watch.settle_seconds
+
+        return (likeliest(self) or next(iter(self))) if any(map(has_lasted, self)) else None

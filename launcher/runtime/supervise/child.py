@@ -6,6 +6,8 @@ import contextlib
 import json
 import math
 import os
+import re
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
@@ -13,24 +15,29 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from launcher.plan import REPORT_PREFIX, Process, Watch
-from launcher.runtime.diagnose.cause import Cause
-from launcher.runtime.supervise.engine_log import fatal_line_in, phase_in
+from launcher.plan import Watch
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.probes import Prober
-from launcher.runtime.tail import Tail, last_lines
+from launcher.runtime.tail import Tail, last_lines, without_colour
+from launcher.steps import REPORT_PREFIX, Step
 
 #: While a log grows by this much between two readings, more of it is probably on its way through srun.
 _FLOOD_BYTES = 1 << 16
+#: How much of a line's start is looked at for an open quote.
+_PREFIX = 2000
+_QUOTED = re.compile(r"""(?<![^\W_bfr])(?:'(?:[^'\\]|\\.)*(?P<single>')?|"(?:[^"\\]|\\.)*(?P<double>")?)""")
+#: The CPU time that a recipe's own pattern may take for a megabyte of log.
+_PATTERN_SECONDS = 2.0
 
 
-def log_of(process: Process, logs: Path) -> Path:
+def log_of(process: Step, logs: Path) -> Path:
     """The log of a later benchmark is beside `logs/`, not in it."""
     return Path(os.path.normpath(logs / str(process.log)))
 
 
 @dataclass
 class Child:
-    process: Process
+    process: Step
     node: str
     handle: subprocess.Popen[bytes]
     log: Path
@@ -103,3 +110,55 @@ class Child:
         if text and loading:
             self.phase = phase_in(text, watch) or self.phase
         return fatal_line_in(text, watch) if text else None
+
+
+class SlowPattern(Exception):
+    """A recipe's pattern would hold up the supervisor. The argument is the pattern."""
+
+
+def phase_in(text: str, watch: Watch) -> str | None:
+    found = [
+        (m.end(), label.format(*m.groups())) for pattern, label in watch.phases for m in re.finditer(pattern, text)
+    ]
+    return max(found)[1] if found else None
+
+
+def fatal_line_in(text: str, watch: Watch) -> str | None:
+    """Return the first fatal line. Raises SlowPattern."""
+    for pattern in watch.fatal:
+        is_own, regex, position = pattern in watch.recipes_own, re.compile(pattern, re.MULTILINE), 0
+        with _time_limit(pattern) if is_own else contextlib.nullcontext():
+            while position <= len(text) and (match := regex.search(text, position)):
+                start, end = text.rfind("\n", 0, match.start()) + 1, text.find("\n", match.start())
+                line = text[start:end] if end >= 0 else text[start:]
+                if is_own or _is_engines_own(line, regex):
+                    return without_colour(line[:_PREFIX])[:400]
+                position = start + len(line) + 1
+    return None
+
+
+def _is_engines_own(line: str, regex: re.Pattern[str]) -> bool:
+    """An engine that logs its requests quotes their text, and a prompt may hold anything, even a traceback."""
+    if line.startswith("{"):
+        # Dynamo can log in JSON, and then the engine's own words are the message.
+        with contextlib.suppress(ValueError, RecursionError):
+            line = str(json.loads(line).get("message", ""))
+    match = regex.search(line)
+    if not match:
+        return False
+    before = line[: min(match.start(), _PREFIX)]
+    has_quotes = [bool(quoted["single"] or quoted["double"]) for quoted in _QUOTED.finditer(before)]
+    return all(has_quotes) if match.start() <= _PREFIX else not has_quotes
+
+
+@contextlib.contextmanager
+def _time_limit(pattern: str) -> Iterator[None]:
+    def give_up(number: int, frame: object) -> None:
+        raise SlowPattern(pattern)
+
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, _PATTERN_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)

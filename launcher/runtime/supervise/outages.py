@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 import time
 
-from launcher.patience import OUTAGE_SECONDS
-from launcher.plan import Process
-from launcher.runtime.diagnose.cause import Cause
+from launcher.files import OUTAGE_SECONDS
+from launcher.runtime.diagnose import Cause
+from launcher.steps import Step
 
 PAUSE_SECONDS = 2.0
 
@@ -46,7 +46,7 @@ class Setbacks:
         self._since.pop(name, None)
 
 
-def outage_in(log: str, process: Process, nodes_have_folder: bool) -> Cause | None:
+def outage_in(log: str, process: Step, nodes_have_folder: bool) -> Cause | None:
     """Return the outage that the log of a step that has just failed shows. It is the cause if the outage lasts."""
     asks_for_memory = any(str(option).startswith("--mem") for option in process.srun)
     if match := _NO_CONTROLLER.search(log) or (None if asks_for_memory else _NODE_NOT_BACK.search(log)):

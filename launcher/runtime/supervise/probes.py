@@ -9,9 +9,9 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from launcher.plan import Probe
 from launcher.runtime.bind import revealed
 from launcher.runtime.tail import Tail
+from launcher.steps import Probe
 from launcher.web import UNREACHABLE, fetch, metric_total
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.child import Child
 from launcher.runtime.supervise.probes import Prober
 

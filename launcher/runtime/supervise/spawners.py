@@ -12,10 +12,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from launcher.plan import Mount, Plan, Process
+from launcher.plan import Plan
 from launcher.runtime.bind import revealed, script
-from launcher.runtime.diagnose.cause import Cause, Failure
+from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.slurm import job_times, run_slurm
+from launcher.steps import Mount, Step
 
 REQUEUED = "REQUEUED"
 _STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}
@@ -30,7 +31,7 @@ class Spawner(Protocol):
     #: The host that the supervisor runs on.
     own_host: str
 
-    def command(self, process: Process, shell: str = "bash") -> list[str]: ...
+    def command(self, process: Step, shell: str = "bash") -> list[str]: ...
 
     def terminate(self, steps: Steps) -> None:
         """Send SIGTERM to the steps' own processes."""
@@ -54,7 +55,7 @@ class LocalSpawner:
         self.own_host = "localhost"
         self.hosts = [self.own_host] * plan.nodes
 
-    def command(self, process: Process, shell: str = "bash") -> list[str]:
+    def command(self, process: Step, shell: str = "bash") -> list[str]:
         return [shell, "-c", script(process)]
 
     def terminate(self, steps: Steps) -> None:
@@ -98,7 +99,7 @@ class SlurmSpawner:
             components.append(names[: component.nodes])
         return SlurmSpawner(job_id, components, components[0][0])
 
-    def command(self, process: Process, shell: str = "bash") -> list[str]:
+    def command(self, process: Step, shell: str = "bash") -> list[str]:
         hosts = [self.hosts[node] for node in (process.node, *process.more_nodes)]
         group = [f"--het-group={self._group_of[hosts[0]]}"] if self._split else []
         options = srun_options(replace(process, name=self._prefix + process.name), hosts)
@@ -158,7 +159,7 @@ def host_names(nodelist: str) -> list[str]:
     return _ask("scontrol", "show", "hostnames", nodelist).split()
 
 
-def on_every_node(plan: Plan, process: Process) -> Iterator[Process]:
+def on_every_node(plan: Plan, process: Step) -> Iterator[Step]:
     """Yield `process` as one numbered step over all nodes of each component, since no step can span two.
 
     If it names no log, each step gets one under its own name.
@@ -171,7 +172,7 @@ def on_every_node(plan: Plan, process: Process) -> Iterator[Process]:
         first += count
 
 
-def srun_options(process: Process, hosts: Sequence[str]) -> list[str]:
+def srun_options(process: Step, hosts: Sequence[str]) -> list[str]:
     options = [
         "--overlap",
         f"--job-name={process.name}",

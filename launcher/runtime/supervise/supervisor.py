@@ -18,22 +18,22 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from launcher.plan import STEP_MARK, Plan, Process, Watch
+from launcher.plan import Plan, Watch
 from launcher.runtime.containers.images import UNPACK, Images, entry_of
 from launcher.runtime.containers.keepers import Keepers
-from launcher.runtime.diagnose.cause import Cause, Failure
-from launcher.runtime.events import Record
+from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import blame, outages, probes
-from launcher.runtime.supervise.child import Child, log_of
-from launcher.runtime.supervise.engine_log import SlowPattern
-from launcher.runtime.supervise.folder import Folder
+from launcher.runtime.supervise.blame import Suspects
+from launcher.runtime.supervise.child import Child, SlowPattern, log_of
+from launcher.runtime.supervise.directory import HeldDirectory
 from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.shutdown import stop_group, wait_for
 from launcher.runtime.supervise.spawners import Spawner
-from launcher.runtime.supervise.suspects import Suspects
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import size_of
+from launcher.steps import STEP_MARK, Step
 
 _TICK = 0.25
 #: On Lustre, asking for free space asks every server.
@@ -51,9 +51,9 @@ class Interrupted(Exception):
 
 
 class Supervisor:
-    def __init__(self, run: RunDir, record: Record, spawner: Spawner, wakeup: Wakeup) -> None:
+    def __init__(self, run: RunDir, record: EventLog, spawner: Spawner, wakeup: Wakeup) -> None:
         self.run = run
-        self.folder = Folder(run.path)
+        self.folder = HeldDirectory(run.path)
         self.record = record
         self.spawner = spawner
         self.wakeup = wakeup
@@ -71,7 +71,7 @@ class Supervisor:
         self._serving = False
         self._progressed = self._next_disk_check = -math.inf
         self._suspects = Suspects()
-        self._waiting: list[Process] = []
+        self._waiting: list[Step] = []
         self._not_before: dict[str, float] = {}
         self._suspension: blame.Suspension | None = None
         self._restarts = Restarts()
@@ -79,7 +79,7 @@ class Supervisor:
         self._is_surveyed = self._only_serves = False
         self._work_began = self._work_ended = math.inf
 
-    def deploy(self, plan: Plan, starting: Sequence[Process]) -> None:
+    def deploy(self, plan: Plan, starting: Sequence[Step]) -> None:
         """Start processes of a bound Plan, and return once its deployment is ready, or its work is done before that.
 
         Like all that watches processes, this raises Failure or Interrupted. `stop` must follow in any case.
@@ -101,7 +101,7 @@ class Supervisor:
             if not self._start_what_can():
                 self.wakeup.sleep(_TICK)
 
-    def work(self, starting: Sequence[Process], until: Sequence[str], closing: Sequence[Process]) -> None:
+    def work(self, starting: Sequence[Step], until: Sequence[str], closing: Sequence[Step]) -> None:
         """Start processes, and return once `until` have ended and the deployment has been seen to outlive them."""
         self._work_began = time.monotonic()
         try:
@@ -144,11 +144,11 @@ class Supervisor:
         unpacked = {name for name, child in self.children.items() if child.ready}
         self.drop({p.name for p in steps if p.stage == "survey" or (p.stage == UNPACK and p.name not in unpacked)}, 0)
 
-    def run_tasks(self, tasks: Sequence[Process]) -> None:
+    def run_tasks(self, tasks: Sequence[Step]) -> None:
         """Run tasks side by side, and return when all have ended."""
         self.run_until(tasks, lambda: self.are_ready(task.name for task in tasks))
 
-    def run_until(self, processes: Sequence[Process], condition: Callable[[], bool]) -> None:
+    def run_until(self, processes: Sequence[Step], condition: Callable[[], bool]) -> None:
         """Start processes, and watch all that run until `condition` holds."""
         self._enqueue(processes)
         while True:
@@ -159,7 +159,7 @@ class Supervisor:
             if not has_started:
                 self.wakeup.sleep(_TICK)
 
-    def _enqueue(self, processes: Sequence[Process]) -> None:
+    def _enqueue(self, processes: Sequence[Step]) -> None:
         for process in processes:
             # A task that ran before under this name must not pass for this one.
             self.children.pop(process.name, None)
@@ -169,7 +169,7 @@ class Supervisor:
         """Return once the output directory can be reached."""
         self.run_until((), lambda: self._has_folder("the supervisor"))
 
-    def _settle(self, closing: Sequence[Process]) -> None:
+    def _settle(self, closing: Sequence[Step]) -> None:
         """The work is done, but the verdict waits for the closing tasks, every suspicion, and the ends of the logs."""
         self._work_ended = time.monotonic()
         self.run_tasks(closing)
@@ -203,7 +203,7 @@ class Supervisor:
         """Stop some processes while the job goes on."""
         self._stop([self.children[name] for name in names], math.inf, self.wakeup.requests)
 
-    def tear_down(self, tasks: Sequence[Process]) -> None:
+    def tear_down(self, tasks: Sequence[Step]) -> None:
         """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
         for task in tasks:
             with contextlib.suppress(Failure, OSError):
@@ -247,7 +247,7 @@ class Supervisor:
             raise Failure(self.folder.cause())
         return self.folder.is_reachable
 
-    def _has_image(self, process: Process) -> bool:
+    def _has_image(self, process: Step) -> bool:
         """Whether a process's image is unpacked on its nodes. If nothing is unpacking it yet, this starts that."""
         if not (self.images and process.container):
             return True
@@ -256,7 +256,7 @@ class Supervisor:
             self._start(step)
         return self.are_ready(awaited)
 
-    def _start(self, process: Process) -> None:
+    def _start(self, process: Step) -> None:
         try:
             self._spawn(process)
         except (OSError, ValueError) as error:
@@ -269,7 +269,7 @@ class Supervisor:
                 raise Failure(cause) from error
             self._try_later(process, cause)
 
-    def _try_later(self, process: Process, outage: Cause) -> None:
+    def _try_later(self, process: Step, outage: Cause) -> None:
         if self._setbacks.is_new(process.name):
             self.record.add("warning", message=f"{process.name} waits to start: {outage.message}")
         if not self._setbacks.is_worth_waiting(process.name):
@@ -277,7 +277,7 @@ class Supervisor:
         self._waiting.append(process)
         self._not_before[process.name] = time.monotonic() + outages.PAUSE_SECONDS
 
-    def _spawn(self, process: Process) -> Child:
+    def _spawn(self, process: Step) -> Child:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
         marked = replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"})
@@ -449,7 +449,7 @@ class Supervisor:
             child.ready, words = True, "it is not critical"
         self.record.add("warning", message=f"{message}; {words}")
 
-    def _cannot_do_without(self, process: Process) -> bool:
+    def _cannot_do_without(self, process: Step) -> bool:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""
         alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
         peers = [other for other in alive if other.role == process.role and other.worker != process.worker]

@@ -6,12 +6,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from launcher.plan import Needs, Plan, Port, Rails, refs_in
+from launcher.holes import refs_in
+from launcher.plan import Needs, Plan, Port, Rails
 from launcher.runtime.survey.gpus import domain_of
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.rdma import Choice, Node, choose, has_other_fabric
+from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
-from launcher.runtime.survey.verify import Demand, names_in, verify
+from launcher.runtime.survey.verify import MemoryDemand, names_in, verify
 
 FACTS_VERSION = 1
 
@@ -67,7 +68,7 @@ def agreed(rails: Rails, surveys: Sequence[Node]) -> Rails:
     return ipv6 if all(choose(s, ipv6).ports == choice.ports for s, choice in zip(surveys, choices)) else rails
 
 
-def _demands(plan: Plan, rails: Rails) -> list[Demand]:
+def _demands(plan: Plan, rails: Rails) -> list[MemoryDemand]:
     engines = {name for process in plan.processes if process.worker for name in (process.name, process.worker)}
     optional = {process.name for process in plan.processes if not process.critical}
     ports: dict[int, list[Port]] = defaultdict(list)
@@ -79,7 +80,9 @@ def _demands(plan: Plan, rails: Rails) -> list[Demand]:
         estimated[held.node] += held.bytes * held.estimated
         pinned[held.node, held.owner in engines] += held.bytes
     return [
-        Demand(needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node])
+        MemoryDemand(
+            needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node]
+        )
         for node, needs in enumerate(needs_of(plan))
     ]
 
@@ -135,8 +138,8 @@ def address_problems(survey: Node, wanted: str) -> Iterator[Problem]:
         yield Problem("interface_missing", message, "correct network_interface in the cluster file")
 
 
-def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
-    memory = Demand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
+def _of_this_machine(demands: Sequence[MemoryDemand], survey: Node) -> list[Problem]:
+    memory = MemoryDemand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
     found = [p for demand in (*(replace(d, pinned=0) for d in demands), memory) for p in verify(demand, survey)]
     # All nodes share this machine's GPUs, and so may a desktop: that is the user's to judge.
     return [
@@ -144,7 +147,7 @@ def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
     ]
 
 
-def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> Iterator[Problem]:
+def _of_each(plan: Plan, demands: Sequence[MemoryDemand], surveys: Sequence[Node]) -> Iterator[Problem]:
     """A node is to blame for a problem if another of the job's nodes would not have it in its place."""
 
     def problems(node: int, host: int) -> list[Problem]:
@@ -171,7 +174,7 @@ def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> 
             yield replace(problem, node=survey["node"])
 
 
-def _alike(demands: Sequence[Demand], one: int, other: int) -> bool:
+def _alike(demands: Sequence[MemoryDemand], one: int, other: int) -> bool:
     return demands[one].needs.container == demands[other].needs.container
 
 
@@ -188,10 +191,10 @@ def _is_uncabled(problem: Problem, rails: Rails, survey: Node, compared: bool) -
     return own and bool(choice.links) and not rails.devices and not (compared and problem.blamed)
 
 
-def between_nodes(choices: Mapping[str, Choice], vital: bool) -> Iterator[Problem]:
+def between_nodes(choices: Mapping[str, RdmaChoice], vital: bool) -> Iterator[Problem]:
     """Yield the nodes that differ from most in what both ends of a connection must share."""
 
-    def odd(trait: Callable[[Choice], object]) -> Iterator[tuple[str, object, object]]:
+    def odd(trait: Callable[[RdmaChoice], object]) -> Iterator[tuple[str, object, object]]:
         traits = {node: trait(choice) for node, choice in choices.items() if choice.links and trait(choice)}
         usual = _commonest(list(traits.values()))
         return ((node, own, usual) for node, own in traits.items() if own != usual)

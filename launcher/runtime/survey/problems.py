@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 
 #: The kinds that a cluster file can turn into warnings.
 TOLERABLE = (

@@ -49,7 +49,7 @@ class Link:
 
 
 @dataclass(frozen=True)
-class Choice:
+class RdmaChoice:
     links: tuple[Link, ...]
     gid_index: int | None
     #: A fatal problem means that a port was left out. Whether that stops a job depends on what the job needs.
@@ -64,7 +64,7 @@ class Choice:
         return [f"{link.device}:{link.port}" for link in self.links]
 
 
-def choose(node: Node, rails: Rails) -> Choice:
+def choose(node: Node, rails: Rails) -> RdmaChoice:
     candidates, problems = _candidates(node, rails.devices)
     links = []
     for device, port in candidates:
@@ -85,7 +85,7 @@ def choose(node: Node, rails: Rails) -> Choice:
         problems.append(Problem("wrong_gid", f"the devices mix address families: {listed}", fix))
     bonds = {bond: link for link in roce for bond in bonds_under(node, link.netdev)}
     problems += [problem for bond, link in bonds.items() for problem in _degradation(node, bond, link)]
-    return Choice(tuple(links), indices.pop() if len(indices) == 1 else None, tuple(problems))
+    return RdmaChoice(tuple(links), indices.pop() if len(indices) == 1 else None, tuple(problems))
 
 
 def _candidates(node: Node, named: Sequence[str]) -> tuple[list[tuple[str, str]], list[Problem]]:

@@ -14,10 +14,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from launcher.plan import REPORT_PREFIX
 from launcher.runtime.survey import gpus, verify
 from launcher.runtime.survey.node import is_free
 from launcher.runtime.survey.problems import Problem
+from launcher.steps import REPORT_PREFIX
 
 _PAUSE = 0.2
 

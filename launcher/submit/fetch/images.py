@@ -9,12 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.compiler.setup.images import nodes_of
+from launcher.compiler.setup.containers import nodes_of
 from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedImage
 from launcher.submit import registry
-from launcher.submit.fetch.job import ENDED_EARLY, Settings, run_program
-from launcher.submit.fetch.outcome import Outcome, keep
+from launcher.submit.fetch import FetchOutcome, keep
+from launcher.submit.fetch.job import ENDED_EARLY, FetchSettings, run_program
 
 _FIXES = {
     "no_enroot": "fetch on nodes that have enroot, or set model.container to a .sqsh file",
@@ -26,7 +26,7 @@ _FIXES = {
 _OTHER_FIX = "run pdctl fetch again; if the nodes cannot reach the registry, add --local --arch ARCH to import it here"
 
 
-def fetch_images(topologies: Sequence[Topology], settings: Settings) -> Iterator[Outcome]:
+def fetch_images(topologies: Sequence[Topology], settings: FetchSettings) -> Iterator[FetchOutcome]:
     """The topologies must have been planned as if nothing had been fetched, so that they name their images."""
     wanted: dict[str, dict[str, Topology]] = {}
     for topology in topologies:
@@ -43,7 +43,7 @@ def fetch_images(topologies: Sequence[Topology], settings: Settings) -> Iterator
             yield from _import(missing, nodes, settings)
 
 
-def _without_import(name: str, nodes: str, topology: Topology, settings: Settings) -> Outcome | None:
+def _without_import(name: str, nodes: str, topology: Topology, settings: FetchSettings) -> FetchOutcome | None:
     """Return the outcome of an image that needs no import, or cannot have one."""
     cache, reference = settings.cache, registry.parse_reference(name)
     if reference is None:
@@ -62,7 +62,7 @@ def _without_import(name: str, nodes: str, topology: Topology, settings: Setting
     return None
 
 
-def _import(missing: Mapping[str, Topology], nodes: str, settings: Settings) -> Iterator[Outcome]:
+def _import(missing: Mapping[str, Topology], nodes: str, settings: FetchSettings) -> Iterator[FetchOutcome]:
     cache, first = settings.cache, next(iter(missing.values()))
     requests, digests = [], {}
     for name, topology in missing.items():
@@ -87,15 +87,15 @@ def _import(missing: Mapping[str, Topology], nodes: str, settings: Settings) -> 
         fix = _FIXES.get(report.get("kind", ""), _OTHER_FIX if name in reports else ENDED_EARLY)
         message = f"the image {name} was not imported: {report['message']}"
         error = topology.loaded.source.error("fetch", registry.key_of(topology, name), message, fix)
-        yield Outcome("image", name, "failed", diagnostic=error)
+        yield FetchOutcome("image", name, "failed", diagnostic=error)
 
 
-def _outcome(cache: Fetched, record: FetchedImage, is_new: bool) -> Outcome:
+def _outcome(cache: Fetched, record: FetchedImage, is_new: bool) -> FetchOutcome:
     details = {"arch": record.arch, "digest": record.digest}
-    return Outcome("image", record.name, "fetched" if is_new else "cached", cache.file_of(record), details)
+    return FetchOutcome("image", record.name, "fetched" if is_new else "cached", cache.file_of(record), details)
 
 
-def _skipped(name: str, topology: Topology, reason: str, fix: str) -> Outcome:
+def _skipped(name: str, topology: Topology, reason: str, fix: str) -> FetchOutcome:
     message = f"the image {name} was not imported: {reason}"
     warning = topology.loaded.source.warning("not-fetched", registry.key_of(topology, name), message, fix)
-    return Outcome("image", name, "skipped", diagnostic=warning)
+    return FetchOutcome("image", name, "skipped", diagnostic=warning)

@@ -17,19 +17,17 @@ from pathlib import Path
 from typing import Any
 
 from launcher.compiler.assemble import secrets_of
-from launcher.compiler.paths import BUNDLE_IN_CONTAINER
 from launcher.diagnostics import plural, refusal
 from launcher.files import write_whole
 from launcher.pipeline import Topology
-from launcher.plan import REPORT_PREFIX, Container, Mount
 from launcher.recipe.fetched import Fetched
 from launcher.recipe.flags import slurm_options
-from launcher.runtime.deferral import Deferral, signals_deferred
 from launcher.runtime.slurm import is_unanswered, run_slurm
-from launcher.runtime.submission import PATIENCE_SECONDS
+from launcher.runtime.submission import PATIENCE_SECONDS, Deferral, signals_deferred
 from launcher.secrets import hide, secrets_in_environment
+from launcher.steps import BUNDLE_IN_CONTAINER, REPORT_PREFIX, Container, Mount
 from launcher.submit.bundle import bundle
-from launcher.submit.interpreter import python_command
+from launcher.submit.script import python_command
 
 #: The fix for a job that reported nothing.
 ENDED_EARLY = "correct that and fetch again; for more time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
@@ -45,7 +43,7 @@ _POLL_SECONDS = 5
 
 
 @dataclass(frozen=True)
-class Settings:
+class FetchSettings:
     """How the user wants things fetched."""
 
     cache: Fetched
@@ -62,7 +60,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Answer:
+class ProgramOutput:
     """A program's reports, and the end of what else was printed. Secrets are hidden in both."""
 
     reports: list[dict[str, Any]]
@@ -71,12 +69,12 @@ class Answer:
 
 def run_program(
     topology: Topology,
-    settings: Settings,
+    settings: FetchSettings,
     words: Sequence[str],
     python: str,
     env: Mapping[str, str] | None = None,
     container: Container | None = None,
-) -> Answer:
+) -> ProgramOutput:
     """Run a subcommand of `runtime.pyz`. In a job, it is run by `python`, in `container` if there is one.
 
     Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
@@ -101,7 +99,9 @@ def run_program(
         done = _in_job(topology, settings, [*options, *command], environ)
     secrets = (*secrets_of(topology.loaded.source, topology.site).values(), *secrets_in_environment(environ))
     reports = [{**report, "message": hide(report["message"], secrets)} for report in _reports(done.stdout)]
-    return Answer(reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}")
+    return ProgramOutput(
+        reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}"
+    )
 
 
 def _container_options(container: Container, program: str) -> list[str]:
@@ -127,7 +127,7 @@ def _reports(output: str) -> Iterator[dict[str, Any]]:
 
 
 def _in_job(
-    topology: Topology, settings: Settings, words: Sequence[str], environ: Mapping[str, str]
+    topology: Topology, settings: FetchSettings, words: Sequence[str], environ: Mapping[str, str]
 ) -> subprocess.CompletedProcess[str]:
     """Ask for no GPU, and for more only while Slurm refuses."""
     assert topology.plan is not None
@@ -147,7 +147,7 @@ def _in_job(
     raise refusal("fetch", f"Slurm refused the job that fetches: {'; '.join(dict.fromkeys(refused))}", fix)
 
 
-def _sizes(own: Mapping[str, str], gpus_per_node: int, settings: Settings) -> list[tuple[str, dict[str, str]]]:
+def _sizes(own: Mapping[str, str], gpus_per_node: int, settings: FetchSettings) -> list[tuple[str, dict[str, str]]]:
     """Return the requests to try, smallest first. The last is one node as the recipe's own job asks for it."""
     if any(key in settings.slurm for key in _GPU_OPTIONS):
         return [("the GPUs that you named", _SIZE), ("Slurm's default CPUs and memory", {})]

@@ -11,13 +11,13 @@ import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from launcher.compiler.setup.images import file_or_name
+from launcher.compiler.setup.containers import file_or_name
 from launcher.compiler.setup.model_cache import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
 from launcher.pipeline import Topology
-from launcher.plan import Container, Mount
 from launcher.recipe.fetched import Fetched, FetchedModel, read_fetched
-from launcher.submit.fetch.job import ENDED_EARLY, Settings, run_program
-from launcher.submit.fetch.outcome import Outcome, keep
+from launcher.steps import Container, Mount
+from launcher.submit.fetch import FetchOutcome, keep
+from launcher.submit.fetch.job import ENDED_EARLY, FetchSettings, run_program
 from launcher.submit.registry import OFFLINE, opener
 
 _WHERE = ("model", "path")
@@ -33,7 +33,9 @@ _FIXES = {
 _OTHER_FIX = "run pdctl fetch again; if the nodes cannot reach Hugging Face, add --local to download on this machine"
 
 
-def fetch_models(topologies: Sequence[Topology], settings: Settings, failed_images: Sequence[str]) -> Iterator[Outcome]:
+def fetch_models(
+    topologies: Sequence[Topology], settings: FetchSettings, failed_images: Sequence[str]
+) -> Iterator[FetchOutcome]:
     wanted: dict[tuple[str, str, str], tuple[Topology, str, HubModel]] = {}
     for topology in topologies:
         for role, model in hub_models(topology.build).items():
@@ -42,7 +44,9 @@ def fetch_models(topologies: Sequence[Topology], settings: Settings, failed_imag
         yield _fetch(topology, role, model, settings, failed_images)
 
 
-def _fetch(topology: Topology, role: str, model: HubModel, settings: Settings, failed_images: Sequence[str]) -> Outcome:
+def _fetch(
+    topology: Topology, role: str, model: HubModel, settings: FetchSettings, failed_images: Sequence[str]
+) -> FetchOutcome:
     build, cache = topology.build, read_fetched(settings.cache.folder)
     spec = build.roles[role].spec
     if model.hub is None:
@@ -109,14 +113,14 @@ def _commit_of(model: HubModel, environ: Mapping[str, str]) -> str | None:
         return None
 
 
-def _outcome(record: FetchedModel, is_new: bool) -> Outcome:
+def _outcome(record: FetchedModel, is_new: bool) -> FetchOutcome:
     details = {"revision": record.revision, "commit": record.commit}
-    return Outcome("model", f"hf:{record.name}", "fetched" if is_new else "cached", record.path, details)
+    return FetchOutcome("model", f"hf:{record.name}", "fetched" if is_new else "cached", record.path, details)
 
 
-def _problem(topology: Topology, model: HubModel, reason: str, fix: str, failed: bool = False) -> Outcome:
+def _problem(topology: Topology, model: HubModel, reason: str, fix: str, failed: bool = False) -> FetchOutcome:
     name, source = f"hf:{model.name}", topology.loaded.source
     message = f"the model {name} was not downloaded: {reason}"
     if failed:
-        return Outcome("model", name, "failed", diagnostic=source.error("fetch", _WHERE, message, fix))
-    return Outcome("model", name, "skipped", diagnostic=source.warning("not-fetched", _WHERE, message, fix))
+        return FetchOutcome("model", name, "failed", diagnostic=source.error("fetch", _WHERE, message, fix))
+    return FetchOutcome("model", name, "skipped", diagnostic=source.warning("not-fetched", _WHERE, message, fix))

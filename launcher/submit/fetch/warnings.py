@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from launcher.checks.model_files import read_cached_model
-from launcher.compiler.setup.images import fetched_images
+from launcher.compiler.setup.containers import fetched_images
 from launcher.compiler.setup.model_cache import HubModel, hub_models
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology

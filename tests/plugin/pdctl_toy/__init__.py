@@ -2,8 +2,10 @@
 
 from launcher.compiler.workers.builder import Endpoint
 from launcher.engines.base import TP, Engine, RoleConfig
-from launcher.plan import Probe, Signals, url
+from launcher.holes import url
+from launcher.plan import Signals
 from launcher.sizes import GB
+from launcher.steps import Probe
 
 
 class ToyConfig(RoleConfig):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from launcher.runtime.diagnose.cause import Cause
+from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, servers, slurm, software, transports
 
 SIGNATURES = (

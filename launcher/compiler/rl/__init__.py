@@ -1,1 +1,0 @@
-"""Deployments that serve reinforcement learning: trainers, and what they are told."""

@@ -1,1 +1,0 @@
-"""InferenceX's master config and changelog."""

@@ -1,0 +1,130 @@
+"""Text with typed holes for what only a job can know, so that a user's braces and dollar signs are never interpreted.
+
+This module travels to compute nodes: standard library only, Python 3.9.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass, replace
+from functools import cache
+from typing import Any, TypeVar, Union
+
+T = TypeVar("T")
+_PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
+
+
+@dataclass(frozen=True)
+class Ref:
+    """A value that is filled in inside the job.
+
+    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `run_id`
+    (unique across clusters too), `output_dir`, `scratch` (a directory on each node's own disk), `python` (the
+    supervisor's), `port` (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable
+    that carries it). Of a benchmark that has a folder of its own: `benchmark_number`.
+
+    A variable or flag whose `optional` hole stays empty is left out.
+    """
+
+    kind: str
+    node: int | None = None
+    name: str = ""
+    optional: bool = False
+
+    def __str__(self) -> str:
+        if self.node is not None:
+            return f"<node{self.node}.{self.kind}>"
+        return f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>"
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Text with holes in it. Build one with `cat`."""
+
+    parts: tuple[str | Ref, ...]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
+
+
+Text = Union[str, Ref, Joined]
+
+
+JOB_ID = Ref("job_id")
+RUN_ID = Ref("run_id")
+OUTPUT_DIR = Ref("output_dir")
+SCRATCH = Ref("scratch")
+PYTHON = Ref("python")
+BENCHMARK_NUMBER = Ref("benchmark_number")
+
+
+def parts_of(text: Text) -> tuple[str | Ref, ...]:
+    return text.parts if isinstance(text, Joined) else (text,)
+
+
+def cat(*texts: Text) -> Text:
+    """Concatenate. The result is a plain string unless it has a hole."""
+    parts: list[str | Ref] = []
+    pending = ""
+    for text in texts:
+        if isinstance(text, str):
+            pending += text
+            continue
+        for part in parts_of(text):
+            if isinstance(part, str):
+                pending += part
+            else:
+                parts += (pending, part) if pending else (part,)
+                pending = ""
+    if pending or not parts:
+        parts.append(pending)
+    return Joined(tuple(parts)) if len(parts) > 1 else parts[0]
+
+
+def join(separator: str, texts: Iterable[Text]) -> Text:
+    return cat(*[piece for text in texts for piece in (separator, text)][1:])
+
+
+@cache
+def ip(node: int) -> Ref:
+    return Ref("ip", node)
+
+
+@cache
+def host(node: int) -> Ref:
+    return Ref("host", node)
+
+
+def address(node: int, port: Text) -> Text:
+    return cat(ip(node), ":", port)
+
+
+def url(node: int, port: Text, path: str = "") -> Text:
+    return cat("http://", ip(node), ":", port, path)
+
+
+def map_texts(value: T, change: Callable[[Text], Text]) -> T:
+    """Return a copy of a Plan, or of any part of one, with `change` applied to every string and Text."""
+    result: Any = value
+    if isinstance(value, (str, Ref, Joined)):
+        result = change(value)
+    elif isinstance(value, tuple):
+        result = tuple(map_texts(item, change) for item in value)
+    elif isinstance(value, dict):
+        result = {key: map_texts(item, change) for key, item in value.items()}
+    elif is_dataclass(value) and not isinstance(value, type):
+        result = replace(value, **{f.name: map_texts(getattr(value, f.name), change) for f in fields(value)})
+    return result  # type: ignore[no-any-return]
+
+
+def refs_in(texts: Iterable[Text]) -> Iterator[Ref]:
+    return (part for text in texts if not isinstance(text, str) for part in parts_of(text) if isinstance(part, Ref))
+
+
+def fill(text: str, values: Mapping[str, Text]) -> Text:
+    """Replace each `{name}` that `values` has. All other braces stay as written."""
+    if "{" not in text:
+        return text
+    pieces = _PLACEHOLDER.split(text)
+    return cat(*(values.get(piece, f"{{{piece}}}") if n % 2 else piece for n, piece in enumerate(pieces)))

@@ -1,0 +1,67 @@
+"""Reserves ports on one node for as long as a job runs.
+
+    hold_ports PORTS WINDOW
+
+An engine opens its port only after its model has loaded, so a port that is free may already be another job's. Binding
+it early would keep the engine from binding it. So each port has a lock instead: a Unix socket with an abstract name.
+Like a port, that is seen by every user of the node, and is freed when its holder dies.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import json
+import os
+import resource
+import signal
+import socket
+from collections.abc import Collection
+
+from launcher.runtime.survey.node import is_free
+from launcher.steps import REPORT_PREFIX
+
+#: srun mixes the long lines of several tasks.
+_PORTS_IN_A_LINE = 100
+
+
+class Locks:
+    def __init__(self) -> None:
+        self._held: list[socket.socket] = []
+
+    def take(self, ports: Collection[int], window: Collection[int]) -> list[int]:
+        """Lock what can be locked. Return the ports that another job has, and those of `window` that are in use."""
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft < len(ports) + len(window) + 256:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        taken = [port for port in sorted({*ports, *window}) if not self._lock(port)]
+        return sorted({*taken, *(port for port in window if not is_free(port))})
+
+    def release(self) -> None:
+        while self._held:
+            self._held.pop().close()
+
+    def _lock(self, port: int) -> bool:
+        try:
+            with contextlib.ExitStack() as unless_locked:
+                lock = unless_locked.enter_context(socket.socket(socket.AF_UNIX))
+                lock.bind(f"\0pdctl-port-{port}")
+                unless_locked.pop_all()
+        except OSError as error:
+            # Where locks cannot be had at all, the job runs without them.
+            return error.errno != errno.EADDRINUSE
+        self._held.append(lock)
+        return True
+
+
+def main(argv: list[str]) -> int:
+    ports, window = map(json.loads, argv)
+    locks = Locks()
+    taken = locks.take(ports, range(*window))
+    for start in range(0, len(taken) + 1, _PORTS_IN_A_LINE):
+        end = start + _PORTS_IN_A_LINE
+        answer = {"node": os.environ.get("SLURMD_NODENAME"), "taken": taken[start:end], "is_last": end > len(taken)}
+        print(REPORT_PREFIX + json.dumps({"event": "answer", **answer}), flush=True)
+    signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
+    while True:
+        signal.pause()

@@ -1,0 +1,127 @@
+"""Settles which ports a job uses, and holds them on all of its nodes from before the survey until it ends."""
+
+from __future__ import annotations
+
+import json
+import random
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from launcher.plan import Plan
+from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.port_locks import Locks
+from launcher.runtime.supervise.spawners import on_every_node
+from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.runtime.survey.facts import fixed_ports
+from launcher.steps import Step
+
+# Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
+_WINDOWS = range(20000, 32000)
+_TRIES = 50
+#: A job that takes updates holds twice its window, and at least this many more, for the workers that they may add.
+_SPARE_PORTS = 64
+#: A node that does not answer is left to the survey, which says what is wrong with it.
+_ANSWER_SECONDS = 120
+
+
+class HeldPorts:
+    """A job's hold on its ports."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor, self._holder = supervisor, _Holder(supervisor)
+        #: The window that is held, which is empty if the Plan's ports are fixed.
+        self.window = range(0)
+        #: By host, the fixed ports that another job holds there.
+        self.taken: dict[str, set[int]] = {}
+        self._asked: set[int] = set()
+
+    def choose(self, plan: Plan) -> Plan:
+        """Hold the Plan's ports. If another job has some, return the Plan with other ports. Raises Failure."""
+        other, plan = plan.with_other_ports, replace(plan, with_other_ports=None)
+        self._hold(plan)
+        movable = {port for ports in self.taken.values() for port in ports} - set(fixed_numbers(other or plan))
+        if not (other and movable):
+            return plan
+        self._holder.release()
+        hosts = ", ".join(host for host, ports in self.taken.items() if ports)
+        message = (
+            f"another job on {hosts} has the usual ports, so this job uses others; pdctl endpoints gives its addresses"
+        )
+        self._supervisor.record.add("warning", message=message, kind="other_ports")
+        # A retry changes the first two in the outer Plan alone, and only that has the estimates of memory.
+        other = replace(other, components=plan.components, survey=plan.survey, host_memory=plan.host_memory)
+        self._hold(other)
+        return other
+
+    def hold_more(self, plan: Plan) -> None:
+        """Hold the ports that an update adds. Raises Failure."""
+        if plan.port_window > len(self.window):
+            message = f"the recipe needs {plan.port_window} ports in a row, and the job holds {len(self.window)}"
+            raise Failure(Cause("port_in_use", message, "start a new job with pdctl launch"))
+        ports = sorted(set(fixed_numbers(plan)) - self._asked)
+        self._asked.update(ports)
+        for host, taken in self._holder.take(plan, ports, range(0), f"ports.{len(self._asked)}").items():
+            self.taken.setdefault(host, set()).update(taken)
+
+    def _hold(self, plan: Plan) -> None:
+        """The window's place is random, since jobs race for it."""
+        size = plan.port_window
+        size += max(size, _SPARE_PORTS) if size and plan.origin else 0
+        self._asked = set(ports := fixed_numbers(plan))
+        for _ in range(_TRIES if size < len(_WINDOWS) else 0):
+            first = random.SystemRandom().choice(_WINDOWS[: len(_WINDOWS) - size])
+            self.window = range(first, first + size)
+            self.taken = self._holder.take(plan, ports, self.window, "ports")
+            if not any(port in self.window for taken in self.taken.values() for port in taken):
+                return
+            self._holder.release()
+        message = f"there are not {size} free ports in a row"
+        raise Failure(Cause("port_in_use", message, "stop other jobs on these nodes"))
+
+
+def fixed_numbers(plan: Plan) -> list[int]:
+    return sorted({port.number + n for port in fixed_ports(plan) for n in range(port.count)})
+
+
+class _Holder:
+    """The supervisor holds the locks of a job of one node itself. A larger job gets a step on all of its nodes."""
+
+    def __init__(self, supervisor: Supervisor) -> None:
+        self._supervisor = supervisor
+        self._steps: list[Step] = []
+
+    def take(self, plan: Plan, ports: Sequence[int], window: range, name: str) -> dict[str, set[int]]:
+        """Every node holds every port, since its place in the Plan is not settled yet."""
+        supervisor = self._supervisor
+        if set(supervisor.spawner.hosts) == {supervisor.spawner.own_host} or not (ports or window):
+            return {supervisor.spawner.hosts[0]: set(_LOCKS.take(ports, window))}
+        lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
+        argv = (sys.executable, str(supervisor.run.bundle), "hold_ports", *lists)
+        # In the sentinels' stage, it stops last.
+        step = Step(name, "survey", "sentinel", 0, argv, "", critical=False, reports=True)
+        self._steps = list(on_every_node(plan, step))
+
+        def has_answered(step: Step) -> bool:
+            child = supervisor.children.get(step.name)
+            if not child:
+                return False
+            if child.gone:
+                return child.ready  # If it is not, it will be tried again.
+            is_late = time.monotonic() - child.started > _ANSWER_SECONDS
+            return is_late or sum(answer["is_last"] for answer in child.answers) >= step.tasks
+
+        supervisor.run_until(self._steps, lambda: all(map(has_answered, self._steps)))
+        taken: dict[str, set[int]] = {}
+        for answer in (answer for step in self._steps for answer in supervisor.children[step.name].answers):
+            taken.setdefault(answer["node"], set()).update(answer["taken"])
+        return taken
+
+    def release(self) -> None:
+        _LOCKS.release()
+        self._supervisor.stop_steps(step.name for step in self._steps)
+
+
+#: These last as long as the supervisor does.
+_LOCKS = Locks()

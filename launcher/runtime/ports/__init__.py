@@ -1,1 +1,0 @@
-"""Keeps jobs that share a node off one another's ports."""

@@ -1,0 +1,194 @@
+"""Runs the surveys of a job's nodes, and fails the job for what they find.
+
+Every node is surveyed on the host first. That needs no container, so it can name a missing path that would keep one
+from starting, and it measures the NVLink domains that decide which host runs which image. Then the nodes are surveyed
+again inside their containers, and what a process will see there replaces what the host saw.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from launcher.holes import Text
+from launcher.plan import Needs, Plan
+from launcher.runtime.auto_retry import resubmit
+from launcher.runtime.containers.images import UNPACK, Images
+from launcher.runtime.containers.keepers import NO_SPACE
+from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.ports import fixed_numbers
+from launcher.runtime.rundir import RunDir
+from launcher.runtime.supervise.supervisor import Supervisor
+from launcher.runtime.survey.facts import LOOPBACK, needs_of
+from launcher.runtime.survey.node import survey
+from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.survey.verify import files
+from launcher.steps import Step
+
+_HOST_SECONDS = 300
+#: Where steps cannot share a container, this one has to import its image again.
+_CONTAINER_SECONDS = 3600
+#: An image need not have a Python that can run the survey.
+_IN_CONTAINER = 'python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true'
+#: What a container cannot see, or sees wrongly.
+_OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
+
+Record = dict[str, Any]
+
+
+class BadNodes(Failure):
+    """Some of the job's nodes are at fault, so no change to its recipe is a reason to keep them."""
+
+
+def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
+    for problem, nodes in grouped(problem for problem in problems if not problem.fatal):
+        supervisor.record.add("warning", message=f"{nodes}: {problem.message}; {problem.fix}", kind=problem.kind)
+    fatal = [problem for problem in problems if problem.fatal]
+    if not fatal:
+        return
+    if exclude := blamed_nodes(fatal):
+        supervisor.record.add("blamed", nodes=exclude)
+        # Another attempt helps only if every fatal problem is on a node that it will exclude.
+        if plan.survey.retries and all(problem.node in exclude for problem in fatal):
+            resubmit(plan, supervisor.run, supervisor.record, exclude)
+        raise BadNodes(cause_of(fatal))
+    raise Failure(cause_of(fatal))
+
+
+def _request(plan: Plan) -> Record:
+    """Every node is asked about all that any needs, since its place in the Plan is not settled yet."""
+    every = plan.survey.needs
+    return {
+        "ports": fixed_numbers(plan),
+        "paths": sorted({path for needs in every for _, path in needs.paths if isinstance(path, str)}),
+        "programs": sorted({name for needs in every for name in needs.programs if isinstance(name, str)}),
+        "modules": sorted({module for needs in every if not needs.container for module in needs.modules}),
+        "mask_variable": plan.survey.mask_variable,
+    }
+
+
+def questions(plan: Plan) -> object:
+    """Return all that a Plan's surveys depend on. A Plan with the same questions needs no survey of its own."""
+    return _request(plan), [(needs.container, needs.shell, needs.srun) for needs in needs_of(plan)], plan.stamps
+
+
+def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
+    """Return a survey of each host, in the spawner's order."""
+    run, request = supervisor.run, _request(plan)
+    run.surveys.mkdir(exist_ok=True)
+    if plan.local:
+        wanted = {"resolve": False, "gpus": any(needs.gpus for needs in plan.survey.needs)}
+        found = {**survey({**request, **wanted}), "node": LOOPBACK["host"]}
+        (run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
+        return [found] * plan.nodes
+    command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
+    supervisor.run_tasks(list(_steps(plan, needs_of(plan), "host", range(plan.nodes), command)))
+    supervisor.await_folder()
+    return [_result(run, host, "host") or _silent(host) for host in supervisor.spawner.hosts]
+
+
+def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
+    """Put what each node's container sees into `surveys`, and return what is wrong with the containers themselves."""
+    run, hosts = supervisor.run, supervisor.spawner.hosts
+    needs, request = needs_of(plan), _request(plan)
+    judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.processes)]))
+    inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
+    modules = sorted({module for node in inside for module in needs[node].modules})
+    request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
+    steps = list(_steps(plan, needs, "container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request))))
+    # An update's survey must not read what an earlier one wrote.
+    for node in inside:
+        (run.surveys / f"{hosts[node]}.container.json").unlink(missing_ok=True)
+    try:
+        supervisor.run_tasks(steps)
+    except Failure as failure:
+        _blame_for_container(plan, supervisor, images, failure.cause)
+        raise
+    problems = _tolerating(plan, [p for step in steps for p in images.read_only_problems(step, bool(plan.workers))])
+    for node in inside:
+        if seen := _result(run, hosts[node], "container"):
+            surveys[node] = merged(surveys[node], seen)
+        else:
+            message = "the image has no Python 3.9 or newer, so only the host was surveyed"
+            problems.append(Problem("program_missing", message, "see logs/survey.out", node=hosts[node]))
+    return problems
+
+
+def _tolerating(plan: Plan, problems: Sequence[Problem]) -> list[Problem]:
+    return [replace(p, fatal=False) if p.kind in plan.survey.tolerated else p for p in problems]
+
+
+def _result(run: RunDir, host: str, view: str) -> Record | None:
+    try:
+        return dict(json.loads((run.surveys / f"{host}.{view}.json").read_bytes()))
+    except (OSError, ValueError):
+        return None
+
+
+def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cause: Cause) -> None:
+    """If an image starts on some of a step's nodes, blame the nodes on which it does not."""
+    if cause.process not in supervisor.children:
+        return
+    step = supervisor.children[cause.process].process
+    hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
+    silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
+    failed = images.failed_hosts(step) if step.stage == UNPACK else silent
+    if step.container and len(failed) < len(hosts):
+        message = f"the container of {step.container.image} does not start on this node, although it does on others"
+        problem = Problem("container_start_failed", message, f"read logs/{step.log}", fatal=True, blamed=True)
+        if cause.kind == NO_SPACE:
+            problem = replace(problem, kind=cause.kind, message=cause.message, fix=cause.fix)
+        judge(plan, supervisor, [replace(problem, node=host) for host in failed])
+
+
+def _silent(host: str) -> Record:
+    message = f"the survey of {host} did not reach the output directory"
+    raise Failure(Cause("survey_failed", message, "use an output folder that all nodes share", "survey", host))
+
+
+def merged(host: Record, container: Record) -> Record:
+    """Return a node as the processes in its container will see it."""
+    return {
+        **container,
+        **{key: host[key] for key in _OF_THE_HOST},
+        # An image can have CUDA without nvidia-smi.
+        "gpus": container["gpus"] or host["gpus"],
+        "driver": host.get("driver") or container.get("driver"),
+        "granted_gpus": container["granted_gpus"] if container["gpus"] else host["granted_gpus"],
+        "imex": {**host["imex"], "channel": container["imex"]["channel"]},
+        "host_has_rdma": bool(host["rdma"]),
+        "in_container": True,
+    }
+
+
+def _steps(
+    plan: Plan, needs: Sequence[Needs], view: str, nodes: Sequence[int], argv: tuple[Text, ...]
+) -> Iterator[Step]:
+    """Yield one step for all nodes that are entered in the same way, in each component of the job."""
+    component = [index for index, part in enumerate(plan.components) for _ in range(part.nodes)]
+    groups: dict[tuple[int, Needs], list[int]] = defaultdict(list)
+    for node in nodes:
+        own = needs[node]
+        entered = view == "container" or not own.container
+        groups[component[node], Needs((), own.container, own.shell, own.srun) if entered else Needs(())].append(node)
+    for index, ((_, way), members) in enumerate(groups.items()):
+        yield Step(
+            name=f"survey-{view}-{index}" if way.container else f"survey-{index}",
+            role="survey",
+            stage="survey",
+            node=members[0],
+            more_nodes=tuple(members[1:]),
+            tasks=len(members),
+            argv=argv,
+            log="survey.out",
+            kind="task",
+            shell=way.shell,
+            container=way.container,
+            # If one node fails, the others must still finish their surveys.
+            srun=(*way.srun, "--kill-on-bad-exit=0"),
+            timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
+        )
