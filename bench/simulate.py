@@ -7,8 +7,9 @@ import random
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from launcher.programs.bench.auto import next_concurrency
-from launcher.programs.bench.readings import Limits, Measurement
+from launcher.measure.auto import next_concurrency
+from launcher.measure.curves import Measurement
+from launcher.measure.limits import Limits
 from launcher.tune.search import next_trials
 from launcher.tune.trials import SearchProblem, Split, Trial, TrialBenchmark, TrialFailure, TrialOutcome, WorkerShape
 
@@ -76,7 +77,7 @@ class Cluster:
         slowness = 1.0
         if trial.purpose == "profile":
             slowness = self.slowness[split.prefill if split.prefill and benchmark.osl == 1 else split.decode]
-        while level := next_concurrency(benchmark.hunt, readings) if benchmark.hunt else next(fixed, None):
+        while level := next_concurrency(benchmark.search, readings) if benchmark.search else next(fixed, None):
             true = self.world.measure(split, problem.isl, benchmark.osl, level)
             seen = {name: true[name] * math.exp(self.rng.gauss(0, sigma)) for name, sigma in self.world.noise.items()}
             tpot = seen["tpot_ms"] * slowness if benchmark.osl > 1 else None
@@ -88,7 +89,7 @@ class Cluster:
 
 
 def share_of_limits(limits: Limits, point: Mapping[str, float]) -> float:
-    return max(point["ttft_ms"] / (limits.ttft_ms or math.inf), point["tpot_ms"] / (limits.tpot_ms or math.inf))
+    return max(point["ttft_ms"] / limits.ms("ttft"), point["tpot_ms"] / limits.ms("tpot"))
 
 
 def brute_force(world: World, problem: SearchProblem, without: tuple[WorkerShape, ...] = ()) -> Optimum:

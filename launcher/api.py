@@ -23,26 +23,26 @@ import submitit
 from submitit.core.utils import FailedJobError
 
 from launcher.compiler.build import Mode
-from launcher.diagnostics import Diagnostic, Refusal, choose_from, refusal
+from launcher.diagnostics import Diagnostic, Refusal, choose_from, refusal, refuse_errors
+from launcher.jobs.find import Filter
+from launcher.jobs.job import Job as LaunchedJob
+from launcher.jobs.job import poll
+from launcher.jobs.status import Status
+from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.pipeline import Topology, plan_all
 from launcher.recipe import load as loading
 from launcher.recipe.cluster import load_site
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.schema import Recipe
 from launcher.results import rows
+from launcher.results.gate import gated
 from launcher.results.gate.checks import Tolerance
-from launcher.results.limits import STATISTICS, Limits, parse_time
 from launcher.results.ranking import make_report
-from launcher.results.selection import Filter
-from launcher.results.status import Status
+from launcher.results.selection import choose_runs, no_results, paths_of, skipped
 from launcher.runtime.events import describe_cause
-from launcher.submit import again, jobs, reported
-from launcher.submit import job as submitted
 from launcher.submit import launch as launching
-from launcher.submit.borrowed import start_in
+from launcher.submit.resubmit import jobs_to_retry, planned_again
 from launcher.tune.candidates import with_shapes_checked
-
-__all__ = ["Job", "Refusal", "check", "gate", "launch", "load", "plan_recipe", "plan_retries", "report", "tune_recipe"]
 
 PathLike = str | os.PathLike[str]
 
@@ -52,8 +52,7 @@ _LOG = logging.getLogger("launcher")
 def load(recipe: PathLike, *, edits: Sequence[str] = ()) -> list[Recipe]:
     """Return each variant as a Recipe in the shape of schema 2. Raises Refusal if any cannot be read."""
     loaded = list(loading.load(os.fspath(recipe), parse_edits(edits)))
-    if errors := [d for entry in loaded for d in entry.diagnostics if d.severity == "error"]:
-        raise Refusal(*dict.fromkeys(errors))
+    refuse_errors(d for entry in loaded for d in entry.diagnostics)
     return [entry.recipe for entry in loaded if entry.recipe]
 
 
@@ -93,8 +92,8 @@ def plan_retries(
     The logger `launcher` is told of each job that is passed over.
     """
     wanted, name = Filter.of(tags, states or (() if jobs else ["failed"])), _text(cluster)
-    chosen = again.jobs_to_retry(list(map(str, jobs)), load_site(name, _text(output)).output_root, wanted, _LOG.info)
-    return [again.planned_again(job, parse_edits(edits), name, _LOG.info) for job in chosen]
+    chosen = jobs_to_retry(list(map(str, jobs)), load_site(name, _text(output)).output_root, wanted, _LOG.info)
+    return [planned_again(job, parse_edits(edits), name, _LOG.info) for job in chosen]
 
 
 def launch(
@@ -116,14 +115,10 @@ def launch(
     chosen, warnings = launching.launchable(list(topologies), preflight, is_queued=jobid is None)
     for warning in dict.fromkeys(str(d) for d in warnings if d.code in ("drift", "identity")):
         _LOG.warning("%s", warning)
-    if jobid is not None:
-        return [Job(job) for job in start_in(str(jobid), chosen, tags)]
-    here: list[submitted.Job] = []
+    here = launching.start(list(filter(launching.is_local, chosen)), _LOG.warning, tags, allocation=str(jobid or ""))
     try:
-        for topology in filter(launching.is_local, chosen):
-            here.append(launching.start_here(topology, tags))
-        for_slurm = [topology for topology in chosen if not launching.is_local(topology)]
-        queued = launching.submit_all(for_slurm, _LOG.warning, tags, max_running=max_running or 0)
+        others = [topology for topology in chosen if not launching.is_local(topology)]
+        queued = launching.start(others, _LOG.warning, tags, allocation=str(jobid or ""), max_running=max_running or 0)
     except BaseException:
         for job in here:
             job.cancel()
@@ -149,16 +144,16 @@ def report(
     The logger `launcher` is told of each file that is skipped, of each retry, and of each warning about a best point.
     """
     limits, places = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic), _places(paths, cluster)
-    runs, _, retried = reported.choose_runs(places, Filter.of(tags, states), all_runs)
+    runs, _, retried = choose_runs(places, Filter.of(tags, states), all_runs)
     made = make_report(runs, limits, together)
     for warning in (
         *retried,
-        *reported.skipped(made),
+        *skipped(made.found),
         *(warning for group in made.groups for warning in group.warnings),
     ):
         _LOG.warning("%s", warning)
     if not (made.groups or made.found.scores):
-        raise reported.no_results(places)
+        raise no_results(places)
     return list(rows.records(made))
 
 
@@ -184,8 +179,8 @@ def gate(
     except ValueError as error:
         raise refusal("bad-value", f"fail_if_worse cannot be read: {error}", 'write "3%"') from None
     limits = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic)
-    chosen = reported.choose_runs(_places(paths, cluster), Filter.of(tags, states))
-    _, judged, warnings = reported.gated(chosen, _places([baseline], cluster), tolerance, limits)
+    chosen = choose_runs(_places(paths, cluster), Filter.of(tags, states))
+    _, judged, warnings = gated(chosen, _places([baseline], cluster), tolerance, limits)
     for warning in (*chosen.retried, *warnings):
         _LOG.warning("%s", warning)
     *found, verdict = judged.records()
@@ -207,7 +202,7 @@ def _places(paths: Sequence[PathLike], cluster: PathLike | None) -> list[Path]:
     def output_root() -> str:
         return load_site(_text(cluster)).output_root
 
-    return [reported.path_of(str(path), output_root) for path in paths] or [Path(output_root())]
+    return [place for path in paths for place in paths_of(str(path), output_root)] or [Path(output_root())]
 
 
 def tune_recipe(
@@ -253,13 +248,14 @@ def _time(name: str, text: str | None) -> float | None:
 class Job(submitit.Job[Status]):
     """A submitit job: `done`, `wait`, `cancel`, `state`, and `result`, which is its final Status. It can be awaited.
 
-    `result` raises submitit's FailedJobError, with the cause, unless the job succeeded.
+    `result` raises submitit's FailedJobError, with the cause, unless the job succeeded. After `--retries`, all but
+    `job_id` is of the last attempt.
     """
 
-    def __init__(self, job: submitted.Job) -> None:
+    def __init__(self, job: LaunchedJob) -> None:
         self._job = job
         job.folder.keep_in_sight()
-        super().__init__(job.run.path, job.run.job_id)
+        super().__init__(job.run.path, job.id)
 
     def status(self) -> Status:
         """Return what `pdctl status` shows."""
@@ -276,7 +272,7 @@ class Job(submitit.Job[Status]):
 
     def done(self, force_check: bool = False) -> bool:
         self._poll()
-        return self._job.is_over()
+        return self._job.is_over() and not self._job.history().retried
 
     def cancel(self, check: bool = True) -> None:
         self._poll()
@@ -293,7 +289,7 @@ class Job(submitit.Job[Status]):
         status = self._job.status()
         if status.state == "succeeded":
             return None
-        return FailedJobError("\n".join([f"job {self.job_id} {status.state}", *describe_cause(status.cause)]))
+        return FailedJobError("\n".join([f"job {status.job_id} {status.state}", *describe_cause(status.cause)]))
 
     def results(self) -> list[Status]:
         if error := self.exception():
@@ -308,11 +304,10 @@ class Job(submitit.Job[Status]):
     def __await__(self) -> Generator[Any, None, Status]:
         return self.awaitable().result().__await__()
 
-    def _register_in_watcher(self) -> None:
-        """The job that this wraps has done so."""
-
     def _poll(self) -> None:
-        jobs.poll([self._job])
+        self._job = self._job.attempts()[-1]
+        self._job.folder.keep_in_sight()
+        poll([self._job])
 
 
 def _text(path: PathLike | None) -> str | None:

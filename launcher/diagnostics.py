@@ -1,8 +1,7 @@
 """Errors, warnings and notes about pdctl's input, and the exception that carries them."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -50,8 +49,24 @@ def refusal(code: str, message: str, fix: str, file: object = None, line: int | 
     return Refusal(Diagnostic("error", code, None if file is None else str(file), line, message, fix))
 
 
-def has_errors(diagnostics: Iterable[Diagnostic]) -> bool:
-    return any(diagnostic.severity == "error" for diagnostic in diagnostics)
+def errors_in(diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return [diagnostic for diagnostic in diagnostics if diagnostic.severity == "error"]
+
+
+def refuse_errors(diagnostics: Iterable[Diagnostic]) -> None:
+    """Raises Refusal if any is an error. The variants of a file share most of theirs, so each is given once."""
+    first: dict[object, Diagnostic] = {}
+    if errors := [d for d in errors_in(diagnostics) if first.setdefault((d.file, d.line, d.message), d) is d]:
+        raise Refusal(*dict.fromkeys(errors))
+
+
+@contextlib.contextmanager
+def writing(place: object, fix: str) -> Iterator[None]:
+    """Turn an OSError into a Refusal, which names the error's own file or else `place`."""
+    try:
+        yield
+    except OSError as error:
+        raise refusal("output", f"pdctl cannot write {error.filename or place}: {error.strerror}", fix) from None
 
 
 def nearest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -1,4 +1,4 @@
-"""Files on a shared file system: replacing one in one step, and waiting out errors that may pass.
+"""Files: replacing one in one step, waiting out a shared file system's errors, and finding those that pdctl ships.
 
 This module runs on nodes: standard library only, Python 3.9.
 """
@@ -68,3 +68,10 @@ def patiently(
                 raise
         sleep(pause)
         waited, pause = waited + pause, min(pause * 2, 2.0)
+
+
+def shipped(folder: str) -> Path:
+    """Return the `recipes` or `slurm` folder."""
+    package = Path(__file__).parent
+    in_wheel = package / "_shipped" / folder
+    return in_wheel if in_wheel.is_dir() else package.parent / folder

@@ -1,7 +1,5 @@
 """What pdctl knows of each kind of GPU, and of the nodes and racks that it comes in."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from launcher.sizes import MIB, TIB

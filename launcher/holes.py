@@ -19,10 +19,8 @@ _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 class Ref:
     """A value that is filled in inside the job.
 
-    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: `job_id`, `run_id`
-    (unique across clusters too), `output_dir`, `scratch` (a directory on each node's own disk), `python` (the
-    supervisor's), `port` (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable
-    that carries it). Of a benchmark that has a folder of its own: `benchmark_number`.
+    Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: the constants below, `port`
+    (`name` is an offset into the job's window of free ports) and `secret` (`name` is the variable that carries it).
 
     A variable or flag whose `optional` hole stays empty is left out.
     """
@@ -31,11 +29,15 @@ class Ref:
     node: int | None = None
     name: str = ""
     optional: bool = False
+    #: A movable port's number, which it has unless the job's ports have moved.
+    usual: str = ""
 
     def __str__(self) -> str:
         if self.node is not None:
             return f"<node{self.node}.{self.kind}>"
-        return f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>"
+        if self.kind == "logs":
+            return "<output_dir>/logs"
+        return self.usual or (f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>")
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,19 @@ class Joined:
 Text = Union[str, Ref, Joined]
 
 
-JOB_ID = Ref("job_id")
-RUN_ID = Ref("run_id")
-OUTPUT_DIR = Ref("output_dir")
+JOB_ID, OUTPUT_DIR = Ref("job_id"), Ref("output_dir")
+#: The job's id, made unique across clusters; and the word by which its processes are told from all others.
+RUN_ID, MARK = Ref("run_id"), Ref("mark")
+#: A directory on each node's own disk.
 SCRATCH = Ref("scratch")
-PYTHON = Ref("python")
-BENCHMARK_NUMBER = Ref("benchmark_number")
+#: The supervisor's interpreter and process id.
+PYTHON, SUPERVISOR_PID = Ref("python"), Ref("supervisor_pid")
+#: In a step of a benchmark that has a folder of its own, its `logs/` and its number. Elsewhere the job's, and 0.
+LOGS, BENCHMARK_NUMBER = Ref("logs"), Ref("benchmark_number")
+#: The job's own `logs/` in any step.
+JOB_LOGS = Joined((OUTPUT_DIR, "/logs"))
+#: A word that ends in this is left out, with its flag, unless the job's ports have moved.
+IF_MOVED = Ref("if_moved", optional=True)
 
 
 def parts_of(text: Text) -> tuple[str | Ref, ...]:
@@ -128,3 +137,12 @@ def fill(text: str, values: Mapping[str, Text]) -> Text:
         return text
     pieces = _PLACEHOLDER.split(text)
     return cat(*(values.get(piece, f"{{{piece}}}") if n % 2 else piece for n, piece in enumerate(pieces)))
+
+
+def map_holes(value: T, change: Callable[[Ref], Text]) -> T:
+    """Return a copy of a Plan, or of any part of one, with `change` applied to every hole."""
+
+    def each(text: Text) -> Text:
+        return text if isinstance(text, str) else cat(*(p if isinstance(p, str) else change(p) for p in parts_of(text)))
+
+    return map_texts(value, each)

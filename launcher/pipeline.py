@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,17 +16,19 @@ from msgspec import structs
 from launcher.checks import Checker, check_layout
 from launcher.checks.variants import repeats
 from launcher.compiler.assemble import compile_plan
+from launcher.compiler.benchmark import with_later
 from launcher.compiler.build import Build, Mode
-from launcher.compiler.layout.placement import Layout, place
+from launcher.compiler.job_steps import with_job_steps
+from launcher.compiler.layout import Layout, place
 from launcher.compiler.pins import pinned
-from launcher.compiler.workloads.later import with_later
-from launcher.diagnostics import Diagnostic, Refusal, has_errors
+from launcher.diagnostics import Diagnostic, Refusal, errors_in
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import Loaded, load, recipe_files
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source, unsilenced
+from launcher.steps import Step
 
 #: Errors that one sweep point's numbers can cause in a file that is otherwise right.
 POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}
@@ -36,6 +39,7 @@ Revise = Callable[["Topology"], "Topology"]
 _FILES_WORTH_SHARING = 100
 #: A login node is shared with others.
 _MOST_CORES = 4
+_PORT_IN_TEXT = re.compile(r"(?i)(?::|port[ =]{1,4})([0-9]{4,5})\b")
 
 
 @dataclass(frozen=True)
@@ -71,17 +75,18 @@ class Topology:
         return list(dict.fromkeys((*self.retry.tags, *more)) if self.retry else more)
 
     def plan_to_launch(self) -> Plan | None:
-        """Return the Plan with the second Plan that only a launch needs, which takes as long again to compile."""
-        from launcher.compiler.other_ports import with_other_ports
-
-        if not (self.compiled and self.loaded.recipe and self.compiled[1] is self.plan):
-            return self.plan
-        plan = with_other_ports(self.plan, self.loaded.recipe, self.loaded.source, self.site, self.compiled[0])
-        if not (self.later and plan.with_other_ports):
+        """Return the Plan with ports that can move, if another job may share its nodes and have the usual ones."""
+        plan = self.plan
+        if not (plan and self.compiled and self.compiled[1] is plan) or plan.ports_float or not plan.ports:
             return plan
-        others = [own.with_other_ports for topology in self.later if (own := topology.plan_to_launch())]
-        movable = [other for other in others if other]
-        return replace(plan, with_other_ports=with_later(plan.with_other_ports, movable) if all(others) else None)
+        if all({"--exclusive", "--exclusive="} & set(part.options) for part in plan.job.components):
+            return plan
+        movable = plan_one(self.loaded, self.site, replace(self.compiled[0], movable_ports=True)).plan
+        # What runs at the usual ports must be what was checked, whatever an engine makes of a port that is a hole.
+        if not movable or movable.settled() != plan:
+            return plan
+        moving = {port.number for port in plan.ports} - {port.number for port in movable.moved_ports if port.pinned}
+        return plan if moving & _ports_written_in(movable.settled(has_moved=True)) else movable
 
     @property
     def label(self) -> str:
@@ -98,6 +103,7 @@ class Topology:
 
     def to_json(self) -> dict[str, Any]:
         plan = self.plan
+        steps, benchmarks = (plan.steps, plan.benchmarks) if plan else ((), ())
         held: dict[int, int] = dict.fromkeys(range(plan.nodes if plan else 0), 0)
         for item in plan.host_memory if plan else ():
             held[item.node] += item.bytes
@@ -113,27 +119,26 @@ class Topology:
                 {"role": w.role, "index": w.index, "slots": [[slot.node, slot.gpus] for slot in w.slots]}
                 for w in (plan.workers if plan else ())
             ],
-            "processes": [
-                {
-                    "name": p.name,
-                    "role": p.role,
-                    "kind": p.kind,
-                    "node": p.node,
-                    "argv": list(map(str, p.argv)),
-                    "env": {name: str(value) for name, value in p.env.items()},
-                    "container": str(p.container.image) if p.container else None,
-                    "after": p.after,
-                    "log": str(p.log),
-                }
-                for p in (plan.processes if plan else ())
-            ],
-            "benchmarks": [own.benchmark for own in (plan, *plan.later) if own.until] if plan else [],
+            "processes": [_step_json(step) for step in steps if not step.benchmark],
+            "benchmarks": [own.type for own in benchmarks if own.until],
+            "later_processes": [[_step_json(s) for s in steps if s.benchmark == n] for n in range(1, len(benchmarks))],
             "host_memory": [
                 {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit}
                 for node, size in held.items()
             ],
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    return {
+        **{key: getattr(step, key) for key in ("name", "role", "owner", "when", "node", "after")},
+        "kind": "task" if step.is_task else "service",
+        "argv": list(map(str, step.argv)),
+        "env": {name: str(value) for name, value in step.env.items()},
+        "container": str(step.container.image) if step.container else None,
+        "log": str(step.log),
+    }
 
 
 def plan_all(
@@ -176,7 +181,7 @@ def diagnose_all(
 
 
 def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit], revise: Revise | None) -> list[Diagnosis]:
-    planned = plan_all(names, site, edits=edits, guess_local=False)
+    planned = plan_all(names, site, Mode(only_checks=True), edits, guess_local=False)
     planned = map(revise, planned) if revise else planned
     return [(topology.loaded.source.file, topology.status, topology.diagnostics) for topology in planned]
 
@@ -184,7 +189,14 @@ def _diagnose(names: Sequence[str], site: Site, edits: Sequence[Edit], revise: R
 def plan_one(
     loaded: Loaded, site: Site, mode: Mode, slurmless: bool = False, checker: Checker | None = None
 ) -> Topology:
-    checker = checker or Checker(site)
+    topology = _plan_benchmarks(loaded, site, mode, slurmless, checker or Checker(site))
+    if mode.only_checks or not topology.compiled:
+        return topology
+    plan = with_job_steps(topology.compiled[1])
+    return replace(topology, plan=plan, compiled=(topology.compiled[0], plan))
+
+
+def _plan_benchmarks(loaded: Loaded, site: Site, mode: Mode, slurmless: bool, checker: Checker) -> Topology:
     loaded = loaded if mode.rehearse else pinned(loaded, site)
     if not (loaded.recipe and loaded.later):
         return _plan_one(loaded, site, mode, slurmless, checker)
@@ -192,12 +204,11 @@ def plan_one(
     first = _plan_one(loaded, site, mode, slurmless, checker)
     later = [_plan_one(own, site, replace(mode, is_later=True), slurmless, checker) for own in loaded.later]
     found = [d for topology in (first, *later) for d in (*topology.diagnostics, *_unfit_for_list(topology, first))]
-    first = replace(first, diagnostics=tuple(dict.fromkeys(found)), status="error" if has_errors(found) else "ok")
+    first = replace(first, diagnostics=tuple(dict.fromkeys(found)), status="error" if errors_in(found) else "ok")
     plans = [topology.plan for topology in later if topology.plan]
     # A rehearsal, --serve-only and EVAL_ONLY each put something else in the place of all benchmarks.
-    is_replaced = (
-        (mode.rehearse and not mode.is_later) or not first.plan or first.plan.benchmark != loaded.recipe.benchmark.type
-    )
+    is_other = not first.plan or first.plan.benchmark.type != loaded.recipe.benchmark.type
+    is_replaced = is_other or (mode.rehearse and not mode.is_later)
     if is_replaced or not first.compiled or len(plans) < len(later):
         return first
     plan = with_later(first.compiled[1], plans)
@@ -240,7 +251,7 @@ def _plan_one(loaded: Loaded, site: Site, mode: Mode, slurmless: bool, checker: 
             refused += error.diagnostics
             diagnostics += _without_plan(recipe, source, site, mode, checker)
     diagnostics = refused + unsilenced(source, diagnostics, errors_too=recipe is not None)
-    status: Literal["ok", "error"] = "error" if has_errors(diagnostics) else "ok"
+    status: Literal["ok", "error"] = "error" if errors_in(diagnostics) else "ok"
     return Topology(loaded, site, plan, status, tuple(dict.fromkeys(diagnostics)), (mode, plan) if plan else None)
 
 
@@ -276,9 +287,13 @@ def _with_points_skipped(topologies: list[Topology]) -> Iterator[Topology]:
         if not (topology.loaded.swept and errors and (some_run or errors <= POINT_ERRORS)):
             yield topology
             continue
-        reasons = [
-            replace(d, severity="warning", message=f"skipped: {d.message}") if some_run else d
-            for d in topology.diagnostics
-            if d.severity == "error"
-        ]
+        reasons = errors_in(topology.diagnostics)
+        reasons = [replace(d, severity="warning", message=f"skipped: {d.message}") if some_run else d for d in reasons]
         yield replace(topology, status="skipped", diagnostics=tuple(reasons))
+
+
+def _ports_written_in(plan: Plan) -> set[int]:
+    """Return the ports that the recipe spells out, as in `curl localhost:8000`. There it would find the other job."""
+    lines = [line for process in plan.steps for line in (process.argv, *process.env.items())]
+    texts = (" ".join(map(str, line)) for line in (*lines, *plan.env.items()))
+    return {int(number) for text in texts for number in _PORT_IN_TEXT.findall(text)}

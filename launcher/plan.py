@@ -1,24 +1,19 @@
-"""The Plan: everything one job will do, as data, and its JSON form.
+"""The Plan: everything one job will do, as data.
 
-The compiler writes a Plan on the login node and the supervisor runs it in the job. It names no engine: a job is
-a list of Processes that wait for one another. What cannot be known before the allocation exists is a `Ref`, a typed
-hole in a `Text`, so a user's braces and dollar signs are never interpreted.
-
-This module travels to compute nodes: standard library only, Python 3.9.
+The compiler writes a Plan on the login node and the supervisor runs it in the job. It names no engine: a job is a list
+of steps that wait for one another. This module travels to compute nodes: standard library only, Python 3.9.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-from launcher import steps
-from launcher.holes import Joined, Ref, Text
-from launcher.steps import Container, Shell, Step
+from launcher.holes import IF_MOVED, Ref, Text, map_holes, parts_of
+from launcher.steps import Container, Shell, Step, When, without
 
-PLAN_VERSION = 1
 ROLES = ("prefill", "decode", "agg")
 
 
@@ -47,7 +42,13 @@ class Signals:
     work_counters: tuple[str, ...] = ()
     #: The series that move whenever its scheduler is alive, even with nothing to do.
     heartbeats: tuple[str, ...] = ()
-    #: Patterns for lines of its log: it did some work, it was paused, it was resumed.
+    #: Patterns for the counters that clients' requests move, and health checks do not.
+    client_counters: tuple[str, ...] = ()
+    #: Pages of JSON that tell its load: a path, the key of any list of ranks, and the fields that count requests.
+    load_pages: tuple[tuple[str, ...], ...] = ()
+    #: Patterns for lines of its log: one whose group is the size of a decode batch.
+    batch_lines: tuple[str, ...] = ()
+    #: Likewise: it did some work, it was paused, it was resumed.
     work_lines: tuple[str, ...] = ()
     pause_lines: tuple[str, ...] = ()
     resume_lines: tuple[str, ...] = ()
@@ -80,17 +81,11 @@ class Signals:
 
     def as_variable(self) -> dict[str, str]:
         """The supervisor gives every step this variable, since a container does not see `plan.json`."""
-        return {"PDCTL_SIGNALS": json.dumps(self, default=_encode)}
+        return {"PDCTL_SIGNALS": json.dumps({name: value for name, value in vars(self).items() if value})}
 
     @staticmethod
     def from_environment(environ: Mapping[str, str]) -> Signals:
-        signals: Signals = _decode(json.loads(environ.get("PDCTL_SIGNALS", '{"@": "Signals"}')))
-        return signals
-
-
-#: The roles of a benchmark's steps, and of the steps that prove and watch a deployment. All others make the deployment.
-WORK_ROLES = ("benchmark", "benchmark-check", "benchmark-start", "eval", "trainer", "echo")
-WATCHER_ROLES = ("canary", "profile", "watchdog", "metrics", "store-watch", "traffic")
+        return Signals(**json.loads(environ.get("PDCTL_SIGNALS", "{}")))
 
 
 @dataclass(frozen=True)
@@ -124,7 +119,7 @@ class Worker:
 
 @dataclass(frozen=True)
 class Port:
-    """`count` consecutive ports that `owner` listens on. In a floating plan `number` is an offset, unless pinned."""
+    """`count` consecutive ports that `owner` listens on. A `pinned` one is the recipe's choice, and never floats."""
 
     node: int
     number: int
@@ -230,20 +225,6 @@ class Survey:
     mask_variable: str = "CUDA_VISIBLE_DEVICES"
     #: Kinds of problem that are only warned of.
     tolerated: tuple[str, ...] = ()
-    #: How many more times the job submits itself without the nodes that are to blame, and the ids that it has had.
-    retries: int = 0
-    attempts: tuple[str, ...] = ()
-    #: The launch's `--max-running`. Later jobs then wait for this one, and must wait for its next attempt too.
-    max_running: int = 0
-
-
-@dataclass(frozen=True)
-class Telemetry:
-    """How often each node samples its GPUs, and the node on whose clock it does."""
-
-    interval_seconds: float
-    clock_node: int
-    clock_address: Text
 
 
 @dataclass(frozen=True)
@@ -261,25 +242,62 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class JobSettings:
+    """What is settled when a job is submitted. It outlasts every update."""
+
+    components: tuple[Component, ...]
+    output_root: str = ""
+    #: The nodes' own interpreter.
+    python: str = "python3"
+    #: After its benchmarks or a failure, the job stays until it has been idle for this long.
+    keep_seconds: float = 0
+    #: The id of the Slurm job that it runs in, if that is the user's own allocation.
+    allocation: str = ""
+    #: How many more times the job submits itself without the nodes that are to blame, and the ids that it has had.
+    retries: int = 0
+    attempts: tuple[str, ...] = ()
+    #: The launch's `--max-running`. Later jobs then wait for this one, and must wait for its next attempt too.
+    max_running: int = 0
+
+
+@dataclass(frozen=True)
+class PlannedBenchmark:
+    """A benchmark is over when the steps in `until` have ended. With none, the job only serves."""
+
+    type: str = "manual"
+    until: tuple[str, ...] = ()
+    #: The folder of `logs/` that it writes its points into, their concurrencies if those are planned, and its traffic.
+    folder: str = ""
+    concurrencies: tuple[int, ...] = ()
+    traffic: str = ""
+    #: The share of a point's requests that may fail without making it invalid.
+    max_failure_rate: float = 0
+    #: For a folder that the job itself makes: its lock file, and as JSON its `<job id>.json`.
+    lock_file: str = ""
+    metadata: str = ""
+
+
+@dataclass(frozen=True)
 class Plan:
-    """One job. The deployment is ready after `ready_after`; the job ends after `until`, or never if that is empty."""
+    """A job's settings, one deployment, which is ready after `ready_after`, and the benchmarks that run on it."""
 
     name: str
     nodes: int
     gpus_per_node: int
-    components: tuple[Component, ...]
+    job: JobSettings
     workers: tuple[Worker, ...]
-    processes: tuple[Step, ...]
+    steps: tuple[Step, ...]
     ready_after: tuple[str, ...] = ()
-    until: tuple[str, ...] = ()
-    #: Tasks that run after everything has stopped, however the job ended.
-    teardown: tuple[Step, ...] = ()
-    watch: Watch = Watch()
+    benchmarks: tuple[PlannedBenchmark, ...] = (PlannedBenchmark(),)
+    local: bool = False
+    rehearsal: bool = False
     url: Text = ""
     model: str = ""
+    #: If the ports `float`, the numbers of those that are not pinned are offsets into a window that the job finds.
     ports: tuple[Port, ...] = ()
-    #: How many consecutive free ports the job must find; 0 if its ports are fixed.
-    port_window: int = 0
+    ports_float: bool = False
+    #: What takes the place of `ports`, and floats, if another job on its nodes has the usual ones.
+    moved_ports: tuple[Port, ...] = ()
     files: tuple[File, ...] = ()
     host_memory: tuple[Pinned, ...] = ()
     host_memory_limit: int | None = None
@@ -287,81 +305,67 @@ class Plan:
     env: Mapping[str, Text] = field(default_factory=dict)
     #: Host directories that must exist before submission.
     directories: tuple[str, ...] = ()
-    output_root: str = ""
-    #: The nodes' own interpreter, and the interface that their addresses come from (default: their host names).
-    python: str = "python3"
+    #: The interface that the nodes' addresses come from (default: their host names).
     interface: str = ""
     survey: Survey = Survey()
-    local: bool = False
-    rehearsal: bool = False
+    watch: Watch = Watch()
     signals: Signals = Signals()
-    #: The type of benchmark that the job runs, and the file in `logs/` that gets the samples of its metrics.
-    benchmark: str = ""
+    #: The file in `logs/` that gets the samples of the workers' metrics, and the time between samples of their GPUs.
     metrics_file: str = ""
-    telemetry: Telemetry | None = None
-    #: The share of a point's requests that may fail without making it invalid.
-    max_failure_rate: float = 0
-    #: Tasks that run once the work is done, while the deployment is still up. If one fails, so does the job.
-    closing: tuple[Step, ...] = ()
-    #: The same job with a window of ports, which runs in its place if another job on its nodes has the usual ones.
-    with_other_ports: Plan | None = None
-    #: The recipe's other benchmarks, each as the Plan of a job that has only that one.
-    later: tuple[Plan, ...] = ()
-    #: After its benchmarks or a failure, the job stays until it has been idle for this long. Then `parting` runs.
-    keep_seconds: float = 0
-    parting: tuple[Step, ...] = ()
-    #: The id of the Slurm job that it runs in, if that is the user's own allocation.
-    allocation: str = ""
+    gpu_sample_seconds: float = 0
     #: A job that has this takes requests.
     origin: Origin | None = None
     #: What changes when an image's file does, by its path, or what the workers set up in it, under `setup`.
     stamps: Mapping[str, str] = field(default_factory=dict)
-    #: For the folder of a later benchmark or revision: its lock file, and its `<job id>.json`.
-    lock_file: str = ""
-    metadata: Text = ""
     #: As JSON: what the login node knew of the job's provenance, and the `lock` block that it was launched from.
     provenance: str = ""
     locked: str = ""
 
+    @property
+    def benchmark(self) -> PlannedBenchmark:
+        """The first, which starts with the deployment."""
+        return self.benchmarks[0]
 
-_TYPES = {name: cls for name, cls in (vars(steps) | globals()).items() if isinstance(cls, type) and is_dataclass(cls)}
-_TYPES |= {"Joined": Joined, "Ref": Ref, "Process": Step}
+    @property
+    def port_window(self) -> int:
+        """How many consecutive free ports the job must find."""
+        return max((port.number + port.count for port in self.ports if self.ports_float and not port.pinned), default=0)
 
+    @property
+    def fixed_ports(self) -> list[Port]:
+        return [port for port in self.ports if port.pinned or not self.ports_float]
 
-def dumps(plan: Plan) -> str:
-    return json.dumps({"version": PLAN_VERSION, "plan": plan}, default=_encode, indent=1) + "\n"
+    @property
+    def node_needs(self) -> list[Needs]:
+        stated = {node: needs for needs in self.survey.needs for node in needs.nodes}
+        return [stated.get(node, Needs(())) for node in range(self.nodes)]
 
+    def at(self, when: When, role: str = "") -> list[Step]:
+        return [step for step in self.steps if step.when == when and role in ("", step.role)]
 
-def loads(text: str) -> Plan:
-    """Read `plan.json`. Raises ValueError if it is damaged, or from a newer pdctl."""
-    stored = json.loads(text)
-    if not isinstance(stored, dict) or not isinstance(stored.get("version"), int):
-        raise ValueError("not a pdctl plan")
-    if stored["version"] > PLAN_VERSION:
-        raise ValueError(f"a plan of version {stored['version']} needs a newer pdctl")
-    try:
-        plan = _decode(stored["plan"])
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"a damaged plan: {error}") from error
-    if not isinstance(plan, Plan):
-        raise ValueError("not a pdctl plan")
-    return plan
+    def with_steps(self, steps: Iterable[Step], *more: Step) -> Plan:
+        return replace(self, steps=(*steps, *more))
 
+    def with_job(self, **changes: Any) -> Plan:
+        return replace(self, job=replace(self.job, **changes))
 
-def _encode(value: Any) -> dict[str, Any]:
-    # Defaults are left out, so a field's default is part of the stored format and never changes.
-    stored = {"@": type(value).__name__}
-    for f in fields(value):
-        default = f.default if f.default_factory is MISSING else f.default_factory()
-        if getattr(value, f.name) != default:
-            stored[f.name] = getattr(value, f.name)
-    return stored
+    def with_only(self, index: int) -> Plan:
+        """Return the Plan of a job that has one of these benchmarks alone."""
+        own = (step for step in self.steps if step.owner != "benchmark" or step.benchmark == index)
+        steps = tuple(replace(step, benchmark=0) if step.benchmark else step for step in own)
+        return replace(self, steps=steps, benchmarks=(self.benchmarks[index],))
 
+    def settled(self, has_moved: bool = False) -> Plan:
+        """Return it with its movable ports at their usual numbers, or in a window."""
+        if not self.moved_ports:
+            return self
 
-def _decode(value: Any) -> Any:
-    if isinstance(value, list):
-        return tuple(map(_decode, value))
-    if not isinstance(value, dict):
-        return value
-    items = {key: _decode(item) for key, item in value.items() if key != "@"}
-    return _TYPES[value["@"]](**items) if "@" in value else items
+        def settle(hole: Ref) -> Text:
+            if hole.usual:
+                return replace(hole, usual="") if has_moved else hole.usual
+            return "" if hole == IF_MOVED else hole
+
+        steps = (without(step, lambda text: not has_moved and IF_MOVED in parts_of(text)) for step in self.steps)
+        plan = replace(self, steps=tuple(steps), moved_ports=())
+        plan = replace(plan, ports=self.moved_ports, ports_float=True) if has_moved else plan
+        return map_holes(plan, settle)

@@ -75,17 +75,10 @@ def find_secrets(document: Any, known: Iterable[str] = ()) -> tuple[str, ...]:
 
 def spellings(secrets: Iterable[str], known: Iterable[str] = ()) -> tuple[str, ...]:
     """Return `known` and each secret, also as JSON and a shell's quotes would spell it, longest first."""
-    found = {
-        spelling
-        for secret in secrets
-        if len(secret) >= _MIN_LENGTH and secret != HIDDEN
-        for spelling in (
-            secret,
-            json.dumps(secret)[1:-1],
-            json.dumps(secret, ensure_ascii=False)[1:-1],
-            secret.replace("'", "'\"'\"'"),
-        )
-    }
+    found = set()
+    for secret in (secret for secret in secrets if len(secret) >= _MIN_LENGTH and secret != HIDDEN):
+        in_json = json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
+        found |= {secret, *in_json, secret.replace("'", "'\"'\"'")}
     return tuple(sorted({*known, *found}, key=lambda text: (-len(text), text)))
 
 

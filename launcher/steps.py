@@ -5,10 +5,13 @@ This module travels to compute nodes: standard library only, Python 3.9.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import contextlib
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
-from launcher.holes import OUTPUT_DIR, PYTHON, Text, cat
+from launcher.holes import LOGS, OUTPUT_DIR, PYTHON, Text, cat
 
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
 REPORT_PREFIX = "@pdctl "
@@ -24,8 +27,11 @@ API_KEY = "PDCTL_API_KEY"
 NAMESPACE = "PDCTL_NAMESPACE"
 #: The names of the Shell steps that change what is installed where a process runs.
 SETUP_SCRIPT, DYNAMO_INSTALL = SETUP_STEPS = ("setup_script", "dynamo install")
+#: The stage of all that may send requests to the deployment.
+CLIENTS = "workload"
 BUNDLE = "runtime.pyz"
 BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
+UNPACK = "unpack"
 
 
 @dataclass(frozen=True)
@@ -81,20 +87,23 @@ class Restart:
     probes: tuple[Probe, ...] = ()
 
 
-@dataclass(frozen=True)
-class Results:
-    """The folder of `logs/` that a benchmark writes its points into, and their concurrencies if those are planned."""
-
-    folder: str
-    concurrencies: tuple[int, ...] = ()
+#: A `service` runs until it is stopped, so any exit is a failure. A `task` must exit with 0. A `check` is a task that
+#: proves what its owner does, and a `watcher` a service that observes it. A deployment's start anew in each update.
+Kind = Literal["service", "task", "check", "watcher"]
+#: What a step does not outlive.
+Owner = Literal["job", "deployment", "benchmark"]
+#: `start`: with its owner. `closing`: once the benchmark's work is done. `parting`: before an idle job ends.
+#: `teardown`: after all has stopped, however the job ended. `needed`: whenever the supervisor has need of it, with the
+#: arguments and on those of its nodes that the occasion calls for.
+When = Literal["start", "closing", "parting", "teardown", "needed"]
 
 
 @dataclass(frozen=True)
 class Step:
     """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
 
-    A `service` must run until it is stopped: any exit is a failure. A `task` must exit with 0. Neither fails the
-    job unless it is `critical`. Stages stop in the reverse of the order in which they first appear in the Plan.
+    It fails the job only if it is `critical`. Stages stop in the reverse of the order in which they first appear in
+    the Plan. `role` is what people call it, and decides nothing of its life.
     """
 
     name: str
@@ -103,7 +112,11 @@ class Step:
     node: int
     argv: tuple[Text, ...]
     log: Text
-    kind: str = "service"
+    kind: Kind = "service"
+    owner: Owner = "deployment"
+    when: When = "start"
+    #: The index of its benchmark in the Plan, if a benchmark owns it.
+    benchmark: int = 0
     env: Mapping[str, Text] = field(default_factory=dict)
     unset: tuple[str, ...] = ()
     shell: tuple[Shell, ...] = ()
@@ -125,14 +138,83 @@ class Step:
     srun: tuple[str, ...] = ()
     #: Whether its log carries lines for the job's record (see `REPORT_PREFIX`).
     reports: bool = False
-    results: Results | None = None
+
+    @property
+    def is_task(self) -> bool:
+        return self.kind in ("task", "check")
+
+    @property
+    def serves(self) -> bool:
+        """Whether it is a part of the deployment itself, which an update keeps unless it has changed."""
+        return self.owner == "deployment" and self.kind in ("service", "task") and self.when == "start"
+
+    @property
+    def is_load(self) -> bool:
+        """Whether it is what a benchmark is for: its client, an evaluation or a trainer."""
+        return self.owner == "benchmark" and self.kind == "task"
+
+    @property
+    def nodes(self) -> tuple[int, ...]:
+        return (self.node, *self.more_nodes)
+
+    def on(self, nodes: Sequence[int], **changes: Any) -> Step:
+        """Return it as one task on each of `nodes`."""
+        return replace(self, node=nodes[0], more_nodes=tuple(nodes[1:]), tasks=len(nodes), **changes)
+
+    def waiting_for(self, names: Iterable[str]) -> Step:
+        return replace(self, after=(*self.after, *names))
 
 
 def logs_dir(container: Container | None) -> Text:
     """Return the job's `logs/` as a process in `container` names it."""
-    return "/logs" if container else cat(OUTPUT_DIR, "/logs")
+    return "/logs" if container else LOGS
 
 
 def program(name: str, container: Container | None = None, python: Text = PYTHON) -> tuple[Text, ...]:
     """Return the start of the command that runs one of `launcher.programs`."""
     return ("python3", BUNDLE_IN_CONTAINER, name) if container else (python, cat(OUTPUT_DIR, f"/{BUNDLE}"), name)
+
+
+def own_step(name: str, kind: Kind, node: int, argv: Iterable[Text], **more: Any) -> Step:
+    """Return a step that runs one of pdctl's programs on the host. Its role and its log are named after it."""
+    named: dict[str, Any] = {"role": name, "stage": CLIENTS, "log": f"{name.replace('-', '_')}.out", "reports": True}
+    return Step(name, node=node, argv=tuple(argv), kind=kind, **named | more)
+
+
+def without(process: Step, is_absent: Callable[[Text], bool]) -> Step:
+    """Return the step less its absent variables and words. A word takes its flag with it."""
+    argv: list[Text] = []
+    for word in process.argv:
+        if not is_absent(word):
+            argv.append(word)
+        elif argv and not str(word).startswith("-") and str(argv[-1]).startswith("--"):
+            argv.pop()
+    return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
+
+
+def report(event: str, message: str, **fields: Any) -> None:
+    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log.
+
+    A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
+    """
+    # While the log cannot be written, the line stays in the buffer.
+    with contextlib.suppress(OSError):
+        print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
+
+
+def within_mask(devices: Sequence[dict[str, Any]], mask: str | None) -> list[dict[str, Any]]:
+    """Return the devices that a value of CUDA_VISIBLE_DEVICES names, in its order. Each has an `index` and a `uuid`."""
+    if not mask or "MIG-" in mask:
+        return list(devices)
+    return [
+        device
+        for entry in map(str.strip, mask.split(","))
+        for device in devices
+        if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
+    ]
+
+
+def fail(message: str, **fields: Any) -> int:
+    """Report a `cause`, and return the status to exit with."""
+    report("cause", message, **fields)
+    return 1

@@ -3,42 +3,38 @@
 The rules here hold for every engine, and a new one is one entry below. An engine lists its own in its `Engine`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from launcher.checks import (
-    allocation,
     assertions,
     benchmark,
+    flags,
     ignored_keys,
     labels,
     memory,
     network,
     parallelism,
     slurm,
-    store,
     transfer,
     variables,
 )
-from launcher.checks.flags import rules as flag_rules
 from launcher.checks.flags.catalogue import release_of, shipped_release
 from launcher.checks.flags.records import FlagRecords, with_flag_probes
-from launcher.checks.model_files import Model, ModelFiles
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RoleConfig, RoleRule
 from launcher.plan import Pinned, Plan
 from launcher.recipe.cluster import Site
+from launcher.recipe.model_files import Model, ModelFiles
 
 #: Rules about one role's ranks and GPUs.
 LAYOUT_RULES: tuple[RoleRule, ...] = (parallelism.ranks_exceed_gpus, parallelism.idle_gpus)
 #: Other rules about one role.
 ROLE_RULES: tuple[RoleRule, ...] = (
-    allocation.visible_gpus,
-    flag_rules.memory_fraction,
-    flag_rules.sizes,
+    slurm.visible_gpus,
+    flags.memory_fraction,
+    flags.sizes,
     transfer.mode,
     network.transfer_devices,
     network.store_devices,
@@ -50,28 +46,27 @@ ROLE_RULES: tuple[RoleRule, ...] = (
     network.nccl_over_nvlink,
     network.ucx_transports,
     benchmark.request_lengths,
-    benchmark.generation_lengths,
 )
 #: Rules about one role, given the catalogue of its engine's flags.
-FLAG_RULES = (flag_rules.unknown_release, flag_rules.flags, flag_rules.spelt_twice)
+FLAG_RULES = (flags.unknown_release, flags.flags, flags.spelt_twice)
 #: Rules about one role, given the model's files if they can be read.
 MODEL_RULES = (memory.weights, memory.attention_heads)
 #: Rules about the roles together.
 JOB_RULES: tuple[Callable[[Build], Iterable[Diagnostic]], ...] = (
-    allocation.idle_nodes,
-    allocation.absent_roles,
-    allocation.segment,
-    allocation.nvlink_domain,
+    slurm.idle_nodes,
+    slurm.absent_roles,
+    slurm.segment,
+    slurm.nvlink_domain,
     transfer.roles_agree,
     network.roles_agree,
-    store.store_users,
-    store.service_sizes,
+    transfer.store_users,
+    transfer.service_sizes,
     network.service_devices,
     variables.values,
     variables.missing_secrets,
     benchmark.unread_keys,
     benchmark.implausible_values,
-    flag_rules.router_flags,
+    flags.router_flags,
     slurm.time_limit,
     slurm.unquoted_time,
     slurm.gpu_requests,
@@ -126,13 +121,13 @@ class Checker:
             yield from check_layout(role)
             for rule in (*role.engine.role_rules, *ROLE_RULES):
                 yield from rule(role)
-            yield from self._check_flags(role)
+            yield from self._check_flags(build, role)
             for model_rule in (*MODEL_RULES, *role.engine.model_rules):
                 yield from model_rule(role, self._model(build))
 
-    def _check_flags(self, role: RoleConfig) -> Iterator[Diagnostic]:
+    def _check_flags(self, build: Build, role: RoleConfig) -> Iterator[Diagnostic]:
         source = role.engine.flag_source
-        record = self._records.get(role, source) if source else None
+        record = self._records.get(build, role, source) if source else None
         if source:
             release = release_of(role, source, record)
             for rule in FLAG_RULES:

@@ -1,7 +1,5 @@
 """Holds a role to its engine's table of `Assertion`s, in the releases that the image may be."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache

@@ -4,8 +4,6 @@ There are two sorts. Some are keys of srtctl that pdctl accepts and does not imp
 frontend, service or profiler that this recipe does not use. The keys of `benchmark` are checked in `benchmark.py`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -17,7 +15,7 @@ from launcher.compiler.build import Build
 from launcher.compiler.telemetry import other_keys
 from launcher.compiler.workers import sidecar
 from launcher.diagnostics import Diagnostic, choose_from
-from launcher.engines.registry import find_engine
+from launcher.engines.base import find_engine
 from launcher.plan import Plan
 from launcher.recipe.document import Path
 from launcher.recipe.schema import EngineBlock, Service
@@ -144,7 +142,7 @@ def _of_sidecars(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     elif not sidecar.is_wanted(build):
         reason = "dynamo.sidecar is not true"
         yield from (_no_effect(source, ("dynamo", key), reason) for key in settings if not build.mode.rehearse)
-    elif not any(step.name == sidecar.STEP for process in plan.processes for step in process.shell):
+    elif not any(step.name == sidecar.STEP for process in plan.steps for step in process.shell):
         engine = next(iter(build.roles.values())).engine.name
         message = f"pdctl has no sidecar for {engine}, so the job would run Dynamo's own worker in its place"
         paths: list[Path] = [*([("dynamo", "sidecar")] if dynamo.sidecar else []), *roles]
@@ -155,15 +153,12 @@ def _of_sidecars(build: Build, plan: Plan) -> Iterator[Diagnostic]:
 
 def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
     recipe = build.recipe
-    blocks: list[tuple[Path, EngineBlock]] = [
-        (("roles", name, "engine"), spec.engine)
-        for name, spec in recipe.roles.items()
-        if spec.engine and name in build.roles
-    ]
+    own = {name: spec.engine for name, spec in recipe.roles.items() if spec.engine and name in build.roles}
+    blocks: list[tuple[Path, EngineBlock]] = [(("roles", name, "engine"), engine) for name, engine in own.items()]
     for path, block in [*blocks, (("engine",), recipe.engine)]:
         engine = find_engine(block.type)
-        for key in _changed(block, (*_OF_EVERY_ENGINE, *(engine.engine_keys if engine else ()))):
-            yield (*path, key), f"the engine is {block.type}"
+        changed = _changed(block, (*_OF_EVERY_ENGINE, *(engine.engine_keys if engine else ())))
+        yield from (((*path, key), f"the engine is {block.type}") for key in changed if hasattr(EngineBlock, key))
     stored = any(service.type == "mooncake-master" and service.enabled for service in recipe.services)
     for name, role in build.roles.items():
         if role.spec.extra_args and not role.takes_extra_args:

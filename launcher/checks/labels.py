@@ -1,7 +1,5 @@
 """Names and comments that describe another job than the one that the recipe runs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

@@ -1,19 +1,17 @@
 """Whether a job fits in memory: the model's weights on the GPUs, and what a node's processes pin on the host."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-from launcher.checks.model_files import Model
 from launcher.compiler.build import Build
-from launcher.compiler.services.mooncake import SEGMENT
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import TP, RoleConfig
+from launcher.engines.interface import SEGMENT
 from launcher.hardware import SIZED_GPUS
 from launcher.plan import Pinned, Plan
 from launcher.recipe.document import Path
+from launcher.recipe.model_files import Model
 from launcher.sizes import GB, GIB, MIB, format_size, parse_size
 
 #: A checkpoint holds a little that is never loaded, such as an unused draft layer.
@@ -26,12 +24,12 @@ def weights(role: RoleConfig, model: Model | None) -> Iterator[Diagnostic]:
     if not role.uses_gpus:
         return
     if obstacle := _obstacle(role, model):
-        if role.worker == role.build.layout.workers[0]:
+        if role.worker == role.facts.workers[0]:
             message = f"pdctl cannot tell whether the weights fit in GPU memory, because {obstacle[0]}"
             yield role.source.note("gpu-memory", ("model", "path"), message, obstacle[1])
         return
     assert model is not None
-    name, whole = role.memory_fraction_flag, role.build.hardware.gpu_memory or 0
+    name, whole = role.memory_fraction_flag, role.facts.hardware.gpu_memory or 0
     fraction = role.memory_fraction if role.fraction_holds_weights else None
     room = whole * fraction if fraction and 0 < fraction < 1 else whole
     need = weights_per_rank(role, model)
@@ -80,21 +78,15 @@ def _obstacle(role: RoleConfig, model: Model | None) -> tuple[str, str] | None:
             "the model's safetensors files are missing or incomplete on this machine",
             "run pdctl fetch -f RECIPE to download an hf: model, or run pdctl check where model.path can be read",
         )
-    if not role.build.hardware.gpu_memory:
+    if not role.facts.hardware.gpu_memory:
         return "the GPU's size is not known", f"set resources.gpu_type, if it is one of {', '.join(SIZED_GPUS)}"
     if not role.ranks_are_known:
         return "the number of ranks is not known", "write the parallel sizes in the recipe"
     changed = [name for name in (*role.offload_flags, *role.model_override_flags) if name in role] or (
         ["quantization"] * ("quantization" in role) * (not model.quantized)
     )
-    return (
-        (
-            f"{role.key(changed[0])} changes what is loaded",
-            "compare the size of the loaded weights with the GPUs' memory yourself",
-        )
-        if changed
-        else None
-    )
+    fix = "compare the size of the loaded weights with the GPUs' memory yourself"
+    return (f"{role.key(changed[0])} changes what is loaded", fix) if changed else None
 
 
 def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:

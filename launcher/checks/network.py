@@ -1,7 +1,5 @@
 """Addresses, ports and RDMA devices that would cut a worker off from its other nodes or from the other role."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 
@@ -12,6 +10,7 @@ from launcher.engines.base import RoleConfig
 from launcher.plan import Plan
 from launcher.recipe.document import Path
 from launcher.recipe.flags import Written, as_mapping
+from launcher.recipe.source import Source
 from launcher.steps import Step
 
 #: The interfaces over which the ranks of one worker meet.
@@ -32,7 +31,7 @@ _MOONCAKE_SWITCHES = {
 
 
 def loopback(role: RoleConfig) -> Iterator[Diagnostic]:
-    if role.build.mode.local:
+    if role.facts.is_local:
         return
     for name in _INTERFACES if role.nodes > 1 else ():
         if (found := role.env.get(name)) and found.value.lstrip("=") == "lo":
@@ -41,7 +40,7 @@ def loopback(role: RoleConfig) -> Iterator[Diagnostic]:
                 "cannot reach each other"
             )
             yield role.source.warning("bad-variable", found.path, message, f'set {name} to "@fabric.socket-ifname"')
-    for name in _ADDRESSES if spans_nodes(role.build) else ():
+    for name in _ADDRESSES if role.facts.spans_nodes else ():
         if (found := role.env.get(name)) and re.fullmatch(r"localhost|127\.[0-9.]+|::1", found.value):
             message = f"{name} is {found.value}, at which no other node can reach a {role.name} worker"
             yield role.source.warning("bad-variable", found.path, message, f'remove {name}, or set it to "{{node_ip}}"')
@@ -74,7 +73,7 @@ def ucx_transports(role: RoleConfig) -> Iterator[Diagnostic]:
     if others == names and "kv_buffer_device" not in str(role.spec.args):
         message = f"UCX_TLS is {found.value!r} in {role.name}, and none of those can read the KV cache on a GPU"
         yield role.source.warning("bad-variable", found.path, message, "add cuda_copy and cuda_ipc to UCX_TLS")
-    elif others <= _LOCAL_TRANSPORTS and spans_nodes(role.build) and not role.build.mode.local:
+    elif others <= _LOCAL_TRANSPORTS and role.facts.spans_nodes and not role.facts.is_local:
         message = f"UCX_TLS is {found.value!r} in {role.name}, and none of those can connect to another node"
         yield role.source.warning("bad-variable", found.path, message, "add rc or tcp to UCX_TLS")
 
@@ -92,32 +91,27 @@ def roles_agree(build: Build) -> Iterator[Diagnostic]:
         yield from variables_agree(prefill, decode, "DYN_NAMESPACE", "the frontend cannot pair their workers")
 
 
-def spans_nodes(build: Build) -> bool:
-    return len({slot.node for worker in build.layout.workers for slot in worker.slots}) > 1
-
-
 def transfer_devices(role: RoleConfig) -> Iterator[Diagnostic]:
     setting = role.find(role.rdma_devices_flag)
     if setting is None or isinstance(setting.value, list) or str(setting.value).endswith(".json"):
         return
     # A worker sees its own GPUs, numbered from 0.
-    yield from (
-        device_map(role.build, setting, role.local_ranks, "GPU")
-        if as_mapping(setting.value)
-        else _names(role.build, setting)
-    )
+    is_map = as_mapping(setting.value)
+    yield from device_map(role.source, setting, role.local_ranks, "GPU") if is_map else _names(role.source, setting)
 
 
 def store_devices(role: RoleConfig) -> Iterator[Diagnostic]:
     setting = role.env.get("MOONCAKE_DEVICE")
     if setting and not role.maps_store_devices:
-        yield from _names(role.build, setting)
+        yield from _names(role.source, setting)
 
 
 def service_devices(build: Build) -> Iterator[Diagnostic]:
     for index, service in enumerate(build.recipe.services):
         if service.enabled and (value := service.env.get("MOONCAKE_DEVICE")):
-            yield from _names(build, Written("MOONCAKE_DEVICE", value, ("services", index, "env", "MOONCAKE_DEVICE")))
+            yield from _names(
+                build.source, Written("MOONCAKE_DEVICE", value, ("services", index, "env", "MOONCAKE_DEVICE"))
+            )
 
 
 def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
@@ -129,17 +123,17 @@ def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
         yield role.source.warning("bad-device-list", setting.path, message, fix)
 
 
-def device_map(build: Build, setting: Written, count: int, by: str) -> Iterator[Diagnostic]:
+def device_map(source: Source, setting: Written, count: int, by: str) -> Iterator[Diagnostic]:
     keyed = as_mapping(setting.value)
     if absent := [str(rank) for rank in range(count) if str(rank) not in keyed]:
         message = f"{setting.key} is keyed by {by}, but has no entry for {', '.join(absent[:8])}"
         fix = "add the missing entries, or write one list of all the devices, as in mlx5_0,mlx5_1"
-        yield build.source.error("bad-device-list", setting.path, message, fix)
+        yield source.error("bad-device-list", setting.path, message, fix)
     for value in keyed.values():
-        yield from _names(build, setting._replace(value=value))
+        yield from _names(source, setting._replace(value=value))
 
 
-def _names(build: Build, setting: Written) -> Iterator[Diagnostic]:
+def _names(source: Source, setting: Written) -> Iterator[Diagnostic]:
     """Each program wants its own format, and most fail silently when given another."""
     text = str(setting.value).strip()
     if text in ("", "auto-discovery", "@fabric.rdma-devices") or (
@@ -150,21 +144,17 @@ def _names(build: Build, setting: Written) -> Iterator[Diagnostic]:
         names = ",".join(re.findall(r"[A-Za-z][\w.-]*", text))
         plain = "@fabric.rdma-devices" if text.startswith(("@", "/", "{")) or text.endswith(".json") else names
         message = f"{setting.key} is {text[:80]!r}, but must be device names separated by commas, with no :port"
-        yield build.source.error("bad-device-list", setting.path, message, f'write "{plain}"')
+        yield source.error("bad-device-list", setting.path, message, f'write "{plain}"')
 
 
 def fixed_ports(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     roles = build.roles
     if not any(role.first(*role.address_flags) or role.env.keys() & _variables(role) for role in roles.values()):
         return
-    holders = {
-        (0 if plan.local else claim.node, claim.number + n): claim.owner
-        for claim in plan.ports
-        if claim.pinned or not plan.port_window
-        for n in range(claim.count)
-    }
+    claims = ((claim, claim.number + n) for claim in plan.fixed_ports for n in range(claim.count))
+    holders = {(0 if plan.local else claim.node, number): claim.owner for claim, number in claims}
     reported = set()
-    for process in plan.processes:
+    for process in plan.steps:
         for number, path in _fixed(build, process) if process.role in roles and process.worker else ():
             holder = holders.setdefault((0 if plan.local else process.node, number), process.name)
             if holder != process.name and path not in reported:

@@ -1,7 +1,5 @@
 """Checks a worker's ranks against its GPUs and nodes. Engines build their own rules about parallel sizes on these."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from launcher.diagnostics import Diagnostic, plural
@@ -74,7 +72,7 @@ def _product(role: RoleConfig) -> str:
 
 
 def _gpus_key(role: RoleConfig) -> str:
-    return f"resources.gpus_per_{role.name}" if role.build.recipe.schema == 1 else f"roles.{role.name}.gpus"
+    return f"resources.gpus_per_{role.name}" if role.facts.recipe.schema == 1 else f"roles.{role.name}.gpus"
 
 
 def _gpus_path(role: RoleConfig) -> Path:
@@ -89,4 +87,4 @@ def _gpus(role: RoleConfig) -> str:
     if not isinstance(spec.nodes, int):
         return count
     nodes, workers = (role.source.spell(("roles", role.name, key)) for key in ("nodes", "workers"))
-    return f"{count} ({nodes} {spec.nodes} x {role.build.layout.gpus_per_node} GPUs / {workers} {spec.workers})"
+    return f"{count} ({nodes} {spec.nodes} x {role.facts.gpus_per_node} GPUs / {workers} {spec.workers})"

@@ -1,18 +1,15 @@
 """Environment variables: misspelt, overridden, never expanded, or with a value that their reader misreads."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
+from launcher.checks.flags import FlagFinding
 from launcher.checks.flags.catalogue import shipped
-from launcher.checks.flags.rules import FlagFinding
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, choose_from, nearest
-from launcher.engines.base import FlagSource, RoleConfig
-from launcher.engines.registry import find_engine
+from launcher.engines.base import FlagSource, RoleConfig, find_engine
 from launcher.plan import Plan
 from launcher.recipe.document import Path
 from launcher.recipe.redacted import redacted_values, variable_at
@@ -54,7 +51,7 @@ def values(build: Build) -> Iterator[Diagnostic]:
 
 
 def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
-    shared = role.build.recipe.environment
+    shared = role.facts.recipe.environment
     for name, value in role.spec.env.items():
         if shared.get(name, value) != value:
             path = ("roles", role.name, "env", name)
@@ -68,13 +65,13 @@ def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
 def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
     master, host = role.env.get("MOONCAKE_MASTER"), role.env.get("MOONCAKE_LOCAL_HOSTNAME")
     masters = [
-        service for service in role.build.recipe.services if service.type == "mooncake-master" and service.enabled
+        service for service in role.facts.recipe.services if service.type == "mooncake-master" and service.enabled
     ]
     if master and masters and master.value != masters[0].external:
         message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
         fix = "remove MOONCAKE_MASTER, or remove the job's Mooncake master"
         yield role.source.warning("no-effect", master.path, message, fix)
-    if host and "{" not in host.value and role.build.layout.nodes > 1 and not role.build.mode.local:
+    if host and "{" not in host.value and role.facts.nodes > 1 and not role.facts.is_local:
         message = (
             f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, but it must be each node's own address, "
             "since other nodes connect to it"
@@ -89,12 +86,8 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | Non
     if value.startswith("@"):
         return None
     if name in PRESENCE and value.lower() in _OFF:
-        return FlagFinding(
-            "warning",
-            "switch-is-on",
-            f"{shown}, but any value turns it on: Mooncake tests only whether it is set",
-            f"remove {name}",
-        )
+        message = f"{shown}, but any value turns it on: Mooncake tests only whether it is set"
+        return FlagFinding("warning", "switch-is-on", message, f"remove {name}")
     if name in _WHOLE and not re.fullmatch(r"-?[0-9]+", value):
         fix = f"write {parse_size(value)}" if parse_size(value) else f"write a whole number, or remove {name}"
         return FlagFinding("warning", "bad-variable", f"{shown}, but only its leading digits are read", fix)
@@ -105,12 +98,8 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | Non
             "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
         )
     if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
-        return FlagFinding(
-            "error",
-            "bad-variable",
-            f"{shown}, which is not one of Mooncake's transports",
-            choose_from(value, _PROTOCOLS[:2]),
-        )
+        message = f"{shown}, which is not one of Mooncake's transports"
+        return FlagFinding("error", "bad-variable", message, choose_from(value, _PROTOCOLS[:2]))
     if re.search(r"\$\{?[A-Z_]{3,}", value) and not name.endswith(("_COMMAND", "_CMD")):
         message = (
             f"{name} has a $VARIABLE in its value, but no shell expands it, so the process gets the text as written"
@@ -162,7 +151,7 @@ def secret_names(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     """Every copy of a secret becomes a hole in the Plan, and a name, which the job records, cannot have one."""
     if not (build.source.secrets or build.site.secrets):
         return
-    names = [plan.name, *(name for p in plan.processes for name in (p.name, p.role, p.stage, p.worker))]
+    names = [plan.name, *(name for p in plan.steps for name in (p.name, p.role, p.stage, p.worker))]
     if not all(isinstance(name, str) for name in names):
         message = "a secret is also part of the name of the job or of one of its processes, so it cannot be hidden"
         fix = "choose another value for the secret, or remove it from the recipe and export it before you launch"

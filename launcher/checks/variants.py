@@ -1,7 +1,5 @@
 """Compares the topologies of one file, to find variants that change nothing, or that repeat another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Exit status: 0 success; 1 a recipe, check or job failed; 2 wrong usage; 130 interrupted.
 """
 
-from __future__ import annotations
-
 import argparse
 import errno
 import gc
@@ -114,19 +112,12 @@ def _cannot_write(what: str | None) -> int:
 
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     """Return the parser of the commands in `configured`, or with none, one that only lists them all."""
-    parser = _Parser(
-        prog="pdctl",
-        description="Launch disaggregated LLM serving on Slurm.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = _Parser(prog="pdctl", description="Launch disaggregated LLM serving on Slurm.", epilog=_EXAMPLES)
     parser.add_argument("--version", action="version", version=f"pdctl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in configured or COMMANDS:
         aliases = [alias for alias, target in ALIASES.items() if target == name]
-        command = commands.add_parser(
-            name, aliases=aliases, help=COMMANDS[name], formatter_class=argparse.RawDescriptionHelpFormatter
-        )
+        command = commands.add_parser(name, aliases=aliases, help=COMMANDS[name])
         if name in configured:
             module = importlib.import_module(f"launcher.cli.{name.replace('-', '_')}")
             # A command's docstring is its help: what it does, then examples.
@@ -144,7 +135,7 @@ class _Parser(argparse.ArgumentParser):
     """Drops nothing in silence: neither an option's earlier value, nor help that it cannot print."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
+        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
         for name in (None, "store"):
             self.register("action", name, _Single)
 

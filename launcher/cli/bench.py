@@ -6,18 +6,18 @@ examples:
   pdctl bench 4711 -f evaluation.yaml
 """
 
-from __future__ import annotations
-
 import argparse
+import contextlib
+from collections.abc import Iterator
 
 from launcher.cli import options
-from launcher.cli.live import add_request, going_on, settled_job, telling
-from launcher.cli.output import Output, printable
+from launcher.cli.output import Output, warn
 from launcher.cli.report import show_results
+from launcher.jobs.job import Job
+from launcher.jobs.requests import ask, running, wait_while_starting
 from launcher.runtime.events import describe_cause
 from launcher.runtime.live.requests import Request
-from launcher.submit.asking import ask
-from launcher.submit.live import prepare_bench, running
+from launcher.submit.live import prepare_bench
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,22 +32,45 @@ def run(args: argparse.Namespace, out: Output) -> int:
     job = settled_job(args, out, "bench", waits=not args.stop)
     if args.stop:
         if job.status().state == "benchmarking":
-            ask(job, Request("stop", running(job, "stop").revision, is_urgent=True), telling(job, out))
-        out.say(f"Job {job.run.job_id} is running no benchmark now.")
+            ask(job, Request("stop", running(job, "stop").revision, is_urgent=True), out.tell)
+        out.say(f"Job {job.id} is running no benchmark now.")
         return 0
     prepared = prepare_bench(job, args.file, edits)
     out.diagnostics(prepared.warnings)
-    with going_on(job, out, f"pdctl bench {job.run.job_id} --stop ends it"):
-        cause = ask(job, prepared.request, telling(job, out))["cause"]
-    folders = [
-        job.run.path / event["folder"]
-        for event in job.events()
-        if event["event"] == "benchmark_started" and event["request"] == prepared.request.id
-    ]
+    with going_on(job, out, f"pdctl bench {job.id} --stop ends it"):
+        cause = ask(job, prepared.request, out.tell)
+    folders = [job.run.path / one.folder for one in job.history().benchmarks if one.request == prepared.request.id]
     out.say()
     show_results(folders, out)
     for folder in folders:
-        out.say(printable(f"Its files are in {folder / 'logs'}"))
+        out.tell(f"Its files are in {folder / 'logs'}")
     for line in describe_cause(cause):
-        out.say(printable(line))
+        out.tell(line)
     return 1 if cause else 0
+
+
+def add_request(parser: argparse.ArgumentParser, file_help: str) -> None:
+    options.add_job(parser)
+    parser.add_argument("-f", "--file", metavar="RECIPE", help=file_help)
+    options.add_edits(parser)
+
+
+def settled_job(args: argparse.Namespace, out: Output, command: str, waits: bool = True) -> Job:
+    """Return the job, once it is not starting. Raises Refusal if it cannot take the command."""
+    job = options.job_named(args)
+    if running(job, command).is_starting and waits:
+        out.say(f"Job {job.id} is starting its deployment, so this waits for that.")
+        return wait_while_starting(job, out.tell)
+    return job
+
+
+@contextlib.contextmanager
+def going_on(job: Job, out: Output, how_to_stop: str) -> Iterator[None]:
+    """Say that the request waits if it does, and on Ctrl-C that it stands."""
+    if job.status().state == "benchmarking":
+        out.say(f"Job {job.id} is running a benchmark, so this comes after that.")
+    try:
+        yield
+    except KeyboardInterrupt:
+        warn(f"\nThe job goes on with this request; {how_to_stop}.")
+        raise

@@ -9,8 +9,6 @@ examples:
   pdctl check recipes/ --github
 """
 
-from __future__ import annotations
-
 import argparse
 import re
 import sys
@@ -56,10 +54,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
         _print_grouped(found, args.all)
     if len(files) > 1 and found:
         _print_summary(found, out)
-    counts = Counter(diagnostic.severity for diagnostic in found)
+    counts = Counter[str](diagnostic.severity for diagnostic in found)
     total = sum(statuses.values())
     skipped = f" ({statuses['skipped']:,} skipped)" if statuses["skipped"] else ""
-    tally = ", ".join(plural(sum(d.severity == severity for d in found), severity) for severity in _SEVERITIES)
+    tally = ", ".join(plural(counts[severity], severity) for severity in _SEVERITIES)
     out.say(f"{total:,} {'topology' if total == 1 else 'topologies'} checked{skipped}: {tally}")
     return int(bool(counts["error"] or (args.strict and counts["warning"])))
 
@@ -72,12 +70,8 @@ def annotation(diagnostic: Diagnostic) -> str:
 
     where = {"file": diagnostic.file, "line": diagnostic.line, "title": f"pdctl {diagnostic.code}"}
     properties = ",".join(f"{key}={escaped(value, ':,')}" for key, value in where.items() if value)
-    lines = [
-        diagnostic.message,
-        diagnostic.fix and f"fix: {diagnostic.fix}",
-        diagnostic.variant and f"in: {diagnostic.variant}",
-    ]
-    text = "\n".join(printable(line) for line in lines if line)
+    parts = {"": diagnostic.message, "fix: ": diagnostic.fix, "in: ": diagnostic.variant}
+    text = "\n".join(label + printable(part) for label, part in parts.items() if part)
     return f"::{diagnostic.severity} {properties}::{escaped(text)}"
 
 
@@ -86,12 +80,8 @@ def _print_grouped(found: Sequence[Diagnostic], each: bool) -> None:
     for d in found:
         # The points of a sweep make one finding with different numbers.
         swept = "sweep:" in (d.variant or "") and d.severity != "note"
-        key = (
-            d.severity,
-            d.code,
-            d.file if swept else re.sub(r"\d+", "", d.message) if d.severity == "note" else d.message,
-        )
-        groups.setdefault(id(d) if each else key, []).append(d)
+        alike = d.file if swept else re.sub(r"\d+", "", d.message) if d.severity == "note" else d.message
+        groups.setdefault(id(d) if each else (d.severity, d.code, alike), []).append(d)
     shown = Output(as_json=False)
     # The errors come last, so that they are still on the screen.
     for first, *rest in sorted(groups.values(), key=lambda group: -_SEVERITIES.index(group[0].severity)):

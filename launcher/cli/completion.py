@@ -5,8 +5,6 @@ examples:
   pdctl completion zsh > ~/.zsh/completions/_pdctl
 """
 
-from __future__ import annotations
-
 import argparse
 
 import shtab
@@ -28,5 +26,5 @@ def run(args: argparse.Namespace, out: Output) -> int:
             if action.metavar in _PATHS:
                 action.complete = shtab.FILE
     script = shtab.complete(parser, args.shell)
-    out.object({"script": script}) if out.as_json else out.say(script)
+    out.either({"script": script}, script)
     return 0

@@ -10,8 +10,6 @@ examples:
   pdctl doctor --sysfs saved/sys
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 from collections.abc import Iterator, Sequence
@@ -20,14 +18,13 @@ from typing import Any
 
 from launcher.cli import options
 from launcher.cli.output import Output, create, printable
-from launcher.diagnostics import refusal
+from launcher.diagnostics import refusal, writing
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
-from launcher.runtime.survey import sysfs, verify
+from launcher.runtime.survey import Problem, sysfs, table, verify
 from launcher.runtime.survey.facts import address_problems, agreed, between_nodes, interface_of
 from launcher.runtime.survey.gpus import domain_of, granted
 from launcher.runtime.survey.node import survey
-from launcher.runtime.survey.problems import Problem, table
 from launcher.runtime.survey.rdma import Node, RdmaChoice, bonds_under, choose
 from launcher.runtime.survey.seating import imex_problems
 from launcher.sizes import MIB, format_size
@@ -35,7 +32,7 @@ from launcher.sizes import MIB, format_size
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sysfs", metavar="DIR", help="read a copy of /sys; this covers RDMA alone")
-    parser.add_argument("-N", "--nodes", type=_count, metavar="N", help="survey N nodes through Slurm")
+    parser.add_argument("-N", "--nodes", type=options.positive, metavar="N", help="survey N nodes through Slurm")
     parser.add_argument("-w", "--nodelist", metavar="NODES", help="survey these nodes through Slurm")
     parser.add_argument("-p", "--partition", help="the partition (default: the cluster file's, or Slurm's)")
     parser.add_argument("-A", "--account", help="the account (default: the cluster file's, or Slurm's)")
@@ -43,12 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--write", metavar="FILE", help="write a first cluster file, which must not exist yet")
     parser.add_argument("--strict", action="store_true", help="exit with 1 if there is any problem")
     options.add_site(parser)
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text[:9]) > 0):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of nodes; write 1 or more")
-    return int(text[:9])
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
@@ -62,17 +53,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
     problems += [*between_nodes(choices, vital=True), *imex_problems([s for s in surveys if domain_of(s)])]
     for found in surveys:
         choice, own = choices[found["node"]], [p for p in problems if p.node == found["node"]]
-        out.object(
-            {
-                "node": found["node"],
-                "devices": choice.devices,
-                "gid_index": choice.gid_index,
-                "problems": [problem.message for problem in own],
-                "fixes": [{"kind": problem.kind, "fix": problem.fix} for problem in own],
-                "links": [asdict(link) for link in choice.links],
-                "survey": found,
-            }
-        )
+        chosen = {"node": found["node"], "devices": choice.devices, "gid_index": choice.gid_index}
+        wrong = {"problems": [p.message for p in own], "fixes": [{"kind": p.kind, "fix": p.fix} for p in own]}
+        out.object({**chosen, **wrong, "links": [asdict(link) for link in choice.links], "survey": found})
     if not out.as_json:
         _show(out, surveys, choices, site)
         out.say("\n".join(["", *map(printable, table(problems))]) if problems else "\nNo problems.")
@@ -92,12 +75,12 @@ def _surveys(args: argparse.Namespace, site: Site, out: Output) -> list[dict[str
         return [{"node": os.path.basename(os.path.abspath(args.sysfs)), **sysfs.scan(args.sysfs)}]
     if not (asked or args.container):
         return [survey({"mask_variable": site.cluster.visible_devices_env, "resolve": False})]
-    from launcher.submit.partition import survey_partition
+    from launcher.submit.doctor import survey_partition
 
     image = args.container and site.image(args.container)
     out.say("Asking Slurm for the nodes; this waits in the queue like any job.")
     image = site.absolute(image) if image and os.path.isfile(image) else image
-    return survey_partition(site, [f"--{key}={value}" for key, value in asked.items()], image)
+    return survey_partition(site, {key: str(value) for key, value in asked.items()}, image, out.say)
 
 
 def _problems(found: Node, site: Site, rails: Rails) -> Iterator[Problem]:
@@ -148,14 +131,9 @@ def _node_row(found: Node, site: Site, domains: list[str]) -> Sequence[object]:
 
 
 def _write(args: argparse.Namespace, site: Site, surveys: Sequence[Node], rails: Rails) -> None:
-    from launcher.submit.first_cluster_file import cluster_file
+    from launcher.submit.doctor import cluster_file
 
     cluster = site.cluster
-    text = cluster_file(
-        surveys, rails, args.partition or cluster.default_partition, args.account or cluster.default_account
-    )
-    try:
-        create(args.write, text.encode())
-    except OSError as error:
-        message = f"pdctl cannot write {args.write}: {error.strerror}"
-        raise refusal("output", message, "give --write a file in a folder that you can write to") from None
+    partition, account = args.partition or cluster.default_partition, args.account or cluster.default_account
+    with writing(args.write, "give --write a file in a folder that you can write to"):
+        create(args.write, cluster_file(surveys, rails, partition, account).encode())

@@ -7,20 +7,18 @@ examples:
   pdctl dry-run -f recipe.yaml:override_x --commands --script
 """
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable
+from launcher.cli.output import Output
 from launcher.compiler.setup.containers import fetched_images
-from launcher.compiler.setup.model_cache import hub_models
+from launcher.compiler.setup.model import hub_models
 from launcher.diagnostics import plural
 from launcher.pipeline import Topology
-from launcher.plan import ROLES, WORK_ROLES, Plan
+from launcher.plan import ROLES, Plan
 from launcher.sizes import format_size
 from launcher.steps import Step
 
@@ -40,7 +38,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         plan = topology.plan
         script = None
         if plan and not plan.local and (args.script or args.verbose):
-            from launcher.submit.script import render_script
+            from launcher.schedulers.script import render_script
 
             script = render_script(plan)
         if out.as_json:
@@ -60,7 +58,7 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
     groups = [[worker for worker in plan.workers if worker.role == role] for role in ROLES]
     shape = " + ".join(f"{len(g)} {g[0].role} x {plural(g[0].gpu_count, 'GPU')}" for g in groups if g)
     where = "folded onto this machine" if plan.local else f"of {plural(plan.gpus_per_node, 'GPU')}"
-    out.say(printable(f"{plan.name}{' (rehearsal)' if plan.rehearsal else ''}  [{topology.label}]"))
+    out.tell(f"{plan.name}{' (rehearsal)' if plan.rehearsal else ''}  [{topology.label}]")
     out.say(f"  {shape or 'no workers'}, on {plural(plan.nodes, 'node')} {where}")
     workers, others = defaultdict(list), defaultdict(list)
     memory: dict[int, int] = defaultdict(int)
@@ -68,9 +66,9 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
         for rank, slot in enumerate(worker.slots):
             part = f" ({rank + 1}/{len(worker.slots)})" if len(worker.slots) > 1 else ""
             workers[slot.node].append((worker.name + part, _span(slot.gpus)))
-    for process in plan.processes:
-        if not process.worker:
-            others[process.node].append(process.name)
+    for step in plan.at("start"):
+        if not (step.worker or step.owner == "job" or step.benchmark or step.role == "owners"):
+            others[step.node].append(step.name)
     for pinned in plan.host_memory:
         memory[pinned.node] += pinned.bytes
     limit = f" of {format_size(plan.host_memory_limit)}" if plan.host_memory_limit else ""
@@ -82,8 +80,8 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
         )
         rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
-    if plan.later:
-        out.say(f"  benchmarks, in this order: {', '.join(own.benchmark for own in (plan, *plan.later))}")
+    if plan.benchmarks[1:]:
+        out.say(f"  benchmarks, in this order: {', '.join(own.type for own in plan.benchmarks)}")
     _show_fetched(out, topology, plan)
     out.say()
 
@@ -91,10 +89,10 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
 def _show_fetched(out: Output, topology: Topology, plan: Plan) -> None:
     cache = topology.site.fetched
     for image in fetched_images(plan, topology.build.recipe, topology.site) if cache.images else ():
-        out.say(printable(f"  fetched {image.name}: {cache.file_of(image)}"))
+        out.tell(f"  fetched {image.name}: {cache.file_of(image)}")
     models = hub_models(topology.build).values() if cache.models and not plan.rehearsal else ()
     for model in dict.fromkeys(model.fetched for model in models if model.fetched):
-        out.say(printable(f"  fetched hf:{model.name}: {model.path}"))
+        out.tell(f"  fetched hf:{model.name}: {model.path}")
 
 
 def _span(gpus: Sequence[int]) -> str:
@@ -107,8 +105,7 @@ def _show_commands(out: Output, plan: Plan) -> None:
     for name, value in plan.env.items():
         out.say(f"{name}={shlex.quote(str(value))}")
     out.say()
-    later = (process for own in plan.later for process in own.processes if process.role in WORK_ROLES)
-    for process in (*plan.processes, *later, *plan.teardown):
+    for process in plan.steps:
         _show_process(out, plan, process)
     for file in plan.files:
         text = str(file.text)
@@ -119,9 +116,10 @@ def _show_process(out: Output, plan: Plan, process: Step) -> None:
     from launcher.runtime.bind import script
     from launcher.runtime.supervise.spawners import srun_options
 
+    when = {"start": "", "needed": ", when needed"}.get(process.when, f", at {process.when}")
     after = f", after {', '.join(process.after)}" if process.after else ""
-    out.say(f"# {process.name}: {process.kind} on node {process.node}{after}; log {process.log}")
+    out.say(f"# {process.name}: {process.kind} on node {process.node}{after}{when}; log {process.log}")
     if not plan.local:
-        hosts = [f"<node{node}.host>" for node in (process.node, *process.more_nodes)]
-        out.say(printable("# srun " + " ".join(srun_options(process, hosts))))
+        hosts = [f"<node{node}.host>" for node in process.nodes]
+        out.tell("# srun " + " ".join(srun_options(process, hosts)))
     out.say(script(process) + "\n")

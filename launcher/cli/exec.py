@@ -7,8 +7,6 @@ examples:
   pdctl exec 4711 decode-0 -- nvidia-smi
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import signal
@@ -16,26 +14,22 @@ import subprocess
 import sys
 
 from launcher.cli import options
-from launcher.cli.attempts import last_attempt
 from launcher.cli.output import Output
 from launcher.diagnostics import refusal
-from launcher.submit.entering import command_in
-from launcher.submit.jobs import find_job, poll
+from launcher.jobs.exec import command_in
 
 #: How often a kept job is told that someone is working in it.
 _TOUCH_SECONDS = 1
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="a job id or an output directory")
+    options.add_job(parser)
     parser.add_argument("process", metavar="PROCESS", help="such as decode-0, decode-0.1 or frontend-0")
     parser.add_argument("words", nargs="*", metavar="COMMAND", help="after --, the command (default: a shell)")
-    options.add_site(parser)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    job = last_attempt(find_job(args.job, options.site_of(args).output_root))
-    poll([job])
+    job = options.job_named(args)
     is_terminal = bool(sys.stdin and sys.stdin.isatty() and sys.stdout.isatty())
     command, env = command_in(job, args.process, args.words, is_terminal)
     try:

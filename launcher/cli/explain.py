@@ -6,24 +6,30 @@ examples:
   pdctl explain ../srt-slurm/outputs/1234
 """
 
-from __future__ import annotations
-
 import argparse
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from launcher.cli import options
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import refusal
-from launcher.results.causes import cause_in_file, cause_in_folder
+from launcher.runtime.diagnose import Cause
+from launcher.runtime.diagnose.finding import Finding
+from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.events import describe_cause
 from launcher.secrets import hide, secrets_in_environment
+
+_STEP_LOG = re.compile(r"(?P<node>.+)_(?P<role>prefill|decode|agg|frontend|router|nginx)(?:_w?(?P<index>[0-9]+))?\.out")
+_CLOCK = re.compile(r"(?<![0-9:])([0-2][0-9]):([0-5][0-9]):([0-5][0-9])(?![0-9:])")
+_DAY = 24 * 3600
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", metavar="JOB|LOGFILE", help="a job id, an output directory (srtctl's too) or a log")
     options.add_site(parser)
+    options.add_attempt(parser)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
@@ -38,9 +44,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     secrets = secrets_in_environment(os.environ)
     cause["message"] = hide(str(cause.get("message", "")), secrets)
     cause["evidence"] = [hide(line, secrets) for line in cause.get("evidence") or ()]
-    out.object(cause)
-    if not out.as_json:
-        out.say("\n".join(map(printable, describe_cause(cause))))
+    out.either(cause, "\n".join(map(printable, describe_cause(cause))))
     return 0
 
 
@@ -51,13 +55,51 @@ def _find(args: argparse.Namespace) -> tuple[dict[str, Any] | None, str]:
         found = cause_in_file(path)
         return found.to_json() if found else None, "The log shows no failure."
     if not path.is_dir() or (path / "plan.json").exists():
-        from launcher.submit.jobs import find_job, poll
-
-        job = find_job(args.what, options.site_of(args).output_root)
+        job = options.job_named(args, args.what)
         path = job.run.path
         if job.run.plan.exists():
-            poll([job])
             status = job.status()
             return status.cause, f"The job has not failed: its state is {status.state}."
     found = cause_in_folder(path)
     return found.to_json() if found else None, "The logs show no failure."
+
+
+def cause_in_file(path: Path) -> Cause | None:
+    """Return None for a log that shows no failure. Raises OSError."""
+    finding = scan_file(path)
+    return _cause(path, finding) if finding else None
+
+
+def cause_in_folder(folder: Path) -> Cause | None:
+    """Return the earliest of the findings that explain most, in any of a job's logs. Raises OSError."""
+    logs = folder / "logs" if (folder / "logs").is_dir() else folder
+    paths = sorted(path for path in logs.iterdir() if path.suffix in (".out", ".log", ".err") and path.is_file())
+    found = [(path, finding) for path in paths if (finding := scan_file(path))]
+    if not found:
+        return None
+    # The job's log quotes the others, so it is the last to be blamed.
+    best = min((finding.standing, _is_job_log(path)) for path, finding in found)
+    causes = [(path, finding) for path, finding in found if (finding.standing, _is_job_log(path)) == best]
+    times = [_time_of_day(finding) for _, finding in causes]
+    known = [time for time in times if time is not None]
+    if len(known) < len(times):
+        # A line with no time is the last of a traceback. The process that died first stopped writing first.
+        return _cause(*min(causes, key=lambda entry: entry[0].stat().st_mtime))
+    # Lines have a time but often no date. The earliest is the one that the others follow most closely.
+    first = min(known, key=lambda time: max((other - time) % _DAY for other in known))
+    return _cause(*causes[known.index(first)])
+
+
+def _is_job_log(path: Path) -> bool:
+    return path.name.startswith("sweep_")
+
+
+def _time_of_day(finding: Finding) -> int | None:
+    clock = _CLOCK.search(finding.evidence[0])
+    return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]) if clock else None
+
+
+def _cause(path: Path, finding: Finding) -> Cause:
+    if step := _STEP_LOG.fullmatch(path.name):
+        return finding.cause("-".join(filter(None, (step["role"], step["index"]))), step["node"])
+    return finding.cause(None if _is_job_log(path) else path.stem)

@@ -10,20 +10,17 @@ examples:
   pdctl export inferencex --changelog perf-changelog.yaml --base origin/main --pr 2301
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
 import re
 from collections.abc import Sequence
 
-from launcher.cli.options import add_edits, add_site, edits_of, site_of
+from launcher.cli.options import add_edits, add_site, edits_of, positive, site_of
 from launcher.cli.output import Output, printable, save_text
-from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural, refusal
+from launcher.diagnostics import Diagnostic, errors_in, plural, refusal, refuse_errors
+from launcher.export import AGENTIC, FIXED, Declared, Given, declare, entries, master
 from launcher.export import changelog as changelog
-from launcher.export import master
-from launcher.export.declarations import AGENTIC, FIXED, Declared, Given, declare, entries
 from launcher.pipeline import plan_all
 from launcher.secrets import hide
 
@@ -48,16 +45,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     entry.add_argument("--runners", metavar="FILE", help="InferenceX's runners.yaml, for the nodes' memory")
     entry.add_argument("--scenario", choices=(FIXED, AGENTIC), help=f"default: {FIXED} if the recipe has lengths")
     entry.add_argument("--concurrencies", type=_numbers, default=(), help="where the recipe has none: 4,8,16")
-    entry.add_argument(
-        "--link",
-        choices=("srt-recipe", "config-file"),
-        help="how a row names its recipe (default: as your master config does)",
-    )
+    about = "how a row names its recipe (default: as your master config does)"
+    entry.add_argument("--link", choices=("srt-recipe", "config-file"), help=about)
     log = parser.add_argument_group("the changelog")
     log.add_argument("--changelog", metavar="FILE", help="check this perf-changelog.yaml")
     log.add_argument("--append", action="append", metavar="TEXT", help="first add an entry with this description")
     log.add_argument("--base", metavar="REVISION", help="default: origin/main, or else main or HEAD")
-    log.add_argument("--pr", type=_number, help="this pull request's number (default: from $GITHUB_REF)")
+    log.add_argument("--pr", type=positive, help="this pull request's number (default: from $GITHUB_REF)")
     log.add_argument("--on-main", action="store_true", help="refuse the placeholder XXX, as the main branch does")
 
 
@@ -77,7 +71,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         count, diagnostics = master.check(args.check, declared, given)
         failed = _conclude(out, diagnostics, f"{args.check}: {plural(count, 'row')} checked") or not count
     elif declared and not args.changelog:
-        out.diagnostics(_hints(declared))
+        out.diagnostics(hint for one in declared for hint in _hints(one))
         if not link:
             message = "no master config of InferenceX is in sight, so the rows name their recipe with srt-recipe"
             fix = "if your master config's rows have CONFIG_FILE, pass --link config-file"
@@ -99,7 +93,7 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
         loaded, diagnostics = topology.loaded, [d for d in topology.diagnostics if d.severity != "note"]
         if loaded.later:
             message = "an entry of InferenceX has one benchmark, and the recipe lists several"
-            raise Refusal(loaded.source.error("inferencex", ("benchmark",), message, "make each a variant"))
+            raise loaded.source.refused("inferencex", ("benchmark",), message, "make each a variant")
         if topology.status == "ok" and topology.plan:
             if loaded.swept and not (args.check or args.changelog):
                 message = "InferenceX cannot select a sweep's point, so its row's link will not work"
@@ -108,37 +102,26 @@ def _declared(args: argparse.Namespace, given: Given, out: Output) -> tuple[list
             declared.append(declare(topology.build, topology.plan, given))
             diagnostics += declared[-1].diagnostics
             secrets += loaded.source.secrets
-        errors += [d for d in diagnostics if d.severity == "error"]
+        errors += errors_in(diagnostics)
         out.diagnostics(diagnostics)
-    if errors:
-        raise Refusal(*errors)
+    refuse_errors(errors)
     if not declared:
         fix = f"run pdctl check {args.file[0]} to see why"
         raise refusal("inferencex", "none of the recipe's topologies can start", fix, args.file[0])
     return declared, secrets
 
 
-def _hints(declared: Sequence[Declared]) -> list[Diagnostic]:
+def _hints(one: Declared) -> list[Diagnostic]:
     """Warn of each field that is empty, or that holds a site's alias in place of a public name."""
-    diagnostics = []
-    for one in declared:
-        gaps = {
-            "the recipe has no concurrencies": (not one.row["conc-list"], "pass --concurrencies"),
-            "the recipe has no precision": (not one.entry["precision"], "add model.precision"),
-            "the recipe has no GPU type": (one.entry["runner"] in ("", "cluster:-nv"), "add resources.gpu_type"),
-            f"{one.entry['model']} is not a model's name on Hugging Face": (
-                "/" not in one.entry["model"],
-                "pass --model",
-            ),
-            f"{one.entry['image']} is not the name of an image in a registry": (
-                not re.match(r"\w.*[:@]", one.entry["image"]),
-                "pass --image",
-            ),
-        }
-        diagnostics += [
-            Diagnostic("warning", "inferencex", one.file, None, gap, fix) for gap, (holds, fix) in gaps.items() if holds
-        ]
-    return diagnostics
+    model, image = one.entry["model"], one.entry["image"]
+    gaps = (
+        (not one.row["conc-list"], "the recipe has no concurrencies", "pass --concurrencies"),
+        (not one.entry["precision"], "the recipe has no precision", "add model.precision"),
+        (one.entry["runner"] in ("", "cluster:-nv"), "the recipe has no GPU type", "add resources.gpu_type"),
+        ("/" not in model, f"{model} is not a model's name on Hugging Face", "pass --model"),
+        (not re.match(r"\w.*[:@]", image), f"{image} is not the name of an image in a registry", "pass --image"),
+    )
+    return [Diagnostic("warning", "inferencex", one.file, None, gap, fix) for holds, gap, fix in gaps if holds]
 
 
 def _remark(one: Declared) -> str:
@@ -157,7 +140,7 @@ def _changelog(args: argparse.Namespace, out: Output, keys: list[str], is_agenti
     text = changelog.appended(before, keys, args.append, pr, is_agentic) if args.append else before
     count, diagnostics = changelog.check(name, text, base, pr, args.on_main)
     summary = f"{name}: {count} new {'entry' if count == 1 else 'entries'} against {revision}"
-    if text != before and has_errors(diagnostics):
+    if text != before and errors_in(diagnostics):
         summary = f"{name}: nothing was appended"
     elif text != before:
         save_text(name, text)
@@ -168,16 +151,10 @@ def _conclude(out: Output, diagnostics: Sequence[Diagnostic], summary: str) -> b
     for diagnostic in diagnostics:
         out.object(diagnostic.to_json())
     out.diagnostics(diagnostics)
-    errors = sum(diagnostic.severity == "error" for diagnostic in diagnostics)
-    out.say(printable(f"{summary}, {plural(errors, 'error')}"))
+    errors = len(errors_in(diagnostics))
+    out.tell(f"{summary}, {plural(errors, 'error')}")
     return bool(errors)
 
 
-def _number(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
 def _numbers(text: str) -> list[int]:
-    return [_number(word) for word in re.split(r"[x, ]+", text.strip())]
+    return [positive(word) for word in re.split(r"[x, ]+", text.strip())]

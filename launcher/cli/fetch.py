@@ -9,23 +9,19 @@ examples:
   pdctl fetch -f recipe.yaml --local --arch aarch64     # where only the login node has a network
 """
 
-from __future__ import annotations
-
 import argparse
 import re
 import shutil
-from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable
-from launcher.diagnostics import Refusal, refusal
-from launcher.pipeline import Topology, plan_all
+from launcher.cli.output import Output
+from launcher.diagnostics import refuse_errors, writing
+from launcher.pipeline import plan_all
 from launcher.recipe.fetched import Fetched
 from launcher.recipe.flags import flag_name
-from launcher.submit.fetch import FetchOutcome
+from launcher.submit.fetch import FetchOutcome, FetchSettings
 from launcher.submit.fetch.images import fetch_images
-from launcher.submit.fetch.job import FetchSettings
 from launcher.submit.fetch.models import fetch_models
 from launcher.submit.registry import images_of
 
@@ -34,16 +30,11 @@ _OTHER_NODES = ("partition", "constraint", "nodelist", "clusters")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_file(parser)
-    options.add_site(parser)
-    options.add_edits(parser)
+    options.add_recipes(parser)
     parser.add_argument("--local", action="store_true", help="fetch on this machine (the default with no Slurm)")
-    parser.add_argument(
-        "--arch", choices=("aarch64", "x86_64"), help="the compute nodes' architecture (default: the fetching node's)"
-    )
-    parser.add_argument(
-        "--slurm", action="append", default=[], type=_option, metavar="KEY=VALUE", help="an option of srun for the jobs"
-    )
+    about = "the compute nodes' architecture (default: the fetching node's)"
+    parser.add_argument("--arch", choices=("aarch64", "x86_64"), help=about)
+    options.add_repeated(parser, "--slurm", "KEY=VALUE", "an option of srun for the jobs", type=_option)
 
 
 def _option(text: str) -> tuple[str, str]:
@@ -61,49 +52,31 @@ def run(args: argparse.Namespace, out: Output) -> int:
     site = options.site_of(args)
     # Planned with an empty cache, a topology names its images, and not their files.
     unfetched = replace(site, fetched=Fetched(site.fetched.folder))
-    topologies = _without_errors(
-        list(plan_all(options.recipes_of(args), unfetched, edits=options.edits_of(args), guess_local=False))
-    )
+    planned = list(plan_all(options.recipes_of(args), unfetched, edits=options.edits_of(args), guess_local=False))
+    refuse_errors(d for topology in planned for d in topology.diagnostics)
+    topologies = [own for topology in planned if topology.status == "ok" for own in (topology, *topology.later)]
     elsewhere = [key for key, _ in args.slurm if key in _OTHER_NODES]
     if elsewhere and not args.arch and any(map(images_of, topologies)):
         args.parser.error(f"--slurm {elsewhere[0]} may choose another kind of node; add --arch with the compute nodes'")
     settings = FetchSettings(site.fetched, out.say, args.local or not shutil.which("srun"), args.arch, dict(args.slurm))
     outcomes = []
-    try:
-        for outcome in _fetch(topologies, settings):
-            outcomes.append(outcome)
-            _show(out, outcome)
-    except OSError as error:
-        message = f"pdctl cannot write {error.filename or site.fetched.folder}: {error.strerror}"
-        raise refusal(
-            "output", message, "set cache_dir in the cluster file to a folder that you can write to"
-        ) from None
-    if errors := [outcome.diagnostic for outcome in outcomes if outcome.diagnostic and outcome.status == "failed"]:
-        raise Refusal(*errors)
+    with writing(site.fetched.folder, "set cache_dir in the cluster file to a folder that you can write to"):
+        for outcome in fetch_images(topologies, settings):
+            outcomes.append(_shown(out, outcome))
+        failed = [outcome.name for outcome in outcomes if outcome.status == "failed"]
+        outcomes += (_shown(out, outcome) for outcome in fetch_models(topologies, settings, failed))
+    refuse_errors(outcome.diagnostic for outcome in outcomes if outcome.diagnostic)
     if not outcomes:
         out.say("There is nothing to fetch: the recipe uses no registry's image and no hf: model.")
     return 0
 
 
-def _without_errors(planned: Sequence[Topology]) -> list[Topology]:
-    if errors := [d for topology in planned for d in topology.diagnostics if d.severity == "error"]:
-        raise Refusal(*{(d.file, d.line, d.message): d for d in errors}.values())
-    return [own for topology in planned if topology.status == "ok" for own in (topology, *topology.later)]
-
-
-def _fetch(topologies: Sequence[Topology], settings: FetchSettings) -> Iterator[FetchOutcome]:
-    failed = []
-    for outcome in fetch_images(topologies, settings):
-        failed += [outcome.name] if outcome.status == "failed" else []
-        yield outcome
-    yield from fetch_models(topologies, settings, failed)
-
-
-def _show(out: Output, outcome: FetchOutcome) -> None:
+def _shown(out: Output, outcome: FetchOutcome) -> FetchOutcome:
     fields = {"kind": outcome.kind, "name": outcome.name, "status": outcome.status, "path": outcome.path}
     out.object(fields | outcome.details)
     if outcome.path:
         verb = "Fetched" if outcome.status == "fetched" else "Already in the cache:"
-        out.say(printable(f"{verb} {outcome.name}, as {outcome.path}"))
+        out.tell(f"{verb} {outcome.name}, as {outcome.path}")
     elif outcome.diagnostic and outcome.status == "skipped":
         out.diagnostics([outcome.diagnostic])
+    return outcome

@@ -1,94 +1,73 @@
 """Follows jobs to their end, with live progress on a terminal and plain lines elsewhere, and sums them up."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 
 from launcher.cli.output import Output, printable, warn
-from launcher.cli.troubles import Troubles
-from launcher.diagnostics import Refusal
-from launcher.results.incidents import incidents_of
-from launcher.results.points import benchmark_folders, read_plan, read_points
-from launcher.results.status import UNKNOWN, Status
-from launcher.runtime.events import describe, describe_cause
-from launcher.submit.job import Job, LocalJob
-from launcher.submit.jobs import poll, slurm_failure
-from launcher.submit.slurm import POLL_SECONDS
+from launcher.diagnostics import Refusal, refusal
+from launcher.files import OUTAGE_SECONDS
+from launcher.jobs.find import slurm_failure
+from launcher.jobs.incidents import incidents_of
+from launcher.jobs.job import Job, poll
+from launcher.jobs.status import Status
+from launcher.jobs.watch import Followed, watch
+from launcher.measure.point import TCP_FALLBACK, Point
+from launcher.results.collect import points_of
+from launcher.results.runs import runs_of
+from launcher.runtime.events import describe_cause
 
 _TICK = 0.1
-_SLOWEST_POLL = 15.0
-#: How long Slurm usually takes to finish with a job after its last event.
-_EPILOG_SECONDS = 1.0
-#: The events that get a line. The job's own log has them all.
-MILESTONES = (
-    *("job_started", "phase", "progress", "result", "warning", "serving", "verdict"),
-    *("benchmark_started", "benchmark_ended", "update_started", "deployment_failed", "kept"),
-)
+_NOTES = ("INVALID", "DISTURBED", "KV over TCP")
 _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
 
 
-def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_ready: bool = False) -> list[Status]:
-    """Return when all jobs are over. Ctrl-C stops a local run, and only stops following a Slurm job."""
-    start = time.monotonic()
-    next_poll = start + (0 if any(job.scheduled().state == UNKNOWN for job in jobs) else _SLOWEST_POLL)
-    reasons: dict[Job, str] = {}
-    seen = dict.fromkeys(jobs, 0)
-    cancelled: set[Job] = set()
-    for job in jobs:
-        job.folder.keep_in_sight()
-    troubles = Troubles(jobs, until_ready)
-    with _interrupts_cancel([job for job in jobs if isinstance(job, LocalJob)]), _display(out) as (say, show):
-        while True:
-            now = time.monotonic()
-            if now >= next_poll:
-                poll(list(jobs))
-                # The events say what a job does. Slurm is needed for its wait and its end, and if it dies.
-                next_poll = now + _SLOWEST_POLL
-            over = [job.is_over() for job in jobs]
-            statuses = [job.status() for job in jobs]
-            for job in jobs:
-                events = job.events()
-                for event in events[seen[job] :]:
-                    if event["event"] in MILESTONES:
-                        elapsed = event.get("time", 0) - events[0].get("time", 0)
-                        say(printable(f"[{job.run.job_id} {elapsed:5.1f}s] {describe(event)}"))
-                seen[job] = len(events)
-            for job, status, is_over in zip(jobs, statuses, over, strict=True):
-                if status.has_ended and not is_over:
-                    next_poll = min(next_poll, now + _EPILOG_SECONDS)
-                elif job.folder.presence != "here":
-                    next_poll = min(next_poll, now + POLL_SECONDS)
-                elif status.state == "pending":
-                    next_poll = min(next_poll, now + POLL_SECONDS + (now - start) / 20)
-                    if status.detail and reasons.get(job) != status.detail:
-                        reasons[job] = status.detail
-                        say(printable(f"[{job.run.job_id} pending] {status.detail}"))
-            for line in troubles.news():
-                say(printable(line))
-            show(statuses)
-            # A kept job whose deployment is down has a cause, and will not get ready by itself.
-            serving = [until_ready and (s.state in ("ready", "benchmarking") or _is_down(s)) for s in statuses]
-            if all(map(any, zip(over, serving, strict=True))):
-                return statuses
-            troubles.give_up_if_blind([job for job, is_over in zip(jobs, over, strict=True) if not is_over])
+def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_ready: bool = False) -> list[Job]:
+    """Return each job's last attempt, once all are over. Ctrl-C stops a local run, and only stops following another."""
+    followed, cancelled = list(map(Followed, jobs)), set[Job]()
+    silent_since: float | None = None
+    with _interrupts_cancel(jobs), _display(out) as (say, show):
+        for _ in watch(followed, _TICK if len(jobs) < 10 else 1):
+            for one in followed:
+                if one.replaced:
+                    show_details(one.replaced, out)
+                for line in one.lines():
+                    say(printable(line))
+            if (silence := slurm_failure()) and silent_since is None:
+                say(printable(f"Slurm does not answer; still waiting for the jobs ({silence})"))
+            elif silent_since is not None and not silence:
+                say("Slurm answers again.")
+            silent_since = (silent_since or time.monotonic()) if silence else None
+            show([one.status for one in followed])
+            if not (left := [one for one in followed if not (one.is_over or (until_ready and _is_up_or_down(one)))]):
+                break
+            for one in (one for one in left if one.job.folder.is_lost):
+                _give_up_if_blind(one.job, until_ready, silent_since)
             # A job that cannot be cancelled while Slurm is away is cancelled when it is back.
-            if fail_fast and any(status.state == "failed" for status in statuses) and not slurm_failure():
-                left = [job for job, status in zip(jobs, statuses, strict=True) if not status.has_ended]
-                for job in (job for job in left if job not in cancelled):
-                    if try_to_cancel(job) or not slurm_failure():
-                        cancelled.add(job)
-            time.sleep(_TICK if len(jobs) < 10 else 1)
+            for one in followed if fail_fast and not silence and any(one.has_failed for one in followed) else ():
+                if not (one.status.has_ended or one.job in cancelled) and (_cancel(one.job) or not slurm_failure()):
+                    cancelled.add(one.job)
+    return [one.job for one in followed]
 
 
-def _is_down(status: Status) -> bool:
-    return bool(status.cause) and not status.has_ended
+def _is_up_or_down(one: Followed) -> bool:
+    """A kept job whose deployment is down has a cause, and will not get ready by itself."""
+    return one.status.state in ("ready", "benchmarking") or (bool(one.status.cause) and not one.status.has_ended)
 
 
-def try_to_cancel(job: Job) -> bool:
+def _give_up_if_blind(job: Job, until_ready: bool, silent_since: float | None) -> None:
+    """Raise Refusal if nothing can tell any more what we are waiting for. That says nothing about the job."""
+    if until_ready:
+        message = f"{job.run.path} cannot be read, so pdctl cannot tell when job {job.id} is ready"
+        raise refusal("unreadable", message, f"run pdctl cancel {job.id}, and launch it again")
+    if silent_since and time.monotonic() - silent_since > OUTAGE_SECONDS and not job.scheduler.is_attached:
+        message = f"{job.run.path} cannot be read and Slurm does not answer, so the state of job {job.id} is not known"
+        raise refusal("slurm", message, f"run pdctl wait {job.id} again when one of them is back")
+
+
+def _cancel(job: Job) -> bool:
     """Cancel a job, or say why that failed."""
     try:
         job.cancel()
@@ -102,8 +81,8 @@ def try_to_cancel(job: Job) -> bool:
 def summarise(jobs: Sequence[Job], out: Output) -> int:
     """Print each job's results or cause, then one row for each. Return 0 only if all succeeded."""
     statuses = [job.status() for job in jobs]
-    for job, status in zip(jobs, statuses, strict=True):
-        show_details(job, status, out)
+    for job in jobs:
+        show_details(job, out)
     out.say()
     show_table(statuses, out)
     return int(any(status.state != "succeeded" for status in statuses))
@@ -117,22 +96,22 @@ def show_table(statuses: Sequence[Status], out: Output) -> None:
     out.table(("job", "name", "state", "detail", "output"), rows)
 
 
-def show_details(job: Job, status: Status, out: Output) -> None:
-    points, later = read_points(job.run.logs), benchmark_folders(job.run.path)
-    incidents = incidents_of(job.events(), read_plan(job.run.path))
-    if points or status.cause or incidents or later:
+def show_details(job: Job, out: Output) -> None:
+    status, runs = job.status(), runs_of(job.run.path)
+    points = {run: [point for point in points_of(run) if point.rollout is None] for run in runs}
+    incidents = incidents_of(job.history(), runs[0].plan)
+    if any(points.values()) or status.cause or incidents or runs[1:]:
         out.say("\n" + printable(f"{status.job_id}: {_name(status)}"))
-    _show_points(points, out)
-    for folder in later:
-        if points := read_points(folder / "logs"):
-            lengths = f", {points[0]['isl']} in and {points[0].get('osl')} out" if points[0].get("isl") else ""
-            out.say(printable(f"  benchmark {folder.name}{lengths}"))
-            _show_points(points, out)
+    for run, own in points.items():
+        if run.number and own:
+            isl, osl = map(own[0].result.get, ("isl", "osl"))
+            out.tell(f"  benchmark {run.number}" + (f", {isl} in and {osl} out" if isl else ""))
+        _show_points(own, out)
     for line in (*dict.fromkeys(incident.sentence for incident in incidents), *describe_cause(status.cause)):
         out.say("  " + printable(line))
 
 
-def _show_points(points: Sequence[Mapping[str, Any]], out: Output) -> None:
+def _show_points(points: Sequence[Point], out: Output) -> None:
     if points:
         columns = {
             "concurrency>": ("max_concurrency", "d"),
@@ -142,18 +121,11 @@ def _show_points(points: Sequence[Mapping[str, Any]], out: Output) -> None:
             "median TTFT ms>": ("median_ttft_ms", ",.1f"),
             "median TPOT ms>": ("median_tpot_ms", ",.2f"),
         }
-        rows = [
-            [
-                *(format(p[key], spec) if key in p else "-" for key, spec in columns.values()),
-                ", ".join(note for note, applies in _notes(p).items() if applies),
-            ]
-            for p in points
-        ]
+        rows = []
+        for p in points:
+            figures = (format(p.result[key], spec) if key in p.result else "-" for key, spec in columns.values())
+            rows.append([*figures, ", ".join(compress(_NOTES, (p.reason, p.incidents, TCP_FALLBACK in p.marks)))])
         out.table([*columns, ""], rows, indent="  ")
-
-
-def _notes(point: Mapping[str, Any]) -> dict[str, object]:
-    return {"INVALID": not point["valid"], "DISTURBED": point["incidents"], "KV over TCP": point.get("tcp_fallback")}
 
 
 def _name(status: Status) -> str:
@@ -163,12 +135,16 @@ def _name(status: Status) -> str:
 @contextlib.contextmanager
 def _interrupts_cancel(jobs: Sequence[Job]) -> Iterator[None]:
     def cancel(number: int, frame: object) -> None:
-        for job in jobs:
+        for job in attached:
             job.cancel()
 
-    earlier = {number: signal.signal(number, cancel) for number in (signal.SIGINT, signal.SIGTERM) if jobs}
+    attached = [job for job in jobs if job.scheduler.is_attached]
+    earlier = {number: signal.signal(number, cancel) for number in (signal.SIGINT, signal.SIGTERM) if attached}
     try:
         yield
+    except KeyboardInterrupt:
+        warn("\nJobs that were submitted go on; pdctl cancel stops them.")
+        raise
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -9,8 +9,6 @@ examples:
   pdctl init --example gb200/minimax-m3.1-flash --hardware gb200 campaign/
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
@@ -20,9 +18,9 @@ from argparse import ArgumentTypeError
 from pathlib import Path
 
 from launcher.cli.output import Output, create
-from launcher.diagnostics import choose_from, refusal
+from launcher.diagnostics import choose_from, refusal, writing
+from launcher.files import shipped
 from launcher.recipe.cluster import CLUSTER_FILE
-from launcher.shipped import shipped
 
 _DEFAULT = "quickstart"
 _LONGEST = 1024
@@ -69,12 +67,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", nargs="?", default=".", type=Path, metavar="DIR")
     about = f"the recipe to copy (default: {_DEFAULT})"
     parser.add_argument("--example", default=_DEFAULT, metavar="NAME", help=about)
-    parser.add_argument(
-        "--model", type=_model, help="hf:NAME on Hugging Face, a folder, or an alias in the cluster file"
-    )
-    parser.add_argument(
-        "--image", type=_image, help="an image with SGLang: a registry's name, a file, an alias, or none"
-    )
+    parser.add_argument("--model", type=_model, help="hf:NAME on Hugging Face, a folder, or the cluster file's alias")
+    parser.add_argument("--image", type=_image, help="an image with SGLang: a registry's name, file, alias, or none")
     hardware = sorted(path.stem for path in shipped("slurm").glob("gb*.yaml"))
     parser.add_argument("--hardware", choices=hardware, help="write that rack's cluster file, not an empty one")
     parser.add_argument("--list", action="store_true", help="list the example recipes")
@@ -90,7 +84,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         args.parser.error("--image needs --model: add --model hf:ORG/NAME, or --model with the model's folder")
     if args.list:
         for name in _examples():
-            out.object({"example": name}) if out.as_json else out.say(name)
+            out.either({"example": name}, name)
         return 0
     recipe = _first_recipe(args.model, args.image).encode() if args.model else _example(args.example)
     cluster = (shipped("slurm") / f"{args.hardware or 'starter'}.yaml").read_bytes()
@@ -120,12 +114,9 @@ def _example(name: str) -> bytes:
 def _write_new(path: Path, content: bytes) -> bool:
     if path.exists():
         return False
-    try:
+    with writing(path, "name a folder that you can write to: pdctl init DIR"):
         path.parent.mkdir(parents=True, exist_ok=True)
         create(path, content)
-    except OSError as error:
-        message = f"pdctl cannot write {path}: {error.strerror}"
-        raise refusal("output", message, "name a folder that you can write to: pdctl init DIR", path) from None
     return True
 
 

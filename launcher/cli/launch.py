@@ -8,8 +8,6 @@ examples:
   pdctl launch -f sweep.yaml --max-running 4 --tags nightly
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys
@@ -17,14 +15,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from launcher.cli import options
-from launcher.cli.attempts import follow_attempts
 from launcher.cli.follow import follow, summarise
 from launcher.cli.output import CannotPrint, Output, printable, warn
 from launcher.diagnostics import plural
+from launcher.jobs.job import Job
 from launcher.pipeline import Topology
 from launcher.secrets import hide
-from launcher.submit.job import Job, LocalJob
-from launcher.submit.launch import is_local, launchable, start_here, submit_all
+from launcher.submit.launch import is_local, launchable, start
 
 #: From this many jobs on, a launch on a terminal asks first.
 MANY_JOBS = 5
@@ -36,19 +33,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def add_submitting(parser: argparse.ArgumentParser) -> None:
-    """Add what `checked` and `start` read, beside the options that decide the plan."""
+    """Add what `checked` and `submit` read, beside the options that decide the plan."""
     parser.add_argument("--wait", action="store_true", help="follow the jobs to their end; exit with 1 if any fails")
     parser.add_argument("--fail-fast", action="store_true", help="wait, and cancel the other jobs when one fails")
-    parser.add_argument(
-        "--retries",
-        type=_count,
-        default=0,
-        metavar="N",
-        help="if a job's survey blames some of its nodes, submit it again without them, up to N times",
-    )
-    parser.add_argument(
-        "--max-running", type=_limit, metavar="N", help="let Slurm run at most N of these jobs at once; the rest wait"
-    )
+    count = options.argument(options.whole("[0-9]{1,2}"), "no number from 0 to 99")
+    about = "if a job's survey blames some of its nodes, submit it again without them, up to N times"
+    parser.add_argument("--retries", type=count, default=0, metavar="N", help=about)
+    about = "let Slurm run at most N of these jobs at once; the rest wait"
+    parser.add_argument("--max-running", type=options.positive, metavar="N", help=about)
     options.add_allocation(parser)
     parser.add_argument("--tags", action=_Joined, default="", metavar="A,B", help="labels to record with each job")
     parser.add_argument("--no-preflight", action="store_true", help="do not look for the model, image and mounts here")
@@ -61,77 +53,45 @@ class _Joined(argparse.Action):
         setattr(namespace, self.dest, ",".join(filter(None, (getattr(namespace, self.dest), values))))
 
 
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 3):
-        raise argparse.ArgumentTypeError(f"{text!r} is no number from 0 to 99")
-    return int(text)
-
-
-def _limit(text: str) -> int:
-    if not (text.isascii() and text.isdecimal() and len(text) < 7 and int(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is no number of jobs; give 1 or more")
-    return int(text)
-
-
 def run(args: argparse.Namespace, out: Output) -> int:
     if args.jobid and (args.local or args.mock or args.retries):
         args.parser.error("--jobid runs on the nodes of that allocation, so it cannot go with --local or --retries")
-    return start(args, out, checked(args, out, list(options.topologies_of(args))))
+    return submit(args, out, checked(args, out, list(options.topologies_of(args))))
 
 
-def start(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> int:
+def submit(args: argparse.Namespace, out: Output, topologies: list[Topology]) -> int:
     """Submit or run topologies that are checked, follow them if asked to, and return the exit status."""
     if not _confirmed(args, out, topologies):
         out.object({"status": "no-submissions"})
         return 1
     tags = [tag.strip() for tag in args.tags.split(",") if tag.strip()]
     for_slurm = [topology for topology in topologies if not is_local(topology)]
-    queued = _submitted(args, out, for_slurm, tags)
+    if for_slurm and not args.jobid and (held := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
+        warn(f"This shell is in allocation {held}, and launch queues a new job. Add --jobid {held} to run in it.")
+    how = {"allocation": args.jobid or "", "retries": args.retries, "max_running": args.max_running or 0}
+    # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
+    queued = start(for_slurm, warn, tags, announce=lambda job: _announce(args, out, for_slurm[0], job, tags), **how)
     for job in queued if args.wait or args.fail_fast else ():
         job.folder.keep_in_sight()
     try:
         for topology, job in zip(for_slurm[1:], queued[1:], strict=True):
             _announce(args, out, topology, job, tags)
     except (CannotPrint, KeyboardInterrupt):
-        warn(f"These jobs were submitted, and go on: {' '.join(job.run.job_id for job in queued)}.")
+        warn(f"These jobs were submitted, and go on: {' '.join(job.id for job in queued)}.")
         raise
     jobs = list(queued)
     for topology in filter(is_local, topologies):
         if not (topology.retry or args.local):
             out.say("There is no sbatch here and no container is needed, so this runs on this machine.")
-        jobs.append(job := start_here(topology, tags))
-        _announce(args, out, topology, job, tags)
-        state = follow([job], out)[0].state
+        jobs += start([topology], warn, tags)
+        _announce(args, out, topology, jobs[-1], tags)
+        state = follow(jobs[-1:], out)[0].status().state
         if state == "cancelled" or (state == "failed" and args.fail_fast):
             break
     if queued and not (args.wait or args.fail_fast):
-        out.say(f"Follow with: pdctl wait {' '.join(job.run.job_id for job in queued)}")
+        out.say(f"Follow with: pdctl wait {' '.join(job.id for job in queued)}")
         return 0
-    last = dict(zip(queued, follow_attempts(queued, out, args.fail_fast), strict=True))
-    return summarise([last.get(job, job) for job in jobs], out)
-
-
-def _submitted(args: argparse.Namespace, out: Output, topologies: list[Topology], tags: list[str]) -> Sequence[Job]:
-    """Return the jobs, with the first one announced."""
-    if args.jobid:
-        from launcher.submit.borrowed import start_in
-
-        started = start_in(args.jobid, topologies, tags)
-        _announce(args, out, topologies[0], started[0], tags)
-        return started
-    if topologies and (held := os.environ.get("SLURM_JOB_ID", "")).isdecimal():
-        warn(
-            f"This shell is in allocation {held}, and launch queues a new job. Add --jobid {held} to run in it instead."
-        )
-    # If the first job cannot be announced, as on a full disk, no one would learn of any, so none is released.
-    return submit_all(
-        topologies,
-        warn,
-        tags,
-        args.retries,
-        lambda held: _announce(args, out, topologies[0], held[0], tags),
-        args.max_running or 0,
-    )
+    return summarise([*follow(queued, out, args.fail_fast), *jobs[len(queued) :]], out)
 
 
 def checked(args: argparse.Namespace, out: Output, planned: Sequence[Topology]) -> list[Topology]:
@@ -163,7 +123,7 @@ def _announce(args: argparse.Namespace, out: Output, topology: Topology, job: Jo
     run, rehearsal = job.run, bool(topology.plan and topology.plan.rehearsal)
     # Harnesses take the id from the one place where `Job <digits>` stands, so a name must not add another.
     name = printable(topology.loaded.name).replace("Job ", "Job\u00a0") + (" (rehearsal)" if rehearsal else "")
-    if isinstance(job, LocalJob):
+    if job.scheduler.is_attached:
         out.say(f"Running {name}; output in {run.path}")
     elif args.jobid:
         out.say(f"Started {run.job_id} in allocation {args.jobid}: {name}; output in {run.path}")

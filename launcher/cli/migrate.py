@@ -7,8 +7,6 @@ examples:
   pdctl migrate -f recipes/ --in-place
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

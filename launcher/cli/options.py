@@ -3,44 +3,64 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from launcher.diagnostics import Refusal
+from launcher.holes import T
 from launcher.recipe.cluster import Site, load_site
 from launcher.recipe.edits import Edit, parse_edits
 
 if TYPE_CHECKING:
+    from launcher.jobs.find import Filter
+    from launcher.jobs.job import Job
     from launcher.pipeline import Topology
-    from launcher.results.selection import Filter
+
+
+def argument(parse: Callable[[str], T | None], wanted: str) -> Callable[[str], T]:
+    """Return an option's type. `parse` returns None for text that it cannot read, and `wanted` ends the message."""
+
+    def parsed(text: str) -> T:
+        if (value := parse(text)) is None:
+            raise argparse.ArgumentTypeError(f"{text!r} is {wanted}")
+        return value
+
+    return parsed
+
+
+def whole(pattern: str) -> Callable[[str], int | None]:
+    return lambda text: int(text) if re.fullmatch(pattern, text) else None
+
+
+positive = argument(whole("[1-9][0-9]{0,8}"), "not a whole number of 1 or more")
 
 
 def add_site(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--cluster",
-        metavar="FILE",
-        help="the cluster file (default: $SRTSLURM_CONFIG, or srtslurm.yaml here or up to two folders up)",
-    )
+    about = "the cluster file (default: $SRTSLURM_CONFIG, or srtslurm.yaml here or up to two folders up)"
+    parser.add_argument("--cluster", metavar="FILE", help=about)
     parser.add_argument("-o", "--output", metavar="DIR", help="the folder of the jobs' output directories")
 
 
 def add_edits(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="PATH=VALUE", help="change a key in every variant"
-    )
-    parser.add_argument("--unset", action="append", default=[], metavar="PATH", help="remove a key from every variant")
+    add_repeated(parser, "--set", "PATH=VALUE", "change a key in every variant")
+    add_repeated(parser, "--unset", "PATH", "remove a key from every variant")
+
+
+def add_repeated(parser: argparse.ArgumentParser, option: str, metavar: str, about: str, **more: Any) -> None:
+    parser.add_argument(option, action="append", default=[], metavar=metavar, help=about, **more)
 
 
 def add_file(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "-f",
-        "--file",
-        action="append",
-        required=True,
-        metavar="RECIPE",
-        help="FILE, FILE:SELECTOR, a folder, a job's output directory, or - for standard input; repeat it for more",
-    )
+    about = "FILE, FILE:SELECTOR, a folder, a job's output directory, or - for standard input; repeat it for more"
+    parser.add_argument("-f", "--file", action="append", required=True, metavar="RECIPE", help=about)
+
+
+def add_recipes(parser: argparse.ArgumentParser) -> None:
+    add_file(parser)
+    add_site(parser)
+    add_edits(parser)
 
 
 def recipes_of(args: argparse.Namespace) -> list[str]:
@@ -48,29 +68,24 @@ def recipes_of(args: argparse.Namespace) -> list[str]:
     return list(dict.fromkeys(args.file))
 
 
+def add_mode(parser: argparse.ArgumentParser) -> None:
+    about = "put Dynamo's mocker in each worker's place, with no container"
+    parser.add_argument("--rehearse", action="store_true", help=about)
+    parser.add_argument("--serve-only", action="store_true", help="serve until cancelled, with no benchmark")
+    parser.add_argument("--setup-script", metavar="NAME", help="replace the recipe's setup_script")
+
+
 def add_planning(parser: argparse.ArgumentParser) -> None:
     """Add what decides the plan, so that `dry-run` takes every option of `launch` that does."""
-    add_file(parser)
-    add_site(parser)
-    add_edits(parser)
+    add_recipes(parser)
     parser.add_argument("--local", action="store_true", help="run on this machine, in the foreground")
-    parser.add_argument(
-        "--rehearse", action="store_true", help="put Dynamo's mocker in each worker's place, with no container"
-    )
-    parser.add_argument("--serve-only", action="store_true", help="serve until cancelled, with no benchmark")
-    parser.add_argument(
-        "--keep",
-        type=_keep_seconds,
-        default=0,
-        metavar="TIME",
-        help="after the benchmark or a failure, keep the allocation until it has been idle for TIME, such as 30m",
-    )
-    parser.add_argument("--setup-script", metavar="NAME", help="replace the recipe's setup_script")
+    add_mode(parser)
+    seconds = argument(_keep_seconds, "no length of time, such as 90s, 30m, 2h or Slurm's 00:30:00")
+    about = "after the benchmark or a failure, keep the allocation until it has been idle for TIME, such as 30m"
+    parser.add_argument("--keep", type=seconds, default=0, metavar="TIME", help=about)
     add_caution(parser)
     parser.add_argument("--sweep", action="store_true", help="accepted for srtctl's sake; a sweep is always expanded")
-    parser.add_argument(
-        "--mock", action="store_true", help="srtctl's name for a run with no cluster: --rehearse --local"
-    )
+    parser.add_argument("--mock", action="store_true", help="srtctl's name for --rehearse --local")
     parser.add_argument("--mock-tick-s", type=float, help=argparse.SUPPRESS)
     parser.add_argument("--bash", action="store_true", help=argparse.SUPPRESS)
 
@@ -81,24 +96,14 @@ def add_caution(parser: argparse.ArgumentParser) -> None:
 
 
 def add_filter(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--tag",
-        dest="with_tags",
-        action="append",
-        metavar="TAG",
-        help="only jobs with this tag; repeat it to need more",
-    )
-    parser.add_argument(
-        "--state",
-        dest="states",
-        action="append",
-        metavar="STATE",
-        help="only jobs in one of these states, such as failed,cancelled; running is any between pending and the end",
-    )
+    about = "only jobs with this tag; repeat it to need more"
+    parser.add_argument("--tag", dest="with_tags", action="append", metavar="TAG", help=about)
+    about = "only jobs in one of these states, such as failed,cancelled; running is any between pending and the end"
+    parser.add_argument("--state", dest="states", action="append", metavar="STATE", help=about)
 
 
 def filter_of(args: argparse.Namespace) -> Filter:
-    from launcher.results.selection import Filter
+    from launcher.jobs.find import Filter
 
     if not all(word.strip(", ") for word in (*(args.with_tags or ()), *(args.states or ()))):
         args.parser.error("--tag and --state need a value, and one is empty")
@@ -108,24 +113,16 @@ def filter_of(args: argparse.Namespace) -> Filter:
         raise args.parser.error(f"{error.diagnostics[0].message}; {error.diagnostics[0].fix}") from None
 
 
-def _keep_seconds(text: str) -> float:
+def _keep_seconds(text: str) -> float | None:
     from launcher.checks.slurm import keep_seconds
 
-    if not (seconds := keep_seconds(text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is no length of time, such as 90s, 30m, 2h or Slurm's 00:30:00")
-    return seconds
+    return keep_seconds(text) or None
 
 
 def add_allocation(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--jobid", type=_job_id, metavar="ID", help="run in this allocation of yours, as from salloc, and leave it held"
-    )
-
-
-def _job_id(text: str) -> str:
-    if not (text.isascii() and text.isdecimal() and len(text) < 20):
-        raise argparse.ArgumentTypeError(f"{text!r} is not the id of a Slurm job; inside salloc, give $SLURM_JOB_ID")
-    return str(int(text))
+    number = argument(whole("[0-9]{1,19}"), "not the id of a Slurm job; inside salloc, give $SLURM_JOB_ID")
+    about = "run in this allocation of yours, as from salloc, and leave it held"
+    parser.add_argument("--jobid", type=lambda text: str(number(text)), metavar="ID", help=about)
 
 
 def site_of(args: argparse.Namespace) -> Site:
@@ -142,12 +139,36 @@ def topologies_of(args: argparse.Namespace) -> Iterator[Topology]:
     from launcher.pipeline import plan_all
 
     if args.bash:
-        args.parser.error(
-            "pdctl has no --bash: --local runs with no Slurm, and `dry-run --commands` shows each command"
-        )
+        args.parser.error("pdctl has no --bash: --local runs with no Slurm, and `dry-run --commands` shows commands")
     if args.mock_tick_s is not None:
         print("--mock-tick-s has no effect: a rehearsal runs real processes at their own pace.", file=sys.stderr)
     if args.mock:
         args.local = args.rehearse = True
     mode = Mode(args.local, args.rehearse, args.serve_only, keep_seconds=args.keep)
     return plan_all(recipes_of(args), site_of(args), mode, edits_of(args))
+
+
+def add_job(parser: argparse.ArgumentParser, with_attempt: bool = False) -> None:
+    parser.add_argument("job", metavar="JOB", help="a job id or an output directory")
+    add_site(parser)
+    if with_attempt:
+        add_attempt(parser)
+
+
+def add_jobs(parser: argparse.ArgumentParser, count: str) -> None:
+    parser.add_argument("jobs", nargs=count, metavar="JOB", help="a job id or an output directory")
+    add_site(parser)
+
+
+def add_attempt(parser: argparse.ArgumentParser) -> None:
+    about = "of a job that --retries submitted again, the Nth attempt (default: the last)"
+    parser.add_argument("--attempt", type=positive, metavar="N", help=about)
+
+
+def job_named(args: argparse.Namespace, name: str | None = None) -> Job:
+    """Return the job that the command is about, as Slurm sees it now. Raises Refusal."""
+    from launcher.jobs.find import find_job
+    from launcher.jobs.job import poll
+
+    poll([job := find_job(name or args.job, site_of(args).output_root, getattr(args, "attempt", None))])
+    return job

@@ -1,7 +1,5 @@
 """Where a command's output goes: JSON or prose on standard output, all else on standard error, and files."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import json
@@ -56,9 +54,17 @@ class Output:
     def say(self, text: str = "") -> None:
         show(text, self.prose)
 
+    def tell(self, text: str) -> None:
+        """Say one line, which may hold a user's text."""
+        self.say(printable(text))
+
     def object(self, value: dict[str, Any]) -> None:
         if self.as_json:
             show(json.dumps(value), sys.stdout)
+
+    def either(self, value: dict[str, Any], text: str) -> None:
+        """Print the object with --json, and otherwise the text."""
+        show(json.dumps(value) if self.as_json else text, sys.stdout)
 
     def new(self, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
         """Return those not seen before: the variants of a file share most of theirs."""
@@ -131,10 +137,7 @@ def create(path: str | Path, data: bytes) -> None:
         raise
 
 
-def save_text(name: str, text: str) -> None:
-    save_lines(name, [text])
-
-
-def save_lines(name: str, lines: Iterable[str]) -> None:
+def save_text(name: str, text: str | Iterable[str]) -> None:
     """Save a report or an export. A file that it replaces keeps its permissions."""
+    lines = [text] if isinstance(text, str) else text
     save(name, (line.encode("utf-8", "backslashreplace") for line in lines), like=name, code="unwritable")

@@ -5,12 +5,10 @@ examples:
   pdctl preflight -f recipes/ --cluster site.yaml
 """
 
-from __future__ import annotations
-
 import argparse
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable
+from launcher.cli.output import Output
 from launcher.diagnostics import plural
 from launcher.submit.preflight import obstacles
 
@@ -31,6 +29,6 @@ def run(args: argparse.Namespace, out: Output) -> int:
         out.object(head | {"diagnostics": [d.to_json() for d in diagnostics]})
         if not out.as_json:
             out.diagnostics(diagnostics)
-            out.say(printable(f"{status}: {topology.label}"))
+            out.tell(f"{status}: {topology.label}")
     out.say(f"{plural(passed, 'job')} can be launched" + (f"; {failed:,} cannot." if failed else "."))
     return int(bool(failed))

@@ -10,8 +10,6 @@ examples:
   pdctl record-flags me/fork:1 --run 'docker run --rm me/fork:1 python3'
 """
 
-from __future__ import annotations
-
 import argparse
 import inspect
 import json
@@ -26,23 +24,20 @@ from launcher.checks.flags.records import record_path, stamp_of
 from launcher.cli import options
 from launcher.cli.output import Output, save
 from launcher.diagnostics import refusal
-from launcher.engines.base import FlagSource
-from launcher.engines.registry import built_in_engines, find_engine
+from launcher.engines.base import FlagSource, built_in_engines, find_engine
 from launcher.programs.setup import flag_probe
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.recipe.schema import EngineBlock
+from launcher.schedulers.run_once import run_once, site_options
 from launcher.secrets import hide
+from launcher.steps import Container
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "image", nargs="?", default=NO_CONTAINER, metavar="IMAGE", help="as recipes name it (default: none, the host)"
-    )
-    parser.add_argument(
-        "--engine",
-        choices=[engine.name for engine in built_in_engines() if engine.flag_source],
-        default=EngineBlock().type,
-    )
+    about = "as recipes name it (default: none, the host)"
+    parser.add_argument("image", nargs="?", default=NO_CONTAINER, metavar="IMAGE", help=about)
+    engines = [engine.name for engine in built_in_engines() if engine.flag_source]
+    parser.add_argument("--engine", choices=engines, default=EngineBlock().type)
     how = parser.add_mutually_exclusive_group()
     how.add_argument("--python", metavar="PATH", help="ask this interpreter, and start no job")
     how.add_argument("--run", dest="command_line", metavar="COMMAND", help="a command that starts the image's Python")
@@ -54,12 +49,13 @@ def run(args: argparse.Namespace, out: Output) -> int:
     assert engine is not None and engine.flag_source is not None
     source = engine.flag_source
     try:
-        python = [args.python] if args.python else shlex.split(args.command_line or "") or _python_of(site, args.image)
+        python = [args.python] if args.python else shlex.split(args.command_line or "")
     except ValueError as error:
         args.parser.error(f"--run: {error}")
-    out.say(f"Asking {shlex.join(python)}")
-    stamp = stamp_of(site.image(args.image))
-    stored = msgspec.structs.replace(_ask(python, source, site), stamp=stamp)
+    image = site.image(args.image)
+    python = python or ([] if image else [sys.executable])
+    out.say(f"Asking {shlex.join(python) or f'python3 in {image}'}")
+    stored = msgspec.structs.replace(_ask(python, image or "", source, site, out), stamp=stamp_of(image))
     path = record_path(site, args.engine, args.image)
     save(path, msgspec.json.encode(stored), code="flag-record")
     version = stored.releases[0]
@@ -70,27 +66,18 @@ def run(args: argparse.Namespace, out: Output) -> int:
     return 0
 
 
-def _python_of(site: Site, image: str) -> list[str]:
-    cluster = site.cluster
-    name = site.image(image)
-    if name is None:
-        return [sys.executable]
-    wanted = {
-        "account": cluster.default_account or site.environ.get("SLURM_ACCOUNT"),
-        "partition": cluster.default_partition or site.environ.get("SLURM_PARTITION"),
-        # An engine may load its GPU libraries as it is imported.
-        "gpus-per-node": (cluster.gpus_per_node or 1) if cluster.use_gpus_per_node_directive else None,
-        "container-image": name,
-    }
-    fixed = ["--nodes=1", "--ntasks=1", "--time=30", "--job-name=pdctl-record-flags", "--no-container-mount-home"]
-    return ["srun", *fixed, *(f"--{key}={value}" for key, value in wanted.items() if value), "python3"]
-
-
-def _ask(python: list[str], source: FlagSource, site: Site) -> Stored:
-    command = [*python, "-c", inspect.getsource(flag_probe), source.name]
+def _ask(python: list[str], image: str, source: FlagSource, site: Site, out: Output) -> Stored:
+    """With no `python`, ask the image's in a job."""
+    command = [*(python or ["python3"]), "-c", inspect.getsource(flag_probe), source.name]
     fix = "name an interpreter that has the engine with --python, or a command that starts one with --run"
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if python:
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        else:
+            # An engine may load its GPU libraries as it is imported.
+            gpu = {"gpus-per-node": "1"} if site.cluster.use_gpus_per_node_directive else {}
+            asked = {**gpu, **site_options(site), "nodes": "1", "time": "30"}
+            done = run_once(site, "record-flags", asked, command, Container(image), out.say).done
     except OSError as error:
         raise refusal("flag-record", f"cannot run {python[0]}: {error.strerror}", fix) from None
     try:

@@ -21,17 +21,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from launcher.cli.options import add_filter, add_site, filter_of, site_of
-from launcher.cli.output import Output, printable, save_lines, save_text, warn
+from launcher.cli.options import add_filter, add_site, argument, filter_of, site_of
+from launcher.cli.output import Output, printable, save_text, warn
+from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.results import rows
+from launcher.results.gate import gated
 from launcher.results.gate.checks import Tolerance
-from launcher.results.limits import STATISTICS, Limits, parse_time
 from launcher.results.ranking import Group, Report, make_report
 from launcher.results.rows import HEADINGS, explained, first_token_cells
 from launcher.results.runs import find_runs
-from launcher.submit.reported import Chosen, choose_runs, gated, no_results, path_of, skipped
+from launcher.results.selection import Chosen, choose_runs, no_results, paths_of, skipped
 
 if TYPE_CHECKING:
     from launcher.results.compare import Comparison
@@ -40,43 +41,25 @@ _LATENCIES = {"ttft": "time to first token", "tpot": "time per output token", "e
 _MOST_EXPLAINED = 16
 
 
-class _Statistic(argparse.Action):
-    """Only a statistic that is given replaces the one in a job's own limits."""
-
-    def __call__(
-        self, parser: argparse.ArgumentParser, args: argparse.Namespace, value: Any, option: str | None = None
-    ) -> None:
-        args.statistic = args.given_statistic = value
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="*", metavar="PATH", help="default: every job in the output folder")
     parser.add_argument("--html", metavar="FILE", help="write a self-contained page")
     parser.add_argument("--csv", metavar="FILE", help="write every figure as CSV; - is standard output")
     parser.add_argument("--samples", metavar="FILE", help="write the workers' and GPUs' samples over time as CSV")
+    seconds = argument(parse_time, "no time; write 2s or 25ms (a bare number is in ms)")
     for name, meaning in _LATENCIES.items():
-        parser.add_argument(f"--max-{name}", type=_seconds, metavar="TIME", help=f"limit the {meaning}: 2s, 25ms")
-    parser.add_argument(
-        "--min-intvty", type=_rate, metavar="N", help="the fewest tokens a second for one user: 1 / TPOT"
-    )
-    parser.add_argument(
-        "--statistic", action=_Statistic, choices=STATISTICS, default="median", help="what the limits apply to"
-    )
-    parser.set_defaults(given_statistic=None)
+        parser.add_argument(f"--max-{name}", type=seconds, metavar="TIME", help=f"limit the {meaning}: 2s, 25ms")
+    rate = argument(_rate, "not a number above 0; write tokens a second, such as 50")
+    parser.add_argument("--min-intvty", type=rate, metavar="N", help="the fewest tokens a second for a user: 1 / TPOT")
+    parser.add_argument("--statistic", choices=STATISTICS, help="what the limits apply to (default: median)")
     parser.add_argument("--compare", action="store_true", help="show what differed between two jobs")
     parser.add_argument("--together", action="store_true", help="compare all points, however they were measured")
     add_filter(parser)
     parser.add_argument("--all-runs", action="store_true", help="keep the earlier runs of jobs that were retried")
-    parser.add_argument(
-        "--baseline", action="append", metavar="PATH", help="show the changes from the jobs there with the same names"
-    )
-    parser.add_argument(
-        "--fail-if-worse",
-        type=_tolerance,
-        metavar="PERCENT",
-        help="exit with 1 if a figure is worse than the baseline's by more, or a result is missing or invalid: "
-        "3%%, or 3%%,ttft=15%%",
-    )
+    about = "show the changes from the jobs there with the same names"
+    parser.add_argument("--baseline", action="append", metavar="PATH", help=about)
+    about = "exit with 1 if a figure is worse than the baseline's by more, or a result is missing or invalid"
+    parser.add_argument("--fail-if-worse", type=_tolerance, metavar="PERCENT", help=f"{about}: 3%%, or 3%%,ttft=15%%")
     add_site(parser)
 
 
@@ -88,7 +71,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if args.baseline and (args.compare or args.csv == "-"):
         args.parser.error("--baseline prints its own comparison, so it cannot go with --compare or --csv -")
     wanted, paths = filter_of(args), _paths(args, args.paths) or [Path(site_of(args).output_root)]
-    limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.given_statistic)
+    limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.statistic)
     limits = limits.with_interactivity(args.min_intvty)
     runs, _, retried = chosen = choose_runs(paths, wanted, args.all_runs or args.compare)
     for sentence in retried:
@@ -98,7 +81,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if args.compare and len(runs) != 2:
         args.parser.error(f"--compare needs two jobs, and these paths hold {len(runs)}")
     report = make_report(runs, limits, args.together)
-    out.diagnostics(skipped(report))
+    out.diagnostics(skipped(report.found))
     if not (report.groups or report.found.scores or args.compare or (args.samples and runs)):
         raise no_results(paths)
     comparison = None
@@ -117,7 +100,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 
 def _paths(args: argparse.Namespace, words: Sequence[str]) -> list[Path]:
-    return [path_of(word, lambda: site_of(args).output_root) for word in words]
+    return [path for word in words for path in paths_of(word, lambda: site_of(args).output_root)]
 
 
 def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Limits) -> int:
@@ -132,7 +115,7 @@ def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Lim
         out.table(table.headings, table.rows)
         out.say()
     for sentence in sentences:
-        out.say(printable(sentence))
+        out.tell(sentence)
     _save(args, out, report, None, sentences, tables)
     return int(gate.has_passed is False)
 
@@ -152,11 +135,11 @@ def _save(
 
         save_text(args.html, render(report, comparison, conclusions, tables))
     if args.samples:
-        from launcher.results.samples_csv import sample_lines
+        from launcher.results.rows import sample_lines
 
-        save_lines(args.samples, sample_lines(report.runs))
+        save_text(args.samples, sample_lines(report.runs))
     if args.csv != "-" and (written := [name for name in (args.csv, args.html, args.samples) if name]):
-        out.say(printable(f"Wrote {' and '.join(written)}"))
+        out.tell(f"Wrote {' and '.join(written)}")
 
 
 def _tolerance(text: str) -> Tolerance:
@@ -166,17 +149,10 @@ def _tolerance(text: str) -> Tolerance:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def _seconds(text: str) -> float:
-    if seconds := parse_time(text):
-        return seconds
-    raise argparse.ArgumentTypeError(f"{text!r} is no time; write 2s or 25ms (a bare number is in ms)")
-
-
-def _rate(text: str) -> float:
+def _rate(text: str) -> float | None:
     with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0; write tokens a second, such as 50")
+        return float(text) if 0 < float(text) < math.inf else None
+    return None
 
 
 def _conclusions(group: Group) -> list[str]:
@@ -186,7 +162,7 @@ def _conclusions(group: Group) -> list[str]:
 def show_results(folders: Sequence[Path], out: Output) -> None:
     """Print the report of some benchmarks' folders, if they have anything to report."""
     report = make_report(find_runs(folders), Limits(), False)
-    out.diagnostics(skipped(report))
+    out.diagnostics(skipped(report.found))
     _show(report, out)
 
 
@@ -195,18 +171,14 @@ def _show(report: Report, out: Output) -> None:
         for record in rows.records(report):
             out.object(record)
         for sentence in (sentence for group in report.groups for sentence in _conclusions(group)):
-            out.say(printable(sentence))
+            out.tell(sentence)
         return
     for group in report.groups:
-        out.say(printable(group.title + (f" ({', '.join(group.marks)})" if group.marks else "")))
+        out.tell(group.title + (f" ({', '.join(group.marks)})" if group.marks else ""))
         out.table(rows.headings(group), [rows.cells(report, group, point) for point in group.points], indent="  ")
         _show_why(report, group, out)
-        for sentence in (
-            *rows.settings(report, group),
-            *rows.spreads(report, group),
-            *rows.faults(group),
-            *_conclusions(group),
-        ):
+        notes = (*rows.settings(report, group), *rows.spreads(report, group), *rows.faults(group))
+        for sentence in (*notes, *_conclusions(group)):
             out.say("  " + printable(sentence))
         out.say()
     if scores := report.found.scores:
@@ -248,4 +220,4 @@ def _show_comparison(comparison: Comparison, out: Output) -> None:
         cells = [[f.point, f.metric, f"{f.first:,.2f}", f"{f.second:,.2f}", f.change] for f in comparison.figures]
         out.table(["point", "figure", *(f"{name}>" for name in names), "change>"], cells)
     for note in comparison.notes:
-        out.say(printable(note))
+        out.tell(note)

@@ -5,15 +5,13 @@ examples:
   pdctl resolve-override -f recipe.yaml:override_x --set slurm.time_limit=02:00:00 --stdout
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 from pathlib import Path
 
 from launcher.cli import options
-from launcher.cli.output import Output, printable, save
-from launcher.diagnostics import Refusal, refusal
+from launcher.cli.output import Output, save
+from launcher.diagnostics import refusal, refuse_errors
 from launcher.recipe import yamlfile
 from launcher.recipe.load import Loaded, load
 from launcher.recipe.variants import file_suffix
@@ -31,8 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, out: Output) -> int:
     named = {recipe: list(load(recipe, options.edits_of(args))) for recipe in options.recipes_of(args)}
     variants = [loaded for group in named.values() for loaded in group]
-    if errors := [d for loaded in variants for d in loaded.diagnostics if d.severity == "error"]:
-        raise Refusal(*Output(False).new(errors))
+    refuse_errors(d for loaded in variants for d in loaded.diagnostics)
     recipes = [(loaded, _text(loaded)) for loaded in variants]
     if args.stdout or (not args.output and any(loaded.source.file == "-" for loaded in variants)):
         for loaded, text in recipes:
@@ -61,7 +58,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         # It has the file's secrets, so it gets the file's permissions.
         save(path, data, like=loaded.source.file)
         out.object({"file": loaded.source.file, "variant": loaded.source.variant, "path": str(path)})
-        out.say(printable(f"Wrote {path}"))
+        out.tell(f"Wrote {path}")
     return 0
 
 

@@ -5,8 +5,6 @@ examples:
   pdctl schema --cluster > cluster.schema.json
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 

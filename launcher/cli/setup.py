@@ -7,8 +7,6 @@ examples:
   pdctl setup --srtctl .venv/bin               # answer to the name srtctl too
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import shlex

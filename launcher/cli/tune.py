@@ -10,8 +10,6 @@ examples:
   pdctl tune --resume outputs/tune-1 --set tune.max_gpu_hours=300
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 from typing import Any
@@ -42,7 +40,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
         args.parser.error("--jobid runs on the nodes of that allocation, so it cannot go with --local")
 
     def tell(text: str, fields: dict[str, Any] | None = None) -> None:
-        out.say(printable(text))
+        out.tell(text)
         if fields:
             out.object(fields)
 
@@ -58,6 +56,6 @@ def run(args: argparse.Namespace, out: Output) -> int:
         out.table(table.headings, table.rows, indent="  ")
     out.say()
     for sentence in summary.sentences:
-        out.say(printable(sentence))
+        out.tell(sentence)
     out.object(summary.fields)
     return 0 if summary.fields["status"] in ("tuned", "planned") else 1

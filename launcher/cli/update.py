@@ -6,29 +6,20 @@ examples:
   pdctl update 4711 --restart decode
 """
 
-from __future__ import annotations
-
 import argparse
-from collections.abc import Sequence
 
 from launcher.cli import options
-from launcher.cli.live import add_request, going_on, settled_job, telling
-from launcher.cli.output import Output, printable
+from launcher.cli.bench import add_request, going_on, settled_job
+from launcher.cli.output import Output
+from launcher.jobs.requests import ask
 from launcher.runtime.events import describe_cause
 from launcher.runtime.live.changes import Changes
-from launcher.submit.asking import ask
 from launcher.submit.live import prepare_update
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_request(parser, "the whole new recipe, as FILE or FILE:SELECTOR (default: the job's last good one)")
-    parser.add_argument(
-        "--restart",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="restart this process, worker or role in any case",
-    )
+    options.add_repeated(parser, "--restart", "NAME", "restart this process, worker or role in any case")
     parser.add_argument("--now", action="store_true", help="end a benchmark or a start that is under way, and go first")
     parser.add_argument("--dry-run", action="store_true", help="only show what would be kept, stopped and started")
 
@@ -41,29 +32,25 @@ def run(args: argparse.Namespace, out: Output) -> int:
     assert changes is not None
     out.diagnostics(prepared.warnings)
     for verb, names in changes._asdict().items():
-        out.say(printable(f"{verb:5}  {_listed(names)}"))
+        out.tell(f"{verb:5}  {', '.join(names) or 'nothing'}")
     if args.dry_run:
         out.object(changes._asdict())
         return 0
     if not (prepared.is_needed or args.now):
-        out.say(f"Job {job.run.job_id} runs this recipe already, as revision {request.revision}.")
+        out.say(f"Job {job.id} runs this recipe already, as revision {request.revision}.")
         out.object({**changes._asdict(), "revision": request.revision, "state": "ready", "cause": None})
         return 0
-    with going_on(job, out, f"pdctl status {job.run.job_id} shows how it ends"):
-        cause = ask(job, request, telling(job, out))["cause"]
+    with going_on(job, out, f"pdctl status {job.id} shows how it ends"):
+        cause = ask(job, request, out.tell)
     # A worker may have been lost since the lists above were made.
-    done = next((e for e in job.events() if e["event"] == "update_started" and e["request"] == request.id), None)
+    done = job.history().updates.get(request.id)
     changes = Changes(*(done[key] for key in Changes._fields)) if done else Changes((), (), ())
     revision = done["revision"] if done else request.revision
     out.object({**changes._asdict(), "revision": revision, "state": "failed" if cause else "ready", "cause": cause})
     for line in describe_cause(cause):
-        out.say(printable(line))
+        out.tell(line)
     if cause:
-        out.say(f"The update failed, and the allocation is kept. Mend it with another pdctl update {job.run.job_id}.")
+        out.say(f"The update failed, and the allocation is kept. Mend it with another pdctl update {job.id}.")
     else:
         out.say(f"Revision {revision} is ready.")
     return 1 if cause else 0
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names) or "nothing"

@@ -5,28 +5,24 @@ examples:
   pdctl wait 4711 --ready --json
 """
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import asdict
 
 from launcher.cli import options
-from launcher.cli.attempts import follow_attempts
-from launcher.cli.follow import show_table, summarise
+from launcher.cli.follow import follow, show_table, summarise
 from launcher.cli.output import Output
-from launcher.submit.jobs import find_job
+from launcher.jobs.find import find_job
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("jobs", nargs="+", metavar="JOB", help="a job id or an output directory")
+    options.add_jobs(parser, "+")
     parser.add_argument("--ready", action="store_true", help="wait only until the deployments serve, or have failed")
     parser.add_argument("--fail-fast", action="store_true", help="cancel the other jobs when one fails")
-    options.add_site(parser)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
     root = options.site_of(args).output_root
-    jobs = follow_attempts([find_job(name, root) for name in args.jobs], out, args.fail_fast, args.ready)
+    jobs = follow([find_job(name, root) for name in args.jobs], out, args.fail_fast, args.ready)
     statuses = [job.status() for job in jobs]
     for status in statuses:
         out.object(asdict(status))

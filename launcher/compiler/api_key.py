@@ -1,13 +1,11 @@
 """Gives the key that a job's servers ask for to the steps that send them requests."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.plan import Plan
 from launcher.recipe.flags import Flags, Written, words_of
-from launcher.steps import API_KEY, Step
+from launcher.steps import API_KEY, CLIENTS, Step
 
 
 def with_api_key(build: Build, plan: Plan) -> Plan:
@@ -16,13 +14,13 @@ def with_api_key(build: Build, plan: Plan) -> Plan:
         return plan
 
     def given(process: Step) -> Step:
-        if process.stage != "workload":
+        if process.stage != CLIENTS:
             return process
         # OpenAI's client, and so most benchmark tools, read the second.
         names = [API_KEY] if "OPENAI_API_KEY" in plan.env else [API_KEY, "OPENAI_API_KEY"]
         return replace(process, env={**dict.fromkeys(names, key), **process.env})
 
-    return replace(plan, processes=tuple(map(given, plan.processes)), closing=tuple(map(given, plan.closing)))
+    return plan.with_steps(map(given, plan.steps))
 
 
 def _key(build: Build) -> str | None:

@@ -1,45 +1,47 @@
 """Compiles one Recipe into a Plan: services, then workers, the router, the readiness gate and the workload."""
 
-from __future__ import annotations
-
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from launcher.compiler import routers, services, watchers, workloads
+from launcher.compiler import routers, services
 from launcher.compiler.api_key import with_api_key
+from launcher.compiler.benchmark import compile_benchmark
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.fabric.wiring import with_fabric
-from launcher.compiler.layout import allocation
-from launcher.compiler.layout.placement import Layout, place
+from launcher.compiler.fabric import with_fabric
+from launcher.compiler.job_steps import OWN_NAMES
+from launcher.compiler.layout import Layout, allocation, on_nodes_of, place
 from launcher.compiler.layout.ports import Key
-from launcher.compiler.layout.replacement import on_nodes_of
-from launcher.compiler.open_files import with_open_files
 from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.setup.containers import needs_wheelhouse, wheelhouse
-from launcher.compiler.setup.host_setup import host_teardown, with_host_setup
-from launcher.compiler.setup.model import fetch_model, tiny_model_files, with_staged_model
-from launcher.compiler.setup.model_cache import with_fetched_model
+from launcher.compiler.setup.model import fetch_model, tiny_model_files, with_fetched_model, with_staged_model
+from launcher.compiler.setup.preambles import host_teardown, with_host_setup
 from launcher.compiler.telemetry import with_telemetry
-from launcher.compiler.trainers import Handoff, trainers
-from launcher.compiler.watchers import leak_probe
-from launcher.compiler.workers.builder import launch_workers, pinned_by_ranks
-from launcher.compiler.workers.profile_start import start_profilers
-from launcher.compiler.workloads.later import in_own_folder, with_fresh_start
-from launcher.compiler.workloads.observers import metrics_file
-from launcher.diagnostics import Refusal
+from launcher.compiler.trainers import Handoff
+from launcher.compiler.watchers import leak_probe, metrics_sampler, readiness_gate, with_watch
+from launcher.compiler.workers import launch_workers, pinned_by_ranks
+from launcher.compiler.workers.profiling import start_profilers
 from launcher.holes import OUTPUT_DIR, Ref, Text, cat, map_texts, parts_of, refs_in
-from launcher.plan import Plan
+from launcher.plan import JobSettings, Plan
 from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
-from launcher.steps import Step
+from launcher.steps import Shell, Step
 
-#: Steps that are added to the Plan later.
-_OURS = re.compile(r"(flag-probe|keeper|owners|pdctl-gpus|ports|sentinel|survey|survey-container|unpack|vacate)-[0-9]+")
+#: More than any concurrency needs, so that a later benchmark restarts nothing. A hard limit may be a billion, and
+#: some programs try to close every descriptor below theirs.
+_PLENTY = 1 << 20
+#: Each request holds sockets, and Slurm hands a job the login node's soft limit of 1,024 open files.
+RAISE = Shell(
+    "open files",
+    f'[ "$(ulimit -Sn)" -ge {_PLENTY} ] 2>/dev/null || ulimit -Sn {_PLENTY} 2>/dev/null'
+    ' || ulimit -Sn "$(ulimit -Hn)" || true',
+)
 
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
@@ -77,61 +79,49 @@ def _compile(
     if mode.local and not build.on_host:
         message = "a local run has no containers, and the recipe needs one"
         fix = "add --rehearse, or set model.container: none to use what this machine has installed"
-        raise Refusal(source.error("local-container", ("model", "container"), message, fix))
+        raise source.refused("local-container", ("model", "container"), message, fix)
     deployment = _deploy(build)
     front, endpoints, offered = deployment.front, deployment.endpoints, deployment.services
     gate: tuple[Step, ...] = ()
-    for step in (watchers.readiness_gate, leak_probe, start_profilers):
+    for step in (readiness_gate, leak_probe, start_profilers):
         tasks = step(build, deployment)
         gate, deployment = (*gate, *tasks), deployment.once_done(tasks)
-    handoff = Handoff(build, deployment)
-    benchmark, work = workloads.compile_workload(build, deployment)
-    work = [handoff.give(p) if p.role == "benchmark" and recipe.benchmark.type == "custom" else p for p in work]
-    work = with_fresh_start(build, deployment, work) if mode.is_later else [*work, *trainers(handoff)]
-    processes = with_host_setup(build, (*deployment.processes, *gate, *work))
-    files = (
-        *(tiny_model_files() if site.model(recipe.model.path) == TINY_MODEL else ()),
-        *offered.files,
-        *(file for endpoint in endpoints for file in endpoint.files),
-        *front.files,
-        handoff.file(),
-    )
+    workload, benchmark, work = compile_benchmark(build, deployment)
+    processes = with_host_setup(build, (*deployment.processes, *gate, *metrics_sampler(build, deployment), *work))
+    components = allocation.components(build, layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1)
+    tiny = tiny_model_files() if site.model(recipe.model.path) == TINY_MODEL else ()
+    of_workers = (file for endpoint in endpoints for file in endpoint.files)
+    files = (*tiny, *offered.files, *of_workers, *front.files, Handoff(build, deployment).file())
     wheels = [wheelhouse(site)] if needs_wheelhouse(recipe) else []
     plan = Plan(
-        name=recipe.name,
-        nodes=layout.nodes,
-        gpus_per_node=layout.gpus_per_node,
-        components=allocation.components(build, layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1),
+        *(recipe.name, layout.nodes, layout.gpus_per_node),
+        job=JobSettings(components, site.output_root, site.cluster.python, mode.keep_seconds),
         workers=layout.workers,
-        processes=processes,
+        steps=processes,
         ready_after=deployment.ready_after,
-        until=tuple(process.name for process in work if process.kind == "task")
-        or services.terminal(deployment.processes),
-        teardown=host_teardown(build),
+        benchmarks=(benchmark,),
+        local=mode.local,
+        rehearsal=mode.rehearse,
         url=front.url,
         model=build.served_name,
         ports=tuple(build.ports.claims),
-        port_window=build.ports.window,
+        ports_float=build.ports.floating,
+        moved_ports=tuple(build.ports.moved.claims if build.ports.moved else ()),
         files=files,
         host_memory=(*offered.pinned, *(pinned for e in endpoints for pinned in e.pinned), *pinned_by_ranks(build)),
         host_memory_limit=build.host_memory_limit,
         env=_job_env(build),
         directories=(site.configs, *wheels) if any(process.container for process in processes) else (),
-        output_root=site.output_root,
-        python=site.cluster.python,
         interface=site.cluster.network_interface,
-        local=mode.local,
-        rehearsal=mode.rehearse,
-        benchmark=benchmark,
-        metrics_file=metrics_file(build),
-        max_failure_rate=recipe.benchmark.max_failure_rate,
-        keep_seconds=mode.keep_seconds,
+        metrics_file=os.path.normpath(recipe.observability.scrape_output),
     )
     plan = with_staged_model(build, with_fabric(build, with_fetched_model(build, plan), deployment))
-    plan = with_open_files(build, plan, deployment)
-    plan = with_api_key(build, with_telemetry(build, watchers.with_watch(build, plan, deployment)))
+    raised = (
+        replace(p, shell=(RAISE, *p.shell)) if p.worker or p.is_load or p.role == "frontend" else p for p in plan.steps
+    )
+    plan = with_watch(build, plan.with_steps(raised, *host_teardown(build)), deployment, workload)
     _check_names(build, plan)
-    return in_own_folder(plan) if mode.is_later or mode.earlier else plan, build
+    return with_api_key(build, with_telemetry(build, plan, workload)), build
 
 
 def _deploy(build: Build) -> Deployment:
@@ -143,16 +133,18 @@ def _deploy(build: Build) -> Deployment:
     late = services.after_frontend(build, early, front.processes)
     workers = (process for endpoint in endpoints for process in endpoint.processes)
     processes = (*before_workers, *workers, *front.processes, *late.processes)
-    ready_after = tuple(process.name for process in processes if process.kind == "service")
+    ready_after = tuple(process.name for process in processes if not process.is_task)
     return Deployment(early, early + late, endpoints, front, processes, ready_after)
 
 
 def _check_names(build: Build, plan: Plan) -> None:
     """The supervisor knows a process by its name, and a service's is the user's."""
-    counts = Counter(process.name for process in (*plan.processes, *plan.closing, *plan.teardown))
+    counts = Counter(step.name for step in plan.steps if step.when != "parting")
     for index, service in enumerate(build.recipe.services):
         own = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
-        if service.enabled and any(own.fullmatch(name) for name in counts if counts[name] > 1 or _OURS.fullmatch(name)):
+        if service.enabled and any(
+            own.fullmatch(name) for name in counts if counts[name] > 1 or OWN_NAMES.fullmatch(name)
+        ):
             message = f"the service {service.name} has the name of another of the job's processes"
             build.diagnostics.error("service", ("services", index, "name"), message, "rename it")
 

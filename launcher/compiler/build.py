@@ -4,31 +4,34 @@ A Build does not change. Steps return what they make, and later steps are passed
 `ports` gives out port numbers, and `diagnostics` collects errors, warnings and notes.
 """
 
-from __future__ import annotations
-
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
 
-from launcher.compiler.layout.placement import Layout
+from launcher.compiler.layout import Layout
 from launcher.compiler.layout.ports import Key, PortAllocator
 from launcher.compiler.setup.containers import file_or_name, mounts_of
-from launcher.diagnostics import Refusal, choose_from
-from launcher.engines.base import RoleConfig
-from launcher.engines.registry import NOT_IMPLEMENTED, engine_names, find_engine
+from launcher.diagnostics import choose_from
+from launcher.engines.base import RoleConfig, find_engine
+from launcher.engines.interface import RoleFacts, Traffic
 from launcher.hardware import Hardware, hardware_of
 from launcher.holes import OUTPUT_DIR, PYTHON, Text, cat
 from launcher.plan import Plan
+from launcher.plugins import ENGINES
 from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.document import Path
-from launcher.recipe.schema import HealthCheck, Recipe
+from launcher.recipe.schema import HealthCheck, Recipe, Role
 from launcher.recipe.source import Findings, Source
 from launcher.sizes import GB, parse_size
 from launcher.steps import Container, Mount
+from launcher.workloads.base import Workload, workload_of
 
 PUBLIC_PORT = 8000
+#: Engines that srtctl has and pdctl does not.
+_SRTCTL_ONLY = ("atom", "tilert", "tokenspeed")
 #: The part of a node's memory that `@dram.*` hands out. The engines themselves need the rest.
 DRAM_SHARE = 0.8
 
@@ -50,11 +53,15 @@ class Mode:
     serve_only: bool = False
     #: Take a window of free ports, as if the recipe had said `shared_nodes`.
     other_ports: bool = False
+    #: Keep the usual ports, as holes that the job can fill from a window if another job has them.
+    movable_ports: bool = False
     #: After the benchmark or a failure, keep the allocation until it has been idle for this long.
     keep_seconds: float = 0
     #: Whether other benchmarks follow this one, and whether it is itself one that follows.
     is_followed: bool = False
     is_later: bool = False
+    #: Only the diagnostics are wanted, so the supervisor's own steps are left out of the Plan.
+    only_checks: bool = False
     #: The running job that the Plan is for.
     earlier: RunningPlan | None = None
 
@@ -75,7 +82,7 @@ class Build:
     def ports(self) -> PortAllocator:
         is_shared = self.mode.other_ports or shares_nodes(self.recipe)
         earlier = self.mode.earlier.plan.ports if self.mode.earlier else ()
-        return PortAllocator(self.mode.local, is_shared, self.reserved_ports, earlier)
+        return PortAllocator(self.mode.local, is_shared, self.reserved_ports, earlier, self.mode.movable_ports)
 
     @cached_property
     def diagnostics(self) -> Findings:
@@ -91,28 +98,47 @@ class Build:
             engine = find_engine(kind)
             if engine is None:
                 where = ("roles", name, "engine") if specs[name].engine else ("engine", "type")
-                message = (
-                    f"{'pdctl does not implement the' if kind in NOT_IMPLEMENTED else 'there is no'} engine {kind}"
-                )
-                raise Refusal(self.source.error("engine", where, message, choose_from(kind, engine_names())))
-            roles[name] = engine.config(self, name, specs[name], engine)
+                message = f"{'pdctl does not implement the' if kind in _SRTCTL_ONLY else 'there is no'} engine {kind}"
+                raise self.source.refused("engine", where, message, choose_from(kind, ENGINES.names()))
+            roles[name] = engine.config(name, engine, self._facts_of(specs[name]))
         return roles
+
+    def _facts_of(self, role: Role) -> RoleFacts:
+        layout, site, workload = self.layout, self.site, self.workload
+        load = max(workload.levels, default=0) if self.recipe.benchmark.req_rate == math.inf else 0
+        return RoleFacts(
+            *(self.recipe, self.source, layout.workers, layout.nodes, layout.gpus_per_node, self.gpu_type),
+            is_local=self.mode.local,
+            image=site.image(role.container or self.recipe.model.container) or "",
+            container=self.container(role.container),
+            host_memory=self.host_memory_limit,
+            dram=self.dram_references,
+            mask_variable=site.cluster.visible_devices_env,
+            traffic=Traffic() if self.mode.serve_only else Traffic(*workload.lengths, load),
+        )
+
+    @cached_property
+    def workload(self) -> Workload:
+        """The recipe's benchmark, whether or not it is to run."""
+        return workload_of(self.recipe, self.source, self.site)
 
     # Ports and addresses
 
-    def pin(self, node: int, number: int, owner: str, use: str, where: Path, count: int = 1) -> str:
-        """Claim a port that the recipe chose, at `where`."""
-        if other := self.ports.pin(node, number, owner, use, count):
+    def pin(
+        self, node: int, number: int, owner: str, use: str, where: Path, count: int = 1, may_move: bool = False
+    ) -> Text:
+        """Claim a port that the recipe chose, at `where`. One that `may_move` gives way where nodes are shared."""
+        if may_move and self.ports.floating:
+            return self.ports.take(node, number, owner, use, count)
+        if other := self.ports.pin(node, number, owner, use, count, may_move):
             place = "this machine" if self.mode.local else f"node {node}"
             message = f"{owner} and {other.owner} both need port {number} on {place}, set by {self.source.spell(where)}"
             fix = "remove the port from the recipe to let pdctl choose one, or give each process a different port"
             self.diagnostics.once("error", "port-clash", where, message, fix)
-        return str(number)
+        return self.ports.movable(node, number, owner, use, count) if may_move else str(number)
 
     def public_port(self, node: int, owner: str) -> Text:
-        if self.ports.floating:
-            return self.ports.take(node, PUBLIC_PORT, owner, "public")
-        return self.pin(node, PUBLIC_PORT, owner, "public", ("frontend",))
+        return self.pin(node, PUBLIC_PORT, owner, "public", ("frontend",), may_move=True)
 
     @cached_property
     def names_addresses(self) -> bool:
@@ -233,12 +259,8 @@ class Build:
         gpus = len(layout.workers[0].slots[0].gpus) if layout.workers else layout.gpus_per_node
         limit = self.host_memory_limit or 0
         total = int(stated) if stated.isdecimal() else int(limit * DRAM_SHARE * gpus / layout.gpus_per_node / GB)
-        sizes = {
-            "total-gb": total,
-            "total-bytes": total * GB,
-            "per-gpu-gb": total // gpus,
-            "per-gpu-bytes": total * GB // gpus,
-        }
+        sizes = {"total-gb": total, "total-bytes": total * GB}
+        sizes |= {"per-gpu-gb": total // gpus, "per-gpu-bytes": total * GB // gpus}
         return {f"@dram.{name}": size or None for name, size in sizes.items()}
 
 

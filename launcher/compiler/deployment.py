@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from launcher.compiler.build import Build
 from launcher.compiler.routers.common import Front
 from launcher.compiler.services.common import Services
-from launcher.compiler.workers.builder import Endpoint
+from launcher.engines.interface import Endpoint
+from launcher.holes import JOB_LOGS, Text, cat
 from launcher.steps import Step
 
 
@@ -27,3 +29,14 @@ class Deployment(Struct, frozen=True):
     def once_done(self, tasks: Sequence[Step]) -> Deployment:
         """Return a deployment that is ready only when these tasks have ended too."""
         return replace(self, ready_after=(*self.ready_after, *(task.name for task in tasks)))
+
+
+def worker_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
+    """Return the workers as `launcher.programs.health` reads them."""
+    words: list[Text] = []
+    for endpoint in endpoints:
+        worker = endpoint.worker
+        if endpoint.url and (endpoint.system or not build.roles[worker.role].speaks_grpc):
+            log = cat(JOB_LOGS, "/", endpoint.processes[0].log)
+            words += ["--worker", worker.name, endpoint.url, endpoint.bootstrap or "-", log]
+    return words

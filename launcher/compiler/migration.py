@@ -1,14 +1,12 @@
 """Rewrites a schema-1 file in schema 2, and proves it: every topology must compile to the Plan that it had."""
 
-from __future__ import annotations
-
 import contextlib
 from dataclasses import fields
 from functools import partial
 
 from launcher.compiler.assemble import compile_plan
 from launcher.compiler.build import Build, Mode
-from launcher.diagnostics import Refusal, refusal
+from launcher.diagnostics import Refusal, refusal, refuse_errors
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Map, Mark, Seq, wrap
@@ -48,8 +46,7 @@ def migrate(file: YamlFile, site: Site) -> tuple[str, int]:
 def _plans(file: YamlFile, site: Site) -> Plans:
     plans: Plans = {}
     topologies = list(load_yaml(file))
-    if errors := [d for loaded in topologies for d in loaded.diagnostics if d.severity == "error"]:
-        raise Refusal(*errors)
+    refuse_errors(d for loaded in topologies for d in loaded.diagnostics)
     # A base need not be complete; one that is can be selected, and must stay as it was too.
     topologies += load_yaml(file, "base") if "base" in file.root else ()
     for loaded in topologies:

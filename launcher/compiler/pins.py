@@ -4,8 +4,6 @@ A pin is an edit to the recipe, so it shows in the Plan and lasts through update
 to the same thing anyway.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator
@@ -19,7 +17,7 @@ from launcher.recipe.edits import Edit, apply_edits, parse_edits
 from launcher.recipe.flags import Flags
 from launcher.recipe.load import Loaded, load_document
 from launcher.recipe.schema import Recipe
-from launcher.runtime.provenance.record import Record, part
+from launcher.runtime.provenance import Record, part
 
 
 def pinned(loaded: Loaded, site: Site) -> Loaded:
@@ -46,12 +44,9 @@ def pinned(loaded: Loaded, site: Site) -> Loaded:
 
 def _as_written(loaded: Loaded, path: Path) -> Path:
     """Return where the file's own schema has a key."""
-    if path == ("dynamo", "source", "rev") and loaded.recipe and loaded.recipe.schema == 1:
-        return ("dynamo", "hash") if not loaded.source.has(path) else _spelt(loaded, path)
-    return _spelt(loaded, path)
-
-
-def _spelt(loaded: Loaded, path: Path) -> Path:
+    is_schema_1 = loaded.recipe and loaded.recipe.schema == 1
+    if is_schema_1 and path == ("dynamo", "source", "rev") and not loaded.source.has(path):
+        return ("dynamo", "hash")
     return parse_edits(unsets=[loaded.source.spell(path)])[0].path
 
 

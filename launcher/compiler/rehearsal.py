@@ -1,9 +1,9 @@
 """Turns a recipe into its rehearsal: the same nodes, workers, routers and services, with nothing that needs a GPU."""
 
-from __future__ import annotations
-
 from msgspec.structs import replace
 
+from launcher.compiler.services.mooncake import BUFFER
+from launcher.engines.interface import SEGMENT
 from launcher.recipe.cluster import NO_CONTAINER, TINY_MODEL
 from launcher.recipe.flags import Flags
 from launcher.recipe.schema import (
@@ -20,32 +20,18 @@ from launcher.recipe.schema import (
 SEGMENT_BYTES = 64 << 20
 TIME_LIMIT = "00:15:00"
 
-_BENCHMARK = {
-    "type": "sa-bench",
-    "isl": 128,
-    "osl": 16,
-    "concurrencies": [4],
-    "num_prompts_mult": 4,
-    "num_warmup_mult": 1,
-}
+_BENCHMARK = BenchmarkBlock(type="sa-bench", isl=128, osl=16, concurrencies=[4], num_prompts_mult=4, num_warmup_mult=1)
 
 
 def rehearsal_of(recipe: Recipe, keeps_benchmark: bool = False) -> Recipe:
     """With `keeps_benchmark`, which is for `pdctl bench`, the benchmark loses only what the tiny model cannot have."""
+    benchmark = _BENCHMARK if recipe.roles else BenchmarkBlock(type="custom", command="true")
     if keeps_benchmark:
         benchmark = replace(recipe.benchmark, custom_tokenizer=None, tokenizer_mode=None)
-    else:
-        benchmark = replace(BenchmarkBlock(), **(_BENCHMARK if recipe.roles else {"type": "custom", "command": "true"}))
     # The host's Dynamo need not be the image's, so of the router's flags only the one that all versions have is kept.
     mode = Flags(recipe.frontend.args, ()).get("router-mode") if recipe.frontend.type == "dynamo" else None
-    frontend = replace(
-        recipe.frontend,
-        type="dynamo" if recipe.roles else recipe.frontend.type,
-        args={"router-mode": mode} if mode else {},
-        env={},
-        worker_selection=None,
-        router_policy_config=None,
-    )
+    kind, args = "dynamo" if recipe.roles else recipe.frontend.type, {"router-mode": mode} if mode else {}
+    frontend = replace(recipe.frontend, type=kind, args=args, env={}, worker_selection=None, router_policy_config=None)
     return replace(
         recipe,
         model=ModelBlock(path=TINY_MODEL, container=NO_CONTAINER),
@@ -69,9 +55,5 @@ def _service(service: Service) -> Service:
         return replace(service, args=[], options={})
     if service.type != "mooncake-store":
         return replace(service, terminal=False)
-    env = {
-        "MOONCAKE_PROTOCOL": "tcp",
-        "MOONCAKE_GLOBAL_SEGMENT_SIZE": str(SEGMENT_BYTES),
-        "MOONCAKE_LOCAL_BUFFER_SIZE": str(SEGMENT_BYTES // 4),
-    }
+    env = {"MOONCAKE_PROTOCOL": "tcp", SEGMENT: str(SEGMENT_BYTES), BUFFER: str(SEGMENT_BYTES // 4)}
     return replace(service, env=env, args=[], readiness=None, preamble=None)

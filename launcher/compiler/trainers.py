@@ -1,7 +1,5 @@
 """RL trainers: their tasks, and what they are told in `endpoints.json`, in variables and in their own flags."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,17 +11,16 @@ from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.services import generic
 from launcher.compiler.services.common import ServiceEntry
-from launcher.compiler.values import json_text
-from launcher.compiler.workers.builder import Endpoint
 from launcher.diagnostics import choose_from
+from launcher.engines.interface import OUTPUT_STORE, Endpoint
 from launcher.holes import Text, address, ip, join
 from launcher.plan import File
 from launcher.recipe.document import Path
-from launcher.steps import Step
+from launcher.recipe.flags import json_text
+from launcher.steps import CLIENTS, Step
 
 ENDPOINTS_VERSION = 1
 FRAMEWORKS = ("slime", "miles")
-OUTPUT_STORE = "output-store-backend"
 #: Flags of a trainer's own command that cannot go with what pdctl hands it, and why.
 _BESIDE_ENGINES = dict.fromkeys(("--sglang-config", "--prefill-num-servers"), "engines that it did not launch")
 _BESIDE_STORE = dict.fromkeys(
@@ -65,10 +62,8 @@ class Handoff(Struct, frozen=True):
             env["PDCTL_ENGINE_ADDRS"] = join(" ", engines)
         if master := self.master:
             env |= {"PDCTL_STORE_MASTER": master, "PDCTL_STORE_METADATA": self._metadata}
-            env |= {
-                "PDCTL_STORE_PROTOCOL": self.protocol,
-                "PDCTL_STORE_DEVICES": self.deployment.early.store_devices(node, optional),
-            }
+            devices = self.deployment.early.store_devices(node, optional)
+            env |= {"PDCTL_STORE_PROTOCOL": self.protocol, "PDCTL_STORE_DEVICES": devices}
         return env
 
     def flags(self, framework: str, node: int, optional: bool = False) -> list[Text]:
@@ -82,11 +77,8 @@ class Handoff(Struct, frozen=True):
         elif framework == "miles" and (master := self.master):
             words += ["--use-output-store", "--output-store-mooncake-master", master]
             words += ["--output-store-protocol", self.protocol]
-            words += (
-                ["--output-store-device-name", self.deployment.early.store_devices(node, optional)]
-                if self.protocol == "rdma"
-                else []
-            )
+            devices = self.deployment.early.store_devices(node, optional)
+            words += ["--output-store-device-name", devices] if self.protocol == "rdma" else []
         return words
 
     def obstacles(self, framework: str) -> Iterator[Obstacle]:
@@ -114,9 +106,7 @@ class Handoff(Struct, frozen=True):
             yield Obstacle(("roles", "decode", "gpus"), message, "give prefill and decode the same `gpus`")
         if workers and build.has_output_store:
             message = "miles refuses the output store with engines that it did not launch itself"
-            where = next(
-                (build.roles[r].path(OUTPUT_STORE) for r in roles if build.roles[r].find(OUTPUT_STORE)), ("services",)
-            )
+            where = next((r.path(OUTPUT_STORE) for r in roles.values() if r.find(OUTPUT_STORE)), ("services",))
             yield Obstacle(where, message, "remove the roles and let miles launch its engines, or do without the store")
         if not workers and self._metadata != "P2PHANDSHAKE":
             message = "miles finds a store's segments by handshake, and these are registered with a metadata server"
@@ -127,33 +117,20 @@ class Handoff(Struct, frozen=True):
         build, front = self.build, self.deployment.front
         stores = self.deployment.early.of("mooncake-store")
         node = stores[0].node if stores else build.layout.head
-        document: dict[str, Any] = {
+        router = {"type": build.recipe.frontend.type, "url": front.url, "host": ip(front.node), "port": front.port}
+        store: dict[str, Any] = {"master": self.master, "metadata_server": self._metadata, "protocol": self.protocol}
+        store["devices"] = self.deployment.early.store_devices(node, True)
+        store["capacity_bytes"] = self.deployment.services.store_capacity
+        refusals = {name: [{"message": o.message, "fix": o.fix} for o in self.obstacles(name)] for name in FRAMEWORKS}
+        document = {
             "version": ENDPOINTS_VERSION,
             "model": build.served_name if self.endpoints else None,
-            "router": {
-                "type": build.recipe.frontend.type,
-                "url": front.url,
-                "host": ip(front.node),
-                "port": front.port,
-            },
+            "router": router if self.endpoints else None,
             "workers": [_worker(endpoint) for endpoint in self.endpoints],
-            "store": {
-                "master": self.master,
-                "metadata_server": self._metadata,
-                "protocol": self.protocol,
-                "devices": self.deployment.early.store_devices(node, True),
-                "capacity_bytes": self.deployment.services.store_capacity,
-            },
+            "store": store if self.master else None,
             "variables": self.variables(node, True),
-            "trainers": {
-                name: {
-                    "flags": self.flags(name, node, True),
-                    "refusals": [{"message": o.message, "fix": o.fix} for o in self.obstacles(name)],
-                }
-                for name in FRAMEWORKS
-            },
+            "trainers": {n: {"flags": self.flags(n, node, True), "refusals": refusals[n]} for n in FRAMEWORKS},
         }
-        document |= {key: None for key, has in (("router", self.endpoints), ("store", self.master)) if not has}
         return File("endpoints.json", json_text(document))
 
     def give(self, process: Step) -> Step:
@@ -170,15 +147,9 @@ class Handoff(Struct, frozen=True):
 
 
 def _worker(endpoint: Endpoint) -> dict[str, Any]:
-    worker = endpoint.worker
-    return {
-        "name": worker.name,
-        "role": worker.role,
-        "gpus": worker.gpu_count,
-        "api": "dynamo" if endpoint.system else "native",
-        "url": endpoint.url,
-        "bootstrap_port": endpoint.bootstrap,
-    }
+    worker, api = endpoint.worker, "dynamo" if endpoint.system else "native"
+    who = {"name": worker.name, "role": worker.role, "gpus": worker.gpu_count}
+    return {**who, "api": api, "url": endpoint.url, "bootstrap_port": endpoint.bootstrap}
 
 
 def trainers(handoff: Handoff) -> list[Step]:
@@ -200,10 +171,9 @@ def trainers(handoff: Handoff) -> list[Step]:
                 continue
             given = handoff.variables(process.node) | {"PDCTL_NODE_IP": ip(process.node)}
             given |= {"PDCTL_TRAINER_FLAGS": join(" ", handoff.flags(framework, process.node))} if framework else {}
-            task = replace(
-                process, role="trainer", stage="workload", kind="task", critical=service.critical is not False
-            )
-            processes.append(replace(task, env={**given, **task.env}, after=(*ready_after, *task.after), timeout=0))
+            task = replace(process, role="trainer", stage=CLIENTS, kind="task", owner="benchmark")
+            task = replace(task, env={**given, **task.env}, after=(*ready_after, *task.after))
+            processes.append(replace(task, timeout=0, critical=service.critical is not False))
     return processes
 
 

@@ -1,17 +1,12 @@
-"""A recipe's values as a job's programs get them: `{placeholders}`, `@fabric.*` and `@dram.*`, also in whole files."""
+"""Resolves what a recipe's values may refer to: `{placeholders}`, `@fabric.*` and `@dram.*`."""
 
-from __future__ import annotations
-
-import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-import yaml
 
 from launcher.compiler.build import Build
 from launcher.diagnostics import choose_from
-from launcher.holes import Joined, Ref, Text, cat, fill, host, ip
+from launcher.holes import Ref, Text, fill, host, ip
 from launcher.recipe.document import Path
 
 #: Each reference, and the kind of hole that it becomes.
@@ -24,7 +19,6 @@ FABRIC = {
 }
 
 _DRAM_IN_JSON = re.compile(r'"(@dram\.[\w-]+)"')
-_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 def node_values(build: Build, node: int) -> dict[str, Text]:
@@ -75,31 +69,3 @@ def resolved(build: Build, value: Any, where: Path, node: int) -> Any:
         return value
     text = resolve(build, value, where, node)
     return int(str(text)) if value.startswith("@dram.") else text
-
-
-def json_text(value: Any) -> Text:
-    return _serialised(value, lambda plain: json.dumps(plain, indent=2) + "\n")
-
-
-def yaml_text(value: Any) -> Text:
-    return _serialised(value, lambda plain: yaml.dump(plain, Dumper=_DUMPER, sort_keys=False, width=10**6))
-
-
-def _serialised(value: Any, dump: Callable[[Any], str]) -> Text:
-    """Serialise `value` with a unique marker for each hole, then put the holes back. Their text needs no escaping."""
-    shown, marker = repr(value), "HOLE"
-    while marker in shown:
-        marker += "X"
-    holes: list[Text] = []
-
-    def plain(item: Any) -> Any:
-        if isinstance(item, (Ref, Joined)):
-            holes.append(item)
-            return f"{marker}{len(holes) - 1}{marker}"
-        if isinstance(item, dict):
-            # The loader reads every key as text, and TensorRT-LLM has tables keyed by batch size.
-            return {int(k) if re.fullmatch(r"0|[1-9][0-9]{0,17}", str(k)) else k: plain(v) for k, v in item.items()}
-        return [plain(inner) for inner in item] if isinstance(item, list) else item
-
-    pieces = re.split(f'"?{marker}([0-9]+){marker}"?', dump(plain(value)))
-    return cat(*(cat('"', holes[int(piece)], '"') if n % 2 else piece for n, piece in enumerate(pieces)))

@@ -1,20 +1,21 @@
 """What keeps a job's verdict true: the readiness gate, the watchdog, what engines' logs say, and restarts."""
 
-from __future__ import annotations
-
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from launcher.compiler.benchmark import TALLY
 from launcher.compiler.build import Build
-from launcher.compiler.deployment import Deployment
+from launcher.compiler.deployment import Deployment, worker_arguments
 from launcher.compiler.fabric.traffic import transport
 from launcher.compiler.services.discovery import namespace
 from launcher.compiler.workers import sidecar
-from launcher.compiler.workers.builder import Endpoint
-from launcher.holes import SCRATCH, Text, cat
+from launcher.engines.interface import Endpoint
+from launcher.holes import JOB_LOGS, LOGS, Text, cat
 from launcher.plan import Plan, Signals, Watch
-from launcher.steps import NAMESPACE, Probe, Restart, Step, logs_dir, program
+from launcher.steps import NAMESPACE, Probe, Restart, Step, logs_dir, own_step, program
+from launcher.workloads.base import Workload
 
 #: What the libraries that engines share log while loading, and the phase that this shows. `{}` is the pattern's group.
 _COMMON_PHASES = (
@@ -25,10 +26,6 @@ _COMMON_PHASES = (
     (r"Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%", "capturing CUDA graphs, {}%"),
     (r"Registered base model|Application startup complete", "loaded"),
 )
-#: Benchmarks whose client is ours, and never pauses an engine.
-_NEVER_PAUSE = ("sa-bench", "sglang-bench", "replay")
-#: Where the canary leaves the workers' counts of requests, so that the last look can tell whether any came after it.
-TALLY = cat(SCRATCH, "/tally.json")
 
 
 def readiness_gate(build: Build, deployment: Deployment) -> tuple[Step, ...]:
@@ -43,13 +40,11 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     argv += [word for router in front.routers for word in ("--router", router)]
     argv += ["--direct"] if build.has_sglang_api and not any(role.speaks_grpc for role in build.roles.values()) else []
     argv += [*_transport_arguments(build, endpoints), *_answer_arguments(build)]
-    argv += ["--tally", TALLY] if build.recipe.benchmark.type == "custom" else []
+    argv += ["--tally", TALLY] if not (build.workload.is_own_client or build.recipe.benchmark.type == "manual") else []
     argv += ["--exact"] if build.mode.earlier else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
-    gate = Step(
-        "canary", "canary", "workload", front.node, (*argv, *worker_arguments(build, endpoints)), "canary.out", "task"
-    )
-    return (replace(gate, env=_registry_env(build), after=after, timeout=build.startup_seconds, reports=True),)
+    gate = own_step("canary", "check", front.node, (*argv, *worker_arguments(build, endpoints)), after=after)
+    return (replace(gate, env=_registry_env(build), timeout=build.startup_seconds),)
 
 
 def _registry_env(build: Build) -> dict[str, Text]:
@@ -88,18 +83,13 @@ def _transport_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Te
     return [*words, "--require-rdma"] if words and required and not build.mode.local else words
 
 
-def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
+def with_watch(build: Build, plan: Plan, deployment: Deployment, workload: Workload) -> Plan:
     health, roles, endpoints = build.health, build.roles, deployment.endpoints
     known = [line for role in roles.values() for line in role.engine.fatal_lines] if health.fatal_log_markers else []
     known += [sidecar.FATAL_LINE] if sidecar.is_wanted(build) else []
-    watch = Watch(
-        stall_seconds=health.stall_seconds or Watch().stall_seconds,
-        fatal=(*dict.fromkeys(known), *(own := _own_patterns(build))),
-        recipes_own=tuple(own),
-        phases=tuple(
-            dict.fromkeys(phase for role in roles.values() for phase in (*role.engine.phases, *_COMMON_PHASES))
-        ),
-    )
+    phases = dict.fromkeys(phase for role in roles.values() for phase in (*role.engine.phases, *_COMMON_PHASES))
+    own, seconds = tuple(_own_patterns(build)), health.stall_seconds or Watch().stall_seconds
+    watch = Watch(seconds, fatal=(*dict.fromkeys(known), *own), phases=tuple(phases), recipes_own=own)
     if build.recipe.profiling.type != "none":
         # An engine can be silent for minutes while it writes its trace.
         watch = replace(watch, settle_seconds=watch.stall_seconds)
@@ -111,82 +101,60 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment) -> Plan:
         probes = (Probe("http", health_urls[process.name], 200),) if process.name in health_urls else ()
         return replace(process, restart=replace(restarts[process.role], probes=probes))
 
-    processes = [restarting(p) if p.worker and p.role in restarts else p for p in plan.processes]
-    if endpoints:
-        optional = [role for role in roles if role in restarts or not build.roles[role].spec.critical]
-        processes.append(_watchdog(build, plan, deployment, watch, optional))
+    steps = [restarting(step) if step.worker and step.role in restarts else step for step in plan.steps]
     signals = sum((role.engine.signals for role in roles.values()), Signals())
-    closing = (*_judge(build, plan), *_last_look(build, plan, deployment, watch)) if plan.until else ()
-    parting: list[Step] = []
-    if endpoints and plan.keep_seconds:
-        processes.append(_traffic(build, plan, deployment))
-        parting = _last_look(build, replace(plan, benchmark="manual"), deployment, watch)
-    return replace(
-        plan, processes=tuple(processes), watch=watch, signals=signals, closing=closing, parting=tuple(parting)
-    )
+    plan = replace(plan, steps=tuple(steps), watch=watch, signals=signals)
+    if not endpoints:
+        return plan
+    is_only_work = plan.benchmark.until and not (plan.job.keep_seconds or build.mode.is_followed)
+    watched = _what_to_watch(build, plan, deployment, workload.may_pause or not is_only_work)
+    optional = [role for role in roles if role in restarts or not build.roles[role].spec.critical]
+    steps.append(_watchdog(build, plan, deployment, optional, watched))
+    look = _last_look(build, plan, deployment, watched)
+    if plan.benchmark.until and (plan.benchmark.max_failure_rate or not workload.proves_deployment):
+        is_tallied = not (workload.is_own_client or plan.benchmark.type == "manual")
+        argv = (*look.argv, *(["--tally", TALLY] if is_tallied else []))
+        steps.append(replace(look, argv=argv, owner="benchmark", when="closing"))
+    if plan.job.keep_seconds:
+        steps += [_traffic(plan, deployment), look]
+    return plan.with_steps(steps)
 
 
-def _traffic(build: Build, plan: Plan, deployment: Deployment) -> Step:
+def _traffic(plan: Plan, deployment: Deployment) -> Step:
     """Return the step that tells a kept job that someone is sending it requests."""
     pages = [cat(endpoint.url, "/metrics") for endpoint in deployment.endpoints if endpoint.url]
     pages += [page for _, page in deployment.front.metrics]
-    argv = (*program("traffic"), f"--period={min(plan.keep_seconds / 10, 30):g}", *pages)
-    step = Step("traffic", "traffic", "workload", deployment.front.node, argv, "traffic.out", stop_seconds=2)
-    return replace(step, after=plan.ready_after, critical=False, reports=True)
+    argv = (*program("traffic"), f"--period={min(plan.job.keep_seconds / 10, 30):g}", *pages)
+    step = own_step("traffic", "watcher", deployment.front.node, argv, after=plan.ready_after)
+    return replace(step, critical=False, stop_seconds=2)
 
 
-def _watchdog(build: Build, plan: Plan, deployment: Deployment, watch: Watch, optional: list[str]) -> Step:
+def _watchdog(build: Build, plan: Plan, deployment: Deployment, optional: list[str], watched: list[Text]) -> Step:
     front = deployment.front
-    argv: list[Text] = [*program("watchdog"), f"--stall-seconds={watch.stall_seconds:g}"]
+    argv: list[Text] = [*program("watchdog"), f"--stall-seconds={plan.watch.stall_seconds:g}"]
     argv += [f"--optional={role}" for role in optional]
     argv += ["--registry", front.registry, front.routers[0]] if front.registry != "none" else []
-    argv += _what_to_watch(build, plan, deployment)
-    dog = Step("watchdog", "watchdog", "workload", front.node, tuple(argv), "watchdog.out")
-    return replace(dog, env=_registry_env(build), after=plan.ready_after, reports=True)
+    return own_step("watchdog", "watcher", front.node, argv + watched, env=_registry_env(build), after=plan.ready_after)
 
 
-def _what_to_watch(build: Build, plan: Plan, deployment: Deployment) -> list[Text]:
-    argv: list[Text] = ["--pause-file", cat(logs_dir(None), "/paused")]
-    is_only_work = plan.until and not (plan.keep_seconds or build.mode.is_followed)
-    argv += [] if plan.benchmark in _NEVER_PAUSE and is_only_work else ["--may-pause"]
-    for process in plan.processes:
+def _what_to_watch(build: Build, plan: Plan, deployment: Deployment, may_pause: bool) -> list[Text]:
+    argv: list[Text] = ["--pause-file", cat(JOB_LOGS, "/paused"), *["--may-pause"] * may_pause]
+    for process in plan.steps:
         asked = next((probe.target for probe in process.probes if probe.kind == "http"), None)
         if process.role == "mooncake-master":
             asked = deployment.services.store_metrics_url
-        if asked and not process.worker and process.kind == "service":
+        if asked and not process.worker and not process.is_task:
             argv += ["--server", process.name, asked]
     return argv + worker_arguments(build, deployment.endpoints)
 
 
-def _last_look(build: Build, plan: Plan, deployment: Deployment, watch: Watch) -> list[Step]:
-    """Return the task that shows that the deployment outlived its work. Our own clients have just shown that."""
-    if not deployment.endpoints or (plan.benchmark in ("sa-bench", "replay") and not plan.max_failure_rate):
-        return []
-    front, seconds = deployment.front, min(watch.stall_seconds, watch.settle_seconds)
+def _last_look(build: Build, plan: Plan, deployment: Deployment, watched: list[Text]) -> Step:
+    """Return the step that shows that the deployment outlived its work."""
+    front, seconds = deployment.front, min(plan.watch.stall_seconds, plan.watch.settle_seconds)
     argv: list[Text] = [*program("last_look"), f"--model={build.served_name}", "--url", front.url]
-    argv += [f"--stall-seconds={seconds:g}", *(["--tally", TALLY] if plan.benchmark == "custom" else [])]
-    argv += ["--results-need-requests", logs_dir(None)] if build.mode.other_ports else []
-    argv += _what_to_watch(build, plan, deployment)
-    return [Step("last-look", "closing", "workload", front.node, tuple(argv), "last_look.out", "task", reports=True)]
-
-
-def _judge(build: Build, plan: Plan) -> list[Step]:
-    """Return the task that judges a custom benchmark's result files. It runs where they were written."""
-    if plan.benchmark != "custom":
-        return []
-    argv = (*program("judge"), logs_dir(None), f"--max-failure-rate={plan.max_failure_rate}")
-    return [Step("judge", "closing", "workload", build.layout.client, argv, "judge.out", "task", reports=True)]
-
-
-def worker_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
-    """Return the workers as `launcher.programs.health.workers` reads them."""
-    words: list[Text] = []
-    for endpoint in endpoints:
-        worker = endpoint.worker
-        if endpoint.url and (endpoint.system or not build.roles[worker.role].speaks_grpc):
-            log = cat(logs_dir(None), "/", endpoint.processes[0].log)
-            words += ["--worker", worker.name, endpoint.url, endpoint.bootstrap or "-", log]
-    return words
+    if (build.mode.other_ports or build.mode.movable_ports) and (logs := build.ports.if_shared(LOGS)):
+        argv += ["--results-need-requests", logs]
+    return own_step("last-look", "check", front.node, [*argv, f"--stall-seconds={seconds:g}", *watched], when="parting")
 
 
 def _restart(build: Build, role: str) -> Restart | None:
@@ -205,12 +173,8 @@ def _own_patterns(build: Build) -> list[str]:
                     "bad-value", where, f"the pattern {pattern!r} matches every line", "give it some text to match"
                 )
         except (re.error, OverflowError, RecursionError) as error:
-            build.diagnostics.error(
-                "bad-value",
-                where,
-                f"the pattern {pattern!r} is not a regular expression: {error}",
-                "put a backslash before characters such as ( [ and *",
-            )
+            message = f"the pattern {pattern!r} is not a regular expression: {error}"
+            build.diagnostics.error("bad-value", where, message, "put a backslash before characters such as ( [ and *")
     return build.health.extra_fatal_log_patterns
 
 
@@ -232,5 +196,35 @@ def leak_probe(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     seconds = min((build.health.stall_seconds or 120) / 2, 60)
     argv: list[Text] = [*program("leak_probe"), f"--prompt-tokens={length}", f"--seconds={seconds:g}"]
     argv += worker_arguments(build, deployment.endpoints)
-    probe = Step("leak-probe", "canary", "workload", deployment.front.node, tuple(argv), "leak_probe.out", "task")
-    return (replace(probe, after=deployment.ready_after, reports=True),)
+    return (own_step("leak-probe", "check", deployment.front.node, argv, role="canary", after=deployment.ready_after),)
+
+
+def metrics_sampler(build: Build, deployment: Deployment) -> list[Step]:
+    """Sample the Prometheus endpoints of the workers, the routers and the Mooncake master."""
+    settings = build.recipe.observability
+    if settings.scrape_metrics is False:
+        return []
+    sources: list[tuple[str, Text]] = []
+    for endpoint in deployment.endpoints:
+        if address := endpoint.url:
+            sources.append((endpoint.worker.name, cat(address, "/metrics")))
+            # SGLang's server has this even without --enable-metrics.
+            if build.has_sglang_api:
+                sources.append((endpoint.worker.name, cat(address, "/v1/loads?format=prometheus")))
+        sources += [(endpoint.worker.name, page) for page in endpoint.engine_metrics]
+    sources += deployment.front.metrics
+    if master := deployment.services.store_metrics_url:
+        sources.append(("mooncake-master", master))
+    if not sources:
+        return []
+    output = os.path.normpath(settings.scrape_output)
+    if os.path.isabs(output) or output.split(os.sep)[0] in (".", ".."):
+        message = f"observability.scrape_output is {settings.scrape_output!r}, which is not a file in the job's logs/"
+        build.diagnostics.error(
+            "bad-value", ("observability", "scrape_output"), message, "write a name such as metrics.jsonl"
+        )
+    argv = [*program("metrics"), "--output", cat(JOB_LOGS, "/", output)]
+    argv += ["--logs", JOB_LOGS] if os.sep in output else []
+    argv += ["--interval", str(settings.scrape_interval_seconds), *(cat(f"{name}=", at) for name, at in sources)]
+    step = own_step("metrics", "watcher", 0, argv, after=deployment.ready_after, reports=False)
+    return [replace(step, critical=False, stop_seconds=5)]

@@ -1,5 +1,5 @@
-"""Inference engines. Each is a package, here or in another distribution, that defines one `Engine`.
+"""Inference engines. Each is a package or module, here or in another distribution, that defines one `Engine`.
 
-`base` says what an engine must provide, and `registry` finds one by its name. The compiler and the checks know an
-engine only through those two. An engine's own package builds on the compiler and the checks, as a plugin does.
+`base` says what an engine must provide, and `interface` what it is given. The compiler and the checks know an engine
+only through those two, and an engine knows nothing of the compiler.
 """

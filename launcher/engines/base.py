@@ -12,26 +12,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from launcher.diagnostics import Diagnostic, Severity
+from launcher.engines.interface import Endpoint, RoleFacts, WorkerBuilder
 from launcher.holes import Text
 from launcher.plan import Signals
-from launcher.recipe import schema
+from launcher.plugins import ENGINES
 from launcher.recipe.flags import Flags, Written, flags_in
+from launcher.recipe.model_files import Model
+from launcher.recipe.schema import EngineBlock
 from launcher.sizes import parse_size
-
-if TYPE_CHECKING:
-    from launcher.checks.model_files import Model
-    from launcher.compiler.build import Build
-    from launcher.compiler.workers.builder import Endpoint, WorkerBuilder
 
 #: The usual names of the parallel sizes. An engine that calls them otherwise lists its names in `spellings`.
 TP, PP, DP, EP = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size", "expert-parallel-size"
-
 #: Finds the port in the value of `kv-events-config`.
 KV_EVENTS_PORT = r"tcp://\*:(\d{1,5})\b"
-
 #: What the KV cache goes over between workers. `mooncake` is Mooncake over RDMA; empty is nothing, or not known.
 Transport = Literal["mooncake", "nvlink", "tcp", "ucx", ""]
 
@@ -78,16 +74,17 @@ class RoleConfig(Flags, ABC):
     store_flag: ClassVar[str] = ""
     how_to_use_store: ClassVar[str] = "make a role use the store"
 
-    def __init__(self, build: Build, name: str, spec: schema.Role, engine: Engine) -> None:
-        self.build, self.source, self.name, self.engine = build, build.source, name, engine
+    def __init__(self, name: str, engine: Engine, facts: RoleFacts) -> None:
+        self.name, self.engine, self.facts, self.source = name, engine, facts, facts.source
         #: The role's block in the recipe, and the `engine` block that applies to it.
-        self.spec, self.engine_spec = spec, spec.engine or build.recipe.engine
-        self.workers = build.layout.of(name)
+        self.spec = next(spec for key, spec in facts.recipe.roles.items() if key == name)
+        self.engine_spec = self.spec.engine or facts.recipe.engine
+        self.workers = tuple(worker for worker in facts.workers if worker.role == name)
         #: The first worker, which stands for all. `gpus` and `nodes` are those of one worker.
         self.worker = self.workers[0]
         self.gpus, self.nodes = self.worker.gpu_count, len(self.worker.slots)
-        extra = flags_in(spec.extra_args, ("roles", name, "extra_args")) if self.takes_extra_args else ()
-        super().__init__(spec.args, ("roles", name, "args"), extra)
+        extra = flags_in(self.spec.extra_args, ("roles", name, "extra_args")) if self.takes_extra_args else ()
+        super().__init__(self.spec.args, ("roles", name, "args"), extra)
 
     # What every engine must say. A plain class attribute will do for a property.
 
@@ -259,7 +256,7 @@ class RoleConfig(Flags, ABC):
 
     def _resolved(self, value: object) -> str:
         text = str(value)
-        return str(self.build.dram_references.get(text)) if text.startswith("@dram.") else text
+        return str(self.facts.dram.get(text)) if text.startswith("@dram.") else text
 
     @property
     def transfer_backend(self) -> str:
@@ -311,10 +308,10 @@ class RoleConfig(Flags, ABC):
     @cached_property
     def may_be_patched(self) -> bool:
         """Whether a setup script, a mount or a variable looks as if it could put other code in the image's place."""
-        container = self.build.container(self.spec.container)
+        container = self.facts.container
         code = (self.engine.name, "site-packages", "dist-packages")
         is_mounted = container and any(word in str(mount.target) for mount in container.mounts for word in code)
-        return bool(self.build.recipe.setup_script or is_mounted or (container and "PYTHONPATH" in self.env))
+        return bool(self.facts.recipe.setup_script or is_mounted or (container and "PYTHONPATH" in self.env))
 
     def setting(self, name: str) -> Written | None:
         """Return what a name in an `Assertion` stands for. An engine may add to the names that start with @."""
@@ -324,8 +321,8 @@ class RoleConfig(Flags, ABC):
             return Written("DP attention", True, self.block) if self.attention_dp > 1 else None
         return {
             "@role": Written("role", self.name, self.block),
-            "@gpu": Written("gpu_type", self.build.gpu_type, ("resources", "gpu_type")),
-            "@frontend": Written("frontend.type", self.build.recipe.frontend.type, ("frontend", "type")),
+            "@gpu": Written("gpu_type", self.facts.gpu_type, ("resources", "gpu_type")),
+            "@frontend": Written("frontend.type", self.facts.recipe.frontend.type, ("frontend", "type")),
         }[name]
 
     def count_in(self, variable: str) -> int:
@@ -337,7 +334,7 @@ class RoleConfig(Flags, ABC):
     def env(self) -> dict[str, Written]:
         """The recipe's variables for this role's workers. `environment` beats the role's own."""
         own = {name: Written(name, value, ("roles", self.name, "env", name)) for name, value in self.spec.env.items()}
-        shared = self.build.recipe.environment
+        shared = self.facts.recipe.environment
         return own | {name: Written(name, value, ("environment", name)) for name, value in shared.items()}
 
 
@@ -426,6 +423,8 @@ class Engine:
     #: The keys that it reads of those that only some engines do: in the `engine` block, and in a role.
     engine_keys: tuple[str, ...] = ()
     role_keys: tuple[str, ...] = ()
+    #: A subclass of `EngineBlock` with keys of its own. A role's `engine_spec` is then one of those.
+    keys: type[EngineBlock] | None = None
 
     #: Its own checks, beside those that every engine gets. A sweep point that fails a layout rule is skipped.
     layout_rules: tuple[RoleRule, ...] = ()
@@ -452,3 +451,13 @@ class Engine:
         if inspect.isabstract(self.config):
             missing = ", ".join(sorted(self.config.__abstractmethods__))
             raise TypeError(f"the RoleConfig of the engine {self.name} does not define {missing}")
+
+
+def find_engine(name: str) -> Engine | None:
+    """Raises Refusal if its package is broken."""
+    engine: Engine | None = ENGINES.find(name)
+    return engine
+
+
+def built_in_engines() -> list[Engine]:
+    return list(map(ENGINES.find, ENGINES.built_in))

@@ -1,10 +1,7 @@
 """Dynamo's mocker: a real Dynamo worker with a simulated engine."""
 
-from __future__ import annotations
-
-from launcher.compiler.workers.builder import Endpoint, WorkerBuilder
-from launcher.diagnostics import Refusal
 from launcher.engines.base import TP, Engine, RankPin, RoleConfig
+from launcher.engines.interface import Endpoint, WorkerBuilder
 from launcher.holes import Text, join
 from launcher.plan import Signals
 from launcher.recipe import schema
@@ -34,10 +31,10 @@ _DEFAULT = schema.EngineBlock()
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
-    build, role, worker = owner.build, owner.role, owner.worker
-    if not build.under_dynamo:
-        message = f"the mocker is a Dynamo worker, but frontend.type is {build.recipe.frontend.type}"
-        raise Refusal(build.source.error("frontend", ("frontend", "type"), message, "set frontend.type: dynamo"))
+    role, worker = owner.role, owner.worker
+    if not role.facts.under_dynamo:
+        message = f"the mocker is a Dynamo worker, but frontend.type is {role.facts.recipe.frontend.type}"
+        raise role.source.refused("frontend", ("frontend", "type"), message, "set frontend.type: dynamo")
     engine, builder = role.engine_spec, owner.processes(worker.slots[:1])[0]
     instances = min(role.integer("num-workers", default=engine.num_workers), 1024)
     bootstrap: Text | None = None
@@ -46,7 +43,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     settings = [*_ALWAYS, *(key for key in _WHEN_SET if getattr(engine, key) != getattr(_DEFAULT, key))]
     own: dict[str, Text | None] = {"disaggregation-mode": owner.disaggregation_mode, "bootstrap-ports": bootstrap}
     own |= {flag_name(key): str(getattr(engine, key)) for key in settings}
-    argv = [build.python, "-m", "dynamo.mocker", "--model-path", builder.model, "--model-name", build.served_name]
+    argv = [owner.python, "-m", "dynamo.mocker", "--model-path", builder.model, "--model-name", owner.served_name]
     argv += options(own, unless=role)
     argv += [f"--no-{flag_name(key)}" for key in _SWITCHES if not getattr(engine, key)]
     argv += builder.role_flags(without=("model-path", "model-name"))

@@ -1,7 +1,5 @@
 """InferenceX's `perf-changelog.yaml`: appending an entry, and the rules that its merge tool applies after the sweep."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import os
@@ -58,11 +56,8 @@ def appended(text: str, keys: Sequence[str], descriptions: Sequence[str], pr: in
         *(f"    - {k if re.fullmatch(r'[a-z][a-z0-9.]*(-[a-z0-9.]+)+', k) else _quoted(k)}" for k in keys),
     ]
     lines += ["  scenario-type:", "    - agentic-coding"] if is_agentic else []
-    lines += [
-        "  description:",
-        *(f"    - {_quoted(line)}" for line in descriptions),
-        f"  pr-link: {PULLS}{pr or 'XXX'}",
-    ]
+    lines += ["  description:", *(f"    - {_quoted(line)}" for line in descriptions)]
+    lines.append(f"  pr-link: {PULLS}{pr or 'XXX'}")
     entry = "\n".join(lines) + "\n"
     return text if text.endswith(entry) else text + _gap(text) + entry
 
@@ -94,10 +89,7 @@ def check(name: str, text: str, base: str, pr: int | None, on_main: bool) -> tup
         line = source.line((at,)) if at < len(entries) else clean.count("\n") or 1
         message = f"entry {len(kept) + 1} of the base has been changed or removed, or has not been merged yet"
         fix = "take the base's file, and append your entry to it again"
-        return 0, [
-            *diagnostics,
-            source.error(_CODE, line, message, fix),
-        ]
+        return 0, [*diagnostics, source.error(_CODE, line, message, fix)]
     relinked = [index for index, was in zip(kept, old, strict=True) if entries[index] != was]
     misplaced = [index for index in new if kept and index < kept[-1]]
     for index in misplaced:

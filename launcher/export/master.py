@@ -1,7 +1,5 @@
 """The master config as a file: writing entries in its style, and comparing an existing one with its recipes."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -13,7 +11,7 @@ from typing import Any
 import yaml
 
 from launcher.diagnostics import Diagnostic, choose_from, refusal
-from launcher.export.declarations import AGENTIC, POOL_DEFAULTS, Declared, Given
+from launcher.export import AGENTIC, POOL_DEFAULTS, Declared, Given
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.document import Path as KeyPath
@@ -65,11 +63,8 @@ class _Row:
         for pool in ("prefill", "worker"):
             settings = _mapping(self.row.get(pool)).get("additional-settings")
             for setting in map(str, settings if isinstance(settings, list) else ()):
-                text = (
-                    setting.removeprefix("CONFIG_FILE=").removeprefix("recipes/")
-                    if setting.startswith("CONFIG_FILE=")
-                    else text
-                )
+                if setting.startswith("CONFIG_FILE="):
+                    text = setting.removeprefix("CONFIG_FILE=").removeprefix("recipes/")
         if not text:
             return None
         file, _, selector = text.partition(":")
@@ -120,11 +115,8 @@ def _rows(root: Mapping[str, Any]) -> Iterator[_Row]:
 def _rows_of(one: Declared, rows: Sequence[_Row], is_named: bool) -> list[_Row]:
     """Return a topology's rows: by their link, by file name if the recipe moved, or by entry if they have no link."""
     path = os.path.abspath(one.file)
-    links = [
-        (row, link[0])
-        for row in rows
-        if (link := row.link) and link[1] in (one.variant, None if one.variant else "base")
-    ]
+    selectors = (one.variant, None if one.variant else "base")
+    links = [(row, link[0]) for row in rows if (link := row.link) and link[1] in selectors]
     exact = [row for row, file in links if path.endswith(os.sep + file)]
     by_name = {file for _, file in links if os.path.basename(file) == os.path.basename(path)}
     if exact or len(by_name) == 1:

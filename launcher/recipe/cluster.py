@@ -1,7 +1,5 @@
 """The cluster file (srtctl's `srtslurm.yaml`), and the Site: what planning may know of the place it runs in."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -180,22 +178,22 @@ def load_cluster(name: str) -> tuple[Cluster, Source]:
         if twice.differs:
             message = f"{twice.key} is set twice, on lines {twice.first_line} and {twice.line}"
             fix = f"remove one of the two {twice.key} lines"
-            raise Refusal(source.error("duplicate-key", twice.line, message, fix))
+            raise source.refused("duplicate-key", twice.line, message, fix)
     cluster = validate(Cluster, source)
     if cluster.host_memory is not None and (parse_size(cluster.host_memory) or 0) < GIB:
         message = f"host_memory must be a size of at least 1 GiB, but is {cluster.host_memory!r}"
         fix = "write the size with a unit, as in 860160MiB"
-        raise Refusal(source.error("bad-value", ("host_memory",), message, fix))
+        raise source.refused("bad-value", ("host_memory",), message, fix)
     if re.search("[,:\0]", cluster.cache_dir or ""):
         message = f"cache_dir {cluster.cache_dir!r} cannot be mounted: pyxis splits mounts at commas and colons"
-        raise Refusal(source.error("bad-value", ("cache_dir",), message, "use a path without them, or a link to it"))
+        raise source.refused("bad-value", ("cache_dir",), message, "use a path without them, or a link to it")
     _check_fabric(cluster, source)
     return cluster, source
 
 
 def _check_fabric(cluster: Cluster, source: Source) -> None:
     def refuse(where: tuple[str | int, ...], message: str, fix: str) -> Refusal:
-        return Refusal(source.error("bad-value", where, message, fix))
+        return source.refused("bad-value", where, message, fix)
 
     rails = (cluster.fabric or Fabric()).rails
     for device in rails.devices:
@@ -207,11 +205,9 @@ def _check_fabric(cluster: Cluster, source: Source) -> None:
     try:
         ipaddress.ip_network(rails.subnet or "::/0", strict=False)
     except ValueError:
-        raise refuse(
-            ("fabric", "subnet"),
-            f"fabric.subnet is {rails.subnet!r}, which is not a network",
-            "write an address and a prefix length, as in 10.1.0.0/16",
-        ) from None
+        message = f"fabric.subnet is {rails.subnet!r}, which is not a network"
+        fix = "write an address and a prefix length, as in 10.1.0.0/16"
+        raise refuse(("fabric", "subnet"), message, fix) from None
 
 
 def _find() -> str | None:

@@ -1,7 +1,5 @@
 """`--set PATH=VALUE` and `--unset PATH`: edits that apply to every variant of a file."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import Any

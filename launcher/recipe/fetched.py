@@ -7,8 +7,6 @@
 A format that this release could not read gets a new folder beside `v1`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

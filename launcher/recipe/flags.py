@@ -1,15 +1,17 @@
 """A block of flags that a recipe passes to another program: read by name, and rendered as arguments."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple
 
-from launcher.holes import Text
+import yaml
+
+from launcher.holes import Joined, Ref, Text, cat
 from launcher.recipe.document import Path
+
+_DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
 
 class Written(NamedTuple):
@@ -152,19 +154,40 @@ def flags_in(words: list[str], path: Path) -> Iterator[Written]:
 
 def options(pairs: Mapping[str, Text | None], unless: Flags | None = None) -> list[Text]:
     """Render pdctl's own flags, leaving out those with no value and those that the recipe sets."""
-    return [
-        word
-        for name, value in pairs.items()
-        if value is not None and not (unless and name in unless)
-        for word in (f"--{name}", value)
-    ]
+    given = {name: value for name, value in pairs.items() if value is not None and not (unless and name in unless)}
+    return [word for name, value in given.items() for word in (f"--{name}", value)]
 
 
 def slurm_options(*blocks: Mapping[str, str]) -> tuple[str, ...]:
     """Render sbatch or srun options. Later blocks win, and an empty value gives a bare option."""
     merged = {flag_name(key): value for block in blocks for key, value in block.items()}
-    return tuple(
-        f"--{key}" if value.lower() in ("", "true") else f"--{key}={value}"
-        for key, value in merged.items()
-        if value.lower() != "false"
-    )
+    given = {key: value for key, value in merged.items() if value.lower() != "false"}
+    return tuple(f"--{key}" if value.lower() in ("", "true") else f"--{key}={value}" for key, value in given.items())
+
+
+def json_text(value: Any) -> Text:
+    return _serialised(value, lambda plain: json.dumps(plain, indent=2) + "\n")
+
+
+def yaml_text(value: Any) -> Text:
+    return _serialised(value, lambda plain: yaml.dump(plain, Dumper=_DUMPER, sort_keys=False, width=10**6))
+
+
+def _serialised(value: Any, dump: Callable[[Any], str]) -> Text:
+    """Serialise `value` with a unique marker for each hole, then put the holes back. Their text needs no escaping."""
+    shown, marker = repr(value), "HOLE"
+    while marker in shown:
+        marker += "X"
+    holes: list[Text] = []
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, (Ref, Joined)):
+            holes.append(item)
+            return f"{marker}{len(holes) - 1}{marker}"
+        if isinstance(item, dict):
+            # The loader reads every key as text, and TensorRT-LLM has tables keyed by batch size.
+            return {int(k) if re.fullmatch(r"0|[1-9][0-9]{0,17}", str(k)) else k: plain(v) for k, v in item.items()}
+        return [plain(inner) for inner in item] if isinstance(item, list) else item
+
+    pieces = re.split(f'"?{marker}([0-9]+){marker}"?', dump(plain(value)))
+    return cat(*(cat('"', holes[int(piece)], '"') if n % 2 else piece for n, piece in enumerate(pieces)))

@@ -1,7 +1,5 @@
 """The JSON Schema of recipes and cluster files, for editors. It allows what the loader does, such as `"16"` for 16."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import inspect

@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
-from launcher.diagnostics import Diagnostic, Refusal, has_errors, nearest, refusal
+from launcher.diagnostics import Diagnostic, Refusal, errors_in, nearest, refusal
 from launcher.recipe import schema1, variants, yamlfile
 from launcher.recipe.cluster import CLUSTER_FILE
 from launcher.recipe.document import Map, Seq, plain
@@ -19,7 +19,7 @@ from launcher.recipe.redacted import holds_secret_at, restored
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
-from launcher.runtime.provenance.record import is_readable
+from launcher.runtime.provenance import is_readable
 from launcher.secrets import find_secrets, spellings
 
 MAX_BENCHMARKS = 32
@@ -165,7 +165,7 @@ def _load_variant(source: Source) -> Loaded:
         version = str(written.get("schema") or 1)
         if version not in ("1", "2"):
             message = f"schema is {version}, but pdctl reads only schemas 1 and 2"
-            raise Refusal(source.error("schema", ("schema",), message, "write `schema: 2`"))
+            raise source.refused("schema", ("schema",), message, "write `schema: 2`")
         if version == "1":
             source, diagnostics = schema1.translate(source)
         else:
@@ -178,7 +178,7 @@ def _load_variant(source: Source) -> Loaded:
     except Refusal as error:
         diagnostics += error.diagnostics
         return Loaded(source, None, tuple(diagnostics), written)
-    return Loaded(source, None if has_errors(diagnostics) else recipe, tuple(diagnostics), written)
+    return Loaded(source, None if errors_in(diagnostics) else recipe, tuple(diagnostics), written)
 
 
 def _without_stray_variants(source: Source, diagnostics: list[Diagnostic]) -> Source:

@@ -4,8 +4,6 @@ Each variant is translated in full, and then written as its difference from the 
 one would not work: one key of schema 1 can decide a whole list, or whether a role exists.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

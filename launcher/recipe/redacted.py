@@ -1,7 +1,5 @@
 """A job's stored copies of its recipe say REDACTED in place of each secret, and that must never be used as one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -53,15 +51,11 @@ def restored(source: Source, environ: Mapping[str, str]) -> tuple[Source, list[D
         return source, []
     document = apply_edits(source.document, [Edit(path, value, value) for path, value in values.items()])
     source = replace(source, document=document, secrets=spellings(values.values(), source.secrets))
-    return source, [
-        source.note(
-            "redacted",
-            path,
-            f"{source.spell(path)} is {HIDDEN}, so its value is taken from ${path[-1]}",
-            f"to use another value, export {path[-1]} again",
-        )
-        for path in values
-    ]
+    notes = []
+    for path in values:
+        message = f"{source.spell(path)} is {HIDDEN}, so its value is taken from ${path[-1]}"
+        notes.append(source.note("redacted", path, message, f"to use another value, export {path[-1]} again"))
+    return source, notes
 
 
 def _texts(value: Any, path: Path) -> Iterator[tuple[Path, str]]:

@@ -3,6 +3,7 @@
 Annotations here are not postponed: evaluating them from text would take a tenth of a dry run.
 """
 
+import re
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
@@ -465,3 +466,11 @@ class Recipe(Block, frozen=True):
 
 #: Blocks that may be written as the value of one of their keys.
 SHORTHANDS: dict[type, str] = {EngineBlock: "type", RestartBlock: "policy"}
+
+
+def dynamo_release(recipe: Recipe) -> tuple[int, int] | None:
+    """Return the release that the job installs, or that the recipe says its image has."""
+    dynamo = recipe.dynamo
+    named = (dynamo.source.wheel or dynamo.source.pypi) if dynamo.install else recipe.identity.frameworks.get("dynamo")
+    version = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", named or "")
+    return (int(version[1]), int(version[2])) if version else None

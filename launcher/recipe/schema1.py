@@ -1,7 +1,5 @@
 """Translates a schema-1 document into the shape of schema 2, keeping each key's line and its old name."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

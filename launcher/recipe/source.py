@@ -1,13 +1,11 @@
 """Ties a loaded document to its file, so that any later stage can point at a line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from launcher.diagnostics import Diagnostic, Severity
+from launcher.diagnostics import Diagnostic, Refusal, Severity
 from launcher.recipe.document import Map, Path, dotted, marks_along
 from launcher.secrets import hide
 
@@ -50,6 +48,9 @@ class Source:
 
     def error(self, code: str, where: Path | int, message: str, fix: str) -> Diagnostic:
         return self.say("error", code, where, message, fix)
+
+    def refused(self, code: str, where: Path | int, message: str, fix: str) -> Refusal:
+        return Refusal(self.error(code, where, message, fix))
 
     def warning(self, code: str, where: Path | int, message: str, fix: str) -> Diagnostic:
         return self.say("warning", code, where, message, fix)

@@ -3,8 +3,6 @@
 msgspec stops at the first error and knows no lines, so this walks the types that it describes instead.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
@@ -13,8 +11,9 @@ from typing import Any, TypeVar
 from msgspec import Struct, inspect
 
 from launcher.diagnostics import Diagnostic, Refusal, choose_from, nearest
+from launcher.plugins import ENGINES, WORKLOADS, Plugins
 from launcher.recipe.document import NOWHERE, Map, Mark, Path, Seq, dotted
-from launcher.recipe.schema import SHORTHANDS
+from launcher.recipe.schema import SHORTHANDS, BenchmarkBlock, EngineBlock
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
 
@@ -23,6 +22,8 @@ S = TypeVar("S", bound=Struct)
 #: Nobody reads more errors than this, and each one costs a search for the nearest key.
 MAX_ERRORS = 50
 _BAD = object()
+#: The blocks to which the plug-in that their `type` names may add keys.
+_OPEN_TO_PLUGINS: dict[type, Plugins] = {EngineBlock: ENGINES, BenchmarkBlock: WORKLOADS}
 
 
 def validate(cls: type[S], source: Source, more_keys: Mapping[Path, Sequence[str]] | None = None) -> S:
@@ -47,6 +48,12 @@ def _fields(kind: inspect.StructType) -> dict[str, inspect.Field]:
     if kind.cls not in _FIELDS:
         _FIELDS[kind.cls] = {field.name: field for field in kind.fields}
     return _FIELDS[kind.cls]
+
+
+def _with_own_keys(kind: inspect.StructType, own: type | None) -> inspect.StructType:
+    extended = _info(own) if own else kind
+    assert isinstance(extended, inspect.StructType)
+    return extended
 
 
 class _Walk:
@@ -83,6 +90,8 @@ class _Walk:
         return self.mismatch(value, kind, path)
 
     def struct(self, value: Map, kind: inspect.StructType, path: Path) -> Any:
+        if kind.cls in _OPEN_TO_PLUGINS and isinstance(name := value.get("type"), str):
+            kind = _with_own_keys(kind, _OPEN_TO_PLUGINS[kind.cls].own_keys(name.lower()))
         fields = _fields(kind)
         given = {}
         for key, item, mark in value.entries():

@@ -1,7 +1,5 @@
 """Expands a file into its topologies: `override_*` and `zip_override_*` variants, and sweeps."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
@@ -91,7 +89,7 @@ def _matches(label: str, pattern: str) -> bool:
 
 def _no_match(source: Source, selector: str, labels: list[str]) -> Refusal:
     message = f"the selector {selector} matches no variant"
-    return Refusal(source.error("selector", (), message, choose_from(selector, labels[:30])))
+    return source.refused("selector", (), message, choose_from(selector, labels[:30]))
 
 
 def _limit(source: Source, count: int) -> None:
@@ -99,10 +97,10 @@ def _limit(source: Source, count: int) -> None:
         shown = f"{count:,}" if count < 10**15 else "far too many"
         message = f"the file expands to {shown} topologies, but the limit is {MAX_VARIANTS:,}"
         fix = "shorten the lists of the sweep or zip groups, or split the file"
-        raise Refusal(source.error("too-many-variants", ("sweep",), message, fix))
+        raise source.refused("too-many-variants", ("sweep",), message, fix)
     if count > 1 and count * _size(source.document.get("base", source.document)) > MAX_EXPANDED:
         message = f"the file's {count:,} topologies hold over {MAX_EXPANDED:,} values together, which is pdctl's limit"
-        raise Refusal(source.error("too-large", ("base",), message, "split the file"))
+        raise source.refused("too-large", ("base",), message, "split the file")
 
 
 def _size(value: Any) -> int:
@@ -116,7 +114,7 @@ def _overrides(source: Source, selector: str | None, diagnostics: list[Diagnosti
     for key in ("base", *keys):
         if not isinstance(root[key], Map) and (root[key] is not None or key == "base"):
             fix = f"indent `key: value` lines under {key}"
-            raise Refusal(source.error("bad-value", (key,), f"{key} must be a mapping", fix))
+            raise source.refused("bad-value", (key,), f"{key} must be a mapping", fix)
     diagnostics += _strays(source)
     base = root["base"].copy()
     if "schema" in root:
@@ -179,13 +177,13 @@ def width(source: Source, key: str) -> int:
     axes = list(_axes(source.document[key] or Map()))
     if not axes:
         fix = f"give a key a list of values, or rename the group {key.removeprefix('zip_')}"
-        raise Refusal(source.error("zip", (key,), f"{key} has no list to zip", fix))
+        raise source.refused("zip", (key,), f"{key} has no list to zip", fix)
     longest, widest, _ = max(axes, key=lambda axis: len(axis[1]))
     for name, values, mark in axes:
         if not values or len(values) not in (1, len(widest)):
             message = f"in {key}, {name} has {len(values)} values but {longest} has {len(widest)}"
             fix = f"give {name} one value or as many as {longest} (a single value that is itself a list is [[1, 2]])"
-            raise Refusal(source.error("zip", mark.line or 1, message, fix))
+            raise source.refused("zip", mark.line or 1, message, fix)
     return len(widest)
 
 

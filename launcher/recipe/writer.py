@@ -4,8 +4,6 @@ Each entry knows its line in that file. One that still has the value written the
 written anew. A comment that was not copied with an entry is put above the next entry that still exists.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from bisect import bisect_left

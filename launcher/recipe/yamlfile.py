@@ -5,8 +5,6 @@ keys, and recurses without bound. Scalars are typed as in YAML 1.1, which srtctl
 and numbers with a leading zero mean what they look like.
 """
 
-from __future__ import annotations
-
 import codecs
 import re
 from typing import Any, NamedTuple

@@ -1,22 +1,19 @@
 """What each worker of a running job is doing now, from the job's record and its latest samples of metrics."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from launcher.jobs.history import History
+from launcher.measure.metrics import LATEST_FILE, Reading
+from launcher.measure.point import Unreadable, read_json
 from launcher.plan import Plan, Signals, Worker
-from launcher.programs.bench.metrics import LATEST_FILE
-from launcher.programs.bench.result_files import Unreadable, read_json
 from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample
-from launcher.results.live import Live
 from launcher.results.power import latest_readings
-from launcher.results.series import IN_FLIGHT
 from launcher.sizes import MIB
 
 #: A worker that has not answered for this long has no figures.
@@ -42,13 +39,13 @@ class Activity:
     throttled: tuple[str, ...] | None = None
 
 
-def activities(plan: Plan, live: Live, logs: Path, signals: Signals) -> list[Activity]:
+def activities(plan: Plan, live: History, logs: Path, signals: Signals) -> list[Activity]:
     sources: list[dict[str, Any]] = []
     with contextlib.suppress(Unreadable, KeyError):
         sources = read_json(logs / LATEST_FILE)["sources"]
     found = []
     for worker in plan.workers:
-        state = live.workers.get(worker.name, "starting" if live.is_starting else "down")
+        state = live.workers.get(worker.name, "starting" if live.is_starting or not live.events else "down")
         try:
             own = [s for s in sources if s["name"] == worker.name and time.time() - s["now"]["time"] < _STALE_SECONDS]
             found.append(_activity(worker, state, own if state == "ready" else [], signals))
@@ -77,30 +74,18 @@ def _with_gpus(activity: Activity, gpus: Sequence[GpuSample | None]) -> Activity
 
 
 def _activity(worker: Worker, state: str, sources: Sequence[Mapping[str, Any]], signals: Signals) -> Activity:
-    totals = {key: pair for source in sources for key, pair in source["now"]["totals"].items()}
+    def figure(name: str, *samples: Mapping[str, Any]) -> float | None:
+        totals = {key: total for sample in samples for key, total in sample["totals"].items()}
+        return Reading(totals, signals).figure(worker.role, name)
 
-    def first(names: Iterable[str]) -> str | None:
-        return next((name for name in names if name in totals), None)
+    def rounded(name: str, digits: int | None = None) -> Any:
+        return None if (value := figure(name, *(s["now"] for s in sources))) is None else round(value, digits)
 
-    is_prefill = worker.role == "prefill"
-    queues = signals.decode_queues if worker.role == "decode" else signals.prefill_queues
-    queue = next((names for names in queues if names[0] in totals), None)
-    running, usage = first((*signals.running, IN_FLIGHT)), first(signals.kv_usage)
-    counter = first(signals.prompt_tokens if is_prefill else signals.output_tokens)
-    return Activity(
-        worker.name,
-        state,
-        running=round(totals[running][0]) if running else None,
-        queued=round(sum(totals[name][0] for name in queue if name in totals)) if queue else None,
-        kv_usage=round(totals[usage][0] / totals[usage][1], 4) if usage else None,
-        tokens_per_second=_rate(next(s for s in sources if counter in s["now"]["totals"]), counter)
-        if counter
-        else None,
-    )
-
-
-def _rate(source: Mapping[str, Any], counter: str) -> float | None:
-    before, now = source["before"], source["now"]
-    growth, seconds = now["totals"][counter][0] - before["totals"].get(counter, [0])[0], now["time"] - before["time"]
-    # A counter falls when its worker restarts.
-    return round(growth / seconds, 1) if seconds > 0 and growth >= 0 else None
+    rate = None
+    for before, now in ((source["before"], source["now"]) for source in reversed(sources)):
+        if (tokens := figure("tokens", now)) is not None:
+            growth, seconds = tokens - (figure("tokens", before) or 0), now["time"] - before["time"]
+            # A counter falls when its worker restarts.
+            rate = round(growth / seconds, 1) if seconds > 0 and growth >= 0 else None
+    running = rounded("in_flight") if rounded("running") is None else rounded("running")
+    return Activity(worker.name, state, running, rounded("queued"), rounded("kv_usage", 4), rate)

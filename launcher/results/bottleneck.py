@@ -4,22 +4,42 @@ The workers' samples are asked in this order: does one worker differ from its pe
 KV cache full. If none waited, or there are no samples, it is the phase that grew since a lower concurrency.
 """
 
-from __future__ import annotations
-
 import math
+import statistics
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from launcher.jobs.incidents import stated_span
+from launcher.measure.point import number
 from launcher.plan import ROLES
-from launcher.programs.bench.result_files import number
-from launcher.results.collect import Point
-from launcher.results.incidents import stated_span
+from launcher.results.collect import RunPoint
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
-from launcher.results.waits import FirstToken, Stretch, first_token, slow_worker, total_of, uneven_routing
 
+#: The parts of the time to the first token, and what the report calls them.
+PARTS = {
+    "waiting": "waiting",
+    "prefill": "prefill",
+    "transfer": "KV transfer",
+    "waiting_for_decode": "waiting for decode",
+    "other": "other",
+}
+#: A worker is slow if it takes this many times as long as the others, and was given at most this many times as much.
+_SLOWER, _NO_BUSIER = 1.5, 1.2
+#: Routing is uneven if the busiest worker got this many times as many requests as the idlest.
+_UNEVEN = 2.0
+#: How many standard deviations a difference in counts must be, not to be chance.
+_DEVIATIONS = 3
+_FEWEST_REQUESTS = 3
+#: For each role, the timers that show a worker's own pace, the best first, and what each measures.
+_PACES = {
+    "prefill": (("prefill", "to prefill a request"), ("request", "for a request")),
+    "decode": (("token", "for each token"), ("request", "for a request")),
+    "agg": (("token", "for each token"), ("request", "for a request")),
+}
 #: A queue counts once it holds this share of the concurrency, and a latency once it has grown by this share.
 _QUEUED_SHARE, _GROWTH = 0.05, 0.1
 #: A wait must also be this share of the time to the first token.
@@ -44,7 +64,137 @@ _WORDS = {
     "neither": ("Nothing held it back", "raise the concurrency"),
 }
 
+
+class Stretch(NamedTuple):
+    """A worker's samples from one point."""
+
+    series: Series
+    samples: range
+
+    def mean(self, gauge: str) -> float | None:
+        return self.series.mean(gauge, self.samples)
+
+    def rate(self, counter: str) -> float | None:
+        return self.series.rate(counter, self.samples)
+
+    def seconds_each(self, timer: str) -> float | None:
+        return self.series.seconds_each(timer, self.samples)
+
+
 _Workers = Mapping[str, Sequence[Stretch]]
+
+
+@dataclass(frozen=True)
+class FirstToken:
+    """Mean seconds for each request. None is not known, and an aggregated job has neither of the last two."""
+
+    total: float
+    waiting: float | None = None
+    prefill: float | None = None
+    transfer: float | None = None
+    waiting_for_decode: float | None = None
+
+    @property
+    def parts(self) -> dict[str, float | None]:
+        """`other` is the rest: the router, the tokenizer, the network, and any part that is not known."""
+        known = {name: getattr(self, name) for name in PARTS if name != "other"}
+        return known | {"other": max(self.total - math.fsum(filter(None, known.values())), 0)}
+
+
+def first_token(total: float, rate: float, readers: Sequence[Stretch], writers: Sequence[Stretch]) -> FirstToken | None:
+    """`readers` are the prefill or aggregated workers, `writers` the decode workers, and `rate` requests a second."""
+    waiting = _either(mean_time(readers, "queue"), _by_length(readers, "queued", rate))
+    # Without this, nothing tells how much of a wait at decode was really a wait for prefill.
+    if waiting is None:
+        return None
+    if not writers:
+        return FirstToken(total, waiting, mean_time(readers, "prefill"))
+    transfer = _either(mean_time(readers, "transfer"), _by_length(readers, "transferring", rate))
+    queue, allocation = mean_time(writers, "queue"), mean_time(writers, "allocation")
+    for_decode = _by_length(writers, "queued", rate) if queue is None else queue + (allocation or 0)
+    if transfer is None and (pulled := mean_time(writers, "transfer")) is not None:
+        # A decode worker that fetches the KV cache itself keeps the request in its queue meanwhile.
+        transfer, for_decode = pulled, for_decode and max(for_decode - pulled, 0)
+    return FirstToken(total, waiting, mean_time(readers, "prefill"), transfer, for_decode)
+
+
+def mean_time(workers: Sequence[Stretch], timer: str) -> float | None:
+    counts = [worker.rate(f"{timer}_count") or 0 for worker in workers]
+    return math.fsum(worker.rate(f"{timer}_seconds") or 0 for worker in workers) / sum(counts) if any(counts) else None
+
+
+def total_of(workers: Sequence[Stretch], gauge: str) -> float | None:
+    means = [worker.mean(gauge) for worker in workers]
+    return math.fsum(filter(None, means)) if means and None not in means else None
+
+
+def _by_length(workers: Sequence[Stretch], gauge: str, rate: float) -> float | None:
+    """Little's law: the mean wait is the queue's mean length over the rate at which requests pass."""
+    length = total_of(workers, gauge)
+    return length / rate if length is not None and rate else None
+
+
+def _either(first: float | None, second: float | None) -> float | None:
+    return second if first is None else first
+
+
+class Imbalance(NamedTuple):
+    worker: str
+    evidence: str
+
+
+def slow_worker(workers: Sequence[Stretch], seconds: float, least_delay: float) -> Imbalance | None:
+    """`seconds` is the point's length. A prefill that is slower by less than `least_delay` holds nothing back.
+
+    A slow worker and uneven routing both make one worker hold more requests. It is slow if it was given no more.
+    """
+    counts = _requests(workers, seconds)
+    for timer, what in _PACES[workers[0].series.role] if counts else ():
+        paces = {
+            worker.series.name: pace
+            for worker in workers
+            if counts[worker.series.name] >= _FEWEST_REQUESTS and (pace := worker.seconds_each(timer))
+        }
+        if len(paces) < 2:
+            continue
+        slowest = max(paces, key=paces.__getitem__)
+        usual = statistics.median(pace for name, pace in paces.items() if name != slowest)
+        share = statistics.median(counts[name] for name in paces if name != slowest)
+        is_felt = timer == "token" or paces[slowest] - usual >= least_delay
+        if paces[slowest] >= _SLOWER * usual and counts[slowest] <= _NO_BUSIER * share + 1 and is_felt:
+            others = "the others" if len(paces) > 2 else next(name for name in paces if name != slowest)
+            evidence = f"{slowest} took {paces[slowest] * 1000:,.1f} ms {what} and {others} {usual * 1000:,.1f} ms"
+            return Imbalance(slowest, f"{evidence}, with {counts[slowest]:,.0f} requests against {share:,.0f}")
+        return None
+    return None
+
+
+def uneven_routing(workers: Sequence[Stretch], seconds: float) -> Imbalance | None:
+    counts = _requests(workers, seconds)
+    if not counts:
+        return None
+    busiest, idlest = (pick(workers, key=lambda worker: counts[worker.series.name]) for pick in (max, min))
+    most, least = counts[busiest.series.name], counts[idlest.series.name]
+    held = [_held(worker) for worker in (busiest, idlest)]
+    # With so few requests at a time that they seldom meet, it costs nothing to send them all to one worker.
+    is_felt = held[0] - held[1] >= 1.5 and held[0] >= _SLOWER * held[1]
+    if most >= _UNEVEN * least and most - least >= _DEVIATIONS * math.sqrt(most + least) and is_felt:
+        evidence = f"{busiest.series.name} served {most:,.0f} requests and {idlest.series.name} {least:,.0f}"
+        return Imbalance(busiest.series.name, f"{evidence}, and they held {held[0]:,.1f} and {held[1]:,.1f} at a time")
+    return None
+
+
+def _requests(workers: Sequence[Stretch], seconds: float) -> dict[str, float]:
+    """Return how many requests each worker finished, or nothing if they do not count them or there is only one."""
+    rates = {worker.series.name: worker.rate("request_count") for worker in workers}
+    return (
+        {name: (rate or 0) * seconds for name, rate in rates.items()} if len(rates) > 1 and any(rates.values()) else {}
+    )
+
+
+def _held(worker: Stretch) -> float:
+    """The time that its requests took, for each second, is how many it held."""
+    return worker.rate("request_seconds") or worker.mean("in_flight") or 0
 
 
 @dataclass(frozen=True)
@@ -70,11 +220,11 @@ class Bottleneck:
         return f"{start}: {self.evidence}; {self.advice}."
 
 
-def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
-    valid = sorted((point for point in points if point.is_comparable), key=lambda point: point.concurrency or 0)
+def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottleneck]:
+    valid = sorted((point for point in points if point.counts), key=lambda point: point.concurrency or 0)
     series = read_series(run) if any(stated_span(point.result) for point in valid) else []
     found = {}
-    earlier: dict[str, list[Point]] = defaultdict(list)
+    earlier: dict[str, list[RunPoint]] = defaultdict(list)
     for point in valid:
         lower = earlier[point.workload]
         if bottleneck := _explain(point, _workers(point, series), lower):
@@ -83,7 +233,7 @@ def bottlenecks(run: Run, points: Sequence[Point]) -> dict[Point, Bottleneck]:
     return found
 
 
-def _workers(point: Point, series: Sequence[Series]) -> _Workers:
+def _workers(point: RunPoint, series: Sequence[Series]) -> _Workers:
     """Return, by role, the workers' samples from a point. A role is left out unless all its workers were sampled."""
     span, by_name = stated_span(point.result), {one.name: one for one in series}
     found: dict[str, list[Stretch]] = {}
@@ -96,7 +246,7 @@ def _workers(point: Point, series: Sequence[Series]) -> _Workers:
     return found
 
 
-def _explain(point: Point, workers: _Workers, lower: Sequence[Point]) -> Bottleneck | None:
+def _explain(point: RunPoint, workers: _Workers, lower: Sequence[RunPoint]) -> Bottleneck | None:
     """`lower` are the job's points of the same workload up to its concurrency, the lowest first."""
     seconds = point.result.get("duration", 0)
     rate = point.result.get("completed", 0) / seconds if seconds else 0
@@ -123,7 +273,7 @@ def _by_peers(workers: _Workers, seconds: float, first_token_seconds: float) -> 
     return None
 
 
-def _by_waits(point: Point, parts: FirstToken, workers: _Workers) -> Bottleneck | None:
+def _by_waits(point: RunPoint, parts: FirstToken, workers: _Workers) -> Bottleneck | None:
     readers, writers = workers.get("prefill") or workers["agg"], workers.get("decode", ())
     prefill, transfer = parts.prefill or 0, parts.transfer or 0
     # SGLang notices that a transfer has ended only between two batches, so one prefill's time may be counted in it.
@@ -164,7 +314,7 @@ def _prefilling(workers: Sequence[Stretch]) -> float:
 
 
 def _full_cache(
-    point: Point, workers: Sequence[Stretch], needs_queue: bool = False, only_preempted: bool = False
+    point: RunPoint, workers: Sequence[Stretch], needs_queue: bool = False, only_preempted: bool = False
 ) -> Bottleneck | None:
     """Name the fullest of the workers that had no room for another request, or that put requests back."""
     seconds, found = point.result.get("duration", 0), []
@@ -180,7 +330,7 @@ def _full_cache(
     return max(found, key=lambda one: one[0])[1] if found else None
 
 
-def _without_queues(point: Point, parts: FirstToken, lower: Sequence[Point]) -> Bottleneck:
+def _without_queues(point: RunPoint, parts: FirstToken, lower: Sequence[RunPoint]) -> Bottleneck:
     """A worker that admits every request can still be saturated: each token then takes longer, and no more come out."""
     waited = (parts.waiting or 0) + (parts.waiting_for_decode or 0)
     evidence = f"requests waited {waited * 1000:,.0f} of the {parts.total * 1000:,.0f} ms to the first token"
@@ -197,7 +347,7 @@ def _without_queues(point: Point, parts: FirstToken, lower: Sequence[Point]) -> 
     return Bottleneck("neither", evidence)
 
 
-def _by_latencies(point: Point, base: Point | None) -> Bottleneck | None:
+def _by_latencies(point: RunPoint, base: RunPoint | None) -> Bottleneck | None:
     if not base or (base.concurrency or 0) >= (point.concurrency or 0):
         return None
     if not (point.rollout is None and (before := _phases(base)) and (now := _phases(point))):
@@ -215,7 +365,7 @@ def _by_latencies(point: Point, base: Point | None) -> Bottleneck | None:
     return Bottleneck(role, f"{evidence}, which a slow transfer or a decode with no room would also cause", False)
 
 
-def _phases(point: Point) -> tuple[float, float] | None:
+def _phases(point: RunPoint) -> tuple[float, float] | None:
     """Return the seconds that a typical request spent before its first token, and after it."""
     metrics, result = point.metrics, point.result
     tokens, completed = number(result.get("total_output_tokens")), number(result.get("completed"))

@@ -1,14 +1,23 @@
-"""A group's charts as one inline SVG. No user's text is drawn: the page has the legend, where it is escaped."""
+"""The page's charts: a group's points as one inline SVG, and a job's workers over time, thinned to SVG lines.
 
-from __future__ import annotations
+No user's text is drawn: the page has the legend, where it is escaped.
+"""
 
 import io
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from launcher.results.collect import Point
+from launcher.jobs.incidents import Span, stated_span
+from launcher.programs.gpus.samples import readings
+from launcher.results.collect import RunPoint
+from launcher.results.power import GpuPlace, places_of
 from launcher.results.ranking import Group, X, Y, is_plotted, pareto_front
 from launcher.results.runs import Run
+from launcher.results.series import Series, read_series
 
 #: Told apart by most people who see colours differently, and each with a shape of its own.
 STYLES = (
@@ -24,6 +33,25 @@ STYLES = (
 OTHERS = "#b4b9c0"
 _REPEAT = {"marker": ".", "linestyle": "none", "markersize": 4, "alpha": 0.6}
 _MOST_LABELS, _MOST_TRIED = 40, 200
+#: These keep a job's charts under 230 kB, however long it ran and however many workers it had.
+MOST_WORKERS, _MOST_BANDS, _MOST_STEPS, _STEPS_OF_ALL_WORKERS = 96, 24, 240, 2400
+HEIGHT = 99
+
+#: A figure for each step of time, or None.
+_Line = list[float | None]
+#: Each chart of the engines' metrics: its title, and its figure from some of a worker's samples.
+_CHARTS: dict[str, Callable[[Series, range], float | None]] = {
+    "queued requests": lambda one, at: one.mean("queued", at),
+    "running requests": lambda one, at: one.mean("running" if "running" in one.values else "in_flight", at),
+    "KV cache in use, %": lambda one, at: _times(one.mean("kv_usage", at), 100),
+    "cache hits, % of prompt tokens": lambda one, at: _times(_cache_hits(one, at), 100),
+    "KV transfer, ms": lambda one, at: _times(one.seconds_each("transfer", at), 1000),
+    "prefill: tokens read a second": lambda one, at: one.rate("tokens", at) if one.role == "prefill" else None,
+    "tokens written a second": lambda one, at: one.rate("tokens", at) if one.role != "prefill" else None,
+    "requests a second": lambda one, at: None if "tokens" in one.values else one.rate("request_count", at),
+}
+#: Each chart of the GPUs' readings: its title, the reading's figure, and a factor. A worker's is the mean of its GPUs'.
+_GPU_CHARTS = {"power of each GPU, W": ("power_w", 1), "GPU utilisation, %": ("utilization", 100)}
 
 
 def styles_of(group: Group) -> dict[Run, tuple[str, str, str]]:
@@ -54,11 +82,15 @@ def draw(group: Group, styles: Mapping[Run, tuple[str, str, str]], salt: str) ->
 
 
 def _frontier(
-    axes: Any, points: list[Point], best: list[Point], singles: list[Point], styles: Mapping[Run, tuple[str, str, str]]
+    axes: Any,
+    points: list[RunPoint],
+    best: list[RunPoint],
+    singles: list[RunPoint],
+    styles: Mapping[Run, tuple[str, str, str]],
 ) -> None:
     """`points` has the mean of each concurrency, and `singles` each point of those that were repeated."""
 
-    def places(some: Sequence[Point]) -> tuple[list[float], list[float]]:
+    def places(some: Sequence[RunPoint]) -> tuple[list[float], list[float]]:
         return [point.metrics[X] for point in some], [point.metrics[Y] for point in some]
 
     front = pareto_front(points)
@@ -71,7 +103,7 @@ def _frontier(
         ring = {"markersize": 16, "markerfacecolor": "none", "color": "#1c2330"}
         axes.plot(*places(best), "o", label="best within the limits", **ring)
     width, height = (max(values, default=0) or 1 for values in places(points))
-    labelled: list[Point] = []
+    labelled: list[RunPoint] = []
     # Every label is compared with the others, so of a long front only some are tried.
     for point in [*front[:: len(front) // _MOST_TRIED + 1], *(points if len(points) <= _MOST_LABELS else ())]:
         gaps = (
@@ -92,12 +124,12 @@ def _frontier(
 
 
 def _by_concurrency(
-    axes: Any, name: str, points: list[Point], singles: list[Point], styles: Mapping[Run, tuple[str, str, str]]
+    axes: Any, name: str, points: list[RunPoint], singles: list[RunPoint], styles: Mapping[Run, tuple[str, str, str]]
 ) -> None:
     key = f"median_{name}"
     points, singles = ([p for p in some if p.concurrency and key in p.metrics] for some in (points, singles))
 
-    def places(some: Sequence[Point]) -> tuple[list[int | None], list[float]]:
+    def places(some: Sequence[RunPoint]) -> tuple[list[int | None], list[float]]:
         return [point.concurrency for point in some], [point.metrics[key] * 1000 for point in some]
 
     axes.plot(*places([point for point in points if point.run not in styles]), ".", color=OTHERS)
@@ -121,3 +153,147 @@ def _label_axes(axes: Any, across: str, up: str) -> None:
     axes.yaxis.set_major_formatter(lambda value, position: f"{value:,.10g}")
     axes.grid(color="#e4e7eb")
     axes.spines[["top", "right"]].set_visible(False)
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    #: The figure at the chart's top edge.
+    top: float
+    #: Each worker's line, as an SVG path in a box that is `Timeline.steps` wide and `HEIGHT` high.
+    paths: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Band:
+    """When a point was measured, in shares of the charts' width."""
+
+    label: str
+    left: float
+    width: float
+
+
+@dataclass(frozen=True)
+class Timeline:
+    seconds: float
+    steps: int
+    #: Each worker that is drawn, and its colour.
+    colours: Mapping[str, str]
+    workers_left_out: int
+    bands: Sequence[Band]
+    charts: Sequence[Chart]
+
+
+def timeline(run: Run, points: Sequence[RunPoint]) -> Timeline | None:
+    """Return None if the run has no samples."""
+    series = {one.name: one for one in read_series(run)}
+    spans = {point: span for point in points if (span := stated_span(point.result))}
+    whole = _whole(run, series.values(), spans.values())
+    names = [worker.name for worker in run.workers] or list(series)
+    if not (whole and names):
+        return None
+    drawn, seconds = _spread(names), whole.length
+    # A step is no shorter than the time between samples, or lines would break.
+    gaps = [(one.times[-1] - one.times[0]) / len(one.times) for one in series.values()]
+    interval = max([(run.plan and run.plan.gpu_sample_seconds) or 0.1, *gaps]) * 1.25
+    steps = max(min(_MOST_STEPS, _STEPS_OF_ALL_WORKERS // len(drawn), int(seconds / interval)), 1)
+    edges = [whole.start + seconds * step / steps for step in range(steps + 1)]
+    lines: dict[str, dict[str, _Line]] = defaultdict(dict)
+    for one in (series[name] for name in drawn if name in series):
+        samples = [one.during(Span(*pair)) for pair in itertools.pairwise(edges)]
+        for title, figure in _CHARTS.items():
+            lines[title][one.name] = [figure(one, at) if at else None for at in samples]
+    lines |= _gpu_lines(run, drawn, whole, steps)
+    charts = [chart for title, own in lines.items() if (chart := _chart(title, own))]
+    bands = []
+    for p, span in sorted(spans.items(), key=lambda item: item[1])[:_MOST_BANDS]:
+        label = str(p.concurrency if p.rollout is None else p.rollout)
+        bands.append(Band(label, (span.start - whole.start) / seconds, span.length / seconds))
+    return Timeline(seconds, steps, _colours(drawn), len(names) - len(drawn), bands, charts) if charts else None
+
+
+def _whole(run: Run, series: Iterable[Series], points: Iterable[Span]) -> Span | None:
+    """Return the time of the run's points with a margin. A job that has none is shown for as long as it was sampled."""
+    if edges := [time for span in points for time in span]:
+        margin = max((max(edges) - min(edges)) / 30, 1)
+        return Span(min(edges) - margin, max(edges) + margin)
+    edges = [] if run.number else [time for one in series for time in (one.times[0], one.times[-1])]
+    return Span(min(edges), max(edges)) if edges and min(edges) < max(edges) else None
+
+
+def _spread(names: Sequence[str]) -> list[str]:
+    """Return the workers to draw: the first ones of each role."""
+    early = set(sorted(names, key=lambda name: (len(index := name.rpartition("-")[2]), index))[:MOST_WORKERS])
+    return [name for name in names if name in early]
+
+
+def _gpu_lines(run: Run, drawn: Sequence[str], whole: Span, steps: int) -> dict[str, dict[str, _Line]]:
+    plan = run.plan
+    places = {worker.name: places_of(plan, worker) for worker in plan.workers if worker.name in drawn} if plan else {}
+    sums: dict[tuple[str, GpuPlace], list[list[float]]] = defaultdict(lambda: [[0, 0] for _ in range(steps)])
+    for node in {place.node for own in places.values() for place in own}:
+        for reading in readings(run.job_path / "logs", node, *whole):
+            step, place = (
+                min(int((reading.time - whole.start) / whole.length * steps), steps - 1),
+                GpuPlace(node, reading.gpu),
+            )
+            for figure, _ in _GPU_CHARTS.values():
+                if (value := getattr(reading, figure)) is not None:
+                    cell = sums[figure, place][step]
+                    cell[0] += value
+                    cell[1] += 1
+
+    def line(figure: str, factor: float, own: Sequence[GpuPlace]) -> _Line:
+        columns = zip(*(sums[figure, place] for place in own), strict=True)
+        return [
+            factor * sum(total / count for total, count in cells) / len(cells) if all(n for _, n in cells) else None
+            for cells in columns
+        ]
+
+    return {title: {name: line(*how, own) for name, own in places.items()} for title, how in _GPU_CHARTS.items()}
+
+
+def _chart(title: str, lines: Mapping[str, _Line]) -> Chart | None:
+    values = [value for line in lines.values() for value in line if value is not None]
+    if not values:
+        return None
+    top = 100 if "%" in title else _round_up(max(values))
+    return Chart(title, top, {name: path for name, line in lines.items() if (path := _path(line, top))})
+
+
+def _path(line: _Line, top: float) -> str:
+    """A missing figure breaks the line, and one that stands alone is a dash."""
+    heights = [None if value is None else round(HEIGHT * (1 - min(value / top, 1))) for value in line]
+    words = []
+    for step, (before, height, after) in enumerate(zip([None, *heights], heights, [*heights[1:], None], strict=False)):
+        if height is not None and before is not None:
+            words.append(f" 1{height - before:+d}")
+        elif height is not None:
+            words.append(f"M{step} {height}" + ("m-.5 0h1" if after is None else "l0 0"))
+    return "".join(words)
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value)) if value > 1e-6 else 1
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 20) if step * power >= value)
+
+
+def _colours(names: Sequence[str]) -> dict[str, str]:
+    """Prefill is blue, decode orange and aggregated green, as in the map of nodes. A role's workers differ in shade."""
+    colours = {}
+    for role, group in itertools.groupby(names, key=lambda name: name.partition("-")[0]):
+        own, hue = list(group), {"prefill": 195, "decode": 8}.get(role, 130)
+        for at, name in enumerate(own):
+            share = at / (len(own) - 1) if len(own) > 1 else 0.4
+            colours[name] = f"hsl({hue + 40 * share:.0f},80%,{32 + 24 * share:.0f}%)"
+    return colours
+
+
+def _cache_hits(one: Series, samples: range) -> float | None:
+    """The counter of hits is not there until the first."""
+    whole = one.growth("cacheable_tokens", samples)
+    return (one.growth("cached_tokens", samples) or 0) / whole if whole else None
+
+
+def _times(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor

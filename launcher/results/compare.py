@@ -1,18 +1,17 @@
 """Two runs side by side: what differed in what they ran on and in their plans, and in their results."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from launcher.holes import BENCHMARK_NUMBER, Text
 from launcher.plan import Plan
-from launcher.results.collect import Point
+from launcher.results.collect import RunPoint
 from launcher.results.provenance import provenance_changes, provenance_gaps, settings_of
 from launcher.results.repeats import find_repeats
 from launcher.results.rows import disturbance
 from launcher.results.runs import Run
+from launcher.steps import CLIENTS
 
 _METRICS = {
     "tput_per_gpu": ("tok/s/GPU", 1),
@@ -24,7 +23,7 @@ _METRICS = {
 #: Addresses and ports follow from the placement, which is compared on its own.
 _PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE)
 #: The benchmark's options and variables that only say where it ran.
-_DERIVED = ("--name", "--suffix", "--results", "--salt", "SRT_", "SRTCTL_OUTPUT_DIR")
+_DERIVED = ("--name", "--suffix", "--results", "--salt", "--traffic", "SRT_", "SRTCTL_OUTPUT_DIR")
 
 
 @dataclass(frozen=True)
@@ -81,15 +80,15 @@ def differences(first: Run, second: Run) -> tuple[list[Difference], list[str]]:
     return ran_on + settings, notes + provenance_gaps(first, second)
 
 
-def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
+def compare(first: Run, second: Run, points: Sequence[RunPoint]) -> Comparison:
     settings, notes = differences(first, second)
-    means = [repeats.mean for repeats in find_repeats(point for point in points if point.is_comparable)]
-    points = [*(point for point in points if not point.is_comparable), *means]
+    means = [repeats.mean for repeats in find_repeats(point for point in points if point.counts)]
+    points = [*(point for point in points if not point.counts), *means]
     ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))
     figures: list[Figure] = []
     for label in ours | theirs:
         pair = ours.get(label), theirs.get(label)
-        if pair[0] and pair[1] and pair[0].is_comparable and pair[1].is_comparable:
+        if pair[0] and pair[1] and pair[0].counts and pair[1].counts:
             figures += _figures(label, pair[0], pair[1])
             continue
         for run, point in zip((first, second), pair, strict=True):
@@ -98,12 +97,12 @@ def compare(first: Run, second: Run, points: Sequence[Point]) -> Comparison:
     return Comparison(first, second, settings, figures, notes)
 
 
-def _label(point: Point) -> str:
-    which = f"concurrency {point.concurrency}" if point.rollout is None else f"rollout {point.rollout}"
-    return f"{point.workload}, {which}" if point.concurrency or point.rollout is not None else point.workload or "job"
+def _label(point: RunPoint) -> str:
+    is_placed = point.concurrency or point.rollout is not None
+    return f"{point.workload}, {point.label}" if is_placed else point.workload or "job"
 
 
-def _figures(label: str, first: Point, second: Point) -> Iterator[Figure]:
+def _figures(label: str, first: RunPoint, second: RunPoint) -> Iterator[Figure]:
     if first.rollout is not None:
         yield Figure(label, "seconds", first.result["duration"], second.result["duration"])
     for key, (name, scale) in _METRICS.items():
@@ -114,11 +113,11 @@ def _figures(label: str, first: Point, second: Point) -> Iterator[Figure]:
 def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
     """The processes of a role are alike, so its first stands for them."""
     yield from {"nodes": str(plan.nodes), "model": plan.model}.items()
-    roles = [process.role for process in plan.processes]
+    own = (step for step in plan.with_only(0).at("start") if step.owner != "job" and step.kind != "check")
+    steps = [step for step in own if step.is_task or step.stage != CLIENTS]
+    roles = [step.role for step in steps]
     for role in dict.fromkeys(roles):
-        if role in ("canary", "watchdog", "metrics", "traffic", "echo", "benchmark-check", "benchmark-start"):
-            continue
-        process = plan.processes[roles.index(role)]
+        process = steps[roles.index(role)]
         yield f"{role} processes", str(roles.count(role))
         yield f"{role} container", str(process.container.image) if process.container else "none"
         named = {**_flags(process.argv), **{name: str(value) for name, value in process.env.items()}}
@@ -132,7 +131,7 @@ def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
             for line in str(file.text).splitlines():
                 if not _PLACED.search(line):
                     yield f"{file.path}: {line.strip()[:200]}", "present"
-    for component in plan.components:
+    for component in plan.job.components:
         yield from (
             (f"sbatch {k}", v) for k, v in _flags(component.options).items() if k not in ("command", "--job-name")
         )

@@ -1,7 +1,5 @@
 """The report as one HTML page that needs no other file, no network and no script."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections import defaultdict
@@ -13,15 +11,14 @@ from typing import Any
 import jinja2
 
 from launcher.results import charts, rows
-from launcher.results.collect import Point
+from launcher.results.bottleneck import PARTS
+from launcher.results.charts import HEIGHT, timeline
+from launcher.results.collect import RunPoint
 from launcher.results.compare import Comparison
-from launcher.results.incidents import last_attempt
 from launcher.results.provenance import summary_of
 from launcher.results.ranking import Report, is_plotted
 from launcher.results.rows import Table, explained
 from launcher.results.runs import Run
-from launcher.results.timeline import HEIGHT, timeline
-from launcher.results.waits import PARTS
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
 MOST_CHARTS, MOST_JOBS, MOST_TIMELINES = 6, 200, 20
@@ -78,10 +75,10 @@ def render(
                 "spreads": [*rows.settings(report, group), *rows.spreads(report, group)],
             }
         )
-    notable = {point.run for point in report.found.points if not point.is_comparable}
+    notable = {point.run for point in report.found.points if not point.counts}
     notable.update(point.run for group in report.groups for point in group.front | group.best)
     ranked = sorted(report.runs, key=lambda run: run not in notable)
-    points: dict[Run, list[Point]] = defaultdict(list)
+    points: dict[Run, list[RunPoint]] = defaultdict(list)
     for point in report.found.points:
         points[point.run].append(point)
     made = ((run, own) for run in ranked[:MOST_JOBS] if (own := timeline(run, points[run])))
@@ -91,18 +88,8 @@ def render(
     template = environment.from_string(Path(__file__).with_name("page.html.j2").read_text(encoding="utf-8"))
     left_out = {"charts": len(drawable) - len(drawn), "jobs": len(report.runs) - len(jobs)}
     left_out["timelines"] = len(timelines) == MOST_TIMELINES < len(jobs)
-    return template.render(
-        report=report,
-        sections=sections,
-        jobs=jobs,
-        comparison=comparison,
-        marks=MARKS,
-        parts=PARTS,
-        height=HEIGHT,
-        left_out=left_out,
-        conclusions=conclusions,
-        tables=tables,
-    )
+    parts = {"sections": sections, "jobs": jobs, "left_out": left_out, "conclusions": conclusions, "tables": tables}
+    return template.render(parts, report=report, comparison=comparison, marks=MARKS, parts=PARTS, height=HEIGHT)
 
 
 def _job(run: Run) -> dict[str, Any]:
@@ -113,14 +100,12 @@ def _job(run: Run) -> dict[str, Any]:
 
 def _nodes(run: Run) -> list[_Node]:
     plan = run.plan
-    # Slurm's order is the Plan's only until the survey has seated the nodes by their NVLink domains.
-    named = [event.get("nodes") for event in run.events if event["event"] in ("job_started", "surveyed")]
-    names = named[-1] if named else None
+    names = run.history.hosts
     owners = {(s.node, gpu): worker for worker in run.workers for s in worker.slots for gpu in s.gpus}
     width = plan.gpus_per_node if plan else max([run.resource("gpus_per_node"), *(gpu + 1 for _, gpu in owners)])
     others: dict[int, list[str]] = defaultdict(list)
-    for process in plan.processes if plan else ():
-        others[process.node] += [] if process.worker else [process.name]
+    for step in plan.with_only(0).at("start") if plan else ():
+        others[step.node] += [] if step.worker or step.owner == "job" else [step.name]
     nodes = []
     for node in range(plan.nodes if plan else max((node + 1 for node, _ in owners), default=0)):
         gpus: list[tuple[str, str, int]] = []
@@ -128,14 +113,14 @@ def _nodes(run: Run) -> list[_Node]:
             worker = owners.get((node, gpu))
             owner = (worker.name, worker.role) if worker else ("idle", "idle")
             gpus.append((*owner, gpus.pop()[2] + 1 if gpus and gpus[-1][:2] == owner else 1))
-        is_named = isinstance(names, list) and len(set(map(str, names))) > node and not (plan and plan.local)
-        nodes.append(_Node(str(names[node]) if is_named and names else f"node {node}", gpus, others[node]))
+        is_named = len(set(names)) > node and not (plan and plan.local)
+        nodes.append(_Node(names[node] if is_named else f"node {node}", gpus, others[node]))
     return nodes
 
 
 def _start_up(run: Run) -> tuple[list[_Bar], float | None]:
     """Return the bars of a job's start, and when the deployment was ready."""
-    events = last_attempt(run.events)
+    events = run.history.attempt
     origin = events[0]["time"] if events else 0
     started: dict[str, dict[str, float]] = defaultdict(dict)
     ready: dict[str, float] = {}
@@ -146,20 +131,14 @@ def _start_up(run: Run) -> tuple[list[_Bar], float | None]:
             serving = now if kind == "serving" else None
             break
         # These only watch their node, hold its ports or ask beside the canary, and would pass for other steps.
-        is_aside = event.get("role") == "sentinel" or re.fullmatch("(ports|owners|flag-probe)-[0-9]+", name)
+        is_aside = re.fullmatch("(sentinel|pdctl-gpus|ports|owners|flag-probe)-[0-9]+", name)
         if kind == "started" and not is_aside:
             started[str(event.get("role"))][name] = now
         elif kind == "ready" or (kind == "exited" and event.get("status") == 0):
             ready.setdefault(name, now)
     # A worker with no probe of its own is known to be ready only when the deployment is.
-    bars = [
-        _Bar(
-            role,
-            len(own),
-            min(own.values()),
-            max(ready.get(name, now) for name in own),
-            serving is not None or own.keys() <= ready.keys(),
-        )
-        for role, own in started.items()
-    ]
+    bars = []
+    for role, own in started.items():
+        end, is_ready = max(ready.get(name, now) for name in own), serving is not None or own.keys() <= ready.keys()
+        bars.append(_Bar(role, len(own), min(own.values()), end, is_ready))
     return bars, serving

@@ -1,7 +1,5 @@
 """What the workers' GPUs drew during a point, and which of them were throttled more than their peers."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics
@@ -11,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.jobs.incidents import Span, stated_span
 from launcher.plan import Plan, Worker
 from launcher.programs.gpus.package import is_one_stretch
 from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample, read_node, readings
-from launcher.results.incidents import Span, stated_span
 from launcher.results.runs import Run
 
 #: The driver's figure for power is the mean of the second before it was read.

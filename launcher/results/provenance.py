@@ -1,7 +1,5 @@
 """What a run was measured on and under: the `provenance.json` and the recipe of its own revision."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from launcher.programs.bench.result_files import Unreadable, read_json
+from launcher.measure.point import Unreadable, read_json
 from launcher.results.runs import Run
-from launcher.runtime.provenance import record as records
+from launcher.runtime import provenance as records
+from launcher.runtime.provenance import Change, Record, image_fact, model_fact, of_roles, part
 from launcher.runtime.provenance.identity import mismatches
-from launcher.runtime.provenance.record import Change, Record, image_fact, model_fact, of_roles, part
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import hide
 
@@ -107,10 +105,10 @@ def varied_settings(runs: Sequence[Run]) -> dict[Run, dict[str, str | None]]:
     for run in runs:
         by_job[run.job_path].append(run)
     varied: dict[Run, dict[str, str | None]] = {}
-    for path, own in by_job.items():
+    for own in by_job.values():
         if not any(run.number for run in own):
             continue
-        launch, each = settings_of(Run(path, path / "logs")), {run: settings_of(run) for run in own}
+        launch, each = settings_of(own[0].job_run), {run: settings_of(run) for run in own}
         keys = {
             key: None
             for settings in each.values()

@@ -1,22 +1,17 @@
 """From points to a decision: which may be compared, the Pareto front, and the best within latency limits."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from launcher.diagnostics import plural
-from launcher.programs.bench.readings import CLEARLY_MORE
-from launcher.programs.bench.result_files import SEARCHED
+from launcher.measure.limits import Contender, Limits, best_of
 from launcher.results.bottleneck import Bottleneck, bottlenecks
-from launcher.results.caveats import Caveat, caveats_about, room_above
-from launcher.results.collect import Collected, Point, collect
-from launcher.results.limits import Limits
-from launcher.results.repeats import Repeats, find_repeats, sweep_of
+from launcher.results.collect import Collected, RunPoint, collect
+from launcher.results.repeats import Caveat, Repeats, caveats_about, find_repeats, room_above, sweep_of
 from launcher.results.runs import Run
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
@@ -25,7 +20,7 @@ X, Y = "median_intvty", "tput_per_gpu"
 
 @dataclass(frozen=True)
 class _Decision:
-    best: Sequence[Point] = ()
+    best: Sequence[RunPoint] = ()
     sentences: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
 
@@ -36,16 +31,16 @@ class Group:
 
     title: str
     marks: tuple[str, ...]
-    points: tuple[Point, ...]
-    front: frozenset[Point]
-    best: frozenset[Point]
+    points: tuple[RunPoint, ...]
+    front: frozenset[RunPoint]
+    best: frozenset[RunPoint]
     #: The decision, in sentences.
     verdict: tuple[str, ...]
     is_rollouts: bool
     #: For each comparable point, itself and its repeats. They are best, or on the front, all together or not at all.
-    repeats: Mapping[Point, Repeats]
+    repeats: Mapping[RunPoint, Repeats]
     #: For each best point, the reasons not to trust it.
-    caveats: Mapping[Point, Sequence[Caveat]]
+    caveats: Mapping[RunPoint, Sequence[Caveat]]
 
     @cached_property
     def has_power(self) -> bool:
@@ -63,67 +58,76 @@ class Report:
     groups: Sequence[Group]
     #: The user's. If they limit nothing, each job's own apply.
     limits: Limits
-    bottlenecks: Mapping[Point, Bottleneck]
+    bottlenecks: Mapping[RunPoint, Bottleneck]
 
 
 def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> Report:
     found = collect(runs)
-    by_run: dict[Run, list[Point]] = defaultdict(list)
-    alike: dict[tuple[str, str, tuple[str, ...]], list[Point]] = defaultdict(list)
+    by_run: dict[Run, list[RunPoint]] = defaultdict(list)
     for point in found.points:
         by_run[point.run].append(point)
-    # A point with no result file names no model. It joins a group with the same workload and marks: its job's, if any.
-    models: dict[tuple[Run | None, str, tuple[str, ...]], str] = {}
-    for point in sorted(found.points, key=lambda point: not point.file):
-        model, marks = str(point.result.get("model_id", "")), point.marks
-        own, anyones = (point.run, point.workload, marks), (None, point.workload, marks)
-        if point.file:
-            models.setdefault(own, model)
-            models.setdefault(anyones, model)
-        else:
-            model = models.get(own, models.get(anyones, ""))
-        kind = "rollouts" if point.rollout is not None else "all points"
-        alike[("", kind, ()) if together else (model, point.workload, marks)].append(point)
-    order = {point: number for number, point in enumerate(found.points)}
-    groups = [
-        _group(", ".join(filter(None, key[:2])) or "no workload", sorted(points, key=order.__getitem__), limits)
-        for key, points in alike.items()
-    ]
+    groups = [_group(title, points, limits) for title, points in _alike(found.points, together)]
     held_back = {point: why for run, points in by_run.items() for point, why in bottlenecks(run, points).items()}
     return Report(runs, found, groups, limits, held_back)
 
 
-def pareto_front(points: Sequence[Point]) -> list[Point]:
+def _alike(points: Sequence[RunPoint], together: bool) -> Iterator[tuple[str, list[RunPoint]]]:
+    """Yield the points that have one model, the same traffic and the same marks, with a title."""
+    # A point with no file names no model, and an older result no traffic. Each joins the group that it fits, if there
+    # is only one: in its own job, or else in any.
+    stated: dict[tuple[Run | None, str, tuple[str, ...]], dict[tuple[str, str], None]] = defaultdict(dict)
+    for point in (point for point in points if point.file):
+        for run in (point.run, None):
+            stated[run, point.workload, point.marks][str(point.result.get("model_id", "")), point.key.traffic] = None
+    alike: dict[tuple[str, str, tuple[str, ...]], dict[str, list[RunPoint]]] = defaultdict(lambda: defaultdict(list))
+    for point in points:
+        own, anyones = (stated[run, point.workload, point.marks] for run in (point.run, None))
+        model, traffic = str(point.result.get("model_id", "")), point.key.traffic
+        model, traffic = (model, traffic) if point.file else next(iter(own or anyones), ("", ""))
+        known = [other for name, other in anyones if name == model and other]
+        traffic = traffic or (known[0] if len(known) == 1 else "")
+        kind = "rollouts" if point.rollout is not None else "all points"
+        alike[("", kind, ()) if together else (model, point.workload, point.marks)]["" if together else traffic] += [
+            point
+        ]
+    for (model, workload, _), by_traffic in alike.items():
+        shared = set.intersection(*(set(traffic.split()) for traffic in by_traffic))
+        for traffic, group in by_traffic.items():
+            differing = " ".join(word for word in traffic.split() if word not in shared)
+            yield ", ".join(filter(None, (model, workload, differing))) or "no workload", group
+
+
+def pareto_front(points: Sequence[RunPoint]) -> list[RunPoint]:
     """Return the valid points that no other beats on one axis and matches on the other, most interactive first.
 
     A point has no interactivity if its replies had one token each, or if each arrived all at once, so that its TPOT is
     0. Such a point is ranked by throughput alone, and never pushes a point that has both figures off the front.
     """
-    front: list[Point] = []
+    front: list[RunPoint] = []
     for point in sorted(filter(_is_ranked, points), key=_place, reverse=True):
         if not front or point.metrics[Y] > front[-1].metrics[Y] or _place(point) == _place(front[-1]):
             front.append(point)
     return front
 
 
-def is_plotted(point: Point) -> bool:
-    return point.is_comparable and _is_ranked(point) and X in point.metrics
+def is_plotted(point: RunPoint) -> bool:
+    return point.counts and _is_ranked(point) and X in point.metrics
 
 
-def describe(point: Point) -> str:
+def describe(point: RunPoint) -> str:
     run = point.run
     return f"{run.name} ({', '.join(filter(None, (f'job {run.label}', run.topology)))})"
 
 
-def _is_ranked(point: Point) -> bool:
+def _is_ranked(point: RunPoint) -> bool:
     return not point.reason and Y in point.metrics
 
 
-def _place(point: Point) -> tuple[float, float]:
+def _place(point: RunPoint) -> tuple[float, float]:
     return point.metrics.get(X, 0), point.metrics[Y]
 
 
-def _missing_figures(valid: list[Point]) -> list[str]:
+def _missing_figures(valid: list[RunPoint]) -> list[str]:
     """Say which valid points are not in the chart, and why."""
     gaps = {
         "The number of GPUs is unknown for {}, so it is not ranked.": [p for p in valid if Y not in p.metrics],
@@ -141,10 +145,10 @@ def _missing_figures(valid: list[Point]) -> list[str]:
     return sentences
 
 
-def _group(title: str, points: list[Point], limits: Limits) -> Group:
+def _group(title: str, points: list[RunPoint], limits: Limits) -> Group:
     marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
     is_rollouts = any(point.rollout is not None for point in points)
-    comparable = [point for point in points if point.is_comparable]
+    comparable = [point for point in points if point.counts]
     repeats = find_repeats(comparable)
     decisions = [_Decision(*_soonest(points))] if is_rollouts else _decisions(repeats, limits)
     verdict = [sentence for decision in decisions for sentence in decision.sentences]
@@ -163,7 +167,7 @@ def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
     held_to: dict[Limits | None, list[Repeats]] = defaultdict(list)
     for one in repeats:
         if _is_ranked(one.mean):
-            held_to[given.for_point(one.mean)].append(one)
+            held_to[given.or_own(one.mean.result)].append(one)
     decisions = [_best(own, limits) for limits, own in held_to.items() if limits]
     if decisions and (free := held_to.get(None)):
         sentence = f"No limits are set for {_jobs([one.mean for one in free])}, so only the others can be best."
@@ -171,10 +175,15 @@ def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
     return decisions
 
 
-def best_of(sweep: Sequence[Repeats], limits: Limits) -> Repeats | None:
-    """Return the concurrency of one sweep that the report would call best, if any meets the limits."""
-    within = _candidates([one for one in sweep if _is_ranked(one.mean)], limits)
-    return max(within, key=lambda one: one.mean.metrics[Y], default=None)
+def best_of_sweep(sweep: Sequence[Repeats], limits: Limits) -> Repeats | None:
+    """Return the best concurrency of one deployment. A search's repeats confirm a winner only under its own limits."""
+
+    def contender(one: Repeats) -> Contender:
+        is_repeated = one.mean.is_searched and len(one.points) > 1 and Limits().or_own(one.mean.result) == limits
+        is_confirmed = is_repeated and all(limits.strain(point.metrics) <= 1 for point in one.points)
+        return Contender(one.mean.metrics[Y], limits.strain(one.mean.metrics), is_confirmed)
+
+    return best_of({one: contender(one) for one in sweep if _is_ranked(one.mean)})
 
 
 def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
@@ -182,14 +191,13 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
     for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
         sweeps[sweep_of(one.mean)].append(one)
-    within = [one for sweep in sweeps.values() for one in _candidates(sweep, limits)]
-    if not within:
-        nearest = min((one.mean for one in ranked), key=limits.strain)
-        if math.isinf(over := limits.strain(nearest)):
+    winners = filter(None, (best_of_sweep(sweep, limits) for sweep in sweeps.values()))
+    if not (best := best_of({one: Contender(one.mean.metrics[Y], limits.strain(one.mean.metrics)) for one in winners})):
+        nearest = min((one.mean for one in ranked), key=lambda point: limits.strain(point.metrics))
+        if math.isinf(over := limits.strain(nearest.metrics)):
             return _Decision(sentences=[f"No point has the figures to hold against {named}."])
         where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
         return _Decision(sentences=[f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."])
-    best = max(within, key=lambda one: (one.mean.metrics[Y], -limits.strain(one.mean)))
     figure = f"{best.mean.metrics[Y]:,.0f} tokens/s per GPU"
     figure += f" (the mean of {len(best.points)} repeats)" if len(best.points) > 1 else ""
     sentences = [f"Best with {named}: {describe(best.mean)} at concurrency {best.mean.concurrency}, {figure}."]
@@ -203,30 +211,16 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     return _Decision(best.points, sentences, caveats)
 
 
-def _candidates(sweep: list[Repeats], limits: Limits) -> list[Repeats]:
-    """Return the concurrencies of one sweep that may be best.
-
-    A search measures many points of nearly equal throughput, and the highest of those is mostly luck. So if it had
-    these limits, the winner that it measured again stands for it.
-    """
-    within = [one for one in sweep if limits.strain(one.mean) <= 1]
-    if not (within and within[0].mean.result.get(SEARCHED) is True and Limits().for_point(within[0].mean) == limits):
-        return within
-    least = max(one.mean.metrics[Y] for one in within) / CLEARLY_MORE
-    repeated = [one for one in within if len(one.points) > 1 and one.mean.metrics[Y] >= least]
-    return [one for one in repeated if max(map(limits.strain, one.points)) <= 1] or within
-
-
-def _jobs(points: Sequence[Point]) -> str:
+def _jobs(points: Sequence[RunPoint]) -> str:
     """Name the first point's job, and count the others."""
     others = len({point.run.path for point in points}) - 1
     return describe(points[0]) + (f" and {plural(others, 'other job')}" if others else "")
 
 
-def _soonest(points: list[Point]) -> tuple[list[Point], list[str]]:
+def _soonest(points: list[RunPoint]) -> tuple[list[RunPoint], list[str]]:
     """Rollouts differ in length, so jobs are compared on those that all of them replayed."""
-    failed = {point.run for point in points if not point.is_comparable or point.run.verdict[0] == "failed"}
-    by_run: dict[Run, dict[int | None, Point]] = defaultdict(dict)
+    failed = {point.run for point in points if not point.counts or point.run.verdict[0] == "failed"}
+    by_run: dict[Run, dict[int | None, RunPoint]] = defaultdict(dict)
     for point in points:
         if point.run not in failed:
             by_run[point.run][point.rollout] = point

@@ -1,22 +1,27 @@
-"""Repeats: the points that one run measured with the same workload and concurrency. They are judged by their mean."""
+"""Repeats of a point: their mean and spread, and the doubts about a best point that follow from them."""
 
-from __future__ import annotations
-
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from launcher.results.collect import Point
+from launcher.measure.curves import DAILY_NOISE, RISE
+from launcher.measure.limits import Limits
+from launcher.results.collect import RunPoint
+
+_THROUGHPUT = "tput_per_gpu"
+#: Between concurrencies that are closer than this ratio, noise hides whether throughput rises.
+_FAR_ENOUGH = 1.4
 
 
 @dataclass(frozen=True, eq=False)
 class Repeats:
     """One concurrency's points. Most have only one."""
 
-    points: tuple[Point, ...]
+    points: tuple[RunPoint, ...]
     #: A point that stands for them all. It has the mean of each figure that all of them have.
-    mean: Point
+    mean: RunPoint
 
     def spread(self, metric: str) -> float | None:
         """Return the gap between the highest and the lowest, as a share of the mean. One point has no spread."""
@@ -26,25 +31,25 @@ class Repeats:
         return (max(values) - min(values)) / self.mean.metrics[metric]
 
 
-def sweep_of(point: Point) -> Hashable:
+def sweep_of(point: RunPoint) -> Hashable:
     """Return what is the same for all points of one deployment and workload."""
     # Each result file that is named on the command line is a run of its own, and its folder joins them again.
     run = point.file.parent if point.file and point.run.only == point.file else point.run
-    return run, point.workload, point.gpus, point.result.get("model_id")
+    return run, point.key, point.gpus, point.result.get("model_id")
 
 
-def find_repeats(points: Iterable[Point]) -> list[Repeats]:
-    alike: dict[Hashable, list[Point]] = defaultdict(list)
+def find_repeats(points: Iterable[RunPoint]) -> list[Repeats]:
+    alike: dict[Hashable, list[RunPoint]] = defaultdict(list)
     for point in points:
         alike[sweep_of(point), point.concurrency, point.rollout].append(point)
     return [as_repeats(own) for own in alike.values()]
 
 
-def as_repeats(points: Sequence[Point]) -> Repeats:
+def as_repeats(points: Sequence[RunPoint]) -> Repeats:
     return Repeats(tuple(points), _mean(points))
 
 
-def _mean(points: Sequence[Point]) -> Point:
+def _mean(points: Sequence[RunPoint]) -> RunPoint:
     if len(points) == 1:
         return points[0]
     metrics = {}
@@ -54,3 +59,68 @@ def _mean(points: Sequence[Point]) -> Point:
             mean = statistics.harmonic_mean if key.endswith("intvty") else statistics.mean
             metrics[key] = mean([point.metrics[key] for point in points])
     return replace(points[0], metrics=metrics)
+
+
+@dataclass(frozen=True)
+class Caveat:
+    #: `edge` or `noise`.
+    kind: str
+    message: str
+
+
+def caveats_about(best: Repeats, sweep: Sequence[Repeats], limits: Limits) -> list[Caveat]:
+    """`sweep` is the ranked concurrencies of the same deployment and workload, lowest first."""
+    edges = (room_above(sweep, limits) if best is sweep[-1] else None, _room_below(sweep) if best is sweep[0] else None)
+    return [
+        *(Caveat("edge", f"the best point is at the edge of what was measured: {edge}") for edge in edges if edge),
+        *(Caveat("noise", f"the best point is within the noise of a limit: {near}") for near in _near(best, limits)),
+    ]
+
+
+def room_above(sweep: Sequence[Repeats], limits: Limits) -> str | None:
+    """Say why a concurrency above the sweep's highest may do better, or return None if it would not."""
+    top = sweep[-1].mean
+    # A trace that is replayed at its recorded times has no concurrency to raise.
+    if not top.concurrency or limits.strain(top.metrics) > 1 or any(_near(sweep[-1], limits)):
+        return None
+    lower = [one.mean for one in sweep[:-1] if one.mean.concurrency and one.mean.metrics[_THROUGHPUT]]
+    room = f"and it uses only {limits.strain(top.metrics):.0%} of the nearest limit"
+    advice = "measure higher ones, or use concurrencies: auto"
+    if not lower:
+        return f"{top.concurrency} is its job's only ranked concurrency, {room}; {advice}"
+    far = [point for point in lower if (point.concurrency or 0) * _FAR_ENOUGH <= top.concurrency]
+    base = max(far or lower, key=lambda point: point.metrics[_THROUGHPUT])
+    gain = top.metrics[_THROUGHPUT] / base.metrics[_THROUGHPUT]
+    doublings = math.log2(top.concurrency / (base.concurrency or 1))
+    if gain < RISE ** (max(doublings, 1) if far else doublings):
+        return None
+    rising = f"throughput was still rising ({gain - 1:+.0%} from {base.concurrency})"
+    return f"{top.concurrency} is its job's highest ranked concurrency, {rising}, {room}; {advice}"
+
+
+def _room_below(sweep: Sequence[Repeats]) -> str | None:
+    if len(sweep) < 2 or (sweep[0].mean.concurrency or 0) <= 1:
+        return None
+    lowest, above = sweep[0].mean, sweep[1].mean
+    noise = max(DAILY_NOISE["throughput"], *(one.spread(_THROUGHPUT) or 0 for one in sweep[:2]))
+    # Each of the two may be off by the noise.
+    if above.metrics[_THROUGHPUT] >= lowest.metrics[_THROUGHPUT] * (1 - 2 * noise):
+        return None
+    change = above.metrics[_THROUGHPUT] / lowest.metrics[_THROUGHPUT] - 1
+    falling = f"throughput was already falling ({change:+.0%} at {above.concurrency})"
+    return f"{lowest.concurrency} is its job's lowest ranked concurrency, and {falling}; measure lower ones"
+
+
+def _near(repeats: Repeats, limits: Limits) -> Iterator[str]:
+    """Say which limits another measurement might break. The mean meets them all."""
+    for name, most in limits.seconds.items():
+        value, spread = repeats.mean.metrics[limits.metric(name)], repeats.spread(limits.metric(name))
+        if value * (1 + (DAILY_NOISE[name] if spread is None else spread)) <= most:
+            continue
+        margin = f"its {name.upper()} of {value * 1000:,.5g} ms is {1 - value / most:.1%} under {most * 1000:,g} ms"
+        if spread is None:
+            noise = f"{name.upper()} varies by {DAILY_NOISE[name] * 100:g}% from day to day"
+            yield f"{margin}, and {noise}; measure it again, or take a lower concurrency"
+        else:
+            noise = f"its {len(repeats.points)} repeats differ by {spread:.1%}"
+            yield f"{margin}, and {noise}; a lower concurrency is safer"

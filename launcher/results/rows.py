@@ -1,20 +1,22 @@
 """A report's points as records, for JSON and CSV, and as the cells that the terminal and the page both show."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from launcher.measure.limits import Limits
+from launcher.measure.point import MARKS, failure_rate
 from launcher.programs.bench.recording import csv_text
-from launcher.programs.bench.result_files import failure_rate
-from launcher.results.bottleneck import Bottleneck
-from launcher.results.collect import Point
-from launcher.results.limits import Limits
+from launcher.programs.gpus.samples import GpuSample, read_node, readings
+from launcher.results.bottleneck import PARTS, Bottleneck
+from launcher.results.collect import RunPoint
+from launcher.results.power import GpuPlace, places_of
 from launcher.results.provenance import versions_of
 from launcher.results.ranking import Group, Report, Y
-from launcher.results.runs import MARKS, Run
-from launcher.results.waits import PARTS
+from launcher.results.runs import Run
+from launcher.results.series import read_series
 
 #: In every record, so that a script need not ask.
 _ALWAYS = (
@@ -23,7 +25,7 @@ _ALWAYS = (
     *("avg_power_w", "joules_per_output_token"),
 )
 _COPIED = ("duration", "completed", "output_throughput", "total_token_throughput", "request_goodput")
-_LISTS = ("incidents", "warnings", "throttled")
+_LISTS = ("marks", "incidents", "warnings", "throttled")
 #: The figures whose spread over repeats is shown: a name, a unit, a factor and a format.
 _SPREAD = {
     Y: ("", "tok/s/GPU", 1, ",.0f"),
@@ -31,6 +33,7 @@ _SPREAD = {
     "tpot": ("TPOT ", "ms", 1000, ",.2f"),
 }
 HEADINGS = ("job", "conc>", "mean TTFT ms>", *(f"{name}>" for name in PARTS.values()))
+_COLUMNS = ("job", "worker", "host", "gpu", "metric", "time", "value")
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
     for group in report.groups:
         for point in group.points:
             run, gpus, held = point.run, point.gpus, report.bottlenecks.get(point)
-            repeats, limits = group.repeats.get(point), report.limits.for_point(point)
+            repeats, limits = group.repeats.get(point), report.limits.or_own(point.result)
             caveats = group.caveats.get(point, ())
             yield {
                 "name": run.name,
@@ -54,13 +57,15 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "valid": not point.reason,
                 "pareto": point in group.front,
                 "best": point in group.best,
-                "meets_limits": bool(repeats and limits.strain(repeats.mean) <= 1) if limits else None,
+                "meets_limits": bool(repeats and limits.strain(repeats.mean.metrics) <= 1) if limits else None,
                 "reason": point.reason,
                 "job_id": run.job_id,
                 **_within_job(report, run),
                 "topology": run.topology,
                 "model": point.result.get("model_id"),
                 "workload": point.workload,
+                "workload_key": str(point.key),
+                "marks": list(point.marks),
                 "rollout_id": point.rollout,
                 **{mark: mark in point.marks for mark in MARKS},
                 "gpus": gpus and gpus.total,
@@ -100,6 +105,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             "topology": score.run.topology,
             "workload": score.metric,
             **{mark: mark in score.run.marks for mark in MARKS},
+            "marks": list(score.run.marks),
             "score": score.value,
             "incidents": [],
             "throttled": [],
@@ -149,7 +155,7 @@ def headings(group: Group) -> list[str]:
     return ["job", "name", "workers", "GPUs>", *which, *figures, "bottleneck", "notes"]
 
 
-def cells(report: Report, group: Group, point: Point) -> list[str]:
+def cells(report: Report, group: Group, point: RunPoint) -> list[str]:
     def figure(key: str, spec: str, scale: int = 1) -> str:
         return format(point.metrics[key] * scale, spec) if key in point.metrics else "-"
 
@@ -185,7 +191,7 @@ def spreads(report: Report, group: Group) -> list[str]:
     lines = []
     for repeats in dict.fromkeys(one for one in group.repeats.values() if len(one.points) > 1):
         mean, figures = repeats.mean, []
-        limits = report.limits.for_point(mean) or Limits()
+        limits = report.limits.or_own(mean.result) or Limits()
         for name, (label, unit, scale, spec) in _SPREAD.items():
             key = name if name == Y else limits.metric(name)
             if (spread := repeats.spread(key)) is not None:
@@ -196,7 +202,7 @@ def spreads(report: Report, group: Group) -> list[str]:
     return lines
 
 
-def disturbance(point: Point) -> str | None:
+def disturbance(point: RunPoint) -> str | None:
     return f"not ranked, because {' and '.join(point.incidents)}" if point.incidents else None
 
 
@@ -216,14 +222,12 @@ def faults(group: Group) -> list[str]:
 
 
 class Explained(NamedTuple):
-    point: Point
+    point: RunPoint
     bottleneck: Bottleneck | None
 
     @property
     def label(self) -> str:
-        point = self.point
-        which = f"concurrency {point.concurrency}" if point.rollout is None else f"rollout {point.rollout}"
-        return f"{point.run.name} (job {point.run.label}), {which}"
+        return f"{self.point.run.name} (job {self.point.run.label}), {self.point.label}"
 
     @property
     def sentences(self) -> list[str]:
@@ -243,3 +247,41 @@ def first_token_cells(points: Sequence[Explained]) -> list[list[str]]:
             times = ("-" if part is None else f"{part * 1000:,.0f}" for part in seconds)
             rows.append([point.run.label, str(point.concurrency or "-"), *times])
     return rows
+
+
+def sample_lines(runs: Iterable[Run]) -> Iterator[str]:
+    yield _start(*_COLUMNS) + "\n"
+    jobs: dict[object, list[Run]] = defaultdict(list)
+    for run in runs:
+        jobs[run.metrics_file].append(run)
+    for own in jobs.values():
+        for series in read_series(own[0]):
+            for metric, values in series.values.items():
+                start = _start(own[0].job_id, series.name, None, None, metric)
+                known = (pair for pair in zip(series.times, values, strict=True) if not math.isnan(pair[1]))
+                yield from (f"{start},{time:.2f},{value:.15g}\n" for time, value in known)
+        yield from _gpu_lines(own)
+
+
+def _gpu_lines(runs: list[Run]) -> Iterator[str]:
+    """`runs` are of one job. A GPU that updates gave to several workers is listed under all of their names at once."""
+    logs, owners = runs[0].job_path / "logs", defaultdict[GpuPlace, dict[str, None]](dict)
+    for plan in filter(None, (run.plan for run in runs)):
+        for worker in plan.workers:
+            for place in places_of(plan, worker):
+                owners[place][worker.name] = None
+    for number in sorted({place.node for place in owners}):
+        if not (node := read_node(logs, number)):
+            continue
+        starts = {}
+        for gpu, device in enumerate(node.devices):
+            where = (runs[0].job_id, " ".join(owners[GpuPlace(number, gpu)]), node.host, device["index"])
+            starts[gpu] = [_start(*where, f"gpu_{name}") for name in GpuSample._fields[2:]]
+        for reading in readings(logs, number):
+            for start, value in zip(starts.get(reading.gpu, ()), reading[2:], strict=False):
+                if value is not None:
+                    yield f"{start},{reading.time:.3f},{value:.15g}\n"
+
+
+def _start(*cells: object) -> str:
+    return csv_text([cells]).rstrip("\r\n")

@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from launcher.diagnostics import Refusal
+from launcher.jobs.history import BenchmarkRun, History, read_history
+from launcher.jobs.job import Job, job_of, poll
+from launcher.jobs.metadata import metadata_in
+from launcher.jobs.status import FINAL_STATES, Outcome, Scheduled, outcome_of
+from launcher.measure.point import RESULT_FILES, ROLLOUT_FILES, Gpus, number
 from launcher.plan import ROLES, Plan, Signals, Worker
-from launcher.programs.bench.result_files import RESULT_FILES, ROLLOUT_FILES, Unreadable, number, read_json
-from launcher.results.incidents import last_attempt
-from launcher.results.points import Gpus, benchmark_folders, job_and_number, read_plan, read_record
-from launcher.results.status import FINAL_STATES, Scheduled, outcome_of
-from launcher.runtime.events import Event
+from launcher.plan_file import read_plan
 from launcher.runtime.rundir import RunDir
-from launcher.steps import Results
 
 if TYPE_CHECKING:
     from launcher.recipe.load import Loaded
 
-#: What can keep a run's figures from being compared with an ordinary run's.
-MARKS = ("rehearsal", "mocker", "deterministic", "tcp_fallback", "warm_cache")
+
 _DEEPEST = 6
 
 
@@ -34,25 +32,21 @@ class Run:
     Each of its files is read when first needed, and any may be absent or damaged.
     """
 
-    def __init__(self, path: Path, logs: Path, only: Path | None = None) -> None:
+    def __init__(self, path: Path, logs: Path, only: Path | None = None, job_run: Run | None = None) -> None:
         self.path, self.logs = path, logs
         #: The one result file, or folder of them, that was asked for.
         self.only = only
-        #: What Slurm says of it. Set this before reading `verdict`, if it `needs_scheduler`.
-        self.scheduled = Scheduled()
         #: The directory of its job, and its number there unless it is the job itself.
         self.job_path, self.number = job_and_number(path)
-        self.metadata = _metadata(path) or _metadata(logs) or {}
+        self.metadata = metadata_in(path) or metadata_in(logs)
         self.job_id = str(self.metadata.get("job_id") or path.name)
         self.name = str(self.metadata.get("job_name") or (self.plan and self.plan.name) or path.name)
+        #: The job's own run, which reads what all of its benchmarks share.
+        self.job_run: Run = job_run or (Run(self.job_path, self.job_path / "logs") if self.number else self)
 
     @cached_property
     def plan(self) -> Plan | None:
         return read_plan(self.path)
-
-    @cached_property
-    def events(self) -> list[Event]:
-        return read_record(self.job_path)
 
     @property
     def label(self) -> str:
@@ -60,46 +54,51 @@ class Run:
         return f"{self.job_id}#{self.number}" if self.number else self.job_id
 
     @cached_property
-    def _own_events(self) -> list[Event]:
-        """The events from its benchmark's start to its end, if the job recorded those."""
-        events = last_attempt(self.events)
+    def history(self) -> History:
+        return self.job_run.history if self.number else read_history(self.path)
+
+    @cached_property
+    def job(self) -> Job | None:
+        """Its job, if that is pdctl's and its own record does not settle how it ended. Only its scheduler knows."""
+        if self.number:
+            return self.job_run.job
+        verdict = self.history.verdict
+        is_settled = self.history.has_ended and verdict and verdict.state in ("succeeded", "failed")
+        return None if is_settled or "pdctl" not in self.metadata else job_of(RunDir(self.path, self.job_id))
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """Its job's, as `status` shows it. srtctl records none."""
+        if not (self.history.events or "pdctl" in self.metadata):
+            return Outcome("unknown")
+        scheduled = self.job.scheduled() if self.job else Scheduled()
+        return outcome_of(RunDir(self.job_path, self.job_id), self.history, scheduled)
+
+    @cached_property
+    def _benchmark(self) -> BenchmarkRun | None:
         folder = str(self.path.relative_to(self.job_path)) if self.number else ""
-        starts = (n for n, e in enumerate(events) if e["event"] == "benchmark_started" and e.get("folder") == folder)
-        events = events[next(starts, len(events)) :]
-        return events[: next((n + 1 for n, e in enumerate(events) if e["event"] == "benchmark_ended"), None)]
+        return next((one for one in self.history.benchmarks if one.folder == folder), None)
 
     @property
     def revision(self) -> int:
         """The revision of the job's deployment that it measured."""
-        return int(number(self._own_events[0].get("revision")) or 1) if self._own_events else 1
+        return self._benchmark.revision if self._benchmark else 1
 
     @property
     def has_no_benchmark(self) -> bool:
         """Whether it is a job that only served, or whose own benchmark ran in another folder after an update."""
-        is_moved = any(e["event"] == "benchmark_started" and e.get("is_own") for e in last_attempt(self.events))
-        return not self.number and not self._own_events and (is_moved or bool(self.plan and not self.plan.until))
-
-    @cached_property
-    def directory(self) -> RunDir:
-        return RunDir(self.job_path, self.job_id)
-
-    @property
-    def needs_scheduler(self) -> bool:
-        """Whether it is pdctl's, and its own record does not settle how it ended."""
-        last = self.events[-1] if self.events else {}
-        is_settled = last.get("event") == "ended" and last.get("state") in ("succeeded", "failed")
-        return "pdctl" in self.metadata and not is_settled
+        is_moved = any(one.is_own for one in self.history.benchmarks)
+        return (
+            not self.number and not self._benchmark and (is_moved or bool(self.plan and not self.plan.benchmark.until))
+        )
 
     @cached_property
     def verdict(self) -> tuple[str, str | None]:
-        """Its state, and why it failed. srtctl records neither."""
-        if not (self.events or "pdctl" in self.metadata):
-            return "unknown", None
-        if self._own_events and (last := self._own_events[-1])["event"] == "benchmark_ended":
-            why = last.get("cause")
-            return str(last.get("state")), str(why.get("message")) if isinstance(why, dict) else None
-        state, _, cause = outcome_of(self.directory, self.events, self.scheduled)
-        return state if state in FINAL_STATES else "unfinished", str(cause.get("message")) if cause else None
+        """Its state, and why it failed."""
+        state, cause = (self._benchmark and self._benchmark.ending) or (self.outcome.state, self.outcome.cause)
+        return state if state in (*FINAL_STATES, "unknown") else "unfinished", str(
+            cause.get("message")
+        ) if cause else None
 
     @cached_property
     def marks(self) -> tuple[str, ...]:
@@ -109,16 +108,10 @@ class Run:
             "rehearsal": is_rehearsal,
             "mocker": not is_rehearsal and self.metadata.get("backend_type") == "mocker",
             "deterministic": self.metadata.get("deterministic") is True,
-            "tcp_fallback": any(event.get("kind") == "tcp_fallback" for event in self._of_revision()),
-            "warm_cache": any(event.get("kind") == "warm_cache" for event in self._own_events),
+            "tcp_fallback": self.revision in self.history.over_tcp,
+            "warm_cache": bool(self._benchmark and self._benchmark.has_warm_cache),
         }
         return tuple(mark for mark, holds in marks.items() if holds)
-
-    def _of_revision(self) -> Iterator[Event]:
-        revision = 1
-        for event in self.events:
-            revision = event.get("revision", revision) if event["event"] == "update_started" else revision
-            yield from [event] if revision == self.revision else ()
 
     @cached_property
     def loaded(self) -> Loaded | None:
@@ -139,7 +132,7 @@ class Run:
         """Where its workers ran. For srtctl's jobs that follows from the recipe."""
         if self.plan:
             return self.plan.workers
-        from launcher.compiler.layout.placement import place
+        from launcher.compiler.layout import place
         from launcher.recipe.cluster import Cluster
 
         with contextlib.suppress(Refusal):
@@ -177,31 +170,16 @@ class Run:
 
     @property
     def metrics_file(self) -> Path:
-        name = (self.plan and self.plan.metrics_file) or self._option("metrics", "--output").partition("/logs/")[2]
+        name = self.plan and self.plan.metrics_file
         # One sampler serves all of a job's benchmarks.
         return (self.job_path / "logs" if self.number else self.logs) / (name or "raw_prometheus.jsonl")
-
-    @property
-    def planned_results(self) -> Results:
-        """What its benchmark was to measure."""
-        planned = (p.results for p in (self.plan.processes if self.plan else ()) if p.name == "benchmark")
-        levels = re.findall(r"[0-9]{1,9}", self._option("benchmark", "--concurrencies"))
-        folder = self._option("benchmark", "--results").rpartition("/")[2]
-        return next(planned, None) or Results(folder, tuple(map(int, levels)))
-
-    def _option(self, process: str, name: str) -> str:
-        """Plans of pdctl's first release have these facts only in their commands."""
-        words = next(
-            (list(map(str, p.argv)) for p in (self.plan.processes if self.plan else ()) if p.name == process), []
-        )
-        return words[words.index(name) + 1] if name in words[:-1] else ""
 
 
 def signals_of(plan: Plan | None) -> Signals:
     """Return the names of a job's metrics. If its plan has none, they may be those of any of pdctl's own engines."""
     if plan and plan.signals != Signals():
         return plan.signals
-    from launcher.engines.registry import built_in_engines
+    from launcher.engines.base import built_in_engines
 
     return sum((engine.signals for engine in built_in_engines()), Signals())
 
@@ -213,7 +191,14 @@ def find_runs(paths: Iterable[Path]) -> list[Run]:
     for path in paths:
         for run in _visit(path.resolve(), seen, _DEEPEST):
             runs.setdefault((run.logs, run.only), run)
+    poll([run.job for run in runs.values() if run.job])
     return [run for run in runs.values() if not run.only or (run.logs, None) not in runs]
+
+
+def runs_of(job: Path) -> list[Run]:
+    """Return a job's own run, and then those of its later benchmarks."""
+    first = Run(job, job / "logs")
+    return [first, *(Run(own, own / "logs", job_run=first) for own in benchmark_folders(job))]
 
 
 def _visit(path: Path, seen: set[Path], depth: int) -> Iterator[Run]:
@@ -223,12 +208,12 @@ def _visit(path: Path, seen: set[Path], depth: int) -> Iterator[Run]:
     logs = path / "logs"
     if os.path.isfile(path):
         yield _around(path.parent.parent, path)
-    elif os.path.isdir(logs) and (_has_results(logs) or _metadata(path)):
-        job, later = Run(path, logs), [Run(own, own / "logs") for own in benchmark_folders(path)]
+    elif os.path.isdir(logs) and (_has_results(logs) or metadata_in(path)):
+        job, *later = runs_of(path)
         yield from later if later and job.has_no_benchmark else [job, *later]
     elif any(path.glob(RESULT_FILES)) or any(path.glob("rollout_*.json")):
         yield _around(path.parent, path)
-    elif _has_results(path) or _metadata(path):
+    elif _has_results(path) or metadata_in(path):
         yield _around(path)
     elif depth:
         with contextlib.suppress(OSError):
@@ -246,10 +231,16 @@ def _has_results(logs: Path) -> bool:
     return any(any(logs.glob(pattern)) for pattern in patterns)
 
 
-def _metadata(folder: Path) -> dict[str, Any] | None:
-    for path in sorted(folder.glob("*[0-9].json")):
-        if re.fullmatch(r"(local-|[0-9]+-)?[0-9_+]+", path.stem):
-            with contextlib.suppress(Unreadable):
-                if "job_id" in (metadata := read_json(path)):
-                    return metadata
-    return None
+def job_and_number(folder: Path) -> tuple[Path, int | None]:
+    """Return the job's directory that a folder is or lies in, and its number if it is a benchmark's own."""
+    job = folder.parent.parent
+    is_later = (
+        folder.name.isdecimal() and len(folder.name) < 10 and RunDir(job, "").benchmark(int(folder.name)).path == folder
+    )
+    return (job, int(folder.name)) if is_later and os.path.isfile(RunDir(job, "").events) else (folder, None)
+
+
+def benchmark_folders(job: Path) -> list[Path]:
+    """Return the folders of a job's later benchmarks, in order."""
+    found = [path for path in RunDir(job, "").benchmark(1).path.parent.glob("[0-9]*") if os.path.isdir(path / "logs")]
+    return sorted(found, key=lambda path: (len(path.name), path.name))

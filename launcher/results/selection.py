@@ -1,62 +1,18 @@
 """Which jobs a command is about: those with certain tags and states, and of a retried job its last run."""
 
-from __future__ import annotations
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-
-from launcher.diagnostics import choose_from, refusal
-from launcher.programs.bench.result_files import find_results, find_scores
-from launcher.results.lineage import Metadata, key_of, latest_runs
-from launcher.results.runs import Run
-from launcher.results.status import FINAL_STATES, outcome_of, tags_in
-
-_RUNNING = ("starting", "ready", "benchmarking")
-STATES = ("pending", *_RUNNING, "running", *FINAL_STATES)
-
-
-@dataclass(frozen=True)
-class Filter:
-    """A job must have all of the tags, and one of the states."""
-
-    tags: tuple[str, ...] = ()
-    states: tuple[str, ...] = ()
-
-    @staticmethod
-    def of(tags: Iterable[str], states: Iterable[str]) -> Filter:
-        """Each entry may be a list with commas. Raises Refusal."""
-        chosen = Filter(_words(tags), _words(states))
-        for state in chosen.states:
-            if state not in STATES:
-                raise refusal("bad-value", f"there is no state {state!r}", choose_from(state, STATES))
-        return chosen
-
-    def __bool__(self) -> bool:
-        return bool(self.tags or self.states)
-
-    def __str__(self) -> str:
-        tags = self.tags and f"the tag{'s' * (len(self.tags) > 1)} {' and '.join(self.tags)}"
-        return " and ".join(filter(None, (tags or "", f"the state {' or '.join(self.states)}" * bool(self.states))))
-
-    def admits(self, tags: Collection[str], state: str) -> bool:
-        is_in_state = not self.states or state in self.states or ("running" in self.states and state in _RUNNING)
-        return is_in_state and set(self.tags) <= set(tags)
-
-    def admits_run(self, run: Run) -> bool:
-        """The state is its job's, as `status` shows it. srtctl records none."""
-        is_known = self.states and (run.events or "pdctl" in run.metadata)
-        state = outcome_of(run.directory, run.events, run.scheduled).state if is_known else "unknown"
-        return self.admits(tags_in(run.metadata), state)
-
-
-def _words(entries: Iterable[str]) -> tuple[str, ...]:
-    entries = [entries] if isinstance(entries, str) else entries
-    return tuple(word.strip() for entry in entries for word in entry.split(",") if word.strip())
-
-
-def job_metadata(run: Run) -> Metadata:
-    """A later benchmark's own metadata has another time, and may have another name."""
-    return Run(run.job_path, run.job_path / "logs").metadata if run.number else run.metadata
+from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.jobs.find import Filter, find_job, open_run
+from launcher.jobs.job import job_of
+from launcher.jobs.metadata import JOB_ID_FORM, key_of, latest_runs, tags_in
+from launcher.measure.point import find_results, find_scores
+from launcher.results.collect import Collected
+from launcher.results.runs import Run, find_runs
 
 
 def without_replaced(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
@@ -64,7 +20,7 @@ def without_replaced(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
 
     A job that has results stays for as long as its last run has none.
     """
-    metadata = {run: job_metadata(run) for run in runs}
+    metadata = {run: run.job_run.metadata for run in runs}
     keys = {run: key_of(own) for run, own in metadata.items()}
     jobs = {keys[run]: own for run, own in metadata.items() if "pdctl" in own}
     latest = latest_runs(jobs)
@@ -80,3 +36,57 @@ def without_replaced(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
             dropped.add(key)
             sentences.append(f"{retried}, which takes its place.")
     return [run for run in runs if keys[run] not in dropped], sentences
+
+
+def paths_of(word: str, output_root: Callable[[], str]) -> list[Path]:
+    """Return a path, or the directory of the job with that id, and those of its later attempts. Raises Refusal.
+
+    Only an id needs the cluster file.
+    """
+    if os.path.exists(word):
+        run = open_run(Path(word))
+        return [Path(word), *(job.run.path for job in (job_of(run).attempts()[1:] if run else ()))]
+    job_id, _, number = word.partition("#")
+    if not (JOB_ID_FORM.fullmatch(job_id) and re.fullmatch("(#[0-9]{1,9})?", word.removeprefix(job_id))):
+        message = f"there is no file or folder named {word}"
+        raise refusal("unreadable", message, "give a job's id or its output directory", word)
+    attempts = [job.run for job in find_job(job_id, output_root(), attempt=1).attempts()]
+    if not number:
+        return [run.path for run in attempts]
+    # The launch's own benchmark is the job's first, and has no folder of its own.
+    if os.path.isdir(own := attempts[-1].benchmark(int(number)).path):
+        return [own]
+    if int(number) != 1:
+        raise refusal("no-results", f"job {job_id} has no benchmark {number}", f"run pdctl report {job_id} to see them")
+    return [attempts[-1].logs]
+
+
+class Chosen(NamedTuple):
+    runs: list[Run]
+    #: Those that the filter left out, and a sentence for each job that was retried.
+    unwanted: list[Run]
+    retried: list[str]
+
+
+def choose_runs(paths: Sequence[Path], wanted: Filter, all_runs: bool = False) -> Chosen:
+    """A job gives way to its retry only if the filter lets both through. Raises Refusal if it lets none."""
+    found = find_runs(paths)
+    unwanted = {run: None for run in found if not wanted.admits(tags_in(run.metadata), run.outcome.state)}
+    if not (runs := [run for run in found if run not in unwanted]) and unwanted:
+        message = f"no job in {', '.join(map(str, paths))} has {wanted}"
+        raise refusal("no-results", message, "run pdctl status --json to see the jobs' tags and states")
+    runs, retried = (runs, []) if all_runs else without_replaced(runs)
+    return Chosen(runs, list(unwanted), retried)
+
+
+def skipped(found: Collected) -> list[Diagnostic]:
+    fix = "remove it, or run that point again"
+    return [
+        Diagnostic("warning", "skipped-result", str(path), None, f"skipped: {reason}", fix)
+        for path, reason in found.skipped
+    ]
+
+
+def no_results(paths: Sequence[Path]) -> Refusal:
+    message = f"there are no results in {', '.join(map(str, paths))}"
+    return refusal("no-results", message, "give the output directory of a job that ran a benchmark")

@@ -1,7 +1,5 @@
 """What each worker did over time, read from a job's samples of metrics and named the same for every engine."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import math
@@ -13,19 +11,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from launcher.jobs.incidents import Span
+from launcher.measure.metrics import figures_of, totals_of
+from launcher.measure.point import number
 from launcher.plan import ROLES, Signals
-from launcher.programs.bench.metrics import totals_of
-from launcher.programs.bench.result_files import number
-from launcher.results.incidents import Span
 from launcher.results.runs import Run
-
-#: Every worker under Dynamo has these, whatever its engine exports.
-IN_FLIGHT, _DURATION = "dynamo_component_inflight_requests", "dynamo_component_request_duration_seconds"
-#: Each is two counters: `<name>_seconds` and `<name>_count`.
-TIMERS = ("request", "queue", "prefill", "transfer", "allocation", "token")
-
-#: The ways to get a figure, of which the first that a worker has is used: the totals to add up, and a factor.
-_Ways = list[tuple[Sequence[str], float]]
 
 
 class Series:
@@ -72,7 +62,7 @@ class Series:
 def read_series(run: Run) -> list[Series]:
     """Return the series of each worker that the run's job has ever had, prefill first."""
     # A new sampler says everything again, and not what has gone since the last one.
-    restarts = sorted(e["time"] for e in run.events if (e["event"], e.get("process")) == ("started", "metrics"))
+    restarts = sorted(run.history.sampler_starts)
     try:
         info = run.metrics_file.stat()
     except OSError:
@@ -117,7 +107,7 @@ class _Reader:
     """Follows one worker. A line of the file has only the series that changed."""
 
     def __init__(self, series: Series, signals: Signals) -> None:
-        self.series, self._ways = series, _ways(series.role, signals)
+        self.series, self._ways = series, figures_of(series.role, signals)
         self._wanted = {name for ways in self._ways.values() for names, _ in ways for name in names}
         self._totals_of: dict[str, list[str]] = {}
         self._parts: dict[str, dict[str, float]] = defaultdict(dict)
@@ -164,27 +154,3 @@ class _Reader:
                 if self._parts[names[0]]:
                     self._chosen[figure] = [self._parts[name] for name in names], factor
                     break
-
-
-def _ways(role: str, signals: Signals) -> dict[str, _Ways]:
-    def each(*names: str) -> _Ways:
-        return [((name,), 1) for name in names]
-
-    ways: dict[str, _Ways] = {
-        "in_flight": each(IN_FLIGHT),
-        "running": each(*signals.running),
-        "queued": [(names, 1.0) for names in (signals.decode_queues if role == "decode" else signals.prefill_queues)],
-        "transferring": each(*signals.transferring) if role == "prefill" else [],
-        "kv_usage": each(*signals.kv_usage),
-        "tokens": each(*(signals.prompt_tokens if role == "prefill" else signals.output_tokens)),
-        "preemptions": each(*signals.preemptions),
-        "cached_tokens": each(*(names[0] for names in signals.cache_hits)),
-        # The last of these counts even while nothing is found in the cache.
-        "cacheable_tokens": [(names[:0:-1], 1.0) for names in signals.cache_hits],
-    }
-    for timer in TIMERS:
-        histograms = (*([_DURATION] if timer == "request" else []), *getattr(signals, f"{timer}_time"))
-        named = [(family, brace + part) for family, brace, part in (name.partition("{") for name in histograms)]
-        ways[f"{timer}_seconds"] = [((f"{f}_sum{part}",), 0.001 if f.endswith("_ms") else 1) for f, part in named]
-        ways[f"{timer}_count"] = each(*(f"{family}_count{part}" for family, part in named))
-    return ways

@@ -4,45 +4,40 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import partial
 
 from launcher.files import patiently
-from launcher.holes import SCRATCH, Text, cat, map_texts, parts_of, refs_in
 from launcher.plan import File, Plan
 from launcher.runtime.bind import bind, revealed
-from launcher.runtime.containers.images import Images
-from launcher.runtime.containers.pyxis import find_pyxis
+from launcher.runtime.containers.images import Images, find_pyxis
 from launcher.runtime.diagnose import Failure
 from launcher.runtime.ports import HeldPorts, fixed_numbers
+from launcher.runtime.provenance import Record
 from launcher.runtime.provenance.recorder import Recorder
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
-from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from, needs_of
-from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.run import Record, judge, questions, survey_containers, survey_hosts
+from launcher.runtime.survey import Problem
+from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from
+from launcher.runtime.survey.run import judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
 from launcher.steps import SETUP_ROUND, Step
 
 
 class Allocation:
     def __init__(self, supervisor: Supervisor, scratch: str) -> None:
-        run = supervisor.run
-        self.supervisor, self.scratch = supervisor, scratch
+        self.supervisor = supervisor
         self.ports = HeldPorts(supervisor)
         self.provenance = Recorder(supervisor, lambda: self._surveys)
         #: The tasks that undo what the job's Plans have done to its nodes.
         self.teardown: tuple[Step, ...] = ()
-        self._job = {"job_id": run.job_id, "output_dir": str(run.path), "scratch": scratch, "python": sys.executable}
-        self._job["run_id"] = f"{run.job_id}_{supervisor.mark[:8]}"
+        supervisor.values["scratch"] = scratch
         #: The first surveys, which saw the nodes before anything ran on them.
         self._idle: list[Record] = []
         self._surveys: list[Record] = []
         self._answered: object = None
         self._own_ports: set[str] = set()
         self._reported: set[Problem] = set()
-        self._has_keepers = False
 
     def open(self, plan: Plan) -> Plan:
         """Hold the ports and give each node its host. Return the Plan that the job runs. Raises Failure."""
@@ -51,7 +46,7 @@ class Allocation:
         self.adopt(plan)
         plan = self.ports.choose(plan)
         if plan.port_window:
-            self._job["first_port"] = str(self.ports.window.start)
+            supervisor.values["first_port"] = str(self.ports.window.start)
         self._write_known_files(plan)
         self._start_keepers(plan)
         asking = self._asking(plan)
@@ -63,11 +58,11 @@ class Allocation:
 
     def adopt(self, plan: Plan, setup_round: int = 1) -> None:
         """Give the steps that start from now on a Plan's variables and containers."""
-        own = {name: revealed(self.with_job(value)) for name, value in plan.env.items()}
+        own = {name: revealed(self.supervisor.filled(value)) for name, value in plan.env.items()}
         own |= {SETUP_ROUND: f"/setup-{setup_round}"} if setup_round > 1 else {}
         self.supervisor.env = {**os.environ, **own, **plan.signals.as_variable()}
         if self.supervisor.images:
-            self.supervisor.images.stamps = plan.stamps
+            self.supervisor.images.adopt(plan)
 
     def check_first(self, plan: Plan) -> Facts:
         """Finish the survey of the Plan that `open` returned. Raises Failure if it cannot run on these nodes."""
@@ -103,33 +98,26 @@ class Allocation:
         self._own_ports.update(map(str, fixed_numbers(plan)))
         return facts
 
-    def bound(self, plan: Plan, facts: Facts | None = None, benchmark_number: int = 0) -> Plan:
+    def bound(self, plan: Plan, facts: Facts | None = None) -> Plan:
         """Return a Plan with its holes filled, by default from the last survey. Raises Failure."""
-        facts = facts or self._facts(plan, ())
-        facts = replace(facts, job={**facts.job, "benchmark_number": str(benchmark_number)})
-        return self.provenance.listing_packages(bind(replace(plan, later=(), origin=None), facts))
+        return self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
 
-    def will_undo(self, plan: Plan, bound: Plan) -> None:
+    def will_undo(self, bound: Plan) -> None:
         """Note what must be undone at the end, once a Plan starts. The latest Plan's changes are undone first."""
-        tasks = list(bound.teardown)
-        on_host = [process for process in plan.processes if process.node == 0 and not process.container]
-        is_elsewhere = self.supervisor.spawner.hosts[0] != self.supervisor.spawner.own_host
-        # The supervisor clears only its own node's scratch.
-        if is_elsewhere and any(SCRATCH in refs_in(process.argv) for process in on_host):
-            clear = Step("clear-0", "teardown", "teardown", 0, ("rm", "-rf", self.scratch), "teardown.out", "task")
-            tasks.append(replace(clear, timeout=20))
+        spawner, tasks = self.supervisor.spawner, bound.at("teardown")
+        tasks += bound.at("needed", "clear") if spawner.hosts[0] != spawner.own_host else []
         self.teardown = (*tasks, *(task for task in self.teardown if task not in tasks))
 
     def open_containers(self, plan: Plan) -> None:
-        """Get ready to unpack images, if this is the first Plan that has any."""
+        """Get ready to unpack the images of a Plan, if it has any."""
         supervisor = self.supervisor
-        if supervisor.images or not self._start_keepers(plan):
-            return
-        storage = supervisor.keepers.storage()
-        if supervisor.wakeup.requests:
-            raise Interrupted
-        supervisor.images = Images(supervisor.spawner.hosts, storage, find_pyxis(), self._prefix, supervisor.run.path)
-        supervisor.images.stamps = plan.stamps
+        if not supervisor.images and self._start_keepers(plan):
+            hosts, storage = supervisor.spawner.hosts, supervisor.keepers.storage()
+            if supervisor.wakeup.requests:
+                raise Interrupted
+            supervisor.images = Images(hosts, storage, find_pyxis(), self._prefix, supervisor.run.path)
+        if supervisor.images:
+            supervisor.images.adopt(plan)
 
     def write(self, files: Sequence[File]) -> None:
         """Write files into the output directory. One that is right already is left alone, as it may be in use."""
@@ -157,12 +145,12 @@ class Allocation:
 
     def _start_keepers(self, plan: Plan) -> bool:
         """Return whether the Plan has containers."""
-        if not (any(p.container for p in plan.processes) or any(needs.container for needs in needs_of(plan))):
-            return False
-        if not self._has_keepers:
-            self.supervisor.keepers.start(plan, self._prefix, self.supervisor.mark, self.supervisor.env)
-        self._has_keepers = True
-        return True
+        steps = self.supervisor.needed(plan, "keeper")
+        options = (f"--prefix={self._prefix}", *(["--named-only"] if plan.job.allocation else []))
+        self.supervisor.keepers.start(
+            [replace(step, argv=(*step.argv, *options)) for step in steps], self.supervisor.env
+        )
+        return bool(steps)
 
     def _look_inside(self, plan: Plan, surveys: list[Record]) -> list[Problem]:
         self.open_containers(plan)
@@ -178,13 +166,10 @@ class Allocation:
             return {**found, "busy_ports": {**busy, **dict.fromkeys(taken, "another pdctl job")}}
 
         facts = facts_from(self._asking(plan), list(map(with_ports, self._surveys)))
-        return replace(facts, job=self._job, problems=[*facts.problems, *more])
+        return replace(facts, job=self.supervisor.values, problems=[*facts.problems, *more])
 
     def _asking(self, plan: Plan) -> Plan:
-        return replace(plan, survey=map_texts(plan.survey, self.with_job))
-
-    def with_job(self, text: Text) -> Text:
-        return cat(*(part if isinstance(part, str) else self._job.get(part.kind, part) for part in parts_of(text)))
+        return replace(plan, survey=self.supervisor.filled(plan.survey))
 
     def _write_known_files(self, plan: Plan) -> None:
         path = self.supervisor.folder.path

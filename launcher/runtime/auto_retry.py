@@ -14,18 +14,19 @@ from pathlib import Path
 
 from launcher.files import write_whole
 from launcher.plan import Plan
+from launcher.plan_file import loads
 from launcher.runtime.events import EventLog
-from launcher.runtime.max_running import dependency_on, take_place
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.slurm import SlurmError, outside_any_job
+from launcher.runtime.slurm import SlurmError, dependency_on, outside_any_job, take_place
 from launcher.runtime.submission import NoFreeId, Stopped, submitting
 
 _EXCLUDE = "--exclude="
 
 
-def resubmit(plan: Plan, run: RunDir, record: EventLog, nodes: Sequence[str]) -> None:
+def resubmit(run: RunDir, record: EventLog, nodes: Sequence[str]) -> None:
     """Record the next attempt, or why there is none."""
     try:
+        plan = loads(run.plan.read_text(encoding="utf-8"))
         following = _submit(excluding(plan, run.job_id, nodes), run, lambda text: record.add("warning", message=text))
     except (SlurmError, NoFreeId, Stopped, OSError, ValueError) as error:
         record.add("warning", message=f"the job could not be submitted again: {error}")
@@ -38,12 +39,12 @@ def resubmit(plan: Plan, run: RunDir, record: EventLog, nodes: Sequence[str]) ->
 def excluding(plan: Plan, job_id: str, nodes: Sequence[str]) -> Plan:
     """Return the Plan of the next attempt. Nodes that were excluded before stay so."""
     components = []
-    for component in plan.components:
+    for component in plan.job.components:
         options = [option for option in component.options if not str(option).startswith(_EXCLUDE)]
         before = [str(option)[len(_EXCLUDE) :] for option in component.options if option not in options]
         components.append(replace(component, options=(*options, _EXCLUDE + ",".join([*before, *nodes]))))
-    survey = replace(plan.survey, retries=plan.survey.retries - 1, attempts=(*plan.survey.attempts, job_id))
-    return replace(plan, components=tuple(components), survey=survey)
+    attempts = (*plan.job.attempts, job_id)
+    return plan.with_job(components=tuple(components), retries=plan.job.retries - 1, attempts=attempts)
 
 
 def _script(text: str, plan: Plan) -> str:
@@ -51,7 +52,7 @@ def _script(text: str, plan: Plan) -> str:
     lines = [line for line in text.split("\n") if not line.startswith(f"#SBATCH {_EXCLUDE}")]
     last = max(index for index, line in enumerate(lines) if line.startswith("#SBATCH"))
     ends = [*(index for index, line in enumerate(lines) if line == "#SBATCH hetjob"), last + 1]
-    for end, component in reversed(list(zip(ends, plan.components))):
+    for end, component in reversed(list(zip(ends, plan.job.components))):
         lines.insert(end, f"#SBATCH {''.join(component.options[-1].split())}")
     return "\n".join(lines)
 
@@ -70,9 +71,9 @@ def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
     env = outside_any_job(os.environ)
     with submitting(warn) as submission:
         # The script names this folder, wherever the job's own directory has been moved to.
-        options = [dependency_on([run.job_id])] if plan.survey.max_running else []
-        following, _ = submission.hold(script, Path(plan.output_root), fill, env, options=options)
-        if plan.survey.max_running:
+        options = [dependency_on([run.job_id])] if plan.job.max_running else []
+        following, _ = submission.hold(script, Path(plan.job.output_root), fill, env, options=options)
+        if plan.job.max_running:
             take_place(following.job_id, run.job_id)
         submission.release()
     with contextlib.suppress(OSError, ValueError):

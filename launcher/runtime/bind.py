@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from launcher.holes import Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.holes import Ref, Text, map_holes, parts_of, refs_in
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.survey.facts import Facts
-from launcher.steps import Step
+from launcher.steps import Step, without
 
 
 def bind(plan: Plan, facts: Facts) -> Plan:
@@ -29,8 +29,8 @@ def bind(plan: Plan, facts: Facts) -> Plan:
         # On a fabric that pdctl cannot choose devices from, such as EFA, the programs choose their own.
         return ref.optional or (ref.kind.startswith("rdma_") and "other_fabric" in facts.nodes[ref.node or 0])
 
-    def filled(part: str | Ref) -> Text:
-        if isinstance(part, str) or part.kind == "secret":
+    def filled(part: Ref) -> Text:
+        if part.kind == "secret":
             return part
         if not (value(part) or may_be_absent(part)):
             node = None if part.node is None else facts.nodes[part.node]["host"]
@@ -43,19 +43,9 @@ def bind(plan: Plan, facts: Facts) -> Plan:
         return any(may_be_absent(ref) and not value(ref) for ref in refs_in([text]))
 
     masked, variable = set(plan.survey.masked), plan.survey.mask_variable
-    processes = tuple(_without(process, is_absent) for process in plan.processes)
-    processes = tuple(_within(p, variable, facts.nodes[p.node]) if p.name in masked else p for p in processes)
-    return map_texts(replace(plan, processes=processes), lambda text: cat(*map(filled, parts_of(text))))
-
-
-def _without(process: Step, is_absent: Callable[[Text], bool]) -> Step:
-    argv: list[Text] = []
-    for word in process.argv:
-        if not is_absent(word):
-            argv.append(word)
-        elif argv and not str(word).startswith("-") and str(argv[-1]).startswith("--"):
-            argv.pop()
-    return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
+    steps = (without(step, is_absent) for step in plan.steps)
+    steps = (_within(step, variable, facts.nodes[step.node]) if step.name in masked else step for step in steps)
+    return map_holes(plan.with_steps(steps), filled)
 
 
 def _within(process: Step, variable: str, node: Mapping[str, str]) -> Step:

@@ -34,7 +34,7 @@ import errno
 import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +111,8 @@ _SENTENCES = {
     "started": "{process} started on {node}",
     "ready": "{process} is ready",
     "exited": "{process} exited with status {status}",
-    "progress": "{process}: {message}",
-    "phase": "{process}: {message}",
-    "result": "{process}: {message}",
+    **dict.fromkeys(("progress", "phase", "result"), "{process}: {message}"),
     "warning": "warning: {message}",
-    "serving": "the deployment is ready at {url}",
     "worker_back": "{worker} serves again",
     "suspended": "warning: the job was suspended for {seconds:.0f} s",
     "benchmarking": "the benchmark starts",
@@ -125,24 +122,32 @@ _SENTENCES = {
 
 def describe(event: Event) -> str:
     """Return an event in words, or nothing if it is not worth a line."""
-    kind = event["event"]
+    with contextlib.suppress(KeyError, TypeError):
+        return _words(event["event"], event, (event.get("cause") or {}).get("message"))
+    return ""
+
+
+def _words(kind: str, event: Event, cause: str | None) -> str:
     if kind == "job_started":
-        return (
-            f"{'rehearsal' if event.get('rehearsal') else 'job'} started on {', '.join(dict.fromkeys(event['nodes']))}"
-        )
+        hosts = ", ".join(dict.fromkeys(event["nodes"]))
+        return f"{'rehearsal' if event.get('rehearsal') else 'job'} started on {hosts}"
     if kind == "verdict":
-        return f"stopping: {event['cause']['message'] if event.get('cause') else 'the job ' + _PAST[event['state']]}"
+        return f"stopping: {cause or 'the job ' + _PAST[event['state']]}"
     if kind == "ended":
         return "\n".join([f"the job {_PAST[event['state']]}", *describe_cause(event.get("cause"))])
-    if kind in _OF_A_LIVE_JOB:
-        with contextlib.suppress(KeyError, TypeError):
-            return _OF_A_LIVE_JOB[kind](event)
-    if kind == "serving" and not event.get("url"):
-        return "the deployment is ready"
-    try:
-        return _SENTENCES.get(kind, "").format_map(event)
-    except KeyError:
-        return ""
+    if kind == "serving":
+        return "the deployment is ready" + (f" at {event['url']}" if event.get("url") else "")
+    if kind == "update_started":
+        parts = [f"{verb}s {', '.join(event[verb])}" for verb in ("stop", "start") if event[verb]]
+        return f"revision {event['revision']} {' and '.join(parts) or 'restarts nothing'}"
+    if kind in ("kept", "deployment_failed"):
+        kept = f"the job is kept until it has been idle for {spoken(event['seconds'])}"
+        return f"the deployment is down: {cause}; {kept}" if cause else kept
+    if kind == "benchmark_ended":
+        return f"benchmark {event['number']} {event['state']}" + (f": {cause}" if cause else "")
+    if kind == "request_ended" and event["state"] == "refused":
+        return f"a request was refused: {event['message']}"
+    return _SENTENCES.get(kind, "").format_map(event)
 
 
 def spoken(seconds: float) -> str:
@@ -150,24 +155,6 @@ def spoken(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 120 else f"{minutes} min" if minutes < 120 else f"{minutes / 60:.1f} h"
 
 
-def _update_started(event: Event) -> str:
-    parts = [f"{verb}s {', '.join(event[verb])}" for verb in ("stop", "start") if event[verb]]
-    return f"revision {event['revision']} {' and '.join(parts) or 'restarts nothing'}"
-
-
-def _kept(event: Event) -> str:
-    return f"the job is kept until it has been idle for {spoken(event['seconds'])}"
-
-
-_OF_A_LIVE_JOB: dict[str, Callable[[Event], str]] = {
-    "update_started": _update_started,
-    "kept": _kept,
-    "deployment_failed": lambda event: f"the deployment is down: {event['cause']['message']}; {_kept(event)}",
-    "benchmark_ended": lambda event: (
-        f"benchmark {event['number']} {event['state']}" + (f": {event['cause']['message']}" if event["cause"] else "")
-    ),
-    "request_ended": lambda event: f"a request was refused: {event['message']}" if event["state"] == "refused" else "",
-}
 _PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled", "requeued": "was requeued"}
 
 

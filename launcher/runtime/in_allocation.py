@@ -7,15 +7,15 @@ node, which are freed when their holder dies.
 from __future__ import annotations
 
 import argparse
-import contextlib
+import itertools
 import math
 import os
-import socket
 import time
 from collections.abc import Sequence
 
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.port_locks import Locks
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import SlurmSpawner, host_names
@@ -23,7 +23,7 @@ from launcher.runtime.supervise.supervisor import Interrupted
 from launcher.runtime.supervise.wakeup import Wakeup
 
 #: These last as long as the supervisor does.
-_HELD: list[socket.socket] = []
+_HELD = Locks()
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -36,43 +36,32 @@ def take_nodes(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup
     """Wait until enough of the allocation's nodes have no other run on them. Raises Failure or Interrupted."""
     own_host = os.environ["SLURMD_NODENAME"]
     # In a step that was started from outside the job, SLURM_JOB_NODELIST has only the step's own nodes.
-    hosts = host_names(run_slurm("squeue", "-h", "--all", "-j", plan.allocation, "-o", "%N").stdout.strip())
+    hosts = host_names(run_slurm("squeue", "-h", "--all", "-j", plan.job.allocation, "-o", "%N").stdout.strip())
     if len(hosts) < plan.nodes:
-        message = f"the plan has {plan.nodes} nodes, and Slurm lists {len(hosts)} in allocation {plan.allocation}"
+        message = f"the plan has {plan.nodes} nodes, and Slurm lists {len(hosts)} in allocation {plan.job.allocation}"
         raise Failure(Cause("allocation", message, "launch it again when squeue shows the whole allocation"))
     if len(sound := [host for host in hosts if host not in args.avoid]) >= plan.nodes:
         hosts = sound
     # The steps that this one starts must not inherit its one task, one node and CPU binding.
     environ = outside_any_job(os.environ)
     os.environ.clear()
-    os.environ.update(environ, SLURM_JOB_ID=plan.allocation)
+    os.environ.update(environ, SLURM_JOB_ID=plan.job.allocation)
     wakeup.cancel_file = run.cancel_request
     has_waited = False
-    while not (taken := _lock(plan.allocation, hosts, plan.nodes)):
+    while not (taken := _lock(plan.job.allocation, hosts, plan.nodes)):
         if wakeup.requests:
             raise Interrupted
         if not has_waited:
-            print(f"waiting for other runs in allocation {plan.allocation} to free their nodes", flush=True)
+            print(f"waiting for other runs in allocation {plan.job.allocation} to free their nodes", flush=True)
         has_waited = True
         wakeup.sleep(0.5)
     wakeup.deadline = time.monotonic() + args.most_seconds
-    return SlurmSpawner(plan.allocation, [taken], own_host, prefix=f"{args.step_name}-")
+    return SlurmSpawner(plan.job.allocation, [taken], own_host, prefix=f"{args.step_name}-")
 
 
 def _lock(allocation: str, hosts: Sequence[str], count: int) -> list[str]:
     """Lock the first `count` hosts that are free, or none."""
-    locks: dict[str, socket.socket] = {}
-    with contextlib.ExitStack() as unless_enough:
-        for host in hosts:
-            lock = socket.socket(socket.AF_UNIX)
-            try:
-                lock.bind(f"\0pdctl-node-{allocation}-{host}")
-            except OSError:
-                lock.close()
-                continue
-            locks[host] = unless_enough.enter_context(lock)
-            if len(locks) == count:
-                unless_enough.pop_all()
-                _HELD.extend(locks.values())
-                return list(locks)
-    return []
+    taken = list(itertools.islice((host for host in hosts if _HELD.lock(f"node-{allocation}-{host}")), count))
+    if len(taken) < count:
+        _HELD.release()
+    return taken if len(taken) == count else []

@@ -12,9 +12,9 @@ import traceback
 from dataclasses import replace
 from pathlib import Path
 
-from launcher import plan as plans
 from launcher.files import OUTAGE_SECONDS
 from launcher.plan import Plan
+from launcher.plan_file import PLAN_VERSION, loads
 from launcher.runtime import in_allocation
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
@@ -23,7 +23,7 @@ from launcher.runtime.events import EVENTS_VERSION, EventLog
 from launcher.runtime.live.lifecycle import Lifecycle
 from launcher.runtime.live.requests import KINDS
 from launcher.runtime.rundir import RunDir, set_aside_earlier_attempt
-from launcher.runtime.supervise.spawners import REQUEUED, LocalSpawner, SlurmSpawner, Spawner
+from launcher.runtime.supervise.spawners import REQUEUED, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
     run = RunDir(args.output_dir, args.job_id)
     set_aside_earlier_attempt(run)
     record = EventLog(run.events, secrets_in_environment(os.environ))
-    plan = plans.loads(run.plan.read_text(encoding="utf-8"))
+    plan = loads(run.plan.read_text(encoding="utf-8"))
     try:
         spawner = _spawner(plan, run, args, wakeup)
     except Failure as failure:
@@ -56,22 +56,16 @@ def main(argv: list[str]) -> int:
     except Interrupted:
         record.add("ended", state="cancelled", cause=None)
         return 1
-    record.add(
-        "job_started",
-        version=EVENTS_VERSION,
-        job_id=run.job_id,
-        nodes=spawner.hosts,
-        rehearsal=plan.rehearsal,
-        pid=os.getpid(),
-        can=["exec", *(KINDS if plan.origin else ())],
-    )
+    versions = {"version": EVENTS_VERSION, "plan_version": PLAN_VERSION, "can": ["exec", *KINDS * bool(plan.origin)]}
+    place = {"job_id": run.job_id, "nodes": spawner.hosts, "pid": os.getpid()}
+    record.add("job_started", **versions, **place, rehearsal=plan.rehearsal)
     return _run(plan, Supervisor(run, record, spawner, wakeup))
 
 
 def _spawner(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup) -> Spawner:
     if plan.local:
-        return LocalSpawner(plan)
-    if plan.allocation:
+        return Spawner(["localhost"] * plan.nodes, "localhost")
+    if plan.job.allocation:
         return in_allocation.take_nodes(plan, run, args, wakeup)
     return SlurmSpawner.of_own_job(plan, run.job_id)
 

@@ -9,7 +9,6 @@ Like a port, that is seen by every user of the node, and is freed when its holde
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import json
 import os
@@ -19,7 +18,7 @@ import socket
 from collections.abc import Collection
 
 from launcher.runtime.survey.node import is_free
-from launcher.steps import REPORT_PREFIX
+from launcher.steps import report
 
 #: srun mixes the long lines of several tasks.
 _PORTS_IN_A_LINE = 100
@@ -34,23 +33,22 @@ class Locks:
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if soft < len(ports) + len(window) + 256:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
-        taken = [port for port in sorted({*ports, *window}) if not self._lock(port)]
+        taken = [port for port in sorted({*ports, *window}) if not self.lock(f"port-{port}")]
         return sorted({*taken, *(port for port in window if not is_free(port))})
 
     def release(self) -> None:
         while self._held:
             self._held.pop().close()
 
-    def _lock(self, port: int) -> bool:
+    def lock(self, name: str) -> bool:
+        """Return whether no one else has the name."""
+        self._held.append(socket.socket(socket.AF_UNIX))
         try:
-            with contextlib.ExitStack() as unless_locked:
-                lock = unless_locked.enter_context(socket.socket(socket.AF_UNIX))
-                lock.bind(f"\0pdctl-port-{port}")
-                unless_locked.pop_all()
+            self._held[-1].bind(f"\0pdctl-{name}")
         except OSError as error:
+            self._held.pop().close()
             # Where locks cannot be had at all, the job runs without them.
             return error.errno != errno.EADDRINUSE
-        self._held.append(lock)
         return True
 
 
@@ -61,7 +59,7 @@ def main(argv: list[str]) -> int:
     for start in range(0, len(taken) + 1, _PORTS_IN_A_LINE):
         end = start + _PORTS_IN_A_LINE
         answer = {"node": os.environ.get("SLURMD_NODENAME"), "taken": taken[start:end], "is_last": end > len(taken)}
-        print(REPORT_PREFIX + json.dumps({"event": "answer", **answer}), flush=True)
+        report("answer", "", **answer)
     signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
     while True:
         signal.pause()

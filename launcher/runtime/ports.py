@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import random
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,9 +11,7 @@ from dataclasses import replace
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.port_locks import Locks
-from launcher.runtime.supervise.spawners import on_every_node
 from launcher.runtime.supervise.supervisor import Supervisor
-from launcher.runtime.survey.facts import fixed_ports
 from launcher.steps import Step
 
 # Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
@@ -38,22 +35,19 @@ class HeldPorts:
         self._asked: set[int] = set()
 
     def choose(self, plan: Plan) -> Plan:
-        """Hold the Plan's ports. If another job has some, return the Plan with other ports. Raises Failure."""
-        other, plan = plan.with_other_ports, replace(plan, with_other_ports=None)
-        self._hold(plan)
-        movable = {port for ports in self.taken.values() for port in ports} - set(fixed_numbers(other or plan))
-        if not (other and movable):
-            return plan
+        """Hold the Plan's usual ports, or if another job has some that can move, a window. Raises Failure."""
+        self._hold(usual := plan.settled())
+        taken = {port for ports in self.taken.values() for port in ports}
+        if not (taken and taken - set(fixed_numbers(moved := plan.settled(has_moved=True)))):
+            return usual
         self._holder.release()
         hosts = ", ".join(host for host, ports in self.taken.items() if ports)
         message = (
             f"another job on {hosts} has the usual ports, so this job uses others; pdctl endpoints gives its addresses"
         )
         self._supervisor.record.add("warning", message=message, kind="other_ports")
-        # A retry changes the first two in the outer Plan alone, and only that has the estimates of memory.
-        other = replace(other, components=plan.components, survey=plan.survey, host_memory=plan.host_memory)
-        self._hold(other)
-        return other
+        self._hold(moved)
+        return moved
 
     def hold_more(self, plan: Plan) -> None:
         """Hold the ports that an update adds. Raises Failure."""
@@ -62,7 +56,7 @@ class HeldPorts:
             raise Failure(Cause("port_in_use", message, "start a new job with pdctl launch"))
         ports = sorted(set(fixed_numbers(plan)) - self._asked)
         self._asked.update(ports)
-        for host, taken in self._holder.take(plan, ports, range(0), f"ports.{len(self._asked)}").items():
+        for host, taken in self._holder.take(plan, ports, range(0), f".{len(self._asked)}").items():
             self.taken.setdefault(host, set()).update(taken)
 
     def _hold(self, plan: Plan) -> None:
@@ -73,7 +67,7 @@ class HeldPorts:
         for _ in range(_TRIES if size < len(_WINDOWS) else 0):
             first = random.SystemRandom().choice(_WINDOWS[: len(_WINDOWS) - size])
             self.window = range(first, first + size)
-            self.taken = self._holder.take(plan, ports, self.window, "ports")
+            self.taken = self._holder.take(plan, ports, self.window)
             if not any(port in self.window for taken in self.taken.values() for port in taken):
                 return
             self._holder.release()
@@ -82,7 +76,7 @@ class HeldPorts:
 
 
 def fixed_numbers(plan: Plan) -> list[int]:
-    return sorted({port.number + n for port in fixed_ports(plan) for n in range(port.count)})
+    return sorted({port.number + n for port in plan.fixed_ports for n in range(port.count)})
 
 
 class _Holder:
@@ -92,16 +86,14 @@ class _Holder:
         self._supervisor = supervisor
         self._steps: list[Step] = []
 
-    def take(self, plan: Plan, ports: Sequence[int], window: range, name: str) -> dict[str, set[int]]:
+    def take(self, plan: Plan, ports: Sequence[int], window: range, ending: str = "") -> dict[str, set[int]]:
         """Every node holds every port, since its place in the Plan is not settled yet."""
         supervisor = self._supervisor
         if set(supervisor.spawner.hosts) == {supervisor.spawner.own_host} or not (ports or window):
             return {supervisor.spawner.hosts[0]: set(_LOCKS.take(ports, window))}
         lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
-        argv = (sys.executable, str(supervisor.run.bundle), "hold_ports", *lists)
-        # In the sentinels' stage, it stops last.
-        step = Step(name, "survey", "sentinel", 0, argv, "", critical=False, reports=True)
-        self._steps = list(on_every_node(plan, step))
+        planned = supervisor.needed(plan, "ports")
+        self._steps = [replace(step, name=step.name + ending, argv=(*step.argv, *lists)) for step in planned]
 
         def has_answered(step: Step) -> bool:
             child = supervisor.children.get(step.name)
@@ -120,7 +112,7 @@ class _Holder:
 
     def release(self) -> None:
         _LOCKS.release()
-        self._supervisor.stop_steps(step.name for step in self._steps)
+        self._supervisor.stop(only=[step.name for step in self._steps])
 
 
 #: These last as long as the supervisor does.

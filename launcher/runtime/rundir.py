@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher.plan import Plan, dumps
+from launcher.plan import Plan
+from launcher.plan_file import dumps
 from launcher.runtime.events import read_events
+from launcher.steps import BUNDLE
+
+
+class _Path:
+    """A path in the directory. `{}` stands for the job's id."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, run: RunDir, owner: object) -> Path:
+        return run.path / self._name.format(run.job_id)
 
 
 @dataclass(frozen=True)
@@ -17,52 +30,18 @@ class RunDir:
     path: Path
     job_id: str
 
-    @property
-    def plan(self) -> Path:
-        return self.path / "plan.json"
-
-    @property
-    def bundle(self) -> Path:
-        return self.path / "runtime.pyz"
-
-    @property
-    def script(self) -> Path:
-        return self.path / "sbatch_script.sh"
-
-    @property
-    def metadata(self) -> Path:
-        return self.path / f"{self.job_id}.json"
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.yaml"
-
-    @property
-    def events(self) -> Path:
-        return self.path / "events.jsonl"
-
-    @property
-    def cancel_request(self) -> Path:
-        """An empty file that tells a cancellation by pdctl from one by Slurm."""
-        return self.path / "cancel_requested"
-
-    @property
-    def facts(self) -> Path:
-        return self.path / "facts.json"
-
-    @property
-    def control(self) -> Path:
-        """Where the job's owner leaves requests for it."""
-        return self.path / "control"
-
-    @property
-    def in_use(self) -> Path:
-        """A kept job is not idle while this file's time moves."""
-        return self.control / "in-use"
-
-    @property
-    def secret_digests(self) -> Path:
-        return self.control / "secrets"
+    plan, bundle, script = _Path("plan.json"), _Path(BUNDLE), _Path("sbatch_script.sh")
+    config, lock_file, metadata = _Path("config.yaml"), _Path("recipe.lock.yaml"), _Path("{}.json")
+    #: A copy of the cluster file. Under the usual name, commands that are run in this directory would find it.
+    cluster_file = _Path("cluster.yaml")
+    events, facts, provenance = _Path("events.jsonl"), _Path("facts.json"), _Path("provenance.json")
+    #: An empty file that tells a cancellation by pdctl from one by Slurm.
+    cancel_request = _Path("cancel_requested")
+    #: Where the job's owner leaves requests for it. A kept job is not idle while the time of `in_use` moves.
+    control, in_use, secret_digests = _Path("control"), _Path("control/in-use"), _Path("control/secrets")
+    logs, job_log = _Path("logs"), _Path("logs/sweep_{}.log")
+    #: What each node reported of itself. It is under `logs/`, which containers can write to.
+    surveys = _Path("logs/survey")
 
     def revision(self, number: int) -> RunDir:
         """Return the directory that has the Plan and the recipe of one revision. The launch is the first."""
@@ -71,32 +50,6 @@ class RunDir:
     def benchmark(self, number: int) -> RunDir:
         """Return the directory of a benchmark that did not run in `logs/`. It is laid out as a job's is."""
         return RunDir(self.path / "benchmarks" / str(number), self.job_id)
-
-    @property
-    def lock_file(self) -> Path:
-        return self.path / "recipe.lock.yaml"
-
-    @property
-    def provenance(self) -> Path:
-        return self.path / "provenance.json"
-
-    @property
-    def cluster_file(self) -> Path:
-        """A copy of the cluster file. Under the usual name, commands that are run in this directory would find it."""
-        return self.path / "cluster.yaml"
-
-    @property
-    def surveys(self) -> Path:
-        """What each node reported of itself. It is under `logs/`, which containers can write to."""
-        return self.logs / "survey"
-
-    @property
-    def logs(self) -> Path:
-        return self.path / "logs"
-
-    @property
-    def job_log(self) -> Path:
-        return self.logs / f"sweep_{self.job_id}.log"
 
     def fill(self, plan: Plan, bundle: bytes, inputs: Mapping[str, bytes]) -> None:
         """Write what a job needs into its empty directory. `inputs` are the files that say what it was made from."""
@@ -120,6 +73,10 @@ def set_aside_earlier_attempt(run: RunDir) -> None:
     for path in run.logs.iterdir():
         if path != run.job_log:
             path.rename(target / path.name)
+    # The files that `fill` put in both places say what this attempt runs too.
+    for path in run.path.iterdir():
+        if path.is_file() and (target / path.name).is_file():
+            shutil.copyfile(path, run.logs / path.name)
     for path in (run.benchmark(2).path.parent, run.revision(2).path.parent, run.control):
         if path.exists():
             path.rename(target / path.name)

@@ -9,9 +9,10 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from launcher.plan import Plan
 from launcher.secrets import CARRIER
 
 #: Variables such as SQUEUE_STATES are the user's own defaults, and would filter Slurm's answers to us.
@@ -28,18 +29,7 @@ _NO_ANSWER = re.compile(
 _OF_A_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
 #: Paths may hold any printable character.
 _SEPARATOR = "\x1f"
-_COLUMNS = (
-    "JobID",
-    "State",
-    "Reason",
-    "PriorityLong",
-    "UserId",
-    "SubmitTime",
-    "RestartCnt",
-    "Command",
-    "StdOut",
-    "Name",
-)
+_COLUMNS = "JobID,State,Reason,PriorityLong,UserId,SubmitTime,RestartCnt,Command,StdOut,Name"
 #: Times as seconds since 1970, whatever the user's zone and format.
 PLAIN_TIMES = {"SLURM_TIME_FORMAT": "%s"}
 
@@ -79,58 +69,35 @@ class Listing(NamedTuple):
 
 
 def run_slurm(
-    *command: str, env: Mapping[str, str] | None = None, seconds: float | None = 300
+    *command: str,
+    env: Mapping[str, str] | None = None,
+    seconds: float = 300,
+    is_abandoned: Callable[[], bool] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a Slurm command. One that is missing, or takes longer than `seconds`, has failed like any other."""
-    try:
-        return subprocess.run(
-            command,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=seconds,
-            env=_without_preferences(env),
-            stdin=subprocess.DEVNULL,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))
+    """Run a Slurm command. One that is missing, takes longer than `seconds` or is abandoned has failed like any other.
 
-
-def run_apart(
-    *command: str, env: Mapping[str, str] | None, seconds: float, is_abandoned: Callable[[], bool]
-) -> subprocess.CompletedProcess[str]:
-    """Like `run_slurm`, in a session of its own, so that Ctrl-C or a closed terminal does not cost us its answer."""
-    deadline = time.monotonic() + seconds
+    With `is_abandoned` it gets a session of its own, so that Ctrl-C or a closed terminal does not cost us its answer.
+    """
+    deadline, given = time.monotonic() + seconds, os.environ if env is None else env
+    own = {name: value for name, value in given.items() if not (name.startswith(_PREFERENCES) or name in _CONFLICTING)}
+    streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-            env=_without_preferences(env),
-            start_new_session=True,
-        )
+        process = subprocess.Popen(command, errors="replace", env=own, start_new_session=bool(is_abandoned), **streams)
     except OSError as error:
         return subprocess.CompletedProcess(command, 1, "", str(error))
     with process:
         try:
-            while True:
+            while time.monotonic() < deadline:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     printed, errors = process.communicate(timeout=1)
                     return subprocess.CompletedProcess(command, process.returncode, printed, errors)
-                if time.monotonic() >= deadline or is_abandoned():
-                    return subprocess.CompletedProcess(command, 1, "", f"{command[0]} timed out")
+                if is_abandoned and is_abandoned():
+                    break
+            return subprocess.CompletedProcess(command, 1, "", f"{command[0]} timed out")
         finally:
             if process.returncode is None:
                 with contextlib.suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-
-
-def _without_preferences(env: Mapping[str, str] | None) -> dict[str, str]:
-    given = os.environ if env is None else env
-    return {name: value for name, value in given.items() if not (name.startswith(_PREFERENCES) or name in _CONFLICTING)}
+                    (os.killpg if is_abandoned else os.kill)(process.pid, signal.SIGKILL)
 
 
 def is_unanswered(done: subprocess.CompletedProcess[str]) -> bool:
@@ -143,15 +110,15 @@ def list_jobs(selection: str, run: Callable[..., subprocess.CompletedProcess[str
 
     Each component of a heterogeneous job has an id of its own, and the first has the job's.
     """
-    columns = ",".join(f"{column}:{_SEPARATOR}" for column in _COLUMNS)
+    columns = ",".join(f"{column}:{_SEPARATOR}" for column in _COLUMNS.split(","))
     done = run("squeue", "-h", "--all", "--states=all", selection, "-O", columns, env={**os.environ, **PLAIN_TIMES})
     # With one job asked for, an id that has left the queue is an error.
     if done.returncode and "Invalid job id" not in done.stderr:
         raise SlurmError(done)
     found = {}
     for row in (line.split(_SEPARATOR) for line in done.stdout.split("\n")):
-        if len(row) >= len(_COLUMNS):
-            job_id, state, reason, priority, user, submitted, restarts, command, log, name = row[: len(_COLUMNS)]
+        if len(row) >= 10:
+            job_id, state, reason, priority, user, submitted, restarts, command, log, name = row[:10]
             is_held = state == "PENDING" and priority == "0"
             found[job_id] = Listing(
                 job_id, state, reason, is_held, number(user), number(submitted), restarts != "0", command, log, name
@@ -219,3 +186,36 @@ def _exporting_secrets(script: str, env: Mapping[str, str]) -> list[str]:
     if not carriers or "ALL" in map(str.upper, exported):
         return []
     return ["--export=" + ",".join([*(name for name in exported if name.upper() not in ("NONE", "NIL")), *carriers])]
+
+
+def ahead_of_next(submitted: Sequence[str], max_running: int) -> Sequence[str]:
+    """Return the ids that the next job of a launch must wait for. 0 is no limit.
+
+    With `--max-running`, jobs are dealt into N lanes, and each waits for the end of every job ahead of it in its
+    lane. To wait only for the one before would not do: if that were cancelled in the queue, the next would start
+    beside the one that runs.
+    """
+    return submitted[len(submitted) % max_running :: max_running] if max_running else ()
+
+
+def dependency_on(job_ids: Sequence[str], also: str = "") -> str:
+    """Return sbatch's option to wait for jobs, however they end. It replaces the script's own, so that is `also`."""
+    return "--dependency=" + ",".join(filter(None, (also, ":".join(("afterany", *job_ids)))))
+
+
+def own_dependency(plan: Plan) -> str:
+    return plan.job.components[0].values.get("dependency", "")
+
+
+def take_place(new: str, old: str) -> None:
+    """Make the jobs that wait for one job, which has not ended yet, wait for another too. Raises SlurmError."""
+    done = run_slurm("squeue", "-h", "--all", own_jobs(), "--states=PENDING", "-o", "%A %E")
+    if done.returncode:
+        raise SlurmError(done)
+    for job_id, _, listed in (line.partition(" ") for line in done.stdout.splitlines()):
+        awaited = re.sub(r"\(\w+\)", "", listed.strip())
+        if job_id != new and f"afterany:{old}" in awaited.split(","):
+            done = run_slurm("scontrol", "update", f"JobId={job_id}", f"Dependency={awaited},afterany:{new}")
+            # It may have been cancelled meanwhile.
+            if done.returncode and not re.search("already finished|no longer pending|Invalid job id", done.stderr):
+                raise SlurmError(done)

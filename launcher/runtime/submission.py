@@ -259,7 +259,7 @@ class Submission:
     def _run(
         self, *command: str, env: Mapping[str, str] | None = None, seconds: float = 60
     ) -> subprocess.CompletedProcess[str]:
-        done = slurm.run_apart(*command, env=env, seconds=seconds, is_abandoned=lambda: self._deferral.is_urgent)
+        done = slurm.run_slurm(*command, env=env, seconds=seconds, is_abandoned=lambda: self._deferral.is_urgent)
         self._ids_are_in_doubt |= slurm.is_unanswered(done)
         return done
 

@@ -1,7 +1,5 @@
 """`runtime.pyz`: the part of pdctl that travels with a job, so that it needs no install and survives an upgrade."""
 
-from __future__ import annotations
-
 import io
 import marshal
 import zipfile
@@ -13,18 +11,9 @@ from types import CodeType
 
 from launcher.steps import BUNDLE
 
-_PARTS = (
-    "files.py",
-    "gpu_mask.py",
-    "holes.py",
-    "plan.py",
-    "steps.py",
-    "secrets.py",
-    "sizes.py",
-    "web.py",
-    "runtime/**/*.py",
-    "programs/**/*.py",
-)
+#: The modules at the top of the package that run on nodes, and the folders.
+_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "steps", "web")
+_PARTS = (*(f"{name}.py" for name in _MODULES), *(f"{name}/**/*.py" for name in ("measure", "programs", "runtime")))
 #: Each subcommand, and the module whose `main` it runs.
 SUBCOMMANDS = {
     "supervise": "runtime.job",

@@ -1,32 +1,28 @@
-"""Starts topologies: as Slurm jobs, all or none, or as a run on this machine."""
-
-from __future__ import annotations
+"""Starts topologies, all or none: checks them, chooses their scheduler, and gives that their Plans and files."""
 
 import contextlib
 import itertools
+import math
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from typing import Any
 
 from launcher.compiler.assemble import secrets_of
-from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.diagnostics import Diagnostic, Refusal, plural, refusal, refuse_errors
+from launcher.jobs.directory import JobDirectory
+from launcher.jobs.find import remember
+from launcher.jobs.job import Job, scheduler_for
 from launcher.pipeline import Topology
-from launcher.plan import Plan
-from launcher.runtime.max_running import ahead_of_next, dependency_on, own_dependency
-from launcher.runtime.rundir import RunDir
-from launcher.runtime.slurm import Listing, SlurmError, script_prefix
-from launcher.runtime.submission import NoFreeId, Stopped, Submission, new_directory, submitting
-from launcher.submit.job import Job, LocalJob
-from launcher.submit.jobs import remember
-from launcher.submit.outputs import for_a_live_job, write_outputs
-from launcher.submit.preflight import local_path, obstacles
-from launcher.submit.script import render_script
-from launcher.submit.slurm import WATCHER, lacks_segments, refusal_of, without_segments
-from launcher.submit.trial import try_all
+from launcher.runtime.slurm import SlurmError, own_dependency
+from launcher.runtime.submission import NoFreeId, Stopped
+from launcher.schedulers import Launch, Scheduler
+from launcher.schedulers.admission import refusal_of, try_all
+from launcher.schedulers.allocation import hosts_of
+from launcher.submit.outputs import with_records, write_outputs
+from launcher.submit.preflight import obstacles
 
 
 def launchable(
@@ -49,77 +45,73 @@ def launchable(
 
 
 def _refuse_errors(diagnostics: Sequence[Diagnostic], strict: bool) -> None:
-    fatal = [d for d in diagnostics if d.severity == "error" or (strict and d.severity == "warning")]
-    if fatal:
-        raise Refusal(*{(d.file, d.line, d.message): replace(d, severity="error") for d in fatal}.values())
+    refuse_errors(replace(d, severity="error") if strict and d.severity == "warning" else d for d in diagnostics)
 
 
-def submit_all(
+def start(
     topologies: Sequence[Topology],
     warn: Callable[[str], None],
     tags: Sequence[str] = (),
+    *,
+    allocation: str = "",
     retries: int = 0,
-    before_release: Callable[[Sequence[Job]], None] | None = None,
     max_running: int = 0,
+    announce: Callable[[Job], None] = lambda job: None,
+    **in_allocation: Any,
 ) -> list[Job]:
-    """Return a Slurm job for each topology. Raises Refusal.
+    """Return a job for each topology. They must all be local runs, or none. Raises Refusal, and then no job runs.
 
-    After any error or signal, and if `before_release` raises, no job runs. `warn` is told which were cancelled, and
-    what to type if they could not be. If its survey blames some of its nodes, a job submits itself again without them,
-    up to `retries` times. With `max_running`, Slurm runs no more than that many of them at once.
+    `announce` is given the first before it is too late to take them back. If its survey blames some of its nodes, a job
+    submits itself again without them, up to `retries` times. Slurm runs no more than `max_running` of them at once.
     """
     if not topologies:
         return []
-    if not (shutil.which("sbatch") and shutil.which("srun")):
+    scheduler = scheduler_for(is_local(topologies[0]), allocation)
+    _refuse_misfits(topologies, scheduler, allocation, max_running)
+
+    def launch_of(topology: Topology) -> Launch:
+        secrets = secrets_of(topology.loaded.source, topology.site)
+        plan = topology.plan_to_launch()
+        if plan is None or topology.status != "ok":
+            raise Refusal(*topology.diagnostics)
+        with launch_errors(topology):
+            for directory in (plan.job.output_root, *plan.directories):
+                os.makedirs(directory, exist_ok=True)
+            plan = with_records(topology, plan, [(value, name) for name, value in secrets.items()], tags)
+        inherited, write = topology.retry.retries if topology.retry else 0, partial(write_outputs, topology, tags)
+        plan = plan.with_job(retries=retries or inherited, max_running=max_running)
+        return Launch(plan, secrets, write, partial(launch_errors, topology), **in_allocation)
+
+    def note(folders: list[JobDirectory]) -> None:
+        announce(Job(folders[0]))
+        for folder, name in itertools.product(folders, {None, allocation or None}):
+            remember(folder.run, name)
+
+    with launch_errors():
+        return list(map(Job, scheduler.submit(list(map(launch_of, topologies)), warn, note)))
+
+
+def _refuse_misfits(topologies: Sequence[Topology], scheduler: Scheduler, allocation: str, max_running: int) -> None:
+    if scheduler.has_queue and not (shutil.which("sbatch") and shutil.which("srun")):
         fix = "run this on a login node, or add --rehearse to try the topology on this machine"
-        source = topologies[0].loaded.source
-        raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix, source.file)
-    for topology in topologies if max_running else ():
-        if topology.plan and "?" in own_dependency(topology.plan):
+        file = topologies[0].loaded.source.file
+        raise refusal("no-slurm", "the recipe needs Slurm, and there is no sbatch on this machine", fix, file)
+    held = len(hosts_of(allocation)) if allocation else math.inf
+    for plan, source in ((topology.plan, topology.loaded.source) for topology in topologies):
+        if plan and plan.local and allocation:
+            raise refusal("allocation", "a local run cannot use an allocation", "plan it without `local`")
+        if plan and plan.nodes > held:
+            message = f"the recipe needs {plural(plan.nodes, 'node')}, and allocation {allocation} has {held}"
+            fix = "hold a larger allocation, or leave out --jobid to queue a job of its own"
+            raise source.refused("more-nodes", ("roles",), message, fix)
+        if plan and max_running and "?" in own_dependency(plan):
             message = "--max-running adds a dependency, and Slurm cannot combine that with one that has a `?`"
             fix = "join the recipe's dependencies with commas, or leave out --max-running"
-            raise Refusal(topology.loaded.source.error("sbatch", ("sbatch_directives", "dependency"), message, fix))
-    jobs: list[Job] = []
-    with submitting(warn) as submission:
-        for topology in topologies:
-            with launch_errors(topology):
-                plan = prepared(topology, tags, retries)
-                plan = replace(plan, survey=replace(plan.survey, max_running=max_running))
-                ahead = ahead_of_next([job.run.job_id for job in jobs], max_running)
-                options = [dependency_on(ahead, own_dependency(plan))] if ahead else []
-                jobs.append(_hold(submission, topology, plan, tags, options))
-        if before_release:
-            before_release(jobs)
-        for job in jobs:
-            remember(job.run)
-        with launch_errors():
-            submission.release()
-    return jobs
-
-
-def start_here(topology: Topology, tags: Sequence[str] = ()) -> Job:
-    """Return the run on this machine. Raises Refusal, and then leaves no directory behind."""
-    with launch_errors(topology):
-        job = _start_here(topology, prepared(topology, tags), tags)
-    remember(job.run)
-    return job
+            raise source.refused("sbatch", ("sbatch_directives", "dependency"), message, fix)
 
 
 def is_local(topology: Topology) -> bool:
     return bool(topology.plan and topology.plan.local)
-
-
-def prepared(topology: Topology, tags: Sequence[str], retries: int = 0) -> Plan:
-    """Return the topology's Plan, with the folders made that it needs."""
-    plan = topology.plan_to_launch()
-    if plan is None or topology.status != "ok":
-        raise Refusal(*topology.diagnostics)
-    for directory in (plan.output_root, *plan.directories):
-        os.makedirs(directory, exist_ok=True)
-    carriers = [(value, name) for name, value in secrets_of(topology.loaded.source, topology.site).items()]
-    plan = for_a_live_job(topology, plan, carriers, tags)
-    retries = retries or (topology.retry.retries if topology.retry else 0)
-    return replace(plan, survey=replace(plan.survey, retries=retries))
 
 
 @contextlib.contextmanager
@@ -145,42 +137,3 @@ def launch_errors(topology: Topology | None = None) -> Iterator[None]:
         source = topology.loaded.source
         found = Refusal(*(replace(d, file=source.file, variant=source.variant) for d in found.diagnostics))
     raise found
-
-
-def _hold(submission: Submission, topology: Topology, plan: Plan, tags: Sequence[str], options: Sequence[str]) -> Job:
-    script = render_script(plan)
-    env = {**os.environ, **secrets_of(topology.loaded.source, topology.site)}
-
-    def fill(run: RunDir, mark: str) -> None:
-        write_outputs(run, topology, plan, script, tags, mark)
-
-    try:
-        run, mark = submission.hold(
-            script, Path(plan.output_root), fill, env, "--hold" not in plan.components[0].options, options
-        )
-    except SlurmError as error:
-        if "\n#SBATCH --segment" in script and not error.is_unanswered and lacks_segments(str(error)):
-            return _hold(submission, topology, without_segments(plan), tags, options)
-        raise
-    WATCHER.assume(Listing(run.job_id, "PENDING", command=f"{script_prefix(mark)}.sbatch"))
-    return Job(run)
-
-
-def _start_here(topology: Topology, plan: Plan, tags: Sequence[str]) -> Job:
-    for number in itertools.count(1):
-        run = RunDir(Path(plan.output_root, f"local-{number}"), f"local-{number}")
-        with contextlib.suppress(FileExistsError), new_directory(run.path):
-            write_outputs(run, topology, plan, None, tags)
-            break
-    env = {**os.environ, "PATH": local_path(), **secrets_of(topology.loaded.source, topology.site)}
-    with open(run.job_log, "ab") as log:
-        # In a session of its own, Ctrl-C reaches it once, through us, and its processes stop in order.
-        supervisor = subprocess.Popen(
-            [sys.executable, run.bundle, "supervise", run.path, run.job_id, f"--parent={os.getpid()}"],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            env=env,
-            start_new_session=True,
-        )
-    return LocalJob(run, supervisor)

@@ -3,8 +3,6 @@
 No stored text has a secret. Each is replaced by a stand-in that names the job's variable with the real value.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -13,9 +11,10 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from launcher.checks.flags.records import stamp_of, stamp_of_script
-from launcher.diagnostics import Refusal, refusal
+from launcher.diagnostics import refusal
 from launcher.pipeline import Topology
-from launcher.plan import Origin, Plan, dumps
+from launcher.plan import Origin, Plan
+from launcher.plan_file import dumps
 from launcher.recipe.cluster import Site, earlier_site
 from launcher.recipe.document import Map, Mark, Seq, rewritten
 from launcher.recipe.source import Source, ignore_comment
@@ -70,12 +69,10 @@ def _variables(recipe: str, site: Site) -> dict[str, str]:
 
 def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
     """Return what shows that an image's file or the setup script has changed, although the recipe has not."""
-    recipe = topology.loaded.recipe
-    assert recipe is not None
-    images = {str(process.container.image) for process in plan.processes if process.container}
+    images = {str(process.container.image) for process in plan.steps if process.container}
     stamps = {image: stamp for image in images if (stamp := stamp_of(image))}
-    steps = {str(step.text) for p in plan.processes for step in p.shell if step.name == DYNAMO_INSTALL}
-    setup = (stamp_of_script(recipe.setup_script, topology.site.configs), sorted(steps))
+    steps = {str(step.text) for p in plan.steps for step in p.shell if step.name == DYNAMO_INSTALL}
+    setup = (stamp_of_script(topology.build.recipe.setup_script, topology.site.configs), sorted(steps))
     return {**stamps, "setup": hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}
 
 
@@ -83,7 +80,7 @@ def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:
     """Return the surroundings of the launch, with the cluster file as it is now. Raises Refusal."""
     environ = {name: value for name, value in os.environ.items() if name not in _READ_BY_COMPILER}
     name = os.path.abspath(cluster_file) if cluster_file else origin.cluster_file
-    return earlier_site(name, {**environ, **origin.environ}, origin.cwd, origin.root, plan.output_root)
+    return earlier_site(name, {**environ, **origin.environ}, origin.cwd, origin.root, plan.job.output_root)
 
 
 def carriers_of(run: RunDir, source: Source, site: Site, stored: str) -> Carriers:
@@ -102,7 +99,7 @@ def carriers_of(run: RunDir, source: Source, site: Site, stored: str) -> Carrier
             lines = (number for number, line in enumerate(source.text.split("\n"), 1) if new in line)
             message = "the recipe has a secret that the job was not launched with, and pdctl writes none into a file"
             fix = "keep the secrets of the launch, or start a new job with pdctl launch"
-            raise Refusal(source.error("new-secret", next(lines, ()), message, fix))
+            raise source.refused("new-secret", next(lines, ()), message, fix)
         carriers |= known
     return sorted(carriers.items(), key=lambda pair: (-len(pair[0]), pair[0]))
 

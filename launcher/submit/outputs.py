@@ -1,38 +1,58 @@
-"""Fills a job's output directory."""
-
-from __future__ import annotations
+"""Fills a job's output directory, or for a harness that calls `sbatch` itself, a folder that the job copies."""
 
 import json
+import os
+import shlex
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from launcher.holes import JOB_ID, cat
+from launcher.compiler.assemble import secrets_of
+from launcher.diagnostics import refusal
+from launcher.holes import parts_of
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan
 from launcher.recipe.document import Map
 from launcher.recipe.source import ignore_comment
 from launcher.recipe.variants import file_suffix
 from launcher.recipe.writer import write
-from launcher.runtime.provenance.record import as_json, with_lock
+from launcher.runtime.provenance import as_json, with_lock
 from launcher.runtime.rundir import RunDir
+from launcher.schedulers.script import render_script
 from launcher.secrets import hide
 from launcher.submit.bundle import bundle
 from launcher.submit.origin import Carriers, origin_of, redacted, stamps_of, surroundings_of
-from launcher.submit.provenance import record_of, with_provenance
+from launcher.submit.provenance import record_of
 from launcher.version import __version__
 
 #: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.
 METADATA_VERSION = 1
+_ID = "JOB_ID"
+# The id comes only with the allocation, so the job makes its own output directory. Slurm keeps its own log beside
+# the script, since older releases cannot open one in a directory that is not there yet.
+_START = """
+set -e
+run={root}/"$SLURM_JOB_ID"
+mkdir -- "$run"
+cp -R -- {template}/. "$run"
+rm -- "$run/logs/sweep_{id}.log"
+for folder in "$run" "$run/logs"; do
+  sed 's/"job_id": "{id}"/"job_id": "'"$SLURM_JOB_ID"'"/' "$folder/{id}.json" >"$folder/$SLURM_JOB_ID.json"
+  rm -- "$folder/{id}.json"
+done
+exec bash "$run/sbatch_script.sh" >>"$run/logs/sweep_$SLURM_JOB_ID.log" 2>&1
+"""
 
 
 def write_outputs(
-    run: RunDir, topology: Topology, plan: Plan, script: str | None, tags: Sequence[str], mark: str | None = None
+    topology: Topology, tags: Sequence[str], run: RunDir, plan: Plan, script: str | None, mark: str | None
 ) -> None:
     """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
     source, cluster, tags = topology.loaded.source, topology.site.source, topology.tags_with(tags)
-    resolved, record = _resolved(topology), json.loads(plan.provenance) if plan.provenance else record_of(topology)
+    resolved, record = _resolved(topology), json.loads(plan.provenance)
     texts = {
         run.config: hide(topology.retry.config if topology.retry else source.text, source.secrets),
         run.lock_file: with_lock(resolved, record),
@@ -49,23 +69,20 @@ def write_outputs(
     run.fill(plan, bundle(), {path.name: text.encode("utf-8", "surrogateescape") for path, text in texts.items()})
 
 
-def for_a_live_job(topology: Topology, plan: Plan, carriers: Carriers, tags: Sequence[str]) -> Plan:
-    """Return a Plan with what it and its later benchmarks record, and if it takes requests, with what those need."""
-    plan = plan if plan.provenance else with_provenance(topology, plan)
-    later, tags = zip(topology.later, plan.later, strict=False), topology.tags_with(tags)
-    plan = replace(plan, later=tuple(with_records(own, other, tags) for own, other in later))
-    if plan.keep_seconds or not plan.until:
-        plan = replace(plan, origin=origin_of(topology, carriers), stamps=stamps_of(topology, plan))
-    other = plan.with_other_ports and replace(plan.with_other_ports, provenance=plan.provenance, locked=plan.locked)
-    return replace(plan, with_other_ports=other and for_a_live_job(topology, other, carriers, tags))
-
-
-def with_records(topology: Topology, plan: Plan, tags: Sequence[str]) -> Plan:
-    """Add the lock file and metadata for a folder that the job itself will make. Only the job knows its id."""
-    before, _, after = json.dumps(_metadata("\0", topology, plan, tags, None), indent=1).partition(
-        '"job_id": "\\u0000"'
-    )
-    return replace(plan, lock_file=_resolved(topology), metadata=cat(before, '"job_id": "', JOB_ID, '"', after, "\n"))
+def with_records(
+    topology: Topology, plan: Plan, carriers: Carriers, tags: Sequence[str], is_request: bool = False
+) -> Plan:
+    """Add what the job records in the folders that it makes itself, and if it takes requests, what those need."""
+    tags, benchmarks = topology.tags_with(tags), list(plan.benchmarks)
+    for index, own in enumerate((topology, *topology.later)[: len(benchmarks)]):
+        if index or is_request:
+            metadata = json.dumps(_metadata("", own, plan, tags, None))
+            benchmarks[index] = replace(benchmarks[index], lock_file=_resolved(own), metadata=metadata)
+    locked = json.dumps(topology.loaded.lock) if topology.loaded.lock else ""
+    plan = replace(plan, benchmarks=tuple(benchmarks), provenance=json.dumps(record_of(topology)), locked=locked)
+    if is_request or plan.job.keep_seconds or not plan.benchmark.until:
+        return replace(plan, origin=origin_of(topology, carriers), stamps=stamps_of(topology, plan))
+    return plan
 
 
 def _resolved(topology: Topology) -> str:
@@ -74,8 +91,7 @@ def _resolved(topology: Topology) -> str:
 
 
 def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], mark: str | None) -> dict[str, Any]:
-    recipe, source = topology.loaded.recipe, topology.loaded.source
-    assert recipe is not None
+    recipe, source = topology.build.recipe, topology.loaded.source
     resources: dict[str, Any] = {"gpu_type": recipe.resources.gpu_type, "gpus_per_node": plan.gpus_per_node}
     for role in ROLES:
         workers = [worker for worker in plan.workers if worker.role == role]
@@ -83,14 +99,9 @@ def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], 
         resources[f"{role}_workers"] = len(workers)
         resources[f"gpus_per_{role}"] = workers[0].gpu_count if workers else 0
     optional = {"cluster": topology.site.cluster.cluster, "tags": list(tags), "setup_script": recipe.setup_script}
-    optional["allocation"] = plan.allocation
-    own: dict[str, Any] = {
-        "format": METADATA_VERSION,
-        "version": __version__,
-        "file": source.file,
-        "variant": source.variant,
-    }
-    own["launch"] = surroundings_of(topology, plan)
+    optional["allocation"] = plan.job.allocation
+    own: dict[str, Any] = {"format": METADATA_VERSION, "version": __version__, "file": source.file}
+    own |= {"variant": source.variant, "launch": surroundings_of(topology, plan)}
     if retry := topology.retry:
         own |= {"file": retry.file, "replaces": list(retry.replaces)}
         optional["retry_of"] = retry.job_id
@@ -111,3 +122,42 @@ def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], 
         "benchmark": {key: getattr(recipe.benchmark, key) for key in ("type", "isl", "osl")},
         **{key: value for key, value in optional.items() if value},
     }
+
+
+def render_to(folder: str, topology: Topology, plan: Plan) -> Path:
+    """Fill `folder`, which must be new or empty, and return the script to submit. Raises Refusal."""
+    source, target = topology.loaded.source, Path(os.path.abspath(folder))
+    if secrets_of(source, topology.site):
+        message = "the recipe or cluster file spells out a secret, and pdctl writes none into a file"
+        raise source.refused("secret", (), message, "remove it there, and export it before you call sbatch")
+    log = "--output=" + str(target).replace("%", "%%") + "/slurm-%j.log"
+    first, *others = plan.job.components
+    options = tuple(log if option.startswith("--output=") else option for option in first.options)
+    header = render_script(plan.with_job(components=(replace(first, options=options), *others)))
+    directives = [line for line in header.splitlines() if line.startswith(("#!", "#SBATCH"))]
+    run = RunDir(target / "job", _ID)
+    start = _START.format(root=shlex.quote(plan.job.output_root), template=shlex.quote(str(run.path)), id=_ID)
+    place = [part for part in parts_of(plan.url) if not isinstance(part, str)]
+    summary = {
+        "total_nodes": plan.nodes,
+        "frontend_node_index": place[0].node if place else None,
+        "client_node_index": next((p.node for p in plan.steps if p.name in plan.benchmark.until), None),
+        "frontend_port": int(str(plan.url).rpartition(":")[2]) if place else None,
+        "served_model_name": plan.model,
+        "benchmark_type": topology.build.recipe.benchmark.type if plan.benchmark.until else "manual",
+    }
+    script = target / "sbatch_script.sh"
+    try:
+        if target.exists() and any(target.iterdir()):
+            # A job that is still queued may be about to read it.
+            raise refusal("output", f"{folder} is not empty", "name a new folder, or remove this one")
+        for directory in (plan.job.output_root, *plan.directories, str(run.path)):
+            os.makedirs(directory, exist_ok=True)
+        write_outputs(topology, (), run, with_records(topology, plan, (), ()), render_script(plan), None)
+        (target / "render.json").write_text(json.dumps(summary, indent=1) + "\n")
+        script.write_text("\n".join(directives) + "\n" + start, encoding="utf-8", errors="surrogateescape")
+    except OSError as error:
+        shutil.rmtree(run.path, ignore_errors=True)
+        message = f"cannot write {error.filename or folder}: {error.strerror}"
+        raise refusal("output", message, "choose another folder") from None
+    return script

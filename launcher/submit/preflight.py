@@ -1,18 +1,17 @@
-"""What can be verified from here just before a launch: that the files and programs that a Plan names exist."""
-
-from __future__ import annotations
+"""What can be verified from here just before a launch: that what a Plan names exists, and has been fetched."""
 
 import importlib.util
 import os
 import re
+import shlex
 import shutil
 import subprocess
-import sysconfig
 from collections.abc import Iterator
 from dataclasses import replace
 
 from launcher.checks.flags.catalogue import image_of
-from launcher.compiler.setup.containers import SPECIAL_SOURCES
+from launcher.compiler.setup.containers import SPECIAL_SOURCES, fetched_images
+from launcher.compiler.setup.model import HubModel, hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic, choose_from
 from launcher.pipeline import Topology
@@ -20,9 +19,10 @@ from launcher.plan import Plan
 from launcher.programs.setup.install import DEFAULT_ENGINES, DEFAULT_VERSION, is_newer
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
+from launcher.recipe.model_files import read_cached_model
 from launcher.recipe.source import unsilenced
-from launcher.submit.dumps import check_dumps
-from launcher.submit.fetch.warnings import moved_tags, not_fetched
+from launcher.schedulers.local import local_path
+from launcher.submit import registry
 from launcher.submit.provenance import surprises
 from launcher.submit.registry import missing_images
 
@@ -45,8 +45,8 @@ def preflight(topology: Topology) -> list[Diagnostic]:
         return []
     said = [*_paths(topology, plan), *(_local_programs if plan.local else _servers)(topology, plan)]
     said += [*not_fetched(topology), *moved_tags(topology), *old_dynamo(topology)]
-    if plan.benchmark == "replay":
-        said += check_dumps(topology)
+    if plan.benchmark.type == topology.build.recipe.benchmark.type:
+        said += topology.build.workload.preflight(topology.build.roles)
     return [d for d in unsilenced(topology.loaded.source, said) if d in said] + missing_images(topology)
 
 
@@ -59,11 +59,6 @@ def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
     return [replace(d, severity="error") if d.stops_launch and real else d for d in said]
 
 
-def local_path() -> str:
-    """Return the PATH of a local run, on which pdctl's own environment comes first."""
-    return os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath), "/usr/sbin"])
-
-
 def _is_missing(site: Site, path: str) -> bool:
     node_local = any(
         f"{path}/".startswith(site.absolute(top).rstrip("/") + "/") for top in site.cluster.node_local_paths
@@ -72,8 +67,7 @@ def _is_missing(site: Site, path: str) -> bool:
 
 
 def _paths(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
-    site, source, recipe = topology.site, topology.loaded.source, topology.loaded.recipe
-    assert recipe is not None
+    site, source, recipe = topology.site, topology.loaded.source, topology.build.recipe
     elsewhere = "; if only the nodes have it, list it under node_local_paths in the cluster file"
 
     def missing(what: str, path: str, where: Path, fix: str = "correct the path") -> Iterator[Diagnostic]:
@@ -85,24 +79,19 @@ def _paths(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
         aliases = site.cluster.model_paths
         fix = "correct the path"
         if recipe.model.path not in aliases and not written.startswith(("/", ".")):
-            fix = f"add {written} to model_paths in the cluster file" + (
-                f" ({choose_from(written, aliases)})" if aliases else ""
-            )
+            fix = f"add {written} to model_paths in the cluster file"
+            fix += f" ({choose_from(written, aliases)})" if aliases else ""
         yield from missing("the model", model, ("model", "path"), fix)
-    containers = {process.container for process in plan.processes if process.container}
+    containers = {process.container for process in plan.steps if process.container}
     for image in sorted({str(container.image) for container in containers}):
         if image.startswith("/"):
             yield from missing("the image", image, ("model", "container"))
     for mount in dict.fromkeys(mount for container in containers for mount in container.mounts):
-        if (
-            isinstance(mount.source, str)
-            and mount.source not in (*SPECIAL_SOURCES, *plan.directories)
-            and mount.target != "/model"
-        ):
+        is_ours = mount.source in (*SPECIAL_SOURCES, *plan.directories) or mount.target == "/model"
+        if isinstance(mount.source, str) and not is_ours:
             entries = [n for n, entry in enumerate(recipe.extra_mount) if str(mount.target) in entry.split(":")]
-            yield from missing(
-                "the mount", mount.source, ("extra_mount", entries[0]) if entries else ("container_mounts",)
-            )
+            where = ("extra_mount", entries[0]) if entries else ("container_mounts",)
+            yield from missing("the mount", mount.source, where)
     if recipe.setup_script and not plan.rehearsal:
         places = setup_script_paths(recipe.setup_script, site.configs)
         inside = setup_script_paths(recipe.setup_script, "/configs")
@@ -114,7 +103,7 @@ def _paths(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
 
 
 def _servers(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
-    for process in plan.processes:
+    for process in plan.steps:
         if process.argv[0] in ("etcd", "nats-server"):
             home = "the image" if process.container else "the nodes"
             message = f"{topology.site.configs} has no {process.argv[0]}, so {home} must have it"
@@ -123,10 +112,10 @@ def _servers(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
 
 def _local_programs(topology: Topology, plan: Plan) -> Iterator[Diagnostic]:
     source = topology.loaded.source
-    programs = {p.argv[0] for p in plan.processes if isinstance(p.argv[0], str) and "PATH" not in p.env}
+    programs = {p.argv[0] for p in plan.steps if isinstance(p.argv[0], str) and "PATH" not in p.env}
     modules = {
         str(p.argv[2]).partition(".")[0]
-        for p in plan.processes
+        for p in plan.steps
         if p.argv[1:2] == ("-m",) and not isinstance(p.argv[0], str) and "PYTHONPATH" not in p.env
     }
     absent = [name for name in sorted(programs) if not shutil.which(name, path=local_path())]
@@ -171,3 +160,40 @@ def old_dynamo(topology: Topology) -> Iterator[Diagnostic]:
             fix = f"set {key} to a release of Dynamo that supports the image's {engine.title}"
             yield build.source.warning("old-dynamo", ("model", "container"), message, fix)
             return
+
+
+def not_fetched(topology: Topology) -> Iterator[Diagnostic]:
+    plan, source, site = topology.plan, topology.loaded.source, topology.site
+    if plan is None or plan.local or plan.rehearsal:
+        return
+    fix = f"run pdctl fetch -f {shlex.quote(source.file)} first"
+    for name in registry.images_of(topology):
+        if registry.parse_reference(name):
+            message = f"the image {name} has not been fetched, so the job will import it while its GPUs wait"
+            yield source.warning("not-fetched", registry.key_of(topology, name), message, fix)
+    for model in dict.fromkeys(hub_models(topology.build).values()):
+        if model.hub and not _is_there(model, model.hub, site):
+            outcome = "the job will download it while its GPUs wait"
+            if model.offline:
+                outcome = "the workers, which have HF_HUB_OFFLINE set, may not find it"
+            message = f"the model hf:{model.name} has not been fetched, so {outcome}"
+            yield source.warning("not-fetched", ("model", "path"), message, fix)
+        elif not (model.hub or model.offline):
+            message = f"the cache {model.seen} is not shared, so each node may download hf:{model.name} while GPUs wait"
+            shared = f"mount a shared folder there, or remove HF_HOME and HF_HUB_CACHE, and {fix}"
+            yield source.warning("not-fetched", ("model", "path"), message, shared)
+
+
+def _is_there(model: HubModel, hub: str, site: Site) -> bool:
+    """The workers get pdctl's own cache only once a fetch has finished. The user may have filled any other."""
+    return bool(model.fetched or (hub != site.fetched.hub and read_cached_model(hub, model.name, model.revision)))
+
+
+def moved_tags(topology: Topology) -> Iterator[Diagnostic]:
+    source, site = topology.loaded.source, topology.site
+    for record in fetched_images(topology.plan, topology.build.recipe, site) if topology.plan else ():
+        reference = registry.parse_reference(record.name)
+        if reference and record.tag_digest and registry.digest_of(reference, site) not in ("", record.tag_digest):
+            message = f"the tag of {record.name} has moved since it was fetched, and the job will run the older image"
+            fix = f"for the new one, run pdctl fetch -f {shlex.quote(source.file)}"
+            yield source.warning("moved-tag", registry.key_of(topology, record.name), message, fix)

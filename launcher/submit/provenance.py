@@ -1,28 +1,25 @@
 """What the login node knows of a job's provenance, and what it can tell has drifted before anything is submitted."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from launcher.compiler.setup.containers import fetched_images
-from launcher.compiler.setup.model_cache import hub_models
+from launcher.compiler.setup.model import hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
 from launcher.plan import Plan
 from launcher.recipe.source import unsilenced
+from launcher.runtime.provenance import PROVENANCE_VERSION, Record, drift
 from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import mismatches
-from launcher.runtime.provenance.record import PROVENANCE_VERSION, Record, drift
 from launcher.secrets import hide
 from launcher.steps import DYNAMO_INSTALL, Step
 from launcher.submit import registry
@@ -31,11 +28,6 @@ from launcher.version import __version__
 
 #: The roles whose images can change a result, beside the workers'.
 _OTHER_ROLES = ("frontend", "nginx", "mooncake-master", "mooncake-store", "benchmark", "eval", "trainer")
-
-
-def with_provenance(topology: Topology, plan: Plan) -> Plan:
-    locked = topology.loaded.lock
-    return replace(plan, provenance=json.dumps(record_of(topology)), locked=json.dumps(locked) if locked else "")
 
 
 def surprises(topology: Topology) -> list[Diagnostic]:
@@ -90,7 +82,7 @@ def _flat(value: Any, key: str = "") -> dict[str, str]:
 def _by_role(plan: Plan) -> dict[str, Step]:
     """Return a process for each role. Each service of the user's own counts as a role."""
     firsts: dict[str, Step] = {}
-    for process in plan.processes:
+    for process in plan.steps:
         if process.worker or process.role in _OTHER_ROLES:
             firsts.setdefault(process.role, process)
         elif process.role == "service":
@@ -127,7 +119,7 @@ def _models(topology: Topology, plan: Plan) -> dict[str, Record]:
 def _dynamo(topology: Topology, plan: Plan) -> Record:
     """Builds from different commits have one version number."""
     ref = topology.build.recipe.dynamo.ref
-    if not (ref and any(step.name == DYNAMO_INSTALL for process in plan.processes for step in process.shell)):
+    if not (ref and any(step.name == DYNAMO_INSTALL for process in plan.steps for step in process.shell)):
         return {}
     return {"dynamo_ref": ref, "dynamo_commit": ref if re.fullmatch("[0-9a-f]{7,40}", ref) else None}
 

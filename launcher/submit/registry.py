@@ -3,8 +3,6 @@
 Only a clear "no such manifest" is an error. A registry that cannot be reached, or wants a login, gives a note.
 """
 
-from __future__ import annotations
-
 import http.client
 import json
 import re
@@ -28,14 +26,9 @@ OFFLINE = "PDCTL_OFFLINE"
 _DEFAULT_REGISTRY = "registry-1.docker.io"
 _LOOPBACK = r"(localhost|127(\.\d+){3})(:\d+)?"
 _SECONDS = 5
-_MANIFESTS = ", ".join(
-    f"application/vnd.{kind}+json"
-    for kind in (
-        "oci.image.index.v1",
-        "oci.image.manifest.v1",
-        "docker.distribution.manifest.list.v2",
-        "docker.distribution.manifest.v2",
-    )
+_MANIFESTS = (
+    "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, "
+    "application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json"
 )
 _REFERENCE = re.compile(
     r"(?:docker://)?(?P<user>[\w.$-]+@(?=[\w.:-]+#))?(?:(?P<host>[\w.:-]+)#|(?P<dotted>localhost|[\w-]+[.:][\w.:-]+)/)?"
@@ -83,7 +76,7 @@ def user_of(image: str) -> str:
 
 def images_of(topology: Topology) -> list[str]:
     """Return the images of a topology's Plan that are not files."""
-    processes = topology.plan.processes if topology.plan else ()
+    processes = topology.plan.steps if topology.plan else ()
     return sorted(
         {name for p in processes if p.container and not (name := str(p.container.image)).startswith(("/", "."))}
     )

@@ -1,12 +1,11 @@
 """The search's result: for each TPOT limit, the best split and concurrency that were measured."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from statistics import fmean
 
-from launcher.programs.bench.readings import Measurement, mean_at, shares_of_limits, trend
+from launcher.measure.curves import Measurement, mean_at, shares_of_limits, trend
+from launcher.measure.limits import Contender, best_of
 from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
 from launcher.tune.trials import SearchProblem, Split, TrialOutcome
 
@@ -60,11 +59,8 @@ def answers(problem: SearchProblem, history: History) -> Answers:
 
 
 def answer(problem: SearchProblem, history: History, tpot_ms: float | None) -> LimitAnswer:
-    outcomes = [
-        outcome
-        for outcome in counted(history)
-        if outcome.trial.split.gpus >= problem.least_gpus and any(readings_at(outcome, problem.osl))
-    ]
+    large = (outcome for outcome in counted(history) if outcome.trial.split.gpus >= problem.least_gpus)
+    outcomes = [outcome for outcome in large if any(readings_at(outcome, problem.osl))]
     failed_at: dict[Split, float] = {}
     for outcome in history:
         if overload(outcome) and outcome.failure and (concurrency := outcome.failure.concurrency):
@@ -85,14 +81,11 @@ def answer(problem: SearchProblem, history: History, tpot_ms: float | None) -> L
 
 
 def _choose(picks: list[Pick], tpot_ms: float | None) -> LimitAnswer:
-    if safe := [pick for pick in picks if pick.is_safe]:
-        return LimitAnswer(tpot_ms, max(safe, key=lambda pick: pick.tokens_per_gpu), None)
+    if best := best_of({pick: Contender(pick.tokens_per_gpu, pick.share_of_limit) for pick in picks if pick.is_safe}):
+        return LimitAnswer(tpot_ms, best, None)
     nearest = min(picks, key=lambda pick: pick.share_of_limit, default=None)
-    return (
-        LimitAnswer(tpot_ms, nearest, None)
-        if nearest and nearest.share_of_limit <= 1
-        else LimitAnswer(tpot_ms, None, nearest)
-    )
+    is_within = nearest and nearest.share_of_limit <= 1
+    return LimitAnswer(tpot_ms, nearest, None) if is_within else LimitAnswer(tpot_ms, None, nearest)
 
 
 def _picks(problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float | None, failed_at: float) -> list[Pick]:

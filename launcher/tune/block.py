@@ -1,18 +1,18 @@
 """Reads what a recipe asks of `pdctl tune`: its `tune` block, and its benchmark's lengths and limits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from launcher.compiler.workloads.limits import BOTH_GIVEN, seconds
-from launcher.diagnostics import Diagnostic, Refusal, has_errors
+from launcher.diagnostics import Diagnostic, Refusal, errors_in, refuse_errors
+from launcher.measure.limits import parse_time
+from launcher.plugins import WORKLOADS
 from launcher.recipe.document import Map, Mark
 from launcher.recipe.load import Loaded
 from launcher.recipe.schema import Recipe, Tune
 from launcher.recipe.source import Source
 from launcher.recipe.variants import merge
 from launcher.tune.trials import Role, WorkerShape
+from launcher.workloads.base import BOTH_GIVEN
 
 #: The recipe's name for each of the search's roles.
 ROLE_KEYS: dict[Role, str] = {"prefill": "prefill", "decode": "decode", "aggregated": "agg"}
@@ -35,24 +35,23 @@ class TuneSpec:
     @property
     def ttft_ms(self) -> float | None:
         written = self.recipe.benchmark.limits.ttft
-        return seconds(written) * 1000 if written else None
+        return (parse_time(written) or 0) * 1000 if written else None
 
 
 def read_block(loaded: Loaded) -> TuneSpec:
     """Raises Refusal."""
     source, recipe = loaded.source, loaded.recipe
     if recipe is None:
-        raise Refusal(*(d for d in loaded.diagnostics if d.severity == "error"))
+        raise Refusal(*errors_in(loaded.diagnostics))
     if recipe.tune is None:
         fix = "add `tune:` with gpus, max_gpu_hours and the shapes to try, as docs/tuning.md shows"
-        raise Refusal(source.error("tune", (), "the recipe has no tune block", fix))
+        raise source.refused("tune", (), "the recipe has no tune block", fix)
     if recipe.schema != 2:
         message = "tune lays its shapes over `roles`, which schema 1 does not have"
-        raise Refusal(source.error("tune", ("tune",), message, f"run pdctl migrate {source.file}"))
+        raise source.refused("tune", ("tune",), message, f"run pdctl migrate {source.file}")
     found = [*loaded.diagnostics, *_check_benchmark(loaded, recipe)]
     roles = dict(_shapes(source, recipe, recipe.tune, found))
-    if has_errors(found):
-        raise Refusal(*(d for d in found if d.severity == "error"))
+    refuse_errors(found)
     return TuneSpec(source, recipe, recipe.tune, roles, _tpot_limits(recipe), tuple(found))
 
 
@@ -64,7 +63,7 @@ def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
 
     if loaded.later:
         yield wrong("tune measures one workload, and benchmark is a list", "keep one, and tune each by itself")
-    elif benchmark.type != "sa-bench":
+    elif not getattr(WORKLOADS.find(benchmark.type), "can_search", False):
         message = f"tune measures with sa-bench, and benchmark.type is {benchmark.type}"
         yield wrong(message, "set benchmark.type to sa-bench, with isl and osl", "type")
     elif benchmark.dataset_name != "random":
@@ -94,7 +93,7 @@ def _tpot_limits(recipe: Recipe) -> dict[float | None, dict[str, str | float]]:
     limits = recipe.benchmark.limits
     found: dict[float | None, dict[str, str | float]] = {}
     for time in [limits.tpot] if isinstance(limits.tpot, str) else limits.tpot or ():
-        found[round(seconds(time) * 1000, 9)] = {"tpot": time}
+        found[round((parse_time(time) or 0) * 1000, 9)] = {"tpot": time}
     for rate in [limits.intvty] if isinstance(limits.intvty, int | float) else limits.intvty or ():
         found[1000 / rate] = {"intvty": int(rate) if rate == int(rate) else rate}
     return found or {None: {}}

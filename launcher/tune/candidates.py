@@ -4,8 +4,6 @@ There may be thousands of splits. Each is placed on its nodes, but only the smal
 and checked here. The others are checked when the search asks for them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +12,8 @@ from msgspec import structs
 
 from launcher.checks import Checker
 from launcher.compiler.build import Mode, shares_nodes
-from launcher.compiler.layout.placement import Layout, place
-from launcher.diagnostics import Diagnostic, Refusal, has_errors, plural
+from launcher.compiler.layout import Layout, place
+from launcher.diagnostics import Diagnostic, Refusal, errors_in, plural
 from launcher.pipeline import Topology, plan_one
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
@@ -102,8 +100,8 @@ def find_candidates(
             continue
         smallest = recipes.for_trial(next(iter(fitting), splits[0]), benchmarks)
         found = judge(topology := plan_one(smallest, site, Mode(local), slurmless, checker))
-        if has_errors(found):
-            errors += (own := [d for d in found if d.severity == "error"])
+        if own := errors_in(found):
+            errors += own
             refused |= dict.fromkeys(splits, own[0])
         else:
             # A name or a comment may describe the roles as they are written.
@@ -134,7 +132,7 @@ def _problem(block: TuneSpec) -> SearchProblem:
     if count > MOST_SPLITS:
         message = f"these shapes make {count:,} splits of {tune.gpus:,} GPUs, and pdctl's limit is {MOST_SPLITS:,}"
         fix = "lower tune.gpus and run several copies of the answer, or remove the smallest shapes"
-        raise Refusal(block.source.error("tune", ("tune", "gpus"), message, fix))
+        raise block.source.refused("tune", ("tune", "gpus"), message, fix)
     return SearchProblem(
         shapes,
         tune.gpus,
@@ -161,24 +159,21 @@ def _charge(
         colocated.add(split)
     if (needed := len(layout.engine_nodes)) > allowed:
         message = f"the workers need {needed} nodes, and the {block.tune.gpus} GPUs of tune.gpus are {allowed}"
-        raise Refusal(block.source.error("tune", ("tune", "gpus"), message, "raise tune.gpus"))
+        raise block.source.refused("tune", ("tune", "gpus"), message, "raise tune.gpus")
     if most_nodes and layout.nodes > most_nodes:
         message = f"the job needs {plural(layout.nodes, 'node')}, and the allocation has {most_nodes}"
         fix = "hold a larger allocation, or leave out --jobid"
-        raise Refusal(block.source.error("more-nodes", ("tune", "gpus"), message, fix))
+        raise block.source.refused("more-nodes", ("tune", "gpus"), message, fix)
     is_shared = shares_nodes(recipe) and not site.cluster.use_gpus_per_node_directive
     return split.gpus if is_shared else layout.nodes * layout.gpus_per_node
 
 
 def _placed(block: TuneSpec, site: Site, recipe: Recipe, split: Split, colocate: bool) -> Layout:
-    roles = {
-        name: structs.replace(
-            role,
-            workers=split.prefill_workers if name == "prefill" else split.decode_workers,
-            nodes="colocate" if colocate and name == "decode" else role.nodes,
-        )
-        for name, role in recipe.roles.items()
-    }
+    roles = {}
+    for name, role in recipe.roles.items():
+        workers = split.prefill_workers if name == "prefill" else split.decode_workers
+        nodes = "colocate" if colocate and name == "decode" else role.nodes
+        roles[name] = structs.replace(role, workers=workers, nodes=nodes)
     return place(structs.replace(recipe, roles=roles), site.cluster, block.source)
 
 

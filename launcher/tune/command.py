@@ -1,36 +1,45 @@
 """One call of `pdctl tune`: reads and checks the recipe, runs the driver, and writes the answer."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
+import math
 import os
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
+from launcher.measure.limits import Limits
+from launcher.recipe import yamlfile
 from launcher.recipe.cluster import Site, earlier_site, load_site
+from launcher.recipe.document import Path as KeyPath
+from launcher.recipe.document import dotted, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
-from launcher.submit.borrowed import hosts_of
+from launcher.results.page import render
+from launcher.results.ranking import make_report
+from launcher.results.runs import Run, find_runs
+from launcher.schedulers.allocation import hosts_of
 from launcher.submit.launch import launchable
 from launcher.submit.preflight import obstacles
-from launcher.tune.answers import answers
+from launcher.tune.answers import LimitAnswer, answers
 from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates, find_candidates
 from launcher.tune.driver import Driver, Tell, allot, remaining_problem
 from launcher.tune.jobs import TrialJobs
-from launcher.tune.journal import RECIPE, Journal, held, new_folder, read_journal, write_journal
-from launcher.tune.stored import refuse_changes, store_answer, store_recipe
+from launcher.tune.journal import BEST, PAGE, RECIPE, Journal, held, new_folder, read_journal, save, write_journal
+from launcher.tune.recipes import TunedPoint, as_stored
 from launcher.tune.summary import Summary, foresee, summarise
 from launcher.tune.trials import Trial
 
 #: It is given a diagnostic, or a sentence, and must not raise.
 Warn = Callable[[Diagnostic | str], None]
+#: These change no measurement, so they may differ when a tuning is resumed.
+_FREE_TO_CHANGE = (("tune", "max_gpu_hours"), ("slurm",))
 
 
 @dataclass(frozen=True)
@@ -127,7 +136,7 @@ def _read(request: TuneOptions) -> TuneSpec:
     if others:
         message = f"tune takes one recipe, and {request.recipe} has several"
         example = f"{first.source.file}:{first.source.variant}" if first.source.variant else first.source.file
-        raise Refusal(first.source.error("tune", (), message, f"select one, as in -f {shlex.quote(example)}"))
+        raise first.source.refused("tune", (), message, f"select one, as in -f {shlex.quote(example)}")
     return read_block(first)
 
 
@@ -159,7 +168,7 @@ def _allocation_size(request: TuneOptions, journal: Journal, warn: Warn) -> int 
 def _refuse_surroundings(candidates: Candidates, is_queued: bool) -> None:
     """Raises Refusal for what would spoil every trial."""
     plan = candidates.smallest.plan
-    if plan and plan.benchmark != "sa-bench":
+    if plan and plan.benchmark.type != candidates.block.recipe.benchmark.type:
         raise refusal("tune", "EVAL_ONLY is set, so no trial would run its benchmark", "unset EVAL_ONLY")
     if not is_queued:
         return
@@ -186,11 +195,68 @@ def _first_trials(candidates: Candidates, journal: Journal) -> list[Trial]:
         return trials
     if not budget or not remaining_problem(problem, journal).startable():
         message = f"no trial can start: {journal.refused[0].message if journal.refused else 'no split is left'}"
-        raise Refusal(source.error("tune", ("tune",), message, "correct that, or list other shapes"))
+        raise source.refused("tune", ("tune",), message, "correct that, or list other shapes")
     gpus = min(map(problem.charged, problem.startable()))
     message = (
         f"{budget:g} GPU-hours do not pay for one job: the smallest holds {gpus} GPUs, and is taken to need "
         f"{problem.load_minutes:g} minutes to start, some more to measure, and {jobs.stopping.late_seconds} s to stop"
     )
     fix = "raise tune.max_gpu_hours; without it, --dry-run shows what to expect"
-    raise Refusal(source.error("tune", ("tune", "max_gpu_hours"), message, fix))
+    raise source.refused("tune", ("tune", "max_gpu_hours"), message, fix)
+
+
+def store_recipe(folder: Path, block: TuneSpec) -> None:
+    save(folder / RECIPE, as_stored(block.source, block.source.document))
+
+
+def refuse_changes(folder: Path, block: TuneSpec) -> None:
+    """Raises Refusal unless what was measured in this folder holds for this recipe too."""
+    source, stored = block.source, str(folder / RECIPE)
+    before = read_block(next(load_file(stored))).tune.max_gpu_hours or math.inf
+    now = yamlfile.parse(as_stored(source, source.document), source.file)
+    if (path := _difference(plain(yamlfile.read(stored).root), plain(now.root), ())) is not None:
+        message = f"{dotted(path)} differs from {stored}, so what that tuning measured may not hold for this recipe"
+        raise source.refused("resume", path, message, "undo the change, or leave out --resume to start anew")
+    if (block.tune.max_gpu_hours or math.inf) < before:
+        message = "tune.max_gpu_hours is lower than it was, and jobs may have been started within the earlier budget"
+        fix = "remove it" if before == math.inf else f"set it to {before:g} or more"
+        raise source.refused("resume", ("tune", "max_gpu_hours"), message, fix)
+
+
+def _difference(one: Any, other: Any, path: KeyPath) -> KeyPath | None:
+    if path in _FREE_TO_CHANGE or one == other:
+        return None
+    if not (isinstance(one, dict) and isinstance(other, dict)):
+        return path
+    return next(filter(None, (_difference(one.get(k), other.get(k), (*path, k)) for k in {**one, **other})), None)
+
+
+def store_answer(
+    folder: Path, candidates: Candidates, journal: Journal, found: Sequence[LimitAnswer], summary: Summary
+) -> Summary:
+    """Write best.yaml and the page, and return the summary with their paths."""
+    # Where two limits have the same answer, the tighter one stands for both.
+    choices: dict[object, TunedPoint] = {}
+    for answer in sorted(found, key=lambda answer: answer.tpot_ms or 0):
+        if pick := answer.best:
+            choice = TunedPoint(pick.split, pick.measured.concurrency, answer.tpot_ms)
+            choices.setdefault(choice[:2], choice)
+    chosen, recipes, problem = list(choices.values()), candidates.recipes, candidates.problem
+    if chosen:
+        save(folder / BEST, recipes.front(chosen) if len(found) > 1 else recipes.best(chosen[0]))
+    paths = [Path(entry.output_dir) for entry in journal.entries if entry.output_dir]
+    runs = find_runs(paths)
+    loosest = max(limit or 0 for limit in problem.tpot_ms)
+    statistic = candidates.block.recipe.benchmark.limits.statistic
+    limits = replace(Limits.in_ms(problem.ttft_ms, loosest), statistic=statistic)
+    report = make_report([run for run in runs if not _is_prefill_profile(run)], limits, False)
+    save(folder / PAGE, render(report, None, summary.sentences, summary.tables))
+    files = {"recipe": str(folder / BEST) if chosen else None, "report": str(folder / PAGE), "folder": str(folder)}
+    written = f"Wrote {folder / BEST} and {folder / PAGE}" if chosen else f"Wrote {folder / PAGE}"
+    return replace(summary, sentences=[*summary.sentences, written], fields=summary.fields | files)
+
+
+def _is_prefill_profile(run: Run) -> bool:
+    """Its answers have one token, so the user's limits say nothing of it."""
+    benchmark = run.metadata.get("benchmark")
+    return isinstance(benchmark, dict) and benchmark.get("osl") == 1 and run.verdict[0] == "succeeded"

@@ -1,14 +1,12 @@
 """What the outcomes so far say: which readings count, what has failed, and what a further trial would cost."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from launcher.programs.bench.readings import Measurement
+from launcher.measure.curves import Measurement
 from launcher.tune.trials import Purpose, SearchProblem, Split, TrialFailure, TrialOutcome, WorkerShape
 
 History = Sequence[TrialOutcome]

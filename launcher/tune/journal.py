@@ -4,8 +4,6 @@ A job is entered, with a tag of its own, before it is submitted. So whenever the
 is either in the journal or can be found by a tag that is. The file is replaced in one step.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import itertools
@@ -18,10 +16,11 @@ import msgspec
 
 from launcher.diagnostics import refusal
 from launcher.files import write_whole
-from launcher.programs.bench.readings import Measurement
+from launcher.measure.curves import Measurement
+from launcher.measure.limits import Limits
 from launcher.tune.trials import Split, Trial, TrialFailure, TrialOutcome
 
-JOURNAL_VERSION = 1
+JOURNAL_VERSION = 2
 JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
 
 
@@ -102,7 +101,13 @@ def read_journal(folder: Path) -> Journal:
     path = folder / JOURNAL
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields["version"]) != JOURNAL_VERSION:
+        if (version := fields["version"]) == 1:
+            for benchmark in (one for entry in fields["entries"] for one in entry["trial"]["benchmarks"]):
+                # A search had another name, and its limits were in milliseconds.
+                if search := benchmark.get("hunt"):
+                    limits = Limits.in_ms(search["limits"]["ttft_ms"], search["limits"]["tpot_ms"])
+                    benchmark["search"] = search | {"limits": limits.seconds}
+        elif version != JOURNAL_VERSION:
             message = f"the journal has version {version!r}, and this pdctl reads version {JOURNAL_VERSION}"
             raise refusal("resume", message, "resume with the pdctl that started the tuning", path)
         return msgspec.convert(fields, Journal)

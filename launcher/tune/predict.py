@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from launcher.programs.bench.readings import Limits, Measurement, never_falling
+from launcher.measure.curves import Measurement, never_falling
+from launcher.measure.limits import Limits
 from launcher.tune.history import Ceilings, History, counted, readings_at
 from launcher.tune.trials import SearchProblem, Split, WorkerShape
 
@@ -107,7 +108,7 @@ class Predictor:
         if split.decode not in self._decode or (split.prefill and split.prefill not in self._prefill):
             return None
         batches = self._decode[split.decode].tpot.xs
-        low, high = min(0.5 / split.decode_workers, batches[0]), batches[-1] * (_REACH if limits.tpot_ms else 4)
+        low, high = min(0.5 / split.decode_workers, batches[0]), batches[-1] * (_REACH if limits.tpot else 4)
         if not self._point(split, limits, low, hope):
             return None
         most = self.ceilings.of(split).most
@@ -134,8 +135,8 @@ class Predictor:
         discount = 1 if split.decode in self._deployed else 1 + hope
         tpot, ttft = decode.tpot.extended(batch) / discount, decode.wait.at(batch) / discount
         rate = 1000 * split.decode_workers * batch / (tpot * self._problem.mean_osl)
-        time_left = (limits.ttft_ms or math.inf) * (1 if split.prefill in self._deployed else 1 + hope) - ttft
-        if tpot > (limits.tpot_ms or math.inf) or time_left < 0:
+        time_left = limits.ms("ttft") * (1 if split.prefill in self._deployed else 1 + hope) - ttft
+        if tpot > limits.ms("tpot") or time_left < 0:
             return None
         if split.prefill:
             prefill = self._prefill[split.prefill]

@@ -1,7 +1,5 @@
 """The ordinary recipes that a tuning makes from the user's: one for each trial, and the best."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -91,14 +89,14 @@ class Recipes:
         return document
 
     def _measuring(self, benchmark: TrialBenchmark) -> Map:
-        if not (hunt := benchmark.hunt):
+        if not (search := benchmark.search):
             entry = self._benchmark(list(benchmark.concurrencies), {})
         else:
-            times = {"ttft": hunt.limits.ttft_ms, "tpot": hunt.limits.tpot_ms if benchmark.osl > 1 else None}
-            limits = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items() if ms}
+            times = {key: search.limits.ms(key) for key in search.limits.seconds if key == "ttft" or benchmark.osl > 1}
+            limits = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items()}
             entry = self._benchmark("auto", limits)
-            auto = {"first": hunt.first, "most": hunt.most, "points": max(hunt.points, 2)}
-            entry.put("auto", wrap(auto | ({"fit": True} if hunt.fit and limits else {})))
+            auto = {"first": search.first, "most": search.most, "points": max(search.points, 2)}
+            entry.put("auto", wrap(auto | ({"fit": True} if search.fit and limits else {})))
         entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
         return entry
 

@@ -6,13 +6,12 @@ gets a short probe if a better profile would have made it win. While nothing has
 measured from concurrency 1 up, the most promising first.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 
-from launcher.programs.bench.auto import Search
-from launcher.programs.bench.readings import Limits, Measurement, shares_of_limits
+from launcher.measure.auto import Search
+from launcher.measure.curves import Measurement, shares_of_limits
+from launcher.measure.limits import Limits
 from launcher.tune.answers import answer
 from launcher.tune.history import (
     ATTEMPTS,
@@ -55,7 +54,7 @@ _POINTS, _POINTS_FOR_TTFT = 7, 12
 _FEWEST_POINTS, _PROBE_POINTS = 4, 2
 #: A lone request's TTFT is past its limit beyond doubt at this many times the limit.
 _HOPELESS = 1.3
-#: A hunt aims at these shares of the limits, so that its points are within them by more than noise.
+#: A search aims at these shares of the limits, so that its points are within them by more than noise.
 _TTFT_AIM, _TPOT_AIM = 0.9, 0.995
 _PREFILL_POINTS, _LIMIT_POINTS, _DECODE_POINTS = 6, 3, 3
 #: Decode's first point has about so many tokens of context for each GPU.
@@ -69,8 +68,7 @@ class Preview:
     """What `--dry-run` shows."""
 
     candidates: tuple[Split, ...]
-    first_trials: tuple[Trial, ...]
-    #: The most trials that can follow those if none fails.
+    #: The most trials that can follow the profiles if none fails.
     most_further_trials: int
     #: What all of them would cost on the largest split, or `max_gpu_hours` if that is less.
     most_gpu_hours: float
@@ -120,7 +118,7 @@ def preview(problem: SearchProblem) -> Preview:
     candidates = tuple(split for split in problem.startable() if split.gpus >= problem.least_gpus)
     first = tuple(next_trials(problem, []))
     if not (first and candidates):
-        return Preview(candidates, first, 0, sum(trial.gpu_hours for trial in first))
+        return Preview(candidates, 0, sum(trial.gpu_hours for trial in first))
     largest = max(candidates, key=problem.charged)
     total = sum(trial.gpu_hours for trial in first)
     for tpot_ms in set(problem.tpot_ms):
@@ -130,7 +128,7 @@ def preview(problem: SearchProblem) -> Preview:
     low = len({split.decode for split in candidates})
     total += low * max(trial.gpu_hours for trial in first)
     further = _MOST_TRIALS * len(set(problem.tpot_ms)) + low
-    return Preview(candidates, first, further, min(total, gpu_hours_left(problem, [])))
+    return Preview(candidates, further, min(total, gpu_hours_left(problem, [])))
 
 
 def _allowance(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> float:
@@ -182,7 +180,7 @@ def _low(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms
         is_ruled_out = any(
             other.shapes == split.shapes
             or (other.decode == decode and shares_of_limits(limits, one)[1] > 1)
-            or (other.prefill and predictor.lone_ttft(split.prefill) > _HOPELESS * (limits.ttft_ms or math.inf))
+            or (other.prefill and predictor.lone_ttft(split.prefill) > _HOPELESS * limits.ms("ttft"))
             for other, one in lone
         )
         if tries < ATTEMPTS and not is_ruled_out:
@@ -208,7 +206,7 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
         trial.split
         for trial in (outcome.trial for outcome in succeeded(history) if outcome.trial in done)
         if trial.purpose == "deploy"
-        and any(one.hunt and one.hunt.most >= predictor.ceilings.of(trial.split).most for one in trial.benchmarks)
+        and any(one.search and one.search.most >= predictor.ceilings.of(trial.split).most for one in trial.benchmarks)
     }
     splits = [split for split in splits if split not in finished]
     limits, best, bar = _aim(problem, tpot_ms), answer(problem, history, tpot_ms).best, 0.0
@@ -220,7 +218,7 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
 
     wishes = []
     for split, predicted in _ranked(problem, predictor, splits, limits, 0, bar):
-        may_bind = (predicted.ttft_ms or 0) > 0.6 * (limits.ttft_ms or math.inf)
+        may_bind = (predicted.ttft_ms or 0) > 0.6 * limits.ms("ttft")
         is_far_better = problem.tokens_per_gpu(split, predicted.throughput) > bar * _FAR_BETTER
         is_proven = predictor.is_deployed(split.decode)
         points = _POINTS_FOR_TTFT if may_bind else _POINTS
@@ -254,7 +252,7 @@ def _ranked(
 
 
 def _aim(problem: SearchProblem, tpot_ms: float | None) -> Limits:
-    return Limits(problem.ttft_ms and problem.ttft_ms * _TTFT_AIM, tpot_ms and tpot_ms * _TPOT_AIM)
+    return Limits.in_ms(problem.ttft_ms and problem.ttft_ms * _TTFT_AIM, tpot_ms and tpot_ms * _TPOT_AIM)
 
 
 def _seconds(problem: SearchProblem, reading: Measurement) -> float:
@@ -275,34 +273,21 @@ def _trials(problem: SearchProblem, history: History, wishes: list[_Wish]) -> li
         # The tightest limit goes first, so that its readings are kept if a looser one's load ends the job.
         group.sort(key=lambda wish: wish.tpot_ms or math.inf)
         ceiling = ceilings.of(split)
-        hunts = [
-            Search(
-                _aim(problem, one.tpot_ms),
-                min(one.predicted.concurrency, ceiling.first),
-                ceiling.most,
-                one.points,
-                fit=True,
-            )
-            for one in group
-        ]
+        searches = []
+        for one in group:
+            first = min(one.predicted.concurrency, ceiling.first)
+            searches.append(Search(_aim(problem, one.tpot_ms), first, ceiling.most, one.points, fit=True))
         seconds = []
         for wish in group:
-            # If the prediction is low, the hunt climbs until a request takes as long as the limits allow.
+            # If the prediction is low, the search climbs until a request takes as long as the limits allow.
             slowest = Measurement(
                 1, 0, problem.ttft_ms or wish.predicted.ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms
             )
             seconds += [_seconds(problem, slowest)] * wish.points
-        trials.append(
-            Trial(
-                new_key(history, purpose, split),
-                purpose,
-                split,
-                tuple(TrialBenchmark(problem.osl, hunt=hunt) for hunt in hunts),
-                cost(problem, history, split, seconds),
-                tuple(wish.tpot_ms for wish in group),
-                tuple(None if purpose == "low" else wish.predicted for wish in group),
-            )
-        )
+        benchmarks = tuple(TrialBenchmark(problem.osl, search=search) for search in searches)
+        limits, price = tuple(wish.tpot_ms for wish in group), cost(problem, history, split, seconds)
+        predicted = tuple(None if purpose == "low" else wish.predicted for wish in group)
+        trials.append(Trial(new_key(history, purpose, split), purpose, split, benchmarks, price, limits, predicted))
     return trials
 
 
@@ -355,20 +340,20 @@ def _trial(problem: SearchProblem, history: History, split: Split) -> Trial:
     ceilings = Ceilings(problem, history)
     ceiling = ceilings.of(split)
 
-    def hunting(osl: int, limits: Limits, first: int, points: int, fit: bool = True) -> TrialBenchmark:
-        return TrialBenchmark(osl, hunt=Search(limits, max(1, min(first, ceiling.first)), ceiling.most, points, fit))
+    def searching(osl: int, limits: Limits, first: int, points: int, fit: bool = True) -> TrialBenchmark:
+        return TrialBenchmark(osl, search=Search(limits, max(1, min(first, ceiling.first)), ceiling.most, points, fit))
 
     benchmarks = []
     # After an overload, prefill is not measured again, since that could end the job before decode's turn.
     is_capped = any(map(ceilings.is_capped, split.shapes))
     if split.prefill and not (is_capped and split.prefill in measured_shapes(history)):
-        # The lone request is kept out of the hunt: a rate may rise little from there and still be far from its top.
+        # The lone request is kept out of the search: a rate may rise little from there and still be far from its top.
         workers = split.prefill_workers
         lone = TrialBenchmark(1, (min(workers, ceiling.most),))
-        benchmarks += [lone, hunting(1, Limits(), 4 * workers, _PREFILL_POINTS, fit=False)]
+        benchmarks += [lone, searching(1, Limits(), 4 * workers, _PREFILL_POINTS, fit=False)]
         if problem.ttft_ms:
             # The climb takes wide steps, and what counts is the rate at a TTFT that leaves time for the KV transfer.
-            benchmarks.append(hunting(1, Limits(ttft_ms=0.7 * problem.ttft_ms), 6 * workers, _LIMIT_POINTS))
+            benchmarks.append(searching(1, Limits.in_ms(0.7 * problem.ttft_ms), 6 * workers, _LIMIT_POINTS))
     seconds = [_USUAL_TTFT_MS / 1000] * sum(benchmark.most_points for benchmark in benchmarks)
     first = _FIRST_TOKENS * split.decode.gpus * split.decode_workers // (problem.isl + problem.osl // 2)
     # The tightest limit goes first, so that its readings are kept if a looser one's load ends the job.
@@ -377,7 +362,7 @@ def _trial(problem: SearchProblem, history: History, split: Split) -> Trial:
         # The limit on TTFT is not decode's to meet. This one only stops the climb once requests pile up before prefill.
         ttft_ms = max(problem.ttft_ms or 0, decode_ms / 2) if split.prefill else problem.ttft_ms
         points = _DECODE_POINTS + (0 if tpot_ms else 3)
-        benchmarks.append(hunting(problem.osl, Limits(ttft_ms, tpot_ms), first, points))
+        benchmarks.append(searching(problem.osl, Limits.in_ms(ttft_ms, tpot_ms), first, points))
         seconds += [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
     return Trial(
         new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)

@@ -1,14 +1,12 @@
 """What a tuning says at its end, and in a dry run: sentences, tables and the last JSON object."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from launcher.diagnostics import plural
-from launcher.programs.bench.readings import Measurement, mean_at, shares_of_limits
+from launcher.measure.curves import Measurement, mean_at, shares_of_limits
 from launcher.results.rows import Table
 from launcher.tune.answers import LimitAnswer, Pick
 from launcher.tune.block import ROLE_KEYS

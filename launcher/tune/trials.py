@@ -1,13 +1,12 @@
 """What the search is asked, what it asks to have run, and what it is told of each run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from launcher.programs.bench.auto import Search
-from launcher.programs.bench.readings import Limits, Measurement
+from launcher.measure.auto import Search
+from launcher.measure.curves import Measurement
+from launcher.measure.limits import Limits
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
@@ -98,7 +97,7 @@ class SearchProblem:
         return (self.splits or {}).get(split, split.gpus)
 
     def limits(self, tpot_ms: float | None) -> Limits:
-        return Limits(self.ttft_ms, tpot_ms)
+        return Limits.in_ms(self.ttft_ms, tpot_ms)
 
     @property
     def mean_osl(self) -> float:
@@ -111,16 +110,16 @@ class SearchProblem:
 
 @dataclass(frozen=True)
 class TrialBenchmark:
-    """One entry of a trial's `benchmark` list, at the problem's `isl`. It has either `concurrencies` or a `hunt`."""
+    """One entry of a trial's `benchmark` list, at the problem's `isl`. It has either `concurrencies` or a `search`."""
 
     osl: int
     concurrencies: tuple[int, ...] = ()
     #: Its limits are the search's own, and differ from the problem's.
-    hunt: Search | None = None
+    search: Search | None = None
 
     @property
     def most_points(self) -> int:
-        return self.hunt.points if self.hunt else len(self.concurrencies)
+        return self.search.points if self.search else len(self.concurrencies)
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ def test_all_plan_but_the_one_for_atom(planned):
 
 def test_they_get_the_programs_that_they_name(planned):
     def commands(name):
-        steps = [process for topology in planned[name] for process in topology.plan.processes]
+        steps = [process for topology in planned[name] for process in topology.plan.steps]
         return [" ".join(map(str, (*(step.text for step in p.shell), *p.argv))) for p in steps]
 
     for name, words in {

@@ -51,7 +51,7 @@ def test_an_update_that_changes_nothing_restarts_nothing(shared):
         (loaded,) = load_yaml(yamlfile.parse(text, name))
         again = plan_one(loaded, site, Mode(earlier=RunningPlan(first, tuple(stand_ins_in(text).items()))))
         assert again.status == "ok", name
-        found = changes(first, {process.name for process in first.processes}, again.plan)
+        found = changes(first, {process.name for process in first.steps}, again.plan)
         assert (found.stop, found.start) == ((), ()), name
         compared += 1
     assert compared > 20

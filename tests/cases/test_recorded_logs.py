@@ -4,7 +4,7 @@ import io
 
 import pytest
 
-from launcher.results.causes import cause_in_file
+from launcher.cli.explain import cause_in_file
 from launcher.runtime.diagnose.logscan import scan
 
 HEALTHY = ["healthy-decode", "healthy-prefill", "transfer-fell-back-to-tcp"]

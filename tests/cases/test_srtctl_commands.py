@@ -6,7 +6,7 @@ import re
 import pytest
 import yaml
 
-from launcher.compiler.open_files import RAISE
+from launcher.compiler.assemble import RAISE
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import Cluster, Site
 
@@ -55,7 +55,7 @@ def expected_env(step, process, dynamo):
 @pytest.mark.parametrize("index", range(6))
 def test_the_same_commands_as_srtctl(shared, index):
     record, plan = recorded(shared, index)
-    ours = {bound(process.log): process for process in plan.processes}
+    ours = {bound(process.log): process for process in plan.steps}
     dynamo = not any("_router_" in log for log in ours)
     added = {ours[log].role for log in set(ours) - {step["log"] for step in record["steps"]}}
     assert not added & {"prefill", "decode", "agg", "frontend", "nginx", "etcd", "mooncake-master"}
@@ -91,4 +91,4 @@ def test_the_same_commands_as_srtctl(shared, index):
     files = {file.path: str(file.text) for file in plan.files}
     assert {name: yaml.safe_load(files[f"logs/{name}"]) for name in record["engine_files"]} == record["engine_files"]
     theirs = {option.replace("<srtctl>", "/work") for option in record["sbatch"] if not option.endswith("=default")}
-    assert set(plan.components[0].options) == theirs | {"--open-mode=append", "--no-requeue"}
+    assert set(plan.job.components[0].options) == theirs | {"--open-mode=append", "--no-requeue"}

@@ -59,7 +59,7 @@ def cause(login, run):
 
 
 def started(run):
-    return {event["role"] for event in run.events("started")}
+    return {event["role"] for event in run.events("started")} - {"ports"}
 
 
 def test_each_worker_gets_its_own_nodes_devices_and_index(login, lab):
@@ -98,7 +98,8 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     )
     (first,) = login.launch(recipe, "--retries", "2", "--wait")
 
-    blame = cause(login, first)
+    (blame,) = login("explain", first.id, "--attempt", "1", "--json").objects
+    assert login("status", first.id, "--attempt", "1", "--json").objects[0]["cause"] == blame
     assert (blame["kind"], blame["node"]) == ("rdma_port_down", "node02")
     assert "mlx5_1" in blame["message"]
     assert "--exclude=node02" in blame["fix"]
@@ -109,7 +110,15 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     for name in ("config.yaml", "recipe.lock.yaml", "sbatch_script.sh", f"{second.id}.json"):
         assert (second.path / "logs" / name).read_bytes() == (second.path / name).read_bytes()
     assert lab.field(second, "ExcNodeList") == "node[02,05-10]"
-    assert login.status(second)["state"] == "succeeded"
+    # Every command takes the first id for the last attempt.
+    for command in ("status", "wait", "cancel"):
+        (status,) = login(command, first.id, "--json").objects
+        assert (status["job_id"], status["state"]) == (second.id, "succeeded")
+    assert login("explain", first.id, "--json").objects == []
+    assert login("logs", first.id).out == login("logs", second.id).out != login("logs", first.id, "--attempt", "1").out
+    for command in (["top", first.id], ["endpoints", first.id], ["bench", first.id], ["exec", first.id, "user"]):
+        assert f"job {second.id} " in login(*command, status=1).err
+    assert "there is no attempt 3" in login("status", first.id, "--attempt", "3", status=1).err
 
 
 def test_a_busy_port_and_a_model_missing_on_one_node_are_named_in_one_table(login, lab):

@@ -6,13 +6,12 @@ import os
 import random
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
-from launcher.results.points import read_plan
+from launcher.plan_file import read_plan
 from launcher.runtime.bind import bind
 from launcher.runtime.live.changes import deployment_of
 from launcher.runtime.survey.facts import Facts
@@ -163,9 +162,9 @@ def test_runs_take_turns_in_the_users_allocation_and_never_cancel_it(login, lab)
 
     # This is how pdctl tune keeps to its budget and away from bad nodes, even if it is killed.
     login.write("endless.yaml", changed(BARE, benchmark={"command": "sleep 999"}))
-    start = f"start_in('{held}', launcher.plan_recipe('endless.yaml'), (), 2, first_nodes)"
+    start = f"start(launcher.plan_recipe('endless.yaml'), print, allocation='{held}', most_seconds=2, avoid=bad)"
     bad = first.events("job_started")[0]["nodes"][:1]
-    script = f"import launcher; from launcher.submit.borrowed import start_in; first_nodes = {bad}; {start}"
+    script = f"import launcher; from launcher.submit.launch import start; bad = {bad}; {start}"
     assert login.shell(BIN / "python", "-c", script).status == 0
     assert login("wait", held, "--json", status=1).objects[0]["state"] == "cancelled"
     assert Run(fourth.path.with_name(f"{held}-5")).events("job_started")[0]["nodes"] != bad
@@ -197,9 +196,9 @@ def planned_workers(run, revision):
     folder = run.path if revision == 1 else run.path / "revisions" / str(revision)
     facts = json.loads((folder / "facts.json").read_text())
     plan = read_plan(folder)
-    plan = replace(plan, processes=tuple(deployment_of(plan)), closing=(), with_other_ports=None)
+    plan = plan.with_steps(deployment_of(plan))
     plan = bind(plan, Facts(facts["nodes"], facts["job"]))
-    return {p.name: (list(p.argv[1:]), p.env["CUDA_VISIBLE_DEVICES"]) for p in plan.processes if p.worker}
+    return {p.name: (list(p.argv[1:]), p.env["CUDA_VISIBLE_DEVICES"]) for p in plan.steps if p.worker}
 
 
 def test_after_any_requests_and_faults_what_runs_is_the_plan_and_the_verdict_is_true(login, lab):

@@ -1,6 +1,6 @@
 """What real srun prints when it refuses a step."""
 
-from launcher.results.causes import cause_in_file
+from launcher.cli.explain import cause_in_file
 
 OPTIONS = {
     "--cpu-bind=nonsense": "slurm_step_refused",

@@ -87,7 +87,7 @@ def test_the_real_parsers_take_every_flag_that_we_add(tmp_path):
     commands = []
     for recipe in recipes:
         for local in (False, True):
-            for process in topologies(recipe, local=local)[0].plan.processes:
+            for process in topologies(recipe, local=local)[0].plan.steps:
                 if process.worker or process.role == "frontend":
                     words = json.dumps([str(word) for word in process.argv[2:]])
                     for hole, value in holes.items():

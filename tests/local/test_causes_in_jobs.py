@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from launcher.results.causes import cause_in_file
+from launcher.cli.explain import cause_in_file
 from tests.support.command import eventually
 from tests.support.faulty import faulty_recipe
 from tests.support.recipes import changed

@@ -11,9 +11,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from launcher import plan as plans
+from launcher.compiler.job_steps import with_job_steps
 from launcher.holes import Ref
-from launcher.plan import Component, File, Plan
+from launcher.plan import Component, File, JobSettings, Plan, PlannedBenchmark
+from launcher.plan_file import dumps
 from launcher.programs.health import canary
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.supervise.blame import SUSPICIONS
@@ -108,12 +109,14 @@ def test_a_kind_is_found_however_it_is_written(source):
 
 
 TASK = Step("task", "benchmark", "workload", 0, ("true",), "task.out", kind="task")
-PLAN = Plan("test", 1, 1, (Component(1, ()),), (), (TASK,), until=("task",), local=True)
+PLAN = Plan(
+    "test", 1, 1, JobSettings((Component(1, ()),)), (), (TASK,), (), (PlannedBenchmark("custom", ("task",)),), True
+)
 
 
 def supervised(folder, plan, **commands):
     """Run a plan under the supervisor, with scripts in place of Slurm's commands, and return the job's cause."""
-    put(folder / "plan.json", plans.dumps(plan))
+    put(folder / "plan.json", dumps(plan))
     for name, script in commands.items():
         put(folder / "bin" / name, f"#!/bin/sh\n{script}\n").chmod(0o755)
     env = {"PATH": f"{folder}/bin:/usr/bin:/bin"}
@@ -125,8 +128,8 @@ def supervised(folder, plan, **commands):
 @pytest.mark.parametrize(
     ("kind", "change"),
     [
-        ("start_failed", {"processes": (replace(TASK, log="no/such/folder.out"),)}),
-        ("unbound_value", {"processes": (replace(TASK, argv=("echo", Ref("no_such_fact"))),)}),
+        ("start_failed", {"steps": (replace(TASK, log="no/such/folder.out"),)}),
+        ("unbound_value", {"steps": (replace(TASK, argv=("echo", Ref("no_such_fact"))),)}),
         ("supervisor_error", {"files": (File("plan.json/beneath-a-file", ""),)}),
     ],
 )
@@ -135,12 +138,14 @@ def test_a_plan_that_cannot_be_carried_out(tmp_path, kind, change):
 
 
 def test_fewer_nodes_than_the_plan_has(tmp_path):
-    plan = replace(PLAN, local=False, nodes=2, components=(Component(2, ()),))
+    plan = replace(PLAN, local=False, nodes=2).with_job(components=(Component(2, ()),))
     assert supervised(tmp_path, plan, scontrol="echo node01")["kind"] == "allocation"
 
 
 def test_a_survey_that_does_not_reach_the_output_directory(tmp_path):
-    cause = supervised(tmp_path, replace(PLAN, local=False), scontrol="echo node01", srun="true", squeue="true")
+    cause = supervised(
+        tmp_path, with_job_steps(replace(PLAN, local=False)), scontrol="echo node01", srun="true", squeue="true"
+    )
     assert (cause["kind"], cause["node"]) == ("survey_failed", "node01")
 
 

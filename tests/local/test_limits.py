@@ -56,7 +56,7 @@ def test_only_a_high_concurrency_has_its_limit_checked():
         return plan_of(changed(SGLANG, benchmark=SHORT_BENCHMARK | {"concurrencies": [4, concurrency]} | more))
 
     def options(plan):
-        return [str(word) for p in plan.processes if p.name == "open-files" for word in p.argv[3:]]
+        return [str(word) for p in plan.steps if p.name == "open-files" for word in p.argv[3:]]
 
     assert options(at(256)) == []
     assert options(at(2000)) == ["frontend-0", "--requests=2000", "--least=2016", "--likely=6016"]

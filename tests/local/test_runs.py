@@ -8,7 +8,7 @@ import signal
 import psutil
 import pytest
 
-from launcher.plan import loads
+from launcher.plan_file import loads
 from tests.support.command import Run
 from tests.support.recipes import BARE, REPO, changed
 

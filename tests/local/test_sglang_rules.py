@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from launcher.checks.flags.catalogue import shipped
-from launcher.engines.registry import find_engine
+from launcher.engines.base import find_engine
 from tests.support import sglang
 from tests.support.recipes import SGLANG, changed, said, write
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from launcher.engines.registry import BUILT_IN
+from launcher.plugins import ENGINES
 from tests.support.recipes import REPO, SHORT_BENCHMARK, changed
 
 TOY = {
@@ -95,7 +95,7 @@ def test_one_that_leaves_something_out_is_refused_when_it_is_loaded(toy):
 
 def test_few_places_outside_the_engines_know_one_by_name():
     """Counts each line with a string that is an engine's name, or the name of one of its metrics."""
-    name = re.compile(f"({'|'.join(BUILT_IN)})(:\\w+)?")
+    name = re.compile(f"({'|'.join(ENGINES.built_in)})(:\\w+)?")
     places = set()
     for path in (REPO / "launcher").rglob("*.py"):
         if path.relative_to(REPO).parts[1] not in ("engines", "recipe"):

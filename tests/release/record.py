@@ -23,6 +23,7 @@ import msgspec
 import launcher
 from launcher import cli
 from launcher import plan as plans
+from launcher.plan_file import loads
 from launcher.submit.bundle import bundle
 
 HERE = Path(__file__).parent
@@ -72,11 +73,11 @@ def printed(folder, command):
 
 
 def plan_summary(job):
-    plan = plans.loads((HERE / "outputs" / job / "plan.json").read_text())
+    plan = loads((HERE / "outputs" / job / "plan.json").read_text())
     return {
-        "job": [plan.name, plan.nodes, str(plan.url), plan.local, list(plan.ready_after), list(plan.until)],
+        "job": [plan.name, plan.nodes, str(plan.url), plan.local, list(plan.ready_after), list(plan.benchmark.until)],
         "workers": {worker.name: [worker.role, worker.gpu_count, worker.leader] for worker in plan.workers},
-        "commands": {process.name: " ".join(map(str, process.argv)) for process in plan.processes},
+        "commands": {process.name: " ".join(map(str, process.argv)) for process in plan.steps},
     }
 
 

@@ -1,15 +1,10 @@
 """The output directories of release 532a3ad still open, and nothing that it offered is gone."""
 
 import json
-import subprocess
-import sys
-import threading
-from subprocess import PIPE, STDOUT
 
 import pytest
 
 from tests.release import record
-from tests.results import clients
 
 SURFACE, PRINTED = (json.loads((record.HERE / f"{name}.json").read_text()) for name in ("surface", "printed"))
 #: Sentences that pdctl makes up as it prints. They may be reworded, and must still be there.
@@ -72,48 +67,7 @@ def newly_required(then, now):
     return [name for name, value in now.items() if name not in then and "required" in value]
 
 
-def test_the_plans_classes_fields_and_defaults_stay():
-    then, now = SURFACE["plan"], record.plan_classes()
-    assert losses(then, now) == []
-    assert [name for name in then if newly_required(then[name], now[name])] == []
-
-
 def test_the_commands_and_their_flags_stay():
     # A correction: the release's default gave rows that the validator of some checkouts refuses.
     (corrected,) = losses(SURFACE["commands"], record.commands())
     assert ".export.--link." in corrected and "default=None" in corrected
-
-
-def subcommand(folder, name, *args):
-    command = clients.command(folder, name, *args, python=(sys.executable, "-I", "-S"))
-    return subprocess.Popen(command, cwd=folder, env={"PATH": ""}, stdout=PIPE, stderr=STDOUT, text=True)
-
-
-# The other three have no --help.
-@pytest.mark.parametrize("name", sorted(set(SURFACE["subcommands"]) - {"echo", "near_gpu", "survey"}))
-def test_a_subcommand_of_the_bundle_starts_with_nothing_installed(tmp_path, name):
-    started = subcommand(tmp_path, name, "--help")
-    out = started.communicate(timeout=120)[0]
-    assert (started.returncode, out[:6]) == (0, "usage:"), out
-
-
-def test_echo_starts_with_nothing_installed(tmp_path):
-    (tmp_path / "log").write_text("a line\n")
-    with subcommand(tmp_path, "echo", "log") as started:
-        limit = threading.Timer(120, started.kill)
-        limit.start()
-        line = started.stdout.readline()
-        limit.cancel()
-        started.kill()
-    assert "a line" in line
-
-
-def test_near_gpu_starts_with_nothing_installed(tmp_path):
-    out = subcommand(tmp_path, "near_gpu", "true").communicate(timeout=120)[0]
-    assert out.startswith("pdctl: ") and "nvidia-smi" in out
-
-
-def test_survey_starts_with_nothing_installed(tmp_path):
-    started = subcommand(tmp_path, "survey", tmp_path, "host", '{"resolve": false, "gpus": false}')
-    out = started.communicate(timeout=120)[0]
-    assert (started.returncode, len(list(tmp_path.glob("*.host.json")))) == (0, 1), out

@@ -65,5 +65,6 @@ def writes(flag, name, value):
 
 
 def exports(more=None, **figures):
+    figures = {"output_token_throughput": figures.get("total_osl", 0)} | figures
     export = {name: {"avg": value} for name, value in figures.items()} | (more or {})
     return writes("--artifact-dir", "profile_export_aiperf.json", export)

@@ -4,7 +4,7 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
-from launcher import plan as plans
+from launcher.plan_file import dumps
 from tests.support.recipes import SGLANG, changed, plan_of
 
 BENCHMARK = {"type": "sa-bench", "isl": 1000, "osl": 100, "concurrencies": [4, 16]}
@@ -44,7 +44,7 @@ def srtctl_job(root, number, name, results, gpus="gpus_12_ctx_4_gen_8", **metada
 
 def pdctl_job(root, number, name, results, change=None, cause=None, **metadata):
     folder = srtctl_job(root, number, name, results, "gpus_8_ctx_4_gen_4", pdctl={}, **metadata)
-    put(folder / "plan.json", plans.dumps(plan_of(changed(changed(SGLANG, name=name, benchmark=BENCHMARK), change))))
+    put(folder / "plan.json", dumps(plan_of(changed(changed(SGLANG, name=name, benchmark=BENCHMARK), change))))
     events = [
         {"time": 100, "event": "job_started", "nodes": ["tray07", "tray08"]},
         {"time": 101, "event": "started", "process": "decode-0", "role": "decode"},

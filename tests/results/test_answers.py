@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from launcher.measure.convert import from_aiperf, from_sglang
 from launcher.programs.bench import stream
 from launcher.programs.bench.answers import fail_miscounted
-from launcher.programs.bench.convert import from_aiperf, from_sglang
 from launcher.programs.bench.sender import LoadRequest
 from tests.results import clients
 from tests.results.clients import exports, stand_in, writes

@@ -7,7 +7,7 @@ import shutil
 import jsonschema
 import pytest
 
-from launcher.programs.bench import sweep
+from launcher.programs.bench import load as sweep
 from launcher.recipe.json_schema import recipe_schema
 from launcher.steps import REPORT_PREFIX
 from tests.results.clients import load, measure

@@ -130,10 +130,10 @@ LINE = st.fixed_dictionaries(
 
 @given(st.lists(LINE, max_size=12))
 def test_no_file_of_samples_breaks_the_report(tmp_path_factory, lines):
-    from launcher.results.limits import Limits
+    from launcher.measure.limits import Limits
+    from launcher.results.charts import timeline
     from launcher.results.ranking import make_report
     from launcher.results.rows import records
-    from launcher.results.timeline import timeline
 
     folder = tmp_path_factory.getbasetemp() / "any-samples" / "1"
     if not folder.exists():
@@ -146,7 +146,8 @@ def test_no_file_of_samples_breaks_the_report(tmp_path_factory, lines):
 
 def test_the_samples_are_written_as_one_table(report, tmp_path):
     folder = sampled_job(tmp_path, 1, [{}], [{}], seconds=10)
-    put(folder / "1.json", {"job_id": "=1+1", "pdctl": {}})
+    (folder / "1.json").unlink()
+    folder = folder.rename(folder.with_name("=1+1"))
     report(folder, "--samples", "samples.csv")
     with open(tmp_path / "samples.csv") as stream:
         rows = [row for row in csv.DictReader(stream) if float(row["time"]) == START + 4]

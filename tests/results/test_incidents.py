@@ -7,7 +7,9 @@ from datetime import datetime
 
 import pytest
 
-from launcher.results.points import read_plan, read_points
+from launcher.plan_file import read_plan
+from launcher.results.collect import points_of
+from launcher.results.runs import runs_of
 from tests.results.outputs import AIPERF, Page, pdctl_job, pick, put, result
 
 #: When the job started. It serves from 100 s later, and its three points run from 110, 210 and 310 s, for 80 s each.
@@ -66,7 +68,7 @@ def disturbed(rows):
 def test_only_the_points_that_an_incident_reaches_are_marked(report, tmp_path, happenings, expected):
     folder = job(tmp_path, happenings)
     assert disturbed(report(folder, "--json").rows) == expected
-    assert [point["max_concurrency"] for point in read_points(folder / "logs") if point["incidents"]] == expected
+    assert [point.concurrency for point in points_of(runs_of(folder)[0]) if point.incidents] == expected
     (folder / "plan.json").unlink()
     assert disturbed(report(folder, "--json").rows) == expected
 
@@ -74,7 +76,7 @@ def test_only_the_points_that_an_incident_reaches_are_marked(report, tmp_path, h
 def test_a_worker_of_several_nodes_is_back_when_all_of_it_is(report, tmp_path):
     wide = {"roles": {"decode": {"nodes": 2, "workers": 1, "gpus": 8, "args": {"tp-size": 8}}}}
     plan = read_plan(job(tmp_path / "plan", [], change=wide))
-    leader, follower = ({"process": process.name} for process in plan.processes if process.worker == "decode-0")
+    leader, follower = ({"process": process.name} for process in plan.steps if process.worker == "decode-0")
     happenings = [(120, "exited", follower), (121, "stopped", leader), (130, "started", leader)]
     happenings += [(140, "ready", leader), (220, "started", follower), (221, "ready", follower)]
     rows = report(job(tmp_path / "run", happenings, change=wide), "--json").rows

@@ -9,9 +9,8 @@ from pathlib import Path
 import pytest
 
 from launcher.programs.bench import judge
-from launcher.results.collect import collect
-from launcher.results.points import read_points
-from launcher.results.runs import find_runs
+from launcher.results.collect import collect, points_of
+from launcher.results.runs import find_runs, runs_of
 from launcher.steps import REPORT_PREFIX
 from launcher.submit.bundle import bundle
 from tests.results.outputs import AIPERF, pdctl_job, put, result, srtctl_job
@@ -44,7 +43,7 @@ def reports(text):
 def test_the_job_and_the_report_and_status_agree(tmp_path, capsys, figures, limit, reason):
     folder = pdctl_job(tmp_path, 1, "a", [result(4, **figures)], {"benchmark": {"max_failure_rate": limit}})
     assert [point.reason for point in collect(find_runs([folder])).points] == [reason]
-    assert [point["valid"] for point in read_points(folder / "logs")] == [not reason]
+    assert [point.counts for point in points_of(runs_of(folder)[0])] == [not reason]
     assert judge.main([str(folder / "logs"), f"--max-failure-rate={limit}"]) == bool(reason)
     said = reports(capsys.readouterr().out)
     assert [(one["event"], one["kind"], reason in one["message"]) for one in said] == (

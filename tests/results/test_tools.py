@@ -70,8 +70,8 @@ def test_the_harness_chooses_the_evaluation():
     assert {"PREFILL_TP": "4", "EVAL_CONC": "2", "MODEL_NAME": "m"}.items() <= env(after, "eval").items()
     assert argv(after, "eval")[-2:] == ["--workspace", "/infmax-workspace"]
     instead = plan(SHORT_BENCHMARK, at=site({"EVAL_ONLY": "true"}))
-    assert (instead.until, process(instead, "eval").critical) == (("eval-check", "eval"), True)
-    assert plan(SHORT_BENCHMARK, at=site({"EVAL_ONLY": "true"}), rehearse=True).until == ("benchmark",)
+    assert (instead.benchmark.until, process(instead, "eval").critical) == (("eval-check", "eval"), True)
+    assert plan(SHORT_BENCHMARK, at=site({"EVAL_ONLY": "true"}), rehearse=True).benchmark.until == ("benchmark",)
 
 
 def test_what_is_sampled():
@@ -82,10 +82,8 @@ def test_what_is_sampled():
         "router-0=http://<node0.ip>:29000/metrics",
         "mooncake-master=http://<node0.ip>:8702/metrics",
     ]
-    assert (process(made, "metrics").critical, made.until) == (False, ())
-    assert "metrics" not in {
-        p.name for p in plan_of(changed(recipe, observability={"scrape_metrics": False})).processes
-    }
+    assert (process(made, "metrics").critical, made.benchmark.until) == (False, ())
+    assert "metrics" not in {p.name for p in plan_of(changed(recipe, observability={"scrape_metrics": False})).steps}
     assert "not a file in" in said(changed(recipe, observability={"scrape_output": "../plan.json"}))[0].message
 
 

@@ -94,7 +94,7 @@ def said(recipe, severity="error", **options):
 
 
 def process(plan, name):
-    return next(p for p in plan.processes if p.name == name)
+    return next(p for p in plan.steps if p.name == name)
 
 
 def argv(plan, name):

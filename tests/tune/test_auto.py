@@ -5,11 +5,12 @@ import random
 
 import pytest
 
-from launcher.programs.bench.auto import Conclusion, Search, conclusion, next_concurrency
-from launcher.programs.bench.readings import Limits, Measurement
+from launcher.measure.auto import Conclusion, Search, conclusion, next_concurrency
+from launcher.measure.curves import Measurement
+from launcher.measure.limits import Limits
 
 ANSWERS = sorted({round(1.23**power) for power in range(43)})
-TPOT, TTFT = Limits(tpot_ms=20), Limits(ttft_ms=2000)
+TPOT, TTFT = Limits.in_ms(tpot=20), Limits.in_ms(ttft=2000)
 
 
 def line(answer, floor=8):
@@ -46,13 +47,13 @@ def noisy(measure, seed):
     return shaken
 
 
-def run(hunt, measure):
+def run(search, measure):
     readings = []
-    while (level := next_concurrency(hunt, readings)) is not None:
-        assert 1 <= level <= hunt.most
+    while (level := next_concurrency(search, readings)) is not None:
+        assert 1 <= level <= search.most
         readings.append(measure(level))
-        assert len(readings) <= hunt.points
-    return conclusion(hunt, readings), readings
+        assert len(readings) <= search.points
+    return conclusion(search, readings), readings
 
 
 @pytest.mark.parametrize(("curve", "limits"), [(line, TPOT), (flat_line, TPOT), (queue, TTFT), (cliff, TTFT)])
@@ -124,18 +125,18 @@ def test_a_winner_whose_repeat_is_narrowly_past_the_limit_is_followed_by_the_nex
 def test_it_says_what_else_stopped_it():
     assert run(Search(TPOT, most=50), line(300))[0] == Conclusion(50, "most")
     assert run(Search(TPOT, points=3), line(300))[0].reason == "points"
-    assert run(Search(Limits(tpot_ms=1), first=500), line(300))[0] == Conclusion(None, "unmet")
+    assert run(Search(Limits.in_ms(tpot=1), first=500), line(300))[0] == Conclusion(None, "unmet")
     assert conclusion(Search(), []) == Conclusion(None, "unmet")
 
 
 def test_any_readings_lead_to_an_end_and_a_measured_winner():
     rng = random.Random(0)
     for _ in range(500):
-        hunt = Search(
+        search = Search(
             Limits(2000, 20), rng.randint(1, 300), rng.randint(1, 900), rng.randint(1, 12), rng.random() < 0.5
         )
         found, readings = run(
-            hunt,
+            search,
             lambda level: Measurement(level, rng.choice([0, level]), rng.uniform(0, 2400), rng.choice([None, 20, 9])),
         )
         assert found.concurrency in {None, *(reading.concurrency for reading in readings)}

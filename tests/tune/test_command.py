@@ -10,13 +10,14 @@ import yaml
 
 import launcher
 from launcher import cli
+from launcher.jobs.history import History
+from launcher.jobs.status import Status
 from launcher.pipeline import plan_all
-from launcher.plan import dumps
+from launcher.plan_file import dumps
 from launcher.recipe.cluster import load_site
-from launcher.results.status import Status
 from launcher.tune import command, jobs
+from launcher.tune.jobs import result_of, seconds_held
 from launcher.tune.journal import held
-from launcher.tune.outcomes import result_of, seconds_held
 from launcher.tune.trials import TrialFailure
 from tests.support.command import Done
 from tests.support.recipes import SGLANG, changed, plan_of, write
@@ -71,7 +72,7 @@ def here(tmp_path, monkeypatch, capfd):
 
     monkeypatch.setattr(command, "TrialJobs", Imagined)
     monkeypatch.setattr(command, "_refuse_surroundings", lambda *_, **__: None)
-    monkeypatch.setattr(jobs, "submit_all", lambda topologies, *_: topologies)
+    monkeypatch.setattr(jobs, "start", lambda topologies, *_, **__: topologies)
     monkeypatch.setattr(jobs, "try_all", lambda topologies: [])
     run.cluster, run.submitted = cluster, []
     return run
@@ -102,7 +103,7 @@ def test_a_trial_is_an_ordinary_recipe_whose_time_the_budget_caps(here):
     here(TUNE, changed(RECIPE, sbatch_directives=directives, tune={"max_gpu_hours": 40}))
     for topology in here.submitted:
         assert [d for d in topology.diagnostics if d.severity != "note"] == []
-        options = dict(str(option).partition("=")[::2] for option in topology.plan.components[0].options)
+        options = dict(str(option).partition("=")[::2] for option in topology.plan.job.components[0].options)
         assert options["--exclude"] == "node01,node09"
         assert int(options["--time"][:2]) * 4 * topology.plan.nodes < 40
         assert topology.plan.nodes <= 2
@@ -242,7 +243,7 @@ def test_resuming_takes_a_raised_budget_and_no_other_change(here, monkeypatch):
     assert len(here.submitted) == count == len(set(here.cluster.keys))
 
 
-@pytest.mark.parametrize("text", [None, "", "[]", '{"version": 2}', '{"version": 1, "entries": 3}'])
+@pytest.mark.parametrize("text", [None, "", "[]", '{"version": 3}', '{"version": 1, "entries": 3}'])
 def test_a_journal_that_cannot_be_read_is_refused(here, text):
     if text is not None:
         Path("journal.json").write_text(text)
@@ -265,8 +266,8 @@ def test_whose_fault_a_failure_is(tmp_path, kind, process, events, failure):
     (tmp_path / "plan.json").write_text(dumps(plan_of(SGLANG)))
     cause = {"kind": kind, "message": "why", "process": process}
     status = Status("7", "a", "failed", None, str(tmp_path), cause, False, "")
-    assert result_of(status, events, 1, "median").failure == failure
-    assert result_of(replace(status, state="succeeded"), [], 1, "median").failure == TrialFailure("no_result")
+    assert result_of(status, History().extend(events), 1, "median").failure == failure
+    assert result_of(replace(status, state="succeeded"), History(), 1, "median").failure == TrialFailure("no_result")
 
 
 @pytest.mark.parametrize(
@@ -291,7 +292,12 @@ def test_a_failed_job_keeps_its_points_from_before_the_failure(tmp_path, kind, v
             (folder / f"results_concurrency_{level}_a.json").write_text(json.dumps(point))
     events += [{"event": "worker_lost", "time": lost_at, "worker": "decode-0"}] if lost_at else []
     (tmp_path / "events.jsonl").write_text("".join(json.dumps(event) + "\n" for event in events))
-    result = result_of(Status("7", "a", "failed", None, str(tmp_path), {"kind": kind}, False, ""), events, 1, "median")
+    result = result_of(
+        Status("7", "a", "failed", None, str(tmp_path), {"kind": kind}, False, ""),
+        History().extend(events),
+        1,
+        "median",
+    )
     assert [reading.concurrency for group in result.readings for reading in group] == kept
     assert (result.state, result.failure.concurrency) == ("failed", failed_at)
 
@@ -301,4 +307,5 @@ def test_a_job_is_charged_for_each_attempt_and_until_its_last_log_line(tmp_path)
     (tmp_path / "logs/a.out").write_text("a line")
     os.utime(tmp_path / "logs/a.out", (1300, 1300))
     times = [("job_started", 100), ("ended", 150), ("job_started", 1000), ("started", 1010)]
-    assert seconds_held(tmp_path, [{"event": name, "time": at} for name, at in times], is_over=True) == 350
+    history = History().extend({"event": name, "time": at} for name, at in times)
+    assert seconds_held(tmp_path, history, is_over=True) == 350

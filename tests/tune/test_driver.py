@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import pytest
 
 from launcher.diagnostics import Diagnostic
-from launcher.programs.bench.auto import next_concurrency
-from launcher.programs.bench.readings import Measurement
+from launcher.measure.auto import next_concurrency
+from launcher.measure.curves import Measurement
 from launcher.tune.answers import answers
 from launcher.tune.driver import BY_DRIVER, BY_SLURM, Driver, allot
 from launcher.tune.journal import Journal, Result, read_journal, write_journal
@@ -36,7 +36,7 @@ def measure(trial, benchmark):
         return Measurement(level, rate, ttft, tpot if benchmark.osl > 1 else None)
 
     readings = [reading(level) for level in benchmark.concurrencies]
-    while benchmark.hunt and (level := next_concurrency(benchmark.hunt, readings)):
+    while benchmark.search and (level := next_concurrency(benchmark.search, readings)):
         readings.append(reading(level))
     return tuple(readings)
 

@@ -74,7 +74,7 @@ def test_a_limit_is_unmet_only_if_no_shape_meets_it_with_one_request(seed, count
     world = World((PREFILL, *shapes), 8, 0, point, {"requests_per_second": 0.03, "ttft_ms": 0.1, "tpot_ms": 0}, 600)
     problem = world.problem(1000, 100, 2000, *limits[:count])
     history, most = Simulated(world, seed).search(problem), preview(problem)
-    assert len(history) <= len(most.first_trials) + most.most_further_trials
+    assert len(history) <= len(next_trials(problem, [])) + most.most_further_trials
     for answer in answers(problem, history).by_limit:
         assert bool(answer.best) == (answer.tpot_ms >= least)
         assert answer.best or answer.nearest.measured.tpot_ms == pytest.approx(least)
@@ -117,7 +117,7 @@ def test_overload_caps_a_shape_and_does_not_drop_it(shapes, load, names_the_role
     (failed,) = set(shapes) & set(first.trial.split.shapes)
     for trial in (outcome.trial for outcome in history[2:] if failed in outcome.trial.split.shapes):
         cap = first.failure.concurrency / first.trial.split.workers(failed) * trial.split.workers(failed)
-        assert all(benchmark.hunt.most < cap for benchmark in trial.benchmarks if benchmark.hunt)
+        assert all(benchmark.search.most < cap for benchmark in trial.benchmarks if benchmark.search)
         assert all(predicted.concurrency < cap for predicted in trial.predicted if predicted)
 
 

@@ -48,7 +48,7 @@ def test_it_recommends_a_measured_point_near_the_optimum_and_within_the_limits(c
         assert outcome.trial.split == pick.split
         assert pick.measured.concurrency in [reading.concurrency for reading in outcome.readings[-1]]
         assert share_of_limits(problem.limits(case[3]), truth(problem, pick)) <= 1.01
-        assert len(history) <= len(most.first_trials) + most.most_further_trials
+        assert len(history) <= len(next_trials(problem, [])) + most.most_further_trials
         assert answers(problem, history).gpu_hours <= most.most_gpu_hours
         shares.append(truth(problem, pick)["requests_per_second"] / pick.split.gpus / optimum.rate)
     assert fmean(shares) > 0.93

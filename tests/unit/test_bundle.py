@@ -35,11 +35,11 @@ def test_every_program_loads(tmp_path, change, suffix):
 
 def test_a_traceback_shows_the_lines_of_the_bundle_and_not_those_of_the_installation(tmp_path):
     (tmp_path / "runtime.pyz").write_bytes(bundle())
-    script = "import sys, traceback; sys.path.insert(0, 'runtime.pyz'); from launcher import plan\n"
-    script += "try: plan.loads('[]')\nexcept ValueError: traceback.print_exc(file=sys.stdout)"
+    script = "import sys, traceback; sys.path.insert(0, 'runtime.pyz'); from launcher import plan_file\n"
+    script += "try: plan_file.loads('[]')\nexcept ValueError: traceback.print_exc(file=sys.stdout)"
 
     printed = subprocess.check_output([sys.executable, "-I", "-S", "-c", script], cwd=tmp_path, text=True)
 
-    assert 'File "runtime.pyz/launcher/plan.py"' in printed
+    assert 'File "runtime.pyz/launcher/plan_file.py"' in printed
     assert 'raise ValueError("not a pdctl plan")' in printed
     assert str(REPO / "launcher").encode() not in bundle()

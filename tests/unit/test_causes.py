@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.results.causes import cause_in_folder
-from launcher.results.status import status_of
+from launcher.cli.explain import cause_in_folder
+from launcher.jobs.history import History
+from launcher.jobs.status import Scheduled, status_of
 from launcher.runtime.diagnose import history, logscan
 from launcher.runtime.diagnose import signature as patterns
 from launcher.runtime.rundir import RunDir
@@ -148,5 +149,5 @@ def test_status_after_slurm_ended_the_job(tmp_path, events, slurm, log, state, k
     run = RunDir(tmp_path, "1")
     run.logs.mkdir()
     run.job_log.write_text(log + "\n")
-    status = status_of(run, {}, events, slurm, is_over=True)
+    status = status_of(run, {}, History().extend(events), Scheduled(slurm, is_over=True))
     assert (status.state, status.cause and status.cause["kind"]) == (state, kind)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from launcher.checks.flags.catalogue import shipped
 from launcher.checks.slurm import slurm_seconds
-from launcher.engines.registry import built_in_engines
+from launcher.engines.base import built_in_engines
 from launcher.recipe.edits import parse_edits
 from tests.support.recipes import MASTER, SGLANG, changed, plan_of, said, site, text_of, topologies, write
 

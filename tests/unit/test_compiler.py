@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from launcher import __version__
-from launcher import plan as plans
 from launcher.pipeline import plan_all
+from launcher.plan_file import dumps, loads
 from launcher.recipe.cluster import load_site
-from launcher.submit.script import choose_python, render_script
+from launcher.schedulers.script import choose_python, render_script
 from tests.support.recipes import (
     MASTER,
     MOCKER,
@@ -102,13 +102,13 @@ def test_no_accepted_plan_gives_a_gpu_or_a_port_to_two_processes(recipe, local):
         assert {d.code for d in topology.diagnostics if d.severity == "error"} <= {"workers-do-not-fit", "port-clash"}
         return
     plan = topology.plan
-    gpus = Counter((p.node, gpu) for p in plan.processes for gpu in p.gpus)
+    gpus = Counter((p.node, gpu) for p in plan.steps for gpu in p.gpus)
     assert set(gpus.values()) == {1}
     assert all(node < plan.nodes and gpu < plan.gpus_per_node for node, gpu in gpus)
     assert len(gpus) == sum(r["workers"] * r["gpus"] for r in recipe["roles"].values())
     # From the commands themselves, not from the compiler's own list.
     used = Counter()
-    for p in plan.processes:
+    for p in plan.steps:
         words = argv(plan, p.name)
         own = [words[n + 1] for n, word in enumerate(words) if word.endswith(("-port", "--port")) and "=" not in word]
         if "--disaggregation-bootstrap-port" in words and (p.role == "decode" or p.name != p.worker):
@@ -119,7 +119,7 @@ def test_no_accepted_plan_gives_a_gpu_or_a_port_to_two_processes(recipe, local):
         used.update((0 if local else p.node, port) for port in own if port not in (None, "0"))
     used.update((0 if local else c.node, ("claim", c.number + n)) for c in plan.ports for n in range(c.count))
     assert set(used.values()) == {1}
-    assert plans.loads(plans.dumps(plan)) == plan
+    assert loads(dumps(plan)) == plan
 
 
 @given(layouts(), st.sampled_from(["vllm", "trtllm"]), st.booleans())
@@ -137,7 +137,7 @@ def test_nor_does_a_plan_of_the_other_engines(recipe, engine, replicas):
         assert {d.code for d in topology.diagnostics if d.severity == "error"} == {"workers-do-not-fit"}
         return
     plan = topology.plan
-    gpus = Counter((node, gpu) for p in plan.processes for node in (p.node, *p.more_nodes) for gpu in p.gpus)
+    gpus = Counter((node, gpu) for p in plan.steps for node in (p.node, *p.more_nodes) for gpu in p.gpus)
     assert set(gpus.values()) == {1}
     assert len(gpus) == sum(role["workers"] * role["gpus"] for role in roles.values())
     ports = Counter((claim.node, claim.number + n) for claim in plan.ports for n in range(claim.count))
@@ -191,7 +191,7 @@ def test_nats_runs_when_a_plane_needs_it(dynamo, wanted):
 
 def test_stores_are_ready_only_at_the_planned_capacity():
     plan = plan_of(changed(MOCKER, services=[MASTER, STORE | {"count": 2, "placement": {"node": "workers"}}]))
-    stores = [p for p in plan.processes if p.role == "mooncake-store"]
+    stores = [p for p in plan.steps if p.role == "mooncake-store"]
     assert [(p.node, flag(plan, p.name, "--port")) for p in stores] == [
         (0, "8800"),
         (0, "8801"),
@@ -210,7 +210,7 @@ def test_a_rehearsal_keeps_the_topology_and_needs_no_image():
     )
     real, rehearsal = plan_of(recipe), plan_of(recipe, rehearse=True)
     assert rehearsal.workers == real.workers
-    assert not any(p.container for p in rehearsal.processes)
+    assert not any(p.container for p in rehearsal.steps)
     assert "dynamo.mocker" in argv(rehearsal, "decode-0")
     assert env(rehearsal, "store")["MOONCAKE_GLOBAL_SEGMENT_SIZE"] == str(64 << 20)
     assert "--rehearsal" in argv(rehearsal, "benchmark")
@@ -248,7 +248,7 @@ exec "$python" "$run/runtime.pyz" supervise "$run" "$SLURM_JOB_ID"
 
 def test_a_plan_from_a_newer_release_is_refused():
     with pytest.raises(ValueError, match="newer pdctl"):
-        plans.loads('{"version": 2, "plan": {}}')
+        loads('{"version": 3, "plan": {}}')
 
 
 @pytest.mark.parametrize("hardware", ["gb200", "gb300"])

@@ -5,13 +5,13 @@ import os
 
 import pytest
 
+from launcher.compiler.job_steps import with_job_steps
 from launcher.programs.setup.keeper import claim
-from launcher.runtime.containers.images import Images
+from launcher.runtime.containers.images import Images, Pyxis, find_pyxis
 from launcher.runtime.containers.keepers import Storage, space_problems
-from launcher.runtime.containers.pyxis import Pyxis, find_pyxis
 from launcher.sizes import GB
 from launcher.steps import Container, Step
-from tests.support.recipes import site
+from tests.support.recipes import MOCKER, plan_of, site
 
 HOSTS = ["a", "b"]
 
@@ -24,7 +24,9 @@ def images(tmp_path, pyxis=None, **more):
     storage = {
         host: Storage(**{"node": host, "has_enroot": True, "owner": host, "path": "/data"} | more) for host in HOSTS
     }
-    return Images(HOSTS, storage, pyxis or Pyxis(), "7_pdctl_00", tmp_path)
+    job = Images(HOSTS, storage, pyxis or Pyxis(), "7_pdctl_00", tmp_path)
+    job.adopt(with_job_steps(plan_of(MOCKER).with_steps([worker(0), worker(1, "registry#image")])))
+    return job
 
 
 def names(job, process):

@@ -87,7 +87,7 @@ def recipe(prefill, decode, **more):
 
 
 def segments(plan):
-    return [[option for option in part.options if option.startswith("--segment")] for part in plan.components]
+    return [[option for option in part.options if option.startswith("--segment")] for part in plan.job.components]
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def file(plan, name):
 
 
 def parts(plan, worker):
-    return [p.name for p in plan.processes if p.worker == worker]
+    return [p.name for p in plan.steps if p.worker == worker]
 
 
 def vllm(gpus, dp, tp, **engine):
@@ -124,7 +124,7 @@ def test_the_trtllm_engine_file_keeps_nulls_and_types():
     }
     step = process(plan, "decode-0")
     assert (step.node, step.more_nodes, step.tasks) == (2, (3,), 8)
-    assert "--ntasks-per-node=4" in plan.components[0].options
+    assert "--ntasks-per-node=4" in plan.job.components[0].options
 
 
 def test_trtllm_workers_of_six_gpus_share_a_node_in_schema_2():
@@ -165,14 +165,14 @@ def test_trtllm_serve_is_told_every_worker():
     }
     assert (flag(plan, "decode-1", "--port"), argv(plan, "decode-1")[-1]) == ("6132", "--x")
     assert {"prefill-1", "decode-1"} <= set(process(plan, "router-0").after)
-    assert "etcd" not in [p.name for p in plan.processes]
+    assert "etcd" not in [p.name for p in plan.steps]
 
 
 @pytest.mark.parametrize(("engine", "frontend"), [("sglang", "sglang"), ("vllm", "vllm"), ("trtllm", "trtllm_serve")])
 def test_a_direct_worker_has_the_public_port_and_no_rival(engine, frontend):
     plan = plan_of(aggregated(engine, frontend, {"gpus": 1}))
     assert (flag(plan, "agg-0", "--port"), str(plan.url)) == ("8000", "http://<node0.ip>:8000")
-    assert not [p for p in plan.processes if p.role in ("frontend", "etcd", "nginx")]
+    assert not [p for p in plan.steps if p.role in ("frontend", "etcd", "nginx")]
     (error,) = said(aggregated(engine, frontend, {"gpus": 1, "workers": 2}))
     assert "exactly one agg worker" in error.message
 
@@ -225,10 +225,10 @@ def test_nsys_wraps_the_selected_worker_and_is_armed_before_the_benchmark():
 def test_a_hub_model_is_downloaded_once_into_the_cache_that_the_recipe_names():
     hub = changed(SGLANG, model={"path": "hf:org/name"})
     plan = plan_of(changed(hub, environment={"HF_HOME": "/cache"}))
-    assert [p.name for p in plan.processes if p.role == "model"] == ["download-0"]
+    assert [p.name for p in plan.steps if p.role == "model"] == ["download-0"]
     assert (argv(plan, "download-0")[-1], env(plan, "download-0")["HF_HOME"]) == ("--model=org/name", "/cache")
     assert "download-0" in process(plan, "decode-0").after
-    assert not [p for p in plan_of(hub).processes if p.role == "model"]
+    assert not [p for p in plan_of(hub).steps if p.role == "model"]
 
 
 def test_ray_members_join_the_head_of_their_pool():
@@ -254,7 +254,7 @@ def test_no_gpu_port_name_or_log_is_given_out_twice(engine, roles, colocate, loc
     assert plan is not None
     gpus = [(slot.node, gpu) for worker in plan.workers for slot in worker.slots for gpu in slot.gpus]
     ports = [(0 if local else p.node, p.number + n) for p in plan.ports for n in range(p.count)]
-    for things in (gpus, ports, [p.name for p in plan.processes], [p.log for p in plan.processes]):
+    for things in (gpus, ports, [p.name for p in plan.steps], [p.log for p in plan.steps]):
         assert len(set(things)) == len(things)
     assert max(gpus)[0] < plan.nodes
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from msgspec import inspect
 
-from launcher.compiler.workloads import WORKLOADS
+from launcher.plugins import WORKLOADS
 from launcher.recipe.cluster import Cluster, load_cluster
 from launcher.recipe.schema import BenchmarkBlock, Recipe
 from tests.support.recipes import MASTER, SGLANG, argv, changed, flag, plan_of, said, site, topologies, write
@@ -82,7 +82,7 @@ VALUES = {
 LENGTHS = {"isl": 100, "osl": 10, "concurrencies": [4]}
 #: Each type of benchmark, in each of the ways in which it can run.
 BENCHMARKS = {
-    **{kind: {"type": kind} for kind in WORKLOADS},
+    **{kind: {"type": kind} for kind in WORKLOADS.built_in},
     "sa-bench": {"type": "sa-bench", **LENGTHS},
     "sa-bench that searches": {"type": "sa-bench", **LENGTHS, "concurrencies": "auto", "limits": {"ttft": "1s"}},
     "sa-bench on a data set": {

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
-from launcher.compiler.setup.model_cache import hub_models
+from launcher.compiler.setup.model import hub_models
 from launcher.programs.setup import import_images, install
 from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel, read_fetched
+from launcher.schedulers import run_once
 from launcher.steps import Mount
-from launcher.submit.fetch import job, keep
-from launcher.submit.fetch.warnings import not_fetched
-from launcher.submit.preflight import old_dynamo
+from launcher.submit import fetch as job
+from launcher.submit.fetch import keep
+from launcher.submit.preflight import not_fetched, old_dynamo
 from tests.support.recipes import SGLANG, SHORT_BENCHMARK, changed, env, plan_of, process, said, site, topologies
 
 NAME = "lmsysorg/sglang:v0.5.9"
@@ -128,8 +129,8 @@ def test_a_job_that_waits_below_a_qos_minimum_is_replaced(monkeypatch, tmp_path)
             cancelled.set()
         return subprocess.CompletedProcess([program], status, printed, "")
 
-    monkeypatch.setattr(job, "run_slurm", slurm)
-    monkeypatch.setattr(job, "_POLL_SECONDS", 0.01)
+    monkeypatch.setattr(run_once, "run_slurm", slurm)
+    monkeypatch.setattr(run_once, "POLL_SECONDS", 0.01)
     (topology,) = topologies(HUB)
     job.run_program(
         topology, job.FetchSettings(Fetched(str(tmp_path)), print, False, None, {}), ["download"], "python3"

@@ -79,15 +79,15 @@ def test_a_clock_that_is_ahead_is_measured():
 
 
 def test_real_engines_are_sampled_unless_the_recipe_says_no():
-    assert plan_of(SGLANG).telemetry.interval_seconds == 1
-    assert plan_of(changed(SGLANG, telemetry={"default_frequency": "0.5"})).telemetry.interval_seconds == 0.5
-    assert not any(process.name.startswith("power") for process in plan_of(SGLANG).processes)
-    assert plan_of(changed(SGLANG, telemetry={"enabled": False, "required": True})).telemetry is None
-    assert plan_of(MOCKER).telemetry is None
+    assert plan_of(SGLANG).gpu_sample_seconds == 1
+    assert plan_of(changed(SGLANG, telemetry={"default_frequency": "0.5"})).gpu_sample_seconds == 0.5
+    assert not any(process.name.startswith("power") for process in plan_of(SGLANG).steps)
+    assert plan_of(changed(SGLANG, telemetry={"enabled": False, "required": True})).gpu_sample_seconds == 0
+    assert plan_of(MOCKER).gpu_sample_seconds == 0
     required = changed(SGLANG, telemetry={"enabled": True, "required": True}, benchmark=SHORT_BENCHMARK)
-    assert [process.name for process in plan_of(required).closing] == ["power"]
+    assert [process.name for process in plan_of(required).at("closing")] == ["power"]
     rehearsal = plan_of(required, rehearse=True)
-    assert (rehearsal.telemetry, rehearsal.closing) == (None, ())
+    assert (rehearsal.gpu_sample_seconds, rehearsal.at("closing")) == (0, [])
 
 
 @pytest.mark.parametrize(

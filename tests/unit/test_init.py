@@ -5,7 +5,7 @@ import yaml
 
 from launcher.plan import Rails
 from launcher.runtime.survey import sysfs
-from launcher.submit.first_cluster_file import cluster_file
+from launcher.submit.doctor import cluster_file
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from launcher.submit.script import python_command
+from launcher.schedulers.script import python_command
 
 WHICH = ("-c", "import os; print(os.environ['CHOSEN'])")
 

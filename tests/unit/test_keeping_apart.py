@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from launcher import plan as plans
+from launcher.plan_file import dumps, loads
 from launcher.runtime.port_locks import Locks
 from tests.support.recipes import SGLANG, argv, changed, env, plan_of, said, site, topologies
 
@@ -22,11 +22,11 @@ def keyed(recipe, router=None, prefill=None, decode=None):
     return changed(recipe, frontend={"args": {"api-key": router} if router else {}}, roles=roles)
 
 
-def test_a_launch_has_a_second_plan_with_other_ports():
+def test_a_launch_can_move_its_ports():
     plan = to_launch(ROUTED)
-    assert plan.with_other_ports.port_window and not plan.port_window
-    assert replace(plan, with_other_ports=None) == plan_of(ROUTED)
-    assert plans.loads(plans.dumps(plan)) == plan
+    assert plan.settled(has_moved=True).port_window and not plan.port_window
+    assert plan.settled() == plan_of(ROUTED)
+    assert loads(dumps(plan)) == plan
 
 
 @pytest.mark.parametrize(
@@ -34,13 +34,13 @@ def test_a_launch_has_a_second_plan_with_other_ports():
     [{"command": "curl localhost:8000/v1/models"}, {"command": "bench --port 8000"}, {"env": {"PORT": "8000"}}],
 )
 def test_ports_that_the_recipe_spells_out_do_not_move(benchmark):
-    assert to_launch(changed(ROUTED, benchmark=benchmark)).with_other_ports is None
+    assert to_launch(changed(ROUTED, benchmark=benchmark)).moved_ports == ()
 
 
-def test_a_job_with_its_nodes_to_itself_and_a_plan_that_a_program_changed_have_no_second_plan():
-    assert to_launch(ROUTED, at=site(use_exclusive_sbatch_directive=True)).with_other_ports is None
+def test_a_job_with_its_nodes_to_itself_and_a_plan_that_a_program_changed_keep_their_ports():
+    assert to_launch(ROUTED, at=site(use_exclusive_sbatch_directive=True)).moved_ports == ()
     (topology,) = topologies(ROUTED)
-    assert replace(topology, plan=replace(topology.plan, name="mine")).plan_to_launch().with_other_ports is None
+    assert replace(topology, plan=replace(topology.plan, name="mine")).plan_to_launch().moved_ports == ()
 
 
 def test_a_port_has_one_holder_until_it_lets_go():
@@ -67,7 +67,7 @@ def test_a_fixed_namespace_on_a_shared_etcd_is_warned_of():
 
 def test_every_step_that_sends_requests_gets_the_key():
     plan = plan_of(keyed(ROUTED, "same-key-123", "same-key-123", "same-key-123"))
-    steps = [p for p in (*plan.processes, *plan.closing) if p.stage == "workload"]
+    steps = [p for p in plan.steps if p.stage == "workload" and p.role not in ("owners", "vacate", "ports", "keeper")]
     assert {"canary", "watchdog", "benchmark", "last-look"} <= {step.name for step in steps}
     assert {step.env["PDCTL_API_KEY"].kind for step in steps} == {"secret"}
 

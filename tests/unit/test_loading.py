@@ -19,6 +19,7 @@ from tests.support.recipes import (
     env,
     flag,
     plan_of,
+    process,
     said,
     site,
     text_of,
@@ -148,7 +149,7 @@ def test_edits_reach_every_variant():
     for topology in topologies(recipe, edits=parse_edits(sets, ["frontend", "absent.key"])):
         assert env(topology.plan, "decode-0")["A"] == "1.10"
         assert flag(topology.plan, "decode-0", "--x.y") == '{"a": 1}'
-        assert {"m", "nginx"} <= {process.name for process in topology.plan.processes}
+        assert {"m", "nginx"} <= {process.name for process in topology.plan.steps}
 
 
 @given(st.text(alphabet="ab.[]0=\"' {:", max_size=14))
@@ -199,9 +200,9 @@ def test_the_cluster_file_is_found_above_and_fills_gaps(tmp_path, monkeypatch):
     monkeypatch.delenv("SRTSLURM_CONFIG", raising=False)
     plan = plan_of(changed(SGLANG, model={"path": "m", "container": "i"}), at=load_site())
 
-    assert "--account=acc" in plan.components[0].options
-    assert plan.output_root == str(tmp_path / "outputs")
-    container = plan.processes[0].container
+    assert "--account=acc" in plan.job.components[0].options
+    assert plan.job.output_root == str(tmp_path / "outputs")
+    container = process(plan, "decode-0").container
     assert (container.image, container.mounts[1].source) == ("/i.sqsh", "/weights/m")
 
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.results.causes import cause_in_folder
-from launcher.runtime.diagnose.forms import Level, read_line
+from launcher.cli.explain import cause_in_folder
 from launcher.runtime.diagnose.logscan import scan
+from launcher.runtime.diagnose.records import Level, read_line
 
 READY = "[10:00:09] The server is fired up and ready to roll!"
 BATCH = "[10:00:10 TP0] Decode batch, #running-req: 12, token usage: 0.04"

@@ -12,10 +12,11 @@ import pytest
 
 from launcher.files import patiently
 from launcher.plan import Signals
+from launcher.programs import health
 from launcher.programs.health import drain
 from launcher.runtime.diagnose import Failure
 from launcher.runtime.events import read_events
-from launcher.runtime.supervise import outages
+from launcher.runtime.supervise import restarts as outages
 from launcher.runtime.supervise import supervisor as supervising
 from launcher.steps import Step
 from tests.unit.test_supervisor import supervising_one
@@ -156,7 +157,8 @@ def test_a_gauge_that_went_stale_after_aborts_is_not_believed(monkeypatch, dynam
             self.end_headers()
             self.wfile.write(text.encode())
 
-    monkeypatch.setattr(drain, "_SIGNALS", Signals(held=("vllm:num_requests_running",)))
+    for module in (drain, health):
+        monkeypatch.setattr(module, "SIGNALS", Signals(held=("vllm:num_requests_running",)))
     monkeypatch.setattr(drain, "_SETTLE_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

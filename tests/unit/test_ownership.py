@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
+from launcher.jobs import directory as folder
+from launcher.jobs.job import job_of
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing
-from launcher.submit import folder
-from launcher.submit import job as jobs
-from launcher.submit.slurm import Watcher
+from launcher.schedulers.sbatch import SBATCH
 from tests.release import record
 
 RELEASED = record.HERE / "outputs/1"
@@ -23,9 +23,9 @@ ACCOUNTED = Listing("1", "TIMEOUT", submitted=STARTED - 5, name="with-store")
 @pytest.fixture
 def running(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(jobs, "WATCHER", Watcher())
+    monkeypatch.setattr(SBATCH, "listings", {})
     record.copy_outputs(tmp_path)
-    return jobs.Job(RunDir(tmp_path / "running/1", "1"))
+    return job_of(RunDir(tmp_path / "running/1", "1"))
 
 
 @pytest.mark.parametrize(
@@ -42,16 +42,16 @@ def running(tmp_path, monkeypatch):
     ],
 )
 def test_the_job_of_a_released_directory(running, listing, is_ours):
-    jobs.WATCHER.assume(listing)
+    SBATCH.listings["1"] = listing
     assert running.is_listed() == is_ours
 
 
 def test_slurms_word_is_final_only_when_an_unreachable_directory_is_overdue(running, monkeypatch):
-    jobs.WATCHER.assume(OURS)
+    SBATCH.listings["1"] = OURS
     assert running.status().state == "benchmarking"
     shutil.rmtree(running.run.path)
     running.run.path.symlink_to(running.run.path)
-    jobs.WATCHER.assume(OURS._replace(state="COMPLETED"))
+    SBATCH.listings["1"] = OURS._replace(state="COMPLETED")
     assert (running.status().state, running.is_over()) == ("benchmarking", False)
 
     monkeypatch.setattr(folder, "OUTAGE_SECONDS", 0)
@@ -59,8 +59,8 @@ def test_slurms_word_is_final_only_when_an_unreachable_directory_is_overdue(runn
 
 
 def test_sacct_still_speaks_for_a_job_whose_directory_was_deleted(running):
-    jobs.WATCHER.assume(OURS._replace(name=ACCOUNTED.name))
+    SBATCH.listings["1"] = OURS._replace(name=ACCOUNTED.name)
     assert running.is_listed()
     shutil.rmtree(running.run.path)
-    jobs.WATCHER.assume(ACCOUNTED)
+    SBATCH.listings["1"] = ACCOUNTED
     assert running.status().cause["kind"] == "time_limit"

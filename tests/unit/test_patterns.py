@@ -12,15 +12,16 @@ from hypothesis import strategies as st
 
 from launcher import programs, runtime, web
 from launcher.compiler.watchers import _COMMON_PHASES
-from launcher.engines.registry import BUILT_IN, find_engine
+from launcher.engines.base import find_engine
 from launcher.plan import Watch
+from launcher.plugins import ENGINES
 from launcher.runtime.diagnose import history
 from launcher.runtime.diagnose import signature as patterns
 from launcher.runtime.supervise import child as engine_log
 from launcher.runtime.supervise.child import SlowPattern, fatal_line_in
 from launcher.runtime.tail import Tail, last_lines
 
-ENGINES = [find_engine(name) for name in BUILT_IN]
+ENGINES = [find_engine(name) for name in ENGINES.built_in]
 WATCH = Watch(fatal=tuple(line for engine in ENGINES for line in engine.fatal_lines))
 CRASH = "Scheduler hit an exception: Traceback (most recent call last):"
 

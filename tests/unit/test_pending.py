@@ -2,7 +2,8 @@
 
 import pytest
 
-from launcher.results.status import status_of
+from launcher.jobs.history import History
+from launcher.jobs.status import Scheduled, status_of
 from launcher.runtime.rundir import RunDir
 from tests.support.recipes import SGLANG, changed, plan_of, site
 
@@ -21,7 +22,7 @@ from tests.support.recipes import SGLANG, changed, plan_of, site
     ],
 )
 def test_why_a_job_is_pending(tmp_path, reason, state, detail):
-    status = status_of(RunDir(tmp_path, "7"), {}, [], "PENDING", False, reason)
+    status = status_of(RunDir(tmp_path, "7"), {}, History(), Scheduled("PENDING", reason))
 
     assert status.state == state
     assert detail in status.detail
@@ -32,7 +33,7 @@ def test_a_job_with_segments_that_slurm_cancelled_for_resources(tmp_path):
     run = RunDir(tmp_path, "7")
 
     def cause():
-        return status_of(run, {}, [], "CANCELLED", True, "Resources").cause
+        return status_of(run, {}, History(), Scheduled("CANCELLED", "Resources", is_over=True)).cause
 
     run.script.write_text("#!/bin/bash\n#SBATCH --nodes=4\n")
     assert cause() is None
@@ -51,4 +52,4 @@ def test_the_cluster_files_cpus_are_shared_among_a_nodes_tasks(engine, own, cpus
 
     plan = plan_of(recipe, at=site(default_sbatch_directives={"cpus-per-task": "144"}))
 
-    assert [option for option in plan.components[0].options if "cpus" in option] == [f"--cpus-per-task={cpus}"]
+    assert [option for option in plan.job.components[0].options if "cpus" in option] == [f"--cpus-per-task={cpus}"]

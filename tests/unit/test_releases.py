@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from launcher.checks.flags.records import record_path, stamp_of
-from launcher.plan import dumps
+from launcher.plan_file import dumps
 from tests.support.recipes import MOCKER, changed, plan_of, site, topologies
 from tests.unit.test_checks import job
 
@@ -69,7 +69,7 @@ def at(tmp_path):
 
 def probes(recipe, at, **mode):
     (topology,) = topologies(recipe, at=at, **mode)
-    return [process for process in topology.plan.processes if process.name.startswith("flag-probe")]
+    return [process for process in topology.plan.steps if process.name.startswith("flag-probe")]
 
 
 def remember(recipe, at, **more):
@@ -89,8 +89,8 @@ def test_a_job_asks_only_while_the_answer_is_not_certain(at):
     (probe,) = probes(recipe, at)
     plan = topologies(recipe, at=at)[0].plan_to_launch()
     assert not probe.critical
-    assert probe.name not in {*plan.ready_after, *plan.until, *(name for p in plan.processes for name in p.after)}
-    assert probe in plan.with_other_ports.processes
+    assert probe.name not in {*plan.ready_after, *plan.benchmark.until, *(name for p in plan.steps for name in p.after)}
+    assert probe.name in {step.name for step in plan.settled(has_moved=True).steps}
 
     remember(recipe, at)
     assert (said(recipe, at=at), probes(recipe, at)) == (["error unknown-flag"], [])
@@ -142,7 +142,7 @@ def test_no_job_without_an_engines_image_asks(at):
     assert probes(job(image="none"), at) == []
     assert probes(job(image=image), at, rehearse=True) == []
     assert len(probes(job(image=image, decode={"container": "me/other:1"}), at)) == 2
-    assert plan_of(job(engine="trtllm", image=image), at=at).processes[-1].name != "flag-probe-0"
+    assert plan_of(job(engine="trtllm", image=image), at=at).steps[-1].name != "flag-probe-0"
 
 
 def test_a_secret_in_an_images_name_reaches_no_file(at):

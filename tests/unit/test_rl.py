@@ -114,7 +114,7 @@ def test_a_missing_rollout_falls_back_to_file_0_and_an_evaluation_never_does(tmp
 
 def test_a_trainer_gets_its_flags_on_its_pool_once_the_deployment_is_ready():
     plan = plan_of(changed(NATIVE, services=[trainer("miles")]))
-    assert (process(plan, "t").node, plan.until) == (2, ("t",))
+    assert (process(plan, "t").node, plan.benchmark.until) == (2, ("t",))
     assert "canary" in process(plan, "t").after
     assert env(plan, "t")["PDCTL_TRAINER_FLAGS"] == (
         "--rollout-external-engine-addrs <node0.ip>:6100 <node1.ip>:6100 "

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from launcher.programs.health.registry import GARBLED, REGISTRIES
+from launcher.programs.health import GARBLED, REGISTRIES
 from launcher.runtime.live.changes import changes
 from tests.support.recipes import SGLANG, argv, changed, flag, plan_of, process, said
 
@@ -112,7 +112,7 @@ def test_each_is_gated_watched_sampled_and_restarted_with_a_worker(router, engin
     assert (argv(plan, "canary").count("--router"), flag(plan, "canary", "--decode")) == (2, "2")
     assert flag(plan, "canary", "--registry") == flag(plan, "watchdog", "--registry") != "none"
     assert [word for word in argv(plan, "metrics") if word.startswith("router-1=http://<node2.ip>:")]
-    found = changes(plan, {p.name for p in plan.processes}, plan, forced=["decode-1"])
+    found = changes(plan, {p.name for p in plan.steps}, plan, forced=["decode-1"])
     assert set(found.start) == {"decode-1", "router-0", "router-1"}
 
 

@@ -10,8 +10,8 @@ import time
 import pytest
 import yaml
 
-from launcher import plan as plans
 from launcher.compiler.assemble import secrets_of
+from launcher.plan_file import dumps
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.writer import write
 from launcher.runtime.bind import revealed, script
@@ -45,14 +45,14 @@ def stored(topology):
     """Return what a job's folder gets: the Plan, the config and the lock file."""
     source = topology.loaded.source
     texts = (source.text, write(topology.loaded.written))
-    return plans.dumps(topology.plan), *(hide(text, source.secrets) for text in texts)
+    return dumps(topology.plan), *(hide(text, source.secrets) for text in texts)
 
 
 def commands(topology, monkeypatch):
     """Return every word and variable that the job's processes get."""
     for name, value in secrets_of(topology.loaded.source, topology.site).items():
         monkeypatch.setenv(name, value)
-    return [revealed(text) for p in topology.plan.processes for text in (*p.argv, *p.env.values())]
+    return [revealed(text) for p in topology.plan.steps for text in (*p.argv, *p.env.values())]
 
 
 @pytest.mark.parametrize("place", PLACES)

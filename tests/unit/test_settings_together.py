@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from launcher.checks.assertions import releases_with, terms_of
 from launcher.checks.flags.catalogue import shipped
-from launcher.engines.registry import built_in_engines
+from launcher.engines.base import built_in_engines
 from tests.support.assertions import breaking, mended
 from tests.support.recipes import SGLANG, changed, text_of, topologies
 from tests.unit.test_checks import DPA, NVLINK, job

@@ -47,7 +47,7 @@ def test_sglang_runs_its_own_server():
 def test_another_node_has_a_sidecar_only_if_it_publishes_events(events, nodes):
     args = {"tp-size": 16, "dp-size": 2, "enable-dp-attention": True}
     plan = plan_of(aggregated("sglang", 16, kv_events=events, args=args))
-    assert [bool(sidecar(plan, p.name)) for p in plan.processes if p.worker] == nodes
+    assert [bool(sidecar(plan, p.name)) for p in plan.steps if p.worker] == nodes
     assert flag(plan, "canary", "--decode") == "1"
 
 

@@ -36,7 +36,7 @@ def packed(prefill, decode, **resources):
 def test_packing_takes_only_the_nodes_that_it_fills(prefill, decode, places):
     plan = plan_of(packed(prefill, decode), at=site(use_het_jobs=True))
     assert [(worker.leader, worker.slots[0].gpus[0]) for worker in plan.workers] == places
-    assert [component.nodes for component in plan.components] == [plan.workers[-1].slots[-1].node + 1]
+    assert [component.nodes for component in plan.job.components] == [plan.workers[-1].slots[-1].node + 1]
 
 
 @pytest.mark.parametrize("key", ["spread_workers", "het_jobs"])

@@ -11,7 +11,7 @@ from launcher.runtime.diagnose import Failure
 from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import supervisor as supervising
-from launcher.runtime.supervise.spawners import LocalSpawner
+from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.steps import Probe, Step
 from tests.support.command import eventually
@@ -26,7 +26,7 @@ def supervising_one(folder, process, on_sleep, **plan):
     run.logs.mkdir()
     plan = Plan("test", 1, 1, (), (), (process,), ready_after=(process.name,), **plan)
     wakeup = SimpleNamespace(requests=0, wake=lambda: None, take_suspension=lambda: 0, sleep=lambda seconds: on_sleep())
-    supervisor = Supervisor(run, EventLog(run.events), LocalSpawner(plan), wakeup)
+    supervisor = Supervisor(run, EventLog(run.events), Spawner(["localhost"] * plan.nodes, "localhost"), wakeup)
     try:
         yield supervisor, plan
     finally:
@@ -54,7 +54,7 @@ def test_a_load_outlasts_its_deadline_for_as_long_as_it_makes_progress(tmp_path,
         supervising_one(tmp_path, worker, an_hour_passes, watch=watch) as (supervisor, plan),
         pytest.raises(Failure) as failure,
     ):
-        supervisor.deploy(plan, plan.processes)
+        supervisor.deploy(plan, plan.steps)
     # Five hours of progress, and three without.
     assert (failure.value.cause.kind, len(hours)) == ("startup_timeout", 8)
 
@@ -74,6 +74,6 @@ def test_a_second_request_to_end_does_not_wait_for_a_process_that_ignores_sigter
     stubborn = Step("s", "service", "services", 0, argv, "s.out", stop_seconds=HOUR)
     with supervising_one(tmp_path, stubborn, ask_to_end) as (supervisor, plan):
         with pytest.raises(Interrupted):
-            supervisor.run_until(plan.processes, lambda: False)
+            supervisor.run_until(plan.steps, lambda: False)
         supervisor.stop()
         assert supervisor.children["s"].handle.poll() == -9

@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from launcher import plan as plans
+from launcher.plan_file import dumps, loads
 from launcher.recipe.cluster import Fabric
 from launcher.runtime.auto_retry import excluding
 from launcher.runtime.bind import bind, script
-from launcher.runtime.survey import gpus
+from launcher.runtime.survey import blamed_nodes, cause_of, gpus
 from launcher.runtime.survey import node as survey
 from launcher.runtime.survey.facts import Facts, facts_from
-from launcher.runtime.survey.problems import blamed_nodes, cause_of
 from launcher.runtime.survey.seating import seat
 from tests.support.recipes import MASTER, MOCKER, SGLANG, STORE, changed, env, flag, plan_of, process, site
 from tests.support.sysfs import infiniband, node, roce, smi_listing
@@ -23,7 +23,15 @@ ROCE = (roce("mlx5_0", "eth0"),)
 DUAL = (roce("mlx5_0", "eth0", ["fe80::1", "fd00::1", "10.0.0.1"]),)
 IPV6 = (roce("mlx5_0", "eth0", ["fe80::1", "fd00::1"]),)
 FABRIC = site(fabric=Fabric())
-JOB = {"job_id": "1", "output_dir": "/o", "scratch": "/s", "python": "python3"}
+JOB = {
+    "job_id": "1",
+    "output_dir": "/o",
+    "scratch": "/s",
+    "python": "python3",
+    "logs": "/o/logs",
+    "mark": "m",
+    "supervisor_pid": "1",
+}
 WIDE = changed(SGLANG, roles={role: {"gpus": 8, "args": {"tp-size": 8}} for role in ("prefill", "decode")})
 
 
@@ -225,9 +233,9 @@ def test_700_nodes_with_one_problem_are_one_row(nodes):
 def test_exclusions_add_up_in_every_component_and_the_plan_is_stored():
     plan = plan_of(changed(SGLANG, resources={"het_jobs": True}, sbatch_directives={"exclude": "n[1-2]"}), at=FABRIC)
     third = excluding(excluding(plan, "7", ["n3"]), "8", ["n4", "n5"])
-    for component in third.components:
+    for component in third.job.components:
         assert [o for o in component.options if "exclude" in o] == ["--exclude=n[1-2],n3,n4,n5"]
-    assert plans.loads(plans.dumps(third)) == third
+    assert loads(dumps(third)) == third
 
 
 def test_gpu_memory_that_linux_counts_as_numa_is_not_host_memory():

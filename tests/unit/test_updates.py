@@ -13,6 +13,7 @@ from launcher.checks.slurm import keep_seconds
 from launcher.compiler.build import RunningPlan
 from launcher.programs.health import canary
 from launcher.runtime.live import clock
+from launcher.runtime.live.benchmarks import in_own_folder
 from launcher.runtime.live.changes import changes, deployment_of
 from launcher.runtime.survey import vacate
 from tests.support.recipes import MASTER, MOCKER, SGLANG, SHORT_BENCHMARK, STORE, changed, plan_of, said, topologies
@@ -22,7 +23,7 @@ def updated(recipe, change, stamps=None, **mode):
     first = replace(plan_of(recipe, **mode), stamps={"/images/sglang.sqsh": "a", "setup": "a"})
     second = plan_of(changed(recipe, change), earlier=RunningPlan(first), **mode)
     second = replace(second, stamps={**first.stamps, **(stamps or {})})
-    return changes(first, {process.name for process in first.processes}, second)
+    return changes(first, {process.name for process in first.steps}, second)
 
 
 DECODE_FLAG = {"roles": {"decode": {"args": {"max-running-requests": 8}}}}
@@ -98,7 +99,7 @@ def test_any_new_split_fits_the_jobs_nodes_and_a_change_of_counts_moves_no_worke
     ports = [(0 if is_local else port.node, port.number + n) for port in second.ports for n in range(port.count)]
     assert len(ports) == len(set(ports)) and second.url == first.url
     assume((p1[1], d1[1]) == (p2[1], d2[1]) and p1[1] == d1[1])
-    found = changes(first, {process.name for process in first.processes}, second)
+    found = changes(first, {process.name for process in first.steps}, second)
     both = {p.name for p in deployment_of(first)} & {p.name for p in deployment_of(second)}
     assert set(found.keep) == both
 
@@ -131,12 +132,12 @@ def test_a_later_benchmark_writes_nowhere_but_in_its_own_folder():
     ]
     for container in ("none", "/images/sglang.sqsh"):
         recipe = changed(SGLANG, model={"container": container}, benchmark=[SHORT_BENCHMARK, *others])
-        for plan in plan_of(recipe).later:
-            (step,) = (process for process in plan.processes if process.role == "benchmark")
+        for number, plan in enumerate(map(plan_of(recipe).with_only, range(1, 5)), 2):
+            (step,) = (in_own_folder(step, number) for step in plan.steps if step.role == "benchmark")
             mounts = [mount.source for mount in step.container.mounts] if step.container else []
             text = " ".join(map(str, (*step.argv, *step.env.values(), *mounts)))
-            assert "<output_dir>/logs" not in text and "<output_dir>/benchmarks/<benchmark_number>/logs" in text
-            is_emptied = any(process.name == "benchmark-start" for process in plan.processes)
+            assert "<output_dir>/logs" not in text and f"<output_dir>/benchmarks/{number}/logs" in text
+            is_emptied = any(process.name == "benchmark-start" for process in plan.steps)
             assert is_emptied != ("--salt=" in text)
 
 

@@ -1,7 +1,5 @@
 """Catalogues of an engine's flags: those that pdctl ships, those that a site records, and which one a job gets."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -165,15 +163,15 @@ def shipped(source: FlagSource) -> Catalogue:
 
 
 def image_of(role: RoleConfig) -> str:
-    return role.spec.container or role.build.recipe.model.container
+    return role.spec.container or role.facts.recipe.model.container
 
 
 def release_of(role: RoleConfig, source: FlagSource, record: FlagRecord | None) -> Release:
     """Choose by a record of the image if there is one, else by the image's tag, else by the recipe's `identity`."""
     if record:
         return Release(record.catalogue, 1, record.catalogue.stored.releases[0], record.is_certain, recorded=True)
-    recipe, catalogue = role.build.recipe, shipped(source)
-    release = _named(catalogue, role.build.site.image(image_of(role)) or "")
+    recipe, catalogue = role.facts.recipe, shipped(source)
+    release = _named(catalogue, role.facts.image)
     if not release and not role.spec.container:
         stated = _VERSION.fullmatch(recipe.identity.frameworks.get(source.name, ""))
         release = (

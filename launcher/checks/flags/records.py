@@ -1,13 +1,11 @@
 """Records of the flags that an image's own engine takes: reading them, and the step of a job that writes one."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 import zlib
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -23,7 +21,7 @@ from launcher.compiler.setup.preambles import (
 from launcher.diagnostics import refusal
 from launcher.engines.base import FlagSource, RoleConfig
 from launcher.plan import Plan
-from launcher.programs.setup.flag_records import FORMAT, covers
+from launcher.programs.setup import FORMAT, covers
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.secrets import hide
 from launcher.steps import Step, program
@@ -79,18 +77,18 @@ class FlagRecords:
         self._has_seen = os.path.isdir(os.path.join(site.configs, _SEEN))
         self._scripts: dict[str | None, str] = {None: ""}
 
-    def get(self, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
+    def get(self, build: Build, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
         """Return the best record of what a role's workers will run. Raises Refusal if the user's own is damaged."""
         by_hand = self._read(record_path(self._site, source.name, image_of(role)), source, is_users=True)
         if by_hand and by_hand.stored.stamp not in ("", self._stamp(self._site.image(image_of(role)))):
             by_hand = None
         if by_hand and not role.may_be_patched:
             return FlagRecord(by_hand, is_certain=True)
-        return self.seen(role, source) or (FlagRecord(by_hand, is_certain=False) if by_hand else None)
+        return self.seen(build, role, source) or (FlagRecord(by_hand, is_certain=False) if by_hand else None)
 
-    def seen(self, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
+    def seen(self, build: Build, role: RoleConfig, source: FlagSource) -> FlagRecord | None:
         """Return what an earlier job with the same image and setup saw."""
-        place = self.place(role, source) if self._has_seen else None
+        place = self.place(build, role, source) if self._has_seen else None
         if not place:
             return None
         for name in (place.mounted_file, place.file):
@@ -102,10 +100,9 @@ class FlagRecords:
                 return FlagRecord(found, is_certain=place.is_fixed and not is_mounted)
         return None
 
-    def place(self, role: RoleConfig, source: FlagSource) -> RecordPlace | None:
+    def place(self, build: Build, role: RoleConfig, source: FlagSource) -> RecordPlace | None:
         """Return None if the role has no image, or its file is missing."""
-        build = role.build
-        container = build.container(role.spec.container)
+        container = role.facts.container
         if container is None:
             return None
         image, stamp = container.image, self._stamp(container.image)
@@ -122,13 +119,8 @@ class FlagRecords:
         revision = dynamo.source.sha or dynamo.source.rev or ""
         follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)
         is_fixed = bool(stamp or _PINNED.search(image)) and not script and not (installs and follows_branch)
-        return RecordPlace(
-            f"{stem}-{_digest(setup, variables)}.json",
-            f"{stem}-{_digest(setup, variables, mounts)}.json",
-            tuple(hide(target, secrets) for target, _ in mounts),
-            stamp,
-            is_fixed,
-        )
+        plain, mounted = f"{stem}-{_digest(setup, variables)}.json", f"{stem}-{_digest(setup, variables, mounts)}.json"
+        return RecordPlace(plain, mounted, tuple(hide(target, secrets) for target, _ in mounts), stamp, is_fixed)
 
     def _stamp(self, image: str | None) -> str:
         if image not in self._stamps:
@@ -189,40 +181,22 @@ def with_flag_probes(build: Build, plan: Plan, records: FlagRecords) -> Plan:
     probes: dict[str, Step] = {}
     for role in build.roles.values():
         source = role.engine.flag_source
-        place = records.place(role, source) if source and source.can_be_probed else None
+        place = records.place(build, role, source) if source and source.can_be_probed else None
         if not (source and place) or place.mounted_file in probes:
             continue
-        known = records.get(role, source)
+        known = records.get(build, role, source)
         if not (known and known.is_certain):
-            worker = next(process for process in plan.processes if process.worker == role.worker.name)
+            worker = next(process for process in plan.steps if process.worker == role.worker.name)
             options = [f"--engine={source.name}", *([] if build.under_dynamo else ["--without-dynamo"])]
             probes[place.mounted_file] = _probe(f"{FLAG_PROBE}-{len(probes)}", worker, options, place)
-    return replace(plan, processes=(*plan.processes, *probes.values())) if probes else plan
+    return replace(plan, steps=(*plan.steps, *probes.values())) if probes else plan
 
 
 def _probe(name: str, worker: Step, options: list[str], place: RecordPlace) -> Step:
-    """Nothing waits for it. It has the role of the steps that prove a deployment, so an update does not compare it."""
-    argv = (
-        *program("remember_flags", worker.container),
-        *options,
-        f"--file=/configs/{place.file}",
-        f"--mounted-file=/configs/{place.mounted_file}",
-        f"--stamp={place.stamp}",
-        *(f"--mount={target}" for target in place.mounts),
-    )
-    return Step(
-        name,
-        "canary",
-        worker.stage,
-        worker.node,
-        argv,
-        f"{name}.out",
-        "task",
-        env=worker.env,
-        shell=behind_workers(worker.shell),
-        container=worker.container,
-        after=worker.after,
-        stop_seconds=_STOP_SECONDS,
-        critical=False,
-        srun=worker.srun,
-    )
+    """Nothing waits for it."""
+    argv = [*program("remember_flags", worker.container), *options, f"--file=/configs/{place.file}"]
+    argv += [f"--mounted-file=/configs/{place.mounted_file}", f"--stamp={place.stamp}"]
+    argv += [f"--mount={target}" for target in place.mounts]
+    probe = Step(name, FLAG_PROBE, worker.stage, worker.node, tuple(argv), f"{name}.out", "check", critical=False)
+    as_worker: dict[str, Any] = {key: getattr(worker, key) for key in ("env", "container", "after", "srun")}
+    return replace(probe, shell=behind_workers(worker.shell), stop_seconds=_STOP_SECONDS, **as_worker)

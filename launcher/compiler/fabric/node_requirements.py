@@ -1,7 +1,5 @@
 """What a Plan needs of each node: the list that the job's survey verifies before anything starts."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import defaultdict
@@ -38,13 +36,13 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
     cluster = build.site.cluster
     by_name = {client.process.name: client for client in clients}
     on_node: dict[int, list[Step]] = defaultdict(list)
-    for process in plan.processes:
-        for node in (process.node, *process.more_nodes):
+    for process in plan.steps:
+        for node in process.nodes:
             on_node[node].append(process)
     alike: dict[Needs, list[int]] = defaultdict(list)
     for node, processes in sorted(on_node.items()):
         alike[_needs(build, processes, by_name)].append(node)
-    leaders = {process.worker: process for process in reversed(plan.processes) if process.worker}
+    leaders = {process.worker: process for process in reversed(plan.steps) if process.worker}
     joined = [worker for worker in plan.workers if 1 < len(worker.slots) <= cluster.rack_nodes]
     spread = len({slot.node for worker in plan.workers for slot in worker.slots}) > 1
     return Survey(
@@ -52,7 +50,7 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
         rails=cluster.fabric.rails if cluster.fabric else Rails(),
         nvlink_workers=tuple(worker.name for worker in joined if wants_nvlink(build, leaders[worker.name])),
         nvlink_transfer=spread and any(transport(build, process) == "nvlink" for process in leaders.values()),
-        masked=tuple(process.name for process in plan.processes if _is_masked(build, process)),
+        masked=tuple(process.name for process in plan.steps if _is_masked(build, process)),
         mask_variable=cluster.visible_devices_env,
         tolerated=_tolerated(build),
     )
@@ -61,7 +59,7 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
 def _tolerated(build: Build) -> tuple[str, ...]:
     kinds = list(build.site.cluster.survey_tolerates)
     for index, kind in enumerate(kinds):
-        from launcher.runtime.survey.problems import TOLERABLE  # Few sites need it
+        from launcher.runtime.survey import TOLERABLE
 
         if kind not in TOLERABLE and build.site.source:
             message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"
@@ -98,22 +96,20 @@ def _needs(build: Build, processes: Sequence[Step], clients: dict[str, StoreClie
     plain = [process for process in vital if process.container == container and _is_plain(process)]
     prepared = any(step.first for process in processes if process.container == container for step in process.shell)
     own = [clients[process.name] for process in vital if process.name in clients]
+    early = container and replace(container, mounts=tuple(m for m in container.mounts if _is_early(m.source, m.target)))
+    modules = (str(p.argv[2]).partition(".")[0] for p in plain if p.argv[:2] == ("python3", "-m"))
+    settings = (setting for p in vital for setting in _settings(build, p, clients.get(p.name)))
     return Needs(
         nodes=(),
-        container=container
-        and replace(container, mounts=tuple(m for m in container.mounts if _is_early(m.source, m.target))),
+        container=early,
         shell=site_preamble(build) if prepared else (),
         srun=tuple(o for o in (seen.srun if seen and container else ()) if re.match(r"--(no-)?container-(?!save)", o)),
         paths=() if build.mode.local else tuple(dict.fromkeys(_paths(build, vital))),
         programs=() if build.mode.local else tuple(dict.fromkeys(_programs(plain))),
-        modules=tuple(
-            dict.fromkeys(str(p.argv[2]).partition(".")[0] for p in plain if p.argv[:2] == ("python3", "-m"))
-        ),
+        modules=tuple(dict.fromkeys(modules)),
         gpus=tuple(sorted({gpu for p in processes if p.worker and build.roles[p.role].uses_gpus for gpu in p.gpus})),
         rdma=max((_rdma(build, process, clients.get(process.name)) for process in processes), key=_LEVELS.index),
-        settings=()
-        if build.mode.rehearse
-        else tuple(dict.fromkeys(s for p in vital for s in _settings(build, p, clients.get(p.name)))),
+        settings=() if build.mode.rehearse else tuple(dict.fromkeys(settings)),
         locked_bytes=max((client.locked_bytes for client in own if client.protocol == "rdma"), default=0),
     )
 
@@ -139,9 +135,7 @@ def _programs(processes: Sequence[Step]) -> Iterator[str]:
 
 def _paths(build: Build, processes: Sequence[Step]) -> Iterator[tuple[str, Text]]:
     model = build.model_source
-    for container in {
-        process.container.image: process.container for process in processes if process.container
-    }.values():
+    for container in {step.container.image: step.container for step in processes if step.container}.values():
         if container.image.startswith("/"):
             yield "the image", container.image
         for mount in container.mounts:
@@ -182,11 +176,8 @@ def _spans_without_nvlink(build: Build, process: Step) -> bool:
 def _settings(build: Build, process: Step, client: StoreClient | None) -> Iterator[Setting]:
     if not (process.worker or client):
         return
-    env = {
-        name: value
-        for name, value in (client.env if client else variables(build, process)).items()
-        if isinstance(value, str)
-    }
+    written = client.env if client else variables(build, process)
+    env = {name: value for name, value in written.items() if isinstance(value, str)}
     over_tcp = env.get("MOONCAKE_PROTOCOL") == "tcp" or "MC_FORCE_TCP" in env or (client and client.protocol != "rdma")
     kv = transport(build, process)
     flag = _device_names(named_devices(build, process))
@@ -207,22 +198,17 @@ def _settings(build: Build, process: Step, client: StoreClient | None) -> Iterat
     ):
         if env.get(name) and process.worker:
             yield Setting(kind, name, env[name], vital)
-    follows = mooncake and "MC_GID_INDEX" not in (client.env if client else variables(build, process))
+    follows = mooncake and "MC_GID_INDEX" not in written
+    of_nccl = (flag or variable) if follows else env.get("NCCL_IB_HCA", "").lstrip("=")
     for name, vital, devices in (
         ("MC_GID_INDEX", mooncake or not gpus, ",".join(filter(None, (flag, variable)))),
-        (
-            "NCCL_IB_GID_INDEX",
-            nccl or follows,
-            (flag or variable) if follows else env.get("NCCL_IB_HCA", "").lstrip("="),
-        ),
+        ("NCCL_IB_GID_INDEX", nccl or follows, of_nccl),
         ("UCX_IB_GID_INDEX", ucx, env.get("UCX_NET_DEVICES", "")),
     ):
-        if re.fullmatch(r"[0-9]{1,9}", env.get(name, "")) and not (
-            over_tcp and name == "MC_GID_INDEX" and not mooncake
-        ):
-            yield Setting(
-                "gid_index", name, env[name], vital, "" if devices[:1] == "^" or devices == "all" else devices
-            )
+        is_unused = over_tcp and name == "MC_GID_INDEX" and not mooncake
+        if re.fullmatch(r"[0-9]{1,9}", env.get(name, "")) and not is_unused:
+            named = "" if devices[:1] == "^" or devices == "all" else devices
+            yield Setting("gid_index", name, env[name], vital, named)
 
 
 def _device_names(text: Text | None) -> str:

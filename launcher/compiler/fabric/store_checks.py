@@ -1,7 +1,5 @@
 """The processes that prove a job's Mooncake store before the workers start, and that watch it afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,22 +8,22 @@ from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric.traffic import StoreClient
 from launcher.holes import Ref, Text, cat, ip, parts_of
 from launcher.plan import Plan
-from launcher.steps import Probe, Step, logs_dir, program
+from launcher.steps import Probe, Step, logs_dir, own_step, program
 
 _MOONCAKES = ("MOONCAKE_", "MC_", "NCCL_IB_GID_INDEX", "WITH_NVIDIA_PEERMEM", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _OWN_ADDRESS = ("MOONCAKE_LOCAL_HOSTNAME", "MC_TCP_BIND_ADDRESS")
-_WATCHER = "store-watch"
+_CHECK, _WATCHER = "store-check", "store-watch"
 
 
 def with_store_checks(
     build: Build, plan: Plan, deployment: Deployment, clients: Sequence[StoreClient]
 ) -> tuple[Plan, list[StoreClient]]:
     """Return the Plan with the checks and the watcher, and the checks as the clients of the store that they are."""
-    master = next((process for process in plan.processes if process.role == "mooncake-master"), None)
+    master = next((process for process in plan.steps if process.role == "mooncake-master"), None)
     metrics = deployment.services.store_metrics_url
     if master is None or metrics is None:
         return plan, []
-    stores = [process for process in plan.processes if process.role == "mooncake-store"]
+    stores = [process for process in plan.steps if process.role == "mooncake-store"]
     before_workers = {process.name for process in deployment.early.processes}
     early = [store for store in stores if store.name in before_workers]
     known = [c for c in clients if c.process.worker or (c.process in early and c.process.critical)]
@@ -44,8 +42,8 @@ def with_store_checks(
         return replace(process, after=(*process.after, *checked, *watched))
 
     # It comes last so that it stops first, while the segments are still there.
-    processes = (*map(held_back, plan.processes), *(check.process for check in checks), watcher)
-    return replace(plan, processes=processes, ready_after=(*plan.ready_after, _WATCHER)), checks
+    processes = (*map(held_back, plan.steps), *(check.process for check in checks), watcher)
+    return replace(plan, steps=processes, ready_after=(*plan.ready_after, _WATCHER)), checks
 
 
 def _checks(
@@ -74,23 +72,12 @@ def _checks(
         argv += [] if stores else [f"--lenders={1 if build.mode.local else len(spots)}"]
         for store in (c.process for c in clients if c.protocol == "rdma" and not c.process.worker):
             argv += ["--over-rdma", store.name, cat(logs_dir(base.container), "/", store.log)]
-        process = Step(
-            name=f"store-check-{index}",
-            role="store-check",
-            stage="store-check",
-            node=node,
-            argv=tuple(argv),
-            log=f"store_check_{index}.out",
-            kind="task",
-            env=env,
-            shell=(*base.shell, *(s for s in model.process.shell if s.name == "memlock" and base is master)),
-            container=base.container,
-            after=(master.name, *(store.name for store in stores)),
-            timeout=build.startup_seconds,
-            stop_seconds=2,
-            srun=base.srun,
-            reports=True,
-        )
+        memlock = (step for step in model.process.shell if step.name == "memlock" and base is master)
+        entered = {"env": env, "shell": (*base.shell, *memlock), "container": base.container, "srun": base.srun}
+        # Unlike a check, a task runs again only if an update changes it or the store.
+        process = own_step(f"{_CHECK}-{index}", "task", node, argv, role=_CHECK, stage=_CHECK, **entered)
+        after = (master.name, *(store.name for store in stores))
+        process = replace(process, after=after, timeout=build.startup_seconds, stop_seconds=2)
         checks.append(StoreClient(process, env, model.protocol, 0))
     return checks
 
@@ -123,16 +110,6 @@ def _watcher(
         expendable = not process.critical or bool(role and role.restart and role.restart.policy != "never")
         traits = [protocols.get(process.name, "unknown"), *(["worker"] if role else []), *(["expendable"] * expendable)]
         argv += ["--lender", process.name, ip(process.node), cat(logs, "/", process.log), ",".join(traits)]
-    return Step(
-        name=_WATCHER,
-        role=_WATCHER,
-        stage=_WATCHER,
-        node=master.node,
-        argv=tuple(argv),
-        log="store_watch.out",
-        after=(master.name, *(store.name for store in stores), *checks),
-        probes=(Probe("log", "^watching "),),
-        timeout=build.startup_seconds,
-        stop_seconds=10,
-        reports=True,
-    )
+    after = (master.name, *(store.name for store in stores), *checks)
+    watcher = own_step(_WATCHER, "watcher", master.node, argv, stage=_WATCHER, after=after)
+    return replace(watcher, probes=(Probe("log", "^watching "),), timeout=build.startup_seconds, stop_seconds=10)

@@ -5,8 +5,6 @@ ignore the rules by which the recipe has it choose one, and a list of devices ma
 is left out if the recipe decides the same thing in another way.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 
@@ -14,8 +12,9 @@ from msgspec import Struct
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
-from launcher.compiler.services.mooncake import BUFFER, SEGMENT
+from launcher.compiler.services.mooncake import BUFFER
 from launcher.engines.base import Transport
+from launcher.engines.interface import SEGMENT
 from launcher.holes import Ref, Text, cat
 from launcher.recipe.flags import Written, words_of
 from launcher.sizes import parse_size

@@ -1,7 +1,5 @@
 """What the job asks Slurm for: the options of each `#SBATCH` block."""
 
-from __future__ import annotations
-
 import re
 
 from launcher.compiler.build import Build, shares_nodes
@@ -21,22 +19,14 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
         directives["cpus-per-task"] = str(max(int(cpus) // tasks_per_node, 1))
     directives |= {flag_name(key): value for key, value in recipe.sbatch_directives.items()}
     for key in _OURS.intersection(directives):
-        build.diagnostics.error(
-            "sbatch",
-            ("sbatch_directives", key),
-            f"pdctl cannot follow a job with --{key}",
-            f"remove {key} from sbatch_directives",
-        )
+        message, fix = f"pdctl cannot follow a job with --{key}", f"remove {key} from sbatch_directives"
+        build.diagnostics.error("sbatch", ("sbatch_directives", key), message, fix)
     if directives.get("nodes", str(build.layout.nodes)) != str(build.layout.nodes):
         message = (
             f"sbatch_directives asks for {directives['nodes']} nodes, and the job is planned on {build.layout.nodes}"
         )
-        build.diagnostics.error(
-            "sbatch",
-            ("sbatch_directives", "nodes"),
-            message,
-            "remove nodes from sbatch_directives, since the roles decide the node count",
-        )
+        fix = "remove nodes from sbatch_directives, since the roles decide the node count"
+        build.diagnostics.error("sbatch", ("sbatch_directives", "nodes"), message, fix)
     # `%` starts a pattern in Slurm's file names.
     root = build.site.output_root.replace("%", "%%")
     if "\\" in root or not root.isprintable():
@@ -66,11 +56,8 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
             "partition": recipe.slurm.partition or cluster.default_partition or environ.get("SLURM_PARTITION"),
         }
         texts = ({} if blocks else whole_job) | {key: str(value) for key, value in own.items() if value}
-        ours = [
-            f"--{k}" if k in ("exclusive", "no-requeue") else f"--{k}={v}"
-            for k, v in texts.items()
-            if k not in directives
-        ]
+        switches = ("exclusive", "no-requeue")
+        ours = [f"--{k}" if k in switches else f"--{k}={v}" for k, v in texts.items() if k not in directives]
         blocks.append(Component(nodes, (*ours, *slurm_options(directives))))
     return tuple(blocks)
 

@@ -3,14 +3,15 @@
 On a cluster a port is srtctl's number where that is free. A local run folds all nodes onto loopback, so its ports
 are offsets into a window of free ports that the job finds when it starts. So are those of a job that shares its nodes.
 In an update, a process gets the ports that it has now, so that no change elsewhere restarts it.
-"""
 
-from __future__ import annotations
+A launch's ports are movable: each is a hole with its usual number and an offset, and the job uses one or the other.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from launcher.holes import Ref, Text
+from launcher.holes import IF_MOVED, Ref, Text, cat
 from launcher.plan import Port
 
 Key = tuple[int, int]
@@ -18,13 +19,19 @@ Key = tuple[int, int]
 
 class PortAllocator:
     def __init__(
-        self, folded: bool, shared: bool = False, reserved: Collection[Key] = (), earlier: Sequence[Port] = ()
+        self,
+        folded: bool,
+        shared: bool,
+        reserved: Collection[Key] = (),
+        earlier: Sequence[Port] = (),
+        moves: bool = False,
     ) -> None:
         self.folded = folded
         self.floating = folded or shared
         self.reserved = reserved
         self.claims: list[Port] = []
-        self.window = 0
+        #: Gives out the same ports as offsets, if they are movable.
+        self.moved = PortAllocator(False, True) if moves and not self.floating else None
         #: Pinned ports that had been given out already. Compiling again with them reserved avoids that.
         self.displaced: set[Key] = set()
         self._holders: dict[Key, Port] = {}
@@ -48,7 +55,6 @@ class PortAllocator:
         if self.floating:
             offset = self._new_offset(count) if had is None else had
             self.claims.append(Port(node, offset, owner, use, count))
-            self.window = max(self.window, offset + count)
             return Ref("port", name=str(offset))
         if had is not None and self._is_free(node, had, count):
             wanted = had
@@ -56,7 +62,20 @@ class PortAllocator:
             while not (self._is_free(node, wanted, count) and self._is_new(node, wanted, count)):
                 wanted += 1
         self._hold(Port(node, wanted, owner, use, count))
-        return str(wanted)
+        return self.movable(node, wanted, owner, use, count)
+
+    def movable(self, node: int, usual: int, owner: str, use: str, count: int) -> Text:
+        """Return a port that has been claimed."""
+        offset = self.moved and self.moved.take(node, usual, owner, use, count)
+        return replace(offset, usual=str(usual)) if isinstance(offset, Ref) else str(usual)
+
+    def if_shared(self, text: Text) -> Text | None:
+        """Return a word that a command has only where its ports come from a window."""
+        return cat(text, IF_MOVED) if self.moved else text if self.floating else None
+
+    def take_if_shared(self, node: int, owner: str, use: str, count: int) -> Text | None:
+        window = self if self.floating else self.moved
+        return self.if_shared(window.take(node, 0, owner, use, count)) if window else None
 
     def _new_offset(self, count: int) -> int:
         while not self._is_new(0, self._next_offset, count):
@@ -70,8 +89,10 @@ class PortAllocator:
     def _is_new(self, node: int, number: int, count: int) -> bool:
         return not self._earlier_keys or self._earlier_keys.isdisjoint(self._keys(node, number, count))
 
-    def pin(self, node: int, number: int, owner: str, use: str, count: int = 1) -> Port | None:
-        """Claim ports that cannot move. Return the claim that they clash with, if any."""
+    def pin(self, node: int, number: int, owner: str, use: str, count: int = 1, may_move: bool = False) -> Port | None:
+        """Claim ports that the recipe fixes. Return the claim that they clash with, if any."""
+        if self.moved and not may_move:
+            self.moved.pin(node, number, owner, use, count)
         clash = None
         for key in self._keys(node, number, count):
             if holder := self._holders.get(key):

@@ -1,16 +1,14 @@
 """Routers: what stands in front of the workers. Each is one function, and one entry here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from launcher.compiler.build import Build
 from launcher.compiler.routers import dynamo, static
 from launcher.compiler.routers.common import Front, no_router
 from launcher.compiler.services.common import Services
-from launcher.compiler.workers.builder import Endpoint
 from launcher.diagnostics import Refusal, choose_from
-from launcher.engines.registry import built_in_engines, find_engine
+from launcher.engines.base import built_in_engines, find_engine
+from launcher.engines.interface import Endpoint
 
 Router = Callable[[Build, Sequence[Endpoint], Services], Front]
 
@@ -19,7 +17,7 @@ def _no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) 
     if endpoints:
         message = "frontend.type is none, but the job has workers"
         fix = "set frontend.type: dynamo, or remove the roles"
-        raise Refusal(build.source.error("frontend", ("frontend", "type"), message, fix))
+        raise build.source.refused("frontend", ("frontend", "type"), message, fix)
     return Front((), build.layout.head, "")
 
 
@@ -42,7 +40,7 @@ def choose(build: Build) -> Router:
     name = build.recipe.frontend.type
 
     def refuse(message: str, fix: str) -> Refusal:
-        return Refusal(build.source.error("frontend", ("frontend", "type"), message, fix))
+        return build.source.refused("frontend", ("frontend", "type"), message, fix)
 
     alone = None if name in ROUTERS else find_engine(name)
     if name not in ROUTERS and not (alone and alone.serves_alone):

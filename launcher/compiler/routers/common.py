@@ -1,7 +1,5 @@
 """What routers share: where they run, their flags, and nginx in front when there are several."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +7,7 @@ from launcher.compiler.build import Build
 from launcher.compiler.services.common import Services
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve, resolve_env
-from launcher.compiler.workers.builder import Endpoint
+from launcher.engines.interface import Endpoint
 from launcher.holes import SCRATCH, Text, address, cat, host, url
 from launcher.plan import File
 from launcher.recipe.flags import words_of
@@ -17,6 +15,7 @@ from launcher.steps import Probe, Shell, Step, logs_dir
 
 _PORT_BEHIND_NGINX = 8180
 _OPEN_FILES = 1 << 20
+_TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
 @dataclass(frozen=True)
@@ -105,14 +104,10 @@ def no_router(build: Build, endpoints: Sequence[Endpoint], services: Services) -
 def nginx(build: Build, node: int, port: Text, routers: Sequence[Text]) -> tuple[Step, File]:
     """Return the process and its configuration."""
     frontend = build.recipe.frontend
-    image = (
-        None
-        if build.on_host and not build.source.has(("frontend", "nginx_container"))
-        else build.container(frontend.nginx_container)
-    )
-    wanted = (
-        build.site.cluster.nginx_raise_ulimit if frontend.nginx_raise_ulimit is None else frontend.nginx_raise_ulimit
-    )
+    is_on_host = build.on_host and not build.source.has(("frontend", "nginx_container"))
+    image = None if is_on_host else build.container(frontend.nginx_container)
+    wanted = frontend.nginx_raise_ulimit
+    wanted = build.site.cluster.nginx_raise_ulimit if wanted is None else wanted
     # Each stream holds two descriptors, and the usual soft limit is 1,024.
     limit = 'ulimit -Sn "$(ulimit -Hn)" || true'
     if wanted:
@@ -145,10 +140,7 @@ def _config(build: Build, port: Text, routers: Sequence[Text]) -> Text:
         "events { worker_connections 65535; }",
         "http {",
         "  access_log off;",
-        *(
-            cat(f"  {kind}_temp_path ", SCRATCH, f"/{kind};")
-            for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-        ),
+        *(cat(f"  {kind}_temp_path ", SCRATCH, f"/{kind};") for kind in _TEMPORARY),
         "  client_max_body_size 45m;",
         f"  keepalive_timeout {frontend.nginx_keepalive_timeout};",
         "  keepalive_requests 1000000;",

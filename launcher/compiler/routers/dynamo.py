@@ -1,7 +1,5 @@
 """Dynamo's frontend, which holds its router. It finds the workers through discovery, so it need not wait for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,13 +7,13 @@ from launcher.compiler.build import Build
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
 from launcher.compiler.services.common import Services
 from launcher.compiler.services.discovery import dynamo_env
-from launcher.compiler.setup.model_cache import frontend_variables
+from launcher.compiler.setup.model import frontend_variables
 from launcher.compiler.setup.preambles import prepare
-from launcher.compiler.values import resolve_env, yaml_text
-from launcher.compiler.workers.builder import Endpoint
+from launcher.compiler.values import resolve_env
+from launcher.engines.interface import Endpoint
 from launcher.holes import SCRATCH, Text, cat
 from launcher.plan import File
-from launcher.recipe.flags import Flags
+from launcher.recipe.flags import Flags, yaml_text
 from launcher.steps import Container, Shell, Step, logs_dir
 
 
@@ -38,10 +36,8 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
         env = dynamo_env(build, services, node, "frontend")
         env |= resolve_env(build, model_variables, ("frontend", "env"), node)
         if build.recipe.observability.is_full:
-            env |= {
-                "DYN_REQUEST_TRACE": "1",
-                "DYN_REQUEST_TRACE_FILE_PATH": cat(logs_dir(image), "/dynamo-request-trace"),
-            }
+            trace = cat(logs_dir(image), "/dynamo-request-trace")
+            env |= {"DYN_REQUEST_TRACE": "1", "DYN_REQUEST_TRACE_FILE_PATH": trace}
         argv += [*policy, *frontend_flags(build, node, ("http-port",))]
         process = router_process(build, name, node, port, argv, f"frontend_{index}")
         return replace(process, env={**env, **process.env}, shell=shell, after=discovery, srun=(*srun, *mpi))

@@ -1,7 +1,5 @@
 """The routers that are given every worker when they start: SGLang's two, SMG, vLLM's and TensorRT-LLM's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,11 +8,10 @@ from launcher.compiler.build import Build
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, no_router, static_router
 from launcher.compiler.services.common import Services
 from launcher.compiler.setup.preambles import prepare
-from launcher.compiler.values import yaml_text
-from launcher.compiler.workers.builder import Endpoint
+from launcher.engines.interface import Endpoint
 from launcher.holes import Text, address, cat, url
 from launcher.plan import File
-from launcher.recipe.flags import Flags, options, words_of
+from launcher.recipe.flags import Flags, options, words_of, yaml_text
 from launcher.steps import Probe, Shell, Step, logs_dir
 
 _METRICS_PORT = 29000
@@ -22,6 +19,7 @@ _RANKS = "intra-node-data-parallel-size"
 #: It is in few images, so sites keep a copy beside their setup scripts.
 _IN_CONFIGS = Shell("path", 'PATH="$PATH:/configs"')
 _NAME = "router-0"
+_Defaults = Mapping[str, Text | None]
 
 
 def sglang_router(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
@@ -85,11 +83,7 @@ def _workers(build: Build, endpoints: Sequence[Endpoint], disaggregation: str) -
 
 
 def _front(
-    build: Build,
-    endpoints: Sequence[Endpoint],
-    command: Sequence[Text],
-    log: str,
-    defaults: Mapping[str, Text | None] | None = None,
+    build: Build, endpoints: Sequence[Endpoint], command: Sequence[Text], log: str, defaults: _Defaults | None = None
 ) -> Front:
     """A router with `defaults` is always told where to serve its metrics. vLLM's would do so only on loopback."""
     flags = Flags(build.recipe.frontend.args, ("frontend", "args"))
@@ -101,8 +95,11 @@ def _front(
             metrics_port: Text = build.pin(node, chosen, name, "router metrics", flags.path("prometheus-port"))
         else:
             metrics_port = build.ports.take(node, _METRICS_PORT, name, "router metrics")
-        if defaults is not None or not (chosen or metrics_port == str(_METRICS_PORT)):
-            own |= {"prometheus-host": build.listen, "prometheus-port": metrics_port, **(defaults or {})}
+        told: dict[str, Text] = {"prometheus-host": build.listen, "prometheus-port": metrics_port}
+        if defaults is not None or not (chosen or str(metrics_port) == str(_METRICS_PORT)):
+            own |= {**told, **(defaults or {})}
+        elif not chosen:
+            own |= {flag: build.ports.if_shared(value) for flag, value in told.items()}
         metrics.append((name, url(node, metrics_port, "/metrics")))
         argv = [*command, *options(own, unless=flags), *frontend_flags(build, node, ("port",))]
         return static_router(build, endpoints, f"{log}_{index}", name, node, port, argv)
@@ -166,13 +163,8 @@ def trtllm_serve(build: Build, endpoints: Sequence[Endpoint], services: Services
     # The port must be read as a number, and a hole is written as text.
     file = File("logs/ser.yaml", cat(yaml_text(config | frontend.server_config_extra), "port: ", port, "\n"))
     image = build.container(frontend.container_image)
-    argv = [
-        "trtllm-serve",
-        "disaggregated",
-        "--config",
-        cat(logs_dir(image), "/ser.yaml"),
-        *frontend_flags(build, node, ()),
-    ]
+    argv = ["trtllm-serve", "disaggregated", "--config", cat(logs_dir(image), "/ser.yaml")]
+    argv += frontend_flags(build, node, ())
     process = static_router(build, endpoints, "router_0", _NAME, node, port, argv)
     # Importing TensorRT-LLM starts MPI, which fails in a step that has none.
     return Front((replace(process, srun=("--mpi=pmix",)),), node, port, files=(file,))

@@ -1,14 +1,12 @@
 """Services: what runs beside the workers. Each type is a function from one entry of `services` to `Services`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.compiler.services import discovery, generic, known, mooncake
+from launcher.compiler.services import discovery, generic, mooncake
 from launcher.compiler.services.common import ServiceEntry, Services
-from launcher.diagnostics import Refusal, choose_from
+from launcher.diagnostics import choose_from
 from launcher.recipe.schema import Service
 from launcher.steps import Step
 
@@ -21,9 +19,9 @@ TYPES: dict[str, tuple[str, Callable[[Build, ServiceEntry, Services], Services]]
     "generic": ("after_frontend", generic.instances),
     # It starts when the deployment is ready, and `rl.trainers` makes its processes.
     "trainer": ("when_ready", generic.instances),
-    "lmcache-server": ("before_workers", known.lmcache),
-    "ray": ("before_workers", known.ray),
-    **{name: (kind.phase, known.instances) for name, kind in known.KINDS.items()},
+    "lmcache-server": ("before_workers", generic.lmcache),
+    "ray": ("before_workers", generic.ray),
+    **{name: (kind.phase, generic.known_instances) for name, kind in generic.KINDS.items()},
 }
 #: These start first within a phase, in this order. The others start in the recipe's.
 _FIRST = ("etcd", "nats", "mooncake-master", "mooncake-store")
@@ -44,7 +42,7 @@ def after_frontend(build: Build, early: Services, frontend: Sequence[Step]) -> S
 
 def terminal(processes: Sequence[Step]) -> tuple[str, ...]:
     """Return the services that end the job when they end."""
-    return tuple(process.name for process in processes if process.kind == "task" and process.role == "service")
+    return tuple(process.name for process in processes if process.is_task and process.role == "service")
 
 
 def _entries(build: Build) -> list[ServiceEntry]:
@@ -56,13 +54,11 @@ def _entries(build: Build) -> list[ServiceEntry]:
         for key in {f"name {service.name}", *([f"type {service.type}"] if single else [])}:
             if key in seen:
                 fix = f"remove one of the two services, or change its {key.split()[0]}"
-                raise Refusal(build.source.error("service", entry.path, f"two services have the {key}", fix))
+                raise build.source.refused("service", entry.path, f"two services have the {key}", fix)
             seen.add(key)
         if service.enabled and service.type not in TYPES:
             message = f"there is no service type {service.type}"
-            raise Refusal(
-                build.source.error("service", (*entry.path, "type"), message, choose_from(service.type, TYPES))
-            )
+            raise build.source.refused("service", (*entry.path, "type"), message, choose_from(service.type, TYPES))
     # An entry named after an implied service takes its place.
     taken = {word for entry in declared for word in (entry.service.name, entry.service.type)}
     implied = [ServiceEntry(Service(name, name), ()) for name in discovery.implied(build) if name not in taken]

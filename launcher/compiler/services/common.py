@@ -11,7 +11,7 @@ from msgspec import Struct
 from launcher.compiler.build import Build
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import node_values, resolve, resolve_env
-from launcher.diagnostics import Refusal, choose_from
+from launcher.diagnostics import choose_from
 from launcher.holes import Ref, Text, address, cat, fill, host, ip, join, parts_of, url
 from launcher.plan import ROLES, File, Pinned, Slot, Worker
 from launcher.recipe.document import Path
@@ -48,13 +48,8 @@ class Services:
     store: Store | None = None
 
     def __add__(self, other: Services) -> Services:
-        return Services(
-            self.processes + other.processes,
-            self.files + other.files,
-            self.pinned + other.pinned,
-            {**self.discovery_env, **other.discovery_env},
-            other.store or self.store,
-        )
+        lists = self.processes + other.processes, self.files + other.files, self.pinned + other.pinned
+        return Services(*lists, {**self.discovery_env, **other.discovery_env}, other.store or self.store)
 
     def of(self, *roles: str) -> list[Step]:
         return [process for process in self.processes if process.role in roles]
@@ -207,6 +202,7 @@ def step(
     built_in = service.type in ("etcd", "nats", "mooncake-master", "mooncake-store")
     # The first step on a node may have to import its image, which can take far longer than the service does.
     seconds = service.readiness.timeout_seconds if service.readiness else build.startup_seconds
+    preamble = [Shell("preamble", fill(service.preamble, values))] if service.preamble else []
     return Step(
         name=instance.name,
         role=service.type if built_in else "service",
@@ -216,10 +212,7 @@ def step(
         log=instance.log,
         kind="task" if service.terminal else "service",
         env={**(env or {}), **resolve_env(build, service.env, (*entry.path, "env"), node, values)},
-        shell=(
-            *site_preamble(build),
-            *([Shell("preamble", fill(service.preamble, values))] if service.preamble else []),
-        ),
+        shell=(*site_preamble(build), *preamble),
         container=entry.container(build, image),
         probes=tuple(probes),
         timeout=seconds if probes and not service.terminal else 0,
@@ -237,7 +230,7 @@ def _spots(build: Build, entry: ServiceEntry, place: str) -> list[tuple[Slot, Wo
     if pool and pool not in layout.pools:
         fix = choose_from(pool, layout.pools) if layout.pools else f"add `nodes: 1` or more to the service {pool}"
         message = f"placement.pool is {pool}, but no service of that name has nodes of its own"
-        raise Refusal(build.source.error("service", (*where, "pool"), message, fix))
+        raise build.source.refused("service", (*where, "pool"), message, fix)
     if service.placement.per == "worker" and not pool:
         spots = [(slot, worker) for worker in layout.of(*roles) for slot in worker.slots]
     else:
@@ -254,5 +247,5 @@ def _spots(build: Build, entry: ServiceEntry, place: str) -> list[tuple[Slot, Wo
     if not spots:
         message = f"{service.name} is placed on the {place} nodes, but the job has none"
         fix = "set placement.node to head, or to a role that has workers"
-        raise Refusal(build.source.error("service", where, message, fix))
+        raise build.source.refused("service", where, message, fix)
     return spots

@@ -1,8 +1,5 @@
 """etcd and NATS, and the variables by which Dynamo's processes find them and one another."""
 
-from __future__ import annotations
-
-import re
 from dataclasses import replace
 from math import ceil
 
@@ -13,7 +10,7 @@ from launcher.compiler.services.common import ServiceEntry, Services, instances_
 from launcher.holes import RUN_ID, SCRATCH, Text, address, cat, ip, url
 from launcher.plan import File
 from launcher.recipe.cluster import Site
-from launcher.recipe.schema import Recipe, Service
+from launcher.recipe.schema import Recipe, Service, dynamo_release
 from launcher.sizes import MIB
 from launcher.steps import Probe, logs_dir
 
@@ -56,14 +53,6 @@ def with_schema1_nats(recipe: Recipe, site: Site) -> Recipe:
     if declared or needs_nats(recipe) or (dynamo_release(recipe) or (0, 0)) >= _ZMQ_BY_DEFAULT:
         return recipe
     return structs.replace(recipe, services=[*recipe.services, Service("nats", "nats")])
-
-
-def dynamo_release(recipe: Recipe) -> tuple[int, int] | None:
-    """Return the release that the job installs, or that the recipe says its image has."""
-    dynamo = recipe.dynamo
-    named = (dynamo.source.wheel or dynamo.source.pypi) if dynamo.install else recipe.identity.frameworks.get("dynamo")
-    version = re.match(r"([0-9]{1,4})\.([0-9]{1,4})", named or "")
-    return (int(version[1]), int(version[2])) if version else None
 
 
 def shares_discovery(build: Build) -> bool:
@@ -168,16 +157,8 @@ def nats(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
         return Services(discovery_env={"NATS_SERVER": external if "://" in external else f"nats://{external}"})
     instance = next(instances_of(build, entry, earlier, "infra"))
     port = build.ports.take(instance.node, 4222, instance.name, "NATS")
-    command = [
-        _program(build, entry, "nats-server"),
-        "-js",
-        "-sd",
-        cat(SCRATCH, "/nats"),
-        "-a",
-        build.listen,
-        "-p",
-        port,
-    ]
+    command = [_program(build, entry, "nats-server"), "-js", "-sd", cat(SCRATCH, "/nats")]
+    command += ["-a", build.listen, "-p", port]
     files: tuple[File, ...] = ()
     if size := _payload_megabytes(build, entry):
         # NATS refuses a payload above what it may hold for one connection, which is 64 MB by default.

@@ -1,7 +1,5 @@
 """The Mooncake master, the processes that lend it segments, and the variables of its clients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -9,14 +7,13 @@ from msgspec import structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.services.common import ServiceEntry, Services, Store, instances_of, step, written_probes
-from launcher.diagnostics import Refusal
+from launcher.engines.interface import SEGMENT
 from launcher.holes import Text, address, cat, ip, url
 from launcher.plan import Pinned
 from launcher.recipe.schema import Service
 from launcher.sizes import GIB, parse_size
 from launcher.steps import Probe
 
-SEGMENT = "MOONCAKE_GLOBAL_SEGMENT_SIZE"
 BUFFER = "MOONCAKE_LOCAL_BUFFER_SIZE"
 #: What the store service takes when it is not told.
 STORE_DEFAULTS = {SEGMENT: 3200 << 20, BUFFER: GIB}
@@ -78,7 +75,7 @@ def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     if owner is None or not earlier.store:
         message = f"{service.name} is a Mooncake store, but no Mooncake master starts before it"
         fix = "add {name: master, type: mooncake-master} to services"
-        raise Refusal(build.source.error("service", entry.path, message, fix))
+        raise build.source.refused("service", entry.path, message, fix)
     written = _option(service.args, "port")
     wanted = int(written[:9]) if written and written.isdecimal() else entry.probed_port
     # pdctl passes --port itself, unless the recipe has its own command, which may take the port in another way.
@@ -86,10 +83,9 @@ def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     processes, pinned = [], []
     for instance in instances_of(build, entry, earlier, "head"):
         node = instance.node
-        if wanted and (service.command or not (service.count > 1 or build.ports.floating)):
-            port: Text = build.pin(
-                node, wanted, instance.name, "store", (*entry.path, "args" if written else "readiness")
-            )
+        if wanted and (service.command or service.count <= 1):
+            where = (*entry.path, "args" if written else "readiness")
+            port = build.pin(node, wanted, instance.name, "store", where, may_move=not service.command)
         else:
             port = build.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
         probes = written_probes(build, entry, node, port) or (

@@ -1,11 +1,9 @@
 """A job's containers: the file or name of each image, and the mounts that all of them get."""
 
-from __future__ import annotations
-
 import os
 
-from launcher.compiler.layout.placement import Layout
-from launcher.holes import JOB_ID, OUTPUT_DIR, Text, cat, fill, ip
+from launcher.compiler.layout import Layout
+from launcher.holes import JOB_ID, LOGS, OUTPUT_DIR, Text, cat, fill, ip
 from launcher.plan import Plan
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.recipe.document import Path
@@ -31,11 +29,10 @@ def needs_wheelhouse(recipe: Recipe) -> bool:
 
 
 def mounts_of(recipe: Recipe, site: Site, layout: Layout, model: Text, diagnostics: Findings) -> tuple[Mount, ...]:
-    logs = cat(OUTPUT_DIR, "/logs")
     by_target: dict[str, Mount] = {}
 
     def add(source: Text, target: Text, where: Path, flags: str = "") -> None:
-        for path in (source, target, site.output_root if source == logs else ""):
+        for path in (source, target, site.output_root if source == LOGS else ""):
             if any(letter in str(path) for letter in ",:\0"):
                 message = f"{str(path)!r} cannot be mounted: pyxis splits mounts at commas and colons"
                 diagnostics.error("bad-mount", where, message, "use a path without them, or a link to it")
@@ -50,7 +47,7 @@ def mounts_of(recipe: Recipe, site: Site, layout: Layout, model: Text, diagnosti
             source = os.path.normpath(os.path.join(site.root, source))
         add(fill(source, values), fill(site.expand(target), values), where, flags)
 
-    add(logs, "/logs", ())
+    add(LOGS, "/logs", ())
     if not str(model).startswith("hf:"):
         add(model, "/model", ("model", "path"))
     add(site.configs, "/configs", ())
@@ -68,7 +65,7 @@ def mounts_of(recipe: Recipe, site: Site, layout: Layout, model: Text, diagnosti
         "job_id": JOB_ID,
         "run_name": cat(recipe.name, "_", JOB_ID),
         "head_node_ip": ip(layout.head),
-        "log_dir": logs,
+        "log_dir": LOGS,
         "model_path": model,
         "container_image": site.image(recipe.model.container) or NO_CONTAINER,
         "gpus_per_node": str(layout.gpus_per_node),
@@ -100,7 +97,7 @@ def file_or_name(name: str, recipe: Recipe, site: Site) -> str:
 
 def fetched_images(plan: Plan, recipe: Recipe, site: Site) -> list[FetchedImage]:
     """Return the records of the fetched images that a Plan uses."""
-    files = {process.container.image for process in plan.processes if process.container}
+    files = {process.container.image for process in plan.steps if process.container}
     used = [image for image in site.fetched.images if site.fetched.file_of(image) in files]
     # Several tags may share one file, and only those that the recipe names count.
     names = {site.image(name) for name in images_named(recipe).values()}

@@ -1,15 +1,25 @@
-"""The shell text that runs in a step before its command: the site's preamble, the setup script, Dynamo's install."""
-
-from __future__ import annotations
+"""The recipe's and the site's own shell commands: on the host before and after a job, and before a step's command."""
 
 import os
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from launcher.compiler.build import Build
-from launcher.holes import SCRATCH, Text, cat
-from launcher.steps import DYNAMO_INSTALL, SETUP_ROUND, SETUP_SCRIPT, SETUP_STEPS, STEP_MARK, Container, Shell, program
+from launcher.holes import SCRATCH, Text, cat, host
+from launcher.recipe.schema import HostSetup
+from launcher.steps import (
+    DYNAMO_INSTALL,
+    SETUP_ROUND,
+    SETUP_SCRIPT,
+    SETUP_STEPS,
+    STEP_MARK,
+    Container,
+    Shell,
+    Step,
+    program,
+)
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.
@@ -45,11 +55,8 @@ def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...
         return tuple(steps), ()
     _check_origin(build)
     version = build.site.cluster.git_http_version
-    git = (
-        ["env", "GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.version", f"GIT_CONFIG_VALUE_0={version}"]
-        if version
-        else []
-    )
+    setting = ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.version", f"GIT_CONFIG_VALUE_0={version}"]
+    git = ["env", *setting] if version else []
     command = [*git, *map(str, program("install", container)), *dynamo_origin(build)]
     return (*steps, Shell(DYNAMO_INSTALL, shlex.join(command))), (REMAP_ROOT,)
 
@@ -122,3 +129,38 @@ def _check_origin(build: Build) -> None:
     elif source.wheel and (source.wheel.endswith(".whl") or "/" in source.wheel):
         path = (*where, "wheel")
         report(path, f"{spell(path)} takes a version, not a file's name", "write it as 1.2.0.dev20260426")
+
+
+def with_host_setup(build: Build, processes: Sequence[Step]) -> tuple[Step, ...]:
+    """Make `processes` wait for a task on each node that runs the recipe's commands outside any container."""
+    setup, nodes = _host_setup(build)
+    tasks = [
+        replace(_on_hosts(setup, setup.commands, f"host-setup-{node}", [node]), log=cat(host(node), "_host_setup.out"))
+        for node in (nodes if setup.commands else ())
+    ]
+    names = tuple(task.name for task in tasks)
+    return (*tasks, *(process if process.after else replace(process, after=names) for process in processes))
+
+
+def host_teardown(build: Build) -> tuple[Step, ...]:
+    setup, nodes = _host_setup(build)
+    # A step cannot span the components of a heterogeneous job.
+    split = build.layout.components[0]
+    groups = [[node for node in nodes if (node < split) == first] for first in (True, False)]
+    steps = [_on_hosts(setup, setup.teardown, f"host-teardown-{n}", group) for n, group in enumerate(groups) if group]
+    # One node's failure must not keep the others from undoing their changes.
+    alone = ("--kill-on-bad-exit=0",)
+    return tuple(replace(step, stage="teardown", when="teardown", srun=alone) for step in steps if setup.teardown)
+
+
+def _host_setup(build: Build) -> tuple[HostSetup, Sequence[int]]:
+    default = None if build.mode.local else build.site.cluster.default_host_setup
+    setup = (None if build.mode.rehearse else build.recipe.host_setup or default) or HostSetup()
+    nodes = range(build.layout.nodes) if setup.nodes == "all" else build.layout.engine_nodes
+    return setup, nodes[:1] if build.mode.local else nodes
+
+
+def _on_hosts(setup: HostSetup, commands: Sequence[str], name: str, nodes: Sequence[int]) -> Step:
+    shell = tuple(Shell(f"host command {number}", text) for number, text in enumerate(commands, 1))
+    step = Step(name, "host-setup", "host setup", 0, ("true",), "host_teardown.out", "task", shell=shell)
+    return step.on(nodes, timeout=setup.timeout_seconds, critical=not setup.ignore_failure)

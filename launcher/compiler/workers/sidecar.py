@@ -4,22 +4,17 @@ The step's command is the engine's, so all that reads a worker's command line wo
 step's shell starts the sidecar in the background, and each of the two ends when the other does.
 """
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from launcher.compiler.build import Build
-from launcher.compiler.workers.builder import PORT_CYCLE, ProcessBuilder
-from launcher.diagnostics import Refusal
 from launcher.holes import Text, cat, join, parts_of
 from launcher.steps import Shell, Step
 
 STEP = "sidecar"
 #: What a step logs as it stops its engine, whose own exit then looks like a clean one.
 FATAL_LINE = r"pdctl: error: (?:Dynamo's sidecar exited|the engine's gRPC port)"
-_FIRST_PORT = 50051
 #: Its arguments: the engine's pid, its gRPC port, the seconds that it may load for, and the sidecar's command.
 _KEEPER = """\
 engine=$1 port=$2 seconds=$3; shift 3
@@ -44,18 +39,13 @@ def is_wanted(build: Build) -> bool:
     if asking and (other := next((name for name in build.roles if name not in asking), None)):
         message = f"{asking[0]} has a sidecar and {other} has none, but the two cannot hand requests to each other"
         fix = f"set roles.{other}.sidecar: true, or remove roles.{asking[0]}.sidecar"
-        raise Refusal(build.source.error("sidecar", ("roles", asking[0], "sidecar"), message, fix))
+        raise build.source.refused("sidecar", ("roles", asking[0], "sidecar"), message, fix)
     return bool(asking)
 
 
-def grpc_port(builder: ProcessBuilder) -> Text:
-    first = builder.build.recipe.dynamo.sidecar_port or _FIRST_PORT
-    return builder.port(min(first, 65535 - PORT_CYCLE) + builder.serial, "gRPC")
-
-
-def beside(process: Step, builder: ProcessBuilder, module: str, port: Text, flags: Sequence[Text] = ()) -> Step:
+def beside(build: Build, process: Step, module: str, port: Text, flags: Sequence[Text]) -> Step:
     """Return an engine's step with the sidecar `module` added. `port` is the engine's gRPC port."""
-    build, dynamo = builder.build, builder.build.recipe.dynamo
+    dynamo = build.recipe.dynamo
     command = [dynamo.sidecar_binary] if dynamo.sidecar_binary else [build.python, "-m", module]
     command += ["--grpc-endpoint", cat("127.0.0.1:", port), *flags, *dynamo.sidecar_args]
     seconds = f"{dynamo.sidecar_startup_timeout or build.startup_seconds:.0f}"

@@ -1,7 +1,5 @@
 """SGLang."""
 
-from __future__ import annotations
-
 import os
 
 from launcher.checks.parallelism import decode_context
@@ -34,6 +32,9 @@ SIGNALS = Signals(
     request_gauges=(r"num_(running|queue|\w+_queue)_reqs$",),
     work_counters=(r"num_(used_|total_)?tokens$",),
     heartbeats=("sglang:scheduler_idle_seconds_total",),
+    client_counters=("(prompt|generation)_tokens_total$",),
+    load_pages=(("/v1/loads", "loads", "num_running_reqs", "num_waiting_reqs"), ("/get_load", "", "num_reqs")),
+    batch_lines=(r"#running-req: *([0-9]+)",),
     work_lines=("Prefill batch", "Decode batch"),
     pause_lines=("T /pause_generation", "T /release_memory_occ"),
     resume_lines=("T /continue_generation", "T /resume_memory_occ"),

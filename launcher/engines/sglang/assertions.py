@@ -1,7 +1,5 @@
 """The combinations of settings that SGLang refuses as it starts. `Assertion` says how to read and add a row."""
 
-from __future__ import annotations
-
 from launcher.engines.base import EP, PP, TP, Assertion
 from launcher.engines.sglang.checks import POOL
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, TRANSFER_BACKEND

@@ -1,20 +1,18 @@
 """Checks of SGLang's cache tiers: whether HiCache and the store are really on, and their sizes and devices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from launcher.checks.flags.catalogue import release_of
 from launcher.checks.memory import weights_per_rank
-from launcher.checks.model_files import Model
 from launcher.checks.network import device_map
-from launcher.checks.store import segment_size
-from launcher.compiler.services.mooncake import SEGMENT
+from launcher.checks.transfer import segment_size
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RankPin
+from launcher.engines.interface import SEGMENT
 from launcher.engines.sglang.config import DECODE_OFFLOAD, HICACHE, STORE_BACKEND, STORE_CONFIG, SglangConfig
 from launcher.recipe.flags import Written, as_mapping
+from launcher.recipe.model_files import Model
 from launcher.sizes import GB, format_size
 
 _HICACHE_SETTINGS = (STORE_BACKEND, "hicache-size", "hicache-ratio", "hicache-write-policy", "hicache-io-backend")
@@ -84,7 +82,7 @@ def store_device_map(role: SglangConfig) -> Iterator[Diagnostic]:
     if not role.maps_store_devices:
         return
     setting, width = role.env["MOONCAKE_DEVICE"], role.attention_ranks
-    yield from device_map(role.build, setting, width, "attention TP rank")
+    yield from device_map(role.source, setting, width, "attention TP rank")
     if len(as_mapping(setting.value)) > width and role.attention_dp > 1:
         message = (
             "MOONCAKE_DEVICE is keyed by attention TP rank, "
@@ -96,7 +94,7 @@ def store_device_map(role: SglangConfig) -> Iterator[Diagnostic]:
 
 def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnostic]:
     """`hicache-ratio` multiplies the KV pool, which is the GPU memory that is left after the weights."""
-    ratio, whole, limit = role.number("hicache-ratio"), role.build.hardware.gpu_memory, role.build.host_memory_limit
+    ratio, whole, limit = role.number("hicache-ratio"), role.facts.hardware.gpu_memory, role.facts.host_memory
     if (
         not (ratio and whole and limit and role.has_host_cache)
         or role.integer("hicache-size", 0)
@@ -167,7 +165,7 @@ def _bytes_per_token(role: SglangConfig, config: Mapping[str, Any]) -> float:
 
 def _pool_bytes(role: SglangConfig, model: Model, token: float) -> float:
     """Return the KV pool of one rank on its GPU, or 0 if its size is not known."""
-    whole = role.build.hardware.gpu_memory
+    whole = role.facts.hardware.gpu_memory
     sizes = [whole * (role.memory_fraction or 0.85) - weights_per_rank(role, model)] if whole else []
     sizes += [role.tokens("max-total-tokens") * token] if role.tokens("max-total-tokens") else []
     return max(min(sizes, default=0), 0)

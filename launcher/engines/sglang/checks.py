@@ -1,11 +1,8 @@
 """Settings that SGLang's parser accepts, but that later crash it, do nothing, or keep prefill and decode apart."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
-from launcher.checks.benchmark import must_hold, request_tokens
-from launcher.checks.network import spans_nodes
+from launcher.checks.benchmark import must_hold
 from launcher.checks.transfer import (
     KV_DTYPE,
     QUANTIZATION,
@@ -54,18 +51,10 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         message = (
             f"{role.show('dist-init-addr')} must be each {role.name} worker's first node, which Slurm has yet to choose"
         )
-        report = (
-            role.source.error
-            if _is_loopback(role.get("dist-init-addr")) or len(role.workers) > 1
-            else role.source.warning
-        )
+        is_fatal = _is_loopback(role.get("dist-init-addr")) or len(role.workers) > 1
+        report = role.source.error if is_fatal else role.source.warning
         yield report("launcher-flag", role.path("dist-init-addr"), message, remove("dist-init-addr"))
-    if (
-        _is_loopback(role.get("host"))
-        and role.build.layout.nodes > 1
-        and not role.build.mode.local
-        and role.name != "decode"
-    ):
+    if _is_loopback(role.get("host")) and role.facts.nodes > 1 and not role.facts.is_local and role.name != "decode":
         message = f"with {role.show('host')}, no other node can reach the {role.name} workers"
         fix = f"remove {role.key('host')}, or set it to 0.0.0.0"
         yield role.source.warning("launcher-flag", role.path("host"), message, fix)
@@ -90,7 +79,7 @@ def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
 
 def token_budget(role: SglangConfig) -> Iterator[Diagnostic]:
     """Any request must fit in the KV cache."""
-    isl, osl = request_tokens(role.build)
+    isl, osl, _ = role.facts.traffic
     return must_hold(role, "max-total-tokens", isl + (0 if role.name == "prefill" else osl), f"a request (isl {isl})")
 
 
@@ -99,16 +88,9 @@ def decode_only(role: SglangConfig) -> Iterator[Diagnostic]:
 
 
 def same_settings(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagnostic]:
-    return settings_agree(
-        prefill,
-        decode,
-        Agreement("page-size", "page size"),
-        KV_DTYPE,
-        Agreement(TRANSFER_BACKEND, "transfer backend", default="mooncake"),
-        Agreement("model-path", "model", "warning"),
-        SERVED_NAME,
-        QUANTIZATION,
-    )
+    pages, model = Agreement("page-size", "page size"), Agreement("model-path", "model", "warning")
+    backend = Agreement(TRANSFER_BACKEND, "transfer backend", default="mooncake")
+    return settings_agree(prefill, decode, pages, KV_DTYPE, backend, model, SERVED_NAME, QUANTIZATION)
 
 
 def pipeline_stages(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagnostic]:
@@ -131,7 +113,7 @@ def staging(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagnostic]
 
 def nvlink_pool(role: SglangConfig) -> Iterator[Diagnostic]:
     """KV transfer over NVLink takes a rack, a variable for Mooncake's transport, and one for its allocator."""
-    pool, hardware = role.env.get(POOL), role.build.hardware
+    pool, hardware = role.env.get(POOL), role.facts.hardware
     if role.name == "agg" or role.kv_transport not in ("nvlink", "mooncake"):
         return
     is_for_nvlink = pool and (pool.value.lower() == "true" or pool.value == "NVLINK")
@@ -141,8 +123,8 @@ def nvlink_pool(role: SglangConfig) -> Iterator[Diagnostic]:
             yield role.source.warning("no-effect", pool.path, message, f'set MC_FORCE_MNNVL to "1", or remove {POOL}')
         return
     force = role.env["MC_FORCE_MNNVL"]
-    if hardware.gpu_memory and not hardware.has_nvlink_racks and spans_nodes(role.build):
-        message = f"MC_FORCE_MNNVL sends the KV cache over NVLink, which does not join {role.build.gpu_type} nodes"
+    if hardware.gpu_memory and not hardware.has_nvlink_racks and role.facts.spans_nodes:
+        message = f"MC_FORCE_MNNVL sends the KV cache over NVLink, which does not join {role.facts.gpu_type} nodes"
         yield role.source.warning("nvlink-domain", force.path, message, "remove MC_FORCE_MNNVL")
     elif not is_for_nvlink:
         state = f"is {pool.value!r}, not NVLINK or true" if pool else "is not set"

@@ -1,12 +1,10 @@
 """What a role's flags mean to SGLang."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 
-from launcher.compiler.services.mooncake import SEGMENT
 from launcher.engines.base import DP, EP, KV_EVENTS_PORT, PP, TP, Parallelism, RankPin, RoleConfig, Transport
+from launcher.engines.interface import SEGMENT
 from launcher.recipe.flags import Written, as_mapping
 from launcher.sizes import GB, GIB, MIB
 
@@ -131,7 +129,7 @@ class SglangConfig(RoleConfig):
 
     def context_needed(self, isl: int, osl: int) -> int:
         # SGLang's router sends a prefill worker the whole request.
-        return super().context_needed(isl, osl) if self.build.under_dynamo else isl + osl
+        return super().context_needed(isl, osl) if self.facts.under_dynamo else isl + osl
 
     @property
     def truncates_prompts(self) -> bool:

@@ -1,11 +1,9 @@
 """The tokens of one step of a rank, against the experts' buffers and the CUDA graphs that must hold them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launcher.checks.benchmark import batch_fits_graph, request_tokens
+from launcher.checks.benchmark import batch_fits_graph
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP
 from launcher.engines.sglang.config import SglangConfig
@@ -87,7 +85,7 @@ def _decode_step(role: SglangConfig) -> DispatchStep | None:
 
 def _prefill_step(role: SglangConfig, backend: str) -> DispatchStep | None:
     """A whole chunk where SGLang asserts that it fits. Elsewhere, no more than one prompt of the benchmark fills."""
-    isl, name = request_tokens(role.build)[0], "chunked-prefill-size"
+    isl, name = role.facts.traffic.isl, "chunked-prefill-size"
     chunk = role.integer(name, 0) // role.attention_dp
     if chunk and (chunk < isl or backend not in _HAVE_MODES):
         return DispatchStep(chunk, name, f"a chunk of prompts, from {role.show(name)}")

@@ -1,19 +1,15 @@
 """Starts SGLang: one process on each node of a worker, run by `dynamo.sglang` or by its own server."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 
-from launcher.compiler.trainers import OUTPUT_STORE
-from launcher.compiler.values import json_text
-from launcher.compiler.workers import sidecar
-from launcher.compiler.workers.builder import Endpoint, ProcessBuilder, WorkerBuilder
 from launcher.engines.base import RoleConfig
+from launcher.engines.interface import OUTPUT_STORE, Endpoint, ProcessBuilder, WorkerBuilder
 from launcher.engines.sglang.config import BOOTSTRAP, SglangConfig
 from launcher.holes import Ref, Text, address, cat, ip, url
 from launcher.plan import Pinned
-from launcher.recipe.flags import options
+from launcher.recipe.flags import json_text, options
+from launcher.recipe.source import Findings
 from launcher.sizes import GIB, parse_size
 from launcher.steps import Probe
 
@@ -27,16 +23,16 @@ _WRITER_BUFFER = 2 * GIB
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
-    build, role, worker, group = owner.build, owner.role, owner.worker, owner.processes()
+    role, worker, group = owner.role, owner.worker, owner.processes()
     assert isinstance(role, SglangConfig)
     leader = group[0]
     http = leader.http_port()
     bootstrap = leader.bootstrap_port(BOOTSTRAP)
     rendezvous = _rendezvous(leader, http)
-    has_sidecar, several = sidecar.is_wanted(build), len(group) > 1
-    dynamo = build.under_dynamo and not has_sidecar
-    for name in ("model-path", "model", "nccl-port", *(["port"] if build.serves_directly else [])):
-        if name in role and str(role.get(name)).rstrip("/") not in (leader.model, http):
+    has_sidecar, several = owner.has_sidecar, len(group) > 1
+    dynamo = role.facts.under_dynamo and not has_sidecar
+    for name in ("model-path", "model", "nccl-port", *(["port"] if owner.serves_directly else [])):
+        if name in role and str(role.get(name)).rstrip("/") not in (leader.model, str(http)):
             leader.overrule(role.path(name))
     ours = (*OURS, *([BOOTSTRAP] if bootstrap else []), *([OUTPUT_CONFIG] if role.writes_output_store else []))
     picks_load_port = role.spec.kv_events is not False and str(role.get(_LOADS)).lower() == "auto"
@@ -47,7 +43,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         node = builder.slot.node
         fixed = {
             "model-path": builder.model,
-            "served-model-name": build.served_name,
+            "served-model-name": owner.served_name,
             "port": "0" if builder.rank else http,
             "nccl-port": builder.port(17500 + builder.serial, "NCCL"),
             BOOTSTRAP: bootstrap,
@@ -58,19 +54,19 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if picks_load_port:
             # SGLang would take the ports after those of its KV events, which may be the next worker's.
             fixed[_LOADS] = cat("tcp://*:", builder.port(6000 + builder.serial, "load reports", publishers))
-        grpc = sidecar.grpc_port(builder) if has_sidecar and _needs_sidecar(role, builder) else None
+        grpc = builder.grpc_port() if has_sidecar and _needs_sidecar(role, builder) else None
         fixed["grpc-port"] = grpc
         defaults = {
-            "host": build.listen,
+            "host": owner.listen,
             "disaggregation-mode": owner.disaggregation_mode,
             "dist-init-addr": rendezvous,
             "nnodes": str(len(group)) if several else None,
             "node-rank": str(builder.rank) if several else None,
             "dump-config-to": builder.config_dump if dynamo else None,
             "kv-events-config": builder.kv_events(events, publishers) if events else None,
-            "request-plane": build.recipe.dynamo.request_plane if dynamo else None,
+            "request-plane": role.facts.recipe.dynamo.request_plane if dynamo else None,
         }
-        argv = [build.python, "-m", "dynamo.sglang" if dynamo else "sglang.launch_server"]
+        argv = [owner.python, "-m", "dynamo.sglang" if dynamo else "sglang.launch_server"]
         argv += options(fixed) + options(defaults, unless=role)
         # The sidecar passes on each chunk of a stream as new tokens.
         argv += [f"--{_DELTAS}"] if has_sidecar and _DELTAS not in role else []
@@ -80,16 +76,16 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             argv += [f"--{OUTPUT_CONFIG}", settings]
             pinned.append(buffer)
         env: dict[str, Text] = (
-            {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if build.names_addresses else {}
+            {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if owner.names_addresses else {}
         )
         if "HOST_IP" in role.env or "SGLANG_LOCAL_IP_NIC" in role.env:
             env.pop("SGLANG_HOST_IP", None)  # It would override them.
         up = Probe("tcp", address(node, http)) if role.speaks_grpc else Probe("http", url(node, http, "/health"), 200)
         # In an image that runs SGLang from its source, it would try to build its gRPC server with cargo.
         env |= {"SGLANG_RUST_BUILD_MODE": "never"} if has_sidecar else {}
-        process = builder.process(argv, env, [] if build.under_dynamo or builder.rank else [up])
+        process = builder.process(argv, env, [] if role.facts.under_dynamo or builder.rank else [up])
         flags: list[Text] = ["--bootstrap-host", ip(node)] if bootstrap and not builder.rank else []
-        processes.append(sidecar.beside(process, builder, "dynamo.sglang.sidecar", grpc, flags) if grpc else process)
+        processes.append(builder.with_sidecar(process, "dynamo.sglang.sidecar", grpc, flags) if grpc else process)
     reads_variables = role.uses_store and not role.store_settings_file_or_flag
     clients: dict[str, dict[str, Text]] = {builder.name: {} for builder in group if reads_variables}
     pages = ("/metrics", "/v1/loads?format=prometheus") if has_sidecar else ()
@@ -115,52 +111,51 @@ def _needs_sidecar(role: SglangConfig, builder: ProcessBuilder) -> bool:
 
 
 def _rendezvous(leader: ProcessBuilder, http: Text) -> Text | None:
-    node, role = leader.slot.node, leader.role
-    dp_attention = role.attention_dp > 1
-    if len(leader.worker.slots) > 1 or (dp_attention and not isinstance(http, str)):
-        return address(node, leader.port(8300, "rendezvous", _RENDEZVOUS_PORTS))
-    if dp_attention and isinstance(http, str):
-        # With no address given, SGLang derives these from its HTTP port.
-        leader.build.pin(node, int(http) + 13, leader.name, "DP handshake", role.path("port"))
-        leader.build.pin(node, int(http) + 233, leader.name, "DP attention", role.path("port"), 7)
-    return None
+    if len(leader.worker.slots) > 1:
+        return address(leader.slot.node, leader.port(8300, "rendezvous", _RENDEZVOUS_PORTS))
+    if leader.role.attention_dp == 1:
+        return None
+    # With no address given, SGLang derives these from its HTTP port.
+    leader.reserve_beside(http, 13, "DP handshake")
+    leader.reserve_beside(http, 233, "DP attention", 7)
+    port = leader.port_if_shared("rendezvous", _RENDEZVOUS_PORTS)
+    return port and address(leader.slot.node, port)
 
 
 def output_store_settings(builder: ProcessBuilder) -> tuple[Text, Pinned]:
     """Return the JSON for the process's own node, and the buffer that it pins. The recipe's own settings win."""
-    build, role, node, services = builder.build, builder.role, builder.slot.node, builder.owner.services
-    written = _written(role)
-    master = written.get("master_server_address") or (services.store and services.store.master)
+    role, node, store = builder.role, builder.slot.node, builder.store_client()
+    written = _written(role, builder.owner.diagnostics)
     if role.name != "agg":
         message = (
             f"{role.name} sets {role.key(OUTPUT_STORE)}, "
             "but SGLang and miles refuse the output store with prefill/decode disaggregation"
         )
         fix = f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
-        build.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
-    elif not master or not (services.of("mooncake-store") or "master_server_address" in written):
+        builder.owner.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
+    elif not (store or written.get("master_server_address")):
         message = (
             f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
             "since the workers give the output store no memory of their own"
         )
-        build.diagnostics.error(
+        builder.owner.diagnostics.error(
             "output-store", role.path(OUTPUT_STORE), message, "add a mooncake-master and a mooncake-store service"
         )
     settings: dict[str, Any] = {
-        "master_server_address": master or "",
+        "master_server_address": "",
         "metadata_server": "P2PHANDSHAKE",
         "local_hostname": ip(node),
         "local_buffer_size": _WRITER_BUFFER,
-        "protocol": services.store_protocol,
-        "device_name": services.store_devices(node),
+        "protocol": "tcp",
+        "device_name": "",
+        **store,
         **written,
     }
     buffer = Pinned(node, parse_size(settings["local_buffer_size"]) or 0, builder.name, "store buffer")
     return json_text(settings), buffer
 
 
-def _written(role: RoleConfig) -> dict[str, Any]:
-    build = role.build
+def _written(role: RoleConfig, diagnostics: Findings) -> dict[str, Any]:
     written = role.get(OUTPUT_CONFIG, default={})
     try:
         written = json.loads(written) if isinstance(written, str) else written
@@ -168,6 +163,6 @@ def _written(role: RoleConfig) -> dict[str, Any]:
         written = None
     if not isinstance(written, dict):
         message = f"{OUTPUT_CONFIG} is not a JSON object"
-        build.diagnostics.error("output-store", role.path(OUTPUT_CONFIG), message, "write its value as a YAML mapping")
+        diagnostics.error("output-store", role.path(OUTPUT_CONFIG), message, "write its value as a YAML mapping")
         return {}
     return dict(written)

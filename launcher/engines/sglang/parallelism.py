@@ -1,15 +1,13 @@
 """Checks of SGLang's parallel sizes: which must divide one another, and which do nothing alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from launcher.checks.memory import has_known_shape
-from launcher.checks.model_files import Model
 from launcher.checks.parallelism import must_divide_tp, ranks_fill_nodes
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP, EP, PP, TP
 from launcher.engines.sglang.config import ATTENTION_CP, ATTENTION_DP, MOE_DP, SglangConfig
+from launcher.recipe.model_files import Model
 
 
 def ranks_over_nodes(role: SglangConfig) -> Iterator[Diagnostic]:

@@ -1,9 +1,7 @@
 """TensorRT-LLM."""
 
-from __future__ import annotations
-
 from launcher.engines.base import Capture, Engine
-from launcher.engines.trtllm import checks, engine_file
+from launcher.engines.trtllm import checks, config
 from launcher.engines.trtllm.checks import ASSERTIONS
 from launcher.engines.trtllm.config import TrtllmConfig
 from launcher.engines.trtllm.launch import launch
@@ -12,7 +10,9 @@ from launcher.plan import Signals
 
 FATAL_LINES = ("Executor worker returned error", "MPI_ABORT was invoked", "Failed to initialize executor")
 PHASES = ((r"Model init total", "weights loaded"),)
-SIGNALS = Signals(request_gauges=(r"num_requests_(running|waiting)$",))
+SIGNALS = Signals(
+    request_gauges=(r"num_requests_(running|waiting)$",), client_counters=("(prompt|generation)_tokens_total$",)
+)
 _SETTING_NAMES = {
     "context length": "max_seq_len",
     "memory fraction": "kv_cache_config.free_gpu_memory_fraction",
@@ -56,7 +56,7 @@ ENGINE = Engine(
     role_keys=("mooncake_store_config",),
     layout_rules=(checks.experts,),
     role_rules=(
-        engine_file.keys,
+        config.keys,
         checks.transceiver,
         checks.transfer_buffer,
         checks.block_size,

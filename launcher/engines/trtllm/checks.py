@@ -1,11 +1,9 @@
 """The checks of TensorRT-LLM's settings that look at more than one key."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 
-from launcher.checks.benchmark import batch_fits_graph, must_hold, request_tokens
+from launcher.checks.benchmark import batch_fits_graph, must_hold
 from launcher.checks.parallelism import must_divide_tp
 from launcher.checks.transfer import Agreement, settings_agree
 from launcher.diagnostics import Diagnostic, Severity, choose_from, plural
@@ -50,7 +48,7 @@ def transfer_buffer(role: TrtllmConfig) -> Iterator[Diagnostic]:
     size, block = role.integer(_BUFFER, 0), role.integer(_BLOCK, _DEFAULT_BLOCK)
     if role.name == "agg" or not size or role.get(_RUNTIME) == "PYTHON":
         return
-    isl = request_tokens(role.build)[0]
+    isl = role.facts.traffic.isl
     fix = f"set {role.key(_BUFFER)} to {-(-max(size, isl) // block) * block}"
     if size % block:
         message = f"{role.show(_BUFFER)} in {role.name} must be a multiple of tokens_per_block, which is {block}"
@@ -105,7 +103,7 @@ def experts(role: TrtllmConfig) -> Iterator[Diagnostic]:
 def token_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
     """A prompt that is not split must fit in one batch. If the recipe does not say, an image may split prompts."""
     if role.name != "decode" and not role.on("enable-chunked-prefill"):
-        isl, fix = request_tokens(role.build)[0], "set enable_chunked_prefill: true"
+        isl, fix = role.facts.traffic.isl, "set enable_chunked_prefill: true"
         severity: Severity = "error" if role.spec.args.get("enable_chunked_prefill") is False else "warning"
         yield from must_hold(role, "max-num-tokens", isl, f"a request (isl {isl})", fix, severity)
 
@@ -125,7 +123,7 @@ def decode_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
 
 
 def cache_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
-    isl, osl = request_tokens(role.build)
+    isl, osl, _ = role.facts.traffic
     need = role.context_needed(isl, osl)
     return must_hold(role, "kv-cache-config.max_tokens", need, f"a request (isl {isl})", severity="warning")
 

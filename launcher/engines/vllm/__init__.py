@@ -1,13 +1,10 @@
 """vLLM."""
 
-from __future__ import annotations
-
 import json
 import os
 
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
-from launcher.diagnostics import Refusal
 from launcher.engines.base import Capture, Engine, FlagSource
 from launcher.engines.vllm import checks
 from launcher.engines.vllm.checks import ASSERTIONS
@@ -27,6 +24,7 @@ PHASES = (
 SIGNALS = Signals(
     held=("vllm:num_requests_running", "vllm:num_requests_waiting"),
     request_gauges=(r"num_requests_(running|waiting)$",),
+    client_counters=("(prompt|generation)_tokens_total$",),
     prefill_queues=(("vllm:num_requests_waiting",),),
     decode_queues=(("vllm:num_requests_waiting",),),
     running=("vllm:num_requests_running",),
@@ -66,7 +64,7 @@ def _capture(role: VllmConfig, kind: str, steps: range, folder: Text) -> Capture
     if any(name.startswith("profiler-config") for name in role.passed):
         message = f"profiling.type makes pdctl set profiler-config, but the {role.name} role sets that flag too"
         fix = f"remove profiler-config from {role.name}, or remove profiling"
-        raise Refusal(role.source.error("profiling", ("profiling", "type"), message, fix))
+        raise role.source.refused("profiling", ("profiling", "type"), message, fix)
     profiler = "cuda" if kind == "nsys" else "torch"
     text = json.dumps({"profiler": profiler, "delay_iterations": steps.start, "max_iterations": len(steps)})
     place = cat(', "torch_profiler_dir": "', folder, '"') if kind == "torch" else ""

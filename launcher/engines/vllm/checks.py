@@ -1,14 +1,11 @@
 """The checks that only vLLM needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
-from launcher.checks.benchmark import must_hold, request_tokens
+from launcher.checks.benchmark import must_hold
 from launcher.checks.flags.catalogue import release_of
 from launcher.checks.parallelism import ranks_fill_nodes
-from launcher.checks.store import segment_size
-from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, settings_agree
+from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, segment_size, settings_agree
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP, PP, Assertion
 from launcher.engines.vllm.config import PREFILL_CP, TRANSFER_CONFIG, VllmConfig
@@ -84,7 +81,7 @@ def ranks_over_nodes(role: VllmConfig) -> Iterator[Diagnostic]:
 def token_budget(role: VllmConfig) -> Iterator[Diagnostic]:
     """A prompt that is not split must fit in one batch."""
     if role.on("no-enable-chunked-prefill"):
-        isl = request_tokens(role.build)[0]
+        isl = role.facts.traffic.isl
         what = role.context_flag if role.context_flag in role else f"a request (isl {isl})"
         yield from must_hold(
             role, "max-num-batched-tokens", role.context_length or isl, what, "remove no-enable-chunked-prefill"
@@ -120,7 +117,7 @@ def graph_sizes(role: VllmConfig) -> Iterator[Diagnostic]:
 
 
 def has_connector(role: VllmConfig) -> Iterator[Diagnostic]:
-    if role.name != "agg" and role.build.under_dynamo and not (role.has_connector or role.has_settings_file):
+    if role.name != "agg" and role.facts.under_dynamo and not (role.has_connector or role.has_settings_file):
         message = f"{role.name} has no KV connector, so no KV cache can move from prefill to decode"
         where = role.path("connector") if "connector" in role else ("engine", "connector")
         yield role.source.warning("connector", where, message, "set connector: nixl, or write kv-transfer-config")
@@ -162,13 +159,9 @@ def handshake(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:
     for role in (prefill, decode):
         if "NixlConnector" not in role.connector_names or "enforce_handshake_compat" in str(role.connector):
             return
-    yield from settings_agree(
-        prefill,
-        decode,
-        Agreement("attention-backend", "attention backend", "warning"),
-        Agreement("attention-config.backend", "attention backend", "warning"),
-        Agreement("dtype", "dtype", "warning"),
-    )
+    keys = ("attention-backend", "attention-config.backend")
+    backends = [Agreement(key, "attention backend", "warning") for key in keys]
+    yield from settings_agree(prefill, decode, *backends, Agreement("dtype", "dtype", "warning"))
     if not (prefill.has_settings_file or decode.has_settings_file):
         for role, other in ((prefill, decode), (decode, prefill)):
             yield from _hybrid_manager(role, other)

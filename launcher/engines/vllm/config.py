@@ -1,7 +1,5 @@
 """What a role's flags mean to vLLM."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -68,11 +66,8 @@ class VllmConfig(RoleConfig):
 
     def explain_extra_ranks(self) -> tuple[str, str, str] | None:
         if self.integer(DP) > 1 and self.tp > 1:
-            return (
-                max(self.rank_factors, key=self.integer),
-                "in vLLM, data parallel always multiplies tensor parallel",
-                "",
-            )
+            reason = "in vLLM, data parallel always multiplies tensor parallel"
+            return max(self.rank_factors, key=self.integer), reason, ""
         return None
 
     @property
@@ -116,7 +111,7 @@ class VllmConfig(RoleConfig):
     @property
     def has_connector(self) -> bool:
         """Only under Dynamo does pdctl turn `connector` into a flag."""
-        is_passed = self.build.under_dynamo and str(self.spec.args.get("connector", self.connector)).lower()
+        is_passed = self.facts.under_dynamo and str(self.spec.args.get("connector", self.connector)).lower()
         return any(name.startswith(TRANSFER_CONFIG) for name in self.passed) or is_passed not in _NO_CONNECTOR
 
     def setting(self, name: str) -> Written | None:
@@ -148,7 +143,7 @@ class VllmConfig(RoleConfig):
             return Written(
                 key, self.spec.mooncake_store_config[key], ("roles", self.name, "mooncake_store_config", key)
             )
-        for index, service in enumerate(self.build.recipe.services):
+        for index, service in enumerate(self.facts.recipe.services):
             config = as_mapping(service.options.get("store_config"))
             if service.enabled and key in config:
                 return Written(key, config[key], ("services", index, "options", "store_config", key))

@@ -5,17 +5,12 @@ process that takes requests, if the router can use several. Otherwise the first 
 headless.
 """
 
-from __future__ import annotations
-
 import json
 from dataclasses import replace
 
-from launcher.compiler.services.known import lmcache_port
-from launcher.compiler.workers import sidecar
-from launcher.compiler.workers.builder import PORT_CYCLE, Endpoint, ProcessBuilder, Server, WorkerBuilder
-from launcher.compiler.workers.store_config import store_config
-from launcher.diagnostics import Refusal, choose_from
+from launcher.diagnostics import choose_from
 from launcher.engines.base import DP, RoleConfig
+from launcher.engines.interface import PORT_CYCLE, Endpoint, ProcessBuilder, Server, WorkerBuilder
 from launcher.engines.vllm.config import CONNECTORS
 from launcher.holes import Ref, Text, ip, url
 from launcher.plan import File, Slot, Worker
@@ -32,10 +27,10 @@ _LMCACHE_CONNECTOR = "lmcache.integration.vllm.lmcache_mp_connector"
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
-    build, role, worker = owner.build, owner.role, owner.worker
-    engine, dynamo = role.engine_spec, build.under_dynamo
+    role, worker = owner.role, owner.worker
+    engine, dynamo = role.engine_spec, role.facts.under_dynamo
     size, replica = min(role.integer(DP), worker.gpu_count), role.ranks // role.integer(DP)
-    has_sidecar, picks_ranks = sidecar.is_wanted(build), build.recipe.frontend.type == "vllm-router"
+    has_sidecar, picks_ranks = owner.has_sidecar, role.facts.recipe.frontend.type == "vllm-router"
     fits = size > 1 and replica <= len(worker.slots[0].gpus)
     # Every process that holds whole replicas registers with Dynamo, or is given to vLLM's router, on its own.
     balanced = fits and (len(worker.slots) > 1 if has_sidecar or picks_ranks else dynamo)
@@ -49,12 +44,12 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     ports = {builder.rank: builder.http_port("" if builder.rank else "port") for builder in serving}
     meeting: dict[str, Text | None] = {}
     if size > 1 and (dynamo or (picks_ranks and len(group) > 1)):
-        rpc = leader.port(8400 + build.ports.count("DP RPC", worker.leader), "DP RPC")
+        rpc = leader.port(8400 + owner.count("DP RPC", worker.leader), "DP RPC")
         meeting = {"data-parallel-address": ip(worker.leader), "data-parallel-rpc-port": rpc}
-    if len(group) > 1 and build.ports.floating and not balanced:
-        meeting["master-port"] = leader.port(0, "rendezvous")
+    if len(group) > 1 and not balanced and (master := leader.port_if_shared("rendezvous")):
+        meeting["master-port"] = master
     # Each rank listens on the side channel's port plus its data-parallel rank.
-    first_channel = 5400 + build.ports.count("NIXL", step=size if size > 1 else len(group)) % PORT_CYCLE
+    first_channel = 5400 + owner.count("NIXL", step=size if size > 1 else len(group)) % PORT_CYCLE
     channels: dict[int, Text] = {}
     processes, files, clients = [], list[File](), {}
     for builder in group:
@@ -63,14 +58,12 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             channels[node] = builder.port(first_channel + (0 if size > 1 else builder.rank), "NIXL", size)
         first_rank = builder.rank * local if balanced else 0
         # Each rank's publisher of KV events also adds its data-parallel rank to the port.
-        events = builder.port(
-            5200 + build.ports.count("KV events", step=local) % PORT_CYCLE, "KV events", first_rank + local
-        )
+        events = builder.port(5200 + owner.count("KV events", step=local) % PORT_CYCLE, "KV events", first_rank + local)
         place = _place(builder, len(group), local if balanced else 0, per_replica) | meeting
         http = ports.get(builder.rank)
         if has_sidecar:
             place |= _for_sidecar(builder, http, size, balanced)
-        store = store_config(builder, always=True, own_files=files)
+        store = builder.store_config(always=True, own_files=files)
         env = dict(store.env)
         files += store.files
         if store.settings and role.uses_store:
@@ -78,7 +71,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if has_sidecar:
             # A plugin may change the engine's messages, which the Rust frontend then cannot read.
             env |= {"VLLM_PLUGINS": "", **({"VLLM_USE_RUST_FRONTEND": "1"} if len(group) > 1 else {})}
-        if build.names_addresses:
+        if owner.names_addresses:
             env |= {"VLLM_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)}
         forced = {"VLLM_NIXL_SIDE_CHANNEL_PORT": channels[node], "VLLM_NIXL_SIDE_CHANNEL_HOST": ip(node)}
         forced |= {"DYN_VLLM_KV_EVENT_PORT": events} if dynamo else {}
@@ -91,7 +84,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if grpc := place.get("grpc-port"):
             flags = options({"disaggregation-mode": owner.disaggregation_mode})
             flags += ["--component", "prefill"] if worker.role == "prefill" else []
-            process = sidecar.beside(process, builder, "dynamo.vllm.sidecar", grpc, flags)
+            process = builder.with_sidecar(process, "dynamo.vllm.sidecar", grpc, flags)
         processes.append(process if "VLLM_PORT" in forced else replace(process, unset=("VLLM_PORT",)))
     servers = [
         Server(b.slot.node, ports[b.rank], channels[b.slot.node] if picks_ranks and worker.role == "prefill" else None)
@@ -115,15 +108,15 @@ def _refuse_other_layouts(role: RoleConfig, user: str, can_place_replicas: bool)
     if role.engine_spec.dp_launch_mode == "per_gpu":
         where = ("roles", role.name, "engine") if role.spec.engine else ("engine",)
         message = f"dp_launch_mode is per_gpu, and {user} needs one server for all of a node's replicas"
-        raise Refusal(role.source.error("frontend", (*where, "dp_launch_mode"), message, "remove dp_launch_mode"))
+        raise role.source.refused("frontend", (*where, "dp_launch_mode"), message, "remove dp_launch_mode")
     if not can_place_replicas:
         message = f"with {user}, a worker can have only one replica that spans nodes, and {role.name} has several"
         fix = f"remove {role.key(DP)}, and make each replica a worker"
-        raise Refusal(role.source.error("sidecar", role.path(DP), message, fix))
+        raise role.source.refused("sidecar", role.path(DP), message, fix)
 
 
 def _for_sidecar(builder: ProcessBuilder, http: Text | None, size: int, balanced: bool) -> dict[str, Text | None]:
-    flags: dict[str, Text | None] = {"grpc-port": sidecar.grpc_port(builder) if http else None}
+    flags: dict[str, Text | None] = {"grpc-port": builder.grpc_port() if http else None}
     if len(builder.worker.slots) > 1 and not balanced:
         flags["distributed-executor-backend"] = "mp"
     elif size > 1 and not balanced:
@@ -160,27 +153,28 @@ def _place(builder: ProcessBuilder, count: int, local: int, per_replica: bool) -
 def _command(
     builder: ProcessBuilder, place: dict[str, Text | None], http: Text | None, events: Text, publishers: int
 ) -> list[Text]:
-    build, role, engine, model = builder.build, builder.role, builder.role.engine_spec, builder.model
-    defaults: dict[str, Text | None] = {"served-model-name": build.served_name}
+    role, engine, model = builder.role, builder.role.engine_spec, builder.model
+    defaults: dict[str, Text | None] = {"served-model-name": builder.owner.served_name}
     ours = ["model", "connector", *_NODE_FLAGS, *place]
     argv: list[Text]
     ours += _DP_FLAGS if "data-parallel-address" in place else ()
-    if (has_sidecar := "grpc-port" in place) or not build.under_dynamo:
+    if (has_sidecar := "grpc-port" in place) or not role.facts.under_dynamo:
         argv = [engine.vllm_serve_binary]
         if has_sidecar:
             # Only Python can start a worker of several nodes. Its requests still go through the Rust frontend.
-            argv = ["vllm-rs"] if len(builder.worker.slots) == 1 else [build.python, "-m", "vllm.entrypoints.cli.main"]
+            is_alone = len(builder.worker.slots) == 1
+            argv = ["vllm-rs"] if is_alone else [builder.owner.python, "-m", "vllm.entrypoints.cli.main"]
         argv += ["serve", model]
-        argv += ["--host", "127.0.0.1" if has_sidecar else build.listen, "--port", http] if http else []
+        argv += ["--host", "127.0.0.1" if has_sidecar else builder.owner.listen, "--port", http] if http else []
         ours += ["host", "port"]
         if has_sidecar or builder.owner.disaggregation_mode:
-            defaults["kv-transfer-config"] = _connector(role)
+            defaults["kv-transfer-config"] = _connector(builder)
     else:
-        argv = [build.python, "-m", "dynamo.vllm", "--model", model]
+        argv = [builder.owner.python, "-m", "dynamo.vllm", "--model", model]
         defaults |= {
             "disaggregation-mode": builder.owner.disaggregation_mode,
-            "kv-transfer-config": _connector(role),
-            "request-plane": build.recipe.dynamo.request_plane,
+            "kv-transfer-config": _connector(builder),
+            "request-plane": role.facts.recipe.dynamo.request_plane,
             "dump-config-to": builder.config_dump,
         }
     if not (engine.set_visible_devices or has_sidecar):
@@ -197,9 +191,9 @@ def _command(
     return argv + builder.role_flags(without=[*ours, *(["api-server-count"] if place.get("headless") == "" else [])])
 
 
-def _connector(role: RoleConfig) -> str | None:
+def _connector(builder: ProcessBuilder) -> str | None:
     """Return `--kv-transfer-config` for the role's `connector`, or else the engine's."""
-    args = role.spec.args
+    role, args = builder.role, builder.role.spec.args
     written = args.get("connector", role.engine_spec.connector)
     if isinstance(written, dict):
         return json.dumps(written)
@@ -207,7 +201,7 @@ def _connector(role: RoleConfig) -> str | None:
     if not written or name.lower() in ("none", "null") or role.find("kv-transfer-config"):
         return None
     if name.lower() == "lmcache-mp":
-        server = {"lmcache.mp.host": "tcp://localhost", "lmcache.mp.port": lmcache_port(role.build)}
+        server = {"lmcache.mp.host": "tcp://localhost", "lmcache.mp.port": builder.lmcache_port()}
         # vLLM's own copy of the connector may be older than the server.
         own = {"kv_connector_module_path": _LMCACHE_CONNECTOR, "kv_connector_extra_config": server}
         return json.dumps({**CONNECTORS["lmcache-mp"], "kv_role": "kv_both", **own})
@@ -217,4 +211,4 @@ def _connector(role: RoleConfig) -> str | None:
         return name
     where = (*role.block, "connector") if "connector" in args else ("engine", "connector")
     fix = f"{choose_from(name, CONNECTORS)} (for any other connector, write its JSON in kv-transfer-config)"
-    raise Refusal(role.source.error("connector", where, f"pdctl has no settings for the connector {name}", fix))
+    raise role.source.refused("connector", where, f"pdctl has no settings for the connector {name}", fix)

@@ -1,1 +1,10 @@
 """Programs that send a benchmark or an evaluation, and record what they measure."""
+
+from __future__ import annotations
+
+
+def is_built_in(custom_tokenizer: str | None) -> bool:
+    """Whether a recipe's `custom_tokenizer` needs no class from the image: srtctl's own are DeepSeek-V4's template."""
+    return not custom_tokenizer or custom_tokenizer.lower().replace("_", "").endswith(
+        ("deepseekv4tokenizer", "deepseekv4")
+    )

@@ -10,10 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench import tools
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.recording import measuring_parser
+from launcher.steps import report
 
 
 def main(argv: list[str]) -> int:

@@ -11,12 +11,14 @@ import urllib.request
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.files import patiently
+from launcher.measure.convert import cancels_requests, from_aiperf
+from launcher.programs import ProgramError
 from launcher.programs.bench import keys, tools
 from launcher.programs.bench.answers import spot_check
-from launcher.programs.bench.convert import cancels_requests, from_aiperf
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.recording import Points, measuring_parser, window
+from launcher.steps import report
 from launcher.web import UNREACHABLE
 
 _CANCELLING_FLAGS = {"--benchmark-duration", "--warmup-duration", "--request-cancellation-rate"}
@@ -44,6 +46,8 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
         with tools.program("aiperf", args.package or "aiperf", args.install, pinned=bool(args.package)) as aiperf:
             if args.check:
                 return 0
+            if args.trace:
+                patiently(lambda: points.sends(args.trace))
             with keys.as_flag(aiperf) as with_key:
                 return _measure(args, points, [aiperf, *theirs], with_key, Path(scratch, "tokenizers"))
 

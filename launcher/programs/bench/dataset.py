@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench.tools import need_file
+from launcher.steps import report
 
 _DEFAULT_TOKENS, _MOST_TOKENS = 128, 10**7
 _LENGTH_KEYS = ("expected_output_len", "max_tokens", "max_completion_tokens")

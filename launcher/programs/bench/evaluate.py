@@ -19,10 +19,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from launcher.programs import ProgramError, report
+from launcher.measure.convert import from_lm_eval
+from launcher.programs import ProgramError
 from launcher.programs.bench import keys, tools
-from launcher.programs.bench.convert import from_lm_eval
 from launcher.programs.bench.folder import ResultsFolder
+from launcher.steps import report
 
 _SETTINGS = (
     *("num-examples", "num-shots", "num-threads", "max-tokens", "repeat", "temperature", "top-p", "top-k"),

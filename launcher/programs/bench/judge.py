@@ -8,16 +8,15 @@ import os
 from pathlib import Path
 
 from launcher.files import patiently
-from launcher.programs import report
-from launcher.programs.bench.result_files import (
+from launcher.measure.point import (
     Unreadable,
     find_results,
     find_scores,
     holds_scores,
-    read_result,
+    read_point,
     read_scores,
-    why_invalid,
 )
+from launcher.steps import report
 
 _FIX = (
     "read benchmark.out and the workers' logs; if a share of the requests may fail, "
@@ -56,13 +55,12 @@ def _judge(logs: Path, max_failure_rate: float) -> tuple[list[str], list[str]]:
             if holds_scores(path):
                 read_scores(path)
                 continue
-            _, rollout, result = read_result(path)
+            point = read_point(path, max_failure_rate)
         except Unreadable as error:
             if isinstance(error.__cause__, OSError) and error.__cause__.errno in _OUTAGES:
                 raise error.__cause__ from None
             skipped.append(f"the report will skip logs/{name}: {error}")
             continue
-        if reason := why_invalid(result, max_failure_rate):
-            which = f"concurrency {result['max_concurrency']}" if rollout is None else f"rollout {rollout}"
-            invalid.append(f"{which}: {reason} (logs/{name})")
+        if not point.counts:
+            invalid.append(f"{point.label}: {point.reason} (logs/{name})")
     return invalid, skipped

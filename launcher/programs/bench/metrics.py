@@ -11,7 +11,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
-import re
+import os
 import signal
 import time
 from collections import deque
@@ -22,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from launcher.files import write_whole
+from launcher.measure.metrics import LATEST_FILE, added_up, figures_of
+from launcher.plan import ROLES, Signals
 from launcher.programs.bench.folder import Appended, patient_output
 from launcher.programs.bench.keys import with_advice
 from launcher.web import UNREACHABLE, fetch, parse_metrics
@@ -31,12 +33,9 @@ _BYTES_PER_DOUBLING = 100 << 20
 _LONGEST_BACKOFF = 60.0
 #: Sampling pauses while this much waits to be written.
 _MOST_UNWRITTEN_BYTES = 256 << 20
-LATEST_FILE = ".latest-metrics.json"
 LATEST_VERSION = 1
 #: Rates are taken over this many samples.
 _KEPT = 6
-_WANTED = re.compile(r"running|queue|waiting|usage|tokens_total|inflight_requests|token_latency_seconds_count")
-_PART = re.compile(r'[{,](?:mode|stage)="(\w{1,99})"')
 
 
 @dataclass
@@ -109,15 +108,6 @@ def _sample(source: _Source) -> dict[str, Any] | None:
     return {"time": round(time.time(), 2), "source": source.name, "values": changed}
 
 
-def totals_of(series: str) -> list[str]:
-    """Return the names, as `Signals` writes them, of the totals that a series with its labels counts towards."""
-    # A Dynamo worker's other endpoints answer the router's queries.
-    if "dynamo_endpoint" in series and '"generate"' not in series:
-        return []
-    family = series.partition("{")[0]
-    return [family, *(f"{family}{{{part}}}" for part in _PART.findall(series))]
-
-
 class Latest:
     """The last few seconds of each source, for `pdctl top`, since the login node may have no route to the workers.
 
@@ -130,14 +120,13 @@ class Latest:
         self._path = logs / LATEST_FILE
         self._samples: dict[tuple[str, str], deque[dict[str, Any]]] = {}
         self._next_write = 0.0
+        signals = Signals.from_environment(os.environ)
+        ways = (way for role in ROLES for own in figures_of(role, signals).values() for way in own)
+        # An engine that names no series of its own, as the mocker, may export those of any other.
+        self._wanted = {name for names, _ in ways for name in names} if signals != Signals() else None
 
     def add(self, name: str, url: str, values: Mapping[str, float]) -> None:
-        totals: dict[str, list[float]] = {}
-        for series, value in values.items():
-            if _WANTED.search(series.partition("{")[0]):
-                for key in totals_of(series):
-                    total, count = totals.get(key, (0, 0))
-                    totals[key] = [total + value, count + 1]
+        totals = {key: total for key, total in added_up(values).items() if not self._wanted or key in self._wanted}
         self._samples.setdefault((name, url), deque(maxlen=_KEPT)).append({"time": time.time(), "totals": totals})
 
     def write(self) -> None:

@@ -8,10 +8,11 @@ import os
 import random
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
+from launcher.programs.bench import is_built_in
 from launcher.programs.bench.dataset import Conversation
-from launcher.programs.bench.tokenizer_names import is_built_in
 from launcher.programs.bench.tools import waiter
+from launcher.steps import report
 
 # Low ids are special in most vocabularies.
 _FIRST_ORDINARY_ID = 100
@@ -68,11 +69,8 @@ class Prompts:
             return None
         tools = {"tools": conversation.tools} if conversation.tools else {}
         try:
-            text = str(
-                self._tokenizer.apply_chat_template(
-                    conversation.messages, add_generation_prompt=True, tokenize=False, **tools
-                )
-            )
+            template = self._tokenizer.apply_chat_template
+            text = str(template(conversation.messages, add_generation_prompt=True, tokenize=False, **tools))
         except Exception as error:  # Whatever the model's template raises.
             fix = "change its messages as the template asks, or set benchmark.use_chat_template: false"
             message = f"{conversation.place}: the model's chat template refuses this conversation: {error}"

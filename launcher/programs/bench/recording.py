@@ -6,22 +6,28 @@ import argparse
 import contextlib
 import csv
 import fnmatch
+import hashlib
 import io
+import itertools
 import json
 import math
+import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.measure.limits import LIMIT_KEYS, Limits
+from launcher.measure.point import TCP_FALLBACK, failure_rate, gpus_in, why_invalid
+from launcher.plan import Signals
+from launcher.programs import ProgramError
 from launcher.programs.bench import keys
 from launcher.programs.bench.figures import percentile
 from launcher.programs.bench.folder import ResultsFolder
-from launcher.programs.bench.result_files import LIMIT_KEYS, LIMIT_STATISTIC
-from launcher.programs.health.canary import TCP_FALLBACK
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
+from launcher.steps import report
 
 _FIX = (
     "read benchmark.out and the workers' logs from the time of that concurrency (its results are kept, marked invalid)"
@@ -36,8 +42,6 @@ _RUN_KEYS = {
     **{key: key for key in ("total_input_tokens", "total_output_tokens", "valid", "invalid_reason", "rehearsal")},
     "failure_rate": "failure_rate",
 }
-_GPUS = re.compile(r"gpus_([0-9]{1,9})(?:_ctx_([0-9]{1,9})_gen_([0-9]{1,9}))?")
-_RUNNING = re.compile(rb"#running-req: *([0-9]+)")
 #: How much of the end of each decode log is read.
 _LOG_BYTES = 32 << 20
 
@@ -49,6 +53,7 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
         parser.add_argument(f"--{option}", required=True)
     parser.add_argument("--results", type=Path, required=True)
     parser.add_argument("--name", default="")
+    parser.add_argument("--traffic", default="", help="the settings that define what is sent")
     parser.add_argument("--worker", action="append", default=[], metavar="NAME=URL")
     parser.add_argument("--drain-seconds", type=float, default=DRAIN_SECONDS)
     parser.add_argument("--max-failure-rate", type=float, default=0.0)
@@ -61,6 +66,10 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--check", action="store_true", help="look for what the run will need, and send nothing")
     return parser
+
+
+def limits_of(args: argparse.Namespace) -> Limits:
+    return Limits(args.limit_ttft_seconds, args.limit_tpot_seconds, statistic=args.limit_statistic)
 
 
 def window(start: float, end: float) -> dict[str, float]:
@@ -79,25 +88,18 @@ def judge(
 
     `problems` are the reasons that its client has found. `has_cancelled` if the client cut requests off on purpose.
     """
-    completed, failed = round(result.get("completed", 0)), round(result.get("failed", 0))
-    rate, limit = failed / max(completed + failed, 1), args.max_failure_rate
-    reasons = []
-    if failed:
-        error = str(result.get("first_error") or "")
-        failures = f"{failed:,} of {completed + failed:,} requests failed"
-        first = f" (the first: {error if 'API key' in error else keys.with_advice(error)})" if error else ""
-        if rate > limit:
-            reasons.append(failures + (f", more than max_failure_rate: {limit:g} allows" if limit else "") + first)
-        else:
-            report("warning", f"at {label}, {failures}, which max_failure_rate: {limit:g} allows{first}")
-    if not reasons and not result.get("total_output_tokens"):
-        reasons.append("no tokens came back")
+    limit, error = args.max_failure_rate, str(result.get("first_error") or "")
+    first = f" (the first: {error if 'API key' in error else keys.with_advice(error)})" if error else ""
+    reasons = [reason + first] if (reason := why_invalid(result, limit)) else []
+    if (failed := round(result.get("failed", 0))) and not reasons:
+        failures = f"{failed:,} of {round(result.get('completed', 0)) + failed:,} requests failed"
+        report("warning", f"at {label}, {failures}, which max_failure_rate: {limit:g} allows{first}")
     reasons += [problem for problem in problems if problem and problem not in "".join(reasons)]
     drained, held = _drained(args, label, has_cancelled)
     if drained is False:
         reasons.append(f"requests were still held {args.drain_seconds:g} s after the last reply ({held})")
     verdict = {"valid": not reasons, "invalid_reason": "; ".join(reasons) or None, "drained": drained}
-    return {"failure_rate": rate, "max_failure_rate": limit, **verdict}
+    return {"failure_rate": failure_rate(result) or 0.0, "max_failure_rate": limit, **verdict}
 
 
 def _drained(args: argparse.Namespace, label: str, has_cancelled: bool) -> tuple[bool | None, str]:
@@ -116,19 +118,22 @@ def _drained(args: argparse.Namespace, label: str, has_cancelled: bool) -> tuple
     return (not held if any(count is not None for count in counts.values()) else None), held
 
 
-def _limits(args: argparse.Namespace) -> dict[str, Any]:
-    """Return the recipe's limits as a result's keys, so that the report has them wherever the file is copied."""
-    given = {key: most for name, key in LIMIT_KEYS.items() if (most := getattr(args, f"limit_{name}_seconds"))}
-    return {**given, LIMIT_STATISTIC: args.limit_statistic} if given else {}
-
-
 class Points:
     """The points of one benchmark, written as they end."""
 
     def __init__(self, args: argparse.Namespace, kind: str) -> None:
-        self._args, self._kind = args, kind
+        self._args, self._kind, self._traffic = args, kind, args.traffic
         self.logs = ResultsFolder(args.results.parent)
         self.results: list[dict[str, Any]] = []
+
+    def sends(self, data: Path) -> None:
+        """Note the file or folder that the requests come from. Two of one name may hold different work."""
+        digest = hashlib.sha256()
+        for path in sorted(filter(Path.is_file, (data, *data.rglob("*")))):
+            with open(path, "rb") as stream:
+                for block in iter(partial(stream.read, 1 << 20), b""):
+                    digest.update(block)
+        self._traffic = f"{self._traffic} data={digest.hexdigest()[:12]}".strip()
 
     def add(
         self,
@@ -140,7 +145,7 @@ class Points:
         """Judge a point and write it, in the results' folder with `ending`. Return whether another is worth running."""
         args = self._args
         result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
-        result |= {**figures, "rehearsal": args.rehearsal, **_limits(args)}
+        result |= {**figures, "rehearsal": args.rehearsal, "traffic": self._traffic, **limits_of(args).as_keys}
         result |= judge(args, f"concurrency {result['max_concurrency']}", result, problems, has_cancelled)
         if TCP_FALLBACK in self.logs.names():
             result[TCP_FALLBACK] = True
@@ -159,20 +164,9 @@ class Points:
         invalid = [result for result in self.results if not result["valid"]]
         reasons = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
         if reasons:
-            report(
-                "cause",
-                f"the benchmark is invalid at {reasons[0]}",
-                kind="invalid_benchmark",
-                fix=keys.advice(reasons[0]) or _FIX,
-                evidence=reasons,
-            )
+            message, fix = f"the benchmark is invalid at {reasons[0]}", keys.advice(reasons[0]) or _FIX
+            report("cause", message, kind="invalid_benchmark", fix=fix, evidence=reasons)
         return 1 if reasons else 0
-
-
-def gpus_in(name: str) -> tuple[int, int, int] | None:
-    """Return all, prefill and decode GPUs, from the name of a result file. The last two are 0 if aggregated."""
-    match = _GPUS.search(name)
-    return (int(match[1]), int(match[2] or 0), int(match[3] or 0)) if match else None
 
 
 def csv_text(rows: Iterable[Iterable[Any]]) -> str:
@@ -222,10 +216,11 @@ def write_rollup(logs: ResultsFolder, kind: str, name: str, suffix: str, results
 
 
 def _busy_decode_batch(logs: ResultsFolder) -> int | None:
-    """Return the 90th percentile of the batch sizes that SGLang's decode workers logged."""
+    """Return the 90th percentile of the batch sizes that the decode workers logged."""
     sizes: list[int] = []
-    for name in fnmatch.filter(logs.names(), "*_decode_w*.out"):
+    patterns = Signals.from_environment(os.environ).batch_lines
+    for name, pattern in itertools.product(fnmatch.filter(logs.names(), "*_decode_w*.out"), patterns):
         # This figure is not worth a wait, or a job.
         with contextlib.suppress(ProgramError):
-            sizes += map(int, _RUNNING.findall(logs.read_from(name, -_LOG_BYTES, is_patient=False)))
+            sizes += map(int, re.findall(pattern.encode(), logs.read_from(name, -_LOG_BYTES, is_patient=False)))
     return round(percentile(sorted(sizes), 0.9)) if sizes else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.files import patiently
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dumps import BadDump, Rollout, Sample, read_dump, rollouts_of
 from launcher.programs.bench.figures import figures, percentile
@@ -22,6 +22,7 @@ from launcher.programs.bench.recording import judge, measuring_parser, window
 from launcher.programs.bench.sender import LoadRequest, send
 from launcher.programs.bench.stream import encode_request
 from launcher.programs.bench.tools import guarded
+from launcher.steps import report
 from launcher.web import UNREACHABLE, fetch
 
 _CONTROL_SECONDS = 1800

@@ -8,11 +8,12 @@ import time
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.measure.convert import from_sglang
+from launcher.programs import ProgramError
 from launcher.programs.bench import tools
 from launcher.programs.bench.answers import spot_check
-from launcher.programs.bench.convert import from_sglang
 from launcher.programs.bench.recording import Points, measuring_parser, window
+from launcher.steps import report
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import json
 
-from launcher.programs import report
 from launcher.programs.bench.folder import patient_output
 from launcher.programs.bench.keys import with_advice
+from launcher.steps import report
 from launcher.web import UNREACHABLE, fetch
 
 #: An engine's own server has the first; Dynamo's system port has one of the others, by its release.

@@ -19,10 +19,11 @@ from pathlib import Path
 from typing import Any
 
 from launcher.files import patiently
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench import keys
 from launcher.programs.bench.folder import patient_output
 from launcher.secrets import find_secrets, hide
+from launcher.steps import fail, report
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> ProgramError:
@@ -40,8 +41,7 @@ def guarded(work: Callable[[], int], url: str = "") -> int:
             return work()
         except ProgramError as error:
             fix = keys.advice_from(url) if url and error.fields["kind"] == "invalid_benchmark" else None
-            report("cause", str(error), **(error.fields | ({"fix": fix} if fix else {})))
-            return 1
+            return fail(str(error), **(error.fields | ({"fix": fix} if fix else {})))
 
 
 def waiter(*paths: str | Path | None) -> Callable[[], None]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from launcher.programs.bench.result_files import RESULT_FILES, Unreadable, number, read_json
+from launcher.measure.point import RESULT_FILES, Unreadable, number, read_json
 from launcher.programs.gpus import LONGEST_GAP
 from launcher.programs.gpus.samples import SampledNode, readings
 

@@ -11,11 +11,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.gpus import FOLDER
 from launcher.programs.gpus.package import Gpu, manifest, read_windows, windows_for_results, write_samples
 from launcher.programs.gpus.samples import SampledNode, read_node, readings
+from launcher.steps import fail, report
 
 _KIND = "telemetry_missing"
 _WITHOUT = "to run without it, launch with --set telemetry.required=false"
@@ -49,8 +50,7 @@ def main(argv: list[str]) -> int:
         _pack(args) if args.check is None else _check(args)
     except ProgramError as error:
         if args.required:
-            report("cause", str(error), **error.fields)
-            return 1
+            return fail(str(error), **error.fields)
         report("warning", str(error))
     return 0
 

@@ -17,11 +17,11 @@ from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from launcher.gpu_mask import within_mask
-from launcher.programs import ProgramError, report
+from launcher.programs import ProgramError
 from launcher.programs.bench.folder import Appended, ResultsFolder
 from launcher.programs.gpus.driver import Nvml, Smi, Unavailable
 from launcher.programs.gpus.samples import HEADER, SampledNode, file_of, read_node
+from launcher.steps import report, within_mask
 
 #: Readings are dropped while this much waits for the file system.
 _MOST_UNWRITTEN_BYTES = 16 << 20

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from launcher.programs.bench.result_files import Unreadable, number, read_json
+from launcher.measure.point import Unreadable, number, read_json
 from launcher.programs.gpus import FOLDER
 
 SAMPLES_VERSION = 1

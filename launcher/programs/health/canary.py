@@ -18,8 +18,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from launcher.programs import report
-from launcher.programs.health import WorkerAddress, add_workers, tally, workers_of
+from launcher.measure.point import TCP_FALLBACK
+from launcher.programs import ProgramError
+from launcher.programs.health import (
+    GARBLED,
+    REGISTRIES,
+    Listing,
+    WorkerAddress,
+    add_workers,
+    reading_at,
+    tally,
+    workers_of,
+)
 from launcher.programs.health.answers import (
     PROMPTS,
     TOKENS,
@@ -31,8 +41,8 @@ from launcher.programs.health.answers import (
     ask_workers,
     varied,
 )
-from launcher.programs.health.registry import GARBLED, REGISTRIES, Listing
-from launcher.web import UNREACHABLE, authorization, fetch, metric_total
+from launcher.steps import fail, report
+from launcher.web import UNREACHABLE, authorization, fetch
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
 _REFUSAL_SECONDS = 60
@@ -42,18 +52,10 @@ _OWN_TOKENS = 128
 
 #: One way to put a question to the deployment.
 Route = Callable[[Question], Completion]
-#: A file in the job's `logs/`, and the key by which its results are then marked.
-TCP_FALLBACK = "tcp_fallback"
 # Older releases do not say why they listen on TCP. On Grace, finding no device leads to NVLink instead.
 _FALLBACK = re.compile(rb"Using TCP transport \(no HCA detected\)|Found 0 HCAs\.\n(?:.*\n){0,8}.*TcpTransport: listen")
 #: The transfer engine starts early, and a log may be very long.
 _LOG_BYTES = 64 << 20
-
-
-class NotReady(Exception):
-    def __init__(self, message: str, fix: str, kind: str = "not_serving", evidence: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.fields = {"kind": kind, "fix": fix, "evidence": list(evidence)}
 
 
 def main(argv: list[str]) -> int:
@@ -87,11 +89,9 @@ def main(argv: list[str]) -> int:
     except KeyRefused as refusal:
         sent = "refuses the recipe's API key" if authorization() else "asks for an API key, and the recipe names none"
         fix = "write the same api-key in each role's args, and in frontend.args if the job has a router"
-        report("cause", f"a server {sent}: {refusal}", kind="not_serving", fix=fix)
-        return 1
-    except NotReady as failure:
-        report("cause", str(failure), **failure.fields)
-        return 1
+        return fail(f"a server {sent}: {refusal}", kind="not_serving", fix=fix)
+    except ProgramError as failure:
+        return fail(str(failure), **failure.fields)
     report("progress", f"requests come back with {TOKENS} tokens")
     if args.tally:
         tally.write(args.tally, workers_of(args))
@@ -125,12 +125,12 @@ def _try_out(args: argparse.Namespace) -> None:
         _insist(_own_prompt_fails, everyone, args.prompt, args.answer_contains)
 
 
-def _nonsense(message: str, evidence: Sequence[str]) -> NotReady:
+def _nonsense(message: str, evidence: Sequence[str]) -> ProgramError:
     fix = (
         "check the KV cache's type and transfer, the attention backend and the quantization; if the weights or the"
         " answers are made up on purpose, set health_check.check_answers: false"
     )
-    return NotReady(message, fix, kind="wrong_answers", evidence=evidence)
+    return ProgramError(message, fix, evidence, "wrong_answers")
 
 
 def _own_prompt_fails(routes: Sequence[Route], prompt: str, wanted: str) -> str | None:
@@ -150,7 +150,8 @@ def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> 
 
 def _insist(obstacle: Callable[..., str | None], *args: Any) -> None:
     if last := _until(obstacle, *args, seconds=_REFUSAL_SECONDS):
-        raise NotReady(f"the workers have started, but {last}", "read the logs of the router and the workers")
+        fix = "read the logs of the router and the workers"
+        raise ProgramError(f"the workers have started, but {last}", fix, kind="not_serving")
 
 
 def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = math.inf) -> str | None:
@@ -213,13 +214,7 @@ def _a_burst_fails(
 
 
 def _requests_served(worker: WorkerAddress) -> float | None:
-    """None if the worker does not say."""
-    try:
-        lines = fetch(worker.url + "/metrics")[1].splitlines()
-    except UNREACHABLE:
-        return None
-    generate = "\n".join(line for line in lines if 'dynamo_endpoint="generate"' in line)
-    return metric_total(generate, "dynamo_component_requests_total")
+    return reading_at(worker.url + "/metrics").requests_served
 
 
 def _pairs(workers: Sequence[WorkerAddress]) -> list[Route]:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from launcher.plan import Signals
-from launcher.web import UNREACHABLE, fetch, parse_metrics
+from launcher.measure.metrics import read_loads, read_metrics
+from launcher.programs.health import SIGNALS, reading_at
+from launcher.web import UNREACHABLE, fetch
 
 DRAIN_SECONDS = 30.0
 _SETTLE_SECONDS = 2.0
-_SIGNALS = Signals.from_environment(os.environ)
 
 
 def drain(workers: Mapping[str, str], seconds: float = DRAIN_SECONDS) -> dict[str, int | None]:
@@ -39,39 +38,20 @@ def drain(workers: Mapping[str, str], seconds: float = DRAIN_SECONDS) -> dict[st
 
 def held(url: str) -> int | None:
     """Return how many requests a worker runs or queues now."""
-    try:
-        status, text = fetch(url + "/metrics", timeout=5)
-        series = parse_metrics(text) if status == 200 else {}
-        # Dynamo's own count falls when a request is cancelled, and the engine's may not.
-        counts = _in_dynamo(series) or _in_engine(series)
-        if counts:
-            return round(sum(counts))
-        status, text = fetch(url + "/v1/loads", timeout=5)
-        if status == 200:
-            return sum(int(rank["num_running_reqs"] + rank["num_waiting_reqs"]) for rank in json.loads(text)["loads"])
-        status, text = fetch(url + "/get_load", timeout=5)
-        return sum(int(rank["num_reqs"]) for rank in json.loads(text)) if status == 200 else None
-    except (*UNREACHABLE, ValueError, KeyError, TypeError):
-        return None
+    with contextlib.suppress(*UNREACHABLE, ValueError, KeyError, TypeError, AttributeError):
+        reading = read_metrics(url + "/metrics", SIGNALS)
+        reading = reading if reading and reading.held is not None else read_loads(url, SIGNALS)
+        return None if not reading or reading.held is None else round(reading.held)
+    return None
 
 
 def refresh_gauges(url: str, timeout: float) -> None:
     """Send one request for one token to a worker whose count of requests may be stale.
 
-    vLLM updates its gauges only with the output of a step. If its last requests are aborted it takes no further step,
-    and goes on counting them until the next request.
+    An engine may update its gauges only with the output of a step. If its last requests are aborted it takes no
+    further step, and goes on counting them until the next request.
     """
     with contextlib.suppress(*UNREACHABLE, ValueError, LookupError, TypeError):
-        series = parse_metrics(fetch(url + "/metrics", timeout=5)[1])
-        if _in_engine(series) and not _in_dynamo(series):
+        if reading_at(url + "/metrics").may_be_stale:
             model = json.loads(fetch(url + "/v1/models", timeout=5)[1])["data"][0]["id"]
             fetch(url + "/v1/completions", {"model": model, "prompt": "1", "max_tokens": 1}, timeout)
-
-
-def _in_dynamo(series: Mapping[str, float]) -> list[float]:
-    inflight = "dynamo_component_inflight_requests{"
-    return [count for name, count in series.items() if name.startswith(inflight) and 'endpoint="generate"' in name]
-
-
-def _in_engine(series: Mapping[str, float]) -> list[float]:
-    return [count for name, count in series.items() if name.partition("{")[0] in _SIGNALS.held]

@@ -13,12 +13,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from launcher.programs import report
-from launcher.programs.bench.result_files import find_results
-from launcher.programs.health import Suspicions, tally, workers_of
+from launcher.measure.point import find_results
+from launcher.programs.health import GARBLED, Suspicions, tally, workers_of
 from launcher.programs.health.answers import PROMPTS, KeyRefused, ask_router, varied
 from launcher.programs.health.pulses import Pulses
-from launcher.programs.health.registry import GARBLED
+from launcher.steps import report
 from launcher.web import UNREACHABLE
 
 _PERIOD = 0.05

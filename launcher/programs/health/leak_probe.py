@@ -13,9 +13,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from launcher.programs import report
 from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import drain
+from launcher.steps import fail, report
 from launcher.web import UNREACHABLE, fetch
 
 _ROUNDS = 20
@@ -34,14 +34,8 @@ def main(argv: list[str]) -> int:
     for worker, finding in zip(workers, findings):
         if finding:
             kind, message = finding
-            report(
-                "cause",
-                message,
-                kind=kind,
-                fix=_FIX if kind == "slot_leak" else f"read the log of {worker.name}",
-                culprit=worker.name,
-            )
-            return 1
+            fix = _FIX if kind == "slot_leak" else f"read the log of {worker.name}"
+            return fail(message, kind=kind, fix=fix, culprit=worker.name)
     report("progress", f"no worker leaks request slots in {_ROUNDS} rounds")
     return 0
 
@@ -65,11 +59,8 @@ def _probe(worker: WorkerAddress, prompt_tokens: int, seconds: float) -> tuple[s
         generate(8, 8)
         prefill_only.join()
         if any(status == 0 for status, _ in outcomes):
-            return (
-                "slot_leak",
-                f"{worker.name} leaks request slots: "
-                "a request that was sent after a request for zero tokens never ended",
-            )
+            sign = "a request that was sent after a request for zero tokens never ended"
+            return "slot_leak", f"{worker.name} leaks request slots: {sign}"
         if refused := next((outcome for outcome in outcomes if outcome[0] != 200), None):
             return "not_serving", f"{worker.name} refused the slot-leak probe: {refused[1][:200]}"
     if count := drain({worker.name: worker.url}, seconds)[worker.name]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import resource
 
-from launcher.programs import report
+from launcher.steps import fail, report
 
 
 def main(argv: list[str]) -> int:
@@ -27,7 +27,6 @@ def main(argv: list[str]) -> int:
         "or ask the site to raise LimitNOFILE for slurmd"
     )
     if hard < args.least:
-        report("cause", message, kind="open_files_limit", fix=fix)
-        return 1
+        return fail(message, kind="open_files_limit", fix=fix)
     report("warning", f"{message}; if requests fail, {fix}")
     return 0

@@ -10,9 +10,10 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from urllib.parse import urlsplit
 
-from launcher.programs import report
 from launcher.programs.health.sentinel import Census, stat_of
+from launcher.steps import fail
 
 _LISTENING = "0A"
 _STEP_DAEMON = re.compile(r"slurmstepd: \[([0-9]{1,20})\.")
@@ -22,10 +23,11 @@ def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="owners")
     parser.add_argument("--mark", required=True)
     parser.add_argument("--supervisor", type=int, help="in a local run, the process that all descend from")
-    parser.add_argument("listeners", nargs="*", metavar="NODE:PORT:PROCESS", help="an empty NODE is this machine")
+    parser.add_argument("--listener", nargs=3, action="append", default=[], metavar=("PROCESS", "NODE", "ADDRESS"))
     args = parser.parse_args(argv)
-    here = ("", os.environ.get("SLURMD_NODENAME"))
-    wanted = {int(port): name for node, port, name in (word.split(":", 2) for word in args.listeners) if node in here}
+    here = ("-", os.environ.get("SLURMD_NODENAME"))
+    places = ((name, urlsplit("//" + at.rpartition("//")[2])) for name, node, at in args.listener if node in here)
+    wanted = {place.port: name for name, place in places if place.port}
     if not wanted:
         return 0
     marked = {task.pid for task in Census(args.mark).take_all()}
@@ -43,8 +45,7 @@ def main(argv: list[str]) -> int:
         if not any(map(may_be_ours, pids)) and (stranger := _describe(pids, sockets.values())):
             message = f"port {port} is for {wanted[port]}, but {stranger} answers there, and is not of this job"
             fix = f"stop it (ss -ltnp 'sport = :{port}'), or set resources.shared_nodes: true to use other ports"
-            report("cause", message, kind="port_in_use", fix=fix, culprit=wanted[port])
-            return 1
+            return fail(message, kind="port_in_use", fix=fix, culprit=wanted[port])
     return 0
 
 

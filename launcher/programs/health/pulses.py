@@ -8,63 +8,30 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import os
 import re
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from launcher.plan import Signals
-from launcher.programs.health import WorkerAddress, add_workers, workers_of
+from launcher.measure.metrics import Reading, read_loads, read_metrics
+from launcher.programs.health import GARBLED, SIGNALS, WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import held, refresh_gauges
-from launcher.programs.health.registry import GARBLED
-from launcher.web import UNREACHABLE, fetch, parse_metrics
+from launcher.web import UNREACHABLE, fetch
 
 
 def _any_of(*patterns: str) -> str:
     return "|".join(f"(?:{pattern})" for pattern in patterns) or "(?!)"
 
 
-_SIGNALS = Signals.from_environment(os.environ)
-_GAUGE = re.compile(_any_of(*_SIGNALS.request_gauges))
-#: Dynamo and the engines all end the names of their counters of work in these ways.
-_WORK = re.compile(_any_of("tokens_total$|response_bytes_total$|usage|latency_seconds_count$", *_SIGNALS.work_counters))
 #: For an engine that exports no counter of prefill chunks, or is compiling kernels.
-_WORK_IN_LOG = re.compile(_any_of("DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun", *_SIGNALS.work_lines).encode())
-_PAUSE_IN_LOG = re.compile(f"(?P<pause>{_any_of(*_SIGNALS.pause_lines)})|{_any_of(*_SIGNALS.resume_lines)}".encode())
+_WORK_IN_LOG = re.compile(_any_of("DeepGEMM (?:JIT|warmup)|[Cc]ompiling|[Aa]utotun", *SIGNALS.work_lines).encode())
+_PAUSE_IN_LOG = re.compile(f"(?P<pause>{_any_of(*SIGNALS.pause_lines)})|{_any_of(*SIGNALS.resume_lines)}".encode())
 #: A process is not suspected until it has been silent for this many seconds.
 _SUSPECT_AFTER = 2.0
 _LOG_BYTES = 8 << 20
 
 Findings = dict[tuple[str, str], tuple[str, float]]
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A worker's counters of work, its scheduler's idle time, and the engine's own gauge of requests if it has one."""
-
-    work: tuple[float, ...] = ()
-    heartbeat: float | None = None
-    gauge: float | None = None
-
-
-def read_worker(url: str, timeout: float) -> Reading:
-    """Read a worker's metrics, or its loads if it was started without any."""
-    status, text = fetch(url + "/metrics", timeout=timeout)
-    series: list[tuple[str, float]] = []
-    if status == 200:
-        # A worker's other endpoints answer the router's queries, which is no work on a request.
-        ours = {k: v for k, v in parse_metrics(text).items() if "dynamo_endpoint" not in k or '"generate"' in k}
-        series = [(key.partition("{")[0], value) for key, value in sorted(ours.items())]
-    elif (answer := fetch(url + "/v1/loads", timeout=timeout))[0] == 200:
-        ranks = json.loads(answer[1])["loads"]
-        series = [(key, value) for rank in ranks for key, value in rank.items() if isinstance(value, (int, float))]
-    beats = [value for name, value in series if name in _SIGNALS.heartbeats]
-    gauges = [value for name, value in series if _GAUGE.search(name)]
-    work = tuple(value for name, value in series if _WORK.search(name) and "cpu" not in name and "memory" not in name)
-    return Reading(work, sum(beats) if beats else None, sum(gauges) if gauges else None)
 
 
 class Pulse(threading.Thread):
@@ -102,7 +69,7 @@ class WorkerPulse(Pulse):
     def __init__(self, worker: WorkerAddress, period: float, timeout: float, may_pause: bool) -> None:
         super().__init__(worker.name, worker.url, period, timeout)
         self.worker, self.may_pause = worker, may_pause
-        self.reading = Reading()
+        self.reading = Reading({}, SIGNALS)
         self.pending = 0
         #: When it last did work, when it last had none to do, and when its scheduler last showed life.
         self.worked = self.rested = self.beat = time.monotonic()
@@ -110,7 +77,8 @@ class WorkerPulse(Pulse):
         self._offset, self._refreshed = 0, 0.0
 
     def ask(self) -> None:
-        before, self.reading = self.reading, read_worker(self.url, self.timeout)
+        page = read_metrics(self.url + "/metrics", SIGNALS, self.timeout) or read_loads(self.url, SIGNALS, self.timeout)
+        before, self.reading = self.reading, page or Reading({}, SIGNALS)
         now = time.monotonic()
         if self.reading.heartbeat != before.heartbeat:
             self.beat = now
@@ -118,7 +86,7 @@ class WorkerPulse(Pulse):
             self.worked = now
             return
         # Requests wait in front of an engine that a trainer has paused, and the engine itself has none.
-        is_paused = self.is_paused or (self.may_pause and self.reading.gauge == 0)
+        is_paused = self.is_paused or (self.may_pause and self.reading.engines_requests == 0)
         self.pending = 0 if is_paused else held(self.url) or 0
         if not self.pending:
             self.rested = now
@@ -128,7 +96,7 @@ class WorkerPulse(Pulse):
 
     def refused(self) -> None:
         super().refused()
-        self.reading, self.rested = Reading(), time.monotonic()
+        self.reading, self.rested = Reading({}, SIGNALS), time.monotonic()
 
     def _log_size(self) -> int:
         with contextlib.suppress(OSError):

@@ -11,11 +11,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launcher.plan import Signals
-from launcher.programs.health import WorkerAddress, add_workers, workers_of
-from launcher.web import UNREACHABLE, fetch, parse_metrics
+from launcher.programs.health import SIGNALS, WorkerAddress, add_workers, reading_at, workers_of
 
-_COUNTER = re.compile(r'^dynamo_component_requests_total\{.*dynamo_endpoint="generate"|^[\w:]*tokens_total\b')
 _LOG_BYTES = 8 << 20
 
 
@@ -55,12 +52,8 @@ def is_unchanged(path: Path, workers: Sequence[WorkerAddress]) -> bool:
 
 
 def _count(worker: WorkerAddress) -> float | None:
-    try:
-        series = parse_metrics(fetch(worker.url + "/metrics", timeout=5)[1])
-    except UNREACHABLE:
-        return None
     # The readiness check has just been served, so counters that are all 0 count nothing.
-    return sum(value for name, value in series.items() if _COUNTER.search(name)) or None
+    return reading_at(worker.url + "/metrics").served or None
 
 
 def _logs_work(worker: WorkerAddress, start: int) -> bool:
@@ -69,4 +62,4 @@ def _logs_work(worker: WorkerAddress, start: int) -> bool:
         text = log.read(_LOG_BYTES).decode("utf-8", "replace")
     # So much was logged that the lines may be among those that were skipped.
     is_cut = bool(start) and len(text) >= _LOG_BYTES // 2
-    return is_cut or any(re.search(pattern, text) for pattern in Signals.from_environment(os.environ).work_lines)
+    return is_cut or any(re.search(pattern, text) for pattern in SIGNALS.work_lines)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import re
+import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from launcher.programs import report
-from launcher.web import UNREACHABLE, fetch, parse_metrics
-
-#: Counters that health checks and metrics scrapes do not move.
-_COUNTER = re.compile(r"[\w:]{0,99}(?:frontend_requests|router_requests|(?:prompt|generation)_tokens)_total\b")
+from launcher.measure.metrics import Reading, read_metrics
+from launcher.programs.health import SIGNALS
+from launcher.steps import report
+from launcher.web import UNREACHABLE
 
 
 def main(argv: list[str]) -> int:
@@ -30,8 +29,6 @@ def main(argv: list[str]) -> int:
 
 
 def _count(page: str) -> float | None:
-    try:
-        series = parse_metrics(fetch(page, timeout=5)[1])
-    except UNREACHABLE:
-        return None
-    return sum(value for name, value in series.items() if _COUNTER.match(name))
+    with contextlib.suppress(*UNREACHABLE):
+        return (read_metrics(page, SIGNALS) or Reading({}, SIGNALS)).served_for_clients
+    return None

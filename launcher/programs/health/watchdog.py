@@ -11,9 +11,8 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from launcher.programs.health import Suspicions, WorkerAddress, workers_of
+from launcher.programs.health import REGISTRIES, Suspicions, WorkerAddress, workers_of
 from launcher.programs.health.pulses import Pulse, Pulses
-from launcher.programs.health.registry import REGISTRIES
 
 
 class RegistryPulse(Pulse):

@@ -7,8 +7,11 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+
+#: The version of a record's file.
+FORMAT = 1
 
 
 @contextlib.contextmanager
@@ -39,3 +42,9 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
                     raise
                 shutil.rmtree(partial)
     return folder
+
+
+def covers(mounts: Iterable[str], folders: Collection[str]) -> bool:
+    """Whether a mount is on, above or inside one of the folders."""
+    pairs = ((f"{os.path.normpath(mount)}/", f"{folder}/") for mount in mounts for folder in folders)
+    return any(mount.startswith(folder) or folder.startswith(mount) for mount, folder in pairs)

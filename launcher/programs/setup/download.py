@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from launcher.programs import report
+from launcher.steps import fail, report
 
 
 def main(argv: list[str]) -> int:
@@ -31,15 +31,13 @@ def _fetch(model: str, revision: str | None, cache: str) -> int:
     try:
         hub = importlib.import_module("huggingface_hub")
     except ImportError:
-        report("cause", f"{sys.executable} has no huggingface_hub", kind="no_library")
-        return 1
+        return fail(f"{sys.executable} has no huggingface_hub", kind="no_library")
     try:
         # When it cannot reach the Hub, snapshot_download returns what the cache has, which may be half a model.
         hub.HfApi().model_info(model, revision=revision)
         folder = hub.snapshot_download(model, revision=revision, cache_dir=cache)
     except Exception as error:  # Its errors come from three HTTP libraries, and differ by release.
-        report("cause", " ".join(str(error).split())[:600] or type(error).__name__, kind=type(error).__name__)
-        return 1
+        return fail(" ".join(str(error).split())[:600] or type(error).__name__, kind=type(error).__name__)
     _remove_leftovers(Path(folder).parents[1] / "blobs")
     report("result", f"{model} is in {folder}", commit=os.path.basename(folder))
     return 0

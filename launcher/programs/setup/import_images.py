@@ -20,8 +20,8 @@ import time
 from pathlib import Path
 
 from launcher.files import replacing
-from launcher.programs import report
 from launcher.programs.setup import locked
+from launcher.steps import report
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 #: A draft that has not been written to for this long belongs to an import that was killed.

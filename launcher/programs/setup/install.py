@@ -67,11 +67,8 @@ def _release(args: argparse.Namespace) -> None:
     version = wanted or DEFAULT_VERSION
     for engine, newest in () if wanted else DEFAULT_ENGINES.items():
         if is_newer(found := _installed(engine) or "", newest):
-            print(
-                f"pdctl: warning: installing Dynamo {version}, which was made for {engine} {newest}, beside {found}; "
-                "name a newer Dynamo in the recipe's dynamo.source.pypi",
-                flush=True,
-            )
+            what = f"installing Dynamo {version}, which was made for {engine} {newest}, beside {found}"
+            print(f"pdctl: warning: {what}; name a newer Dynamo in the recipe's dynamo.source.pypi", flush=True)
     pins = [f"{name}=={version}" for name in PACKAGES]
     links = [f"--find-links={folder}" for folder in (args.staged, args.cache) if folder.is_dir()]
     index = [] if "PIP_EXTRA_INDEX_URL" in os.environ else [f"--extra-index-url={NIGHTLY_INDEX}"]

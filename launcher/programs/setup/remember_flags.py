@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from launcher.files import write_whole
+from launcher.programs.setup import FORMAT, covers
 from launcher.programs.setup.flag_probe import MARK, WITHOUT_DYNAMO
-from launcher.programs.setup.flag_records import FORMAT, covers
 
 _SECONDS = 600
 
@@ -49,14 +49,8 @@ def _ask(arguments: list[str]) -> dict[str, Any]:
     text = resources.files(__package__).joinpath("flag_probe.py").read_text(encoding="utf-8")
     # Memory that it took on a GPU would be missing when the worker sizes its KV cache.
     hidden = dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "")
-    done = subprocess.run(
-        [sys.executable, "-c", text, *arguments],
-        env={**os.environ, **hidden},
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=_SECONDS,
-    )
+    command, env = [sys.executable, "-c", text, *arguments], {**os.environ, **hidden}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, errors="replace", timeout=_SECONDS)
     if MARK not in done.stdout:
         raise ValueError((done.stderr.strip().splitlines() or [f"the probe exited with {done.returncode}"])[-1])
     record: dict[str, Any] = json.loads(done.stdout.rpartition(MARK)[2].partition("\n")[0])

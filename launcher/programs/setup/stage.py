@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launcher.files import replacing
-from launcher.programs import report
 from launcher.programs.setup import locked
 from launcher.sizes import format_size
+from launcher.steps import report
 
 # One stream does not fill a parallel file system's link.
 _STREAMS = 8

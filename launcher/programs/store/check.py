@@ -16,20 +16,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from launcher.programs import report
+from launcher.programs import ProgramError
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments
 from launcher.sizes import MIB, format_size
+from launcher.steps import fail, report
 from launcher.web import UNREACHABLE, fetch
 
 #: Enough to outweigh the round trips to the master.
 _OBJECT_BYTES = {"rdma": 64 * MIB, "tcp": 4 * MIB}
 _PEER_SECONDS = 1800
-
-
-class Broken(Exception):
-    def __init__(self, kind: str, message: str, fix: str, **more: Any) -> None:
-        super().__init__(message)
-        self.fields = {"kind": kind, "fix": fix, **more}
 
 
 def main(argv: list[str]) -> int:
@@ -44,26 +39,20 @@ def main(argv: list[str]) -> int:
             with contextlib.suppress(OSError), open(path, errors="replace") as log:
                 _refuse_fallback(name, log.read(MIB), culprit=name)
         _check(args.protocol, args.metrics, args.lenders)
-    except Broken as broken:
-        report("cause", str(broken), **broken.fields)
-        return 1
+    except ProgramError as broken:
+        return fail(str(broken), **broken.fields)
     except ImportError as error:
         report("warning", f"the store was not checked, since Mooncake's Python package does not load here: {error}")
     except UNREACHABLE as error:
-        report(
-            "cause",
-            f"the Mooncake master does not answer: {error}",
-            kind="mooncake_master_down",
-            fix="read logs/mooncake_master.out",
-        )
-        return 1
+        message = f"the Mooncake master does not answer: {error}"
+        return fail(message, kind="mooncake_master_down", fix="read logs/mooncake_master.out")
     return 0
 
 
 def _refuse_fallback(who: str, log: str, **more: Any) -> None:
     if line := fallback_in(log):
         message = f"{who} was asked for RDMA, found no device, and fell back to another transport"
-        raise Broken("rdma_device_missing", message, NO_DEVICE_FIX, evidence=[line], **more)
+        raise ProgramError(message, NO_DEVICE_FIX, evidence=[line], **more, kind="rdma_device_missing")
 
 
 def _check(protocol: str, metrics: str, lenders: int) -> None:
@@ -120,7 +109,9 @@ def _connect(store: Any, protocol: str, segment: int, buffer: int) -> None:
             kind, fix = "memlock_limit", "raise the locked-memory limit of slurmd"
         elif protocol == "rdma":
             kind, fix = "rdma_device_missing", NO_DEVICE_FIX
-        raise Broken(kind, f"Mooncake could not start a client over {protocol} (status {status})", fix, evidence=errors)
+        raise ProgramError(
+            f"Mooncake could not start a client over {protocol} (status {status})", fix, evidence=errors, kind=kind
+        )
 
 
 @contextlib.contextmanager
@@ -144,7 +135,7 @@ def _await(condition: Callable[[], bool], otherwise: str) -> None:
     deadline = time.monotonic() + _PEER_SECONDS
     while not condition():
         if time.monotonic() > deadline:
-            raise Broken("store_unreachable", otherwise, "read logs/store_check_*.out")
+            raise ProgramError(otherwise, "read logs/store_check_*.out", kind="store_unreachable")
         time.sleep(0.05)
 
 
@@ -164,18 +155,18 @@ def _round_trip(
         key, value = f"pdctl-check/{own}/{segment}/{length}", os.urandom(min(length, MIB)) * max(length // MIB, 1)
         start = time.perf_counter()
         if status := put(key, value, segment):
-            raise Broken(
-                kind, f"a put from {own} to the segment {segment} over {protocol} failed (status {status})", fix
+            raise ProgramError(
+                f"a put from {own} to the segment {segment} over {protocol} failed (status {status})", fix, kind=kind
             )
         middle = time.perf_counter()
         got = store.get(key)
         end = time.perf_counter()
         if not got:
-            raise Broken(kind, f"a get from the segment {segment} to {own} over {protocol} failed", fix)
+            raise ProgramError(f"a get from the segment {segment} to {own} over {protocol} failed", fix, kind=kind)
         if got != value:
             message = f"an object that was read back from the segment {segment} differs from what was written"
-            raise Broken(
-                "store_corrupt", message, "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296"
+            raise ProgramError(
+                message, "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296", kind="store_corrupt"
             )
         # Older releases cannot remove what was just read. It is then evicted in its turn.
         with contextlib.suppress(TypeError):

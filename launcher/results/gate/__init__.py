@@ -1,20 +1,22 @@
 """`report --baseline`: holds jobs against earlier ones with the same names, says what differed, and passes or fails."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from launcher.diagnostics import plural
-from launcher.programs.bench.readings import DAILY_NOISE
-from launcher.results.collect import Collected
+from launcher.diagnostics import Diagnostic, plural
+from launcher.jobs.find import Filter
+from launcher.measure.curves import DAILY_NOISE
+from launcher.measure.limits import Limits
+from launcher.results.collect import Collected, collect
 from launcher.results.compare import Difference, differences
-from launcher.results.gate.checks import FAILING, Check, Rules, Tolerance
-from launcher.results.gate.matching import Pair, pairs
+from launcher.results.gate.checks import FAILING, Check, Pair, Rules, Tolerance, apart, pairs
+from launcher.results.ranking import Report, make_report
 from launcher.results.rows import Table
 from launcher.results.runs import Run
+from launcher.results.selection import Chosen, choose_runs, no_results, skipped
 
 _NAMES_SHOWN = 3
 
@@ -150,3 +152,19 @@ def _cells(check: Check) -> list[str]:
         "-" if check.allowed is None else f"{check.allowed:.1%}",
         ": ".join(filter(None, (outcome, "; ".join(str(remark) for remark in remarks if remark)))),
     ]
+
+
+def gated(
+    chosen: Chosen, baseline: Sequence[Path], tolerance: Tolerance | None, limits: Limits, together: bool = False
+) -> tuple[Report, Gate, list[Diagnostic]]:
+    """Return the current jobs' report, the gate, and warnings of skipped files. Raises Refusal."""
+
+    runs, earlier = apart(chosen.runs, choose_runs(baseline, Filter()).runs)
+    # A job that the user has filtered out is not missing.
+    of_baseline = {run.logs for run in earlier}
+    left_out = {run.name for run in chosen.unwanted if run.logs not in of_baseline} - {run.name for run in runs}
+    before = collect([run for run in earlier if run.name not in left_out])
+    if not (before.points or before.scores or left_out):
+        raise no_results(baseline)
+    report = make_report(runs, limits, together)
+    return report, hold_against(before, report.found, Rules(tolerance, limits)), skipped(before) + skipped(report.found)

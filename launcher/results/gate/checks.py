@@ -1,20 +1,22 @@
-"""One check for each figure that both sides have, and for each result that is missing or cannot be trusted."""
+"""Matches jobs with the baseline's, and holds each figure to its tolerance."""
 
 from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean
+from typing import NamedTuple
 
-from launcher.programs.bench.result_files import SEARCHED
-from launcher.results.collect import Point
-from launcher.results.gate.matching import Pair, of_last_job, of_like_jobs
-from launcher.results.limits import Limits
-from launcher.results.ranking import Y, best_of
+from launcher.jobs.metadata import age_of
+from launcher.measure.limits import Limits
+from launcher.results.collect import Collected, RunPoint, Score
+from launcher.results.provenance import provenance_changes, settings_of
+from launcher.results.ranking import Y, best_of_sweep
 from launcher.results.repeats import Repeats, as_repeats, find_repeats
 from launcher.results.runs import Run
+from launcher.runtime.provenance import part
 
 KINDS = ("throughput", "ttft", "tpot", "e2el", "score")
 #: The outcomes that fail the gate. The others are `ok`, `new` and `no-baseline`, or without a tolerance `compared`.
@@ -22,6 +24,8 @@ FAILING = ("worse", "missing", "invalid", "disturbed")
 _LOWER_IS_BETTER = re.compile("perplexity|bits_per_byte")
 #: A change of exactly the tolerance passes, however it is rounded.
 _ROUNDING = 1e-9
+#: Runs that differ in one of these marks measure different things.
+_KINDS_OF_RUN = ("rehearsal", "mocker", "deterministic")
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,12 @@ class Rules:
             yield self._of_score(check, pair)
         before, now = pair.baseline.points, pair.current.points
         last = of_last_job(now)
-        if any(point.result.get(SEARCHED) is True for point in (*of_last_job(before), *last)):
+        if any(point.is_searched for point in (*of_last_job(before), *last)):
             yield from self._of_search(check, before, last)
             return
-        levels: dict[tuple[int | None, int | None], tuple[list[Point], list[Point]]] = defaultdict(lambda: ([], []))
+        levels: dict[tuple[int | None, int | None], tuple[list[RunPoint], list[RunPoint]]] = defaultdict(
+            lambda: ([], [])
+        )
         for side, points in enumerate((before, now)):
             for point in points:
                 # A job that failed before any point says so with one that has no concurrency. A later job mends that.
@@ -106,8 +112,8 @@ class Rules:
         for (concurrency, rollout), (old, new) in levels.items():
             yield from self._of_level(replace(check, concurrency=concurrency, rollout=rollout), old, of_last_job(new))
 
-    def _of_level(self, check: Check, before: Sequence[Point], now: Sequence[Point]) -> Iterator[Check]:
-        usable = [point for point in before if point.is_comparable]
+    def _of_level(self, check: Check, before: Sequence[RunPoint], now: Sequence[RunPoint]) -> Iterator[Check]:
+        usable = [point for point in before if point.counts]
         check = _between(check, usable or before, now)
         if faults := _faults(check, now, usable):
             yield from faults
@@ -116,9 +122,9 @@ class Rules:
         else:
             yield _unmatched(check, before, usable)
 
-    def _of_search(self, check: Check, before: Sequence[Point], now: Sequence[Point]) -> Iterator[Check]:
+    def _of_search(self, check: Check, before: Sequence[RunPoint], now: Sequence[RunPoint]) -> Iterator[Check]:
         """Two searches measure different concurrencies. What they are for is the most throughput within the limits."""
-        usable = of_last_job([point for point in before if point.is_comparable])
+        usable = of_last_job([point for point in before if point.counts])
         check = _between(check, usable or before, now)
         if faults := _faults(check, now, usable):
             yield from faults
@@ -126,8 +132,8 @@ class Rules:
         if not (usable and now):
             yield _unmatched(check, before, usable)
             return
-        limits = self.limits.for_point(usable[0]) or self.limits.for_point(now[0]) or Limits()
-        old, new = (best_of(find_repeats(points), limits) for points in (usable, now))
+        limits = self.limits.or_own(usable[0].result) or self.limits.or_own(now[0].result) or Limits()
+        old, new = (best_of_sweep(find_repeats(points), limits) for points in (usable, now))
         within = f" with {limits}" if limits.seconds else ""
         if not old:
             yield replace(check, outcome="no-baseline", reason=f"the baseline has no point{within}")
@@ -172,11 +178,11 @@ class Rules:
         return _judged(check, old, new, allowed, is_more_better=not _LOWER_IS_BETTER.search(check.workload))
 
 
-def _with_total(point: Point) -> Point:
+def _with_total(point: RunPoint) -> RunPoint:
     return replace(point, metrics={**point.metrics, "total_token_throughput": point.result["total_token_throughput"]})
 
 
-def _between(check: Check, before: Sequence[Point], now: Sequence[Point]) -> Check:
+def _between(check: Check, before: Sequence[RunPoint], now: Sequence[RunPoint]) -> Check:
     return replace(check, baseline_run=before[-1].run if before else None, run=now[-1].run if now else None)
 
 
@@ -187,7 +193,7 @@ def _judged(check: Check, old: float, new: float, allowed: float | None, is_more
     return replace(check, outcome=outcome, change=change, allowed=allowed)
 
 
-def _faults(check: Check, now: Sequence[Point], baseline: Sequence[Point]) -> list[Check]:
+def _faults(check: Check, now: Sequence[RunPoint], baseline: Sequence[RunPoint]) -> list[Check]:
     """One bad repeat is enough: the others' mean would hide it."""
     found = {}
     for point in now:
@@ -200,7 +206,7 @@ def _faults(check: Check, now: Sequence[Point], baseline: Sequence[Point]) -> li
     return [replace(check, outcome=outcome, concurrency=level, reason=why) for (level, why), outcome in found.items()]
 
 
-def _unmatched(check: Check, before: Sequence[Point], usable: Sequence[Point]) -> Check:
+def _unmatched(check: Check, before: Sequence[RunPoint], usable: Sequence[RunPoint]) -> Check:
     if usable:
         return _missing(check)
     if before:
@@ -211,3 +217,73 @@ def _unmatched(check: Check, before: Sequence[Point], usable: Sequence[Point]) -
 
 def _missing(check: Check) -> Check:
     return replace(check, outcome="missing", reason="the baseline has it, and no current job does")
+
+
+class Subject(NamedTuple):
+    name: str
+    marks: tuple[str, ...]
+    #: For a score, the name of its evaluation.
+    workload: str
+
+
+@dataclass
+class Side:
+    """What one side has for a subject, oldest job first."""
+
+    points: list[RunPoint] = field(default_factory=list)
+    scores: list[Score] = field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(dict.fromkeys([*(point.run for point in self.points), *(score.run for score in self.scores)]))
+
+
+class Pair(NamedTuple):
+    subject: Subject
+    baseline: Side
+    current: Side
+
+
+def apart(current: Sequence[Run], baseline: Sequence[Run]) -> tuple[list[Run], list[Run]]:
+    """If one side's folder lies in the other's, its jobs count only for the inner one."""
+    ours, theirs = ({(run.logs, run.only) for run in runs} for runs in (current, baseline))
+    if ours - theirs:
+        return [run for run in current if (run.logs, run.only) not in theirs], list(baseline)
+    return list(current), [run for run in baseline if (run.logs, run.only) not in ours] or list(baseline)
+
+
+def pairs(baseline: Collected, current: Collected) -> Iterator[Pair]:
+    """If the baseline's jobs share a name, they are told apart by their variant, their workers and their benchmark."""
+    sides = [_by_subject(found) for found in (baseline, current)]
+    for subject in {**sides[0], **sides[1]}:
+        before, now = (side.get(subject, {}) for side in sides)
+        if len(before) == 1 and now:
+            yield from (Pair(subject, next(iter(before.values())), side) for side in now.values())
+        else:
+            yield from (Pair(subject, before.get(key, Side()), now.get(key, Side())) for key in {**before, **now})
+
+
+def _by_subject(found: Collected) -> dict[Subject, dict[Hashable, Side]]:
+    entries: list[RunPoint | Score] = [*found.points, *found.scores]
+    jobs = {run: run.job_run.metadata for run in {entry.run for entry in entries}}
+    sides: dict[Subject, dict[Hashable, Side]] = defaultdict(lambda: defaultdict(Side))
+    for entry in sorted(entries, key=lambda entry: age_of(jobs[entry.run])):
+        run = entry.run
+        marks, workload = (entry.marks, entry.workload) if isinstance(entry, RunPoint) else (run.marks, entry.metric)
+        subject = Subject(run.name, tuple(mark for mark in marks if mark in _KINDS_OF_RUN), workload)
+        side = sides[subject][str(part(jobs[run], "pdctl").get("variant")), run.topology, run.number]
+        side.points.append(entry) if isinstance(entry, RunPoint) else side.scores.append(entry)
+    return sides
+
+
+def of_last_job(points: Sequence[RunPoint]) -> list[RunPoint]:
+    """Earlier jobs in the same folder must not hide that the last one is worse."""
+    return [point for point in points if point.run.path == points[-1].run.path]
+
+
+def of_like_jobs(points: Sequence[RunPoint]) -> list[RunPoint]:
+    """Return the points of the last job, and of those that ran in the same way. They are repeats of one another."""
+    *earlier, last = dict.fromkeys(point.run for point in points)
+    settings = settings_of(last) if earlier else {}
+    alike = {run for run in earlier if settings_of(run) == settings and not provenance_changes(run, last)}
+    return [point for point in points if point.run is last or point.run in alike]

@@ -8,36 +8,29 @@ name it with `:no_exec`, by which they share its files and keep their own mounts
 from __future__ import annotations
 
 import contextlib
+import glob
 import itertools
 import os
 import re
+import shutil
+import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from launcher.holes import Text
+from launcher.plan import Plan
 from launcher.runtime.bind import revealed
 from launcher.runtime.containers.keepers import NO_SPACE, Storage, space_fix, space_problems
-from launcher.runtime.containers.pyxis import Pyxis, is_file, lend_shell
 from launcher.runtime.diagnose import Cause
-from launcher.runtime.survey.problems import Problem
-from launcher.steps import STEP_BEGAN, Container, Mount, Shell, Step
+from launcher.runtime.slurm import run_slurm
+from launcher.runtime.survey import Problem
+from launcher.steps import STEP_BEGAN, UNPACK, Container, Mount, Shell, Step
 
-UNPACK = "unpack"
 READ_ONLY = "container_read_only"
-#: The step may have to import the image from a registry first.
-_UNPACK_SECONDS = 3600
 _NAME = "--container-name="
-#: It uses no program but the shell, since an image may have none.
-_REPORT = """\
-shell=sh root=writable
-command -v bash >/dev/null && shell=bash
-while read -r _ point _ options _; do
-  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac
-done </proc/self/mounts
-echo "pdctl: opened on $SLURMD_NODENAME: $shell, $root"
-"""
 _REPORTED = re.compile(r"pdctl: opened on (\S+): (\w+), (\S+)")
 _NO_SHELL = re.compile(r"(?:failed to execute|execve\(\)): /bin/sh: No such file")
 _NOT_UNPACKED = re.compile(r"pyxis: failed to (?:import|create)")
@@ -46,6 +39,16 @@ _FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _BEGIN = Shell(
     "start time", f'export {STEP_BEGAN}="$(read -r stat </proc/self/stat; set -- $stat; echo "${{22}} $1")"', first=True
 )
+_INCLUDE_DEPTH = 5
+_INSIDE = "/pdctl/shell"
+# The image's own libraries are absent or do not fit, so bash has to be run as `ld.so --library-path FOLDER bash`. A
+# `#!` line passes one argument, followed by the script's path. So /bin/sh names a second script, whose own path does
+# for FOLDER: to ld.so it is a list whose last entry is the folder of bash.
+_LOADER = "load:$ORIGIN"
+_SCRIPTS = {
+    _LOADER: f"#!{_INSIDE}/ld.so --library-path\n",
+    "sh": f'#!{_INSIDE}/{_LOADER} {_INSIDE}/bash\nexec {_INSIDE}/ld.so --library-path {_INSIDE} {_INSIDE}/bash "$@"\n',
+}
 
 
 @dataclass
@@ -71,14 +74,19 @@ class Images:
         self._numbers = itertools.count()
         self._unpacking: dict[str, _Image] = {}
         self._retried: set[str] = set()
-        #: The current Plan's. A changed image file or setup script gets new containers.
-        self.stamps: Mapping[str, str] = {}
+        self._planned: dict[Text, Step] = {}
+        self._stamps: Mapping[str, str] = {}
+
+    def adopt(self, plan: Plan) -> None:
+        """Take a Plan's steps that unpack, and its stamps. A changed image file or setup script gets new containers."""
+        self._planned |= {step.container.image: step for step in plan.at("needed", UNPACK) if step.container}
+        self._stamps = plan.stamps or self._stamps
 
     def unpacking(self, process: Step) -> tuple[Step | None, set[str]]:
         """Return a new step to start for `process`, if it needs one, and the names of all that it must wait for."""
         image = self._image(process)
         # One node for each storage folder.
-        nodes = {self._owner(node): node for node in (process.node, *process.more_nodes)}
+        nodes = {self._owner(node): node for node in process.nodes}
         new = [node for owner, node in nodes.items() if owner not in image.steps]
         step = self._step(image, process, new) if new else None
         return step, {image.steps[owner] for owner in nodes}
@@ -88,7 +96,7 @@ class Images:
         assert process.container
         image = self._image(process)
         # A container whose unpacking failed may be half there, so the step is left to make one of its own.
-        is_whole = process.stage == UNPACK or all(self._owner(node) in image.roots for node in _nodes(process))
+        is_whole = process.stage == UNPACK or all(self._owner(node) in image.roots for node in process.nodes)
         name = (f"{_NAME}{image.name}:no_exec",) if is_whole and self._is_named_by_us(process) else ()
         container = replace(process.container, mounts=(*process.container.mounts, *image.lent_shell))
         process = replace(process, container=container, srun=(*process.srun, *name), shell=(_BEGIN, *process.shell))
@@ -117,7 +125,7 @@ class Images:
 
     def failed_hosts(self, step: Step) -> list[str]:
         roots = self._unpacking[step.name].roots
-        return [self._hosts[node] for node in _nodes(step) if self._owner(node) not in roots]
+        return [self._hosts[node] for node in step.nodes if self._owner(node) not in roots]
 
     def full_disk(self, step: Step, log: str) -> Cause | None:
         """Return the cause of a step that ran out of space. The usual advice, about the output folder, is wrong."""
@@ -134,7 +142,7 @@ class Images:
             path = revealed(process.container.image) if process.container else ""
             if is_file(path) and not self._pyxis.mounts_files and _is_vital(process) and not _own_name(process):
                 with contextlib.suppress(OSError):
-                    for node in _nodes(process):
+                    for node in process.nodes:
                         sizes[self._owner(node)][path] = os.stat(path).st_size
         for owner, files in sizes.items():
             for problem in space_problems(self._storage[owner], files):
@@ -152,7 +160,7 @@ class Images:
             "ask the site to allow writable containers; or mount a writable folder on the container's home with"
             f" default_mounts, and add `survey_tolerates: [{READ_ONLY}]` to the cluster file"
         )
-        for node in _nodes(step) if "--container-readonly" not in step.srun else ():
+        for node in step.nodes if "--container-readonly" not in step.srun else ():
             if image.roots.get(self._owner(node)) == "read-only":
                 yield Problem(READ_ONLY, message, fix, fatal, self._hosts[node], "writable" in image.roots.values())
 
@@ -170,7 +178,7 @@ class Images:
     def _image(self, process: Step) -> _Image:
         assert process.container
         path = revealed(process.container.image)
-        key = (_own_name(process) or path, self.stamps.get(path), self.stamps.get("setup"))
+        key = (_own_name(process) or path, self._stamps.get(path), self._stamps.get("setup"))
         if key not in self._images:
             self._images[key] = _Image(Container(process.container.image), f"{self._prefix}_{next(self._numbers)}")
         return self._images[key]
@@ -186,26 +194,15 @@ class Images:
         return self._pyxis.shares_files and removable and not is_mounted and not _own_name(process)
 
     def _step(self, image: _Image, process: Step, nodes: Sequence[int]) -> Step:
-        name = f"{UNPACK}-{len(self._unpacking)}"
+        """The Plan's step runs again, as `unpack-0.1` and so on, for nodes that need the image only later."""
+        planned = self._planned[image.source.image]
+        runs = sum(name.partition(".")[0] == planned.name for name in self._unpacking)
+        name = f"{planned.name}.{runs}" if runs else planned.name
         self._unpacking[name] = image
         image.steps.update({self._owner(node): name for node in nodes})
         kept = [option for option in process.srun if str(option).startswith((_NAME, "--container-readonly"))]
-        return Step(
-            name=name,
-            role=process.role if process.role == "survey" else UNPACK,
-            stage=UNPACK,
-            node=nodes[0],
-            more_nodes=tuple(nodes[1:]),
-            tasks=len(nodes),
-            argv=("/bin/sh", "-c", _REPORT),
-            log=f"{name}.out",
-            kind="task",
-            container=image.source,
-            # One node's failure must not interrupt the others' unpacking.
-            srun=(*kept, "--kill-on-bad-exit=0", "--wait=0"),
-            timeout=_UNPACK_SECONDS,
-            critical=_is_vital(process),
-        )
+        step = planned.on(nodes, name=name, log=f"{name}.out", srun=(*kept, *planned.srun), critical=_is_vital(process))
+        return replace(step, role="survey") if process.role == "survey" else step
 
 
 def entry_of(process: Step, entering: Step, shell: str) -> dict[str, Any]:
@@ -216,10 +213,6 @@ def entry_of(process: Step, entering: Step, shell: str) -> dict[str, Any]:
     return {"shell": shell, "srun": entering.srun[len(process.srun) :], "mounts": mounts}
 
 
-def _nodes(process: Step) -> tuple[int, ...]:
-    return (process.node, *process.more_nodes)
-
-
 def _is_vital(process: Step) -> bool:
     return process.critical or bool(process.worker)
 
@@ -227,3 +220,58 @@ def _is_vital(process: Step) -> bool:
 def _own_name(process: Step) -> str:
     """Return the option, less its flag, by which the recipe names the container itself."""
     return next((str(option).partition(":")[0] for option in process.srun if str(option).startswith(_NAME)), "")
+
+
+@dataclass(frozen=True)
+class Pyxis:
+    #: Whether a step can use a running container's files and still have its own mounts (`:no_exec`).
+    shares_files: bool = True
+    #: Whether it mounts an image file instead of unpacking it. It does that only for a container with no name.
+    mounts_files: bool = False
+
+
+def is_file(image: str) -> bool:
+    """Whether pyxis reads an image's name as a path."""
+    return image.startswith(("/", "."))
+
+
+def find_pyxis() -> Pyxis:
+    usage = run_slurm("srun", "--help", seconds=20).stdout
+    # The help says nothing of `:no_exec`, which came in 0.14. The nearest option is --container-env, of 0.15.
+    is_old = "--container-image" in usage and "--container-env" not in usage
+    settings = [word for line in plugin_lines(_plugstack()) if "pyxis" in line[1] for word in line[2:]]
+    return Pyxis(not is_old, any(re.fullmatch("use_squashfuse=(1|true|yes|y)", word) for word in settings))
+
+
+def _plugstack() -> Path:
+    config = dict(re.findall(r"^(\w+) += (/.*)", run_slurm("scontrol", "show", "config", seconds=20).stdout, re.M))
+    # Without files of its own, a node keeps a copy of the controller's, and names that in SLURM_CONF.
+    main = os.environ.get("SLURM_CONF") or config.get("SLURM_CONF", "/etc/slurm/slurm.conf")
+    return Path(config.get("PlugStackConfig") or Path(main).with_name("plugstack.conf"))
+
+
+def plugin_lines(path: Path, depth: int = 0) -> Iterator[list[str]]:
+    """Yield the words of each plugin's line in a plugstack.conf, and in the files that it includes."""
+    with contextlib.suppress(OSError):
+        for line in path.read_text(encoding="utf-8", errors="replace").splitlines():
+            words = line.partition("#")[0].split()
+            if len(words) > 1 and words[0] != "include":
+                yield words
+            elif len(words) > 1 and depth < _INCLUDE_DEPTH:
+                for included in sorted(glob.glob(str(path.parent / words[1]))):
+                    yield from plugin_lines(Path(included), depth + 1)
+
+
+def lend_shell(folder: Path) -> tuple[Mount, ...]:
+    """Copy bash and its libraries into `folder`, and return the mounts that make it a container's /bin/sh."""
+    if not (folder / "sh").exists():
+        folder.mkdir(exist_ok=True)
+        bash = shutil.which("bash") or "/bin/bash"
+        shutil.copy(bash, folder / "bash")
+        needed = subprocess.run(["ldd", bash], capture_output=True, text=True).stdout
+        for library in map(Path, re.findall(r"(/\S+) \(0x", needed)):
+            shutil.copy(library, folder / ("ld.so" if library.name.startswith("ld-") else library.name))
+        for name, text in _SCRIPTS.items():
+            (folder / name).write_text(text, encoding="utf-8")
+            (folder / name).chmod(0o755)
+    return Mount(str(folder), _INSIDE, "ro"), Mount(str(folder / "sh"), "/bin/sh", "ro")

@@ -9,17 +9,15 @@ import contextlib
 import json
 import os
 import subprocess
-import sys
 import time
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from launcher.plan import Plan
 from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.spawners import Spawner, on_every_node
+from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.runtime.survey.problems import Problem
+from launcher.runtime.survey import Problem
 from launcher.runtime.tail import Tail
 from launcher.sizes import format_size
 from launcher.steps import Step
@@ -51,28 +49,17 @@ class Keepers:
         self._run, self._record, self._spawner, self._wakeup = run, record, spawner, wakeup
         self._steps: list[subprocess.Popen[bytes]] = []
 
-    def start(self, plan: Plan, prefix: str, mark: str, env: Mapping[str, str]) -> None:
-        argv: tuple[str, ...] = (
-            sys.executable,
-            str(self._run.bundle),
-            "keeper",
-            f"--prefix={prefix}",
-            f"--mark={mark}",
-        )
-        argv += ("--named-only",) if plan.allocation else ()
-        # No node's exit may end the others' work.
-        options = ("--kill-on-bad-exit=0", "--wait=0", "--input=all")
-        keeper = Step("keeper", "keeper", "keeper", 0, argv, LOG, srun=options)
+    def start(self, steps: Sequence[Step], env: Mapping[str, str]) -> None:
+        """Start them, unless an earlier Plan's run."""
+        if self._steps or not steps:
+            return
         # The recipe's `environment` may replace PATH with the image's.
         env = {**env, "PATH": os.environ.get("PATH", os.defpath)}
         with contextlib.suppress(OSError), open(self._run.logs / LOG, "ab") as log:
-            for step in on_every_node(plan, keeper):
+            for step in steps:
                 command = self._spawner.command(step)
-                self._steps.append(
-                    subprocess.Popen(
-                        command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=env, start_new_session=True
-                    )
-                )
+                streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
+                self._steps.append(subprocess.Popen(command, env=env, start_new_session=True, **streams))
 
     def storage(self) -> dict[str, Storage]:
         """Wait for each node's answer. A node that gives none is taken to have no enroot."""

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from launcher.runtime.diagnose import Cause, course
-from launcher.runtime.diagnose.forms import Level
-from launcher.runtime.diagnose.history import LAST_WORDS, History
-from launcher.runtime.diagnose.records import LogRecord
+from launcher.runtime.diagnose.history import LAST_WORDS, LogHistory
+from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.signature import Signature, matches
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
@@ -85,7 +84,7 @@ class _Candidate:
     doubt: tuple[int, ...] = ()
 
 
-def decide(history: History) -> Finding | None:
+def decide(history: LogHistory) -> Finding | None:
     """Return None if the log shows no failure."""
     known = [candidate for signature in SIGNATURES for candidate in _candidates(signature, history)]
     candidates = [*known, *_unrecognised(history, known)]
@@ -99,7 +98,7 @@ def decide(history: History) -> Finding | None:
     return _finding(best, history) if best else None
 
 
-def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
+def _candidates(signature: Signature, history: LogHistory) -> Iterator[_Candidate]:
     if signature.only_at_start and history.has_worked:
         return
     if signature.needs and not any(map(history.hints.get, signature.needs)):
@@ -137,18 +136,18 @@ def _candidates(signature: Signature, history: History) -> Iterator[_Candidate]:
             yield _Candidate(signature, weight, record)
 
 
-def _is_stuck(signature: Signature, history: History) -> bool:
+def _is_stuck(signature: Signature, history: LogHistory) -> bool:
     has_tried = any(history.retries[pattern] >= _TRIES for pattern in signature.patterns)
     return has_tried and history.retried_at == history.end
 
 
-def _last_errors(history: History) -> Sequence[LogRecord]:
+def _last_errors(history: LogHistory) -> Sequence[LogRecord]:
     """Return the errors that no signature knows, if the log or the program ends soon after them."""
     end, most_records = (history.ending.place, LAST_WORDS) if history.ending else (history.end, 0)
     return history.errors if end - history.errors_end < _NEAR and history.calm <= most_records else ()
 
 
-def _unrecognised(history: History, known: Sequence[_Candidate]) -> Iterator[_Candidate]:
+def _unrecognised(history: LogHistory, known: Sequence[_Candidate]) -> Iterator[_Candidate]:
     ending, errors = history.ending, _last_errors(history)
     if history.exceptions:
         record = next((r for r in history.exceptions if r.level is Level.FATAL), history.exceptions[0])
@@ -163,7 +162,7 @@ def _unrecognised(history: History, known: Sequence[_Candidate]) -> Iterator[_Ca
         yield _Candidate(UNKNOWN, Weight.ENDING, ending)
 
 
-def _finding(best: _Candidate, history: History) -> Finding:
+def _finding(best: _Candidate, history: LogHistory) -> Finding:
     signature, record = best.signature, best.record
     message, fix = signature.message, signature.fix
     records = [record, *sorted(best.others, key=lambda other: other.place)]
@@ -185,15 +184,7 @@ def _finding(best: _Candidate, history: History) -> Finding:
     kept = [r for r in dict.fromkeys(records) if by_message[r.message] == r][:4]
     evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
     has_died = bool(history.ending) or record.level is Level.FATAL
-    return Finding(
-        signature,
-        weight=best.weight,
-        message=message,
-        fix=fix,
-        evidence=evidence,
-        has_died=has_died,
-        has_ended_itself=has_ended_itself,
-    )
+    return Finding(signature, best.weight, message, fix, evidence, has_died, has_ended_itself)
 
 
 def _first(records: Sequence[LogRecord]) -> LogRecord:

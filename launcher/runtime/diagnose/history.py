@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from launcher.runtime.diagnose import course
-from launcher.runtime.diagnose.forms import Level
-from launcher.runtime.diagnose.records import LogRecord
+from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.signatures import SIGNATURES
 
 _FAILURES = frozenset(p for s in SIGNATURES for p in (*s.patterns, *s.lasting))
@@ -39,7 +38,7 @@ _MOST_THREADS = 16
 _MOST_ERRORS = 4
 
 
-class History:
+class LogHistory:
     def __init__(self) -> None:
         #: For each pattern, its first record since the program was last seen to work. A fatal one stays.
         self.current: dict[str, LogRecord] = {}

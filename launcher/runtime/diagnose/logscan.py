@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from launcher.runtime.diagnose.finding import Finding, decide
-from launcher.runtime.diagnose.history import PATTERNS, SIGNATURE_PATTERNS, History
+from launcher.runtime.diagnose.history import PATTERNS, SIGNATURE_PATTERNS, LogHistory
 from launcher.runtime.diagnose.records import read_records
 from launcher.runtime.diagnose.signature import literal_of, matches, shape_of
 from launcher.runtime.tail import size_of
@@ -36,7 +36,7 @@ def scan_file(path: Path, start: int = 0, last_bytes: int | None = None) -> Find
 
 def scan(stream: BinaryIO) -> Finding | None:
     """Return None if the log shows no failure."""
-    history, sieve = History(), _Sieve()
+    history, sieve = LogHistory(), _Sieve()
     for record in read_records(sieve.lines(stream)):
         history.add(record, sieve.patterns_in(record.text))
     return decide(history)

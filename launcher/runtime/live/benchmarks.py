@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
 
-from launcher.plan import WORK_ROLES, File, Plan, dumps
+from launcher.holes import BENCHMARK_NUMBER, LOGS, OUTPUT_DIR, cat, map_holes
+from launcher.plan import File, Plan
+from launcher.plan_file import dumps
 from launcher.runtime.allocation import Allocation
-from launcher.runtime.containers.images import UNPACK
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.rundir import RunDir
+from launcher.steps import UNPACK, Step
 
 #: A benchmark that has failed or was stopped has nothing left to finish.
 _STOP_SECONDS = 10
@@ -19,12 +22,21 @@ _STOP_SECONDS = 10
 
 def record_files(allocation: Allocation, own: RunDir, plan: Plan) -> list[File]:
     """Return the files that say, in the directory of a benchmark or revision, what it was made from."""
-    texts = {
-        own.plan: dumps(replace(plan, lock_file="", metadata="", later=())),
-        **allocation.provenance.files(own, plan.lock_file),
-        own.metadata: allocation.with_job(plan.metadata),
-    }
+    records = plan.benchmark
+    metadata = json.dumps({**json.loads(records.metadata or "{}"), "job_id": own.job_id}, indent=1) + "\n"
+    plan = replace(plan, benchmarks=(replace(records, lock_file="", metadata=""), *plan.benchmarks[1:]))
+    texts = {own.plan: dumps(plan), **allocation.provenance.files(own, records.lock_file), own.metadata: metadata}
     return [File(str(path.relative_to(allocation.supervisor.run.path)), text) for path, text in texts.items()]
+
+
+def in_own_folder(step: Step, number: int) -> Step:
+    """Return a benchmark's step with its results and its log in `benchmarks/<number>/logs/`."""
+    folder = cat(OUTPUT_DIR, f"/benchmarks/{number}")
+    values = {LOGS: cat(folder, "/logs"), BENCHMARK_NUMBER: str(number)}
+    step = map_holes(step, lambda hole: values.get(hole, hole))
+    # A watcher copies into the job's own log.
+    log = cat(f"../benchmarks/{number}/logs/", step.log) if step.is_task else step.log
+    return replace(step, env={"SRTCTL_OUTPUT_DIR": folder, **step.env}, log=log)
 
 
 class Benchmarks:
@@ -41,7 +53,7 @@ class Benchmarks:
         if self._supervisor.is_serving:
             self._supervisor.record.add("benchmarking")
         if not is_followed:
-            self._supervisor.work((), bound.until, bound.closing)
+            self._supervisor.work((), bound.benchmark.until, bound.at("closing"))
             return None
         self._announce(bound, "", is_own=True, request=None)
         return self._see_through(bound, is_started=True)
@@ -49,7 +61,8 @@ class Benchmarks:
     def run(self, plan: Plan, is_own: bool, request: str | None = None) -> Cause | None:
         """Run one benchmark, and return why it failed. Raises Failure if the deployment did."""
         try:
-            bound = self._allocation.bound(plan, benchmark_number=self._count + 1)
+            own = (in_own_folder(s, self._count + 1) if s.owner == "benchmark" else s for s in plan.steps)
+            bound = self._allocation.bound(plan.with_steps(own))
         except Failure as failure:
             self.skip(plan)
             return failure.cause
@@ -79,19 +92,19 @@ class Benchmarks:
         self._announce(bound, folder, is_own, request)
 
     def _announce(self, bound: Plan, folder: str, is_own: bool, request: str | None) -> None:
-        fields = {"type": bound.benchmark, "folder": folder, "is_own": is_own, "request": request}
+        fields = {"type": bound.benchmark.type, "folder": folder, "is_own": is_own, "request": request}
         self._supervisor.record.add("benchmark_started", number=self._count, revision=self.revision, **fields)
 
     def _see_through(self, bound: Plan, is_started: bool) -> Cause | None:
         supervisor = self._supervisor
-        work = [process for process in bound.processes if process.role in WORK_ROLES]
-        names = {process.name for process in (*work, *bound.closing)}
+        work = [process for process in bound.at("start") if process.owner == "benchmark"]
+        names = {process.name for process in (*work, *bound.at("closing"))}
         # The deployment is ready, and only what runs can be waited for.
         known = {*names, *supervisor.children}
         work = [replace(process, after=tuple(name for name in process.after if name in known)) for process in work]
         cause, self.is_running = None, True
         try:
-            supervisor.work(() if is_started else work, bound.until, bound.closing)
+            supervisor.work(() if is_started else work, bound.benchmark.until, bound.at("closing"))
         except Failure as failure:
             cause = failure.cause
             # While a deployment serves, an image is unpacked only for a benchmark.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
-from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
+from launcher.plan import Plan
 from launcher.steps import SETUP_STEPS, Step
 
 
@@ -19,8 +19,12 @@ class Changes(NamedTuple):
 
 
 def deployment_of(plan: Plan) -> list[Step]:
-    """Return the processes that serve. Those that prove and watch them start anew in every update."""
-    return [process for process in plan.processes if process.role not in (*WORK_ROLES, *WATCHER_ROLES)]
+    """Return the steps that serve. Those that prove and watch them start anew in every update."""
+    return [step for step in plan.steps if step.serves]
+
+
+def _of_the_job(plan: Plan) -> dict[str, object]:
+    return {step.name: step.argv for step in plan.at("start") if step.owner == "job"}
 
 
 def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str] = ()) -> Changes:
@@ -42,15 +46,18 @@ def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collect
     while True:
         # A worker restarts as a whole. What depends on a service restarts with it, but not when one is added.
         workers = (broken | {new[name].worker for name in start}) - {""}
-        needed = {name for name in start if name in old and (old[name].kind == "service" or _sets_up(old[name]))}
+        needed = {name for name in start if name in old and (not old[name].is_task or _sets_up(old[name]))}
         more = {name for name, p in new.items() if p.worker in workers or not needed.isdisjoint(p.after)}
         if more <= start:
             break
         start |= more
+    stop = [n for n, p in old.items() if n in alive and not p.is_task and (n in start or n not in new)]
+    # The job's own watchers, such as the GPUs' sampler, are named only if their commands change.
+    had, has = _of_the_job(current), _of_the_job(wanted)
     return Changes(
-        keep=tuple(name for name, process in new.items() if name not in start and process.kind == "service"),
-        stop=tuple(n for n, p in old.items() if n in alive and p.kind == "service" and (n in start or n not in new)),
-        start=tuple(name for name in new if name in start),
+        keep=tuple(name for name, process in new.items() if name not in start and not process.is_task),
+        stop=(*stop, *(name for name in had if had[name] != has.get(name) and name in alive)),
+        start=(*(name for name in new if name in start), *(name for name in has if has[name] != had.get(name))),
     )
 
 

@@ -7,22 +7,24 @@ deployment fails, with what still works left running, until an update mends it o
 from __future__ import annotations
 
 import contextlib
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from launcher.plan import WATCHER_ROLES, WORK_ROLES, Plan
+from launcher.plan import Plan, PlannedBenchmark
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
-from launcher.runtime.live import transition
 from launcher.runtime.live.benchmarks import Benchmarks, record_files
-from launcher.runtime.live.changes import changes
+from launcher.runtime.live.changes import Changes, changes, deployment_of
 from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
 from launcher.runtime.live.requests import Inbox, Request
-from launcher.runtime.own_steps import with_own_steps
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.supervise.child import log_of
+from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.run import BadNodes
+from launcher.steps import Step
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -30,6 +32,7 @@ _STOP_SECONDS_AFTER_FAILURE = 10
 #: The loop runs without a pause while a log floods, and the folder is on a shared file system.
 _LOOK_SECONDS = 0.2
 _AGAIN = "run the command again"
+_VACATE_SECONDS = 300
 
 
 class Lifecycle:
@@ -37,7 +40,7 @@ class Lifecycle:
         self._allocation, self._supervisor = allocation, allocation.supervisor
         self._record = self._supervisor.record
         self._plan, self._revision, self._setup_round = plan, 1, 1
-        self._keep_seconds = plan.keep_seconds
+        self._keep_seconds = plan.job.keep_seconds
         self._benchmarks = Benchmarks(allocation)
         self._clock = Clock(self._record, self._supervisor.spawner)
         self._inbox: Inbox | None = None
@@ -88,7 +91,7 @@ class Lifecycle:
         elif idle_limit and self._clock.has_run_out(idle_limit):
             self._supervisor.on_tick = lambda: None
             if not self._down:
-                self._supervisor.work((), (), self._allocation.bound(self._plan).parting)
+                self._supervisor.work((), (), self._allocation.bound(self._plan).at("parting"))
             return False
         else:
             self._guard(self._supervisor.tick, is_use=False)
@@ -115,11 +118,10 @@ class Lifecycle:
     def _start(self) -> None:
         allocation, self._is_starting = self._allocation, True
         with allocation.provenance.deploying(self._plan, 1):
-            bound = allocation.bound(self._plan, allocation.check_first(self._plan))
+            self._first = bound = allocation.bound(self._plan.with_only(0), allocation.check_first(self._plan))
             allocation.write(bound.files)
-            allocation.will_undo(self._plan, bound)
-            self._first = with_own_steps(bound, self._supervisor, allocation.scratch)
-            self._supervisor.deploy(self._first, self._first.processes)
+            allocation.will_undo(bound)
+            self._supervisor.deploy(bound, bound.at("start"))
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
@@ -140,16 +142,13 @@ class Lifecycle:
         """Stop what has failed, and all that waits for the deployment or watches it. The rest runs on."""
         supervisor, self._first = self._supervisor, None
         supervisor.give_up_serving()
-        children, alive = list(supervisor.children.values()), transition.alive(supervisor)
-        broken = [child for child in children if child.name == failure.seen or child.name not in alive]
+        children, living = list(supervisor.children.values()), alive(supervisor)
+        broken = [child for child in children if child.name == failure.seen or child.name not in living]
         workers = {child.process.worker for child in broken} - {""}
-        names = {child.name for child in broken} | {
-            child.name
-            for child in children
-            if child.process.worker in workers or child.process.role in (*WORK_ROLES, *WATCHER_ROLES, "closing")
-        }
+        steps = (child.process for child in children)
+        names = {s.name for s in steps if s.worker in workers or not (s.serves or s.owner == "job")}
         supervisor.drop_surveys()
-        supervisor.drop(names, _STOP_SECONDS_AFTER_FAILURE)
+        supervisor.drop(names | {child.name for child in broken}, _STOP_SECONDS_AFTER_FAILURE)
         if failure.cause.kind == "setup_failed":
             self._setup_round += 1
         if is_news:
@@ -213,25 +212,25 @@ class Lifecycle:
         try:
             allocation.adopt(plan, setup_round)
             facts = allocation.check_next(plan)
-            bound = allocation.bound(transition.without_work(plan), facts)
+            bound = allocation.bound(without_work(plan), facts)
         except Failure as failure:
             allocation.adopt(self._plan, self._setup_round)
-            if failure.cause.kind in _FINAL_KINDS or failure.seen in {p.name for p in self._plan.processes}:
+            if failure.cause.kind in _FINAL_KINDS or failure.seen in {p.name for p in self._plan.at("start")}:
                 raise
             supervisor.drop_surveys()
             self._refuse(request.id, failure.cause.message, failure.cause.fix, failure.cause)
             return
-        change = changes(self._plan, transition.alive(supervisor), plan, request.restart)
+        change = changes(self._plan, alive(supervisor), plan, request.restart)
         allocation.write(record_files(allocation, supervisor.run.revision(revision), plan))
         allocation.write_facts(facts, revision)
-        allocation.will_undo(plan, bound)
+        allocation.will_undo(bound)
         old, self._plan, self._setup_round, self._down = self._plan, plan, setup_round, None
         self._revision = self._benchmarks.revision = revision
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
         self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
         self._is_starting = True
         with allocation.provenance.deploying(plan, revision, change.start):
-            transition.redeploy(allocation, old, bound, change, revision)
+            redeploy(allocation, old, bound, change, revision)
         self._end(request, None)
 
     def _end(self, request: Request, cause: Cause | None) -> None:
@@ -244,4 +243,68 @@ class Lifecycle:
 
 
 def _benchmarks_of(plan: Plan) -> list[Plan]:
-    return [replace(plan, later=()), *plan.later] if plan.until else []
+    return list(map(plan.with_only, range(len(plan.benchmarks)))) if plan.benchmark.until else []
+
+
+def alive(supervisor: Supervisor) -> set[str]:
+    """Return the processes that run, and the tasks that have succeeded."""
+    return {
+        name
+        for name, child in supervisor.children.items()
+        if not child.gone or (child.process.is_task and child.handle.returncode == 0)
+    }
+
+
+def without_work(plan: Plan) -> Plan:
+    """Return a Plan's deployment. A task that only kept workers wait for must still end before it counts as ready."""
+    tasks = (step.name for step in deployment_of(plan) if step.is_task and step.name not in plan.benchmark.until)
+    plan = replace(plan, ready_after=(*plan.ready_after, *tasks), benchmarks=(PlannedBenchmark(),))
+    return plan.with_steps(step for step in plan.steps if step.owner != "benchmark")
+
+
+def redeploy(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, revision: int) -> None:
+    """Return once the deployment of `bound` is ready. Raises Failure."""
+    supervisor = allocation.supervisor
+    supervisor.give_up_serving()
+    steps, running = bound.at("start"), alive(supervisor)
+    staying = {s.name for s in steps if s.serves or (s.owner == "job" and s.name in running)} - {*changes.start}
+    # SIGTERM is what drains them: an engine leaves its router, finishes the requests that it holds, and exits.
+    supervisor.drop({step.name for step in (*old.at("start"), *old.at("needed", "vacate"))} - staying)
+    allocation.write(bound.files)
+    servers = [step for step in steps if step.name in changes.start]
+    _set_logs_aside(supervisor, servers, revision)
+    vacate = _vacate(allocation, bound, servers)
+    first = [task.name for task in vacate]
+    starting = [step.waiting_for(first) if step in servers else step for step in steps if step.name not in staying]
+    supervisor.deploy(bound, [*vacate, *starting])
+
+
+def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Step], revision: int) -> None:
+    """What reads a log, be it `explain` or the readiness check, must not find an earlier process's errors there."""
+    logs = supervisor.folder.path / "logs"
+    in_use = {child.log for child in supervisor.children.values() if not child.gone}
+    for log in {log_of(process, logs) for process in starting} - in_use:
+        with contextlib.suppress(OSError):
+            if log.exists():
+                (logs / f"before-revision-{revision}").mkdir(exist_ok=True)
+                log.rename(logs / f"before-revision-{revision}" / log.name)
+
+
+def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Step]) -> list[Step]:
+    supervisor = allocation.supervisor
+    hosts = supervisor.spawner.hosts
+    wanted: dict[str, dict[str, list[int]]] = {host: {"ports": [], "gpus": []} for host in hosts}
+    owners = {
+        name for process in starting if process.critical or process.worker for name in (process.name, process.worker)
+    }
+    for port in (port for port in plan.ports if port.owner in owners):
+        first = port.number + (0 if port.pinned else allocation.ports.window.start if plan.port_window else 0)
+        wanted[hosts[port.node]]["ports"] += range(first, first + port.count)
+    # The workers of a local run share their GPUs.
+    if not (plan.local or "gpu_busy" in plan.survey.tolerated):
+        real = {node for needs in plan.survey.needs if needs.gpus for node in needs.nodes}
+        for slot in (slot for worker in plan.workers if worker.name in owners for slot in worker.slots):
+            wanted[hosts[slot.node]]["gpus"] += slot.gpus if slot.node in real else ()
+    request = json.dumps({"hosts": wanted, "mask_variable": plan.survey.mask_variable, "seconds": _VACATE_SECONDS})
+    is_needed = any(own["ports"] or own["gpus"] for own in wanted.values())
+    return [replace(step, argv=(*step.argv, request)) for step in plan.at("needed", "vacate") if is_needed]

@@ -15,9 +15,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from launcher import plan as plans
 from launcher.files import replacing
 from launcher.plan import Plan
+from launcher.plan_file import dumps, loads
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import CARRIER
 
@@ -43,7 +43,7 @@ class Request:
 
 def send(run: RunDir, request: Request) -> None:
     """Raises OSError."""
-    stored = {**vars(request), "version": REQUEST_VERSION, "plan": request.plan and plans.dumps(request.plan)}
+    stored = {**vars(request), "version": REQUEST_VERSION, "plan": request.plan and dumps(request.plan)}
     with replacing(run.control / f"{time.time_ns():020}-{request.id}{_ENDING}", mode=0o600) as draft:
         draft.write_text(json.dumps(stored), encoding="utf-8")
 
@@ -52,7 +52,7 @@ def _parse(data: bytes) -> Request:
     stored = json.loads(data)
     if stored.pop("version") != REQUEST_VERSION or stored["kind"] not in KINDS:
         raise ValueError("it is of another version")
-    plan = plans.loads(stored["plan"]) if stored["kind"] != "stop" else None
+    plan = loads(stored["plan"]) if stored["kind"] != "stop" else None
     return Request(**{**stored, "plan": plan, "restart": tuple(stored["restart"])})
 
 

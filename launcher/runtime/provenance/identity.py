@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from launcher.plan import ROLES
-from launcher.runtime.provenance.record import Record, part
-from launcher.runtime.survey.packages import canonical
+from launcher.runtime.provenance import Record, part
+from launcher.runtime.survey.node import canonical
 
 #: The packages that a framework's usual name stands for.
 _PACKAGES = {"dynamo": "ai-dynamo", "trtllm": "tensorrt-llm", "mooncake": "mooncake-transfer-engine(-.*)?"}

@@ -18,9 +18,9 @@ from pathlib import Path
 
 from launcher.files import write_whole
 from launcher.plan import Plan
+from launcher.runtime.provenance import Record, as_json, drift, part, with_lock
 from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import mismatches, pattern_of
-from launcher.runtime.provenance.record import Record, as_json, drift, part, with_lock
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.sysfs import read
@@ -57,7 +57,7 @@ class Recorder:
             text = f'[ "$SLURM_PROCID" != 0 ] || {text}' if process.tasks > 1 else text
             return replace(process, shell=(*process.shell, Shell("packages", text)))
 
-        return replace(bound, processes=tuple(listing(p) if p.name in first else p for p in bound.processes))
+        return bound.with_steps(listing(step) if step.name in first else step for step in bound.steps)
 
     @contextlib.contextmanager
     def deploying(self, plan: Plan, revision: int, starting: Collection[str] | None = None) -> Iterator[None]:
@@ -154,7 +154,7 @@ class Recorder:
 def _firsts(plan: Plan) -> list[Step]:
     """Return the first process of each role of workers, and the first frontend."""
     firsts: dict[str, Step] = {}
-    for process in plan.processes if plan.provenance else ():
+    for process in plan.steps if plan.provenance else ():
         if process.worker or process.role == "frontend":
             firsts.setdefault(process.role, process)
     return list(firsts.values())

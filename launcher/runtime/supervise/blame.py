@@ -67,7 +67,7 @@ class Suspension:
 
     def explains(self, failed: Child) -> bool:
         """Whether a service has exited just after it."""
-        has_exited = failed.process.kind == "service" and failed.handle.returncode is not None
+        has_exited = not failed.process.is_task and failed.handle.returncode is not None
         return has_exited and time.monotonic() - self.ended < _AFTER_SUSPENSION_SECONDS
 
     def cause(self, seen: Cause) -> Cause:
@@ -152,7 +152,7 @@ def _finding(child: Child) -> Finding | None:
     with contextlib.suppress(OSError):
         finding = scan_file(child.log, child.offset, _LOG_BYTES)
         # A client's exception is often about its server, so it does not rank as a crash.
-        is_server = child.process.kind == "service"
+        is_server = not child.process.is_task
         if finding and finding.weight is Weight.EXCEPTION:
             return replace(finding, has_died=is_server and (finding.has_died or bool(child.handle.returncode)))
         return finding

@@ -1,4 +1,4 @@
-"""One started process, and what its log says while it runs: reports, its phase, a fatal line."""
+"""One started process: what its log says while it runs, and how it is stopped."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from typing import Any
 from launcher.plan import Watch
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.probes import Prober
+from launcher.runtime.supervise.spawners import Spawner
+from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import Tail, last_lines, without_colour
 from launcher.steps import REPORT_PREFIX, Step
 
@@ -28,6 +30,9 @@ _PREFIX = 2000
 _QUOTED = re.compile(r"""(?<![^\W_bfr])(?:'(?:[^'\\]|\\.)*(?P<single>')?|"(?:[^"\\]|\\.)*(?P<double>")?)""")
 #: The CPU time that a recipe's own pattern may take for a megabyte of log.
 _PATTERN_SECONDS = 2.0
+_KILL_SECONDS = 10.0
+#: SGLang's other nodes only log SIGTERM, and wait for the first node, which has gone by then.
+_FOLLOWER_SECONDS = 2.0
 
 
 def log_of(process: Step, logs: Path) -> Path:
@@ -162,3 +167,30 @@ def _time_limit(pattern: str) -> Iterator[None]:
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+
+
+def stop_group(group: Sequence[Child], spawner: Spawner, wakeup: Wakeup, seconds: float, patience: int) -> None:
+    """Stop processes side by side. More than `patience` requests to end cut the waiting short."""
+    running = [child for child in group if child.handle.poll() is None]
+
+    def hurried() -> bool:
+        return wakeup.requests > patience
+
+    if seconds > 0 and not hurried():
+        spawner.send({child.name: child.handle for child in running}, signal.SIGTERM)
+        start = time.monotonic()
+        limit = min(seconds, max((child.process.stop_seconds for child in running), default=0))
+        leaders = [child for child in running if child.process.worker in ("", child.name)]
+        wait_for(leaders, wakeup, start + limit, hurried)
+        wait_for(running, wakeup, min(start + limit, time.monotonic() + _FOLLOWER_SECONDS), hurried)
+    # Also for those that have exited: their children may not have.
+    spawner.send({child.name: child.handle for child in group if not child.gone}, signal.SIGKILL)
+    wait_for(running, wakeup, time.monotonic() + _KILL_SECONDS)
+    for child in group:
+        child.handle.kill()
+        child.retire()
+
+
+def wait_for(children: Sequence[Child], wakeup: Wakeup, deadline: float, hurried: Callable[[], bool] = bool) -> None:
+    while any(child.handle.poll() is None for child in children) and time.monotonic() < deadline and not hurried():
+        wakeup.sleep(min(0.25, deadline - time.monotonic()))

@@ -8,90 +8,69 @@ import re
 import shutil
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
 
 from launcher.plan import Plan
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.slurm import job_times, run_slurm
-from launcher.steps import Mount, Step
+from launcher.steps import Container, Step
 
 REQUEUED = "REQUEUED"
 _STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}
 
 #: A step's name, and the process that stands for it here.
-Steps = Mapping[str, "subprocess.Popen[bytes]"]
+Handles = Mapping[str, "subprocess.Popen[bytes]"]
 
 
-class Spawner(Protocol):
-    #: The name of each of the Plan's nodes.
-    hosts: list[str]
-    #: The host that the supervisor runs on.
-    own_host: str
+class Spawner:
+    """Starts each step as a process group on this machine, where there is no scheduler to ask or to tell."""
 
-    def command(self, process: Step, shell: str = "bash") -> list[str]: ...
-
-    def terminate(self, steps: Steps) -> None:
-        """Send SIGTERM to the steps' own processes."""
-
-    def kill(self, steps: Steps) -> None: ...
-
-    def ending(self) -> str | None:
-        """Return Slurm's state of the job, if Slurm is ending it."""
-
-    def lost_nodes(self) -> str:
-        """Return the job's nodes that Slurm holds to be down."""
-
-    def mark_cancelled(self) -> None: ...
-
-    def times(self) -> tuple[float, float] | None:
-        """Return when the job started and when its time limit ends it, if it has one."""
-
-
-class LocalSpawner:
-    def __init__(self, plan: Plan) -> None:
-        self.own_host = "localhost"
-        self.hosts = [self.own_host] * plan.nodes
+    def __init__(self, hosts: Sequence[str], own_host: str) -> None:
+        """`hosts` has the name of each of the Plan's nodes. The supervisor runs on `own_host`."""
+        self.hosts, self.own_host = list(hosts), own_host
 
     def command(self, process: Step, shell: str = "bash") -> list[str]:
         return [shell, "-c", script(process)]
 
-    def terminate(self, steps: Steps) -> None:
-        _signal_groups(steps, signal.SIGTERM)
-
-    def kill(self, steps: Steps) -> None:
-        _signal_groups(steps, signal.SIGKILL)
+    def send(self, steps: Handles, number: signal.Signals) -> None:
+        """Send SIGTERM to the steps' own processes, or SIGKILL to all that is left of them."""
+        for step in steps.values():
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(step.pid, number)
 
     def ending(self) -> str | None:
+        """Return Slurm's state of the job, if Slurm is ending it."""
         return None
 
     def lost_nodes(self) -> str:
+        """Return the job's nodes that Slurm holds to be down."""
         return ""
 
     def mark_cancelled(self) -> None:
-        """A local run has no scheduler to tell."""
+        """Have Slurm record the job as cancelled."""
 
     def times(self) -> tuple[float, float] | None:
+        """Return when the job started and when its time limit ends it, if it has one."""
         return None
 
 
-class SlurmSpawner:
+class SlurmSpawner(Spawner):
     def __init__(self, job_id: str, components: Sequence[Sequence[str]], own_host: str, prefix: str = "") -> None:
         """`components` are the Plan's hosts. A `prefix` for the steps' names means that the job is not pdctl's own."""
-        self.job_id, self.own_host, self._prefix = job_id, own_host, prefix
+        super().__init__([host for hosts in components for host in hosts], own_host)
+        self.job_id, self._prefix = job_id, prefix
         # The recipe's `environment` may replace PATH for the steps.
         self._srun = shutil.which("srun") or "srun"
         self._split = len(components) > 1
-        self.hosts = [host for hosts in components for host in hosts]
         self._group_of = {host: group for group, hosts in enumerate(components) for host in hosts}
 
     @staticmethod
     def of_own_job(plan: Plan, job_id: str) -> SlurmSpawner:
         components = []
-        for group, component in enumerate(plan.components):
-            variable = "SLURM_JOB_NODELIST" + (f"_HET_GROUP_{group}" if len(plan.components) > 1 else "")
+        for group, component in enumerate(plan.job.components):
+            variable = "SLURM_JOB_NODELIST" + (f"_HET_GROUP_{group}" if len(plan.job.components) > 1 else "")
             names = host_names(os.environ.get(variable, ""))
             if len(names) < component.nodes:
                 message = f"the plan has {component.nodes} nodes, and Slurm gave {len(names)}"
@@ -100,21 +79,10 @@ class SlurmSpawner:
         return SlurmSpawner(job_id, components, components[0][0])
 
     def command(self, process: Step, shell: str = "bash") -> list[str]:
-        hosts = [self.hosts[node] for node in (process.node, *process.more_nodes)]
+        hosts = [self.hosts[node] for node in process.nodes]
         group = [f"--het-group={self._group_of[hosts[0]]}"] if self._split else []
         options = srun_options(replace(process, name=self._prefix + process.name), hosts)
         return [self._srun, *group, *options, shell, "-c", script(process, shell == "bash")]
-
-    def terminate(self, steps: Steps) -> None:
-        # SIGTERM to srun would kill its task outright.
-        self._signal(steps, "TERM")
-
-    def kill(self, steps: Steps) -> None:
-        running = {name: step for name, step in steps.items() if step.poll() is None}
-        self._signal(running, "KILL")
-        for step in running.values():
-            # For a step that Slurm has not created yet, or can no longer reach.
-            step.terminate()
 
     def ending(self) -> str | None:
         # The job's name comes first on the line and is the user's text, so the last match is the real field.
@@ -139,8 +107,9 @@ class SlurmSpawner:
     def times(self) -> tuple[float, float] | None:
         return job_times(self.job_id)
 
-    def _signal(self, steps: Steps, name: str) -> None:
-        if not steps:
+    def send(self, steps: Handles, number: signal.Signals) -> None:
+        """It goes through Slurm, since SIGTERM to srun would kill its task outright."""
+        if not (steps := {name: step for name, step in steps.items() if step.poll() is None}):
             return
         # Each component of a heterogeneous job has an id of its own, and steps of its own.
         others = [value for key, value in os.environ.items() if key.startswith("SLURM_JOB_ID_HET_GROUP_")]
@@ -149,9 +118,10 @@ class SlurmSpawner:
         wanted = {self._prefix + step: step for step in steps}
         ids = {wanted[row[1].strip()]: row[0] for row in listed if len(row) == 2 and row[1].strip() in wanted}
         if ids:
-            _ask("scancel", f"--signal={name}", *ids.values())
+            _ask("scancel", f"--signal={number.name[3:]}", *ids.values())
         for step_name, step in steps.items():
-            if step_name not in ids and step.poll() is None:
+            # Slurm may not have created a step yet, or may no longer reach it.
+            if step_name not in ids or number == signal.SIGKILL:
                 step.terminate()
 
 
@@ -159,47 +129,24 @@ def host_names(nodelist: str) -> list[str]:
     return _ask("scontrol", "show", "hostnames", nodelist).split()
 
 
-def on_every_node(plan: Plan, process: Step) -> Iterator[Step]:
-    """Yield `process` as one numbered step over all nodes of each component, since no step can span two.
-
-    If it names no log, each step gets one under its own name.
-    """
-    first = 0
-    for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.components]):
-        others = tuple(range(first + 1, first + count))
-        name = f"{process.name}-{index}"
-        yield replace(process, name=name, log=process.log or f"{name}.out", node=first, more_nodes=others, tasks=count)
-        first += count
-
-
 def srun_options(process: Step, hosts: Sequence[str]) -> list[str]:
-    options = [
-        "--overlap",
-        f"--job-name={process.name}",
-        f"--nodes={len(hosts)}",
-        f"--ntasks={process.tasks}",
-        f"--ntasks-per-node={-(-process.tasks // len(hosts))}",
-        f"--nodelist={','.join(hosts)}",
-        "--kill-on-bad-exit=1",
-        "--export=ALL",
-    ]
-    if process.container:
-        options += [
-            f"--container-image={revealed(process.container.image)}",
-            "--no-container-entrypoint",
-            "--no-container-mount-home",
-        ]
-        if process.container.mounts:
-            options.append(f"--container-mounts={','.join(map(_mount, process.container.mounts))}")
-        # enroot's default is a read-only root, and pyxis refuses to be told both.
-        if not {"--container-writable", "--container-readonly"} & set(process.srun):
-            options.append("--container-writable")
+    options = ["--overlap", f"--job-name={process.name}", f"--nodes={len(hosts)}", f"--ntasks={process.tasks}"]
+    options += [f"--ntasks-per-node={-(-process.tasks // len(hosts))}", f"--nodelist={','.join(hosts)}"]
+    options += ["--kill-on-bad-exit=1", "--export=ALL", *container_options(process.container, process.srun)]
     # pyxis complains of its other options in a step with no image.
     return options + [str(option) for option in process.srun if process.container or "container-" not in str(option)]
 
 
-def _mount(mount: Mount) -> str:
-    return ":".join(str(part) for part in (mount.source, mount.target, mount.flags) if part)
+def container_options(container: Container | None, own: Collection[str] = ()) -> list[str]:
+    """`own` are the step's other options."""
+    if not container:
+        return []
+    mounts = ",".join(":".join(str(part) for part in (m.source, m.target, m.flags) if part) for m in container.mounts)
+    options = [f"--container-image={revealed(container.image)}"]
+    options += ["--no-container-entrypoint", "--no-container-mount-home"]
+    options += [f"--container-mounts={mounts}"] if mounts else []
+    # enroot's default is a read-only root, and pyxis refuses to be told both.
+    return options + ([] if {"--container-writable", "--container-readonly"} & set(own) else ["--container-writable"])
 
 
 def _ask(*command: str) -> str:
@@ -210,9 +157,3 @@ def _ask(*command: str) -> str:
         if done.returncode >= 0:
             return done.stdout
     return ""
-
-
-def _signal_groups(steps: Steps, number: int) -> None:
-    for step in steps.values():
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(step.pid, number)

@@ -12,28 +12,31 @@ import contextlib
 import math
 import os
 import secrets
+import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from launcher.files import OUTAGE_SECONDS
+from launcher.holes import T, map_holes
 from launcher.plan import Plan, Watch
-from launcher.runtime.containers.images import UNPACK, Images, entry_of
+from launcher.runtime.containers.images import Images, entry_of
 from launcher.runtime.containers.keepers import Keepers
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise import blame, outages, probes
+from launcher.runtime.supervise import blame, probes, restarts
 from launcher.runtime.supervise.blame import Suspects
-from launcher.runtime.supervise.child import Child, SlowPattern, log_of
+from launcher.runtime.supervise.child import Child, SlowPattern, log_of, stop_group, wait_for
 from launcher.runtime.supervise.directory import HeldDirectory
 from launcher.runtime.supervise.restarts import Restarts
-from launcher.runtime.supervise.shutdown import stop_group, wait_for
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import size_of
-from launcher.steps import STEP_MARK, Step
+from launcher.steps import STEP_MARK, UNPACK, Step
 
 _TICK = 0.25
 #: On Lustre, asking for free space asks every server.
@@ -60,6 +63,10 @@ class Supervisor:
         self.env: Mapping[str, str] = os.environ
         #: Every process that a step starts inherits this, which is how the sentinels know ours from others'.
         self.mark = secrets.token_hex(8)
+        #: The values of the holes that no survey is needed for.
+        self.values = {"job_id": run.job_id, "output_dir": str(run.path), "logs": str(run.logs), "mark": self.mark}
+        self.values |= {"run_id": f"{run.job_id}_{self.mark[:8]}", "benchmark_number": "0"}
+        self.values |= {"python": sys.executable, "supervisor_pid": str(os.getpid())}
         self.children: dict[str, Child] = {}
         self.keepers = Keepers(run, record, spawner, wakeup)
         #: The survey sets this, in a job that has containers.
@@ -68,38 +75,42 @@ class Supervisor:
         self.on_tick: Callable[[], None] = lambda: None
         self._stages: list[str] = []
         self._watch = Watch()
-        self._serving = False
+        self.is_serving = False
         self._progressed = self._next_disk_check = -math.inf
         self._suspects = Suspects()
         self._waiting: list[Step] = []
         self._not_before: dict[str, float] = {}
         self._suspension: blame.Suspension | None = None
         self._restarts = Restarts()
-        self._setbacks = outages.Setbacks()
+        #: For each step that could not start, since when that has been so.
+        self._setbacks: dict[str, float] = {}
         self._is_surveyed = self._only_serves = False
         self._work_began = self._work_ended = math.inf
+
+    def filled(self, value: T) -> T:
+        """Return any part of a Plan with those holes filled."""
+        return map_holes(value, lambda hole: self.values.get(hole.kind, hole))
+
+    def needed(self, plan: Plan, role: str) -> list[Step]:
+        """Return steps that the Plan has for whenever they are needed."""
+        return list(map(self.filled, plan.at("needed", role)))
 
     def deploy(self, plan: Plan, starting: Sequence[Step]) -> None:
         """Start processes of a bound Plan, and return once its deployment is ready, or its work is done before that.
 
         Like all that watches processes, this raises Failure or Interrupted. `stop` must follow in any case.
         """
-        self._stages = list(dict.fromkeys(process.stage for process in plan.processes))
-        self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.until
-        self._serving, self._work_ended = False, math.inf
-        for process in plan.processes:
+        self._stages = list(dict.fromkeys(process.stage for process in plan.at("start")))
+        self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.benchmark.until
+        self.is_serving, self._work_ended = False, math.inf
+        for process in plan.at("start"):
             if process.name in self.children:
                 self.children[process.name].process = process
-        self._enqueue(starting)
-        while True:
-            self._observe()
-            if self.are_ready(plan.ready_after):
-                self._serving = True
-                return self.record.add("serving", url=str(plan.url))
-            if plan.until and self.are_ready(plan.until):
-                return None
-            if not self._start_what_can():
-                self.wakeup.sleep(_TICK)
+        until = plan.benchmark.until
+        self.run_until(starting, lambda: self.are_ready(plan.ready_after) or bool(until and self.are_ready(until)))
+        if self.are_ready(plan.ready_after):
+            self.is_serving = True
+            self.record.add("serving", url=str(plan.url))
 
     def work(self, starting: Sequence[Step], until: Sequence[str], closing: Sequence[Step]) -> None:
         """Start processes, and return once `until` have ended and the deployment has been seen to outlive them."""
@@ -116,13 +127,9 @@ class Supervisor:
         if not self._start_what_can():
             self.wakeup.sleep(_TICK)
 
-    @property
-    def is_serving(self) -> bool:
-        return self._serving
-
     def give_up_serving(self) -> None:
         """Start nothing more, until the next `deploy`."""
-        self._serving, self._waiting = False, []
+        self.is_serving, self._waiting = False, []
 
     def drop(self, names: Collection[str], seconds: float = math.inf) -> None:
         """Stop some processes as `stop` would, and forget that they ever ran or were to run."""
@@ -150,20 +157,16 @@ class Supervisor:
 
     def run_until(self, processes: Sequence[Step], condition: Callable[[], bool]) -> None:
         """Start processes, and watch all that run until `condition` holds."""
-        self._enqueue(processes)
-        while True:
-            self._observe()
-            has_started = self._start_what_can()
-            if condition():
-                return
-            if not has_started:
-                self.wakeup.sleep(_TICK)
-
-    def _enqueue(self, processes: Sequence[Step]) -> None:
         for process in processes:
             # A task that ran before under this name must not pass for this one.
             self.children.pop(process.name, None)
         self._waiting += processes
+        while True:
+            self._observe()
+            if condition():
+                return
+            if not self._start_what_can():
+                self.wakeup.sleep(_TICK)
 
     def await_folder(self) -> None:
         """Return once the output directory can be reached."""
@@ -198,10 +201,6 @@ class Supervisor:
         stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in children)]))
         for wave in [[stage] for stage in reversed(stages)] if in_order else [stages]:
             self._stop([child for child in children if child.process.stage in wave], seconds, patience)
-
-    def stop_steps(self, names: Iterable[str]) -> None:
-        """Stop some processes while the job goes on."""
-        self._stop([self.children[name] for name in names], math.inf, self.wakeup.requests)
 
     def tear_down(self, tasks: Sequence[Step]) -> None:
         """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
@@ -242,10 +241,13 @@ class Supervisor:
     def _has_folder(self, name: str) -> bool:
         """Whether the output directory is within reach. `name` waits for it, but not for ever."""
         if self.folder.is_reachable:
-            self._setbacks.forget(f"the folder for {name}")
-        elif not self._setbacks.is_worth_waiting(f"the folder for {name}"):
+            self._setbacks.pop(f"the folder for {name}", None)
+        elif not self._is_worth_waiting(f"the folder for {name}"):
             raise Failure(self.folder.cause())
         return self.folder.is_reachable
+
+    def _is_worth_waiting(self, name: str) -> bool:
+        return time.monotonic() - self._setbacks.setdefault(name, time.monotonic()) < OUTAGE_SECONDS
 
     def _has_image(self, process: Step) -> bool:
         """Whether a process's image is unpacked on its nodes. If nothing is unpacking it yet, this starts that."""
@@ -270,12 +272,12 @@ class Supervisor:
             self._try_later(process, cause)
 
     def _try_later(self, process: Step, outage: Cause) -> None:
-        if self._setbacks.is_new(process.name):
+        if process.name not in self._setbacks:
             self.record.add("warning", message=f"{process.name} waits to start: {outage.message}")
-        if not self._setbacks.is_worth_waiting(process.name):
+        if not self._is_worth_waiting(process.name):
             raise Failure(replace(outage, process=process.name))
         self._waiting.append(process)
-        self._not_before[process.name] = time.monotonic() + outages.PAUSE_SECONDS
+        self._not_before[process.name] = time.monotonic() + restarts.PAUSE_SECONDS
 
     def _spawn(self, process: Step) -> Child:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
@@ -288,12 +290,12 @@ class Supervisor:
                 command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=self.env, start_new_session=True
             )
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
-        child = Child(process, node, handle, log, offset, prober, ready=process.kind == "service" and not prober)
+        child = Child(process, node, handle, log, offset, prober, ready=not process.is_task and not prober)
         self.children[process.name] = child
         # `pdctl exec` enters the container in the same way.
         entry = {"entry": entry_of(process, marked, shell)} if process.container else {}
         place = {"node": node, "log": str(process.log), "pid": handle.pid}
-        self.record.add("started", process=process.name, role=process.role, **place, **entry)
+        self.record.add("started", process=process.name, role=process.role, owner=process.owner, **place, **entry)
         if prober:
             prober.start()
         return child
@@ -306,7 +308,7 @@ class Supervisor:
         self._check_disk()
         self.on_tick()
         # Services first: when one dies, the tasks that use it fail too.
-        for child in sorted(self.children.values(), key=lambda child: child.process.kind == "task"):
+        for child in sorted(self.children.values(), key=lambda child: child.process.is_task):
             if child.gone:
                 continue
             status = child.handle.poll()
@@ -347,7 +349,7 @@ class Supervisor:
     def _check_folder(self) -> None:
         self.follow_folder()
         # A deployment that only serves has no results to lose, and may have users.
-        if self.folder.is_deleted and not (self._only_serves and self._serving):
+        if self.folder.is_deleted and not (self._only_serves and self.is_serving):
             raise Failure(self.folder.cause())
 
     def _check_disk(self) -> None:
@@ -360,7 +362,7 @@ class Supervisor:
     def _engine_is_well(self, child: Child) -> bool:
         phase = child.phase
         try:
-            fatal = child.read_engine_log(self._watch, not self._serving, self._work_ended < math.inf)
+            fatal = child.read_engine_log(self._watch, not self.is_serving, self._work_ended < math.inf)
         except SlowPattern as slow:
             pattern = slow.args[0]
             message = f"the pattern {pattern!r} takes too long on the log of {child.name}, and is no longer looked for"
@@ -377,11 +379,11 @@ class Supervisor:
     def _check_progress(self, child: Child) -> None:
         process, now = child.process, time.monotonic()
         pending = child.prober.pending if child.prober else None
-        if process.kind == "service" and not pending:
+        if not process.is_task and not pending:
             child.ready = True
             self.record.add("ready", process=process.name)
         elif process.timeout and now - child.started > process.timeout:
-            if not self._serving and now - self._progressed < self._watch.stall_seconds:
+            if not self.is_serving and now - self._progressed < self._watch.stall_seconds:
                 return  # The deadline does not end a job whose model is still making progress.
             late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
             message = f"after {now - child.started:.0f} s, {process.name} {late}"
@@ -394,12 +396,12 @@ class Supervisor:
     def _exited(self, child: Child, status: int) -> None:
         process = child.process
         child.retire()
-        self.spawner.kill({process.name: child.handle})
-        if status and (outage := outages.outage_in("\n".join(child.last_lines()), process, self._is_surveyed)):
+        self.spawner.send({process.name: child.handle}, signal.SIGKILL)
+        if status and (outage := restarts.outage_in("\n".join(child.last_lines()), process, self._is_surveyed)):
             child.ready = False
             self._try_later(process, outage)
             return
-        self._setbacks.forget(process.name)
+        self._setbacks.pop(process.name, None)
         self.record.add("exited", process=process.name, status=status)
         if self.images and process.stage == UNPACK:
             log = child.output()
@@ -409,10 +411,10 @@ class Supervisor:
                 self._start(process)
                 return
             child.reported = self.images.full_disk(process, log)
-        if process.kind == "task" and status == 0:
+        if process.is_task and status == 0:
             child.ready = True
             return
-        deadline = time.monotonic() + (_BLAME_SECONDS if process.kind == "task" and process.critical else 0)
+        deadline = time.monotonic() + (_BLAME_SECONDS if process.is_task and process.critical else 0)
         while time.monotonic() < deadline:
             self.wakeup.sleep(min(_TICK, deadline - time.monotonic()))
             self._observe()
@@ -453,7 +455,7 @@ class Supervisor:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""
         alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
         peers = [other for other in alive if other.role == process.role and other.worker != process.worker]
-        return bool(process.worker) and not (self._serving and peers)
+        return bool(process.worker) and not (self.is_serving and peers)
 
     def _relay(self, child: Child) -> None:
         for report in child.reports(has_ended=child.handle.poll() is not None):

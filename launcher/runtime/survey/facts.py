@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 
 from launcher.holes import refs_in
 from launcher.plan import Needs, Plan, Port, Rails
+from launcher.runtime.survey import Problem
 from launcher.runtime.survey.gpus import domain_of
-from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
-from launcher.runtime.survey.verify import MemoryDemand, names_in, verify
+from launcher.runtime.survey.verify import Demand, names_in, verify
 
 FACTS_VERSION = 1
 
@@ -43,18 +43,10 @@ def facts_from(plan: Plan, surveys: Sequence[Node]) -> Facts:
     else:
         using = [survey for survey, demand in zip(surveys, demands) if demand.needs.rdma]
         vital = any(demand.needs.rdma == "chosen" for demand in demands)
-        problems = [
-            *_of_each(plan, demands, surveys),
-            *between_nodes({survey["node"]: choose(survey, rails) for survey in using}, vital),
-            *nvlink_problems(plan, surveys),
-        ]
+        choices = {survey["node"]: choose(survey, rails) for survey in using}
+        problems = [*_of_each(plan, demands, surveys), *between_nodes(choices, vital), *nvlink_problems(plan, surveys)]
     tolerated = plan.survey.tolerated
     return Facts(nodes, problems=[replace(p, fatal=False) if p.kind in tolerated else p for p in problems])
-
-
-def needs_of(plan: Plan) -> list[Needs]:
-    stated = {node: needs for needs in plan.survey.needs for node in needs.nodes}
-    return [stated.get(node, Needs(())) for node in range(plan.nodes)]
 
 
 def agreed(rails: Rails, surveys: Sequence[Node]) -> Rails:
@@ -68,11 +60,11 @@ def agreed(rails: Rails, surveys: Sequence[Node]) -> Rails:
     return ipv6 if all(choose(s, ipv6).ports == choice.ports for s, choice in zip(surveys, choices)) else rails
 
 
-def _demands(plan: Plan, rails: Rails) -> list[MemoryDemand]:
-    engines = {name for process in plan.processes if process.worker for name in (process.name, process.worker)}
-    optional = {process.name for process in plan.processes if not process.critical}
+def _demands(plan: Plan, rails: Rails) -> list[Demand]:
+    engines = {name for process in plan.steps if process.worker for name in (process.name, process.worker)}
+    optional = {process.name for process in plan.at("start") if not process.critical}
     ports: dict[int, list[Port]] = defaultdict(list)
-    for port in fixed_ports(plan):
+    for port in plan.fixed_ports:
         ports[port.node] += [] if port.owner in optional else [port]
     pinned: Counter[tuple[int, bool]] = Counter()
     estimated: Counter[int] = Counter()
@@ -80,22 +72,15 @@ def _demands(plan: Plan, rails: Rails) -> list[MemoryDemand]:
         estimated[held.node] += held.bytes * held.estimated
         pinned[held.node, held.owner in engines] += held.bytes
     return [
-        MemoryDemand(
-            needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node]
-        )
-        for node, needs in enumerate(needs_of(plan))
+        Demand(needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node])
+        for node, needs in enumerate(plan.node_needs)
     ]
-
-
-def fixed_ports(plan: Plan) -> list[Port]:
-    """A Plan with a window finds its other ports free."""
-    return [port for port in plan.ports if port.pinned or not plan.port_window]
 
 
 def _named_devices(plan: Plan) -> dict[int | None, set[str]]:
     """Return the lists of devices that a recipe names, and wants the GID index of."""
     named: dict[int | None, set[str]] = defaultdict(set)
-    for ref in refs_in(value for process in plan.processes for value in process.env.values()):
+    for ref in refs_in(value for process in plan.steps for value in process.env.values()):
         if ref.kind == "gid_index" and ref.name:
             named[ref.node].add(ref.name)
     return named
@@ -138,8 +123,8 @@ def address_problems(survey: Node, wanted: str) -> Iterator[Problem]:
         yield Problem("interface_missing", message, "correct network_interface in the cluster file")
 
 
-def _of_this_machine(demands: Sequence[MemoryDemand], survey: Node) -> list[Problem]:
-    memory = MemoryDemand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
+def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
+    memory = Demand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
     found = [p for demand in (*(replace(d, pinned=0) for d in demands), memory) for p in verify(demand, survey)]
     # All nodes share this machine's GPUs, and so may a desktop: that is the user's to judge.
     return [
@@ -147,7 +132,7 @@ def _of_this_machine(demands: Sequence[MemoryDemand], survey: Node) -> list[Prob
     ]
 
 
-def _of_each(plan: Plan, demands: Sequence[MemoryDemand], surveys: Sequence[Node]) -> Iterator[Problem]:
+def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> Iterator[Problem]:
     """A node is to blame for a problem if another of the job's nodes would not have it in its place."""
 
     def problems(node: int, host: int) -> list[Problem]:
@@ -174,7 +159,7 @@ def _of_each(plan: Plan, demands: Sequence[MemoryDemand], surveys: Sequence[Node
             yield replace(problem, node=survey["node"])
 
 
-def _alike(demands: Sequence[MemoryDemand], one: int, other: int) -> bool:
+def _alike(demands: Sequence[Demand], one: int, other: int) -> bool:
     return demands[one].needs.container == demands[other].needs.container
 
 

@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.gpu_mask import within_mask
 from launcher.runtime.survey.sysfs import number, read
+from launcher.steps import within_mask
 
 FIELDS = ("index", "uuid", "name", "memory.total", "memory.used")
 #: Older drivers refuse a query that has these.
@@ -38,21 +38,22 @@ def query() -> dict[str, Any] | None:
 def driver(may_ask: bool) -> str | None:
     """Return the driver's version. nvidia-smi is slow on some nodes, so it is asked only if sysfs does not say."""
     text = read("/sys/module/nvidia/version") or read("/sys/module/amdgpu/version")
-    if may_ask and not text:
-        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            text = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS).stdout
+    text = text or (output_of("nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader") if may_ask else "")
     found = re.search(r"^[0-9]+(\.[0-9]+)+$", text, re.MULTILINE)
     return found[0] if found else None
 
 
+def output_of(*command: str, seconds: float = _SECONDS) -> str:
+    """Return what a command prints, which is nothing if it is missing or hangs."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=seconds).stdout
+    return ""
+
+
 def _with_processes(devices: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Add `held_mib`, the memory that processes hold. On Grace, the page cache counts as used memory too."""
-    listing = ""
-    if any(device["used_mib"] for device in devices):
-        command = ["nvidia-smi", "--query-compute-apps=gpu_uuid,used_memory", "--format=csv,noheader,nounits"]
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            listing = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_SECONDS).stdout
+    command = ["nvidia-smi", "--query-compute-apps=gpu_uuid,used_memory", "--format=csv,noheader,nounits"]
+    listing = output_of(*command) if any(device["used_mib"] for device in devices) else ""
     rows = [[value.strip() for value in line.split(",")] for line in listing.splitlines()]
     for device in devices:
         sizes = [number(row[1]) for row in rows if len(row) == 2 and row[0] == device["uuid"]]
@@ -67,16 +68,8 @@ def parse(listing: str, fields: Sequence[str] = FIELDS + FABRIC_FIELDS) -> list[
         values = [value.strip() for value in line.split(",")]
         if len(values) == len(fields) and number(values[0]) is not None:
             row = dict(zip(fields, values))
-            devices.append(
-                {
-                    "index": int(row["index"]),
-                    "uuid": row["uuid"],
-                    "name": row["name"],
-                    "total_mib": number(row["memory.total"]),
-                    "used_mib": number(row["memory.used"]),
-                    "domain": _domain(row),
-                }
-            )
+            device = {"index": int(row["index"]), "uuid": row["uuid"], "name": row["name"], "domain": _domain(row)}
+            devices.append(device | {f"{key}_mib": number(row[f"memory.{key}"]) for key in ("total", "used")})
     return devices
 
 

@@ -17,17 +17,17 @@ import fcntl
 import json
 import os
 import platform
+import re
 import resource
 import shutil
 import signal
 import socket
 import struct
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from launcher.runtime.survey import gpus, packages, sysfs
+from launcher.runtime.survey import gpus, sysfs
 from launcher.runtime.survey.sysfs import names, number, read
 
 SURVEY_VERSION = 1
@@ -36,6 +36,8 @@ _SIOCGIFADDR = 0x8915
 _CAP_IPC_LOCK = 14
 _PACKAGES_SECONDS = 60
 _FIND_MODULES = "import importlib.util as u, sys; print('absent', *[m for m in sys.argv[1:] if not u.find_spec(m)])"
+#: A package's name and version come first, and its whole README may follow.
+_HEADER_BYTES = 8192
 
 
 def main(argv: list[str]) -> int:
@@ -43,7 +45,7 @@ def main(argv: list[str]) -> int:
     if view == "packages":
         # A worker waits for this, so it must end even if a folder on its path hangs.
         signal.alarm(_PACKAGES_SECONDS)
-        found: dict[str, Any] = {"version": SURVEY_VERSION, "packages": packages.installed(sys.path, os.environ)}
+        found: dict[str, Any] = {"version": SURVEY_VERSION, "packages": installed(sys.path, os.environ)}
     else:
         found = survey(json.loads(request))
     with open(os.path.join(folder, f"{found.get('node', request)}.{view}.json"), "w", encoding="utf-8") as file:
@@ -193,9 +195,46 @@ def _absence(path: str) -> str:
 
 def _absent_modules(modules: Sequence[str]) -> list[str]:
     """Ask the `python3` on PATH, which runs the engines and need not be this one."""
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        if modules:
-            command = ["python3", "-c", _FIND_MODULES, *modules]
-            words = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=30).stdout.split()
-            return [word for word in words if word in modules] if "absent" in words else []
-    return []
+    words = gpus.output_of("python3", "-c", _FIND_MODULES, *modules, seconds=30).split() if modules else []
+    return [word for word in words if word in modules] if "absent" in words else []
+
+
+def canonical(name: str) -> str:
+    """Return a package's name as pip compares it."""
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def installed(path: Sequence[str], environ: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the version of each package on an import path, and as `cuda` or `rocm` what torch was built for."""
+    found: dict[str, str | None] = {}
+    for folder in reversed(path):
+        found.update(_in_folder(folder))
+    built = next(filter(None, (_start_of(os.path.join(folder, "torch", "version.py")) for folder in path)), "")
+    toolkits = dict(re.findall(r"""^(cuda|hip)\b[^=\n]*= *['"]([^'"\n]+)""", built, re.MULTILINE))
+    # NVIDIA's images name their toolkit in this variable.
+    found["cuda"] = toolkits.get("cuda") or environ.get("CUDA_VERSION") or None
+    if "hip" in toolkits:
+        found["rocm"] = toolkits["hip"]
+    return dict(sorted(found.items()))
+
+
+def _in_folder(folder: str) -> dict[str, str]:
+    """An upgrade may leave the earlier version's metadata behind, so the newest counts."""
+    found = []
+    for name in names(folder):
+        if name.endswith((".dist-info", ".egg-info")):
+            entry = os.path.join(folder, name)
+            file = os.path.join(entry, "METADATA" if name.endswith(".dist-info") else "PKG-INFO")
+            file = file if os.path.isdir(entry) else entry
+            fields = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", _start_of(file), re.MULTILINE)))
+            with contextlib.suppress(KeyError, OSError):
+                found.append((os.stat(file).st_mtime, canonical(fields["Name"]), fields["Version"]))
+    return {name: version for _, name, version in sorted(found)}
+
+
+def _start_of(file: str) -> str:
+    try:
+        with open(file, "rb") as stream:
+            return stream.read(_HEADER_BYTES).decode(errors="replace")
+    except OSError:
+        return ""

@@ -19,7 +19,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from launcher.plan import Rails
-from launcher.runtime.survey.problems import Problem, natural
+from launcher.runtime.survey import Problem, natural
 
 Node = Mapping[str, Any]
 

@@ -8,36 +8,26 @@ again inside their containers, and what a process will see there replaces what t
 from __future__ import annotations
 
 import json
-import sys
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from launcher.holes import Text
-from launcher.plan import Needs, Plan
+from launcher.plan import Plan
 from launcher.runtime.auto_retry import resubmit
-from launcher.runtime.containers.images import UNPACK, Images
+from launcher.runtime.containers.images import Images
 from launcher.runtime.containers.keepers import NO_SPACE
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.ports import fixed_numbers
+from launcher.runtime.provenance import Record
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Supervisor
-from launcher.runtime.survey.facts import LOOPBACK, needs_of
+from launcher.runtime.survey import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.survey.facts import LOOPBACK
 from launcher.runtime.survey.node import survey
-from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.survey.verify import files
-from launcher.steps import Step
+from launcher.steps import UNPACK
 
-_HOST_SECONDS = 300
-#: Where steps cannot share a container, this one has to import its image again.
-_CONTAINER_SECONDS = 3600
-#: An image need not have a Python that can run the survey.
-_IN_CONTAINER = 'python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true'
 #: What a container cannot see, or sees wrongly.
 _OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
-
-Record = dict[str, Any]
 
 
 class BadNodes(Failure):
@@ -53,8 +43,8 @@ def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> No
     if exclude := blamed_nodes(fatal):
         supervisor.record.add("blamed", nodes=exclude)
         # Another attempt helps only if every fatal problem is on a node that it will exclude.
-        if plan.survey.retries and all(problem.node in exclude for problem in fatal):
-            resubmit(plan, supervisor.run, supervisor.record, exclude)
+        if plan.job.retries and all(problem.node in exclude for problem in fatal):
+            resubmit(supervisor.run, supervisor.record, exclude)
         raise BadNodes(cause_of(fatal))
     raise Failure(cause_of(fatal))
 
@@ -73,7 +63,7 @@ def _request(plan: Plan) -> Record:
 
 def questions(plan: Plan) -> object:
     """Return all that a Plan's surveys depend on. A Plan with the same questions needs no survey of its own."""
-    return _request(plan), [(needs.container, needs.shell, needs.srun) for needs in needs_of(plan)], plan.stamps
+    return _request(plan), [(needs.container, needs.shell, needs.srun) for needs in plan.node_needs], plan.stamps
 
 
 def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
@@ -85,8 +75,8 @@ def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
         found = {**survey({**request, **wanted}), "node": LOOPBACK["host"]}
         (run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
         return [found] * plan.nodes
-    command = (sys.executable, str(run.bundle), "survey", str(run.surveys), "host", json.dumps(request))
-    supervisor.run_tasks(list(_steps(plan, needs_of(plan), "host", range(plan.nodes), command)))
+    steps = [step for step in supervisor.needed(plan, "survey") if not step.container]
+    supervisor.run_tasks([replace(step, argv=(*step.argv, json.dumps(request))) for step in steps])
     supervisor.await_folder()
     return [_result(run, host, "host") or _silent(host) for host in supervisor.spawner.hosts]
 
@@ -94,12 +84,16 @@ def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
 def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
     """Put what each node's container sees into `surveys`, and return what is wrong with the containers themselves."""
     run, hosts = supervisor.run, supervisor.spawner.hosts
-    needs, request = needs_of(plan), _request(plan)
-    judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.processes)]))
+    needs, request = plan.node_needs, _request(plan)
+    judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.steps)]))
     inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
     modules = sorted({module for node in inside for module in needs[node].modules})
     request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
-    steps = list(_steps(plan, needs, "container", inside, ("bash", "-c", _IN_CONTAINER, json.dumps(request))))
+    steps = [
+        step.on(nodes, argv=(*step.argv, json.dumps(request)))
+        for step in supervisor.needed(plan, "survey")
+        if step.container and (nodes := [node for node in step.nodes if node in inside])
+    ]
     # An update's survey must not read what an earlier one wrote.
     for node in inside:
         (run.surveys / f"{hosts[node]}.container.json").unlink(missing_ok=True)
@@ -134,7 +128,7 @@ def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cau
     if cause.process not in supervisor.children:
         return
     step = supervisor.children[cause.process].process
-    hosts = [supervisor.spawner.hosts[node] for node in (step.node, *step.more_nodes)]
+    hosts = [supervisor.spawner.hosts[node] for node in step.nodes]
     silent = [host for host in hosts if not _result(supervisor.run, host, "container")]
     failed = images.failed_hosts(step) if step.stage == UNPACK else silent
     if step.container and len(failed) < len(hosts):
@@ -163,32 +157,3 @@ def merged(host: Record, container: Record) -> Record:
         "host_has_rdma": bool(host["rdma"]),
         "in_container": True,
     }
-
-
-def _steps(
-    plan: Plan, needs: Sequence[Needs], view: str, nodes: Sequence[int], argv: tuple[Text, ...]
-) -> Iterator[Step]:
-    """Yield one step for all nodes that are entered in the same way, in each component of the job."""
-    component = [index for index, part in enumerate(plan.components) for _ in range(part.nodes)]
-    groups: dict[tuple[int, Needs], list[int]] = defaultdict(list)
-    for node in nodes:
-        own = needs[node]
-        entered = view == "container" or not own.container
-        groups[component[node], Needs((), own.container, own.shell, own.srun) if entered else Needs(())].append(node)
-    for index, ((_, way), members) in enumerate(groups.items()):
-        yield Step(
-            name=f"survey-{view}-{index}" if way.container else f"survey-{index}",
-            role="survey",
-            stage="survey",
-            node=members[0],
-            more_nodes=tuple(members[1:]),
-            tasks=len(members),
-            argv=argv,
-            log="survey.out",
-            kind="task",
-            shell=way.shell,
-            container=way.container,
-            # If one node fails, the others must still finish their surveys.
-            srun=(*way.srun, "--kill-on-bad-exit=0"),
-            timeout=_CONTAINER_SECONDS if way.container else _HOST_SECONDS,
-        )

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from launcher.plan import Plan
+from launcher.runtime.survey import Problem
 from launcher.runtime.survey.domains import assign
 from launcher.runtime.survey.gpus import domain_of, granted
-from launcher.runtime.survey.problems import Problem
 
 Surveys = Sequence[Mapping[str, Any]]
 
@@ -34,7 +34,7 @@ def seat(plan: Plan, surveys: Surveys) -> list[int]:
 def _spans(plan: Plan) -> Iterator[range]:
     """A step cannot leave its component of a heterogeneous job."""
     first = 0
-    for component in plan.components:
+    for component in plan.job.components:
         yield range(first, first + component.nodes)
         first += component.nodes
 
@@ -50,11 +50,8 @@ def _worker_nodes(plan: Plan) -> list[int]:
 
 def nvlink_problems(plan: Plan, surveys: Surveys) -> Iterator[Problem]:
     """Yield what keeps NVLink from joining the nodes that need it. `surveys` are in the Plan's order."""
-    groups = {
-        worker.name: [slot.node for slot in worker.slots]
-        for worker in plan.workers
-        if worker.name in plan.survey.nvlink_workers
-    }
+    on_nvlink = (worker for worker in plan.workers if worker.name in plan.survey.nvlink_workers)
+    groups = {worker.name: [slot.node for slot in worker.slots] for worker in on_nvlink}
     if plan.survey.nvlink_transfer:
         groups = {"KV transfer over NVLink": _worker_nodes(plan)}
     joined = sorted({node for group in groups.values() for node in group})

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from launcher.runtime.survey.problems import natural
+from launcher.runtime.survey import natural
 
 
 def read(*path: str) -> str:

@@ -14,10 +14,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from launcher.runtime.survey import gpus, verify
+from launcher.runtime.survey import Problem, gpus, verify
 from launcher.runtime.survey.node import is_free
-from launcher.runtime.survey.problems import Problem
-from launcher.steps import REPORT_PREFIX
+from launcher.steps import fail, report
 
 _PAUSE = 0.2
 
@@ -29,10 +28,9 @@ def main(argv: list[str]) -> int:
     while wanted and (problem := _obstacle(wanted, request["mask_variable"])):
         message = f"on {host}, {problem.message}"
         if time.monotonic() > deadline:
-            _report(event="cause", kind=problem.kind, message=message, fix=f"{problem.fix}, and update again")
-            return 1
+            return fail(message, kind=problem.kind, fix=f"{problem.fix}, and update again")
         if problem.kind != said:
-            _report(event="progress", message=f"waiting, since {message}")
+            report("progress", f"waiting, since {message}")
         said = problem.kind
         time.sleep(_PAUSE)
     return 0
@@ -43,7 +41,3 @@ def _obstacle(wanted: Mapping[str, Any], mask_variable: str) -> Problem | None:
         return Problem("port_in_use", f"port {port} is in use", f"stop what holds it (ss -ltnp 'sport = :{port}')")
     node = {"gpus": gpus.query() if wanted["gpus"] else None, "granted_gpus": os.environ.get(mask_variable, "")}
     return next((p for p in verify.gpus(wanted["gpus"], node) if p.fatal and p.kind == "gpu_busy"), None)
-
-
-def _report(**fields: str) -> None:
-    print(REPORT_PREFIX + json.dumps(fields), flush=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from launcher.plan import Needs, Port, Rails, Setting
+from launcher.runtime.survey import Problem
 from launcher.runtime.survey.gpus import granted
-from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, choose, is_up
 from launcher.sizes import GIB, MIB, format_size
 
@@ -17,7 +17,7 @@ _IDLE_MIB = 2048
 
 
 @dataclass(frozen=True)
-class MemoryDemand:
+class Demand:
     """All that is asked of a node."""
 
     needs: Needs
@@ -30,7 +30,7 @@ class MemoryDemand:
     estimated: int = 0
 
 
-def verify(demand: MemoryDemand, node: Node) -> list[Problem]:
+def verify(demand: Demand, node: Node) -> list[Problem]:
     needs = demand.needs
     return [
         *files(needs, node),
@@ -196,7 +196,7 @@ def memlock(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
         yield Problem("memlock_limit", f"{limited}, which may be too little for RDMA", fix)
 
 
-def _memory(demand: MemoryDemand, node: Node) -> Iterator[Problem]:
+def _memory(demand: Demand, node: Node) -> Iterator[Problem]:
     memory = node["memory"]
     # What an engine pins follows from its GPUs, so it is certain only on a node where they were seen.
     has_gpus = granted(node) or not demand.needs.gpus

@@ -4,19 +4,38 @@ The login node works out what is missing, a small job fetches it and reports bac
 record of it (see `launcher.recipe.fetched`). A fetch that is killed therefore leaves no record.
 """
 
-from __future__ import annotations
-
+import contextlib
 import hashlib
 import json
-from dataclasses import dataclass, field
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
-from launcher.diagnostics import Diagnostic
+from launcher.compiler.assemble import secrets_of
+from launcher.diagnostics import Diagnostic, plural, refusal
 from launcher.files import write_whole
+from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel
+from launcher.schedulers.run_once import SITE_OPTIONS, run_once
+from launcher.schedulers.script import python_command
+from launcher.secrets import hide, secrets_in_environment
+from launcher.steps import BUNDLE_IN_CONTAINER, REPORT_PREFIX, Container, Mount
+from launcher.submit.bundle import bundle
+
+#: The fix for a job that reported nothing.
+ENDED_EARLY = "correct that and fetch again; for more time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
+
+#: sbatch reads these variables, and srun does not.
+_VARIABLES = ("account", "partition", "qos", "constraint", "reservation")
+#: enroot compresses on every core, and mksquashfs buffers much of the image in memory.
+_SIZE = {"cpus-per-task": "8", "mem": "64G"}
+_GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 
 
 @dataclass(frozen=True)
@@ -36,3 +55,114 @@ def keep(cache: Fetched, record: FetchedImage | FetchedModel) -> None:
     key = [record.nodes] if isinstance(record, FetchedImage) else [record.revision, record.hub]
     stem = hashlib.sha256(json.dumps([record.name, *key]).encode()).hexdigest()[:32]
     write_whole(Path(cache.records, f"{stem}.json"), msgspec.json.encode(record) + b"\n")
+
+
+@dataclass(frozen=True)
+class FetchSettings:
+    """How the user wants things fetched."""
+
+    cache: Fetched
+    say: Callable[[str], None]
+    #: Whether to run on this machine, with no job.
+    here: bool
+    arch: str | None
+    #: Options of srun that beat pdctl's.
+    slurm: Mapping[str, str]
+
+    @property
+    def place(self) -> str:
+        return "on this machine" if self.here else "in a Slurm job"
+
+
+@dataclass(frozen=True)
+class ProgramOutput:
+    """A program's reports, and the end of what else was printed. Secrets are hidden in both."""
+
+    reports: list[dict[str, Any]]
+    printed: str
+
+
+def run_program(
+    topology: Topology,
+    settings: FetchSettings,
+    words: Sequence[str],
+    python: str,
+    env: Mapping[str, str] | None = None,
+    container: Container | None = None,
+) -> ProgramOutput:
+    """Run a subcommand of `runtime.pyz`. In a job, it is run by `python`, in `container` if there is one.
+
+    Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
+    """
+    program, environ = _bundle_in(settings.cache.folder), {**os.environ, **(env or {})}
+    if settings.here:
+        command = [sys.executable, program, *words]
+        done = subprocess.run(
+            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        )
+    else:
+        command = [*python_command(python), program, *words]
+        if container:
+            container = replace(container, mounts=(*container.mounts, Mount(program, BUNDLE_IN_CONTAINER, "ro")))
+            command = [python, BUNDLE_IN_CONTAINER, *words]
+            # Otherwise enroot's hook looks for the GPUs that the image asks for.
+            environ["NVIDIA_VISIBLE_DEVICES"] = "void"
+        done = _in_job(topology, settings, command, container, environ)
+    secrets = (*secrets_of(topology.loaded.source, topology.site).values(), *secrets_in_environment(environ))
+    reports = [{**report, "message": hide(report["message"], secrets)} for report in _reports(done.stdout)]
+    return ProgramOutput(
+        reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}"
+    )
+
+
+def _bundle_in(cache: str) -> str:
+    program = bundle(with_bytecode=False)
+    path = Path(cache, "v1", "programs", f"runtime-{hashlib.sha256(program).hexdigest()[:16]}.pyz")
+    if not path.is_file():
+        write_whole(path, program)
+    return str(path)
+
+
+def _reports(output: str) -> Iterator[dict[str, Any]]:
+    for line in output.splitlines():
+        if REPORT_PREFIX in line:
+            with contextlib.suppress(ValueError):
+                yield json.loads(line.partition(REPORT_PREFIX)[2])
+
+
+def _in_job(
+    topology: Topology,
+    settings: FetchSettings,
+    argv: Sequence[str],
+    container: Container | None,
+    environ: Mapping[str, str],
+) -> subprocess.CompletedProcess[str]:
+    """Ask for no GPU, and for more only while Slurm refuses."""
+    assert topology.plan is not None
+    own = topology.plan.job.components[0].values
+    shared = {key: value for key, value in own.items() if key in (*SITE_OPTIONS, "time")}
+    shared |= {key: value for key in _VARIABLES if (value := environ.get(f"SBATCH_{key.upper()}"))}
+    refused: list[str] = []
+    for what, size in _sizes(own, topology.plan.gpus_per_node, settings):
+        if refused:
+            settings.say(f"Slurm refused that job, so pdctl asks for {what}.")
+        options = {"nodes": "1", **shared, **size, **settings.slurm}
+        done, reason = run_once(topology.site, "fetch", options, argv, container, settings.say, environ)
+        if reason is None:
+            return done
+        refused.append(reason)
+    fix = "correct the recipe's `slurm` block, or add what the site demands, as in --slurm qos=NAME"
+    raise refusal("fetch", f"Slurm refused the job that fetches: {'; '.join(dict.fromkeys(refused))}", fix)
+
+
+def _sizes(own: Mapping[str, str], gpus_per_node: int, settings: FetchSettings) -> list[tuple[str, dict[str, str]]]:
+    """Return the requests to try, smallest first. The last is one node as the recipe's own job asks for it."""
+    if any(key in settings.slurm for key in _GPU_OPTIONS):
+        return [("the GPUs that you named", _SIZE), ("Slurm's default CPUs and memory", {})]
+    whole = {key: own[key] for key in ("gres", "gpus-per-node", "mem", "exclusive") if key in own}
+    return [
+        ("no GPU", _SIZE),
+        ("Slurm's default CPUs and memory", {}),
+        ("one GPU", {**_SIZE, "gres": "gpu:1"}),
+        (f"a node with its {plural(gpus_per_node, 'GPU')}", whole),
+    ]

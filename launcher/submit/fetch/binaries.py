@@ -1,7 +1,5 @@
 """Fetches the official releases of etcd and NATS, and of Dynamo, for the compute nodes' architecture."""
 
-from __future__ import annotations
-
 import hashlib
 import http.client
 import io

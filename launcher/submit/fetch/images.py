@@ -1,7 +1,5 @@
 """Imports the registries' images that topologies use, once for each kind of node."""
 
-from __future__ import annotations
-
 import json
 import re
 import shutil
@@ -13,8 +11,7 @@ from launcher.compiler.setup.containers import nodes_of
 from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedImage
 from launcher.submit import registry
-from launcher.submit.fetch import FetchOutcome, keep
-from launcher.submit.fetch.job import ENDED_EARLY, FetchSettings, run_program
+from launcher.submit.fetch import ENDED_EARLY, FetchOutcome, FetchSettings, keep, run_program
 
 _FIXES = {
     "no_enroot": "fetch on nodes that have enroot, or set model.container to a .sqsh file",

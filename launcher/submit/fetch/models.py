@@ -1,7 +1,5 @@
 """Downloads the `hf:` models that topologies use, with the huggingface_hub that their workers have."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import os
@@ -12,12 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from launcher.compiler.setup.containers import file_or_name
-from launcher.compiler.setup.model_cache import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
+from launcher.compiler.setup.model import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
 from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedModel, read_fetched
 from launcher.steps import Container, Mount
-from launcher.submit.fetch import FetchOutcome, keep
-from launcher.submit.fetch.job import ENDED_EARLY, FetchSettings, run_program
+from launcher.submit.fetch import ENDED_EARLY, FetchOutcome, FetchSettings, keep, run_program
 from launcher.submit.registry import OFFLINE, opener
 
 _WHERE = ("model", "path")
@@ -65,11 +62,7 @@ def _fetch(
     os.makedirs(model.hub, exist_ok=True)
     container = container and _with_cache(container, topology, cache, model.hub)
     settings.say(f"Downloading hf:{model.name} into {model.hub} {settings.place}.")
-    words = [
-        "download",
-        f"--model={model.name}",
-        f"--revision={model.revision}",
-    ]
+    words = ["download", f"--model={model.name}", f"--revision={model.revision}"]
     words.append(f"--cache={OUR_CACHE if container else model.hub}")
     answer = run_program(topology, settings, words, "python3", env, container)
     if not answer.reports:

@@ -1,7 +1,7 @@
 """A whole engine, in a package of its own. Its flags, metrics and log lines are like no other engine's."""
 
-from launcher.compiler.workers.builder import Endpoint
 from launcher.engines.base import TP, Engine, RoleConfig
+from launcher.engines.interface import Endpoint
 from launcher.holes import url
 from launcher.plan import Signals
 from launcher.sizes import GB
@@ -22,7 +22,7 @@ class ToyConfig(RoleConfig):
 def launch(owner):
     builder = owner.processes(owner.worker.slots[:1])[0]
     port = builder.http_port()
-    argv = [owner.build.python, "-m", "pdctl_toy.server", "--host", owner.build.listen, "--port", port]
+    argv = [owner.python, "-m", "pdctl_toy.server", "--host", owner.listen, "--port", port]
     healthy = Probe("http", url(owner.worker.leader, port, "/health"), 200)
     return Endpoint(owner.worker, (builder.process([*argv, *builder.role_flags()], probes=[healthy]),), http=port)
 

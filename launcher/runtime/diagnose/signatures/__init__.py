@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from launcher.runtime.diagnose import Cause
-from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, servers, slurm, software, transports
+from launcher.runtime.diagnose.signature import Signature
+from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, slurm, software, transports
 
-SIGNATURES = (
-    *slurm.SIGNATURES,
-    *rdma.SIGNATURES,
-    *gpus.SIGNATURES,
-    *limits.SIGNATURES,
-    *transports.SIGNATURES,
-    *servers.SIGNATURES,
-    *software.SIGNATURES,
-    *effects.SIGNATURES,
-)
+_SUBJECTS = (slurm, rdma, gpus, limits, transports, software, effects)
+SIGNATURES: tuple[Signature, ...] = tuple(signature for subject in _SUBJECTS for signature in subject.SIGNATURES)
 
 #: The first signature of each kind.
 BY_KIND = {signature.kind: signature for signature in reversed(SIGNATURES)}

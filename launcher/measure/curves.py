@@ -1,0 +1,88 @@
+"""A measured point as the searches see it, how noisy its figures are, and lines through noisy ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from launcher.measure.limits import Limits
+from launcher.measure.point import Point
+
+#: The 90th percentile of a published InferenceX point's change from one day to the next. At a fixed concurrency, the
+#: time for a whole request varies as the throughput does.
+DAILY_NOISE = {"throughput": 0.035, "ttft": 0.11, "tpot": 0.01, "e2el": 0.035}
+#: In the order of `shares_of_limits`.
+LATENCY_NOISE = (DAILY_NOISE["ttft"], DAILY_NOISE["tpot"])
+#: Throughput is still rising if twice the concurrency gives this many times as much, which noise alone does not.
+RISE = 1.07
+#: For TTFT and TPOT on logarithmic scales: the usual slope against concurrency, its doubt, and how fast it may bend.
+_SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (1.5, 0.25), (2.0, 0.15)
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One measured point. Latencies are at the statistic that the user chose."""
+
+    concurrency: int
+    #: Requests a second.
+    throughput: float
+    ttft_ms: float | None
+    #: None when each answer is one token.
+    tpot_ms: float | None
+
+
+def measurement_of(point: Point, statistic: str | None) -> Measurement:
+    ttft, tpot = (point.result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
+    return Measurement(point.concurrency or 0, point.result["request_throughput"], ttft, tpot)
+
+
+def mean_at(readings: Sequence[Measurement], concurrency: int) -> Measurement:
+    own = [reading for reading in readings if reading.concurrency == concurrency]
+    ttft, tpot = [one.ttft_ms for one in own if one.ttft_ms], [one.tpot_ms for one in own if one.tpot_ms]
+    throughput = fmean(one.throughput for one in own)
+    return Measurement(concurrency, throughput, fmean(ttft) if ttft else None, fmean(tpot) if tpot else None)
+
+
+def shares_of_limits(limits: Limits, reading: Measurement) -> tuple[float, float]:
+    """Return TTFT and TPOT as shares of their limits, with 0 where there is no limit or no figure."""
+    ttft = reading.ttft_ms / 1000 / limits.ttft if reading.ttft_ms and limits.ttft else 0.0
+    tpot = reading.tpot_ms / 1000 / limits.tpot if reading.tpot_ms and limits.tpot else 0.0
+    return ttft, tpot
+
+
+def trend(limits: Limits, readings: Sequence[Measurement], concurrency: float, errors: float = 0) -> float:
+    """Return the largest share of a limit at `concurrency`, by a line through the readings near it.
+
+    So many standard `errors` of that line are added.
+    """
+    largest = 0.0
+    for which in (0, 1):
+        # Weighted least squares, in which the usual slope counts as one more observation.
+        total = sum_x = sum_y = 0.0
+        sum_xx, sum_xy = _SLOPE_DOUBT[which] ** -2, _SLOPE[which] * _SLOPE_DOUBT[which] ** -2
+        for reading in readings:
+            if share := shares_of_limits(limits, reading)[which]:
+                x, y = math.log(reading.concurrency / concurrency), math.log(share)
+                weight = 1 / (LATENCY_NOISE[which] ** 2 + (_BEND[which] * x * x) ** 2)
+                total, sum_x, sum_y = total + weight, sum_x + weight * x, sum_y + weight * y
+                sum_xx, sum_xy = sum_xx + weight * x * x, sum_xy + weight * x * y
+        if total:
+            spread = total * sum_xx - sum_x**2
+            value = (sum_y * sum_xx - sum_x * sum_xy) / spread + errors * math.sqrt(sum_xx / spread)
+            largest = max(largest, math.exp(min(value, 50)))
+    return largest
+
+
+def never_falling(values: Sequence[float], weights: Sequence[float]) -> list[float]:
+    """Return the nearest sequence that never falls: each run of values that falls is replaced by its mean."""
+    runs: list[tuple[float, float, int]] = []
+    for index, mean in enumerate(values):
+        weight, length = weights[index], 1
+        while runs and runs[-1][0] > mean:
+            earlier, its_weight, its_length = runs.pop()
+            mean = (earlier * its_weight + mean * weight) / (its_weight + weight)
+            weight, length = weight + its_weight, length + its_length
+        runs.append((mean, weight, length))
+    return [mean for mean, _, length in runs for _ in range(length)]

@@ -1,0 +1,271 @@
+"""A measured point: the one reader of result files, whoever wrote them, and the one rule for whether a point counts.
+
+Reading leaves every figure a finite number and every count an integer, so nothing that uses a result has to ask.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from launcher.measure.convert import from_aiperf, from_lm_eval
+
+RESULT_FILES = "*results_concurrency_*.json"
+ROLLOUT_FILES = "replay/rollout_*.json"
+#: True in a result whose concurrency `concurrencies: auto` chose.
+SEARCHED = "concurrency_searched"
+_AIPERF_FILE = "profile_export_aiperf.json"
+_REQUIRED = ("output_throughput", "total_token_throughput")
+_REQUEST_COUNTS = ("num_prompts", "completed", "failed")
+_COUNTS = frozenset((*_REQUEST_COUNTS, "max_concurrency", "rollout_id", "total_input_tokens", "total_output_tokens"))
+_FIGURE_ENDINGS = ("duration", "_ms", "_throughput", "_goodput", "failure_rate", "_time_unix", "_at", "_token_seconds")
+#: A figure outside these is no measurement, and dividing by it or drawing it would overflow.
+_SMALLEST, _LARGEST = 1e-12, 1e18
+_LATENCY = re.compile(r"((?:mean|median|std|p[0-9][0-9.]*)_(?:ttft|tpot|itl|e2el))_ms")
+_GPUS = re.compile(r"gpus_([0-9]{1,9})(?:_ctx_([0-9]{1,9})_gen_([0-9]{1,9}))?")
+#: A file in the job's `logs/`, and the key by which its results are then marked.
+TCP_FALLBACK = "tcp_fallback"
+
+
+class Unreadable(Exception):
+    """A file has the name of a result, and cannot be read as one."""
+
+
+#: What keeps a point from being compared with one that does not have it.
+MARKS = ("rehearsal", "mocker", "deterministic", TCP_FALLBACK, "warm_cache")
+
+
+class WorkloadKey(NamedTuple):
+    #: As it is shown: the name of the result's folder.
+    name: str
+    #: The settings that define what was sent, and the digest of its data. srtctl's and older results do not say.
+    traffic: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.traffic}".strip()
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One result, or one that a failed job should have had. It is valid unless it has a `reason`."""
+
+    key: WorkloadKey
+    concurrency: int | None
+    reason: str | None
+    file: Path | None = None
+    result: Mapping[str, Any] = field(default_factory=dict)
+    #: Times in seconds, tokens a second for one user, and where its job is known, rates per GPU and power.
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    #: Only a replayed rollout has this.
+    rollout: int | None = None
+    marks: tuple[str, ...] = ()
+    #: What happened to the job while it was measured, in sentences.
+    incidents: tuple[str, ...] = ()
+
+    @property
+    def workload(self) -> str:
+        return self.key.name
+
+    @property
+    def label(self) -> str:
+        return f"concurrency {self.concurrency}" if self.rollout is None else f"rollout {self.rollout}"
+
+    @property
+    def counts(self) -> bool:
+        """Whether it may be ranked, steer a search, or pass a gate: it is valid, and was measured undisturbed."""
+        return not (self.reason or self.incidents)
+
+    @property
+    def is_searched(self) -> bool:
+        return self.result.get(SEARCHED) is True
+
+
+def point_of(result: Mapping[str, Any], name: str = "", max_failure_rate: float = 0) -> Point:
+    """Its figures get InferenceX's names. It carries some marks itself, and keeps them wherever it is copied."""
+    metrics = {match[1]: value / 1000 for key, value in result.items() if (match := _LATENCY.fullmatch(key))}
+    metrics |= {k.replace("tpot", "intvty"): 1000 / result[f"{k}_ms"] for k in metrics if "tpot" in k and metrics[k]}
+    key, reason = WorkloadKey(name, str(result.get("traffic") or "")), why_invalid(result, max_failure_rate)
+    marks = tuple(mark for mark in MARKS if result.get(mark) is True)
+    return Point(key, result.get("max_concurrency", 0), reason, None, result, metrics, marks=marks)
+
+
+def find_results(logs: Path) -> list[Path]:
+    results = sorted([*logs.glob(f"*/{RESULT_FILES}"), *logs.glob(ROLLOUT_FILES)])
+    if results:
+        return results
+    # pdctl converts what aiperf leaves. srtctl, and a recipe's own command, do not.
+    exports = (path for depth in (1, 2, 3) for path in logs.glob("*/" * depth + _AIPERF_FILE))
+    return sorted(path for path in exports if "warmup" not in path.parent.name)
+
+
+def find_scores(logs: Path) -> list[Path]:
+    return sorted(logs.glob("accuracy/scores_*.json")) or sorted(logs.glob("eval_results/results*.json"))
+
+
+def holds_scores(path: Path) -> bool:
+    return path.parent.name in ("accuracy", "eval_results")
+
+
+def read_point(path: Path, max_failure_rate: float = 0) -> Point:
+    """Raises Unreadable."""
+    data, workload, rollout = read_json(path), path.parent.name, None
+    if path.name == _AIPERF_FILE:
+        try:
+            data = from_aiperf(data) if "request_count" in data or "error_request_count" in data else {}
+        except (AttributeError, LookupError, TypeError, ValueError, OverflowError, OSError, RecursionError):
+            raise Unreadable("it is not in aiperf's format") from None
+        # srtctl puts the concurrency and the time in the folder's name.
+        workload = "aiperf " + re.sub(r"(_(c|conc_?)[0-9]+)?(_[0-9]{8}_[0-9]{6})?$", "", workload)
+    if named := re.fullmatch(r"rollout_([0-9]{1,9})\.json", path.name):
+        rollout = (result := _as_result(data, "duration")).get("rollout_id", int(named[1]))
+    else:
+        result = _as_result(data, "max_concurrency")
+    return replace(point_of(result, workload, max_failure_rate), file=path, rollout=rollout)
+
+
+def read_scores(path: Path) -> tuple[str, dict[str, float]]:
+    """Return the tool that made an evaluation, and its scores. Raises Unreadable."""
+    data = read_json(path)
+    try:
+        scores = data["scores"] if "scores" in data else from_lm_eval(data)
+        known = {_text(metric): value for metric, value in scores.items() if number(value) is not None}
+    except (KeyError, AttributeError, TypeError, OverflowError):
+        raise Unreadable("it has no scores") from None
+    return _text(str(data.get("tool", "lm-eval"))), known
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return a file's object, in which 40.0 is 40. Raises Unreadable."""
+    try:
+        if not path.is_file():
+            raise Unreadable("it is not a file")
+        value = json.loads(path.read_bytes(), object_hook=_with_integers)
+    except OSError as error:
+        raise Unreadable(str(error.strerror)) from error
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"it is cut short, or not JSON (line {error.lineno}: {error.msg})") from None
+    except (ValueError, RecursionError):
+        raise Unreadable("it is not JSON") from None
+    if not isinstance(value, dict):
+        raise Unreadable("it is not a JSON object")
+    return value
+
+
+def number(value: Any) -> float | None:
+    """Return a figure, or None for anything that cannot be one."""
+    is_figure = isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < _LARGEST
+    return value if is_figure else None
+
+
+def failure_rate(result: Mapping[str, Any]) -> float | None:
+    """Return the share of a result's requests that failed, or None if it does not say."""
+    failed, sent = _failures(result)
+    rates = (failed / sent if sent else None, result.get("failure_rate"))
+    return max((rate for rate in rates if rate is not None), default=None)
+
+
+def why_invalid(result: Mapping[str, Any], max_failure_rate: float = 0) -> str | None:
+    """Return why a result is not valid, or None. Other clients than ours do not say, so its counts are checked too.
+
+    The result's own `max_failure_rate` beats the one that is given.
+    """
+    if result.get("valid") is False:
+        return str(result.get("invalid_reason") or result.get("reason") or "its client marked it invalid")
+    (failed, sent), rate = _failures(result), failure_rate(result)
+    limit = result.get("max_failure_rate", max_failure_rate)
+    if failed and rate is None:
+        return f"{failed:,} requests failed"
+    if rate and (rate > limit or rate >= 1):
+        share = f"{failed:,} of {sent:,} requests" if failed and sent else f"{rate * 100:.3g}% of the requests"
+        return f"{share} failed" + (f", and at most {limit * 100:.3g}% may" if 0 < limit < 1 else "")
+    if not result.get("output_throughput") or result.get("total_output_tokens") == 0:
+        return "no tokens came back"
+    return "no request completed" if result.get("completed") == 0 else None
+
+
+def _failures(result: Mapping[str, Any]) -> tuple[int, int]:
+    """Return how many requests failed, and how many were sent. The second is 0 if it is not known."""
+    sent, completed, failed = result.get("num_prompts", 0), result.get("completed"), result.get("failed", 0)
+    if completed is None:
+        return failed, sent and max(sent, failed)
+    return max(failed, sent - completed), max(sent, completed + failed)
+
+
+def _as_result(data: Mapping[str, Any], also: str) -> dict[str, Any]:
+    """Return a result without its lists of samples. Raises Unreadable if it lacks a figure that results have."""
+    result: dict[str, Any] = {}
+    for key, value in data.items():
+        if _is_figure(key):
+            if (figure := number(_unquoted(value))) is not None:
+                result[key] = round(figure) if key in _COUNTS else figure if figure >= _SMALLEST else 0
+        elif isinstance(value, str):
+            result[key] = _text(value)
+        elif isinstance(value, bool) or number(value) is not None:
+            result[key] = value
+    if missing := [key for key in (also, *_REQUIRED) if key not in result]:
+        raise Unreadable(f"it is not a benchmark result: it has no figure for {', '.join(missing)}")
+    # pandas and shell scripts have their own ways to write false.
+    if "valid" in result:
+        result["valid"] = str(result["valid"]).lower() not in ("false", "0")
+    for key in _REQUEST_COUNTS:
+        # NaN is how pandas writes a count that it does not have.
+        if key not in result and type(value := _unquoted(data.get(key))) in (int, float) and value == value:
+            result |= {"valid": False, "invalid_reason": f"its {key} is {str(value)[:24]}, which is not a count"}
+    return result
+
+
+@lru_cache(maxsize=1024)
+def _is_figure(key: str) -> bool:
+    return key in _COUNTS or key.endswith(_FIGURE_ENDINGS)
+
+
+def _unquoted(value: Any) -> Any:
+    """A shell script may write a number as text."""
+    try:
+        return _whole(float(value)) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _with_integers(mapping: dict[str, Any]) -> dict[str, Any]:
+    return {key: _whole(value) for key, value in mapping.items()}
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < _LARGEST else value
+
+
+def _text(value: str) -> str:
+    """JSON can hold half of a character, which no file or terminal can."""
+    return value.encode("utf-8", "replace").decode()
+
+
+@dataclass(frozen=True)
+class Gpus:
+    """The GPUs of a job's workers. Aggregated workers both prefill and decode, so all three are equal for them."""
+
+    total: int
+    prefill: int
+    decode: int
+
+    @staticmethod
+    def of(prefill: int, decode: int, agg: int) -> Gpus | None:
+        total = prefill + decode + agg
+        return Gpus(total, prefill + agg or total, decode + agg or total) if total else None
+
+    def rates(self, result: Mapping[str, Any]) -> dict[str, float]:
+        """Return a result's tokens a second for each GPU, under InferenceX's names."""
+        total, output = result["total_token_throughput"], result["output_throughput"]
+        rates = {"tput_per_gpu": total / self.total, "output_tput_per_gpu": output / self.decode}
+        return rates | {"input_tput_per_gpu": (total - output) / self.prefill}
+
+
+def gpus_in(name: str) -> tuple[int, int, int] | None:
+    """Return all, prefill and decode GPUs, from the name of a result file. The last two are 0 if aggregated."""
+    match = _GPUS.search(name)
+    return (int(match[1]), int(match[2] or 0), int(match[3] or 0)) if match else None
