@@ -2,6 +2,7 @@
 
 import compileall
 import contextlib
+import gc
 import importlib.util
 import os
 import shutil
@@ -13,8 +14,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import sglang
-from tests.support.command import Pdctl, Run, started_from
+from tests.support.command import Pdctl, Run, printed, started_from
 from tests.support.lab import SCRIPT, Lab
+
+pytest_plugins = ["tests.support.emitted"]
+# Planning thousands of recipes makes many objects and few cycles.
+gc.set_threshold(50_000, 20, 20)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
@@ -23,8 +28,12 @@ settings.load_profile("seeded")
 
 # The tests start pdctl hundreds of times, and should not compile it each time. Nothing else may write bytecode: a
 # folder that changes beneath a stand-in container's overlay vanishes for it.
-compileall.compile_dir(Path(__file__).parents[1] / "launcher", quiet=1)
+for folder in ("launcher", "tests/lab"):
+    compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "lab" / "site")
+# Otherwise Dynamo's workers wait five seconds before they exit.
+os.environ["DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS"] = "0"
 # No test asks a real registry about an image.
 os.environ["PDCTL_OFFLINE"] = "1"
 
@@ -72,8 +81,13 @@ def pytest_terminal_summary(terminalreporter):
 def pdctl(tmp_path):
     """The command on this machine. A local run that a failed test leaves is stopped."""
     yield Pdctl(tmp_path)
+    _note_events(tmp_path)
     named = [process for path in tmp_path.glob("outputs/local-*") for process in Run(path).processes()]
     _kill(*named, *started_from(tmp_path))
+
+
+def _note_events(folder):
+    printed.extend(path.read_text(errors="replace") for path in folder.glob("outputs/*/events.jsonl") if path.is_file())
 
 
 def _kill(*processes):
@@ -93,8 +107,15 @@ def lab():
 def login(lab, tmp_path):
     """The command on the lab's login node."""
     yield Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
+    _note_events(tmp_path)
     lab.clear()
     _kill(*started_from(tmp_path))
+
+
+@pytest.fixture
+def fake_clock(tmp_path, monkeypatch):
+    """Give the test's jobs a clock that `tests.support.clock.advance` moves."""
+    monkeypatch.setenv("PDCTL_TEST_CLOCK", str(tmp_path / ".clock"))
 
 
 @pytest.fixture(scope="session")

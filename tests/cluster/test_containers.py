@@ -6,6 +6,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support.clock import advance, await_frozen
 from tests.support.command import eventually
 from tests.support.lab import fake_image
 from tests.support.recipes import BARE, MOCKER, changed
@@ -227,11 +228,14 @@ def test_an_old_pyxis_gets_no_names_and_says_what_that_costs(login, lab):
     assert lab.containers() == []
 
 
-def test_with_squashfuse_nothing_is_unpacked_and_only_a_stopped_command_is_frozen(login, lab):
+def test_with_squashfuse_nothing_is_unpacked_and_only_a_stopped_command_is_frozen(login, lab, fake_clock):
     lab("pyxis", "use_squashfuse=1")
     # The services and their stopped helpers come first, and would be blamed first. The child has lost its variables.
-    command = "sleep 3; env -i sh -c 'kill -STOP $$'; true"
-    (run,) = login.launch(two_nodes(login, command, health_check={"stall_seconds": 1}), "--wait", status=1)
+    command = "env -i sh -c 'kill -STOP $$'; true"
+    (run,) = login.launch(two_nodes(login, command, health_check={"stall_seconds": 600}))
+    assert await_frozen(run) == {"benchmark"}
+    advance(login, run, 600)
+    login("wait", run.id, status=1)
 
     cause = login.status(run)["cause"]
     assert (cause["kind"], cause["process"]) == ("frozen", "benchmark")

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 from tests.support import faults, sglang
+from tests.support.clock import advance, await_frozen
 from tests.support.command import Pdctl, eventually
 from tests.support.faults import main_process
 from tests.support.lab import SCRIPT, Lab
@@ -38,8 +39,14 @@ SERVING = changed(
 
 @pytest.mark.stack
 @pytest.mark.parametrize(("victim", "signal_name", "phase"), SAMPLE)
-def test_a_fault_fails_the_job_and_is_blamed_on_its_process(login, lab, victim, signal_name, phase):
-    cause, _ = faults.strike(login, lab, victim, signal_name, phase)
+def test_a_fault_fails_the_job_and_is_blamed_on_its_process(login, lab, fake_clock, victim, signal_name, phase):
+    def pass_time(run, seconds):
+        await_frozen(run)
+        advance(login, run, seconds)
+
+    # During a benchmark, what a frozen process does to the others takes real time. They must not be blamed.
+    is_quiet_freeze = signal_name == "SIGSTOP" and phase != "benchmarking"
+    cause, _ = faults.strike(login, lab, victim, signal_name, phase, pass_time if is_quiet_freeze else None)
     assert cause["kind"] == "frozen" or signal_name != "SIGSTOP"
 
 

@@ -81,7 +81,7 @@ def test_ctrl_c_ends_the_job_and_lets_enroot_clean_up(login, lab, image):
     with login.start(*FETCH) as fetch:
         eventually((login.cwd / "tools/imports").read_text)
         os.killpg(fetch.pid, signal.SIGINT)
-        assert fetch.wait() == 130
+        assert fetch.wait(120) == 130
     eventually(lambda: not lab.queue(), what="an empty queue")
     assert (login.cwd / "tools/cleaned").exists()
     assert [path.suffix for path in login.cwd.glob("fetched/v1/images/*/*")] == [".lock"]

@@ -1,7 +1,6 @@
 """Work on a running job, on the lab: containers, another user, an allocation of the user's own, and random faults."""
 
 import contextlib
-import json
 import os
 import random
 import shutil
@@ -11,10 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from launcher.plan_file import read_plan
-from launcher.runtime.bind import bind
-from launcher.runtime.live.changes import deployment_of
-from launcher.runtime.survey.facts import Facts
+from tests.support.clock import MINUTE, advance
 from tests.support.command import BIN, Pdctl, Run, eventually
 from tests.support.lab import fake_image
 from tests.support.recipes import BARE, MOCKER, SHORT_BENCHMARK, changed
@@ -67,6 +63,7 @@ def test_a_flag_that_kills_decode_is_mended_in_the_same_job_and_the_work_goes_on
         assert bench.wait(120) == 1
     (result,) = login("bench", run.id, "--json").objects
     assert (result["valid"], result["prefill_gpus"], result["settings"]["roles.prefill.workers"]) == (True, 4, "2")
+    assert "bottleneck" in result
     rows = login("report", run.id, "--json").objects
     assert {row["benchmark"]: (row["revision"], row["gpus"], row["valid"]) for row in rows} == {
         1: (2, 4, True),
@@ -179,7 +176,7 @@ def test_runs_take_turns_in_the_users_allocation_and_never_cancel_it(login, lab)
 
 
 def running_workers(run):
-    """Return the command and the GPUs of each mocker that is alive, by its step."""
+    """Return the process, the command, and the node and GPUs of each mocker that is alive, by its step."""
     found = {}
     for process in run.processes():
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -188,38 +185,44 @@ def running_workers(run):
             if words[:2] == ["-m", "dynamo.mocker"] and environ:
                 name = environ["PDCTL_STEP"].partition("/")[2]
                 assert name not in found
-                found[name] = (process, words, environ["CUDA_VISIBLE_DEVICES"])
+                gpus = [(environ["SLURMD_NODENAME"], gpu) for gpu in environ["CUDA_VISIBLE_DEVICES"].split(",")]
+                found[name] = (process, words, gpus)
     return found
 
 
-def planned_workers(run, revision):
-    folder = run.path if revision == 1 else run.path / "revisions" / str(revision)
-    facts = json.loads((folder / "facts.json").read_text())
-    plan = read_plan(folder)
-    plan = plan.with_steps(deployment_of(plan))
-    plan = bind(plan, Facts(facts["nodes"], facts["job"]))
-    return {p.name: (list(p.argv[1:]), p.env["CUDA_VISIBLE_DEVICES"]) for p in plan.steps if p.worker}
+def values_of(flag, words):
+    return [words[at + 1] for at, word in enumerate(words) if word == flag]
 
 
-def test_after_any_requests_and_faults_what_runs_is_the_plan_and_the_verdict_is_true(login, lab):
+def test_after_any_requests_and_faults_what_runs_is_what_was_asked_for_and_the_verdict_is_true(login, lab, fake_clock):
     rng = random.Random(os.environ.get("PDCTL_TEST_SEED", "1"))
     roles = {role: {"gpus": 2, "nodes": 1} for role in ("prefill", "decode")}
-    (run,) = login.launch(changed(MOCKER, roles=roles, benchmark=SHORT_BENCHMARK), "--keep", "8s")
-    run.await_event("started", process="etcd")
-    visit = login.start("exec", run.id, "etcd", "--", "bash", "-c", "until [ -e done ]; do sleep .2; done")
+    (run,) = login.launch(changed(MOCKER, roles=roles, benchmark=SHORT_BENCHMARK), "--keep", "30m")
     run.await_event("kept")
     good, is_down = {"prefill.workers": 1, "decode.workers": 1}, False
+    first = running_workers(run)
+
+    def names(settings):
+        return {f"{role}-{n}" for role in roles for n in range(settings[f"{role}.workers"])}
+
+    def flags(settings, name):
+        return {key: value for key, value in settings.items() if key.startswith(name.partition("-")[0] + ".args.")}
 
     def update(change, is_fatal=False):
         nonlocal good, is_down
-        before = running_workers(run)
+        before, asked = running_workers(run), good | change
         answer = login.update(run, *(f"roles.{key}={value}" for key, value in change.items()), status=int(is_fatal))
-        good, is_down = good if is_fatal else good | change, is_fatal
-        after = running_workers(run)
-        assert all(after[name][0] == before[name][0] for name in answer["keep"] if name in before)
         # Only a worker's own settings restart it.
-        assert all(any(key.startswith(name[:6]) for key in (*change, *tried)) for name in answer["stop"]), answer
-        tried[:] = change if is_fatal else ()
+        kept = {name for name in names(asked) & set(before) if flags(asked, name) == flags(good, name)}
+        said = {
+            key: {name for name in answer[key] if name.startswith(tuple(roles))} for key in ("keep", "stop", "start")
+        }
+        assert said == {"keep": kept, "stop": set(before) - kept, "start": names(asked) - kept}
+        assert set(answer["stop"]) == said["stop"]
+        assert {
+            name for name, own in running_workers(run).items() if name in before and own[0] == before[name][0]
+        } == kept
+        good, is_down = good if is_fatal else asked, is_fatal
 
     def kill():
         nonlocal is_down
@@ -234,7 +237,6 @@ def test_after_any_requests_and_faults_what_runs_is_the_plan_and_the_verdict_is_
     def role():
         return rng.choice(["prefill", "decode"])
 
-    tried = []
     actions = [
         lambda: update({f"{role()}.args.max-num-seqs": rng.randint(8, 99)}),
         lambda: update({f"{(name := role())}.workers": 3 - good[f"{name}.workers"]}),
@@ -250,16 +252,22 @@ def test_after_any_requests_and_faults_what_runs_is_the_plan_and_the_verdict_is_
         action()
         status = login.status(run)
         assert (status["state"], bool(status["cause"])) == (("starting", True) if is_down else ("ready", False))
-        planned = planned_workers(run, status["revision"])
-        expected = {name: own for name, own in planned.items() if name not in status["down"]}
-        eventually(lambda expected=expected: {k: v[1:] for k, v in running_workers(run).items()} == expected, 60)
-        if not is_down:
-            assert len(planned) == good["prefill.workers"] + good["decode.workers"] and not status["down"]
-            for key, value in good.items():
-                words = planned[f"{key.partition('.')[0]}-0"][0]
-                assert key.endswith("workers") or words[words.index("--max-num-seqs") + 1] == str(value)
-    (login.cwd / "done").touch()
-    visit.communicate(timeout=120)
+        assert bool(status["down"]) == is_down
+        expected = names(good) - set(status["down"])
+        eventually(lambda expected=expected: set(running_workers(run)) == expected, 60)
+        workers = running_workers(run)
+        for name, (_, words, gpus) in workers.items():
+            own = name.partition("-")[0]
+            _, first_words, first_gpus = first[f"{own}-0"]
+            limit = good.get(f"{own}.args.max-num-seqs")
+            assert values_of("--max-num-seqs", words) == (
+                [str(limit)] if limit else values_of("--max-num-seqs", first_words)
+            )
+            assert values_of("--disaggregation-mode", words) == [own] and "--mistyped" not in words
+            assert [node for node, _ in gpus] == [node for node, _ in first_gpus]
+            assert name != f"{own}-0" or gpus == first_gpus
+        assert len({gpu for _, _, gpus in workers.values() for gpu in gpus}) == 2 * len(workers)
+    advance(login, run, 30 * MINUTE)
     assert lab.final_state(run) == ("FAILED" if is_down else "COMPLETED")
     assert login.status(run)["state"] == ("failed" if is_down else "succeeded")
     run.assert_nothing_left()

@@ -34,7 +34,8 @@ def alone(recipe, args):
 @pytest.mark.sglang
 def test_a_flag_that_real_sglang_refuses_costs_one_job_and_no_load(login, lab):
     # Earlier releases had this flag, and the image's name does not say which release it is.
-    recipe = alone(sglang.cpu_recipe(login.cwd), sglang.FLAGS | {"enable-breakable-cuda-graph": True})
+    recipe = sglang.cpu_recipe(login.cwd, probe_flags=True)
+    recipe = alone(recipe, sglang.FLAGS | {"enable-breakable-cuda-graph": True})
     assert flags_said(login, recipe) == []
     (run,) = login.launch(recipe, "--wait", status=1, timeout=400)
 

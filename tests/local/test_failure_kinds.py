@@ -25,7 +25,7 @@ from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import put
 from tests.support import sysfs
-from tests.support.command import Run
+from tests.support.command import Run, printed
 from tests.support.dumps import write_dump
 from tests.support.recipes import BARE, REPO, SGLANG, changed, plan_of
 
@@ -75,21 +75,12 @@ def kinds_in(source):
     return direct | by_name if has_makers else direct
 
 
-def expected_in(source):
-    """Return the strings in a test module's assertions and in its tables of cases."""
-    tree = ast.parse(source)
-    checks = [node for node in ast.walk(tree) if isinstance(node, ast.Assert)]
-    checks += [mark for node in tree.body for mark in getattr(node, "decorator_list", ())]
-    tables = {node.id for check in checks for node in ast.walk(check) if isinstance(node, ast.Name)}
-    checks += [node for node in tree.body if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) in tables]
-    return set().union(*map(strings, checks))
-
-
-def test_each_kind_of_failure_has_a_test():
+def test_each_kind_of_failure_is_brought_about_by_a_test(must_be_emitted):
     kinds = {signature.kind for signature in SIGNATURES} | set(SUSPICIONS)
-    kinds = kinds.union(*(kinds_in(path.read_text()) for path in (REPO / "launcher").rglob("*.py")))
-    tested = set().union(*(expected_in(path.read_text()) for path in (REPO / "tests").rglob("test_*.py")))
-    assert sorted(kinds - tested) == []
+    in_source = set().union(*(kinds_in(path.read_text()) for path in (REPO / "launcher").rglob("*.py")))
+    assert in_source > {"start_failed", "not_serving", "store_corrupt"}
+    for kind in sorted(kinds | in_source):
+        must_be_emitted(f"kind {kind}")
 
 
 @pytest.mark.parametrize(
@@ -122,6 +113,7 @@ def supervised(folder, plan, **commands):
     env = {"PATH": f"{folder}/bin:/usr/bin:/bin"}
     done = subprocess.run(clients.command(folder, "supervise", folder, "1"), env=env, capture_output=True, timeout=120)
     assert done.returncode == 1, done.stderr
+    printed.append((folder / "events.jsonl").read_text())
     return Run(folder).events("ended")[0]["cause"]
 
 
@@ -188,7 +180,8 @@ def first_suspicion(folder, *args):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watchdog:
         limit = threading.Timer(120, watchdog.kill)
         limit.start()
-        report = json.loads(watchdog.stdout.readline().removeprefix(REPORT_PREFIX) or "{}")
+        printed.append(line := watchdog.stdout.readline())
+        report = json.loads(line.removeprefix(REPORT_PREFIX) or "{}")
         limit.cancel()
         watchdog.kill()
     return report["kind"], report["culprit"]
@@ -208,7 +201,8 @@ def test_a_worker_that_the_router_does_not_list(tmp_path, empty_server):
 def test_a_router_that_keeps_refusing_requests(monkeypatch, capsys, empty_server):
     monkeypatch.setattr(canary, "_REFUSAL_SECONDS", 0)
     assert canary.main(["--model=m", f"--url={empty_server}"]) == 1
-    assert json.loads(capsys.readouterr().out.splitlines()[-1].removeprefix(REPORT_PREFIX))["kind"] == "not_serving"
+    printed.append(out := capsys.readouterr().out)
+    assert json.loads(out.splitlines()[-1].removeprefix(REPORT_PREFIX))["kind"] == "not_serving"
 
 
 def kind_reported(ran):

@@ -12,7 +12,7 @@ import pytest
 
 from launcher.programs.setup import download, import_images
 from tests.support import hubs
-from tests.support.command import eventually
+from tests.support.command import eventually, printed
 from tests.support.recipes import SGLANG, changed
 
 FETCH = ("fetch", "-f", "recipe.yaml", "--local", "--arch", "aarch64", "--json")
@@ -149,7 +149,7 @@ def test_a_cache_that_cannot_be_written_is_an_error(pdctl, shop):
 
 
 @pytest.mark.parametrize(
-    ("printed", "kind"),
+    ("said", "kind"),
     [
         ("[ERROR] URL https://r/v2/a/manifests/1 returned error code: 404 Not Found", "missing"),
         ("[ERROR] URL https://r/v2/a/manifests/1 returned error code: 401 Unauthorized", "login"),
@@ -157,12 +157,13 @@ def test_a_cache_that_cannot_be_written_is_an_error(pdctl, shop):
         ("[INFO] Extracting\ntar: No space left on device", "other"),
     ],
 )
-def test_why_enroot_failed(printed, kind):
-    assert import_images._failure(subprocess.CompletedProcess([], 1, "", printed)).kind == kind
+def test_why_enroot_failed(said, kind):
+    assert import_images._failure(subprocess.CompletedProcess([], 1, "", said)).kind == kind
 
 
 def test_a_python_without_the_hubs_library_says_so(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     assert download.main(["--model", "a/b", "--cache", str(tmp_path)]) == 1
-    assert json.loads(capsys.readouterr().out.partition(" ")[2])["kind"] == "no_library"
+    printed.append(out := capsys.readouterr().out)
+    assert json.loads(out.partition(" ")[2])["kind"] == "no_library"

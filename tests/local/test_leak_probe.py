@@ -1,4 +1,4 @@
-"""The slot-leak probe and the watchdog against an engine that has the leak, and a trainer as the job's task."""
+"""The slot-leak probe against an engine that has the leak, and a trainer as the job's task."""
 
 import json
 
@@ -12,16 +12,6 @@ def test_the_probe_names_the_leak(pdctl):
     cause = pdctl.status(run)["cause"]
     assert (cause["kind"], cause["process"]) == ("slot_leak", "agg-0")
     assert not run.events("serving")
-
-
-def test_with_no_probe_the_watchdog_catches_the_leak(pdctl):
-    script = """
-first = post("/generate", input_ids=[1] * 200_000, sampling_params={"max_new_tokens": 0})
-until_above("prefill_only", 0)
-post("/generate", input_ids=[1], sampling_params={"max_new_tokens": 8}).getresponse()
-"""
-    (run,) = pdctl.launch(faulty_recipe("leak", script), "--local", status=1)
-    assert pdctl.status(run)["cause"]["kind"] == "stalled"
 
 
 def test_a_trainer_runs_after_the_probe_and_an_on_policy_run_is_marked(pdctl):

@@ -1,16 +1,14 @@
 """Work on a running job: lists of benchmarks, `bench`, `update` and `--keep`. Most jobs here have no engine."""
 
-import contextlib
 import json
 import signal
-import subprocess
-import time
 
 import psutil
 import pytest
 
 from launcher.web import fetch
-from tests.support.command import Run, eventually
+from tests.support.clock import MINUTE, advance, await_frozen
+from tests.support.command import Run, eventually, printed
 from tests.support.recipes import BARE, MOCKER, SHORT_BENCHMARK, changed
 
 pytestmark = pytest.mark.stack
@@ -50,18 +48,6 @@ def awaiting(file):
     return f"until [ -e {file} ]; do sleep .1; done"
 
 
-@contextlib.contextmanager
-def in_use(run):
-    """Keep a job from being idle, as `pdctl exec` does."""
-    with subprocess.Popen(
-        ["bash", "-c", 'while touch "$0"; do sleep .2; done', run.path / "control/in-use"]
-    ) as toucher:
-        try:
-            yield
-        finally:
-            toucher.kill()
-
-
 def test_listed_benchmarks_run_in_order_each_in_its_own_folder_and_one_failure_fails_the_job(pdctl):
     note = 'echo {0} >> order; echo {0} > "$PDCTL_LOGS/mine"'
     listed = [custom(note.format("a")), custom(note.format("b") + "; exit 4"), custom(note.format("c"))]
@@ -92,13 +78,23 @@ def test_a_later_benchmarks_missing_file_fails_the_job_before_it_serves(pdctl):
     assert "absent.jsonl" in pdctl.status(run)["cause"]["message"]
 
 
-def test_an_idle_job_warns_and_then_succeeds_and_a_failed_bench_does_not_change_that(pdctl):
-    launcher, run = start(pdctl, changed(SERVED, benchmark=custom(awaiting("go"))), "--keep", "4s")
-    with pdctl.start("exec", run.path, "one", "--", "bash", "-c", "touch go; " + awaiting("done")) as visit:
-        run.await_event("kept")
-        done = pdctl("bench", run.path, "--set", "benchmark.command=exit 7", status=1)
+def test_an_idle_job_warns_and_then_succeeds_and_a_failed_bench_does_not_change_that(pdctl, fake_clock):
+    launcher, run = start(pdctl, SERVED, "--keep", "9m", until="kept")
+    in_use = run.path / "control/in-use"
+    with pdctl.start("exec", run.path, "one", "--", "bash", "-c", awaiting("done")) as visit:
+        for _ in range(2):
+            # The second sign of use comes a second after the first, which the job has seen by then.
+            for _ in range(2):
+                in_use.unlink(missing_ok=True)
+                eventually(in_use.exists)
+            advance(pdctl, run, 5 * MINUTE)
         (pdctl.cwd / "done").touch()
+    done = pdctl("bench", run.path, "--set", "benchmark.command=exit 7", status=1)
     assert "exited with status 7" in done.out and visit.returncode == 0
+    assert not run.events("warning")
+    advance(pdctl, run, 6 * MINUTE)
+    assert [event["kind"] for event in run.events("warning")] == ["idle"] and not run.events("verdict")
+    advance(pdctl, run, 3 * MINUTE)
     assert launcher.wait(120) == 0
     kinds = [event.get("kind") or event["event"] for event in run.events()]
     assert kinds.index("idle") < kinds.index("verdict")
@@ -200,6 +196,7 @@ def test_requests_take_turns_outlive_their_commands_and_go_stale(pdctl):
     eventually(lambda: len(run.events("request_queued")) == 3)
     (pdctl.cwd / "go").touch()
     outputs = {update.wait(120): update.communicate()[0] for update in updates}
+    printed.extend(outputs.values())
     assert (
         "error[refused]" in outputs[1]
         and "another update came first" in outputs[1]
@@ -221,24 +218,30 @@ def test_a_benchmark_can_be_stopped_and_a_start_that_hangs_can_be_overtaken(pdct
         assert hanging.wait(120) == 1
 
 
-def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_idle(pdctl):
+def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_idle(pdctl, fake_clock):
     (pdctl.cwd / "configs").mkdir()
     script = pdctl.write("configs/setup.sh", "echo first >> ran; exit 1")
     recipe = changed(MOCKER, setup_script="setup.sh")
-    launcher, run = start(pdctl, recipe, "--keep", "8s", until="deployment_failed")
-    with in_use(run):
-        script.write_text("echo second >> ran")
-        assert pdctl.update(run)["state"] == "ready"
+    launcher, run = start(pdctl, recipe, "--keep", "9m", until="deployment_failed")
+    script.write_text("echo second >> ran")
+    assert pdctl.update(run)["state"] == "ready"
     assert (pdctl.cwd / "ran").read_text().split() == ["first", "second"]
-    url, idle_since = pdctl.status(run)["url"], run.events()[-1]["time"]
+    rerouted = pdctl.update(run, "frontend.args.router-mode=kv")
+    assert (rerouted["stop"], rerouted["state"]) == (["frontend-0"], "ready")
+    url = pdctl.status(run)["url"]
 
-    def is_served_past_its_time():
+    def notices_after_a_request():
         assert fetch(url + "/v1/completions", {"model": "tiny", "prompt": "a", "max_tokens": 2})[0] == 200
-        return time.time() > idle_since + 11
+        return run.log("traffic.out").count("requests were served")
 
-    eventually(is_served_past_its_time)
-    assert not run.events("verdict")
-    launcher.terminate()
+    for _ in range(3):
+        # The job has seen the first of these by the time of the last.
+        enough = notices_after_a_request() + 3
+        eventually(lambda enough=enough: notices_after_a_request() >= enough)
+        advance(pdctl, run, 5 * MINUTE)
+    assert "idle" not in [event.get("kind") for event in run.events("warning")]
+    advance(pdctl, run, 9 * MINUTE)
+    assert launcher.wait(120) == 0
 
 
 def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl):
@@ -248,11 +251,13 @@ def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl)
     assert pdctl.status(run)["state"] == "ready"
 
 
-def test_a_kept_job_whose_service_is_frozen_when_it_is_released_does_not_succeed(pdctl):
-    recipe = changed(SERVED, health_check={"stall_seconds": 6})
-    launcher, run = start(pdctl, recipe, "--keep", "3s", until="kept")
-    with in_use(run):
-        psutil.Process(run.pid("one")).suspend()
-        eventually(lambda: "frozen" in run.log("sentinel-0.out"))
+def test_a_kept_job_whose_service_is_frozen_when_it_is_released_does_not_succeed(pdctl, fake_clock):
+    recipe = changed(SERVED, health_check={"stall_seconds": 60 * MINUTE})
+    launcher, run = start(pdctl, recipe, "--keep", "9m", until="kept")
+    psutil.Process(run.pid("one")).suspend()
+    assert await_frozen(run) == {"one"}
+    advance(pdctl, run, 9 * MINUTE)
+    assert not run.events("verdict")
+    advance(pdctl, run, MINUTE)
     assert launcher.wait(120) == 1
     assert pdctl.status(run)["cause"]["kind"] == "frozen"

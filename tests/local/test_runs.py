@@ -20,6 +20,7 @@ def service(name, script, **more):
 @pytest.mark.stack
 def test_the_quickstart_ends_in_a_table_of_results(pdctl):
     pdctl.env["HOME"] = "/proc/none"  # As a service account has.
+    pdctl.env["PYTHONPATH"] = ""  # The mocker as it is installed, with no stand-in for what it imports.
     done = pdctl("launch", "-f", REPO / "recipes/quickstart.yaml", "--local")
 
     run = Run(pdctl.cwd / "outputs/local-1")

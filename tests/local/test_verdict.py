@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tests.support import silent_faults
-from tests.support.command import Run, eventually
+from tests.support.command import Run, eventually, printed
 from tests.support.faults import main_process
 from tests.support.faulty import faulty_recipe
 from tests.support.silent_faults import ASK, outcome, patient, warnings
@@ -123,7 +123,8 @@ def test_a_benchmark_whose_directory_is_deleted_fails_at_once(pdctl):
     with open(run.path / "logs/sweep_local-1.log") as log:
         shutil.rmtree(run.path, ignore_errors=True)
         assert command.wait(120) == 1
-        assert "output_deleted" in log.read().replace("[", " ").replace("]", " ").split()
+        printed.append(story := log.read())
+        assert "output_deleted" in story.replace("[", " ").replace("]", " ").split()
     run.assert_nothing_left()
 
 

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from tests.support.clock import MINUTE, advance, await_frozen, watchdog_suspects
 from tests.support.command import Run, eventually
 from tests.support.faults import main_process
 from tests.support.faulty import faulty_recipe
@@ -25,19 +26,38 @@ def test_a_wedged_engine_is_caught_though_its_health_check_passes(pdctl):
     assert (cause["kind"], cause["process"]) == ("stalled", "agg-0")
 
 
+HOLD = 'held = post("/v1/completions", prompt={}, max_tokens={}); until_above("running", 0)'
+PAUSE = 'post("/pause_generation").getresponse()\n'
+LEAK = """
+first = post("/generate", input_ids=[1] * 200_000, sampling_params={"max_new_tokens": 0})
+until_above("prefill_only", 0)
+held = post("/generate", input_ids=[1], sampling_params={"max_new_tokens": 8})
+while counter("prefill_only") or counter("running") != 1: time.sleep(0.05)
+"""
+
+
+def holding(pdctl, fault, script):
+    """Return a job that allows a stall of ten minutes, once its benchmark has run `script`, and lives on."""
+    script += '\nopen("held", "w")\ntime.sleep(999)'
+    recipe = faulty_recipe(fault, script, health_check={"stall_seconds": 10 * MINUTE})
+    pdctl.start("launch", "-f", pdctl.write("r.yaml", recipe), "--local")
+    eventually((pdctl.cwd / "held").exists)
+    return Run(pdctl.cwd / "outputs/local-1")
+
+
+@pytest.mark.parametrize(("fault", "script"), [("wedge", HOLD.format([1], 99)), ("leak", LEAK)], ids=["wedge", "leak"])
+def test_requests_that_are_held_with_no_work_are_a_stall_once_the_time_is_up(pdctl, fault, script):
+    run = holding(pdctl, fault, script)
+    assert watchdog_suspects(run, 9 * MINUTE) == []
+    (suspect,) = watchdog_suspects(run, 11 * MINUTE)
+    assert (suspect["kind"], suspect["culprit"], round(suspect["seconds"] / MINUTE)) == ("stalled", "agg-0", 10)
+
+
 @pytest.mark.parametrize(
-    "script",
-    [
-        'post("/v1/completions", prompt=[1] * 6000, max_tokens=2).getresponse()',
-        'post("/pause_generation").getresponse(); held = post("/v1/completions", prompt="a", max_tokens=2);'
-        'time.sleep(6); post("/continue_generation").getresponse(); held.getresponse()',
-    ],
-    ids=["long prefill", "pause"],
+    "script", [HOLD.format("[1] * 600_000", 2), PAUSE + HOLD.format([1], 2)], ids=["long prefill", "pause"]
 )
 def test_waiting_on_purpose_is_no_stall(pdctl, script):
-    watched = 'until_above("readings", counter("readings"));'
-    (run,) = pdctl.launch(faulty_recipe(script=watched + script), "--local")
-    assert ("benchmark", 0) in [(event["process"], event["status"]) for event in run.events("exited")]
+    assert watchdog_suspects(holding(pdctl, "", script), 25 * MINUTE) == []
 
 
 def test_a_fatal_line_ends_the_wait_with_its_cause(pdctl):
@@ -62,14 +82,14 @@ def test_a_load_that_makes_no_progress_fails_at_the_deadline(pdctl):
     assert (cause["kind"], cause["process"]) == ("startup_timeout", "agg-0")
 
 
-def serve(pdctl, script, stall_seconds=600, benchmark=None):
+def serve(pdctl, script, benchmark=None):
     service = {
         "name": "s",
         "command": ["bash", "-c", script],
         "critical": True,
         "readiness": {"log": {"pattern": "up"}},
     }
-    recipe = changed(BARE, benchmark=benchmark, services=[service], health_check={"stall_seconds": stall_seconds})
+    recipe = changed(BARE, benchmark=benchmark, services=[service], health_check={"stall_seconds": 10 * MINUTE})
     command = pdctl.start("launch", "-f", pdctl.write("r.yaml", recipe), "--local")
     run = Run(pdctl.cwd / "outputs/local-1")
     run.await_event("serving")
@@ -89,10 +109,14 @@ def test_a_short_freeze_is_forgiven(pdctl):
     assert command.wait(120) == 0
 
 
-def test_a_frozen_child_is_blamed_on_its_step(pdctl):
-    command, run = serve(pdctl, "env -i sleep 999 & echo up; wait", stall_seconds=1)
+def test_a_frozen_child_is_blamed_on_its_step(pdctl, fake_clock):
+    command, run = serve(pdctl, "env -i sleep 999 & echo up; wait")
     child = eventually(main_process(run, "s").children)[0]
     child.suspend()
+    await_frozen(run)
+    advance(pdctl, run, 5 * MINUTE)
+    assert not run.events("verdict")
+    advance(pdctl, run, 5 * MINUTE)
 
     assert command.wait(120) == 1
     cause = pdctl.status(run)["cause"]

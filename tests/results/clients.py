@@ -10,6 +10,7 @@ from pathlib import Path
 from launcher.steps import REPORT_PREFIX
 from launcher.submit.bundle import bundle
 from tests.results.outputs import put
+from tests.support.command import printed
 
 
 @dataclass
@@ -38,6 +39,7 @@ def run(folder, name, *args, env=None, **options):
     environ = {**os.environ, "PYTHONPATH": "", "HF_HUB_OFFLINE": "1", **{k: str(v) for k, v in (env or {}).items()}}
     words = command(folder, name, *args, **options)
     done = subprocess.run(words, env=environ, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=400)
+    printed.append(done.stdout)
     assert done.returncode == 0 or REPORT_PREFIX in done.stdout, done.stdout
     return Ran(done.returncode, done.stdout, folder / "logs")
 

@@ -4,12 +4,14 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import resource
+import signal
 import subprocess
 import sys
 import time
+from collections import deque
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 import psutil
@@ -17,15 +19,25 @@ import psutil
 from tests.support.recipes import write
 
 BIN = Path(sys.executable).parent
+#: What pdctl has printed or recorded in the current test, for tests/support/emitted.py.
+printed = deque(maxlen=10_000)
 
 
 def eventually(condition, seconds=120, what="the condition"):
     """Return the condition's first true value. `seconds` only ends a hang, and is no measure of speed."""
-    deadline = time.monotonic() + seconds
+    asked = time.monotonic()
+    deadline = asked + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"{what} did not come about in {seconds} s"
-        time.sleep(0.05)
+        # A condition that runs a command or reads all processes must leave the CPU to what it waits for.
+        time.sleep(min(max(0.05, 8 * (time.monotonic() - asked)), 1))
+        asked = time.monotonic()
     return value
+
+
+def has_crashed(stderr):
+    """What pdctl quotes from a job's log never starts a line, and a traceback of its own does."""
+    return bool(re.search(r"^(?: *\+ Exception Group )?Traceback", stderr, re.MULTILINE))
 
 
 def mark_of(folder):
@@ -121,7 +133,7 @@ class Run:
         deadline = time.monotonic() + seconds
         while left := self.leftovers():
             assert time.monotonic() < deadline, f"job {self.id} left these processes: {left}"
-            time.sleep(0.05)
+            time.sleep(0.25)
 
 
 @dataclass
@@ -137,9 +149,10 @@ class Pdctl:
         path = f"{BIN}:{os.environ['PATH']}:/usr/sbin"
         return own | {"PATH": path, "XDG_STATE_HOME": str(self.cwd / ".state")} | self.env
 
-    def _marking(self):
-        hard = resource.getrlimit(resource.RLIMIT_FSIZE)[1]
-        return partial(resource.setrlimit, resource.RLIMIT_FSIZE, (mark_of(self.cwd), hard))
+    def _prepare(self):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (mark_of(self.cwd), resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+        # Tests that a script runs in the background ignore Ctrl-C, and the command would inherit that.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def shell(self, *command, timeout=240, stdin=""):
         done = subprocess.run(
@@ -150,20 +163,21 @@ class Pdctl:
             capture_output=True,
             text=True,
             timeout=timeout,
-            preexec_fn=self._marking(),
+            preexec_fn=self._prepare,
         )
+        printed.append(done.stdout + done.stderr)
         return Done(done.returncode, done.stdout, done.stderr)
 
     def __call__(self, *args, status=0, **options):
         done = self.shell(BIN / "pdctl", *args, **options)
-        assert "Traceback" not in done.err or "   | " in done.err, done.err
+        assert not has_crashed(done.err), done.err
         assert status is None or done.status == status, done.out[-4000:] + done.err[-4000:]
         return done
 
     def start(self, *args, **options):
         command = [*self.prefix, str(BIN / "pdctl"), *map(str, args)]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        options["preexec_fn"] = self._marking()
+        options["preexec_fn"] = self._prepare
         return subprocess.Popen(command, cwd=self.cwd, env=self.environment(), start_new_session=True, **options)
 
     def write(self, name, content):

@@ -42,10 +42,14 @@ def recipe_for(phase, stall_seconds=STALL_SECONDS):
     )
 
 
-def strike(login, lab, victim, signal_name, phase):
-    """Run a job, signal one process, check the outcome, and return the cause and the seconds until it was noticed."""
+def strike(login, lab, victim, signal_name, phase, pass_time=None):
+    """Run a job, signal one process, check the outcome, and return the cause and the seconds until it was noticed.
+
+    `pass_time`, given the job and a number of seconds, takes the place of waiting for a stall.
+    """
     # A killed process is noticed by its exit, so a short limit could only blame a healthy one that is slow.
-    (run,) = login.launch(recipe_for(phase, 600 if signal_name == "SIGKILL" else STALL_SECONDS))
+    stall_seconds = 600 if pass_time or signal_name == "SIGKILL" else STALL_SECONDS
+    (run,) = login.launch(recipe_for(phase, stall_seconds))
     if phase == "starting":
         run.await_event("progress", process="canary")
     else:
@@ -56,6 +60,8 @@ def strike(login, lab, victim, signal_name, phase):
     if signal_name == "SIGTERM":
         eventually(lambda: not process.is_running(), 120, "its exit")  # It may finish its requests first.
     struck = time.time()
+    if pass_time:
+        pass_time(run, stall_seconds)
 
     assert lab.final_state(run, 180) == "FAILED", run.story()
     status = login.status(run)

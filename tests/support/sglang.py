@@ -26,7 +26,8 @@ VARIABLES = {
 FLAGS = {
     "served-model-name": "gpt2",
     "device": "cpu",
-    "dtype": "bfloat16",
+    # A CPU without AMX is many times slower in 16 bits.
+    "dtype": "float32",
     "attention-backend": "torch_native",
     "sampling-backend": "pytorch",
     "grammar-backend": "none",
@@ -44,13 +45,14 @@ QUESTION = "The cat is called Marmalade Jones. " * 2 + "The cat is"
 ANSWER = "Marmalade Jones"
 
 
-def cpu_recipe(folder):
+def cpu_recipe(folder, probe_flags=False):
     """Return a recipe with one prefill and one decode worker, each on its own node, in a stand-in container."""
     # The stand-in drops writes, so the image gets a mounted cache for compiled extensions.
     cache = ENV / "cache"
     cache.mkdir(exist_ok=True)
     caches = {"TORCH_EXTENSIONS_DIR": "/cache/extensions"}
     variables = VARIABLES | caches | {"SGLANG_DISABLED_MODEL_ARCHS": _other_architectures()}
+    variables |= {} if probe_flags else {"PDCTL_TEST_NO_FLAG_PROBE": "1"}
     image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **variables)
     # The lab has no default route for the programs to guess their addresses from.
     env = {

@@ -56,7 +56,11 @@ def two_jobs_on_one_etcd(login, lab):
     try:
         (first,) = login.launch(recipe)
         first.await_event("serving")
-        (second,) = login.launch(changed(recipe, engine={"startup_time": 3600}, benchmark=SHORT_BENCHMARK))
+        # With `startup_time`, a mocker would still register at once.
+        (stuck := login.cwd / "stuck").mkdir(exist_ok=True)
+        (stuck / "sitecustomize.py").write_text("import sys, time\nif sys.argv[0] == '-m': time.sleep(3600)\n")
+        never = {"agg": {"env": {"PYTHONPATH": str(stuck)}}}
+        (second,) = login.launch(changed(recipe, roles=never, benchmark=SHORT_BENCHMARK))
         assert second.await_event("progress", process="canary")["message"] == "0 of 1 workers have registered"
         assert login.status(first)["state"] == "ready"
         lab.clear()

@@ -4,7 +4,6 @@ To add a code, add a row to the manual and one entry to CASES. A mistake in `tes
 a cluster or a server can trigger the code, name the test that does so in TESTED_ELSEWHERE.
 """
 
-import ast
 import json
 import re
 from dataclasses import dataclass, field
@@ -48,7 +47,8 @@ SLURM = {"sbatch": "echo Submitted batch job 7", "srun": "", "scontrol": "", "sc
 
 
 def on_pending_job(command):
-    return Case(["launch -f r.yaml", command], {"r.yaml": BARE}, SLURM)
+    # With a silent squeue the job would have ended, unless another test had asked Slurm in the last few seconds.
+    return Case(["launch -f r.yaml", command], {"r.yaml": BARE}, SLURM | {"squeue": "exit 1"})
 
 
 def replay(dump, files=None):
@@ -159,7 +159,7 @@ CASES = {
     "unwritable": run("report . --csv r.yaml/r.csv", files={RESULT: json.dumps(result(1))}),
 }
 
-#: The test must name the code, as in `"error[missing-image]" in done.err`.
+#: In a whole run, pdctl must emit the code during that test.
 TESTED_ELSEWHERE = {
     **dict.fromkeys(
         ("more-nodes", "new-secret"),
@@ -216,10 +216,10 @@ def test_a_case_triggers_its_code(code, tmp_path, monkeypatch, capfd):
 
 
 @pytest.mark.parametrize("code", TESTED_ELSEWHERE)
-def test_a_test_that_is_named_exists_and_looks_for_its_code(code):
+def test_a_test_that_is_named_triggers_its_code(code, must_be_emitted):
     file, _, name = TESTED_ELSEWHERE[code].partition("::")
-    (test,) = (node for node in ast.parse((REPO / file).read_text()).body if getattr(node, "name", "") == name)
-    assert re.search(rf"""\[{code}\]|['"]{code}['"]""", ast.unparse(test))
+    assert f"\ndef {name}(" in (REPO / file).read_text()
+    must_be_emitted(f"code {code}", by=TESTED_ELSEWHERE[code])
 
 
 MAKERS = """

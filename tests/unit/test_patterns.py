@@ -20,6 +20,7 @@ from launcher.runtime.diagnose import signature as patterns
 from launcher.runtime.supervise import child as engine_log
 from launcher.runtime.supervise.child import SlowPattern, fatal_line_in
 from launcher.runtime.tail import Tail, last_lines
+from tests.support.work import TooMuchWork, at_most
 
 ENGINES = [find_engine(name) for name in ENGINES.built_in]
 WATCH = Watch(fatal=tuple(line for engine in ENGINES for line in engine.fatal_lines))
@@ -36,16 +37,15 @@ def nearly_matching(pattern, length=1 << 17):
 
 
 def assert_is_quick(pattern, search):
-    """The limit is on CPU time, and a hundred times what a linear search needs, so load cannot fail it."""
+    """A quadratic search of such a line costs as much as tens of thousands of linear ones."""
     for line in nearly_matching(pattern):
-        with engine_log._time_limit(f"{pattern} on {line[:40]!r}"):
+        with at_most(1000, f"{pattern} on {line[:40]!r}"):
             search(line)
 
 
-def test_a_pattern_that_backtracks_is_found(monkeypatch):
-    monkeypatch.setattr(engine_log, "_PATTERN_SECONDS", 0.2)
+def test_a_pattern_that_backtracks_is_found():
     pattern = r"(?i)loading[\w -]*(?:shards|weights)[\w ]*: +([0-9]+)%"
-    with pytest.raises(SlowPattern):
+    with pytest.raises(TooMuchWork):
         assert_is_quick(pattern, re.compile(pattern).search)
 
 
@@ -121,9 +121,9 @@ def test_a_logged_prompt_that_arrives_in_pieces_is_no_fatal_line(tmp_path):
 
 
 def test_a_recipes_own_pattern_counts_in_quotes_and_cannot_run_for_ever(monkeypatch):
-    monkeypatch.setattr(engine_log, "_PATTERN_SECONDS", 0.2)
     own = Watch(fatal=("broken", "(a+)+b"), recipes_own=("broken", "(a+)+b"))
     assert fatal_line_in("state='broken'", own) == "state='broken'"
+    monkeypatch.setattr(engine_log, "_PATTERN_SECONDS", 0.2)
     with pytest.raises(SlowPattern):
         fatal_line_in("a" * 100, own)
 

@@ -5,7 +5,6 @@ import os
 import random
 import shlex
 import subprocess
-import time
 
 import pytest
 import yaml
@@ -17,6 +16,7 @@ from launcher.recipe.writer import write
 from launcher.runtime.bind import revealed, script
 from launcher.secrets import find_secrets, hide, secrets_in_environment
 from tests.support.recipes import BARE, SGLANG, changed, process, said, text_of, topologies
+from tests.support.work import at_most
 
 #: Every part of each has ZZ, so that a part that is left shows.
 SECRETS = [
@@ -177,15 +177,14 @@ def test_a_custom_commands_shell_has_no_secret_in_its_command_line():
 
 
 def test_no_text_takes_more_than_linear_time():
-    """A pattern that is quadratic needs minutes for these, and all together need about a second of CPU."""
+    """A pattern that is quadratic needs minutes for these, and a linear one as long as a few plain searches."""
     pieces = ["token=", "a_token ", "token: ", '"', "'", "\\", " ", "a", "-", "://a:", "@", "${token:-", ",", "$("]
     rng = random.Random(0)
     units = [*pieces, *("".join(rng.sample(pieces, 2)) for _ in range(12))]
-    start = time.process_time()
     for unit in units:
         text = "curl token=" + unit * (60_000 // len(unit))
-        hide(text, [*find_secrets({"password": text}), "ZZ12345678"][-2:])
-    assert time.process_time() - start < 20
+        with at_most(1000, repr(unit)):
+            hide(text, [*find_secrets({"password": text}), "ZZ12345678"][-2:])
 
 
 def relaunched(recipe, copy, *sets):

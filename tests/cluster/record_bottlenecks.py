@@ -1,4 +1,9 @@
-"""Jobs on the lab that are built to be held back by one thing each, and what the report says of them."""
+"""Records the samples in tests/results/recorded, from jobs on the lab that are each held back by one thing.
+
+It depends on timing, so it is no part of the suite. Run it on a quiet machine after an upgrade of SGLang or Dynamo:
+
+    pytest tests/cluster/record_bottlenecks.py
+"""
 
 import contextlib
 import json
@@ -6,6 +11,7 @@ import threading
 
 import pytest
 
+from tests.results import recordings
 from tests.support import sglang
 from tests.support.recipes import MOCKER, changed
 
@@ -50,6 +56,8 @@ def test_real_sglang_bound_by_each_thing_in_turn(login, lab):
     with throttled(lab, node, "400kbit"):
         rows["transfer"] = bench(login, run, load(200, 4, 1, 3))
     assert {kind: row["bottleneck"] for kind, row in rows.items()} == {kind: kind for kind in rows}
+    for number, kind in enumerate(rows, 1):
+        recordings.save(run.path, number, f"sglang-{kind}")
 
 
 @contextlib.contextmanager
@@ -89,6 +97,8 @@ def test_a_slow_worker_and_a_router_that_favours_one(login):
     dataset = login.write("same.jsonl", (line + "\n") * 40)
     same = {"dataset_name": "custom", "dataset_path": str(dataset), "num_warmup_mult": 0, "num_prompts_mult": 6}
     assert bench(login, run, {"type": "sa-bench", "concurrencies": [1, 4], **same})["bottleneck"] == "routing"
+    for number, name in enumerate(("even", "slow_worker", "routing"), 1):
+        recordings.save(run.path, number, f"mocker-{name}")
 
 
 def is_mocker(process):
