@@ -2,14 +2,14 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, Literal
+
+from launcher.values import Value
 
 Severity = Literal["error", "warning", "note"]
 
 
-@dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(Value):
     """An error cannot work. A warning is probably a mistake. A note says what could not be checked."""
 
     severity: Severity

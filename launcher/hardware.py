@@ -1,14 +1,13 @@
 """What pdctl knows of each kind of GPU, and of the nodes and racks that it comes in."""
 
-from typing import NamedTuple
-
 from launcher.sizes import MIB, TIB
+from launcher.values import Value, replace
 
 #: The trays of an NVL72 rack, which is one NVLink domain. A cluster file can change it with `rack_nodes`.
 RACK_NODES = 18
 
 
-class Hardware(NamedTuple):
+class Hardware(Value):
     """None stands for what is not known, or differs from one maker's servers to another's."""
 
     #: One GPU's memory in bytes, as nvidia-smi gives it.
@@ -29,8 +28,8 @@ _NVL72_TRAY = Hardware(gpus_per_node=4, host_memory=860_160 * MIB, has_nvlink_ra
 
 #: By `resources.gpu_type`.
 HARDWARE = {
-    "gb200": _NVL72_TRAY._replace(gpu_memory=189_471 * MIB),
-    "gb300": _NVL72_TRAY._replace(gpu_memory=284_208 * MIB),
+    "gb200": replace(_NVL72_TRAY, gpu_memory=189_471 * MIB),
+    "gb300": replace(_NVL72_TRAY, gpu_memory=284_208 * MIB),
     "b200": Hardware(gpu_memory=183_359 * MIB, usual_host_memory=2 * TIB),
     "b300": Hardware(gpu_memory=275_040 * MIB),
     "h200": Hardware(gpu_memory=143_771 * MIB, usual_host_memory=2 * TIB),

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any, TypeVar, Union
+
+from launcher.values import Value, replace
 
 T = TypeVar("T")
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(\w+)\}")
 
 
-@dataclass(frozen=True)
-class Ref:
+class Ref(Value):
     """A value that is filled in inside the job.
 
     Of a node: `ip`, `host`, `interface`, and whatever else its survey binds. Of the job: the constants below, `port`
@@ -40,8 +41,7 @@ class Ref:
         return self.usual or (f"<{self.kind}.{self.name}>" if self.name else f"<{self.kind}>")
 
 
-@dataclass(frozen=True)
-class Joined:
+class Joined(Value):
     """Text with holes in it. Build one with `cat`."""
 
     parts: tuple[str | Ref, ...]

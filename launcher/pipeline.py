@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from functools import cached_property, partial
 from typing import Any, Literal
 
@@ -29,6 +28,7 @@ from launcher.recipe.load import Loaded, load, recipe_files
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source, unsilenced
 from launcher.steps import Step
+from launcher.values import Value, replace
 
 #: Errors that one sweep point's numbers can cause in a file that is otherwise right.
 POINT_ERRORS = {"workers-do-not-fit", "ranks-exceed-gpus", "parallelism", "gpu-memory", "host-memory"}
@@ -42,8 +42,7 @@ _MOST_CORES = 4
 _PORT_IN_TEXT = re.compile(r"(?i)(?::|port[ =]{1,4})([0-9]{4,5})\b")
 
 
-@dataclass(frozen=True)
-class Retry:
+class Retry(Value):
     """What a job takes over from the one that it is a retry of."""
 
     job_id: str
@@ -56,8 +55,7 @@ class Retry:
     retries: int
 
 
-@dataclass(frozen=True)
-class Topology:
+class Topology(Value):
     """One job that a file describes. It has a `plan` if it could be compiled, even if a check then refused it."""
 
     loaded: Loaded
@@ -149,7 +147,7 @@ def plan_all(
     With `guess_local`, a recipe that needs no container is planned for this machine if there is no `sbatch`.
     """
     mode = mode or Mode()
-    slurmless = guess_local and not shutil.which("sbatch")
+    slurmless = guess_local and not any(os.access(f"{folder}/sbatch", os.X_OK) for folder in os.get_exec_path())
     checker = Checker(site)
     for argument in arguments:
         for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):

@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field
 from typing import Any
 
 from launcher.holes import IF_MOVED, Ref, Text, map_holes, parts_of
 from launcher.steps import Container, Shell, Step, When, without
+from launcher.values import Value, replace
 
 ROLES = ("prefill", "decode", "agg")
 
 
-@dataclass(frozen=True)
-class Watch:
+class Watch(Value):
     """How long a process may be frozen, silent or stalled, and the regular expressions to look for in workers' logs."""
 
     stall_seconds: float = 600
@@ -31,8 +31,7 @@ class Watch:
     settle_seconds: float = 60
 
 
-@dataclass(frozen=True)
-class Signals:
+class Signals(Value):
     """How the job's engines show their work, beyond what Dynamo and the usual names of metrics show."""
 
     #: The Prometheus series that add up to the requests that a worker holds, and that fall to 0 as soon as it is idle.
@@ -76,8 +75,7 @@ class Signals:
     token_time: tuple[str, ...] = ()
 
     def __add__(self, other: Signals) -> Signals:
-        both = ((*getattr(self, f.name), *getattr(other, f.name)) for f in fields(self))
-        return Signals(*(tuple(dict.fromkeys(items)) for items in both))
+        return Signals(*(tuple(dict.fromkeys((*own, *getattr(other, name)))) for name, own in vars(self).items()))
 
     def as_variable(self) -> dict[str, str]:
         """The supervisor gives every step this variable, since a container does not see `plan.json`."""
@@ -88,16 +86,14 @@ class Signals:
         return Signals(**json.loads(environ.get("PDCTL_SIGNALS", "{}")))
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(Value):
     """A worker's GPUs on one node."""
 
     node: int
     gpus: tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Worker:
+class Worker(Value):
     """One engine instance, on one node or several."""
 
     role: str
@@ -117,8 +113,7 @@ class Worker:
         return sum(len(slot.gpus) for slot in self.slots)
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(Value):
     """`count` consecutive ports that `owner` listens on. A `pinned` one is the recipe's choice, and never floats."""
 
     node: int
@@ -129,16 +124,14 @@ class Port:
     pinned: bool = False
 
 
-@dataclass(frozen=True)
-class File:
+class File(Value):
     """A file that the supervisor writes, relative to the output directory, before anything starts."""
 
     path: str
     text: Text
 
 
-@dataclass(frozen=True)
-class Pinned:
+class Pinned(Value):
     """Host memory that `owner` holds on a node."""
 
     node: int
@@ -149,8 +142,7 @@ class Pinned:
     estimated: bool = False
 
 
-@dataclass(frozen=True)
-class Component:
+class Component(Value):
     """The nodes that one `#SBATCH` block asks for. A heterogeneous job has several."""
 
     nodes: int
@@ -163,8 +155,7 @@ class Component:
         return {name: value for name, _, value in pairs}
 
 
-@dataclass(frozen=True)
-class Rails:
+class Rails(Value):
     """What a site says of its RDMA fabric. What it leaves out is chosen on each node."""
 
     devices: tuple[str, ...] = ()
@@ -175,8 +166,7 @@ class Rails:
     netdevs: str = ""
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Value):
     """A value about the fabric that the recipe wrote itself, under `name`. The survey verifies it.
 
     `kind` is its spelling: `devices`, `nccl_devices`, `ucx_devices`, `gid_index`, `interface` or `nccl_interface`.
@@ -191,8 +181,7 @@ class Setting:
     devices: str = ""
 
 
-@dataclass(frozen=True)
-class Needs:
+class Needs(Value):
     """What the job needs of each of `nodes`. They are surveyed as a step with this container and shell sees them."""
 
     nodes: tuple[int, ...]
@@ -211,8 +200,7 @@ class Needs:
     locked_bytes: int = 0
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(Value):
     """What a job verifies before it starts anything."""
 
     needs: tuple[Needs, ...] = ()
@@ -227,8 +215,7 @@ class Survey:
     tolerated: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Value):
     """What a Plan was compiled from, so that `update` and `bench` can compile it again from any folder and shell."""
 
     #: The recipe's text, with a stand-in for each secret.
@@ -241,8 +228,7 @@ class Origin:
     environ: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class JobSettings:
+class JobSettings(Value):
     """What is settled when a job is submitted. It outlasts every update."""
 
     components: tuple[Component, ...]
@@ -260,8 +246,7 @@ class JobSettings:
     max_running: int = 0
 
 
-@dataclass(frozen=True)
-class PlannedBenchmark:
+class PlannedBenchmark(Value):
     """A benchmark is over when the steps in `until` have ended. With none, the job only serves."""
 
     type: str = "manual"
@@ -277,8 +262,7 @@ class PlannedBenchmark:
     metadata: str = ""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Value):
     """A job's settings, one deployment, which is ready after `ready_after`, and the benchmarks that run on it."""
 
     name: str

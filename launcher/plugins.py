@@ -2,17 +2,16 @@
 
 import importlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 from msgspec import Struct
 
 from launcher.diagnostics import refusal
+from launcher.values import Value
 
 
-@dataclass(frozen=True, eq=False)
-class Plugins:
+class Plugins(Value, eq=False):
     #: `engine` or `workload`. It is also the key of the entry points, as in `pdctl.engines`.
     noun: str
     #: The code of the diagnostic for one that cannot be loaded.

@@ -8,10 +8,11 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from typing import Any, Literal
 
 from launcher.holes import LOGS, OUTPUT_DIR, PYTHON, Text, cat
+from launcher.values import Value, replace
 
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
 REPORT_PREFIX = "@pdctl "
@@ -34,8 +35,7 @@ BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
 UNPACK = "unpack"
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(Value):
     """One condition of a process being ready.
 
     `tcp`: `target` (host:port) accepts a connection. `http`: the URL `target` answers with status `value`.
@@ -49,8 +49,7 @@ class Probe:
     name: str = ""
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(Value):
     """A path on the host, and where a container sees it."""
 
     source: Text
@@ -58,16 +57,14 @@ class Mount:
     flags: str = ""
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(Value):
     """The image that a process runs in."""
 
     image: str
     mounts: tuple[Mount, ...] = ()
 
 
-@dataclass(frozen=True)
-class Shell:
+class Shell(Value):
     """Shell text that runs before a command, in the same shell, after the exports unless it is `first`."""
 
     name: str
@@ -75,8 +72,7 @@ class Shell:
     first: bool = False
 
 
-@dataclass(frozen=True)
-class Restart:
+class Restart(Value):
     """How often a worker is started again after it fails, or `always` after any exit. The pause doubles each time."""
 
     always: bool
@@ -98,8 +94,7 @@ Owner = Literal["job", "deployment", "benchmark"]
 When = Literal["start", "closing", "parting", "teardown", "needed"]
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Value):
     """One job step. It starts once everything in `after` is ready, or has finished if that is a task.
 
     It fails the job only if it is `critical`. Stages stop in the reverse of the order in which they first appear in

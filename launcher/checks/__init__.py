@@ -4,7 +4,6 @@ The rules here hold for every engine, and a new one is one entry below. An engin
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 from launcher.checks import (
     assertions,
@@ -27,6 +26,7 @@ from launcher.engines.base import RoleConfig, RoleRule
 from launcher.plan import Pinned, Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.model_files import Model, ModelFiles
+from launcher.values import replace
 
 #: Rules about one role's ranks and GPUs.
 LAYOUT_RULES: tuple[RoleRule, ...] = (parallelism.ranks_exceed_gpus, parallelism.idle_gpus)

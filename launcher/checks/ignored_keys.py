@@ -5,7 +5,6 @@ frontend, service or profiler that this recipe does not use. The keys of `benchm
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -21,6 +20,7 @@ from launcher.recipe.document import Path
 from launcher.recipe.schema import EngineBlock, Service
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
+from launcher.values import replace
 
 #: Keys that pdctl does not implement, and without which a job would measure something else. Each stops a launch, and
 #: has what the job would lack. `*` stands for any key or item. An empty or disabled one is not reported.

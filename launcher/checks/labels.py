@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import NamedTuple
 
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, plural
 from launcher.hardware import SIZED_GPUS
+from launcher.values import Value
 
 _START, _END = r"(?<![a-z0-9.])", r"(?![a-z0-9])"
 _PAIR = re.compile(rf"{_START}(\d{{1,3}})p ?[-_+:/]? ?(\d{{1,3}})d{_END}")
@@ -24,7 +24,7 @@ _TOTAL = re.compile(rf"(?:{_START}(\d{{1,4}}) nodes(?: in)? total|(?:total(?: of
 _COUNTED = (None, "worker", "workers", "node", "nodes", "instance", "instances", "and", "with", "on", "x", "at", "plus")
 
 
-class Claim(NamedTuple):
+class Claim(Value):
     """What one comment line says: counts by role, and `nodes` for the job."""
 
     line: int

@@ -68,6 +68,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         show("", sys.stdout, end="")
+        if argv is None and words[:1] in (["dry-run"], ["check"]):
+            # They leave nothing to clear up, and taking the interpreter apart would add a tenth to a dry run.
+            sys.stderr.flush()
+            os._exit(status)
         return status
     except CannotPrint as error:
         # A closed pipe is no error to speak of: the reader has gone, as `head` does.
@@ -135,9 +139,14 @@ class _Parser(argparse.ArgumentParser):
     """Drops nothing in silence: neither an option's earlier value, nor help that it cannot print."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(formatter_class=argparse.RawDescriptionHelpFormatter, **settings)
+        # Asking for the terminal's width imports shutil, so only the help itself does.
+        super().__init__(formatter_class=lambda prog: argparse.HelpFormatter(prog, width=78), **settings)
         for name in (None, "store"):
             self.register("action", name, _Single)
+
+    def format_help(self) -> str:
+        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        return super().format_help()
 
     def _print_message(self, message: str, file: Any = None) -> None:
         if file is sys.stdout:

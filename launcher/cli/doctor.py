@@ -13,11 +13,12 @@ examples:
 import argparse
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 from launcher.cli import options
-from launcher.cli.output import Output, create, printable
+from launcher.cli.output import Output, printable
+from launcher.cli.saving import create
 from launcher.diagnostics import refusal, writing
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
@@ -28,6 +29,7 @@ from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.rdma import Node, RdmaChoice, bonds_under, choose
 from launcher.runtime.survey.seating import imex_problems
 from launcher.sizes import MIB, format_size
+from launcher.values import replace
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

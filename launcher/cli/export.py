@@ -17,7 +17,8 @@ import re
 from collections.abc import Sequence
 
 from launcher.cli.options import add_edits, add_site, edits_of, positive, site_of
-from launcher.cli.output import Output, printable, save_text
+from launcher.cli.output import Output, printable
+from launcher.cli.saving import save_text
 from launcher.diagnostics import Diagnostic, errors_in, plural, refusal, refuse_errors
 from launcher.export import AGENTIC, FIXED, Declared, Given, declare, entries, master
 from launcher.export import changelog as changelog

@@ -12,7 +12,6 @@ examples:
 import argparse
 import re
 import shutil
-from dataclasses import replace
 
 from launcher.cli import options
 from launcher.cli.output import Output
@@ -24,6 +23,7 @@ from launcher.submit.fetch import FetchOutcome, FetchSettings
 from launcher.submit.fetch.images import fetch_images
 from launcher.submit.fetch.models import fetch_models
 from launcher.submit.registry import images_of
+from launcher.values import replace
 
 #: With one of these options, the job's node may be of another architecture than the recipe's nodes.
 _OTHER_NODES = ("partition", "constraint", "nodelist", "clusters")

@@ -17,7 +17,8 @@ import shlex
 from argparse import ArgumentTypeError
 from pathlib import Path
 
-from launcher.cli.output import Output, create
+from launcher.cli.output import Output
+from launcher.cli.saving import create
 from launcher.diagnostics import choose_from, refusal, writing
 from launcher.files import shipped
 from launcher.recipe.cluster import CLUSTER_FILE

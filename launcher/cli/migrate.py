@@ -12,7 +12,8 @@ import os
 import sys
 from pathlib import Path
 
-from launcher.cli.output import Output, printable, save
+from launcher.cli.output import Output, printable
+from launcher.cli.saving import save
 from launcher.compiler.migration import migrate
 from launcher.diagnostics import Refusal, plural, refusal
 from launcher.recipe import yamlfile

@@ -22,7 +22,8 @@ import msgspec
 from launcher.checks.flags.catalogue import Stored
 from launcher.checks.flags.records import record_path, stamp_of
 from launcher.cli import options
-from launcher.cli.output import Output, save
+from launcher.cli.output import Output
+from launcher.cli.saving import save
 from launcher.diagnostics import refusal
 from launcher.engines.base import FlagSource, built_in_engines, find_engine
 from launcher.programs.setup import flag_probe

@@ -24,7 +24,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from launcher.cli.options import add_filter, add_site, argument, filter_of, site_of
-from launcher.cli.output import Output, printable, save_text, warn
+from launcher.cli.output import Output, printable, warn
+from launcher.cli.saving import save_text
 from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.results import rows
 from launcher.results.gate import gated

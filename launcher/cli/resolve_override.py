@@ -10,7 +10,8 @@ import os
 from pathlib import Path
 
 from launcher.cli import options
-from launcher.cli.output import Output, save
+from launcher.cli.output import Output
+from launcher.cli.saving import save
 from launcher.diagnostics import refusal, refuse_errors
 from launcher.recipe import yamlfile
 from launcher.recipe.load import Loaded, load

@@ -13,7 +13,8 @@ import shlex
 import sys
 from pathlib import Path
 
-from launcher.cli.output import Output, save
+from launcher.cli.output import Output
+from launcher.cli.saving import save
 from launcher.compiler.setup.containers import wheelhouse
 from launcher.diagnostics import refusal
 from launcher.recipe.cluster import load_site

@@ -1,11 +1,10 @@
 """Gives the key that a job's servers ask for to the steps that send them requests."""
 
-from dataclasses import replace
-
 from launcher.compiler.build import Build
 from launcher.plan import Plan
 from launcher.recipe.flags import Flags, Written, words_of
 from launcher.steps import API_KEY, CLIENTS, Step
+from launcher.values import replace
 
 
 def with_api_key(build: Build, plan: Plan) -> Plan:

@@ -4,7 +4,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from launcher.compiler import routers, services
 from launcher.compiler.api_key import with_api_key
@@ -32,6 +31,7 @@ from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.secrets import CARRIER
 from launcher.steps import Shell, Step
+from launcher.values import replace
 
 #: More than any concurrency needs, so that a later benchmark restarts nothing. A hard limit may be a billion, and
 #: some programs try to close every descriptor below theirs.
@@ -91,7 +91,10 @@ def _compile(
     components = allocation.components(build, layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1)
     tiny = tiny_model_files() if site.model(recipe.model.path) == TINY_MODEL else ()
     of_workers = (file for endpoint in endpoints for file in endpoint.files)
-    files = (*tiny, *offered.files, *of_workers, *front.files, Handoff(build, deployment).file())
+    # Only a secret could make a mistake of this file.
+    is_idle = mode.only_checks and not (source.secrets or site.secrets)
+    handoff = () if is_idle else (Handoff(build, deployment).file(),)
+    files = (*tiny, *offered.files, *of_workers, *front.files, *handoff)
     wheels = [wheelhouse(site)] if needs_wheelhouse(recipe) else []
     plan = Plan(
         *(recipe.name, layout.nodes, layout.gpus_per_node),

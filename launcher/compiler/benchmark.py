@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from launcher.compiler import services
@@ -17,6 +16,7 @@ from launcher.plan import ROLES, Plan, PlannedBenchmark
 from launcher.plugins import WORKLOADS
 from launcher.recipe.flags import slurm_options
 from launcher.steps import Step, logs_dir, own_step, program
+from launcher.values import replace
 from launcher.workloads.base import Target, Workload
 
 #: Where the workers' counts of requests are left, so that the last look can tell whether any came after.

@@ -6,7 +6,6 @@ A Build does not change. Steps return what they make, and later steps are passed
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
 from functools import cached_property
 
 from msgspec import Struct
@@ -27,6 +26,7 @@ from launcher.recipe.schema import HealthCheck, Recipe, Role
 from launcher.recipe.source import Findings, Source
 from launcher.sizes import GB, parse_size
 from launcher.steps import Container, Mount
+from launcher.values import Value
 from launcher.workloads.base import Workload, workload_of
 
 PUBLIC_PORT = 8000
@@ -43,8 +43,7 @@ class RunningPlan(Struct, frozen=True):
     carriers: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
-class Mode:
+class Mode(Value):
     """How a recipe is to be run."""
 
     local: bool = False
@@ -60,14 +59,13 @@ class Mode:
     #: Whether other benchmarks follow this one, and whether it is itself one that follows.
     is_followed: bool = False
     is_later: bool = False
-    #: Only the diagnostics are wanted, so the supervisor's own steps are left out of the Plan.
+    #: Only the diagnostics are wanted, so what no check looks at is left out: the survey, and the job's own steps.
     only_checks: bool = False
     #: The running job that the Plan is for.
     earlier: RunningPlan | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Build:
+class Build(Value, eq=False):
     """All that is known before any process is planned. Every step of the compiler reads it, and none changes it."""
 
     recipe: Recipe

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 from launcher.holes import LOGS, MARK, SCRATCH, SUPERVISOR_PID, Text, cat, host, refs_in
 from launcher.plan import Needs, Plan
 from launcher.steps import UNPACK, Container, Step, own_step, program
+from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
 OWN_NAMES = re.compile(

@@ -7,7 +7,6 @@ to the same thing anyway.
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launcher.compiler.setup.containers import file_or_name, images_named
 from launcher.diagnostics import Refusal
@@ -18,6 +17,7 @@ from launcher.recipe.flags import Flags
 from launcher.recipe.load import Loaded, load_document
 from launcher.recipe.schema import Recipe
 from launcher.runtime.provenance import Record, part
+from launcher.values import replace
 
 
 def pinned(loaded: Loaded, site: Site) -> Loaded:

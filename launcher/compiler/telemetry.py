@@ -3,7 +3,6 @@
 import json
 import posixpath
 import re
-from dataclasses import replace
 from typing import Annotated
 
 import msgspec
@@ -14,6 +13,7 @@ from launcher.holes import JOB_ID, JOB_LOGS, OUTPUT_DIR, Text, cat, host, ip
 from launcher.plan import Plan
 from launcher.programs.gpus import FOLDER, LONGEST_GAP
 from launcher.steps import Step, logs_dir, own_step, program
+from launcher.values import replace
 from launcher.version import __version__
 from launcher.workloads.base import Workload
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from msgspec import Struct
@@ -18,6 +17,7 @@ from launcher.plan import File
 from launcher.recipe.document import Path
 from launcher.recipe.flags import json_text
 from launcher.steps import CLIENTS, Step
+from launcher.values import replace
 
 ENDPOINTS_VERSION = 1
 FRAMEWORKS = ("slime", "miles")

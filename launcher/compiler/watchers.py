@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.compiler.benchmark import TALLY
 from launcher.compiler.build import Build
@@ -15,6 +14,7 @@ from launcher.engines.interface import Endpoint
 from launcher.holes import JOB_LOGS, LOGS, Text, cat
 from launcher.plan import Plan, Signals, Watch
 from launcher.steps import NAMESPACE, Probe, Restart, Step, logs_dir, own_step, program
+from launcher.values import replace
 from launcher.workloads.base import Workload
 
 #: What the libraries that engines share log while loading, and the phase that this shows. `{}` is the pattern's group.

@@ -9,7 +9,7 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -23,6 +23,7 @@ from launcher.recipe.flags import Flags, Written, flags_in
 from launcher.recipe.model_files import Model
 from launcher.recipe.schema import EngineBlock
 from launcher.sizes import parse_size
+from launcher.values import Value
 
 #: The usual names of the parallel sizes. An engine that calls them otherwise lists its names in `spellings`.
 TP, PP, DP, EP = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size", "expert-parallel-size"
@@ -32,7 +33,7 @@ KV_EVENTS_PORT = r"tcp://\*:(\d{1,5})\b"
 Transport = Literal["mooncake", "nvlink", "tcp", "ucx", ""]
 
 
-class RankPin(NamedTuple):
+class RankPin(Value):
     """Host memory that each rank of a role holds, and the setting that decides how much."""
 
     bytes: int
@@ -338,7 +339,7 @@ class RoleConfig(Flags, ABC):
         return own | {name: Written(name, value, ("environment", name)) for name, value in shared.items()}
 
 
-class Capture(NamedTuple):
+class Capture(Value):
     """What a worker needs in order to be profiled."""
 
     env: Mapping[str, Text] = {}
@@ -347,8 +348,7 @@ class Capture(NamedTuple):
     request: Mapping[str, Any] | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class FlagSource:
+class FlagSource(Value, eq=False):
     """A program's catalogue of flags (see `scripts/flag-catalogues`), and what the catalogue cannot say."""
 
     #: The distribution's name, the name to use in messages, and the catalogue's file.
@@ -367,7 +367,7 @@ class FlagSource:
     can_be_probed: bool = False
 
 
-class Assertion(NamedTuple):
+class Assertion(Value):
     """Settings that an engine refuses as it starts: all the terms of `when`, with none of those of `unless`.
 
     Terms are separated by spaces. `a` is on or has a value; `a=x|y` and `a!=x|y` are set, to one of those or to another
@@ -394,8 +394,7 @@ RoleRule = Callable[[Any], Iterable[Diagnostic]]
 PairRule = Callable[[Any, Any], Iterable[Diagnostic]]
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Engine:
+class Engine(Value, eq=False):
     """Everything that pdctl knows of one engine. One that leaves out a required part cannot be made."""
 
     #: What a recipe writes in `engine`.

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from launcher.compiler.build import Build
@@ -14,6 +14,7 @@ from launcher.engines.base import RoleConfig
 from launcher.plan import Plan
 from launcher.recipe import yamlfile
 from launcher.sizes import GB, MIB
+from launcher.values import Value
 
 FIXED, AGENTIC = "fixed-seq-len", "agentic-coding"
 #: What a worker's block means by a key that it leaves out.
@@ -23,8 +24,7 @@ _MOST_DRAM = 2_861_022 * MIB
 _RECIPE_ROOTS = ("srt-slurm-recipes", "recipes")
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(Value):
     """Values from the command line, for what a recipe does not say or names only by a site's alias."""
 
     key: str | None = None
@@ -40,8 +40,7 @@ class Given:
     link: str = "srt-recipe"
 
 
-@dataclass(frozen=True)
-class Dram:
+class Dram(Value):
     """The bytes pinned on the fullest node, the bytes that InferenceX counts there, and its workers' share of it."""
 
     pinned: int
@@ -61,8 +60,7 @@ class Dram:
         return f"{self.pinned / GB:,.0f} GB pinned on a node"
 
 
-@dataclass(frozen=True)
-class Declared:
+class Declared(Value):
     """One topology in InferenceX's terms: the keys of its entry, of its scenario and of its row."""
 
     key: str

@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.document import Path as KeyPath
 from launcher.recipe.source import Source
+from launcher.values import Value
 
 _CODE = "inferencex-mismatch"
 #: Where a checkout has kept its master configs.
@@ -45,8 +45,7 @@ def as_yaml(entries: Mapping[str, Any]) -> str:
     )
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(Value):
     """A row of a search space, with what is around it. `at` is the path of the row."""
 
     at: KeyPath

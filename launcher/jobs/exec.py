@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from launcher.diagnostics import choose_from, refusal
@@ -19,6 +18,7 @@ from launcher.runtime.supervise.spawners import srun_options
 from launcher.runtime.survey.facts import Facts
 from launcher.schedulers.local import local_path
 from launcher.steps import SETUP_STEPS, Mount, Step
+from launcher.values import replace
 
 
 def command_in(job: Job, name: str, command: Sequence[str], is_terminal: bool) -> tuple[list[str], dict[str, str]]:

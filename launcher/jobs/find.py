@@ -6,7 +6,6 @@ import contextlib
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.diagnostics import choose_from, plural, refusal
@@ -18,6 +17,7 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError
 from launcher.schedulers.ownership import is_own_job_in
 from launcher.schedulers.sbatch import SBATCH
+from launcher.values import Value
 
 _RUNNING = ("starting", "ready", "benchmarking")
 STATES = ("pending", *_RUNNING, "running", *FINAL_STATES)
@@ -132,8 +132,7 @@ def _index() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "pdctl", "jobs")
 
 
-@dataclass(frozen=True)
-class Filter:
+class Filter(Value):
     """A job must have all of the tags, and one of the states."""
 
     tags: tuple[str, ...] = ()

@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from launcher.jobs.history import History
@@ -13,6 +12,7 @@ from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import describe
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.tail import last_lines
+from launcher.values import Value
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
 
@@ -58,8 +58,7 @@ ENDED = {
 }
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(Value):
     job_id: str
     name: str
     state: str

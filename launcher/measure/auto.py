@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from statistics import fmean
 from typing import Literal
 
 from launcher.measure.curves import LATENCY_NOISE, RISE, Measurement, never_falling, shares_of_limits, trend
 from launcher.measure.limits import CLEARLY_MORE, Contender, Limits, best_of
+from launcher.values import Value
 
 Reason = Literal["limit", "saturated", "most", "points", "unmet"]
 
@@ -23,8 +24,7 @@ _BRACKET = 1.05
 _SAME = 0.97
 
 
-@dataclass(frozen=True)
-class Search:
+class Search(Value):
     """What to look for. The fields after `limits` are the recipe's keys under `benchmark.auto`."""
 
     limits: Limits = field(default_factory=Limits)
@@ -38,16 +38,14 @@ class Search:
     fit: bool = False
 
 
-@dataclass(frozen=True)
-class Conclusion:
+class Conclusion(Value):
     #: The winner, or None if nothing met the limits.
     concurrency: int | None
     #: Why the search went no higher. `points` means that they ran out first.
     reason: Reason
 
 
-@dataclass(frozen=True)
-class _Level:
+class _Level(Value):
     """All the readings at one concurrency."""
 
     concurrency: int

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 
 from launcher.measure.limits import Limits
 from launcher.measure.point import Point
+from launcher.values import Value
 
 #: The 90th percentile of a published InferenceX point's change from one day to the next. At a fixed concurrency, the
 #: time for a whole request varies as the throughput does.
@@ -21,8 +21,7 @@ RISE = 1.07
 _SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (1.5, 0.25), (2.0, 0.15)
 
 
-@dataclass(frozen=True)
-class Measurement:
+class Measurement(Value):
     """One measured point. Latencies are at the statistic that the user chose."""
 
     concurrency: int

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
 from launcher.holes import T
+from launcher.values import Value, replace
 
 STATISTICS = ("median", "mean", "p90", "p99")
 #: The keys in which a result carries its recipe's `benchmark.limits`. InferenceX would publish a key that ends in `ms`,
@@ -19,8 +20,7 @@ LIMIT_STATISTIC = "limit_statistic"
 CLEARLY_MORE = 1.15
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Value):
     """Upper limits in seconds on latencies. They apply to one `statistic`, such as `p99`; by default the median."""
 
     ttft: float | None = None
@@ -83,7 +83,7 @@ def parse_time(text: str) -> float | None:
     return float(match[1]) / (1 if match[2] == "s" else 1000) or None if match else None
 
 
-class Contender(NamedTuple):
+class Contender(Value):
     """A load that was measured on one deployment, once or more often."""
 
     throughput: float

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from launcher.plan import Signals
+from launcher.values import replace
 from launcher.web import fetch, parse_metrics
 
 #: Every worker under Dynamo has these, whatever its engine exports.

@@ -8,12 +8,13 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.measure.convert import from_aiperf, from_lm_eval
+from launcher.values import Value, replace
 
 RESULT_FILES = "*results_concurrency_*.json"
 ROLLOUT_FILES = "replay/rollout_*.json"
@@ -245,8 +246,7 @@ def _text(value: str) -> str:
     return value.encode("utf-8", "replace").decode()
 
 
-@dataclass(frozen=True)
-class Gpus:
+class Gpus(Value):
     """The GPUs of a job's workers. Aggregated workers both prefill and decode, so all three are equal for them."""
 
     total: int

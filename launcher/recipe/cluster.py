@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -19,6 +19,7 @@ from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
 from launcher.secrets import find_secrets
 from launcher.sizes import GIB, parse_size
+from launcher.values import Value
 
 CLUSTER_FILE = "srtslurm.yaml"
 #: The image that stands for running on the host, and the model that pdctl writes itself.
@@ -91,8 +92,7 @@ class Cluster(Block, frozen=True):
     survey_tolerates: list[str] = []
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Value):
     """Everything outside the recipe that a Plan depends on. With it, compiling is a pure function."""
 
     cluster: Cluster = field(default_factory=Cluster)

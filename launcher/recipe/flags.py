@@ -1,6 +1,7 @@
 """A block of flags that a recipe passes to another program: read by name, and rendered as arguments."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
@@ -12,6 +13,9 @@ from launcher.holes import Joined, Ref, Text, cat
 from launcher.recipe.document import Path
 
 _DUMPER = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+#: No recipe can have this text.
+_MARKER = f"HOLE{os.urandom(8).hex()}X"
+_WHOLE = re.compile(r"0|[1-9][0-9]{0,17}")
 
 
 class Written(NamedTuple):
@@ -174,20 +178,17 @@ def yaml_text(value: Any) -> Text:
 
 
 def _serialised(value: Any, dump: Callable[[Any], str]) -> Text:
-    """Serialise `value` with a unique marker for each hole, then put the holes back. Their text needs no escaping."""
-    shown, marker = repr(value), "HOLE"
-    while marker in shown:
-        marker += "X"
+    """Serialise `value` with a marker for each hole, then put the holes back. Their text needs no escaping."""
     holes: list[Text] = []
 
     def plain(item: Any) -> Any:
         if isinstance(item, (Ref, Joined)):
             holes.append(item)
-            return f"{marker}{len(holes) - 1}{marker}"
+            return f"{_MARKER}{len(holes) - 1}{_MARKER}"
         if isinstance(item, dict):
             # The loader reads every key as text, and TensorRT-LLM has tables keyed by batch size.
-            return {int(k) if re.fullmatch(r"0|[1-9][0-9]{0,17}", str(k)) else k: plain(v) for k, v in item.items()}
+            return {int(k) if _WHOLE.fullmatch(str(k)) else k: plain(v) for k, v in item.items()}
         return [plain(inner) for inner in item] if isinstance(item, list) else item
 
-    pieces = re.split(f'"?{marker}([0-9]+){marker}"?', dump(plain(value)))
+    pieces = re.split(f'"?{_MARKER}([0-9]+){_MARKER}"?', dump(plain(value)))
     return cat(*(cat('"', holes[int(piece)], '"') if n % 2 else piece for n, piece in enumerate(pieces)))

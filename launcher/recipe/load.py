@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from glob import escape, glob
 from typing import Any
 
@@ -21,12 +21,12 @@ from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
 from launcher.runtime.provenance import is_readable
 from launcher.secrets import find_secrets, spellings
+from launcher.values import Value, replace
 
 MAX_BENCHMARKS = 32
 
 
-@dataclass(frozen=True)
-class Loaded:
+class Loaded(Value):
     """One topology of a file. `recipe` is None if it has errors; `written` is its document in the file's schema."""
 
     source: Source

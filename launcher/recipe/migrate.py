@@ -5,13 +5,13 @@ one would not work: one key of schema 1 can decide a whole list, or whether a ro
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from launcher.recipe import schema1, variants
 from launcher.recipe.document import Map, Mark, Seq
 from launcher.recipe.source import Source
 from launcher.recipe.writer import fingerprint
+from launcher.values import replace
 
 #: Takes a variant's label and its translation, and adds the settings that schema 1 implied and schema 2 must state.
 Amend = Callable[[str | None, Map], None]

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from launcher.diagnostics import Diagnostic
@@ -11,6 +10,7 @@ from launcher.recipe.document import Path
 from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.source import Source
 from launcher.secrets import HIDDEN, find_secrets, spellings
+from launcher.values import replace
 
 #: It has the form of a secret wherever one can stand.
 _STAND_IN = "Stand0In1For2A3Secret4"

@@ -1,7 +1,6 @@
 """Translates a schema-1 document into the shape of schema 2, keeping each key's line and its old name."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from launcher.diagnostics import Diagnostic, choose_from
@@ -9,6 +8,7 @@ from launcher.recipe.document import Map, Mark, Path, Seq, dotted, wrap
 from launcher.recipe.schema import EngineBlock, Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.yamlfile import scalar
+from launcher.values import replace
 
 #: A role, and its name in `backend`.
 ROLE_NAMES = {"prefill": "prefill", "decode": "decode", "agg": "aggregated"}

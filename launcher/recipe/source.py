@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 
 from launcher.diagnostics import Diagnostic, Refusal, Severity
 from launcher.recipe.document import Map, Path, dotted, marks_along
 from launcher.secrets import hide
+from launcher.values import Value
 
 _DIRECTIVE = re.compile(r"(?:^|\s)#\s*pdctl:\s*ignore\b(?:\[([^\]]*)\])?")
 _WHOLE_FILE = 0
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Value):
     """One topology's document in the shape of schema 2. Paths are schema 2's, whatever the file is written in."""
 
     file: str

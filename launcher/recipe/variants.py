@@ -4,7 +4,6 @@ import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -14,6 +13,7 @@ from launcher.diagnostics import Diagnostic, Refusal, choose_from, nearest
 from launcher.recipe.document import Map, Mark, Seq
 from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.source import Source
+from launcher.values import replace
 
 MAX_VARIANTS = 2000
 #: Each variant copies the base, so the number of variants times the number of values in the base is limited too.

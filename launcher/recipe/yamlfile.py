@@ -7,13 +7,14 @@ and numbers with a leading zero mean what they look like.
 
 import codecs
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 from msgspec import Struct
 
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe.document import Map, Mark, Seq
+from launcher.values import Value
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 40
@@ -36,7 +37,7 @@ _TOO_DEEP = (f"values are nested more than {MAX_DEPTH} levels deep", "use fewer 
 _TEXT_TAGS = {"tag:yaml.org,2002:str", "!"}
 
 
-class Duplicate(NamedTuple):
+class Duplicate(Value):
     key: str
     first_line: int | None
     line: int

@@ -4,7 +4,6 @@ import contextlib
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from launcher.plan import Plan, Signals, Worker
 from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample
 from launcher.results.power import latest_readings
 from launcher.sizes import MIB
+from launcher.values import Value, replace
 
 #: A worker that has not answered for this long has no figures.
 _STALE_SECONDS = 120
@@ -22,8 +22,7 @@ _STALE_SECONDS = 120
 _RECENT_SECONDS = 15
 
 
-@dataclass(frozen=True)
-class Activity:
+class Activity(Value):
     """None stands for what cannot be known. Prefill's tokens are those that it reads, and others' those they write."""
 
     worker: str

@@ -9,7 +9,6 @@ import statistics
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from launcher.jobs.incidents import stated_span
@@ -18,6 +17,7 @@ from launcher.plan import ROLES
 from launcher.results.collect import RunPoint
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
+from launcher.values import Value, replace
 
 #: The parts of the time to the first token, and what the report calls them.
 PARTS = {
@@ -84,8 +84,7 @@ class Stretch(NamedTuple):
 _Workers = Mapping[str, Sequence[Stretch]]
 
 
-@dataclass(frozen=True)
-class FirstToken:
+class FirstToken(Value):
     """Mean seconds for each request. None is not known, and an aggregated job has neither of the last two."""
 
     total: float
@@ -197,8 +196,7 @@ def _held(worker: Stretch) -> float:
     return worker.rate("request_seconds") or worker.mean("in_flight") or 0
 
 
-@dataclass(frozen=True)
-class Bottleneck:
+class Bottleneck(Value):
     #: `prefill`, `decode`, `transfer`, `kv_cache`, `routing`, `slow_worker` or `neither`.
     role: str
     evidence: str

@@ -8,7 +8,6 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from launcher.jobs.incidents import Span, stated_span
@@ -18,6 +17,7 @@ from launcher.results.power import GpuPlace, places_of
 from launcher.results.ranking import Group, X, Y, is_plotted, pareto_front
 from launcher.results.runs import Run
 from launcher.results.series import Series, read_series
+from launcher.values import Value
 
 #: Told apart by most people who see colours differently, and each with a shape of its own.
 STYLES = (
@@ -155,8 +155,7 @@ def _label_axes(axes: Any, across: str, up: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(Value):
     title: str
     #: The figure at the chart's top edge.
     top: float
@@ -164,8 +163,7 @@ class Chart:
     paths: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Band:
+class Band(Value):
     """When a point was measured, in shares of the charts' width."""
 
     label: str
@@ -173,8 +171,7 @@ class Band:
     width: float
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(Value):
     seconds: float
     steps: int
     #: Each worker that is drawn, and its colour.

@@ -1,7 +1,7 @@
 """Everything that a job measured, as rows of a report: points, rollouts and scores, and the files that are skipped."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from launcher.plan import PlannedBenchmark
 from launcher.results.power import power_during
 from launcher.results.provenance import varied_settings
 from launcher.results.runs import Run
+from launcher.values import Value, replace
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,8 +37,7 @@ class RunPoint(Point):
     throttled: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Score:
+class Score(Value):
     run: Run
     metric: str
     value: float

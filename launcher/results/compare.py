@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from launcher.holes import BENCHMARK_NUMBER, Text
 from launcher.plan import Plan
@@ -12,6 +11,7 @@ from launcher.results.repeats import find_repeats
 from launcher.results.rows import disturbance
 from launcher.results.runs import Run
 from launcher.steps import CLIENTS
+from launcher.values import Value
 
 _METRICS = {
     "tput_per_gpu": ("tok/s/GPU", 1),
@@ -26,8 +26,7 @@ _PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE
 _DERIVED = ("--name", "--suffix", "--results", "--salt", "--traffic", "SRT_", "SRTCTL_OUTPUT_DIR")
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Value):
     """None: the run does not have it."""
 
     key: str
@@ -37,8 +36,7 @@ class Difference:
     provenance: bool = False
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(Value):
     point: str
     metric: str
     first: float
@@ -49,8 +47,7 @@ class Figure:
         return f"{self.second / self.first - 1:+.1%}" if self.first else "-"
 
 
-@dataclass(frozen=True)
-class Comparison:
+class Comparison(Value):
     first: Run
     second: Run
     settings: list[Difference]

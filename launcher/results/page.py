@@ -4,7 +4,6 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from launcher.results.provenance import summary_of
 from launcher.results.ranking import Report, is_plotted
 from launcher.results.rows import Table, explained
 from launcher.results.runs import Run
+from launcher.values import Value
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
 MOST_CHARTS, MOST_JOBS, MOST_TIMELINES = 6, 200, 20
@@ -33,16 +33,14 @@ MARKS = {
 }
 
 
-@dataclass(frozen=True)
-class _Node:
+class _Node(Value):
     name: str
     #: Stretches of GPUs: the worker that has them, its role, and how many.
     gpus: list[tuple[str, str, int]]
     others: list[str]
 
 
-@dataclass(frozen=True)
-class _Bar:
+class _Bar(Value):
     """From the start of a role's first process until its last was ready, in seconds since the job started."""
 
     role: str

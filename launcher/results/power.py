@@ -5,7 +5,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from launcher.plan import Plan, Worker
 from launcher.programs.gpus.package import is_one_stretch
 from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample, read_node, readings
 from launcher.results.runs import Run
+from launcher.values import Value
 
 #: The driver's figure for power is the mean of the second before it was read.
 _AVERAGING_SECONDS = 1.0
@@ -31,8 +32,7 @@ class GpuPlace(NamedTuple):
     gpu: int
 
 
-@dataclass(frozen=True)
-class Power:
+class Power(Value):
     #: Under InferenceX's names. A figure is left out unless every GPU that it covers was sampled throughout.
     metrics: Mapping[str, float] = field(default_factory=dict)
     #: A sentence for each GPU that stood out.

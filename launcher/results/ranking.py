@@ -4,7 +4,6 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from launcher.diagnostics import plural
@@ -13,20 +12,19 @@ from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, RunPoint, collect
 from launcher.results.repeats import Caveat, Repeats, caveats_about, find_repeats, room_above, sweep_of
 from launcher.results.runs import Run
+from launcher.values import Value
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
 X, Y = "median_intvty", "tput_per_gpu"
 
 
-@dataclass(frozen=True)
-class _Decision:
+class _Decision(Value):
     best: Sequence[RunPoint] = ()
     sentences: Sequence[str] = ()
     caveats: Sequence[Caveat] = ()
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(Value):
     """Points that may be compared: one model and workload, and the same marks."""
 
     title: str
@@ -51,8 +49,7 @@ class Group:
         return list(dict.fromkeys(caveat.message for own in self.caveats.values() for caveat in own))
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Value):
     runs: Sequence[Run]
     found: Collected
     groups: Sequence[Group]

@@ -4,11 +4,12 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from launcher.measure.curves import DAILY_NOISE, RISE
 from launcher.measure.limits import Limits
 from launcher.results.collect import RunPoint
+from launcher.values import Value, replace
 
 _THROUGHPUT = "tput_per_gpu"
 #: Between concurrencies that are closer than this ratio, noise hides whether throughput rises.
@@ -61,8 +62,7 @@ def _mean(points: Sequence[RunPoint]) -> RunPoint:
     return replace(points[0], metrics=metrics)
 
 
-@dataclass(frozen=True)
-class Caveat:
+class Caveat(Value):
     #: `edge` or `noise`.
     kind: str
     message: str

@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from launcher.measure.limits import Limits
@@ -17,6 +16,7 @@ from launcher.results.provenance import versions_of
 from launcher.results.ranking import Group, Report, Y
 from launcher.results.runs import Run
 from launcher.results.series import read_series
+from launcher.values import Value
 
 #: In every record, so that a script need not ask.
 _ALWAYS = (
@@ -36,8 +36,7 @@ HEADINGS = ("job", "conc>", "mean TTFT ms>", *(f"{name}>" for name in PARTS.valu
 _COLUMNS = ("job", "worker", "host", "gpu", "metric", "time", "value")
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Value):
     """A heading that ends in `>` aligns its column to the right."""
 
     title: str

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 from launcher.files import patiently
@@ -22,6 +22,7 @@ from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from
 from launcher.runtime.survey.run import judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
 from launcher.steps import SETUP_ROUND, Step
+from launcher.values import replace
 
 
 class Allocation:

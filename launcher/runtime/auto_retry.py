@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.files import write_whole
@@ -19,6 +18,7 @@ from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import SlurmError, dependency_on, outside_any_job, take_place
 from launcher.runtime.submission import NoFreeId, Stopped, submitting
+from launcher.values import replace
 
 _EXCLUDE = "--exclude="
 

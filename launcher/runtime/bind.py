@@ -6,13 +6,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from launcher.holes import Ref, Text, map_holes, parts_of, refs_in
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.survey.facts import Facts
 from launcher.steps import Step, without
+from launcher.values import replace
 
 
 def bind(plan: Plan, facts: Facts) -> Plan:

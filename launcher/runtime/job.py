@@ -9,7 +9,6 @@ import secrets
 import shutil
 import time
 import traceback
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.files import OUTAGE_SECONDS
@@ -27,6 +26,7 @@ from launcher.runtime.supervise.spawners import REQUEUED, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.secrets import secrets_in_environment
+from launcher.values import replace
 
 #: A failed job has nothing left to finish, and its nodes are idle while it stops.
 _STOP_SECONDS_AFTER_FAILURE = 10

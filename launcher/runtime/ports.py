@@ -6,13 +6,13 @@ import json
 import random
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.port_locks import Locks
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.steps import Step
+from launcher.values import replace
 
 # Above Mooncake's own random ports, below the kernel's ephemeral ones, and within Dynamo's 15 bits.
 _WINDOWS = range(20000, 32000)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.plan import Plan
 from launcher.plan_file import dumps
 from launcher.runtime.events import read_events
 from launcher.steps import BUNDLE
+from launcher.values import Value
 
 
 class _Path:
@@ -23,8 +23,7 @@ class _Path:
         return run.path / self._name.format(run.job_id)
 
 
-@dataclass(frozen=True)
-class RunDir:
+class RunDir(Value):
     """`<output root>/<job id>`, laid out as srtctl's is, with pdctl's own files added."""
 
     path: Path

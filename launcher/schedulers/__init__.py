@@ -6,7 +6,6 @@ import subprocess
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.diagnostics import Refusal
@@ -15,14 +14,14 @@ from launcher.jobs.status import ENDED, UNKNOWN, Scheduled
 from launcher.plan import Plan
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.submission import new_directory
+from launcher.values import Value
 
 #: Every squeue takes a lock in slurmctld that all users share, so sites ask that it is not run in a tight loop.
 POLL_SECONDS = 5
 _EPILOG_SECONDS = 120
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(Value):
     """One Plan that is to run."""
 
     plan: Plan

@@ -12,7 +12,7 @@ from types import CodeType
 from launcher.steps import BUNDLE
 
 #: The modules at the top of the package that run on nodes, and the folders.
-_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "steps", "web")
+_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "steps", "values", "web")
 _PARTS = (*(f"{name}.py" for name in _MODULES), *(f"{name}/**/*.py" for name in ("measure", "programs", "runtime")))
 #: Each subcommand, and the module whose `main` it runs.
 SUBCOMMANDS = {

@@ -6,7 +6,6 @@ import math
 import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +22,7 @@ from launcher.schedulers.admission import refusal_of, try_all
 from launcher.schedulers.allocation import hosts_of
 from launcher.submit.outputs import with_records, write_outputs
 from launcher.submit.preflight import obstacles
+from launcher.values import replace
 
 
 def launchable(

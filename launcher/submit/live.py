@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 from launcher.compiler.build import Mode, RunningPlan
 from launcher.diagnostics import Diagnostic, choose_from, refusal
@@ -26,6 +25,7 @@ from launcher.secrets import find_secrets
 from launcher.submit.launch import launchable
 from launcher.submit.origin import Carriers, carriers_of, site_of
 from launcher.submit.outputs import with_records
+from launcher.values import Value, replace
 
 #: The keys that `bench` may change, since they leave the deployment as it is.
 _OF_A_BENCHMARK = ("benchmark", "name", "post_eval")
@@ -35,8 +35,7 @@ _RECORDED = (*_OF_A_BENCHMARK, "identity", "setup_script")
 _OF_THE_QUEUE = ("idle-nodes", "segment", "time-limit")
 
 
-@dataclass(frozen=True)
-class Prepared:
+class Prepared(Value):
     request: Request
     warnings: list[Diagnostic]
     #: For an update: what it would do, and whether it would do anything at all.

@@ -6,7 +6,6 @@ import shlex
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from launcher.secrets import hide
 from launcher.submit.bundle import bundle
 from launcher.submit.origin import Carriers, origin_of, redacted, stamps_of, surroundings_of
 from launcher.submit.provenance import record_of
+from launcher.values import replace
 from launcher.version import __version__
 
 #: The version of `<job id>.json`. Its `version` key is srtctl's, which harnesses read.

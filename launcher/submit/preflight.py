@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launcher.checks.flags.catalogue import image_of
 from launcher.compiler.setup.containers import SPECIAL_SOURCES, fetched_images
@@ -25,6 +24,7 @@ from launcher.schedulers.local import local_path
 from launcher.submit import registry
 from launcher.submit.provenance import surprises
 from launcher.submit.registry import missing_images
+from launcher.values import replace
 
 _LOCAL_EXTRA = "install pdctl's `local` extra: pip install '.[local]' in its checkout"
 #: How to get what a local run needs.

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +24,7 @@ from launcher.recipe.source import Source, ignore_comment
 from launcher.runtime.provenance import part, recipe_in
 from launcher.secrets import HIDDEN, hide
 from launcher.submit.origin import site_of
+from launcher.values import replace
 
 Tell = Callable[[str], None]
 

@@ -1,13 +1,13 @@
 """The search's result: for each TPOT limit, the best split and concurrency that were measured."""
 
 import math
-from dataclasses import dataclass
 from statistics import fmean
 
 from launcher.measure.curves import Measurement, mean_at, shares_of_limits, trend
 from launcher.measure.limits import Contender, best_of
 from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
 from launcher.tune.trials import SearchProblem, Split, TrialOutcome
+from launcher.values import Value
 
 #: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
 _ERRORS, _TOLERANCE = 2.8, 1.01
@@ -15,8 +15,7 @@ _ERRORS, _TOLERANCE = 2.8, 1.01
 _NEAR = 1.15
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(Value):
     """One measured point."""
 
     split: Split
@@ -35,8 +34,7 @@ class Pick:
     trial: str
 
 
-@dataclass(frozen=True)
-class LimitAnswer:
+class LimitAnswer(Value):
     tpot_ms: float | None
     #: None if nothing met the limits. It is not `is_safe` only if no point was.
     best: Pick | None
@@ -44,8 +42,7 @@ class LimitAnswer:
     nearest: Pick | None
 
 
-@dataclass(frozen=True)
-class Answers:
+class Answers(Value):
     #: In the order of the problem's `tpot_ms`.
     by_limit: tuple[LimitAnswer, ...]
     dropped: tuple[Dropped, ...]

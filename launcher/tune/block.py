@@ -1,7 +1,6 @@
 """Reads what a recipe asks of `pdctl tune`: its `tune` block, and its benchmark's lengths and limits."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from launcher.diagnostics import Diagnostic, Refusal, errors_in, refuse_errors
 from launcher.measure.limits import parse_time
@@ -12,6 +11,7 @@ from launcher.recipe.schema import Recipe, Tune
 from launcher.recipe.source import Source
 from launcher.recipe.variants import merge
 from launcher.tune.trials import Role, WorkerShape
+from launcher.values import Value
 from launcher.workloads.base import BOTH_GIVEN
 
 #: The recipe's name for each of the search's roles.
@@ -21,8 +21,7 @@ AS_WRITTEN = "base"
 MOST_SHAPES, MOST_LIMITS = 16, 8
 
 
-@dataclass(frozen=True)
-class TuneSpec:
+class TuneSpec(Value):
     source: Source
     recipe: Recipe
     tune: Tune

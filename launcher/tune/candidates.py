@@ -6,7 +6,6 @@ and checked here. The others are checked when the search asks for them.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
 
 from msgspec import structs
 
@@ -20,14 +19,14 @@ from launcher.recipe.schema import Recipe
 from launcher.tune.block import ROLE_KEYS, TuneSpec, read_block
 from launcher.tune.recipes import Recipes
 from launcher.tune.trials import SearchProblem, Split, TrialBenchmark, WorkerShape
+from launcher.values import Value, replace
 
 MOST_SPLITS = 20_000
 #: A mocker loads no weights.
 _MOCKER_LOAD_MINUTES = 0.5
 
 
-@dataclass(frozen=True)
-class Discarded:
+class Discarded(Value):
     """Shapes or splits that cannot start, for one reason."""
 
     #: A shape, or None for splits of shapes that can start in others.
@@ -37,8 +36,7 @@ class Discarded:
     reason: Diagnostic
 
 
-@dataclass(frozen=True)
-class Candidates:
+class Candidates(Value):
     block: TuneSpec
     site: Site
     problem: SearchProblem

@@ -7,7 +7,6 @@ import os
 import shlex
 import shutil
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -35,6 +34,7 @@ from launcher.tune.journal import BEST, PAGE, RECIPE, Journal, held, new_folder,
 from launcher.tune.recipes import TunedPoint, as_stored
 from launcher.tune.summary import Summary, foresee, summarise
 from launcher.tune.trials import Trial
+from launcher.values import Value, replace
 
 #: It is given a diagnostic, or a sentence, and must not raise.
 Warn = Callable[[Diagnostic | str], None]
@@ -42,8 +42,7 @@ Warn = Callable[[Diagnostic | str], None]
 _FREE_TO_CHANGE = (("tune", "max_gpu_hours"), ("slurm",))
 
 
-@dataclass(frozen=True)
-class TuneOptions:
+class TuneOptions(Value):
     """The command's options."""
 
     recipe: str | None = None

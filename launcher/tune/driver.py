@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from launcher.diagnostics import Diagnostic
@@ -13,6 +12,7 @@ from launcher.tune.history import dropped
 from launcher.tune.journal import Journal, JournalEntry, Refused, Result
 from launcher.tune.search import next_trials
 from launcher.tune.trials import SearchProblem, Trial
+from launcher.values import Value, replace
 
 
 class Tell(Protocol):
@@ -169,8 +169,7 @@ def describe_result(entry: JournalEntry) -> str:
     return f"failed with {failure.kind}{' (no shape is blamed)' if failure.is_transient else ''}: {result.message}"
 
 
-@dataclass(frozen=True)
-class Stopping:
+class Stopping(Value):
     """How a job's time can be limited."""
 
     #: A limit is a whole number of these.

@@ -3,11 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from statistics import median
 
 from launcher.measure.curves import Measurement
 from launcher.tune.trials import Purpose, SearchProblem, Split, TrialFailure, TrialOutcome, WorkerShape
+from launcher.values import Value
 
 History = Sequence[TrialOutcome]
 
@@ -21,16 +21,14 @@ CAUTION = 1.2
 _CLOSE = 1.1
 
 
-@dataclass(frozen=True)
-class Dropped:
+class Dropped(Value):
     shape: WorkerShape
     kind: str
     #: The key of the trial that showed it.
     trial: str
 
 
-@dataclass(frozen=True)
-class Ceiling:
+class Ceiling(Value):
     """The concurrencies that a split may be given."""
 
     #: The highest to start a benchmark at.

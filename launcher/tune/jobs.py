@@ -4,7 +4,6 @@ import contextlib
 import math
 import time
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ from launcher.tune.driver import BY_DRIVER, BY_SLURM, Tell
 from launcher.tune.journal import JournalEntry, Result
 from launcher.tune.recipes import as_stored
 from launcher.tune.trials import Trial, TrialFailure
+from launcher.values import replace
 
 _TICK_SECONDS = 0.25
 #: The events that get a line. The job's own log has them all.

@@ -19,13 +19,13 @@ from launcher.files import write_whole
 from launcher.measure.curves import Measurement
 from launcher.measure.limits import Limits
 from launcher.tune.trials import Split, Trial, TrialFailure, TrialOutcome
+from launcher.values import Value
 
 JOURNAL_VERSION = 2
 JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Value):
     """How a job ended."""
 
     state: str
@@ -60,8 +60,7 @@ class JournalEntry:
         return self.gpus * self.result.seconds / 3600 if self.result else 0
 
 
-@dataclass(frozen=True)
-class Refused:
+class Refused(Value):
     """A split that the checks or Slurm refused when its turn came."""
 
     split: Split

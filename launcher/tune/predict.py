@@ -10,13 +10,13 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
 from statistics import fmean, median
 
 from launcher.measure.curves import Measurement, never_falling
 from launcher.measure.limits import Limits
 from launcher.tune.history import Ceilings, History, counted, readings_at
 from launcher.tune.trials import SearchProblem, Split, WorkerShape
+from launcher.values import Value
 
 #: Above this share of prefill's highest rate, a long TTFT is put down to prefill, and below it to decode.
 _BUSY = 0.65
@@ -36,8 +36,7 @@ _NEAR = 1.2
 _APART = 1.4
 
 
-@dataclass(frozen=True)
-class _Sample:
+class _Sample(Value):
     """A reading of the problem's own workload."""
 
     split: Split
@@ -51,8 +50,7 @@ class _Sample:
     batch: float
 
 
-@dataclass(frozen=True)
-class _Prefill:
+class _Prefill(Value):
     #: One worker's requests a second against TTFT, and the reverse, with answers of one token.
     rate: Curve
     ttft: Curve
@@ -61,8 +59,7 @@ class _Prefill:
         return rate / self.rate.ys[-1]
 
 
-@dataclass(frozen=True)
-class _Decode:
+class _Decode(Value):
     #: TPOT, and the part of TTFT that prefill does not explain, against the batch.
     tpot: Curve
     wait: Curve
@@ -242,8 +239,7 @@ def _prefill_curve(own: list[tuple[Measurement, int]]) -> _Prefill:
     return _Prefill(rate, Curve(tuple(rates[:rising]), tuple(ttfts[:rising])))
 
 
-@dataclass(frozen=True)
-class Curve:
+class Curve(Value):
     xs: tuple[float, ...]
     ys: tuple[float, ...]
 

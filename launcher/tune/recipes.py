@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from launcher.recipe import yamlfile
@@ -14,6 +13,7 @@ from launcher.recipe.writer import write
 from launcher.secrets import hide
 from launcher.tune.block import ROLE_KEYS, TuneSpec
 from launcher.tune.trials import Split, TrialBenchmark
+from launcher.values import replace
 
 
 class TunedPoint(NamedTuple):

@@ -7,7 +7,6 @@ measured from concurrency 1 up, the most promising first.
 """
 
 import math
-from dataclasses import dataclass, replace
 
 from launcher.measure.auto import Search
 from launcher.measure.curves import Measurement, shares_of_limits
@@ -32,6 +31,7 @@ from launcher.tune.history import (
 )
 from launcher.tune.predict import Predictor
 from launcher.tune.trials import Purpose, SearchProblem, Split, Trial, TrialBenchmark, WorkerShape
+from launcher.values import Value, replace
 
 #: A split is deployed if it promises this many times the best so far.
 _WORTH = 1.03
@@ -63,8 +63,7 @@ _FIRST_TOKENS = 32768
 _USUAL_TPOT_MS, _USUAL_TTFT_MS = 50, 2000
 
 
-@dataclass(frozen=True)
-class Preview:
+class Preview(Value):
     """What `--dry-run` shows."""
 
     candidates: tuple[Split, ...]
@@ -74,8 +73,7 @@ class Preview:
     most_gpu_hours: float
 
 
-@dataclass(frozen=True)
-class _Wish:
+class _Wish(Value):
     """What one TPOT limit wants run."""
 
     purpose: Purpose

@@ -1,7 +1,6 @@
 """What a tuning says at its end, and in a dry run: sentences, tables and the last JSON object."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
@@ -16,10 +15,10 @@ from launcher.tune.history import dropped
 from launcher.tune.journal import Journal, JournalEntry
 from launcher.tune.search import preview
 from launcher.tune.trials import SearchProblem, Split, Trial
+from launcher.values import Value
 
 
-@dataclass(frozen=True)
-class Summary:
+class Summary(Value):
     tables: Sequence[Table]
     sentences: Sequence[str]
     fields: dict[str, Any]

@@ -7,6 +7,7 @@ from typing import Literal
 from launcher.measure.auto import Search
 from launcher.measure.curves import Measurement
 from launcher.measure.limits import Limits
+from launcher.values import Value
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
@@ -24,8 +25,7 @@ class WorkerShape:
     gpus: int
 
 
-@dataclass(frozen=True)
-class Split:
+class Split(Value):
     """A deployment. An aggregated one has its shape in `decode`, and no `prefill`."""
 
     prefill: WorkerShape | None
@@ -53,8 +53,7 @@ class Split:
         return f"p{self.prefill_workers}x{self.prefill.name}-d{last}" if self.prefill else f"a{last}"
 
 
-@dataclass(frozen=True)
-class SearchProblem:
+class SearchProblem(Value):
     shapes: tuple[WorkerShape, ...]
     #: The most GPUs that one split may use.
     gpus: int
@@ -108,8 +107,7 @@ class SearchProblem:
         return throughput * (self.isl + self.osl) * (1 + self.range_ratio) / 2 / split.gpus
 
 
-@dataclass(frozen=True)
-class TrialBenchmark:
+class TrialBenchmark(Value):
     """One entry of a trial's `benchmark` list, at the problem's `isl`. It has either `concurrencies` or a `search`."""
 
     osl: int
@@ -122,8 +120,7 @@ class TrialBenchmark:
         return self.search.points if self.search else len(self.concurrencies)
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Value):
     """One job."""
 
     #: Unique in a run, and the same whenever the same history leads to this trial: `deploy-p8xtp1-d2xtp4`.
@@ -144,8 +141,7 @@ class Trial:
         return self.purpose in ("profile", "low")
 
 
-@dataclass(frozen=True)
-class TrialFailure:
+class TrialFailure(Value):
     #: As in the job's verdict, such as `gpu_memory_exhausted`.
     kind: str
     #: The role to blame, if it is known.
@@ -157,8 +153,7 @@ class TrialFailure:
     benchmark: int = 0
 
 
-@dataclass(frozen=True)
-class TrialOutcome:
+class TrialOutcome(Value):
     trial: Trial
     #: For each benchmark, its valid, undisturbed readings from before any failure, in the order measured.
     readings: tuple[tuple[Measurement, ...], ...] = ()

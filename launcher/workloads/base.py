@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -21,6 +20,7 @@ from launcher.recipe.document import Path
 from launcher.recipe.schema import BenchmarkBlock, Recipe
 from launcher.recipe.source import Findings, Source
 from launcher.steps import Step, logs_dir, program
+from launcher.values import replace
 
 #: The settings of the benchmark's step, which every type that runs one reads.
 STEP_KEYS = "env container_image stream_output"

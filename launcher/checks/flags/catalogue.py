@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from launcher.engines.base import FlagSource, RoleConfig
+from launcher.values import Value
 
 #: The catalogue of each frontend type that has one.
 ROUTERS = {
@@ -118,7 +119,7 @@ def _numbers(version: str) -> list[int]:
     return [int(part[:9]) for part in version.split(".")[:3]]
 
 
-class FlagRecord(NamedTuple):
+class FlagRecord(Value):
     """What an image's own parser has said."""
 
     catalogue: Catalogue

@@ -4,8 +4,7 @@ import contextlib
 import os
 import re
 import zlib
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -25,6 +24,7 @@ from launcher.programs.setup import FORMAT, covers
 from launcher.recipe.cluster import NO_CONTAINER, Site
 from launcher.secrets import hide
 from launcher.steps import Step, program
+from launcher.values import Value, replace
 
 _MAX_BYTES = 100 << 20
 _SEEN = "flags/seen"
@@ -36,7 +36,7 @@ _PINNED = re.compile(r"@sha256:|:[^/:#]*(?:[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7})[^
 _STOP_SECONDS = 20
 
 
-class RecordPlace(NamedTuple):
+class RecordPlace(Value):
     """Where a job leaves the flags of one image and setup, under `configs/`."""
 
     file: str

@@ -4,7 +4,6 @@ No variable is added unless the cluster file has `fabric`, so a recipe that work
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
@@ -24,6 +23,7 @@ from launcher.compiler.fabric.traffic import (
 from launcher.holes import Ref, Text, cat, host, map_texts, parts_of, refs_in
 from launcher.plan import Plan
 from launcher.steps import Shell, Step
+from launcher.values import replace
 
 #: Slurm hands a job the submitter's soft limit, and a login node's is small.
 RAISE_MEMLOCK = Shell("memlock", 'ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true')

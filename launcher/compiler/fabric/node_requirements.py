@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.fabric.traffic import (
@@ -23,6 +22,7 @@ from launcher.diagnostics import choose_from
 from launcher.holes import Text, refs_in
 from launcher.plan import Needs, Plan, Rails, Setting, Survey
 from launcher.steps import Step
+from launcher.values import replace
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
@@ -33,6 +33,8 @@ _SERVING = ("mooncake-store", "store-check", "frontend", "mooncake-master")
 
 
 def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Survey:
+    if build.mode.only_checks:
+        return Survey(tolerated=_tolerated(build))
     cluster = build.site.cluster
     by_name = {client.process.name: client for client in clients}
     on_node: dict[int, list[Step]] = defaultdict(list)

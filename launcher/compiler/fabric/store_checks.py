@@ -1,7 +1,6 @@
 """The processes that prove a job's Mooncake store before the workers start, and that watch it afterwards."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
@@ -9,6 +8,7 @@ from launcher.compiler.fabric.traffic import StoreClient
 from launcher.holes import Ref, Text, cat, ip, parts_of
 from launcher.plan import Plan
 from launcher.steps import Probe, Step, logs_dir, own_step, program
+from launcher.values import replace
 
 _MOONCAKES = ("MOONCAKE_", "MC_", "NCCL_IB_GID_INDEX", "WITH_NVIDIA_PEERMEM", "PATH", "PYTHONPATH", "LD_LIBRARY_PATH")
 _OWN_ADDRESS = ("MOONCAKE_LOCAL_HOSTNAME", "MC_TCP_BIND_ADDRESS")

@@ -1,7 +1,6 @@
 """Places workers, routers and the client on nodes and GPUs: for a launch, or on the nodes of a running job."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from math import ceil
 
 from msgspec import Struct
@@ -12,10 +11,10 @@ from launcher.plan import ROLES, Plan, Slot, Worker
 from launcher.recipe.cluster import Cluster
 from launcher.recipe.schema import MAX_NODES, Recipe, Role
 from launcher.recipe.source import Source
+from launcher.values import Value, replace
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Value):
     """Nodes are indices into the allocation."""
 
     gpus_per_node: int

@@ -9,10 +9,10 @@ A launch's ports are movable: each is a hole with its usual number and an offset
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from launcher.holes import IF_MOVED, Ref, Text, cat
 from launcher.plan import Port
+from launcher.values import replace
 
 Key = tuple[int, int]
 

@@ -1,7 +1,6 @@
 """What routers share: where they run, their flags, and nginx in front when there are several."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.services.common import Services
@@ -12,14 +11,14 @@ from launcher.holes import SCRATCH, Text, address, cat, host, url
 from launcher.plan import File
 from launcher.recipe.flags import words_of
 from launcher.steps import Probe, Shell, Step, logs_dir
+from launcher.values import Value, replace
 
 _PORT_BEHIND_NGINX = 8180
 _OPEN_FILES = 1 << 20
 _TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
-@dataclass(frozen=True)
-class Front:
+class Front(Value):
     """The routers' processes, and the address that clients use."""
 
     processes: tuple[Step, ...]

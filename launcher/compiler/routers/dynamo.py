@@ -1,7 +1,6 @@
 """Dynamo's frontend, which holds its router. It finds the workers through discovery, so it need not wait for them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.routers.common import Front, front_of, frontend_flags, router_process
@@ -15,6 +14,7 @@ from launcher.holes import SCRATCH, Text, cat
 from launcher.plan import File
 from launcher.recipe.flags import Flags, yaml_text
 from launcher.steps import Container, Shell, Step, logs_dir
+from launcher.values import replace
 
 
 def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:

@@ -1,7 +1,6 @@
 """The routers that are given every worker when they start: SGLang's two, SMG, vLLM's and TensorRT-LLM's."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from launcher.compiler.build import Build
@@ -13,6 +12,7 @@ from launcher.holes import Text, address, cat, url
 from launcher.plan import File
 from launcher.recipe.flags import Flags, options, words_of, yaml_text
 from launcher.steps import Probe, Shell, Step, logs_dir
+from launcher.values import replace
 
 _METRICS_PORT = 29000
 _RANKS = "intra-node-data-parallel-size"

@@ -1,7 +1,6 @@
 """Services: what runs beside the workers. Each type is a function from one entry of `services` to `Services`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.compiler.services import discovery, generic, mooncake
@@ -9,6 +8,7 @@ from launcher.compiler.services.common import ServiceEntry, Services
 from launcher.diagnostics import choose_from
 from launcher.recipe.schema import Service
 from launcher.steps import Step
+from launcher.values import replace
 
 #: Each type, the phase that it starts in, and its function, which is also given the services that came before.
 TYPES: dict[str, tuple[str, Callable[[Build, ServiceEntry, Services], Services]]] = {

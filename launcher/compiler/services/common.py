@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ from launcher.recipe.document import Path
 from launcher.recipe.flags import slurm_options
 from launcher.recipe.schema import Readiness, Service
 from launcher.steps import Container, Probe, Shell, Step, logs_dir
+from launcher.values import Value
 
 
 class Store(Struct, frozen=True):
@@ -36,8 +37,7 @@ class Store(Struct, frozen=True):
         return {"MOONCAKE_MASTER": self.master, **metadata}
 
 
-@dataclass(frozen=True)
-class Services:
+class Services(Value):
     """One service, or several added together."""
 
     processes: tuple[Step, ...] = ()
@@ -76,8 +76,7 @@ class Services:
         return written if written and isinstance(written, str) else Ref("rdma_devices", node, optional=optional)
 
 
-@dataclass(frozen=True)
-class ServiceEntry:
+class ServiceEntry(Value):
     """A service, and its path in the recipe. The path is empty for a service that pdctl adds itself."""
 
     service: Service
@@ -96,8 +95,7 @@ class ServiceEntry:
         return build.container(self.service.container or default)
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(Value):
     """One process of a service. `copy` counts the instances on its node."""
 
     name: str

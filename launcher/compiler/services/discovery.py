@@ -1,6 +1,5 @@
 """etcd and NATS, and the variables by which Dynamo's processes find them and one another."""
 
-from dataclasses import replace
 from math import ceil
 
 from msgspec import structs
@@ -13,6 +12,7 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe, Service, dynamo_release
 from launcher.sizes import MIB
 from launcher.steps import Probe, logs_dir
+from launcher.values import replace
 
 #: From this release on, Dynamo's events go over ZeroMQ unless it is told otherwise.
 _ZMQ_BY_DEFAULT = (1, 4)

@@ -1,7 +1,5 @@
 """Services that are a command: the recipe's own, and those of srtctl's types that pdctl knows the command of."""
 
-from dataclasses import replace
-
 from msgspec import Struct, structs
 
 from launcher.compiler.build import Build
@@ -10,6 +8,7 @@ from launcher.holes import Text, address, cat
 from launcher.recipe.flags import Flags, flags_in
 from launcher.recipe.schema import HttpProbe, LogProbe, Readiness
 from launcher.steps import Shell, Step, logs_dir, program
+from launcher.values import replace
 
 _FIRST_PORT = 9200
 

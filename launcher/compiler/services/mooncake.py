@@ -1,7 +1,6 @@
 """The Mooncake master, the processes that lend it segments, and the variables of its clients."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from msgspec import structs
 
@@ -13,6 +12,7 @@ from launcher.plan import Pinned
 from launcher.recipe.schema import Service
 from launcher.sizes import GIB, parse_size
 from launcher.steps import Probe
+from launcher.values import replace
 
 BUFFER = "MOONCAKE_LOCAL_BUFFER_SIZE"
 #: What the store service takes when it is not told.

@@ -3,9 +3,8 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from launcher.compiler.build import Build
 from launcher.compiler.setup.containers import SPECIAL_SOURCES
@@ -15,6 +14,7 @@ from launcher.holes import cat, host
 from launcher.plan import File, Plan
 from launcher.recipe.fetched import FetchedModel
 from launcher.steps import Container, Mount, Step, own_step, program
+from launcher.values import Value, replace
 
 # The mocker emits ids in the thousands. One that decodes to nothing is not streamed, so each must be a word.
 VOCABULARY = 4096
@@ -120,7 +120,7 @@ def tiny_model_files() -> tuple[File, ...]:
     return tuple(File(f"model/{name}.json", json.dumps(content)) for name, content in contents.items())
 
 
-class HubModel(NamedTuple):
+class HubModel(Value):
     """The model as one role loads it."""
 
     name: str

@@ -3,7 +3,6 @@
 import os
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from launcher.compiler.build import Build
@@ -20,6 +19,7 @@ from launcher.steps import (
     Step,
     program,
 )
+from launcher.values import replace
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"
 #: Installing needs root in the container.

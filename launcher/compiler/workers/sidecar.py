@@ -6,11 +6,11 @@ step's shell starts the sidecar in the background, and each of the two ends when
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.compiler.build import Build
 from launcher.holes import Text, cat, join, parts_of
 from launcher.steps import Shell, Step
+from launcher.values import replace
 
 STEP = "sidecar"
 #: What a step logs as it stops its engine, whose own exit then looks like a clean one.

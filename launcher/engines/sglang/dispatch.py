@@ -1,12 +1,12 @@
 """The tokens of one step of a rank, against the experts' buffers and the CUDA graphs that must hold them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from launcher.checks.benchmark import batch_fits_graph
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP
 from launcher.engines.sglang.config import SglangConfig
+from launcher.values import Value
 
 _DEEPEP = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
 #: By `moe-a2a-backend`: the variable, and its default.
@@ -28,7 +28,7 @@ _DEFAULT_REQUESTS = 2048
 SPECULATING_REQUESTS = 48
 
 
-class DispatchStep(NamedTuple):
+class DispatchStep(Value):
     """The most tokens of one attention group in a step, the flag that allows so many, and how that comes about."""
 
     tokens: int

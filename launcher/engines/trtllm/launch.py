@@ -1,7 +1,6 @@
 """Starts TensorRT-LLM: one MPI step for each worker, with a task for each GPU."""
 
 import shlex
-from dataclasses import replace
 
 from launcher.engines.base import RoleConfig
 from launcher.engines.interface import Endpoint, ProcessBuilder, WorkerBuilder
@@ -10,6 +9,7 @@ from launcher.plan import File
 from launcher.recipe.flags import options, yaml_text
 from launcher.recipe.schema import dynamo_release
 from launcher.steps import Probe, Shell, Step, logs_dir, program
+from launcher.values import replace
 
 #: `trtllm-serve` sizes its MPI world from its flags, before it reads the file.
 _SIZES = ("tensor_parallel_size", "moe_expert_parallel_size", "pipeline_parallel_size")

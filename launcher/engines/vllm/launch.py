@@ -6,7 +6,6 @@ headless.
 """
 
 import json
-from dataclasses import replace
 
 from launcher.diagnostics import choose_from
 from launcher.engines.base import DP, RoleConfig
@@ -16,6 +15,7 @@ from launcher.holes import Ref, Text, ip, url
 from launcher.plan import File, Slot, Worker
 from launcher.recipe.flags import options
 from launcher.steps import Probe
+from launcher.values import replace
 
 #: Flags that give a process its place in a worker. They differ by process, so a recipe cannot set them.
 _NODE_FLAGS = ("headless", "master-addr", "nnodes", "node-rank")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from launcher.programs import ProgramError
 from launcher.programs.bench.tools import need_file
 from launcher.steps import report
+from launcher.values import Value
 
 _DEFAULT_TOKENS, _MOST_TOKENS = 128, 10**7
 _LENGTH_KEYS = ("expected_output_len", "max_tokens", "max_completion_tokens")
@@ -18,8 +18,7 @@ _FORMS = 'write {"prompt": "...", "expected_output_len": N} or {"input": {"messa
 _TURN = 'write each message as {"role": "user", "content": "..."}'
 
 
-@dataclass(frozen=True)
-class Conversation:
+class Conversation(Value):
     """`place` is its file and line."""
 
     place: str

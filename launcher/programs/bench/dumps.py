@@ -16,9 +16,10 @@ import zipfile
 import zlib
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any
+
+from launcher.values import Value
 
 PLACEHOLDER = "{rollout_id}"
 MAX_PICKLE_BYTES = 512 << 20
@@ -37,14 +38,12 @@ class BadDump(Exception):
         return str(self).startswith(("cannot be read", "does not exist"))
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(Value):
     prompt: Sequence[int]
     response_length: int
 
 
-@dataclass(frozen=True)
-class Rollout:
+class Rollout(Value):
     """`label` is `3` or `eval_3`. `fell_back` if its own file is missing and file 0 stands in."""
 
     label: str

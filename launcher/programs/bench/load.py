@@ -11,7 +11,7 @@ import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, field, fields
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -31,6 +31,7 @@ from launcher.programs.bench.sender import STALL_SECONDS, Batch, LoadRequest, co
 from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.tools import guarded
 from launcher.steps import report
+from launcher.values import Value, replace
 from launcher.web import UNREACHABLE, fetch
 
 _WARMUP_RATE = 250.0
@@ -44,8 +45,7 @@ Results = Sequence[Mapping[str, Any]]
 _SETTINGS = [field.name for field in fields(Search) if field.name != "limits"]
 
 
-@dataclass(frozen=True)
-class _Source:
+class _Source(Value):
     """Where requests come from. A request depends on its seed alone, however many processes write them."""
 
     args: argparse.Namespace

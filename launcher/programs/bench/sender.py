@@ -10,12 +10,12 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from launcher.programs import ProgramError
 from launcher.programs.bench.stream import Channel, Reply
+from launcher.values import Value
 
 STALL_SECONDS = 3600.0
 _STREAMS_PER_PROCESS = 128
@@ -28,8 +28,7 @@ for _module in ("popen_fork", "sharedctypes", "synchronize"):
 importlib.import_module("encodings.idna")
 
 
-@dataclass(frozen=True)
-class LoadRequest:
+class LoadRequest(Value):
     """`data` is from `encode_request`. A reply of fewer than `tokens` fails. It is not sent before `at` seconds."""
 
     data: bytes
@@ -37,8 +36,7 @@ class LoadRequest:
     at: float = 0.0
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Value):
     """`replies` are in the order of the requests. `start` is in seconds since 1970."""
 
     replies: list[Reply]

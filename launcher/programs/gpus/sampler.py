@@ -14,7 +14,7 @@ import struct
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from launcher.programs import ProgramError
@@ -22,6 +22,7 @@ from launcher.programs.bench.folder import Appended, ResultsFolder
 from launcher.programs.gpus.driver import Nvml, Smi, Unavailable
 from launcher.programs.gpus.samples import HEADER, SampledNode, file_of, read_node
 from launcher.steps import report, within_mask
+from launcher.values import replace
 
 #: Readings are dropped while this much waits for the file system.
 _MOST_UNWRITTEN_BYTES = 16 << 20

@@ -9,12 +9,13 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from launcher.measure.point import Unreadable, number, read_json
 from launcher.programs.gpus import FOLDER
+from launcher.values import Value
 
 SAMPLES_VERSION = 1
 #: NVML's reasons for a lowered clock that cost speed. The others say that a GPU is idle, or that someone set its clock.
@@ -46,8 +47,7 @@ class GpuSample(NamedTuple):
 HEADER = ",".join(GpuSample._fields) + "\n"
 
 
-@dataclass(frozen=True)
-class SampledNode:
+class SampledNode(Value):
     host: str
     #: `nvml` or `nvidia-smi`. If it is empty there are no samples, and `problem` says why.
     source: str = ""

@@ -7,12 +7,12 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from launcher.measure.metrics import Reading, read_metrics
 from launcher.plan import Signals
 from launcher.steps import NAMESPACE, report
+from launcher.values import Value
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 SIGNALS = Signals.from_environment(os.environ)
@@ -20,8 +20,7 @@ SIGNALS = Signals.from_environment(os.environ)
 Listing = list[tuple[bool, str]]
 
 
-@dataclass(frozen=True)
-class WorkerAddress:
+class WorkerAddress(Value):
     name: str
     #: Dynamo's system port, or the engine's own server.
     url: str

@@ -20,7 +20,7 @@ import time
 from pathlib import Path
 
 from launcher.files import replacing
-from launcher.programs.setup import locked
+from launcher.programs.setup.once import locked
 from launcher.steps import report
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")

@@ -18,8 +18,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from launcher.programs.setup import locked, made_once
 from launcher.programs.setup.checkout import commit_of, fetch
+from launcher.programs.setup.once import locked, made_once
 
 #: What srtctl installs when a recipe names no version.
 DEFAULT_VERSION = "0.8.0"

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from launcher.files import replacing
-from launcher.programs.setup import locked
+from launcher.programs.setup.once import locked
 from launcher.sizes import format_size
 from launcher.steps import report
 

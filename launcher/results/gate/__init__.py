@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +16,12 @@ from launcher.results.ranking import Report, make_report
 from launcher.results.rows import Table
 from launcher.results.runs import Run
 from launcher.results.selection import Chosen, choose_runs, no_results, skipped
+from launcher.values import Value
 
 _NAMES_SHOWN = 3
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(Value):
     tolerance: Tolerance | None
     checks: Sequence[Check]
     #: Each difference, with the names of the jobs that have it. Those of provenance come first.

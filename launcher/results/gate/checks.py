@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from launcher.results.ranking import Y, best_of_sweep
 from launcher.results.repeats import Repeats, as_repeats, find_repeats
 from launcher.results.runs import Run
 from launcher.runtime.provenance import part
+from launcher.values import Value, replace
 
 KINDS = ("throughput", "ttft", "tpot", "e2el", "score")
 #: The outcomes that fail the gate. The others are `ok`, `new` and `no-baseline`, or without a tolerance `compared`.
@@ -28,8 +29,7 @@ _ROUNDING = 1e-9
 _KINDS_OF_RUN = ("rehearsal", "mocker", "deterministic")
 
 
-@dataclass(frozen=True)
-class Tolerance:
+class Tolerance(Value):
     """Shares of the baseline's value: one for all kinds of figure, and those that differ from it."""
 
     share: float
@@ -65,8 +65,7 @@ class Tolerance:
         return f"{self.share * 100:g}%" + (f" ({others})" if others else "")
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Value):
     name: str
     workload: str
     outcome: str = ""
@@ -86,8 +85,7 @@ class Check:
     reason: str | None = None
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(Value):
     tolerance: Tolerance | None
     #: The user's. They choose the latencies' statistic, and the best point of a search.
     limits: Limits

@@ -16,7 +16,7 @@ import shutil
 import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from launcher.runtime.diagnose import Cause
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey import Problem
 from launcher.steps import STEP_BEGAN, UNPACK, Container, Mount, Shell, Step
+from launcher.values import Value, replace
 
 READ_ONLY = "container_read_only"
 _NAME = "--container-name="
@@ -222,8 +223,7 @@ def _own_name(process: Step) -> str:
     return next((str(option).partition(":")[0] for option in process.srun if str(option).startswith(_NAME)), "")
 
 
-@dataclass(frozen=True)
-class Pyxis:
+class Pyxis(Value):
     #: Whether a step can use a running container's files and still have its own mounts (`:no_exec`).
     shares_files: bool = True
     #: Whether it mounts an image file instead of unpacking it. It does that only for a container with no name.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
+from launcher.values import Value
 
-@dataclass(frozen=True)
-class Cause:
+
+class Cause(Value):
     kind: str
     message: str
     fix: str

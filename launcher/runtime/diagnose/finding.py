@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 from launcher.runtime.diagnose import Cause, course
@@ -13,6 +12,7 @@ from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.signature import Signature, matches
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
+from launcher.values import Value
 
 #: Lines that are further apart than this are not about the same thing.
 _NEAR = 60
@@ -43,8 +43,7 @@ class Weight(IntEnum):
     ENDING = 9
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Value):
     signature: Signature
     weight: Weight
     message: str
@@ -73,8 +72,7 @@ class Finding:
         return Cause(self.signature.kind, self.message, self.fix, process, node, self.evidence)
 
 
-@dataclass(frozen=True)
-class _Candidate:
+class _Candidate(Value):
     signature: Signature
     weight: Weight
     #: The record that shows the failure, and others that bear on it.

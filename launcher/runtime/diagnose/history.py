@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import replace
 
 from launcher.runtime.diagnose import course
 from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.signatures import SIGNATURES
+from launcher.values import replace
 
 _FAILURES = frozenset(p for s in SIGNATURES for p in (*s.patterns, *s.lasting))
 _LASTING = frozenset(p for s in SIGNATURES for p in s.lasting)

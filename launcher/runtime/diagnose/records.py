@@ -9,9 +9,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
+
+from launcher.values import Value, replace
 
 _HEADER = "Traceback (most recent call last)"
 _FRAME = re.compile(r'File "(?P<file>[^"]{1,300})", line \d{1,7}(?:, in (?P<function>[\w<>]{1,80}))?')
@@ -127,8 +128,7 @@ def read_json_line(text: str) -> list[Line] | None:
     return [Line(level, part.strip(), part) for part in message.splitlines()]
 
 
-@dataclass(frozen=True)
-class LogRecord:
+class LogRecord(Value):
     #: The number of its line.
     place: int
     level: Level

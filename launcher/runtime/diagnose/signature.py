@@ -8,17 +8,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache
 
 from launcher.runtime.diagnose.records import LogRecord
+from launcher.values import Value
 
 Patterns = tuple[str, ...]
 _NUMERALS = b"0123456789abcdef"
 
 
-@dataclass(frozen=True)
-class Signature:
+class Signature(Value):
     kind: str
     message: str
     fix: str

@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from launcher.holes import BENCHMARK_NUMBER, LOGS, OUTPUT_DIR, cat, map_holes
 from launcher.plan import File, Plan
@@ -15,6 +14,7 @@ from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.rundir import RunDir
 from launcher.steps import UNPACK, Step
+from launcher.values import replace
 
 #: A benchmark that has failed or was stopped has nothing left to finish.
 _STOP_SECONDS = 10

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 from typing import NamedTuple
 
 from launcher.plan import Plan
 from launcher.steps import SETUP_STEPS, Step
+from launcher.values import replace
 
 
 class Changes(NamedTuple):

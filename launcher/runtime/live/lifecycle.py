@@ -10,7 +10,6 @@ import contextlib
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from launcher.plan import Plan, PlannedBenchmark
@@ -25,6 +24,7 @@ from launcher.runtime.supervise.child import log_of
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.run import BadNodes
 from launcher.steps import Step
+from launcher.values import replace
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")

@@ -12,7 +12,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 
 from launcher.files import replacing
@@ -20,6 +20,7 @@ from launcher.plan import Plan
 from launcher.plan_file import dumps, loads
 from launcher.runtime.rundir import RunDir
 from launcher.secrets import CARRIER
+from launcher.values import Value
 
 REQUEST_VERSION = 1
 #: What a job that takes requests says in `job_started` that it can do.
@@ -28,8 +29,7 @@ _ENDING = ".request"
 _DIGEST_ROUNDS = 20_000
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Value):
     kind: str
     #: The revision that it was made for. If the job has gone on to another, the request is stale.
     revision: int

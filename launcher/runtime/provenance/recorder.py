@@ -13,7 +13,6 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from launcher.files import write_whole
@@ -26,6 +25,7 @@ from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.sysfs import read
 from launcher.secrets import hide
 from launcher.steps import Shell, Step
+from launcher.values import replace
 
 #: The packages that decide a deployment's speed, in the order in which they are shown.
 _NOTABLE = (

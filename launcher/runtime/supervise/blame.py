@@ -12,7 +12,6 @@ import math
 import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from launcher.runtime.diagnose.finding import Finding, Weight
 from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import BY_KIND
 from launcher.runtime.supervise.child import Child
+from launcher.values import Value, replace
 
 #: What a process can be suspected of, the most direct evidence first, and the fix for each.
 SUSPICIONS = {
@@ -40,8 +40,7 @@ _LOG_BYTES = 4 << 20
 _ON_THE_WAY = ("frontend", "nats")
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Suspect(Value):
     culprit: str
     kind: str
     message: str
@@ -58,8 +57,7 @@ class Suspect:
         return Cause(self.kind, message, SUSPICIONS[self.kind], child.name, child.node)
 
 
-@dataclass(frozen=True)
-class Suspension:
+class Suspension(Value):
     """The last time that the whole job was stopped."""
 
     ended: float

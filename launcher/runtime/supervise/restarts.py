@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.child import Child
 from launcher.runtime.supervise.probes import Prober
 from launcher.steps import Step
+from launcher.values import replace
 
 PAUSE_SECONDS = 2.0
 

@@ -9,13 +9,13 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 
 from launcher.plan import Plan
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.slurm import job_times, run_slurm
 from launcher.steps import Container, Step
+from launcher.values import replace
 
 REQUEUED = "REQUEUED"
 _STATE_BY_REASON = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "DeadLine": "DEADLINE"}

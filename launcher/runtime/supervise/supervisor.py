@@ -17,7 +17,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from launcher.files import OUTAGE_SECONDS
@@ -37,6 +36,7 @@ from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import size_of
 from launcher.steps import STEP_MARK, UNPACK, Step
+from launcher.values import replace
 
 _TICK = 0.25
 #: On Lustre, asking for free space asks every server.

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from launcher.runtime.diagnose import Cause
+from launcher.values import Value
 
 #: The kinds that a cluster file can turn into warnings.
 TOLERABLE = (
@@ -21,8 +21,7 @@ TOLERABLE = (
 _NAMES_SHOWN = 8
 
 
-@dataclass(frozen=True)
-class Problem:
+class Problem(Value):
     """The message names no node, so that nodes with the same problem share a row."""
 
     kind: str

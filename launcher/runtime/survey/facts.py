@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 
 from launcher.holes import refs_in
 from launcher.plan import Needs, Plan, Port, Rails
@@ -13,6 +13,7 @@ from launcher.runtime.survey.gpus import domain_of
 from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
 from launcher.runtime.survey.verify import Demand, names_in, verify
+from launcher.values import Value, replace
 
 FACTS_VERSION = 1
 
@@ -23,8 +24,7 @@ _OF_A_NODE = ("rdma_port_down", "port_in_use", "gpu_busy", "no_address")
 _WITNESSES = 32
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Value):
     """For each of the Plan's nodes, and for the job, the value of each kind of Ref."""
 
     nodes: Sequence[Mapping[str, str]]

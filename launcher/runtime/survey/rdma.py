@@ -14,12 +14,12 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
 from launcher.plan import Rails
 from launcher.runtime.survey import Problem, natural
+from launcher.values import Value
 
 Node = Mapping[str, Any]
 
@@ -30,8 +30,7 @@ _REPAIR = "have the link repaired"
 _NAMESPACE = "give the container the host's network namespace, or an interface of its own on the fabric"
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Value):
     """A port that can be used. The later fields describe its chosen GID, and are empty on InfiniBand."""
 
     device: str
@@ -48,8 +47,7 @@ class Link:
         return "" if not self.address else "IPv6" if ":" in self.address else "IPv4"
 
 
-@dataclass(frozen=True)
-class RdmaChoice:
+class RdmaChoice(Value):
     links: tuple[Link, ...]
     gid_index: int | None
     #: A fatal problem means that a port was left out. Whether that stops a job depends on what the job needs.

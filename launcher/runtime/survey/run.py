@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from launcher.plan import Plan
 from launcher.runtime.auto_retry import resubmit
@@ -25,6 +24,7 @@ from launcher.runtime.survey.facts import LOOPBACK
 from launcher.runtime.survey.node import survey
 from launcher.runtime.survey.verify import files
 from launcher.steps import UNPACK
+from launcher.values import replace
 
 #: What a container cannot see, or sees wrongly.
 _OF_THE_HOST = ("absent_paths", "busy_ports", "memory")

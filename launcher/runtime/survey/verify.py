@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 
 from launcher.plan import Needs, Port, Rails, Setting
 from launcher.runtime.survey import Problem
 from launcher.runtime.survey.gpus import granted
 from launcher.runtime.survey.rdma import Node, choose, is_up
 from launcher.sizes import GIB, MIB, format_size
+from launcher.values import Value, replace
 
 #: Engines plan with 80 to 90% of a GPU's memory, so they cannot start beside more than this.
 _BUSY_SHARE = 0.1
 _IDLE_MIB = 2048
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Value):
     """All that is asked of a node."""
 
     needs: Needs

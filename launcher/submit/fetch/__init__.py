@@ -11,7 +11,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ from launcher.schedulers.script import python_command
 from launcher.secrets import hide, secrets_in_environment
 from launcher.steps import BUNDLE_IN_CONTAINER, REPORT_PREFIX, Container, Mount
 from launcher.submit.bundle import bundle
+from launcher.values import Value, replace
 
 #: The fix for a job that reported nothing.
 ENDED_EARLY = "correct that and fetch again; for more time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
@@ -38,8 +39,7 @@ _SIZE = {"cpus-per-task": "8", "mem": "64G"}
 _GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 
 
-@dataclass(frozen=True)
-class FetchOutcome:
+class FetchOutcome(Value):
     kind: Literal["image", "model"]
     name: str
     status: Literal["fetched", "cached", "skipped", "failed"]
@@ -57,8 +57,7 @@ def keep(cache: Fetched, record: FetchedImage | FetchedModel) -> None:
     write_whole(Path(cache.records, f"{stem}.json"), msgspec.json.encode(record) + b"\n")
 
 
-@dataclass(frozen=True)
-class FetchSettings:
+class FetchSettings(Value):
     """How the user wants things fetched."""
 
     cache: Fetched
@@ -74,8 +73,7 @@ class FetchSettings:
         return "on this machine" if self.here else "in a Slurm job"
 
 
-@dataclass(frozen=True)
-class ProgramOutput:
+class ProgramOutput(Value):
     """A program's reports, and the end of what else was printed. Secrets are hidden in both."""
 
     reports: list[dict[str, Any]]

@@ -9,19 +9,18 @@ import sys
 import tarfile
 import urllib.request
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 
 from launcher.diagnostics import refusal
 from launcher.programs.setup.install import NIGHTLY_INDEX, PACKAGES
+from launcher.values import Value
 
 #: Each architecture, its name in Go's releases, and its number in an ELF header.
 ARCHITECTURES = {"aarch64": ("arm64", 183), "x86_64": ("amd64", 62)}
 SUMS = "SHA256SUMS"
 
 
-@dataclass(frozen=True)
-class ServerRelease:
+class ServerRelease(Value):
     program: str
     repository: str
     version: str

@@ -7,7 +7,6 @@ import re
 import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from launcher.compiler.setup.containers import file_or_name
 from launcher.compiler.setup.model import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
@@ -16,6 +15,7 @@ from launcher.recipe.fetched import Fetched, FetchedModel, read_fetched
 from launcher.steps import Container, Mount
 from launcher.submit.fetch import ENDED_EARLY, FetchOutcome, FetchSettings, keep, run_program
 from launcher.submit.registry import OFFLINE, opener
+from launcher.values import replace
 
 _WHERE = ("model", "path")
 #: The recipe's variables that a download needs.
