@@ -63,7 +63,7 @@ def dry_run() -> Iterator[Row]:
             # A command that fails is quick too.
             subprocess.run([f"{folder}/bin/pdctl", "dry-run", "-f", recipe], check=True, capture_output=True)
             ours = partial(timed, f"{folder}/bin/pdctl", "dry-run", "-f", recipe)
-            yield compared(f"dry-run of {name}", 4, lambda ours=ours: ours()[0], lambda: baseline()[0], 61)
+            yield compared(f"dry-run of {name}", 3, lambda ours=ours: ours()[0], lambda: baseline()[0], 61)
         yield "dry-run, MB", ours()[1], 60, "peak"
 
 
@@ -73,7 +73,7 @@ def check() -> Iterator[Row]:
         return
     folder = Path(os.environ["PDCTL_TEST_SHARED"], "cases/public")
     ours, baseline = (BIN / "pdctl", "check", folder), (sys.executable, "-c", _LOAD_ALL, folder)
-    yield compared("check of the public recipes", 8, lambda: timed(*ours)[0], lambda: timed(*baseline)[0], 3)
+    yield compared("check of the public recipes", 6, lambda: timed(*ours)[0], lambda: timed(*baseline)[0], 3)
 
 
 def planning() -> Iterator[Row]:
@@ -131,7 +131,7 @@ def start() -> Iterator[Row]:
             return seconds
 
         # Slurm takes up to a second to start a job, so a few turns say little.
-        yield compared("submit to ready, 3P+2D", 1.5, ours, baseline, 9)
+        yield compared("submit to ready, 3P+2D", 1.25, ours, baseline, 9)
 
 
 def serving() -> Iterator[Row]:

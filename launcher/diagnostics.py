@@ -71,9 +71,10 @@ def writing(place: object, fix: str) -> Iterator[None]:
 
 def nearest(word: object, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
     """Return the choice that `word` most looks like."""
+    if not (by_form := {choice.lower().replace("-", "_"): choice for choice in choices}):
+        return None
     import difflib
 
-    by_form = {choice.lower().replace("-", "_"): choice for choice in choices}
     close = difflib.get_close_matches(str(word)[:200].lower().replace("-", "_"), by_form, 1, cutoff)
     return by_form[close[0]] if close else None
 

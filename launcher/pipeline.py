@@ -19,7 +19,6 @@ from launcher.compiler.benchmark import with_later
 from launcher.compiler.build import Build, Mode
 from launcher.compiler.job_steps import with_job_steps
 from launcher.compiler.layout import Layout, place
-from launcher.compiler.pins import pinned
 from launcher.diagnostics import Diagnostic, Refusal, errors_in
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
@@ -195,7 +194,10 @@ def plan_one(
 
 
 def _plan_benchmarks(loaded: Loaded, site: Site, mode: Mode, slurmless: bool, checker: Checker) -> Topology:
-    loaded = loaded if mode.rehearse else pinned(loaded, site)
+    if loaded.lock and not mode.rehearse:
+        from launcher.compiler.pins import pinned
+
+        loaded = pinned(loaded, site)
     if not (loaded.recipe and loaded.later):
         return _plan_one(loaded, site, mode, slurmless, checker)
     mode = replace(mode, is_followed=True)

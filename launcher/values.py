@@ -49,6 +49,7 @@ class _FieldsOnDemand:
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Value:
     _defaults: ClassVar[dict[str, Any]]
+    _with_field: ClassVar[list[str]]
     _key: ClassVar[Any]
     _made: ClassVar[int]
 
@@ -56,18 +57,20 @@ class Value:
         if not eq:
             cls.__eq__, cls.__hash__ = object.__eq__, object.__hash__  # type: ignore[method-assign]
         cls._defaults = {name: vars(cls).get(name, MISSING) for name in cls.__annotations__}
+        cls._with_field = [name for name, own in cls._defaults.items() if isinstance(own, Field)]
         cls._key = attrgetter(*(name for name, own in cls._defaults.items() if getattr(own, "compare", True)))
         cls._made, cls.__doc__ = 0, cls.__doc__ or cls.__name__
 
     def __init__(self, *args: Any, **named: Any) -> None:
         """This serves until the class is made a dataclass, which then has its own."""
-        cls, given = type(self), {**self._defaults, **dict(zip(self._defaults, args)), **named}
-        for name, value in given.items():
-            if isinstance(value, Field):
-                value = value.default_factory() if callable(value.default_factory) else value.default
-            if value is MISSING or name not in cls._defaults or len(args) > len(given):
-                raise TypeError(f"{cls.__name__} takes the fields {', '.join(cls._defaults)}")
-            setattr(self, name, value)
+        cls, given = type(self), vars(self)
+        given.update(cls._defaults)
+        given.update(zip(cls._defaults, args), **named)
+        for name in cls._with_field:
+            if isinstance(own := given[name], Field):
+                given[name] = own.default_factory() if callable(own.default_factory) else own.default
+        if len(given) != len(cls._defaults) or len(args) > len(given) or id(MISSING) in map(id, given.values()):
+            raise TypeError(f"{cls.__name__} takes the fields {', '.join(cls._defaults)}")
         cls._made += 1
         if cls._made == _MANY:
             dataclasses.fields(cls)  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from itertools import groupby
 
 from launcher.checks.flags import FlagFinding
 from launcher.checks.flags.catalogue import shipped
@@ -115,17 +116,24 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | Non
 @lru_cache(maxsize=4096)
 def _misspelt(flags: FlagSource | None, name: str) -> str | None:
     """Programs read far more variables than any list has, so only a slip of a letter or two is reported."""
-    known = _KNOWN | shipped(flags).variables if flags else _KNOWN
-    if name in known:
+    if name in _known(flags).get(len(name), ()):
         return None
     letters = name.upper()
     # Comparing with every known name is slow. A slip changes three letters at most, so one of these parts is intact.
     a, b, c, d = (letters[len(name) * part // 5 : len(name) * (part + 1) // 5] for part in range(1, 5))
-    near = [k for k in known if (a in k or b in k or c in k or d in k) and abs(len(k) - len(name)) <= 2]
+    as_long = (k for length in range(len(name) - 2, len(name) + 3) for k in _known(flags).get(length, ()))
+    near = [k for k in as_long if a in k or b in k or c in k or d in k]
     near = [k for k in near if k[:4] == letters[:4] or k[-6:] == letters[-6:]]
+    near = [k for k in near if sum(abs(k.upper().count(x) - letters.count(x)) for x in {*k.upper(), *letters}) <= 3]
     close = nearest(name, sorted(near), max(0.9, 1 - 1.6 / len(name)))
     # A different digit, or SGL_ for SGLANG_, makes another variable, not a misspelling.
     return close if close and re.sub(r"\d", "", close) != re.sub(r"\d", "", name) else None
+
+
+@lru_cache
+def _known(flags: FlagSource | None) -> dict[int, set[str]]:
+    names = sorted((*_KNOWN, *(shipped(flags).stored.variables if flags else ())), key=len)
+    return {length: set(own) for length, own in groupby(names, len)}
 
 
 def missing_secrets(build: Build) -> Iterator[Diagnostic]:

@@ -5,7 +5,6 @@ Exit status: 0 success; 1 a recipe, check or job failed; 2 wrong usage; 130 inte
 
 import argparse
 import errno
-import gc
 import importlib
 import io
 import os
@@ -57,8 +56,6 @@ _EXAMPLES = """examples:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    # Importing and planning make many objects and almost no cycles, so the collector's rounds are mostly wasted.
-    gc.set_threshold(200_000)
     words = list(sys.argv[1:] if argv is None else argv)
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed before we started.
@@ -68,10 +65,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         show("", sys.stdout, end="")
-        if argv is None and words[:1] in (["dry-run"], ["check"]):
-            # They leave nothing to clear up, and taking the interpreter apart would add a tenth to a dry run.
-            sys.stderr.flush()
-            os._exit(status)
+        show("", sys.stderr, end="")
         return status
     except CannotPrint as error:
         # A closed pipe is no error to speak of: the reader has gone, as `head` does.
@@ -82,9 +76,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         if error.errno not in _WRITE_ERRORS:
             raise
         return _cannot_write(f"{error.filename or 'its output'}: {error.strerror}")
-    finally:
-        if argv is None:
-            gc.freeze()  # The process is about to end, and need not search its objects for cycles first.
 
 
 def _run(words: list[str]) -> int:

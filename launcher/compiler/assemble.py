@@ -146,7 +146,7 @@ def _check_names(build: Build, plan: Plan) -> None:
     for index, service in enumerate(build.recipe.services):
         own = re.compile(re.escape(service.name) + r"(-[0-9]+)?")
         if service.enabled and any(
-            own.fullmatch(name) for name in counts if counts[name] > 1 or OWN_NAMES.fullmatch(name)
+            own.fullmatch(name) for name in counts if counts[name] > 1 or re.fullmatch(OWN_NAMES, name)
         ):
             message = f"the service {service.name} has the name of another of the job's processes"
             build.diagnostics.error("service", ("services", index, "name"), message, "rename it")

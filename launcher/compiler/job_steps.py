@@ -1,6 +1,5 @@
 """The steps with which the supervisor itself holds, surveys and watches a job's nodes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -11,9 +10,7 @@ from launcher.steps import UNPACK, Container, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
-OWN_NAMES = re.compile(
-    r"(clear|flag-probe|keeper|owners|pdctl-gpus|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
-)
+OWN_NAMES = r"(clear|flag-probe|keeper|owners|pdctl-gpus|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
 _OWNERS_SECONDS, _HOST_SECONDS = 600, 300
 #: A step in a container may have to import its image from a registry first.
 _IMPORT_SECONDS = 3600

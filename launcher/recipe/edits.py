@@ -10,7 +10,7 @@ from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map, Mark, Path, Seq, dotted, plain, wrap
 
-_STEP = re.compile(r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])*)""")
+_STEP = r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])*)"""
 
 
 class Edit(Struct, frozen=True):
@@ -51,7 +51,7 @@ def apply_edits(document: Map, edits: Iterable[Edit]) -> Map:
 def _path(text: str, option: str) -> tuple[Path, str]:
     path: list[str | int] = []
     at = 0
-    while step := _STEP.match(text, at):
+    while step := re.compile(_STEP).match(text, at):
         path.append(step[1] or step[2] or step[3] or "")
         path += map(int, re.findall("[0-9]+", step[4]))
         at = step.end()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import field
-from glob import escape, glob
 from typing import Any
 
 from msgspec import structs
@@ -19,7 +18,6 @@ from launcher.recipe.redacted import holds_secret_at, restored
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source
 from launcher.recipe.validate import validate
-from launcher.runtime.provenance import is_readable
 from launcher.secrets import find_secrets, spellings
 from launcher.values import Value, replace
 
@@ -94,6 +92,7 @@ def recipe_files(folder: str) -> list[str]:
 
 def _recipe_of_job(folder: str) -> str | None:
     """srtctl writes its lock file only once a job runs. Until then, the resolved variant is next best."""
+    from glob import escape, glob
 
     def matching(*patterns: str) -> list[str]:
         return [path for pattern in patterns for path in sorted(glob(os.path.join(escape(folder), pattern)))]
@@ -126,8 +125,11 @@ def load_yaml(file: yamlfile.YamlFile, selector: str | None = None, edits: Seque
         return
     about_file = [*_duplicates(file, source), *about_file]
     sweeps_a_secret = "sweep" in file.text and holds_secret_at(file.root, r"\{\w+\}")
-    lock = {} if Edit(("lock",)) in edits else plain(file.root.get("lock"))
-    lock = lock if is_readable(lock) else {}
+    lock = {} if Edit(("lock",)) in edits else plain(file.root.get("lock")) or {}
+    if lock:
+        from launcher.runtime.provenance import is_readable
+
+        lock = lock if is_readable(lock) else {}
     for variant in chosen:
         here = replace(source, document=variant.document, variant=variant.label)
         # An edit or a sweep can put a value beside the name that makes it a secret.

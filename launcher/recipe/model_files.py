@@ -1,7 +1,6 @@
 """Reads a model's size and config from its files, for the checks of GPU memory."""
 
 import contextlib
-import glob
 import json
 import os
 import re
@@ -14,7 +13,7 @@ from launcher.recipe.cluster import Site
 from launcher.recipe.fetched import repository_in
 
 _MAX_JSON = 100 << 20
-_ATTENTION = re.compile(r"\.(self_attn|attn|attention|linear_attn)\.")
+_ATTENTION = r"\.(self_attn|attn|attention|linear_attn)\."
 
 
 class Model(Struct, frozen=True):
@@ -71,11 +70,11 @@ def read_model(folder: str) -> Model | None:
     index = _json(os.path.join(folder, "model.safetensors.index.json"))
     # Some folders hold the weights twice, in two layouts, and the index names the one that is loaded.
     shards = [os.path.join(folder, name) for name in set(index.get("weight_map", {}).values())]
-    shards = shards or glob.glob(os.path.join(glob.escape(folder), "*.safetensors"))
+    shards = shards or [e.path for e in os.scandir(folder) if re.fullmatch(r"[^.].*\.safetensors", e.name)]
     sizes = {"other": 0, "attention": 0, "experts": 0}
     if all(map(os.path.isfile, shards)):
         for name, size in (item for shard in shards for item in _tensors(shard).items()):
-            sizes["experts" if ".experts." in name else "attention" if _ATTENTION.search(name) else "other"] += size
+            sizes["experts" if ".experts." in name else "attention" if re.search(_ATTENTION, name) else "other"] += size
     if not any(sizes.values()):
         sizes["other"] = int(index.get("metadata", {}).get("total_size", 0))
     if sum(sizes.values()) <= 0:

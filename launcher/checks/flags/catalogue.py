@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from datetime import date, timedelta
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -26,7 +26,7 @@ _STOCK_SUFFIX = re.compile(
     r"(\.post\d+)?([-_](cu\d+|runtime|amd64|arm64|aarch64|x86_64|ubuntu\d+))*(@sha256:\w+)?(\.sqsh)?"
 )
 _VERSION = re.compile(r"v?(\d+\.\d+\.\d+)(\.post\d+)?(\+.*)?")
-_NIGHTLY = re.compile(r"nightly(?:[-_.][\w.]+)*?[-_.](20[0-9]{2})-?([0-9]{2})-?([0-9]{2})(?![0-9A-Za-z])")
+_NIGHTLY = r"nightly(?:[-_.][\w.]+)*?[-_.](20[0-9]{2})-?([0-9]{2})-?([0-9]{2})(?![0-9A-Za-z])"
 #: A release's branch is cut up to this long before it is published, so a nightly of those days may be ahead of it.
 _BRANCH_TIME = timedelta(days=10)
 
@@ -109,10 +109,6 @@ class Catalogue:
     def names(self, bits: int) -> list[str]:
         flags = [flag for flag in self.stored.flags if flag.releases & bits and flag.status != "removed"]
         return [name for flag in flags for name in flag.names]
-
-    @cached_property
-    def variables(self) -> frozenset[str]:
-        return frozenset(self.stored.variables)
 
 
 def _numbers(version: str) -> list[int]:
@@ -197,7 +193,7 @@ def shipped_release(role: RoleConfig, source: FlagSource, record: FlagRecord | N
 @lru_cache(maxsize=1024)
 def _named(catalogue: Catalogue, image: str) -> Release | None:
     source = catalogue.source
-    if source.official_image and re.search(source.official_image, image) and (dated := _NIGHTLY.search(image)):
+    if source.official_image and re.search(source.official_image, image) and (dated := re.search(_NIGHTLY, image)):
         with contextlib.suppress(ValueError):
             day = date(*map(int, dated.groups()))
             bits = catalogue.around_day(day)

@@ -31,7 +31,7 @@ _SEEN = "flags/seen"
 #: The variables that decide which code Python finds.
 _CODE_VARIABLES = ("PATH", "PYTHONPATH", "PYTHONHOME", "SGLANG_PLUGINS", "VLLM_PLUGINS")
 #: An image's name that its registry will not give to another build: it has a digest, a release or a commit.
-_PINNED = re.compile(r"@sha256:|:[^/:#]*(?:[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7})[^/:#]*$")
+_PINNED = r"@sha256:|:[^/:#]*(?:[0-9]+\.[0-9]+\.[0-9]+|[0-9a-f]{7})[^/:#]*$"
 #: How long a job that is ending waits for the answer.
 _STOP_SECONDS = 20
 
@@ -118,7 +118,7 @@ class FlagRecords:
         stem = f"{_SEEN}/{_stem(source.name, hide(image, secrets))}"
         revision = dynamo.source.sha or dynamo.source.rev or ""
         follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)
-        is_fixed = bool(stamp or _PINNED.search(image)) and not script and not (installs and follows_branch)
+        is_fixed = bool(stamp or re.search(_PINNED, image)) and not script and not (installs and follows_branch)
         plain, mounted = f"{stem}-{_digest(setup, variables)}.json", f"{stem}-{_digest(setup, variables, mounts)}.json"
         return RecordPlace(plain, mounted, tuple(hide(target, secrets) for target, _ in mounts), stamp, is_fixed)
 

@@ -24,7 +24,7 @@ _MOONCAKE_CHOOSES = ("MC_TE_FILTERS", "MC_MS_FILTERS", "MC_MS_AUTO_DISC", "MC_CU
 _NCCL_CHOOSES = ("NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
 _UCX_CHOOSES = ("UCX_IB_ROCE_LOCAL_SUBNET", "UCX_IB_ROCE_SUBNETS", "UCX_IB_ROCE_REACHABILITY_MODE", "UCX_IB_ADDR_TYPE")
 #: The names in UCX_TLS of transports that use RDMA devices, such as `rc` and `dc_mlx5`.
-_UCX_RDMA = re.compile(r"\\?(all|ib|rc|dc|ud)(_\w+)?(:aux)?")
+_UCX_RDMA = r"\\?(all|ib|rc|dc|ud)(_\w+)?(:aux)?"
 
 Variables = Mapping[str, Text]
 
@@ -97,7 +97,7 @@ def ucx_uses_rdma(written: Variables) -> bool:
     """False if UCX_TLS leaves UCX no RDMA transport, as with `cuda_ipc,cuda_copy,tcp` for NVLink."""
     listed = str(written.get("UCX_TLS") or "all")
     names = listed.removeprefix("^").replace(" ", "").split(",")
-    return "ib" not in names if listed.startswith("^") else any(map(_UCX_RDMA.fullmatch, names))
+    return "ib" not in names if listed.startswith("^") else any(re.fullmatch(_UCX_RDMA, name) for name in names)
 
 
 def nccl_uses_rdma(written: Variables) -> bool:
