@@ -7,6 +7,7 @@
 
 import json
 import os
+import random
 import re
 import shlex
 import statistics
@@ -21,6 +22,7 @@ from pathlib import Path
 
 import psutil
 
+from launcher.plan_file import read_plan
 from tests.support.command import BIN, Pdctl, eventually
 from tests.support.lab import SCRIPT, Lab
 from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, SHORT_BENCHMARK, changed, plan_of
@@ -103,6 +105,9 @@ def start() -> Iterator[Row]:
         lab.clear()
         facts = json.loads((first.path / "facts.json").read_text())
         lines = ["#!/bin/bash", "#SBATCH --nodes=5 --gpus-per-node=4 --output=/dev/null"]
+        lines += [
+            shlex.join(["export", "=".join(pair)]) for pair in read_plan(first.path).signals.as_variable().items()
+        ]
         for process in login("dry-run", "-f", "recipe.yaml", "--json").objects[0]["processes"]:
             words = ["env", *(f"{name}={value}" for name, value in process["env"].items()), *process["argv"]]
             step = f"srun --overlap -N1 -n1 -w <node{process['node']}.host> {shlex.join(words)}"
@@ -114,15 +119,22 @@ def start() -> Iterator[Row]:
         script = script.replace("<scratch>", f"{login.cwd}/etcd-'$SLURM_JOB_ID'")
         login.write("baseline.sh", re.sub(r"<(\w+)>", lambda match: facts["job"][match[1]], script) + "\nwait\n")
 
+        def next_moment() -> float:
+            """Slurm starts jobs once a second, and turns must not fall into step with that."""
+            time.sleep(random.random())
+            return time.time()
+
         def ours() -> float:
-            begun = time.time()
+            begun = next_moment()
             (run,) = login.launch(recipe)
+            events = run.path / "events.jsonl"
+            eventually(lambda: events.exists() and b'"serving"' in events.read_bytes(), 120)
             seconds = run.await_event("serving")["time"] - begun
             lab.clear()
             return float(seconds)
 
         def baseline() -> float:
-            ready, begun = login.cwd / "ready", time.time()
+            ready, begun = login.cwd / "ready", next_moment()
             login.shell("sbatch", "baseline.sh")
             eventually(ready.exists, 120)
             seconds = ready.stat().st_mtime - begun
@@ -130,8 +142,7 @@ def start() -> Iterator[Row]:
             lab.clear()
             return seconds
 
-        # Slurm takes up to a second to start a job, so a few turns say little.
-        yield compared("submit to ready, 3P+2D", 1.25, ours, baseline, 9)
+        yield compared("submit to ready, 3P+2D", 1.25, ours, baseline, 15)
 
 
 def serving() -> Iterator[Row]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import MISSING, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,10 @@ from launcher import steps
 from launcher.holes import Joined, Ref
 from launcher.plan import JobSettings, Plan, PlannedBenchmark, Survey
 from launcher.steps import Step
+from launcher.values import Value
 
 PLAN_VERSION = 2
-_TYPES = {name: cls for name, cls in (vars(steps) | vars(plans)).items() if isinstance(cls, type) and is_dataclass(cls)}
+_TYPES = {name: cls for name, cls in (vars(steps) | vars(plans)).items() if cls in Value.__subclasses__()}
 _TYPES |= {"Ref": Ref, "Joined": Joined}
 #: In version 1 a step's role decided its life: for each, its owner, and its kind if it was a task or else a service.
 _ROLES_OF_VERSION_1 = {

@@ -5,8 +5,6 @@ This module travels to compute nodes: standard library only, Python 3.9.
 
 from __future__ import annotations
 
-import contextlib
-import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field
 from typing import Any, Literal
@@ -14,18 +12,6 @@ from typing import Any, Literal
 from launcher.holes import LOGS, OUTPUT_DIR, PYTHON, Text, cat
 from launcher.values import Value, replace
 
-#: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
-REPORT_PREFIX = "@pdctl "
-#: The variable by which a process shows which job and step it belongs to.
-STEP_MARK = "PDCTL_STEP"
-#: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
-STEP_BEGAN = "PDCTL_STEP_BEGAN"
-#: The variable by which an update has the setup script run again: a new folder for the record that it has run.
-SETUP_ROUND = "PDCTL_SETUP_ROUND"
-#: The variable that holds the API key of the job's servers, if the recipe gives them one.
-API_KEY = "PDCTL_API_KEY"
-#: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
-NAMESPACE = "PDCTL_NAMESPACE"
 #: The names of the Shell steps that change what is installed where a process runs.
 SETUP_SCRIPT, DYNAMO_INSTALL = SETUP_STEPS = ("setup_script", "dynamo install")
 #: The stage of all that may send requests to the deployment.
@@ -185,31 +171,3 @@ def without(process: Step, is_absent: Callable[[Text], bool]) -> Step:
         elif argv and not str(word).startswith("-") and str(argv[-1]).startswith("--"):
             argv.pop()
     return replace(process, argv=tuple(argv), env={k: v for k, v in process.env.items() if not is_absent(v)})
-
-
-def report(event: str, message: str, **fields: Any) -> None:
-    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log.
-
-    A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
-    """
-    # While the log cannot be written, the line stays in the buffer.
-    with contextlib.suppress(OSError):
-        print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
-
-
-def within_mask(devices: Sequence[dict[str, Any]], mask: str | None) -> list[dict[str, Any]]:
-    """Return the devices that a value of CUDA_VISIBLE_DEVICES names, in its order. Each has an `index` and a `uuid`."""
-    if not mask or "MIG-" in mask:
-        return list(devices)
-    return [
-        device
-        for entry in map(str.strip, mask.split(","))
-        for device in devices
-        if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
-    ]
-
-
-def fail(message: str, **fields: Any) -> int:
-    """Report a `cause`, and return the status to exit with."""
-    report("cause", message, **fields)
-    return 1

@@ -10,7 +10,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from launcher.steps import API_KEY
+from launcher.step_io import API_KEY
 
 #: What `fetch` raises when a server is not there, or not itself.
 UNREACHABLE = (OSError, http.client.HTTPException)

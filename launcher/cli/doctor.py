@@ -22,10 +22,11 @@ from launcher.cli.saving import create
 from launcher.diagnostics import refusal, writing
 from launcher.plan import Needs, Rails
 from launcher.recipe.cluster import Site
-from launcher.runtime.survey import Problem, sysfs, table, verify
+from launcher.runtime.survey import sysfs, verify
 from launcher.runtime.survey.facts import address_problems, agreed, between_nodes, interface_of
 from launcher.runtime.survey.gpus import domain_of, granted
 from launcher.runtime.survey.node import survey
+from launcher.runtime.survey.problems import Problem, table
 from launcher.runtime.survey.rdma import Node, RdmaChoice, bonds_under, choose
 from launcher.runtime.survey.seating import imex_problems
 from launcher.sizes import MIB, format_size

@@ -15,7 +15,6 @@ from launcher.jobs.job import Job, poll
 from launcher.jobs.status import Status
 from launcher.jobs.watch import Followed, watch
 from launcher.measure.point import TCP_FALLBACK, Point
-from launcher.results.collect import points_of
 from launcher.results.runs import runs_of
 from launcher.runtime.events import describe_cause
 
@@ -97,6 +96,8 @@ def show_table(statuses: Sequence[Status], out: Output) -> None:
 
 
 def show_details(job: Job, out: Output) -> None:
+    from launcher.results.collect import points_of
+
     status, runs = job.status(), runs_of(job.run.path)
     points = {run: [point for point in points_of(run) if point.rollout is None] for run in runs}
     incidents = incidents_of(job.history(), runs[0].plan)

@@ -3,7 +3,8 @@
 from launcher.compiler.build import Build
 from launcher.plan import Plan
 from launcher.recipe.flags import Flags, Written, words_of
-from launcher.steps import API_KEY, CLIENTS, Step
+from launcher.step_io import API_KEY
+from launcher.steps import CLIENTS, Step
 from launcher.values import replace
 
 

@@ -1,7 +1,7 @@
 """The steps with which the supervisor itself holds, surveys and watches a job's nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from launcher.holes import LOGS, MARK, SCRATCH, SUPERVISOR_PID, Text, cat, host, refs_in
@@ -55,29 +55,26 @@ def job_watchers(plan: Plan, name: str, argv: Iterable[Text], **more: Any) -> It
     return _everywhere(plan, own_step(name, "watcher", 0, argv, stage="sentinel", owner="job", critical=False, **more))
 
 
-def _everywhere(plan: Plan, step: Step, log: str = "") -> Iterator[Step]:
-    """Yield one numbered step over all nodes of each component, since no step can span two."""
+def _everywhere(plan: Plan, step: Step, log: str = "", only: Collection[int] = ()) -> Iterator[Step]:
+    """Yield one numbered step over all nodes of each component, or `only` some, since no step can span two."""
     first = 0
     for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.job.components]):
-        yield step.on(range(first, first + count), name=f"{step.name}-{index}", log=log or f"{step.name}-{index}.out")
+        if nodes := [node for node in range(first, first + count) if not only or node in only]:
+            yield step.on(nodes, name=f"{step.name}-{index}", log=log or f"{step.name}-{index}.out")
         first += count
 
 
 def _owners(plan: Plan) -> Iterator[Step]:
     """Yield the checks of who listens on the ports of the workers and routers, once those have answered."""
     gate = next((step for step in plan.steps if step.name == "canary"), None)
-    listeners = [
-        word
-        for step in plan.steps
-        if step.worker or step.role in ("frontend", "nginx")
-        for probe in step.probes
-        if probe.kind in ("http", "tcp")
-        for word in ("--listener", step.name, "-" if plan.local else host(step.node), probe.target)
-    ]
-    if gate and listeners:
-        local = [cat("--supervisor=", SUPERVISOR_PID)] if plan.local else []
-        argv = (*program("owners"), cat("--mark=", MARK), *local, *listeners)
-        yield from _everywhere(plan, own_step("owners", "check", 0, argv, after=gate.after, timeout=_OWNERS_SECONDS))
+    servers = [step for step in plan.steps if step.worker or step.role in ("frontend", "nginx")]
+    probed = [(step, probe) for step in servers for probe in step.probes if probe.kind in ("http", "tcp")]
+    if gate and probed:
+        argv = [*program("owners"), cat("--mark=", MARK), *[cat("--supervisor=", SUPERVISOR_PID)] * plan.local]
+        for step, probe in probed:
+            argv += ["--listener", step.name, "-" if plan.local else host(step.node), probe.target]
+        owners = own_step("owners", "check", 0, argv, after=gate.after, timeout=_OWNERS_SECONDS)
+        yield from _everywhere(plan, owners, only=() if plan.local else {step.node for step, _ in probed})
 
 
 def _surveys(plan: Plan) -> Iterator[Step]:

@@ -13,7 +13,8 @@ from launcher.compiler.workers import sidecar
 from launcher.engines.interface import Endpoint
 from launcher.holes import JOB_LOGS, LOGS, Text, cat
 from launcher.plan import Plan, Signals, Watch
-from launcher.steps import NAMESPACE, Probe, Restart, Step, logs_dir, own_step, program
+from launcher.step_io import NAMESPACE
+from launcher.steps import Probe, Restart, Step, logs_dir, own_step, program
 from launcher.values import replace
 from launcher.workloads.base import Workload
 

@@ -15,7 +15,6 @@ from launcher.plan_file import read_plan
 from launcher.runtime.rundir import RunDir
 from launcher.schedulers import Scheduler
 from launcher.schedulers.allocation import in_allocation
-from launcher.schedulers.local import LOCAL
 from launcher.schedulers.sbatch import SBATCH
 
 
@@ -89,7 +88,11 @@ class Job:
 
 
 def scheduler_for(is_local: bool, allocation: str) -> Scheduler:
-    return LOCAL if is_local else in_allocation(allocation) if allocation else SBATCH
+    if is_local:
+        from launcher.schedulers.local import LOCAL
+
+        return LOCAL
+    return in_allocation(allocation) if allocation else SBATCH
 
 
 def job_of(run: RunDir) -> Job:

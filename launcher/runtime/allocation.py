@@ -17,11 +17,12 @@ from launcher.runtime.ports import HeldPorts, fixed_numbers
 from launcher.runtime.provenance import Record
 from launcher.runtime.provenance.recorder import Recorder
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
-from launcher.runtime.survey import Problem
 from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.run import judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
-from launcher.steps import SETUP_ROUND, Step
+from launcher.step_io import SETUP_ROUND
+from launcher.steps import Step
 from launcher.values import replace
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import math
 import os
-import secrets
 import shutil
 import time
 import traceback
@@ -73,7 +72,7 @@ def _spawner(plan: Plan, run: RunDir, args: argparse.Namespace, wakeup: Wakeup) 
 def _run(plan: Plan, supervisor: Supervisor) -> int:
     run, record, spawner = supervisor.run, supervisor.record, supervisor.spawner
     # Others can write to /tmp, so the name must not be one that they can guess.
-    scratch = f"/tmp/pdctl-{run.job_id}-{secrets.token_hex(4)}"
+    scratch = f"/tmp/pdctl-{run.job_id}-{os.urandom(4).hex()}"
     allocation = Allocation(supervisor, scratch)
     lifecycle = Lifecycle(allocation, plan)
     state, cause = "succeeded", None

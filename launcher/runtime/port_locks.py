@@ -17,8 +17,7 @@ import signal
 import socket
 from collections.abc import Collection
 
-from launcher.runtime.survey.node import is_free
-from launcher.steps import report
+from launcher.step_io import report
 
 #: srun mixes the long lines of several tasks.
 _PORTS_IN_A_LINE = 100
@@ -63,3 +62,16 @@ def main(argv: list[str]) -> int:
     signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
     while True:
         signal.pause()
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except PermissionError:
+            # A port below 1024 says nothing to us, and the step that wants it may have more rights.
+            return True
+        except OSError:
+            return False
+    return True

@@ -104,7 +104,8 @@ class _Holder:
             is_late = time.monotonic() - child.started > _ANSWER_SECONDS
             return is_late or sum(answer["is_last"] for answer in child.answers) >= step.tasks
 
-        supervisor.run_until(self._steps, lambda: all(map(has_answered, self._steps)))
+        # A line in a log wakes no one, and the whole job waits for these.
+        supervisor.run_until(self._steps, lambda: all(map(has_answered, self._steps)), tick=0.01)
         taken: dict[str, set[int]] = {}
         for answer in (answer for step in self._steps for answer in supervisor.children[step.name].answers):
             taken.setdefault(answer["node"], set()).update(answer["taken"])

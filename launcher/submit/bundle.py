@@ -12,12 +12,13 @@ from types import CodeType
 from launcher.steps import BUNDLE
 
 #: The modules at the top of the package that run on nodes, and the folders.
-_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "steps", "values", "web")
+_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "step_io", "steps", "values", "web")
 _PARTS = (*(f"{name}.py" for name in _MODULES), *(f"{name}/**/*.py" for name in ("measure", "programs", "runtime")))
 #: Each subcommand, and the module whose `main` it runs.
 SUBCOMMANDS = {
     "supervise": "runtime.job",
     "survey": "runtime.survey.node",
+    "packages": "runtime.survey.packages",
     "vacate": "runtime.survey.vacate",
     "hold_ports": "runtime.port_locks",
     "gpus": "programs.gpus.sampler",
@@ -36,6 +37,7 @@ SUBCOMMANDS = {
 }
 # Any Python can read this much, and so say that it is too old.
 _MAIN = f"""\
+import gc
 import importlib
 import os
 import sys
@@ -44,6 +46,7 @@ if sys.version_info < (3, 9):
     sys.exit("pdctl needs Python 3.9 or newer here, and %s is %s" % (sys.executable, sys.version.split()[0]))
 module = {SUBCOMMANDS!r}[sys.argv[1]]
 if __name__ == "__main__":
+    gc.disable()
     try:
         program = importlib.import_module("launcher." + module)
     except (ImportError, OSError, EOFError):
@@ -51,6 +54,8 @@ if __name__ == "__main__":
             raise
         # These are Python's own words for it, by which the supervisor knows to try again.
         sys.exit("pdctl: can't open file '%s'" % sys.argv[0])
+    gc.freeze()
+    gc.enable()
     sys.exit(program.main(sys.argv[2:]))
 """
 #: The header of a `.pyc` file that is not checked against its source (PEP 552). Another Python passes over the file.

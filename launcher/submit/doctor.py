@@ -12,10 +12,10 @@ from typing import Any
 from launcher.diagnostics import refusal, writing
 from launcher.plan import Rails
 from launcher.recipe.cluster import Site
-from launcher.runtime.survey import natural
 from launcher.runtime.survey.facts import interface_of
 from launcher.runtime.survey.rdma import Node, choose
 from launcher.runtime.survey.run import merged
+from launcher.runtime.survey.sysfs import natural
 from launcher.schedulers.run_once import run_once, site_options
 from launcher.schedulers.script import python_command
 from launcher.secrets import hide

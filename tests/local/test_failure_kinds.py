@@ -20,7 +20,8 @@ from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.supervise.blame import SUSPICIONS
 from launcher.runtime.survey import gpus
 from launcher.runtime.survey.facts import facts_from
-from launcher.steps import REPORT_PREFIX, Step
+from launcher.step_io import REPORT_PREFIX
+from launcher.steps import Step
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import put

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 from launcher.submit.bundle import bundle
 from tests.results.outputs import put
 from tests.support.command import printed

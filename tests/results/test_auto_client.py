@@ -9,7 +9,7 @@ import pytest
 
 from launcher.programs.bench import load as sweep
 from launcher.recipe.json_schema import recipe_schema
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 from tests.results.clients import load, measure
 from tests.results.delay_server import seen, serving
 from tests.results.outputs import pdctl_job, pick, put, result

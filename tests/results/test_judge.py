@@ -11,7 +11,7 @@ import pytest
 from launcher.programs.bench import judge
 from launcher.results.collect import collect, points_of
 from launcher.results.runs import find_runs, runs_of
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 from launcher.submit.bundle import bundle
 from tests.results.outputs import AIPERF, pdctl_job, put, result, srtctl_job
 

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 from tests.support.command import eventually
 from tests.support.faults import main_process
 

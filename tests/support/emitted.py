@@ -18,7 +18,7 @@ from launcher.diagnostics import Diagnostic
 from launcher.programs.setup.import_images import ImportFailed
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.finding import Finding
-from launcher.runtime.survey import Problem
+from launcher.runtime.survey.problems import Problem
 from tests.support.command import printed
 
 _FORMS = {

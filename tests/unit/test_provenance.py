@@ -22,8 +22,7 @@ from launcher.runtime.provenance import changes, recipe_in, with_lock
 from launcher.runtime.provenance import fingerprints as images
 from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import is_other_image, is_other_version, mismatches
-from launcher.runtime.survey import gpus
-from launcher.runtime.survey import node as packages
+from launcher.runtime.survey import gpus, packages
 from launcher.submit import registry
 from launcher.submit.provenance import record_of, surprises
 from tests.results.outputs import put

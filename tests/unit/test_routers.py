@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from launcher.programs.health import GARBLED, REGISTRIES
+from launcher.programs.health.workers import GARBLED, REGISTRIES
 from launcher.runtime.live.changes import changes
 from tests.support.recipes import SGLANG, argv, changed, flag, plan_of, process, said
 

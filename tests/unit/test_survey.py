@@ -10,9 +10,10 @@ from launcher.plan_file import dumps, loads
 from launcher.recipe.cluster import Fabric
 from launcher.runtime.auto_retry import excluding
 from launcher.runtime.bind import bind, script
-from launcher.runtime.survey import blamed_nodes, cause_of, gpus
+from launcher.runtime.survey import gpus
 from launcher.runtime.survey import node as survey
 from launcher.runtime.survey.facts import Facts, facts_from
+from launcher.runtime.survey.problems import blamed_nodes, cause_of
 from launcher.runtime.survey.seating import seat
 from tests.support.recipes import MASTER, MOCKER, SGLANG, STORE, changed, env, flag, plan_of, process, site
 from tests.support.sysfs import infiniband, node, roce, smi_listing

@@ -8,7 +8,7 @@ import pytest
 from launcher.programs.bench.recording import Points, measuring_parser
 from launcher.programs.health.canary import transport_is_acceptable
 from launcher.recipe.cluster import Fabric
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 from tests.results.outputs import result
 from tests.support.recipes import SGLANG, argv, changed, plan_of, site
 

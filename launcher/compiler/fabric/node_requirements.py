@@ -61,7 +61,7 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
 def _tolerated(build: Build) -> tuple[str, ...]:
     kinds = list(build.site.cluster.survey_tolerates)
     for index, kind in enumerate(kinds):
-        from launcher.runtime.survey import TOLERABLE
+        from launcher.runtime.survey.problems import TOLERABLE
 
         if kind not in TOLERABLE and build.site.source:
             message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"

@@ -8,17 +8,8 @@ from functools import partial
 from launcher.compiler.build import Build
 from launcher.holes import SCRATCH, Text, cat, host
 from launcher.recipe.schema import HostSetup
-from launcher.steps import (
-    DYNAMO_INSTALL,
-    SETUP_ROUND,
-    SETUP_SCRIPT,
-    SETUP_STEPS,
-    STEP_MARK,
-    Container,
-    Shell,
-    Step,
-    program,
-)
+from launcher.step_io import SETUP_ROUND, STEP_MARK
+from launcher.steps import DYNAMO_INSTALL, SETUP_SCRIPT, SETUP_STEPS, Container, Shell, Step, program
 from launcher.values import replace
 
 DYNAMO_REPOSITORY = "https://github.com/ai-dynamo/dynamo.git"

@@ -14,7 +14,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import tools
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.recording import measuring_parser
-from launcher.steps import report
+from launcher.step_io import report
 
 
 def main(argv: list[str]) -> int:

@@ -18,7 +18,7 @@ from launcher.programs.bench import keys, tools
 from launcher.programs.bench.answers import spot_check
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.recording import Points, measuring_parser, window
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.web import UNREACHABLE
 
 _CANCELLING_FLAGS = {"--benchmark-duration", "--warmup-duration", "--request-cancellation-rate"}

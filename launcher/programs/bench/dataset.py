@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.programs import ProgramError
 from launcher.programs.bench.tools import need_file
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.values import Value
 
 _DEFAULT_TOKENS, _MOST_TOKENS = 128, 10**7

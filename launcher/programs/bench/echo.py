@@ -10,7 +10,7 @@ from pathlib import Path
 
 from launcher.programs import ProgramError
 from launcher.programs.bench.folder import ResultsFolder, patient_output
-from launcher.steps import REPORT_PREFIX
+from launcher.step_io import REPORT_PREFIX
 
 #: The supervisor waits only a little longer for this program to stop.
 _STOP_SECONDS = 3.0

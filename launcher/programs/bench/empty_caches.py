@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from launcher.programs.health import WorkerAddress, add_workers, workers_of
-from launcher.steps import report
+from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
 _ENDPOINT = "clear_kv_blocks"

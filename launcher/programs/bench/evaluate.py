@@ -23,7 +23,7 @@ from launcher.measure.convert import from_lm_eval
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys, tools
 from launcher.programs.bench.folder import ResultsFolder
-from launcher.steps import report
+from launcher.step_io import report
 
 _SETTINGS = (
     *("num-examples", "num-shots", "num-threads", "max-tokens", "repeat", "temperature", "top-p", "top-k"),

@@ -16,7 +16,7 @@ from launcher.measure.point import (
     read_point,
     read_scores,
 )
-from launcher.steps import report
+from launcher.step_io import report
 
 _FIX = (
     "read benchmark.out and the workers' logs; if a share of the requests may fail, "

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from launcher.secrets import HIDDEN
-from launcher.steps import API_KEY
+from launcher.step_io import API_KEY
 from launcher.web import UNREACHABLE, fetch
 
 _REFUSAL = re.compile(r"(?:HTTP|answered|answered \S+ with) 40[13]\b")

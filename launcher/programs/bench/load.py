@@ -30,7 +30,7 @@ from launcher.programs.bench.recording import Points, limits_of, measuring_parse
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, LoadRequest, cores, send
 from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.tools import guarded
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.values import Value, replace
 from launcher.web import UNREACHABLE, fetch
 

@@ -12,7 +12,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import is_built_in
 from launcher.programs.bench.dataset import Conversation
 from launcher.programs.bench.tools import waiter
-from launcher.steps import report
+from launcher.step_io import report
 
 # Low ids are special in most vocabularies.
 _FIRST_ORDINARY_ID = 100

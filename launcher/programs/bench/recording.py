@@ -27,7 +27,7 @@ from launcher.programs.bench import keys
 from launcher.programs.bench.figures import percentile
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.health.drain import DRAIN_SECONDS, drain
-from launcher.steps import report
+from launcher.step_io import report
 
 _FIX = (
     "read benchmark.out and the workers' logs from the time of that concurrency (its results are kept, marked invalid)"

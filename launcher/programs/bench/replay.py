@@ -22,7 +22,7 @@ from launcher.programs.bench.recording import judge, measuring_parser, window
 from launcher.programs.bench.sender import LoadRequest, send
 from launcher.programs.bench.stream import encode_request
 from launcher.programs.bench.tools import guarded
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
 _CONTROL_SECONDS = 1800

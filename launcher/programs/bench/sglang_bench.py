@@ -13,7 +13,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import tools
 from launcher.programs.bench.answers import spot_check
 from launcher.programs.bench.recording import Points, measuring_parser, window
-from launcher.steps import report
+from launcher.step_io import report
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")

@@ -7,7 +7,7 @@ import json
 
 from launcher.programs.bench.folder import patient_output
 from launcher.programs.bench.keys import with_advice
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
 #: An engine's own server has the first; Dynamo's system port has one of the others, by its release.

@@ -23,7 +23,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import keys
 from launcher.programs.bench.folder import patient_output
 from launcher.secrets import find_secrets, hide
-from launcher.steps import fail, report
+from launcher.step_io import fail, report
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> ProgramError:

@@ -16,7 +16,7 @@ from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.gpus import FOLDER
 from launcher.programs.gpus.package import Gpu, manifest, read_windows, windows_for_results, write_samples
 from launcher.programs.gpus.samples import SampledNode, read_node, readings
-from launcher.steps import fail, report
+from launcher.step_io import fail, report
 
 _KIND = "telemetry_missing"
 _WITHOUT = "to run without it, launch with --set telemetry.required=false"

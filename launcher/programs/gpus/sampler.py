@@ -21,7 +21,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench.folder import Appended, ResultsFolder
 from launcher.programs.gpus.driver import Nvml, Smi, Unavailable
 from launcher.programs.gpus.samples import HEADER, SampledNode, file_of, read_node
-from launcher.steps import report, within_mask
+from launcher.step_io import report, within_mask
 from launcher.values import replace
 
 #: Readings are dropped while this much waits for the file system.

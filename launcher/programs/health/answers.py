@@ -9,7 +9,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from launcher.programs.health import WorkerAddress
+from launcher.programs.health.workers import WorkerAddress
 from launcher.web import fetch
 
 TOKENS = 8

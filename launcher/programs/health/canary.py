@@ -20,16 +20,7 @@ from typing import Any
 
 from launcher.measure.point import TCP_FALLBACK
 from launcher.programs import ProgramError
-from launcher.programs.health import (
-    GARBLED,
-    REGISTRIES,
-    Listing,
-    WorkerAddress,
-    add_workers,
-    reading_at,
-    tally,
-    workers_of,
-)
+from launcher.programs.health import tally
 from launcher.programs.health.answers import (
     PROMPTS,
     TOKENS,
@@ -41,7 +32,16 @@ from launcher.programs.health.answers import (
     ask_workers,
     varied,
 )
-from launcher.steps import fail, report
+from launcher.programs.health.workers import (
+    GARBLED,
+    REGISTRIES,
+    Listing,
+    WorkerAddress,
+    add_workers,
+    reading_at,
+    workers_of,
+)
+from launcher.step_io import fail, report
 from launcher.web import UNREACHABLE, authorization, fetch
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.

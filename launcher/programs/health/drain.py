@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from launcher.measure.metrics import read_loads, read_metrics
-from launcher.programs.health import SIGNALS, reading_at
+from launcher.programs.health.workers import SIGNALS, reading_at
 from launcher.web import UNREACHABLE, fetch
 
 DRAIN_SECONDS = 30.0

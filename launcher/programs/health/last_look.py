@@ -14,10 +14,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from launcher.measure.point import find_results
-from launcher.programs.health import GARBLED, Suspicions, tally, workers_of
+from launcher.programs.health import Suspicions, tally
 from launcher.programs.health.answers import PROMPTS, KeyRefused, ask_router, varied
 from launcher.programs.health.pulses import Pulses
-from launcher.steps import report
+from launcher.programs.health.workers import GARBLED, workers_of
+from launcher.step_io import report
 from launcher.web import UNREACHABLE
 
 _PERIOD = 0.05

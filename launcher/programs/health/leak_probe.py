@@ -13,9 +13,9 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from launcher.programs.health import WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import drain
-from launcher.steps import fail, report
+from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.step_io import fail, report
 from launcher.web import UNREACHABLE, fetch
 
 _ROUNDS = 20

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import resource
 
-from launcher.steps import fail, report
+from launcher.step_io import fail, report
 
 
 def main(argv: list[str]) -> int:

@@ -10,10 +10,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from urllib.parse import urlsplit
 
 from launcher.programs.health.sentinel import Census, stat_of
-from launcher.steps import fail
+from launcher.step_io import fail
 
 _LISTENING = "0A"
 _STEP_DAEMON = re.compile(r"slurmstepd: \[([0-9]{1,20})\.")
@@ -39,9 +40,11 @@ def main(argv: list[str]) -> int:
             return pid in marked or args.supervisor in _ancestors(pid)
         return pid in marked or own_job in (None, _slurm_job_of(pid))
 
-    holders = {pid: _sockets_of(pid) for pid in (int(name) for name in os.listdir("/proc") if name.isdigit())}
+    sockets_of = cache(_sockets_of)
     for port, sockets in _listening(wanted).items():
-        pids = [pid for pid, held in holders.items() if not held.isdisjoint(sockets)]
+        if not all(sockets_of(pid).isdisjoint(sockets) for pid in marked):
+            continue
+        pids = [int(pid) for pid in os.listdir("/proc") if pid.isdigit() and sockets_of(int(pid)) & set(sockets)]
         if not any(map(may_be_ours, pids)) and (stranger := _describe(pids, sockets.values())):
             message = f"port {port} is for {wanted[port]}, but {stranger} answers there, and is not of this job"
             fix = f"stop it (ss -ltnp 'sport = :{port}'), or set resources.shared_nodes: true to use other ports"

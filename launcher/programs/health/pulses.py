@@ -15,8 +15,8 @@ import time
 from collections.abc import Sequence
 
 from launcher.measure.metrics import Reading, read_loads, read_metrics
-from launcher.programs.health import GARBLED, SIGNALS, WorkerAddress, add_workers, workers_of
 from launcher.programs.health.drain import held, refresh_gauges
+from launcher.programs.health.workers import GARBLED, SIGNALS, WorkerAddress, add_workers, workers_of
 from launcher.web import UNREACHABLE, fetch
 
 

@@ -17,7 +17,7 @@ import time
 from typing import NamedTuple
 
 from launcher.programs.health import Suspicions
-from launcher.steps import STEP_BEGAN, STEP_MARK
+from launcher.step_io import STEP_BEGAN, STEP_MARK
 
 _PERIOD = 0.5
 #: Less than the 30 s after which Slurm kills a cancelled job's steps, this one included.
@@ -52,7 +52,8 @@ class Census:
     def __init__(self, mark: str) -> None:
         self._mark = mark
         self._steps: dict[int, WatchedStep] = {}
-        self._looks: dict[int, int] = {}
+        #: What runs already is looked at once, and not four times in a row as a new process is.
+        self._looks = {int(name): 7 for name in os.listdir("/proc") if name.isdigit()}
 
     def take(self) -> list[Task]:
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()} - {os.getpid()}

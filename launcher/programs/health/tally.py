@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from launcher.programs.health import SIGNALS, WorkerAddress, add_workers, reading_at, workers_of
+from launcher.programs.health.workers import SIGNALS, WorkerAddress, add_workers, reading_at, workers_of
 
 _LOG_BYTES = 8 << 20
 

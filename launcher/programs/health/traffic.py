@@ -8,8 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from launcher.measure.metrics import Reading, read_metrics
-from launcher.programs.health import SIGNALS
-from launcher.steps import report
+from launcher.programs.health.workers import SIGNALS
+from launcher.step_io import report
 from launcher.web import UNREACHABLE
 
 

@@ -11,8 +11,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
-from launcher.programs.health import REGISTRIES, Suspicions, WorkerAddress, workers_of
+from launcher.programs.health import Suspicions
 from launcher.programs.health.pulses import Pulse, Pulses
+from launcher.programs.health.workers import REGISTRIES, WorkerAddress, workers_of
 
 
 class RegistryPulse(Pulse):

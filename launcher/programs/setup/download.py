@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from launcher.steps import fail, report
+from launcher.step_io import fail, report
 
 
 def main(argv: list[str]) -> int:

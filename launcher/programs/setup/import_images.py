@@ -21,7 +21,7 @@ from pathlib import Path
 
 from launcher.files import replacing
 from launcher.programs.setup.once import locked
-from launcher.steps import report
+from launcher.step_io import report
 
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 #: A draft that has not been written to for this long belongs to an import that was killed.

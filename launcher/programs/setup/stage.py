@@ -12,7 +12,7 @@ from pathlib import Path
 from launcher.files import replacing
 from launcher.programs.setup.once import locked
 from launcher.sizes import format_size
-from launcher.steps import report
+from launcher.step_io import report
 
 # One stream does not fill a parallel file system's link.
 _STREAMS = 8

@@ -19,7 +19,7 @@ from typing import Any
 from launcher.programs import ProgramError
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments
 from launcher.sizes import MIB, format_size
-from launcher.steps import fail, report
+from launcher.step_io import fail, report
 from launcher.web import UNREACHABLE, fetch
 
 #: Enough to outweigh the round trips to the master.

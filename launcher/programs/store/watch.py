@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
-from launcher.steps import report
+from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch, metric_total
 
 STORE_RECORD_VERSION = 1

@@ -26,8 +26,9 @@ from launcher.runtime.bind import revealed
 from launcher.runtime.containers.keepers import NO_SPACE, Storage, space_fix, space_problems
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.slurm import run_slurm
-from launcher.runtime.survey import Problem
-from launcher.steps import STEP_BEGAN, UNPACK, Container, Mount, Shell, Step
+from launcher.runtime.survey.problems import Problem
+from launcher.step_io import STEP_BEGAN
+from launcher.steps import UNPACK, Container, Mount, Shell, Step
 from launcher.values import Value, replace
 
 READ_ONLY = "container_read_only"

@@ -17,7 +17,7 @@ from launcher.runtime.events import EventLog
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.runtime.survey import Problem
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.tail import Tail
 from launcher.sizes import format_size
 from launcher.steps import Step

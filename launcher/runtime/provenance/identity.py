@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from launcher.plan import ROLES
 from launcher.runtime.provenance import Record, part
-from launcher.runtime.survey.node import canonical
+from launcher.runtime.survey.packages import canonical
 
 #: The packages that a framework's usual name stands for.
 _PACKAGES = {"dynamo": "ai-dynamo", "trtllm": "tensorrt-llm", "mooncake": "mooncake-transfer-engine(-.*)?"}

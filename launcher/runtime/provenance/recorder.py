@@ -50,10 +50,10 @@ class Recorder:
         run, first = self._supervisor.run, {process.name for process in _firsts(bound)}
 
         def listing(process: Step) -> Step:
-            command = [sys.executable if bound.local else "python3", str(run.bundle), "survey", str(run.surveys)]
+            command = [sys.executable if bound.local else "python3", str(run.bundle), "packages", str(run.surveys)]
             if process.container:
-                command = ["python3", "/pdctl/runtime.pyz", "survey", "/logs/survey"]
-            text = shlex.join([*command, "packages", process.role]) + " </dev/null >/dev/null 2>&1 || true"
+                command = ["python3", "/pdctl/runtime.pyz", "packages", "/logs/survey"]
+            text = shlex.join([*command, process.role]) + " </dev/null >/dev/null 2>&1 || true"
             text = f'[ "$SLURM_PROCID" != 0 ] || {text}' if process.tasks > 1 else text
             return replace(process, shell=(*process.shell, Shell("packages", text)))
 

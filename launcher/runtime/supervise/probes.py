@@ -14,7 +14,7 @@ from launcher.runtime.tail import Tail
 from launcher.steps import Probe
 from launcher.web import UNREACHABLE, fetch, metric_total
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
 # SGLang's health check generates a token before it answers.
 _TIMEOUT = 30.0
 

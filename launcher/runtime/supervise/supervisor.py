@@ -11,7 +11,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import secrets
 import signal
 import subprocess
 import sys
@@ -35,7 +34,8 @@ from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.tail import size_of
-from launcher.steps import STEP_MARK, UNPACK, Step
+from launcher.step_io import STEP_MARK
+from launcher.steps import UNPACK, Step
 from launcher.values import replace
 
 _TICK = 0.25
@@ -62,7 +62,7 @@ class Supervisor:
         self.wakeup = wakeup
         self.env: Mapping[str, str] = os.environ
         #: Every process that a step starts inherits this, which is how the sentinels know ours from others'.
-        self.mark = secrets.token_hex(8)
+        self.mark = os.urandom(8).hex()
         #: The values of the holes that no survey is needed for.
         self.values = {"job_id": run.job_id, "output_dir": str(run.path), "logs": str(run.logs), "mark": self.mark}
         self.values |= {"run_id": f"{run.job_id}_{self.mark[:8]}", "benchmark_number": "0"}
@@ -155,7 +155,7 @@ class Supervisor:
         """Run tasks side by side, and return when all have ended."""
         self.run_until(tasks, lambda: self.are_ready(task.name for task in tasks))
 
-    def run_until(self, processes: Sequence[Step], condition: Callable[[], bool]) -> None:
+    def run_until(self, processes: Sequence[Step], condition: Callable[[], bool], tick: float = _TICK) -> None:
         """Start processes, and watch all that run until `condition` holds."""
         for process in processes:
             # A task that ran before under this name must not pass for this one.
@@ -166,7 +166,7 @@ class Supervisor:
             if condition():
                 return
             if not self._start_what_can():
-                self.wakeup.sleep(_TICK)
+                self.wakeup.sleep(tick)
 
     def await_folder(self) -> None:
         """Return once the output directory can be reached."""

@@ -8,8 +8,8 @@ from dataclasses import field
 
 from launcher.holes import refs_in
 from launcher.plan import Needs, Plan, Port, Rails
-from launcher.runtime.survey import Problem
 from launcher.runtime.survey.gpus import domain_of
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
 from launcher.runtime.survey.verify import Demand, names_in, verify

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from launcher.runtime.survey.sysfs import number, read
-from launcher.steps import within_mask
+from launcher.step_io import within_mask
 
 FIELDS = ("index", "uuid", "name", "memory.total", "memory.used")
 #: Older drivers refuse a query that has these.

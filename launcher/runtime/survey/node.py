@@ -4,10 +4,6 @@
 
 writes `FOLDER/<node>.<VIEW>.json`. REQUEST is JSON: the `ports`, `paths`, `programs` and `modules` to look for. A file
 is used because srun mixes the long lines of several tasks.
-
-    survey FOLDER packages ROLE
-
-writes `FOLDER/<ROLE>.packages.json`. A role's first process runs this, since a setup script may change its packages.
 """
 
 from __future__ import annotations
@@ -16,17 +12,16 @@ import contextlib
 import fcntl
 import json
 import os
-import platform
-import re
 import resource
 import shutil
-import signal
 import socket
 import struct
 import sys
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from typing import Any
 
+from launcher.runtime.port_locks import is_free
 from launcher.runtime.survey import gpus, sysfs
 from launcher.runtime.survey.sysfs import names, number, read
 
@@ -34,21 +29,13 @@ SURVEY_VERSION = 1
 
 _SIOCGIFADDR = 0x8915
 _CAP_IPC_LOCK = 14
-_PACKAGES_SECONDS = 60
 _FIND_MODULES = "import importlib.util as u, sys; print('absent', *[m for m in sys.argv[1:] if not u.find_spec(m)])"
-#: A package's name and version come first, and its whole README may follow.
-_HEADER_BYTES = 8192
 
 
 def main(argv: list[str]) -> int:
     folder, view, request = argv
-    if view == "packages":
-        # A worker waits for this, so it must end even if a folder on its path hangs.
-        signal.alarm(_PACKAGES_SECONDS)
-        found: dict[str, Any] = {"version": SURVEY_VERSION, "packages": installed(sys.path, os.environ)}
-    else:
-        found = survey(json.loads(request))
-    with open(os.path.join(folder, f"{found.get('node', request)}.{view}.json"), "w", encoding="utf-8") as file:
+    found = survey(json.loads(request))
+    with open(os.path.join(folder, f"{found['node']}.{view}.json"), "w", encoding="utf-8") as file:
         json.dump(found, file, indent=1)
     return 0
 
@@ -61,7 +48,7 @@ def survey(request: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "version": SURVEY_VERSION,
         "node": name,
-        "arch": platform.machine(),
+        "arch": os.uname().machine,
         "addresses": _addresses(),
         "resolves_to": _resolve(name) if request.get("resolve", True) else [],
         "default_route": _default_route(),
@@ -154,19 +141,6 @@ def cgroup_limit(membership: str, root: str = "/sys/fs/cgroup") -> int | None:
     return min((limit for limit in limits if limit and limit < 1 << 60), default=None)
 
 
-def is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("", port))
-        except PermissionError:
-            # A port below 1024 says nothing to us, and the step that wants it may have more rights.
-            return True
-        except OSError:
-            return False
-    return True
-
-
 def _holders(ports: Sequence[int]) -> dict[str, str]:
     """Return the program that listens on each port. That of another user cannot be seen."""
     if not ports:
@@ -195,46 +169,7 @@ def _absence(path: str) -> str:
 
 def _absent_modules(modules: Sequence[str]) -> list[str]:
     """Ask the `python3` on PATH, which runs the engines and need not be this one."""
+    if shutil.which("python3") == sys.executable and all(map(find_spec, modules)):
+        return []
     words = gpus.output_of("python3", "-c", _FIND_MODULES, *modules, seconds=30).split() if modules else []
     return [word for word in words if word in modules] if "absent" in words else []
-
-
-def canonical(name: str) -> str:
-    """Return a package's name as pip compares it."""
-    return re.sub(r"[-_.]+", "-", name).lower()
-
-
-def installed(path: Sequence[str], environ: Mapping[str, str]) -> dict[str, str | None]:
-    """Return the version of each package on an import path, and as `cuda` or `rocm` what torch was built for."""
-    found: dict[str, str | None] = {}
-    for folder in reversed(path):
-        found.update(_in_folder(folder))
-    built = next(filter(None, (_start_of(os.path.join(folder, "torch", "version.py")) for folder in path)), "")
-    toolkits = dict(re.findall(r"""^(cuda|hip)\b[^=\n]*= *['"]([^'"\n]+)""", built, re.MULTILINE))
-    # NVIDIA's images name their toolkit in this variable.
-    found["cuda"] = toolkits.get("cuda") or environ.get("CUDA_VERSION") or None
-    if "hip" in toolkits:
-        found["rocm"] = toolkits["hip"]
-    return dict(sorted(found.items()))
-
-
-def _in_folder(folder: str) -> dict[str, str]:
-    """An upgrade may leave the earlier version's metadata behind, so the newest counts."""
-    found = []
-    for name in names(folder):
-        if name.endswith((".dist-info", ".egg-info")):
-            entry = os.path.join(folder, name)
-            file = os.path.join(entry, "METADATA" if name.endswith(".dist-info") else "PKG-INFO")
-            file = file if os.path.isdir(entry) else entry
-            fields = dict(reversed(re.findall(r"^(Name|Version): *(\S+)", _start_of(file), re.MULTILINE)))
-            with contextlib.suppress(KeyError, OSError):
-                found.append((os.stat(file).st_mtime, canonical(fields["Name"]), fields["Version"]))
-    return {name: version for _, name, version in sorted(found)}
-
-
-def _start_of(file: str) -> str:
-    try:
-        with open(file, "rb") as stream:
-            return stream.read(_HEADER_BYTES).decode(errors="replace")
-    except OSError:
-        return ""

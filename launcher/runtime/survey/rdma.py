@@ -18,7 +18,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from launcher.plan import Rails
-from launcher.runtime.survey import Problem, natural
+from launcher.runtime.survey.problems import Problem
+from launcher.runtime.survey.sysfs import natural
 from launcher.values import Value
 
 Node = Mapping[str, Any]

@@ -19,9 +19,9 @@ from launcher.runtime.ports import fixed_numbers
 from launcher.runtime.provenance import Record
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Supervisor
-from launcher.runtime.survey import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.survey.facts import LOOPBACK
 from launcher.runtime.survey.node import survey
+from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
 from launcher.runtime.survey.verify import files
 from launcher.steps import UNPACK
 from launcher.values import replace

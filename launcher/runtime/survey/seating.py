@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from launcher.plan import Plan
-from launcher.runtime.survey import Problem
 from launcher.runtime.survey.domains import assign
 from launcher.runtime.survey.gpus import domain_of, granted
+from launcher.runtime.survey.problems import Problem
 
 Surveys = Sequence[Mapping[str, Any]]
 

@@ -7,8 +7,6 @@ import os
 import re
 from typing import Any
 
-from launcher.runtime.survey import natural
-
 
 def read(*path: str) -> str:
     """Return a file's text, or nothing. Reading the attributes of an empty GID slot fails with EINVAL."""
@@ -101,3 +99,8 @@ def _numa(path: str) -> dict[str, Any]:
 def kilobytes(meminfo: str) -> dict[str, int]:
     """Return the lines of a `meminfo` that are sizes, in bytes."""
     return {name: int(size) << 10 for name, size in re.findall(r"(\S+): +([0-9]+) kB", meminfo)}
+
+
+def natural(name: str) -> list[object]:
+    """The key that puts mlx5_2 before mlx5_10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]

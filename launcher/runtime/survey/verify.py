@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from launcher.plan import Needs, Port, Rails, Setting
-from launcher.runtime.survey import Problem
 from launcher.runtime.survey.gpus import granted
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, choose, is_up
 from launcher.sizes import GIB, MIB, format_size
 from launcher.values import Value, replace

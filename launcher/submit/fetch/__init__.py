@@ -25,7 +25,8 @@ from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel
 from launcher.schedulers.run_once import SITE_OPTIONS, run_once
 from launcher.schedulers.script import python_command
 from launcher.secrets import hide, secrets_in_environment
-from launcher.steps import BUNDLE_IN_CONTAINER, REPORT_PREFIX, Container, Mount
+from launcher.step_io import REPORT_PREFIX
+from launcher.steps import BUNDLE_IN_CONTAINER, Container, Mount
 from launcher.submit.bundle import bundle
 from launcher.values import Value, replace
 

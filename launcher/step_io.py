@@ -1,0 +1,49 @@
+"""What a step's process is told in variables, and how it reports back. It runs on nodes, and imports little."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+#: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
+REPORT_PREFIX = "@pdctl "
+#: The variable by which a process shows which job and step it belongs to.
+STEP_MARK = "PDCTL_STEP"
+#: The variable that says when a step in a container began: a start time in clock ticks, and a process id.
+STEP_BEGAN = "PDCTL_STEP_BEGAN"
+#: The variable by which an update has the setup script run again: a new folder for the record that it has run.
+SETUP_ROUND = "PDCTL_SETUP_ROUND"
+#: The variable that holds the API key of the job's servers, if the recipe gives them one.
+API_KEY = "PDCTL_API_KEY"
+#: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
+NAMESPACE = "PDCTL_NAMESPACE"
+
+
+def report(event: str, message: str, **fields: Any) -> None:
+    """Add a `progress`, `result` or `warning` event to the job's record, by way of this process's log.
+
+    A `cause`, with `kind`, `fix` and perhaps a `culprit` and `evidence`, becomes the job's if this process then fails.
+    """
+    # While the log cannot be written, the line stays in the buffer.
+    with contextlib.suppress(OSError):
+        print(REPORT_PREFIX + json.dumps({"event": event, "message": message, **fields}), flush=True)
+
+
+def fail(message: str, **fields: Any) -> int:
+    """Report a `cause`, and return the status to exit with."""
+    report("cause", message, **fields)
+    return 1
+
+
+def within_mask(devices: Sequence[dict[str, Any]], mask: str | None) -> list[dict[str, Any]]:
+    """Return the devices that a value of CUDA_VISIBLE_DEVICES names, in its order. Each has an `index` and a `uuid`."""
+    if not mask or "MIG-" in mask:
+        return list(devices)
+    return [
+        device
+        for entry in map(str.strip, mask.split(","))
+        for device in devices
+        if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
+    ]
