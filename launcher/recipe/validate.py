@@ -84,7 +84,7 @@ class _Walk:
         self.more_keys = more_keys
         self.errors: list[Diagnostic] = []
 
-    def fail(self, code: str, path: Path, message: str, fix: str) -> object:
+    def refuse(self, code: str, path: Path, message: str, fix: str) -> object:
         self.errors.append(self.source.error(code, path, message, fix))
         if len(self.errors) >= MAX_ERRORS:
             raise Refusal(*self.errors)
@@ -128,7 +128,7 @@ class _Walk:
                     name, kind = self.source.spell((*path, key)), _kinds_of(cls, key)[0]
                     inner = _required(kind.inner) if kind.shape is Struct else ()
                     fix = f"add {name}" + (f", with {' and '.join(inner)}" if inner else "")
-                    self.fail("missing-key", path, f"{name} is missing", fix)
+                    self.refuse("missing-key", path, f"{name} is missing", fix)
         return cls(**given)
 
     def mapping(self, value: Map, keys: _Kind, values: _Kinds, path: Path) -> Any:
@@ -140,7 +140,7 @@ class _Walk:
                 self.unknown(key, keys.inner, path)
             elif keys.shape is str and _text(key, keys, NOWHERE) is _BAD:
                 message = f"{key!r} in {self.source.spell(path)} is not {_describe(keys)}"
-                self.fail("bad-key", (*path, key), message, "use letters, digits and _, and write `name: value`")
+                self.refuse("bad-key", (*path, key), message, "use letters, digits and _, and write `name: value`")
             elif item is not None:
                 result[key] = self.convert(item, values, (*path, key), mark)
             elif [kind.shape for kind in values] == [str]:
@@ -154,7 +154,7 @@ class _Walk:
         if homes and not nearest(key, valid, 0.85):
             place = f"under {dotted(homes[0])}" if homes[0] else "at the top level"
             fix = f"{key} belongs {place}; check its indentation"
-        self.fail("unknown-key", (*path, key), f"{self.source.spell((*path, key))} is an unknown key", fix)
+        self.refuse("unknown-key", (*path, key), f"{self.source.spell((*path, key))} is an unknown key", fix)
 
     def mismatch(self, value: Any, kinds: _Kinds, path: Path) -> object:
         shown = {Map: "a mapping", Seq: "a list", type(None): "empty"}.get(type(value)) or repr(value)[:80]
@@ -165,7 +165,7 @@ class _Walk:
             fix = choose_from(value, choices)
         elif isinstance(value, (Map, Seq)) and wanted == "text":
             fix = "put the value in quotes"
-        return self.fail("bad-value", path, f"{self.source.spell(path)} must be {wanted}, but is {shown}", fix)
+        return self.refuse("bad-value", path, f"{self.source.spell(path)} must be {wanted}, but is {shown}", fix)
 
 
 def _homes(kinds: _Kinds, key: str, path: Path) -> Iterator[Path]:

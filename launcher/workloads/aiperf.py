@@ -107,7 +107,7 @@ class SharedPrefixes(_Aiperf):
             if ratios and all(0 <= ratio <= 1 for ratio in ratios):
                 return ratios
         message = f"benchmark.prefix_ratios is {written!r}, which is not a list of numbers from 0 to 1"
-        raise self.refused(message, "write it as prefix_ratios: [0.1, 0.5, 0.9]", "prefix_ratios")
+        raise self.mistake(message, "write it as prefix_ratios: [0.1, 0.5, 0.9]", "prefix_ratios")
 
 
 class MooncakeTrace(_Aiperf):
@@ -185,7 +185,7 @@ class AgentPerf(TraceReplay):
                 given, absent = ("client_dir", "config") if checkout else ("config", "client_dir")
                 message += f": agentperf_{given} is {checkout or config}, and agentperf_{absent} is not set"
             fix = "set agentperf_client_dir and agentperf_config for AgentPerf's client, or trace_file for aiperf"
-            raise self.refused(message, fix)
+            raise self.mistake(message, fix)
         rate = benchmark.req_rate if math.isfinite(benchmark.req_rate) else None
         limits = {"request-rate": rate, "request-count": benchmark.num_requests, "random-seed": benchmark.seed}
         return self._replay(target, {flag: str(value) for flag, value in limits.items() if value})

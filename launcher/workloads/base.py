@@ -91,7 +91,7 @@ class Workload:
     def steps(self, target: Target) -> list[Step]:
         """Return the client's step, after any check of what it needs. Raises Refusal."""
         kind = self.settings.type
-        raise self.refused(f"there is no benchmark type {kind}", choose_from(kind, WORKLOADS.names()), "type")
+        raise self.mistake(f"there is no benchmark type {kind}", choose_from(kind, WORKLOADS.names()), "type")
 
     @property
     def folder(self) -> str:
@@ -148,20 +148,20 @@ class Workload:
             message = (
                 f"benchmark.concurrencies is auto, which only sa-bench can do, and the type is {self.settings.type}"
             )
-            raise self.refused(message, "set benchmark.type: sa-bench, or write a list such as [4, 8]", "concurrencies")
+            raise self.mistake(message, "set benchmark.type: sa-bench, or write a list such as [4, 8]", "concurrencies")
         if written and not (self.levels or self.settings.is_auto):
             message = f"benchmark.concurrencies is {written!r}, which is not a list of positive whole numbers"
             fix = "write a list such as [4, 8], text such as 4x8, or auto (for sa-bench)"
-            raise self.refused(message, fix, "concurrencies")
+            raise self.mistake(message, fix, "concurrencies")
         return self.levels
 
-    def refused(self, message: str, fix: str, *keys: str) -> Refusal:
+    def mistake(self, message: str, fix: str, *keys: str) -> Refusal:
         return self.source.refused("benchmark", ("benchmark", *keys), message, fix)
 
     def require(self, *keys: str) -> None:
         if missing := [key for key in keys if getattr(self.settings, key) in (None, "", [])]:
             message = f"the {self.settings.type} benchmark needs {' and '.join(missing)}"
-            raise self.refused(message, f"add benchmark.{missing[0]}")
+            raise self.mistake(message, f"add benchmark.{missing[0]}")
 
     def path(self, target: Target, written: str) -> str:
         """Return a file of the recipe as the client names it."""
@@ -177,7 +177,7 @@ class OwnClient(Workload):
         """Return the start of the command of one of `launcher.programs`, aimed at the deployment."""
         if not target.endpoints:
             message = f"the {self.settings.type} benchmark needs workers, but the job has none"
-            raise self.refused(message, "add roles, or use type: custom", "type")
+            raise self.mistake(message, "add roles, or use type: custom", "type")
         start = program(name, target.client.container, target.python)
         return [*start, f"--model={target.served_name}", "--url", target.url]
 
@@ -209,12 +209,12 @@ class OwnClient(Workload):
         """Return `benchmark.limits`. Raises Refusal."""
         given, where = self.settings.limits, ("benchmark", "limits")
         if given.tpot is not None and given.intvty is not None:
-            raise self.refused(BOTH_GIVEN, "remove one of the two", "limits", "intvty")
+            raise self.mistake(BOTH_GIVEN, "remove one of the two", "limits", "intvty")
         key, written, example = ("intvty", given.intvty, "50") if given.tpot is None else ("tpot", given.tpot, "20ms")
         if isinstance(written, list):
             message = f"benchmark.limits.{key} is a list, and one job can have only one such limit"
             fix = f"give one value, as in {key}: {example}, or use pdctl tune to find the best topology for each"
-            raise self.refused(message, fix, "limits", key)
+            raise self.mistake(message, fix, "limits", key)
         if written and self.lengths[1] == 1:
             message = f"benchmark.limits.{key} has no effect, because an answer of one token (osl: 1) has no TPOT"
             target.diagnostics.warning("no-effect", (*where, key), message, f"remove {key}, or raise benchmark.osl")

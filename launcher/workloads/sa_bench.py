@@ -90,13 +90,13 @@ class SaBench(OwnClient):
         auto, rate = self.settings.auto, self.settings.req_rate
         if auto.first and auto.most and auto.first > auto.most:
             message = f"benchmark.auto.first is {auto.first:,}, which is above benchmark.auto.most ({auto.most:,})"
-            raise self.refused(message, "lower first, or raise most", "auto", "first")
+            raise self.mistake(message, "lower first, or raise most", "auto", "first")
         if rate != math.inf:
             what = f"caps the load at {rate:g} requests a second, so auto may stop before the workers are full"
             _warn(target, "req_rate", what, "remove benchmark.req_rate")
         if auto.fit and not self.limits(target).seconds:
             message = "benchmark.auto.fit looks for where a limit is reached, and this benchmark has no limit"
-            raise self.refused(message, "add benchmark.limits, or remove fit", "auto", "fit")
+            raise self.mistake(message, "add benchmark.limits, or remove fit", "auto", "fit")
         given = {f"auto-{name}": str(int(value)) for name, value in structs.asdict(auto).items() if value is not None}
         return {"concurrencies": "auto", **given}
 

@@ -151,6 +151,9 @@ def test_a_requeued_job_keeps_each_attempts_logs(login, lab):
     assert login.status(run)["state"] == "ready"
     assert "up" in (run.path / "attempts/1/service_tidy_node01.out").read_text()
     assert run.story().count("job started on") == 2
+    # Harnesses collect only logs/.
+    for name in ("config.yaml", "recipe.lock.yaml", "provenance.json", f"{run.id}.json"):
+        eventually(lambda name=name: (run.path / "logs" / name).read_bytes() == (run.path / name).read_bytes(), 30)
 
 
 def test_fail_fast_cancels_the_other_jobs(login, lab):

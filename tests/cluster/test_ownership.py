@@ -12,7 +12,7 @@ from tests.support.command import eventually
 from tests.support.recipes import BARE, changed
 
 #: pdctl, asking Slurm more often.
-EAGER = "from launcher import schedulers; schedulers.POLL_SECONDS = 0.5; import launcher.__main__"
+EAGER = "from launcher import schedulers; schedulers.POLL_SECONDS = 0.5; import launcher.__main__ as m; m.run()"
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from tests.support.recipes import BARE, changed
 LATER = changed(BARE, sbatch_directives={"begin": "now+1hour"})
 THREE = {"schema": 2, "base": LATER, "override_a": {}, "override_b": {}, "override_c": {}}
 #: pdctl, with no patience for a controller that stays away.
-HASTY = "from launcher.runtime import submission as s; s.PATIENCE_SECONDS = 0; import launcher.__main__"
+HASTY = "from launcher.runtime import submission as s; s.PATIENCE_SECONDS = 0; import launcher.__main__ as m; m.run()"
 API = "import launcher; launcher.launch(launcher.plan_recipe('r.yaml'))"
 AWAY = '[ ! -e away ] || { echo "error: Unable to contact slurm controller (connect failure)" >&2; exit 1; }'
 LOST_REPLY = '$real "$@" >/dev/null; echo "sbatch: error: Socket timed out on send/recv operation" >&2; exit 1'

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.command import Run, eventually
 from tests.support.gpus import fake_nvml
-from tests.support.recipes import MOCKER, changed
+from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
 
 REQUIRED = {"enabled": True, "required": True, "collect_interval_ms": 250, "dcgm_exporter": {"port": 9401}}
 #: A command that keeps to srtctl's contract for windows, as InferenceX's do.
@@ -87,3 +87,13 @@ def test_required_power_that_cannot_be_read_fails_the_job_while_the_model_loads(
     assert "NVML does not start (its code 9), and there is no nvidia-smi" in cause["message"]
     assert not run.events("serving")
     run.assert_nothing_left()
+
+
+def test_a_package_that_cannot_be_published_is_one_warning_and_every_step_is_in_the_plan(login):
+    (run,) = login.launch(changed(MOCKER, telemetry={"enabled": True}, benchmark=SHORT_BENCHMARK), "--wait")
+
+    assert [event["process"] for event in run.events("warning") if "power package" in event["message"]] == ["power"]
+    (topology,) = login("dry-run", "-f", "recipe.yaml", "--json").objects
+    planned = {step["name"] for step in (*topology["processes"], *topology["later_processes"])}
+    started = {event["process"] for event in run.events("started")}
+    assert {"ports-0", "survey-0", "sentinel-0", "pdctl-gpus-0", "owners-0", "power"} <= started <= planned

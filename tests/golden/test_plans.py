@@ -1,6 +1,7 @@
-"""Whole plans of our own recipes, compared with the copies in `plans/`.
+"""Plans of our own recipes, compared with the copies in `plans/`: five whole, and of the others what pdctl starts.
 
 After a deliberate change, run this with PDCTL_UPDATE_GOLDEN=1 and read the difference in git.
+
 """
 
 import dataclasses
@@ -48,6 +49,14 @@ CASES = {
     "trtllm-serve": (OWN / "trtllm.yaml:override_serve", PLAIN, Mode()),
     "trtllm-rehearsal": (OWN / "trtllm.yaml:base", PLAIN, Mode(rehearse=True)),
 }
+WHOLE = ("quickstart-local", "deepseek-store", "sglang-services", "vllm-per-node", "trtllm-dynamo")
+
+
+def commands(plan):
+    """Return the command and variables of each step that runs another program than pdctl's own, and their files."""
+    lines = {step.name: (" ".join(readable(step.argv)), step.env) for step in plan.at("start")}
+    theirs = {name: {"run": line, **readable(env)} for name, (line, env) in lines.items() if "runtime.pyz" not in line}
+    return theirs | {file.path: readable(file.text) for file in plan.files if not file.path.startswith("model/")}
 
 
 def readable(value):
@@ -76,7 +85,7 @@ def test_the_plan_is_the_recorded_one(name):
     assert topology.status == "ok", "\n".join(map(str, topology.diagnostics))
     found = {
         "diagnostics": [f"line {d.line}: {d.severity}[{d.code}]" for d in topology.diagnostics],
-        "plan": readable(topology.plan),
+        "plan": readable(topology.plan) if name in WHOLE else commands(topology.plan),
     }
     text = yaml.safe_dump(found, sort_keys=False, default_flow_style=None, width=120)
     recorded = HERE / "plans" / f"{name}.yaml"

@@ -1,4 +1,4 @@
-"""An engine that another package offers as an entry point gets all that pdctl's own engines get."""
+"""An engine or a workload that another package offers as an entry point gets all that pdctl's own get."""
 
 import ast
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from launcher.plugins import ENGINES
+from tests.support.command import Run, eventually
 from tests.support.recipes import REPO, SHORT_BENCHMARK, changed
 
 TOY = {
@@ -91,6 +92,59 @@ def test_one_that_leaves_something_out_is_refused_when_it_is_loaded(toy):
     found = errors(toy, changed(TOY, engine="unfinished", frontend={"type": "dynamo"}))
 
     assert "does not define host_memory, memory_fraction_flag" in found["engine"]
+
+
+def test_it_may_have_recipe_keys_of_its_own(toy):
+    recipe = changed(TOY, engine={"type": "toy", "colour": "blue"})
+
+    assert "--colour blue" in toy("dry-run", "-f", toy.write("r.yaml", recipe), "--commands").out
+    assert "must be blue or red" in errors(toy, changed(recipe, engine={"colour": "green"}))["bad-value"]
+    assert "engine.colour" in errors(toy, changed(recipe, engine={"type": "sglang"}))["unknown-key"]
+
+
+def test_top_shows_its_metrics(toy):
+    with toy.start("launch", "-f", toy.write("r.yaml", TOY), "--local"):
+        run = Run(toy.cwd / "outputs/local-1")
+        try:
+            run.await_event("serving")
+            shown = eventually(
+                lambda: [w for w in toy("top", run.id, "--once", "--json").objects if w["running"] == 0], 60
+            )
+        finally:
+            toy("cancel", run.id)
+    assert [worker["worker"] for worker in shown] == ["agg-0"]
+
+
+QUIZ = changed(TOY, benchmark={"type": "quiz", "osl": 5, "think_seconds": 0.01})
+
+
+def test_a_workload_gets_the_checks_of_every_benchmark_and_its_own(toy):
+    recipe = changed(QUIZ, benchmark={"questions": 3, "req_rate": 2}, roles={"agg": {"args": {"longest": 10}}})
+    found = {d["code"]: d for d in toy("check", toy.write("r.yaml", recipe), "--json", status=1).objects}
+
+    assert {"odd-quiz", "context-too-short", "no-effect"} <= set(found)
+    assert "req_rate" in found["no-effect"]["message"]
+    assert "questions: 3" in (toy.cwd / "r.yaml").read_text().splitlines()[found["odd-quiz"]["line"] - 1]
+    assert "needs osl" in errors(toy, changed(QUIZ, benchmark={"osl": None}))["benchmark"]
+    assert "benchmark.questions must be" in errors(toy, changed(QUIZ, benchmark={"questions": 0}))["bad-value"]
+    assert "benchmark.qestions" in errors(toy, changed(QUIZ, benchmark={"qestions": 2}))["unknown-key"]
+
+
+def test_a_workloads_results_reach_the_report_and_the_gate(toy):
+    changes = ({}, {"think_seconds": 1}, {"questions": 2})
+    quick, slow, other = (toy.launch(changed(QUIZ, benchmark=change), "--local")[0] for change in changes)
+    # Reading results needs no plug-in.
+    del toy.env["PYTHONPATH"]
+
+    rows = toy("report", quick.path, slow.path, other.path, "--json").objects
+    assert {(row["workload"], row["valid"], row["gpus"]) for row in rows} == {("quiz", True, 4)}
+    # Other questions are other traffic, with a front of its own.
+    assert {row["job_id"] for row in rows if row["pareto"]} == {quick.id, other.id}
+    gate = ("--fail-if-worse", "10%", "--json")
+    assert "worse" in {
+        o.get("outcome") for o in toy("report", slow.path, "--baseline", quick.path, *gate, status=1).objects
+    }
+    toy("report", quick.path, "--baseline", slow.path, *gate)
 
 
 def test_few_places_outside_the_engines_know_one_by_name():

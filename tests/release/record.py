@@ -1,6 +1,7 @@
 """Records what a release offers and prints. The tests run the same functions on the present code, and compare.
 
-PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/record.py
+PYTHONPATH=CHECKOUT_OF_THE_RELEASE python tests/release/record.py RELEASE
+
 """
 
 import argparse
@@ -15,42 +16,56 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 import msgspec
 
 import launcher
 from launcher import cli
-from launcher import plan as plans
-from launcher.plan_file import loads
-from launcher.submit.bundle import bundle
 
 HERE = Path(__file__).parent
 JOBS = ("1", "2", "local-1")
-#: Each is run with --json, in a folder that has a copy of `outputs/`. `running/1` is job 1 before it ended.
-COMMANDS = (
-    "status",
-    "status running/1",
-    *(f"{command} {job}" for command in ("explain", "logs -n 3") for job in JOBS),
-    "logs 1 store benchmark",
-    "logs 2 --role decode",
-    "endpoints 1",
-    "endpoints running/1",
-    "endpoints running/1 --env",
-    "report outputs --max-ttft 1s --csv report.csv --html report.html",
-    "report outputs/1 outputs/2 --compare",
-)
+
+#: By release. Each is run with --json, in a folder that has a copy of what that release stored.
+COMMANDS = {
+    "532a3ad": (
+        "status",
+        "status running/1",
+        *(f"{command} {job}" for command in ("explain", "logs -n 3") for job in JOBS),
+        "logs 1 store benchmark",
+        "logs 2 --role decode",
+        "endpoints 1",
+        "endpoints running/1",
+        "endpoints running/1 --env",
+        "report outputs --max-ttft 1s --csv report.csv --html report.html",
+        "report outputs/1 outputs/2 --compare",
+    ),
+    "b1d6b65": (
+        "status 2 local-1 local-2 local-3",
+        "explain 2",
+        "logs -n 3 2 decode-0 benchmark",
+        "report outputs --max-ttft 1s --csv report.csv --html report.html",
+        "report outputs/2/benchmarks/2 outputs/2/benchmarks/3 --compare",
+        "report outputs/2 --baseline outputs/2/benchmarks/2 --fail-if-worse 3%",
+        "report outputs/2/benchmarks/3 --baseline outputs/2/benchmarks/2",
+        "check outputs/2/recipe.lock.yaml outputs/2/revisions/2/recipe.lock.yaml outputs/tune-1/best.yaml",
+        "tune --resume outputs/tune-1",
+    ),
+}
 
 
-def copy_outputs(folder):
-    shutil.copytree(HERE / "outputs", folder / "outputs")
-    events = shutil.copytree(HERE / "outputs/1", folder / "running/1") / "events.jsonl"
-    text = events.read_text()
-    events.write_text(text[: text.index("\n", text.index('"benchmarking"')) + 1])
-    # `status` lists jobs by the age of this file.
-    for age, job in enumerate(JOBS):
-        os.utime(folder / f"outputs/{job}/{job}.json", (age, age))
+def copy_stored(release, folder):
+    """`running/1` is job 1 of 532a3ad before it ended."""
+    shutil.copytree(HERE / release, folder, dirs_exist_ok=True)
+    for path in (*folder.glob("outputs/tune-1/journal.json"), *folder.glob("fetched/v1/records/*")):
+        path.write_text(path.read_text().replace("/scratch/jobs", str(folder.resolve())))
+    if release == "532a3ad":
+        events = shutil.copytree(folder / "outputs/1", folder / "running/1") / "events.jsonl"
+        text = events.read_text()
+        events.write_text(text[: text.index("\n", text.index('"benchmarking"')) + 1])
+        # `status` lists jobs by the age of this file.
+        for age, job in enumerate(JOBS):
+            os.utime(folder / f"outputs/{job}/{job}.json", (age, age))
 
 
 def printed(folder, command):
@@ -70,15 +85,6 @@ def printed(folder, command):
         cells = re.findall(r"<td[^>]*>([-0-9,.]+(?: s)?)</td>", (folder / "report.html").read_text())
         found["figures_in_the_page"] = dict.fromkeys(cells, True)
     return found
-
-
-def plan_summary(job):
-    plan = loads((HERE / "outputs" / job / "plan.json").read_text())
-    return {
-        "job": [plan.name, plan.nodes, str(plan.url), plan.local, list(plan.ready_after), list(plan.benchmark.until)],
-        "workers": {worker.name: [worker.role, worker.gpu_count, worker.leader] for worker in plan.workers},
-        "commands": {process.name: " ".join(map(str, process.argv)) for process in plan.steps},
-    }
 
 
 def public(value):
@@ -138,13 +144,6 @@ def api(folder):
     }
 
 
-def plan_classes():
-    classes = {
-        name: cls for name, cls in vars(plans).items() if isinstance(cls, type) and dataclasses.is_dataclass(cls)
-    }
-    return {name: {f.name: shown(default_of(f)) for f in dataclasses.fields(cls)} for name, cls in classes.items()}
-
-
 def flags(parser):
     """Return what each flag and positional argument takes, and its default."""
     found = {}
@@ -166,30 +165,17 @@ def commands():
     return flags(cli.build_parser(list(cli.COMMANDS)))
 
 
-def subcommands():
-    """In 532a3ad, each module of `clients/` with a `main` is one."""
-    archive = zipfile.ZipFile(io.BytesIO(bundle()))
-    modules = [Path(name) for name in archive.namelist() if b"\ndef main(argv" in archive.read(name)]
-    return sorted(["supervise", "survey", *(path.stem for path in modules if path.parent.name == "clients")])
-
-
-def main():
+def main(release):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["XDG_STATE_HOME"] = str(folder / "state")
         (folder / "api").mkdir()
-        surface = {
-            "api": api(folder / "api"),
-            "plan": plan_classes(),
-            "commands": commands(),
-            "subcommands": subcommands(),
-        }
-        copy_outputs(folder)
-        outputs = {command: printed(folder, command) for command in COMMANDS}
-    outputs["plans"] = {job: plan_summary(job) for job in JOBS}
+        surface = {"api": api(folder / "api"), "commands": commands()}
+        copy_stored(release, folder)
+        outputs = {command: printed(folder, command) for command in COMMANDS[release]}
     for name, value in (("surface", surface), ("printed", outputs)):
-        (HERE / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
+        (HERE / release / f"{name}.json").write_text(json.dumps(value, indent=1) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

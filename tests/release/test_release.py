@@ -1,12 +1,18 @@
-"""The output directories of release 532a3ad still open, and nothing that it offered is gone."""
+"""What each release stored still opens, and nothing that it offered is gone."""
 
 import json
 
 import pytest
 
+from launcher.plan_file import read_plan
 from tests.release import record
+from tests.support.command import Pdctl
 
-SURFACE, PRINTED = (json.loads((record.HERE / f"{name}.json").read_text()) for name in ("surface", "printed"))
+RELEASES = list(record.COMMANDS)
+SURFACE, PRINTED = (
+    {release: json.loads((record.HERE / release / f"{name}.json").read_text()) for release in RELEASES}
+    for name in ("surface", "printed")
+)
 #: Sentences that pdctl makes up as it prints. They may be reworded, and must still be there.
 PROSE = ("reason", "bottleneck_evidence", "error", "diagnostics.message", "diagnostics.fix")
 
@@ -30,19 +36,32 @@ def test_an_addition_is_no_loss_and_a_removal_or_a_change_is():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    record.copy_outputs(path := tmp_path_factory.mktemp("released"))
-    return path
+def folders(tmp_path_factory):
+    made = {release: tmp_path_factory.mktemp(release) for release in RELEASES}
+    for release, folder in made.items():
+        record.copy_stored(release, folder)
+    return made
 
 
-@pytest.mark.parametrize("command", record.COMMANDS)
-def test_a_command_prints_what_the_release_printed(folder, command):
-    assert losses(PRINTED[command], record.printed(folder, command)) == []
+def plan_summary(job):
+    plan = read_plan(record.HERE / "532a3ad/outputs" / job)
+    return {
+        "job": [plan.name, plan.nodes, str(plan.url), plan.local, list(plan.ready_after), list(plan.benchmark.until)],
+        "workers": {worker.name: [worker.role, worker.gpu_count, worker.leader] for worker in plan.workers},
+        "commands": {process.name: " ".join(map(str, process.argv)) for process in plan.steps},
+    }
 
 
-def test_the_points_that_the_failed_job_never_reached_have_its_cause(folder):
-    rows = record.printed(folder, "report outputs/2")["objects"]
-    cause = PRINTED["explain 2"]["objects"][0]["message"]
+@pytest.mark.parametrize(
+    ("release", "command"), [(release, command) for release in RELEASES for command in record.COMMANDS[release]]
+)
+def test_a_command_prints_what_the_release_printed(folders, release, command):
+    assert losses(PRINTED[release][command], record.printed(folders[release], command)) == []
+
+
+def test_the_points_that_the_failed_job_never_reached_have_its_cause(folders):
+    rows = record.printed(folders["532a3ad"], "report outputs/2")["objects"]
+    cause = PRINTED["532a3ad"]["explain 2"]["objects"][0]["message"]
     assert [(row["concurrency"], row["valid"], cause in (row["reason"] or "")) for row in rows] == [
         (1, True, False),
         (4, False, True),
@@ -52,12 +71,31 @@ def test_the_points_that_the_failed_job_never_reached_have_its_cause(folder):
 
 @pytest.mark.parametrize("job", record.JOBS)
 def test_a_plan_loads_as_it_did(job):
-    assert record.plan_summary(job) == PRINTED["plans"][job]
+    assert plan_summary(job) == PRINTED["532a3ad"]["plans"][job]
 
 
-def test_the_python_api_stays(tmp_path, monkeypatch):
+def test_the_plans_that_a_plan_held_become_steps_of_its_benchmarks():
+    plan = read_plan(record.HERE / "b1d6b65/outputs/2")
+    assert [(own.folder, own.concurrencies) for own in plan.benchmarks] == [
+        ("sa-bench_isl_64_osl_150", (2,)),
+        ("sa-bench_isl_32_osl_16", (1, 4)),
+    ]
+    assert [step.benchmark for step in plan.steps if step.role == "benchmark"] == [0, 1]
+    assert [step.name for step in plan.steps if step.serves] == ["etcd", "prefill-0", "decode-0", "frontend-0"]
+
+
+def test_a_plan_uses_what_the_release_fetched(folders):
+    folder = folders["b1d6b65"]
+    shown = Pdctl(folder)("dry-run", "-f", "fetching.yaml", "--commands").out
+    (image,), (model,) = folder.glob("fetched/v1/images/*/*.sqsh"), folder.glob("fetched/huggingface/*/snapshots/*")
+    assert f"--container-image={image} " in shown
+    assert f"fetched hf:org/model: {model}" in shown
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_python_api_stays(release, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
-    then, now = SURFACE["api"], record.api(tmp_path)
+    then, now = SURFACE[release]["api"], record.api(tmp_path)
     assert losses(then, now) == []
     for group in ("functions", "methods of Job"):
         assert [name for name in then[group] if newly_required(then[group][name], now[group][name])] == []
@@ -67,7 +105,9 @@ def newly_required(then, now):
     return [name for name, value in now.items() if name not in then and "required" in value]
 
 
-def test_the_commands_and_their_flags_stay():
-    # A correction: the release's default gave rows that the validator of some checkouts refuses.
-    (corrected,) = losses(SURFACE["commands"], record.commands())
-    assert ".export.--link." in corrected and "default=None" in corrected
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_commands_and_their_flags_stay(release):
+    # The default of --link gave rows that some validators refuse. That of --statistic is now the job's own.
+    corrected = (".export.--link.", ".report.--statistic.")
+    lost = losses(SURFACE[release]["commands"], record.commands())
+    assert [loss for loss in lost if not any(flag in loss and "default=None" in loss for flag in corrected)] == []

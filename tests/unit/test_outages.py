@@ -12,8 +12,7 @@ import pytest
 
 from launcher.files import patiently
 from launcher.plan import Signals
-from launcher.programs import health
-from launcher.programs.health import drain
+from launcher.programs.health import drain, workers
 from launcher.runtime.diagnose import Failure
 from launcher.runtime.events import read_events
 from launcher.runtime.supervise import restarts as outages
@@ -31,8 +30,7 @@ def clock(monkeypatch):
     """`clock.seconds` is added to the supervisor's time."""
     clock = SimpleNamespace(seconds=0, sleep=time.sleep)
     clock.monotonic = lambda: clock.seconds
-    for module in (supervising, outages):
-        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(supervising, "time", clock)
     return clock
 
 
@@ -157,7 +155,7 @@ def test_a_gauge_that_went_stale_after_aborts_is_not_believed(monkeypatch, dynam
             self.end_headers()
             self.wfile.write(text.encode())
 
-    for module in (drain, health):
+    for module in (drain, workers):
         monkeypatch.setattr(module, "SIGNALS", Signals(held=("vllm:num_requests_running",)))
     monkeypatch.setattr(drain, "_SETTLE_SECONDS", 0)
     with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as server:

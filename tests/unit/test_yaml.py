@@ -43,7 +43,7 @@ def test_a_merge_is_no_duplicate_and_keeps_its_lines():
     file = yamlfile.parse("a: &a\n  x: 1\n  y: 2\nb:\n  <<: *a\n  y: 3\n  y: 4\n", "r")
     assert file.root["b"] == {"x": 1, "y": 4}
     assert file.root["b"].marks["x"].line == 2
-    assert file.duplicates == (("y", 6, 7, True),)
+    assert file.duplicates == (yamlfile.Duplicate("y", 6, 7, True),)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -214,8 +214,10 @@ class Supervisor:
 
     def _stop(self, group: Sequence[Child], seconds: float, patience: int) -> None:
         running = [child for child in group if child.handle.poll() is None]
+        # What follows in the log of a step that is gone is another step's.
+        unread = [child for child in group if not child.gone]
         stop_group(group, self.spawner, self.wakeup, seconds, patience)
-        for child in group:
+        for child in unread:
             self._relay(child)
         for child in running:
             self.record.add("stopped", process=child.name, status=child.handle.poll())

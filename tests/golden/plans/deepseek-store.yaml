@@ -3,10 +3,12 @@ plan:
   name: deepseek-v4-pro-gb300-store
   nodes: 2
   gpus_per_node: 4
-  components:
-  - nodes: 2
-    options: [--job-name=deepseek-v4-pro-gb300-store, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue,
-      --nodes=2, --ntasks=2, --ntasks-per-node=1, --gpus-per-node=4, --segment=2, '--time=03:00:00']
+  job:
+    components:
+    - nodes: 2
+      options: [--job-name=deepseek-v4-pro-gb300-store, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue,
+        --nodes=2, --ntasks=2, --ntasks-per-node=1, --gpus-per-node=4, --segment=2, '--time=03:00:00']
+    output_root: /work/outputs
   workers:
   - role: prefill
     index: 0
@@ -18,7 +20,33 @@ plan:
     slots:
     - node: 1
       gpus: [0, 1, 2, 3]
-  processes:
+  steps:
+  - name: sentinel-0
+    role: sentinel
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, sentinel, --mark=<mark>, --scratch=<scratch>]
+    log: sentinel-0.out
+    kind: watcher
+    owner: job
+    critical: false
+    more_nodes: [1]
+    tasks: 2
+    reports: true
+  - name: pdctl-gpus-0
+    role: pdctl-gpus
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, gpus, --logs=<output_dir>/logs, --interval=1.0, --mask-variable=CUDA_VISIBLE_DEVICES,
+      --clock-node=0, --clock-address, <node0.ip>, <node0.host>, <node1.host>]
+    log: pdctl-gpus-0.out
+    kind: watcher
+    owner: job
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1]
+    tasks: 2
+    reports: true
   - name: etcd
     role: etcd
     stage: etcd
@@ -32,7 +60,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -51,7 +79,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -76,7 +104,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -113,7 +141,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -146,7 +174,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -167,7 +195,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -180,12 +208,11 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=deepseek-ai/DeepSeek-V4-Pro, --url, 'http://<node0.ip>:8000',
-      --registry, dynamo, --prefill, '1', --decode, '1', --router, 'http://<node0.ip>:8000', --over-rdma, prefill-0, <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --over-rdma, decode-0, <output_dir>/logs/<node1.host>_decode_w0.out, --require-rdma, --check-answers, --worker, prefill-0,
-      'http://<node0.ip>:7500', '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501',
-      '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+      --registry, dynamo, --prefill, '1', --decode, '1', --router, 'http://<node0.ip>:8000', --over-rdma, prefill-0, <logs>/<node0.host>_prefill_w0.out,
+      --over-rdma, decode-0, <logs>/<node1.host>_decode_w0.out, --require-rdma, --check-answers, --worker, prefill-0, 'http://<node0.ip>:7500',
+      '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
-    kind: task
+    kind: check
     after: [frontend-0, prefill-0, decode-0]
     timeout: 3600.0
     reports: true
@@ -197,7 +224,8 @@ plan:
       'prefill-0=http://<node0.ip>:7500/metrics', 'decode-0=http://<node1.ip>:7501/metrics', 'frontend-0=http://<node0.ip>:8000/metrics',
       'mooncake-master=http://<node0.ip>:8702/metrics']
     log: metrics.out
-    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-check-0, store-watch]
+    kind: watcher
+    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-check-0, store-watch, owners-0]
     stop_seconds: 5
     critical: false
   - name: benchmark
@@ -205,11 +233,13 @@ plan:
     stage: workload
     node: 0
     argv: [python3, /pdctl/runtime.pyz, load, --model=deepseek-ai/DeepSeek-V4-Pro, --url, 'http://<node0.ip>:8000', --name=deepseek-v4-pro-gb300-store,
-      --tokenizer, /model, --results, /logs/sa-bench_isl_8192_osl_1024, --suffix, gpus_8_ctx_4_gen_4, '--worker=prefill-0=http://<node0.ip>:7500',
-      '--worker=decode-0=http://<node1.ip>:7501', --isl, '8192', --osl, '1024', --range-ratio, '0.8', --concurrencies, '1,16,64',
-      --request-rate, inf, --prompts-mult, '10', --warmup-mult, '2', --seed, '0']
+      --tokenizer, /model, --results, /logs/sa-bench_isl_8192_osl_1024, --suffix, gpus_8_ctx_4_gen_4, --traffic=isl=8192 osl=1024
+        random_range_ratio=0.8 req_rate=inf use_chat_template=False, '--worker=prefill-0=http://<node0.ip>:7500', '--worker=decode-0=http://<node1.ip>:7501',
+      --isl, '8192', --osl, '1024', --range-ratio, '0.8', --concurrencies, '1,16,64', --request-rate, inf, --prompts-mult,
+      '10', --warmup-mult, '2', --seed, '0']
     log: benchmark.out
     kind: task
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>', SRT_GPUS_PER_NODE: '4', SRT_FRONTEND_HOST: <node0.ip>,
       SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: deepseek-ai/DeepSeek-V4-Pro, SRT_PREFILL_IPS: <node0.ip>, SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500',
       SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:7501', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node1.ip>:7501/metrics',
@@ -222,15 +252,12 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-check-0, store-watch]
+    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-check-0, store-watch, owners-0]
     reports: true
-    results:
-      folder: sa-bench_isl_8192_osl_1024
-      concurrencies: [1, 16, 64]
   - name: store-check-0
     role: store-check
     stage: store-check
@@ -248,7 +275,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -260,10 +287,11 @@ plan:
     role: store-watch
     stage: store-watch
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, store_watch, --metrics, 'http://<node0.ip>:8702/metrics', --record, <output_dir>/logs/store.json,
-      --lender, store, <node1.ip>, <output_dir>/logs/service_store.out, rdma, --lender, prefill-0, <node0.ip>, <output_dir>/logs/<node0.host>_prefill_w0.out,
+    argv: [<python>, <output_dir>/runtime.pyz, store_watch, --metrics, 'http://<node0.ip>:8702/metrics', --record, <logs>/store.json,
+      --lender, store, <node1.ip>, <logs>/service_store.out, rdma, --lender, prefill-0, <node0.ip>, <logs>/<node0.host>_prefill_w0.out,
       'rdma,worker', --planned-bytes=712964571136]
     log: store_watch.out
+    kind: watcher
     after: [mooncake-master, store, store-check-0]
     probes:
     - {kind: log, target: '^watching '}
@@ -279,26 +307,114 @@ plan:
       'http://<node0.ip>:8702/metrics', --server, frontend-0, 'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500',
       '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
-    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch]
+    kind: watcher
+    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, owners-0]
     reports: true
-  ready_after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch]
-  until: [benchmark]
-  watch:
-    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
-    phases:
-    - [Init torch distributed begin, connecting its ranks]
-    - [Load weight begin, loading weights]
-    - [Load weight end, weights loaded]
-    - [KV Cache is|Memory pool end, KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
-    - [The server is fired up, loaded]
-    - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
-    - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
-    - [Registered base model|Application startup complete, loaded]
+  - name: owners-0
+    role: owners
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, owners, --mark=<mark>, --listener, frontend-0, <node0.host>, 'http://<node0.ip>:8000/health']
+    log: owners-0.out
+    kind: check
+    after: [frontend-0, prefill-0, decode-0]
+    timeout: 600
+    reports: true
+  - name: survey-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, survey, <logs>/survey, host]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    timeout: 300
+    more_nodes: [1]
+    tasks: 2
+    srun: [--kill-on-bad-exit=0]
+  - name: survey-container-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [bash, -c, python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    shell:
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /work/deepseek-v4-pro, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600
+    more_nodes: [1]
+    tasks: 2
+    srun: [--kill-on-bad-exit=0]
+  - name: unpack-0
+    role: unpack
+    stage: unpack
+    node: 0
+    argv: [/bin/sh, -c, "shell=sh root=writable\ncommand -v bash >/dev/null && shell=bash\nwhile read -r _ point _ options\
+        \ _; do\n  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac\ndone </proc/self/mounts\n\
+        echo \"pdctl: opened on $SLURMD_NODENAME: $shell, $root\"\n"]
+    log: unpack-0.out
+    kind: task
+    owner: job
+    when: needed
+    container: {image: /images/sglang.sqsh}
+    timeout: 3600
+    more_nodes: [1]
+    tasks: 2
+    srun: [--kill-on-bad-exit=0, --wait=0]
+  - name: keeper-0
+    role: keeper
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, keeper, --mark=<mark>]
+    log: containers.out
+    kind: watcher
+    owner: job
+    when: needed
+    more_nodes: [1]
+    tasks: 2
+    srun: [--kill-on-bad-exit=0, --wait=0, --input=all]
+    reports: true
+  - name: ports-0
+    role: ports
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, hold_ports]
+    log: ports-0.out
+    kind: watcher
+    owner: job
+    when: needed
+    critical: false
+    more_nodes: [1]
+    tasks: 2
+    reports: true
+  - name: vacate-0
+    role: vacate
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, vacate]
+    log: vacate-0.out
+    kind: check
+    when: needed
+    more_nodes: [1]
+    tasks: 2
+    reports: true
+  ready_after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, owners-0]
+  benchmarks:
+  - type: sa-bench
+    until: [benchmark]
+    folder: sa-bench_isl_8192_osl_1024
+    concurrencies: [1, 16, 64]
+    traffic: isl=8192 osl=1024 random_range_ratio=0.8 req_rate=inf use_chat_template=False
   url: http://<node0.ip>:8000
   model: deepseek-ai/DeepSeek-V4-Pro
   ports:
@@ -343,14 +459,13 @@ plan:
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
-  output_root: /work/outputs
   survey:
     needs:
     - nodes: [0]
       container:
         image: /images/sglang.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /work/deepseek-v4-pro, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -358,7 +473,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/sglang.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /work/deepseek-v4-pro]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -371,7 +486,7 @@ plan:
       container:
         image: /images/sglang.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /work/deepseek-v4-pro, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -379,7 +494,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/sglang.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /work/deepseek-v4-pro]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -388,10 +503,31 @@ plan:
       gpus: [0, 1, 2, 3]
       rdma: chosen
       locked_bytes: 645318836224
+  watch:
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
+    phases:
+    - [Init torch distributed begin, connecting its ranks]
+    - [Load weight begin, loading weights]
+    - [Load weight end, weights loaded]
+    - [KV Cache is|Memory pool end, KV cache allocated]
+    - ['Allocating .{0,40}host memory', allocating host memory]
+    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [The server is fired up, loaded]
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
+    - [Registered base model|Application startup complete, loaded]
   signals:
     request_gauges: [num_(running|queue|\w+_queue)_reqs$]
     work_counters: ['num_(used_|total_)?tokens$']
     heartbeats: ['sglang:scheduler_idle_seconds_total']
+    client_counters: [(prompt|generation)_tokens_total$]
+    load_pages:
+    - [/v1/loads, loads, num_running_reqs, num_waiting_reqs]
+    - [/get_load, '', num_reqs]
+    batch_lines: ['#running-req: *([0-9]+)']
     work_lines: [Prefill batch, Decode batch]
     pause_lines: [T /pause_generation, T /release_memory_occ]
     resume_lines: [T /continue_generation, T /resume_memory_occ]
@@ -415,6 +551,5 @@ plan:
     transfer_time: ['sglang:kv_transfer_latency_ms', 'sglang:per_stage_req_latency_seconds{prefill_transfer_kv_cache}']
     allocation_time: ['sglang:per_stage_req_latency_seconds{decode_bootstrap}']
     token_time: ['sglang:inter_token_latency_seconds']
-  benchmark: sa-bench
   metrics_file: raw_prometheus.jsonl
-  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}
+  gpu_sample_seconds: 1.0

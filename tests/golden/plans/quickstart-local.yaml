@@ -3,10 +3,12 @@ plan:
   name: quickstart
   nodes: 2
   gpus_per_node: 4
-  components:
-  - nodes: 2
-    options: [--job-name=quickstart, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=2,
-      --ntasks=2, --ntasks-per-node=1, --gpus-per-node=4, --segment=2, '--time=01:00:00']
+  job:
+    components:
+    - nodes: 2
+      options: [--job-name=quickstart, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=2,
+        --ntasks=2, --ntasks-per-node=1, --gpus-per-node=4, --segment=2, '--time=01:00:00']
+    output_root: /work/outputs
   workers:
   - role: prefill
     index: 0
@@ -23,7 +25,17 @@ plan:
     slots:
     - node: 1
       gpus: [0, 1, 2, 3]
-  processes:
+  steps:
+  - name: sentinel-0
+    role: sentinel
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, sentinel, --mark=<mark>, --scratch=<scratch>, --parent=<supervisor_pid>]
+    log: sentinel-0.out
+    kind: watcher
+    owner: job
+    critical: false
+    reports: true
   - name: mooncake-master
     role: mooncake-master
     stage: mooncake-master
@@ -134,7 +146,7 @@ plan:
       '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:<port.6>', '-', <output_dir>/logs/<node0.host>_prefill_w1.out,
       --worker, decode-0, 'http://<node1.ip>:<port.8>', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
-    kind: task
+    kind: check
     after: [frontend-0, prefill-0, prefill-1, decode-0]
     timeout: 1800
     reports: true
@@ -146,7 +158,8 @@ plan:
       'prefill-0=http://<node0.ip>:<port.4>/metrics', 'prefill-1=http://<node0.ip>:<port.6>/metrics', 'decode-0=http://<node1.ip>:<port.8>/metrics',
       'frontend-0=http://<node0.ip>:<port.9>/metrics', 'mooncake-master=http://<node0.ip>:<port.2>/metrics']
     log: metrics.out
-    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch]
+    kind: watcher
+    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch, owners-0]
     stop_seconds: 5
     critical: false
   - name: benchmark
@@ -154,25 +167,24 @@ plan:
     stage: workload
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, load, --model=tiny, --url, 'http://<node0.ip>:<port.9>', --name=quickstart,
-      --tokenizer, <output_dir>/model, --results, <output_dir>/logs/sa-bench_isl_256_osl_32, --suffix, gpus_8_ctx_4_gen_4,
-      '--worker=prefill-0=http://<node0.ip>:<port.4>', '--worker=prefill-1=http://<node0.ip>:<port.6>', '--worker=decode-0=http://<node1.ip>:<port.8>',
-      --arbitrary-text, --isl, '256', --osl, '32', --range-ratio, '0.8', --concurrencies, '1,4,16', --request-rate, inf, --prompts-mult,
-      '5', --warmup-mult, '2', --seed, '0', --chat-template]
+      --tokenizer, <output_dir>/model, --results, <logs>/sa-bench_isl_256_osl_32, --suffix, gpus_8_ctx_4_gen_4, --traffic=isl=256
+        osl=32 random_range_ratio=0.8 req_rate=inf use_chat_template=True, '--worker=prefill-0=http://<node0.ip>:<port.4>',
+      '--worker=prefill-1=http://<node0.ip>:<port.6>', '--worker=decode-0=http://<node1.ip>:<port.8>', --arbitrary-text, --isl,
+      '256', --osl, '32', --range-ratio, '0.8', --concurrencies, '1,4,16', --request-rate, inf, --prompts-mult, '5', --warmup-mult,
+      '2', --seed, '0', --chat-template]
     log: benchmark.out
     kind: task
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>', SRT_GPUS_PER_NODE: '4', SRT_FRONTEND_HOST: <node0.ip>,
       SRT_FRONTEND_PORT: <port.9>, PDCTL_MODEL: tiny, SRT_PREFILL_IPS: '<node0.ip>,<node0.ip>', SRT_PREFILL_ENDPOINTS: '<node0.ip>:<port.4>,<node0.ip>:<port.6>',
       SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:<port.8>', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:<port.4>/metrics,http://<node0.ip>:<port.6>/metrics,http://<node1.ip>:<port.8>/metrics',
       SRT_SERVICE_MOONCAKE_MASTER_NODES: <node0.host>, SRT_SERVICE_MOONCAKE_MASTER_IPS: <node0.ip>, SRT_SERVICE_MOONCAKE_MASTER_NODE_COUNT: '1',
-      SRT_SERVICE_STORE_NODES: <node0.host>, SRT_SERVICE_STORE_IPS: <node0.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: <output_dir>/logs}
+      SRT_SERVICE_STORE_NODES: <node0.host>, SRT_SERVICE_STORE_IPS: <node0.ip>, SRT_SERVICE_STORE_NODE_COUNT: '1', PDCTL_LOGS: <logs>}
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch]
+    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-check-0, store-watch, owners-0]
     reports: true
-    results:
-      folder: sa-bench_isl_256_osl_32
-      concurrencies: [1, 4, 16]
   - name: store-check-0
     role: store-check
     stage: store-check
@@ -192,9 +204,10 @@ plan:
     role: store-watch
     stage: store-watch
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, store_watch, --metrics, 'http://<node0.ip>:<port.2>/metrics', --record, <output_dir>/logs/store.json,
-      --lender, store, <node0.ip>, <output_dir>/logs/service_store.out, tcp, --planned-bytes=134217728]
+    argv: [<python>, <output_dir>/runtime.pyz, store_watch, --metrics, 'http://<node0.ip>:<port.2>/metrics', --record, <logs>/store.json,
+      --lender, store, <node0.ip>, <logs>/service_store.out, tcp, --planned-bytes=134217728]
     log: store_watch.out
+    kind: watcher
     after: [mooncake-master, store, store-check-0]
     probes:
     - {kind: log, target: '^watching '}
@@ -211,18 +224,37 @@ plan:
       --worker, prefill-1, 'http://<node0.ip>:<port.6>', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
       'http://<node1.ip>:<port.8>', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
-    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-watch]
+    kind: watcher
+    after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-watch, owners-0]
     reports: true
-  ready_after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-watch]
-  until: [benchmark]
-  watch:
-    phases:
-    - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
-    - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
-    - [Registered base model|Application startup complete, loaded]
+  - name: owners-0
+    role: owners
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, owners, --mark=<mark>, --supervisor=<supervisor_pid>, --listener, frontend-0,
+      '-', 'http://<node0.ip>:<port.9>/health']
+    log: owners-0.out
+    kind: check
+    after: [frontend-0, prefill-0, prefill-1, decode-0]
+    timeout: 600
+    reports: true
+  - name: vacate-0
+    role: vacate
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, vacate]
+    log: vacate-0.out
+    kind: check
+    when: needed
+    reports: true
+  ready_after: [mooncake-master, store, prefill-0, prefill-1, decode-0, frontend-0, canary, store-watch, owners-0]
+  benchmarks:
+  - type: sa-bench
+    until: [benchmark]
+    folder: sa-bench_isl_256_osl_32
+    concurrencies: [1, 4, 16]
+    traffic: isl=256 osl=32 random_range_ratio=0.8 req_rate=inf use_chat_template=True
+  local: true
   url: http://<node0.ip>:<port.9>
   model: tiny
   ports:
@@ -236,7 +268,7 @@ plan:
   - {node: 0, number: 7, owner: prefill-1, use: bootstrap}
   - {node: 1, number: 8, owner: decode-0, use: Dynamo}
   - {node: 0, number: 9, owner: frontend-0, use: public}
-  port_window: 10
+  ports_float: true
   files:
   - {path: model/tokenizer.json, text: 'sha256:e1a57e1f2f0cff55344e499b3342bc71b935156f1e54f2a966152b0fe9ada612'}
   - {path: model/config.json, text: '{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "vocab_size": 4096, "hidden_size":
@@ -269,11 +301,16 @@ plan:
   - {node: 0, bytes: 134217728, owner: store, use: store segment}
   - {node: 0, bytes: 16777216, owner: store, use: store buffer}
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
-  output_root: /work/outputs
   survey:
     needs:
     - nodes: [0, 1]
     masked: [prefill-0, prefill-1]
-  local: true
-  benchmark: sa-bench
+  watch:
+    phases:
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
+    - [Registered base model|Application startup complete, loaded]
   metrics_file: raw_prometheus.jsonl

@@ -3,10 +3,12 @@ plan:
   name: sglang_services
   nodes: 3
   gpus_per_node: 4
-  components:
-  - nodes: 3
-    options: [--job-name=sglang_services, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=3,
-      --ntasks=3, --ntasks-per-node=1, --gpus-per-node=4, --segment=3, '--time=01:00:00']
+  job:
+    components:
+    - nodes: 3
+      options: [--job-name=sglang_services, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue,
+        --nodes=3, --ntasks=3, --ntasks-per-node=1, --gpus-per-node=4, --segment=3, '--time=01:00:00']
+    output_root: /work/outputs
   workers:
   - role: prefill
     index: 0
@@ -23,7 +25,33 @@ plan:
     slots:
     - node: 2
       gpus: [0, 1, 2, 3]
-  processes:
+  steps:
+  - name: sentinel-0
+    role: sentinel
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, sentinel, --mark=<mark>, --scratch=<scratch>]
+    log: sentinel-0.out
+    kind: watcher
+    owner: job
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  - name: pdctl-gpus-0
+    role: pdctl-gpus
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, gpus, --logs=<output_dir>/logs, --interval=1.0, --mask-variable=CUDA_VISIBLE_DEVICES,
+      --clock-node=1, --clock-address, <node1.ip>, <node0.host>, <node1.host>, <node2.host>]
+    log: pdctl-gpus-0.out
+    kind: watcher
+    owner: job
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
   - name: etcd
     role: etcd
     stage: etcd
@@ -35,7 +63,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -52,7 +80,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -70,7 +98,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -111,7 +139,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -134,7 +162,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -157,7 +185,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -176,7 +204,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -194,7 +222,7 @@ plan:
     container:
       image: /images/dcgm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -213,7 +241,7 @@ plan:
     container:
       image: /images/dcgm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -226,7 +254,7 @@ plan:
     role: build
     stage: after_frontend services
     node: 1
-    argv: [<python>, <output_dir>/runtime.pyz, checkout, '--git=https://example.org/sidecar.git', --rev=v1, --into=<output_dir>/logs/services/sidecar]
+    argv: [<python>, <output_dir>/runtime.pyz, checkout, '--git=https://example.org/sidecar.git', --rev=v1, --into=<logs>/services/sidecar]
     log: service_sidecar_build.out
     kind: task
     after: [etcd, ray-0, ray-1, frontend-0, gpus-0, gpus-1]
@@ -245,7 +273,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -264,7 +292,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -285,7 +313,7 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -299,13 +327,13 @@ plan:
     stage: workload
     node: 1
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node1.ip>:8000', --registry, dynamo, --prefill,
-      '2', --decode, '1', --router, 'http://<node1.ip>:8000', --over-rdma, prefill-0, <output_dir>/logs/<node1.host>_prefill_w0.out,
-      --over-rdma, prefill-1, <output_dir>/logs/<node1.host>_prefill_w1.out, --over-rdma, decode-0, <output_dir>/logs/<node2.host>_decode_w0.out,
+      '2', --decode, '1', --router, 'http://<node1.ip>:8000', --over-rdma, prefill-0, <logs>/<node1.host>_prefill_w0.out,
+      --over-rdma, prefill-1, <logs>/<node1.host>_prefill_w1.out, --over-rdma, decode-0, <logs>/<node2.host>_decode_w0.out,
       --check-answers, --tally, <scratch>/tally.json, --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out,
       --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0,
       'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: canary.out
-    kind: task
+    kind: check
     after: [frontend-0, prefill-0, prefill-1, decode-0]
     timeout: 1800
     reports: true
@@ -317,15 +345,19 @@ plan:
       'prefill-0=http://<node1.ip>:7500/metrics', 'prefill-1=http://<node1.ip>:7501/metrics', 'decode-0=http://<node2.ip>:7502/metrics',
       'frontend-0=http://<node1.ip>:8000/metrics']
     log: metrics.out
-    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary]
+    kind: watcher
+    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
+      owners-0]
     stop_seconds: 5
     critical: false
   - name: echo
     role: echo
     stage: workload
     node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, echo, <output_dir>/logs/benchmark.out]
+    argv: [<python>, <output_dir>/runtime.pyz, echo, <logs>/benchmark.out]
     log: sweep_<job_id>.log
+    kind: watcher
+    owner: benchmark
     stop_seconds: 5
     critical: false
   - name: benchmark
@@ -335,6 +367,7 @@ plan:
     argv: [bash, -lc, ./run.sh]
     log: benchmark.out
     kind: task
+    owner: benchmark
     env: {PDCTL_ROUTER_URL: 'http://<node1.ip>:8000', PDCTL_MODEL: m, SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node1.host>,<node2.host>',
       SRT_GPUS_PER_NODE: '4', SRT_FRONTEND_HOST: <node1.ip>, SRT_FRONTEND_PORT: '8000', SRT_PREFILL_IPS: '<node1.ip>,<node1.ip>',
       SRT_PREFILL_ENDPOINTS: '<node1.ip>:7500,<node1.ip>:7501', SRT_DECODE_IPS: <node2.ip>, SRT_DECODE_ENDPOINTS: '<node2.ip>:7502',
@@ -349,11 +382,22 @@ plan:
     container:
       image: /images/sglang.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary]
+    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
+      owners-0]
+  - name: judge
+    role: judge
+    stage: workload
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, judge, <logs>, --max-failure-rate=0]
+    log: judge.out
+    kind: check
+    owner: benchmark
+    when: closing
+    reports: true
   - name: watchdog
     role: watchdog
     stage: workload
@@ -365,26 +409,142 @@ plan:
       'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502',
       '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: watchdog.out
-    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary]
+    kind: watcher
+    after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
+      owners-0]
     reports: true
-  ready_after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary]
-  until: [benchmark]
-  watch:
-    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
-    phases:
-    - [Init torch distributed begin, connecting its ranks]
-    - [Load weight begin, loading weights]
-    - [Load weight end, weights loaded]
-    - [KV Cache is|Memory pool end, KV cache allocated]
-    - ['Allocating .{0,40}host memory', allocating host memory]
-    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
-    - [The server is fired up, loaded]
-    - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
-    - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
-    - [Registered base model|Application startup complete, loaded]
+  - name: last-look
+    role: last-look
+    stage: workload
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node1.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
+      'http://<node1.ip>:8000/health', --server, sidecar-0, 'http://<node1.ip>:9300/health', --server, sidecar-1, 'http://<node1.ip>:9301/health',
+      --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out, --worker, prefill-1,
+      'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0, 'http://<node2.ip>:7502',
+      '-', <output_dir>/logs/<node2.host>_decode_w0.out, --tally, <scratch>/tally.json]
+    log: last_look.out
+    kind: check
+    owner: benchmark
+    when: closing
+    reports: true
+  - name: owners-0
+    role: owners
+    stage: workload
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, owners, --mark=<mark>, --listener, frontend-0, <node1.host>, 'http://<node1.ip>:8000/health']
+    log: owners-0.out
+    kind: check
+    after: [frontend-0, prefill-0, prefill-1, decode-0]
+    timeout: 600
+    reports: true
+  - name: survey-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, survey, <logs>/survey, host]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    timeout: 300
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0]
+  - name: survey-container-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [bash, -c, python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0]
+  - name: unpack-0
+    role: unpack
+    stage: unpack
+    node: 0
+    argv: [/bin/sh, -c, "shell=sh root=writable\ncommand -v bash >/dev/null && shell=bash\nwhile read -r _ point _ options\
+        \ _; do\n  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac\ndone </proc/self/mounts\n\
+        echo \"pdctl: opened on $SLURMD_NODENAME: $shell, $root\"\n"]
+    log: unpack-0.out
+    kind: task
+    owner: job
+    when: needed
+    container: {image: /images/sglang.sqsh}
+    timeout: 3600
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0, --wait=0]
+  - name: unpack-1
+    role: unpack
+    stage: unpack
+    node: 1
+    argv: [/bin/sh, -c, "shell=sh root=writable\ncommand -v bash >/dev/null && shell=bash\nwhile read -r _ point _ options\
+        \ _; do\n  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac\ndone </proc/self/mounts\n\
+        echo \"pdctl: opened on $SLURMD_NODENAME: $shell, $root\"\n"]
+    log: unpack-1.out
+    kind: task
+    owner: job
+    when: needed
+    container: {image: /images/dcgm.sqsh}
+    timeout: 3600
+    more_nodes: [2]
+    tasks: 2
+    srun: [--kill-on-bad-exit=0, --wait=0]
+  - name: keeper-0
+    role: keeper
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, keeper, --mark=<mark>]
+    log: containers.out
+    kind: watcher
+    owner: job
+    when: needed
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0, --wait=0, --input=all]
+    reports: true
+  - name: ports-0
+    role: ports
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, hold_ports]
+    log: ports-0.out
+    kind: watcher
+    owner: job
+    when: needed
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  - name: vacate-0
+    role: vacate
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, vacate]
+    log: vacate-0.out
+    kind: check
+    when: needed
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  ready_after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
+    owners-0]
+  benchmarks:
+  - type: custom
+    until: [benchmark]
   url: http://<node1.ip>:8000
   model: m
   ports:
@@ -428,20 +588,19 @@ plan:
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
-  output_root: /work/outputs
   survey:
     needs:
     - nodes: [0]
       container:
         image: /images/sglang.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
       paths:
       - [the image, /images/sglang.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -450,13 +609,13 @@ plan:
       container:
         image: /images/sglang.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
       paths:
       - [the image, /images/sglang.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -468,13 +627,13 @@ plan:
       container:
         image: /images/sglang.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
       paths:
       - [the image, /images/sglang.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -483,10 +642,31 @@ plan:
       gpus: [0, 1, 2, 3]
       rdma: wanted
     masked: [prefill-0, prefill-1, sidecar-0, sidecar-1]
+  watch:
+    fatal: ['(?:Scheduler|Manager|Controller|Router|Thread|Client) hit an exception: ', Received sigquit from a child process]
+    phases:
+    - [Init torch distributed begin, connecting its ranks]
+    - [Load weight begin, loading weights]
+    - [Load weight end, weights loaded]
+    - [KV Cache is|Memory pool end, KV cache allocated]
+    - ['Allocating .{0,40}host memory', allocating host memory]
+    - ['Capture [\w ]{0,30}graph begin', capturing CUDA graphs]
+    - [The server is fired up, loaded]
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
+    - [Registered base model|Application startup complete, loaded]
   signals:
     request_gauges: [num_(running|queue|\w+_queue)_reqs$]
     work_counters: ['num_(used_|total_)?tokens$']
     heartbeats: ['sglang:scheduler_idle_seconds_total']
+    client_counters: [(prompt|generation)_tokens_total$]
+    load_pages:
+    - [/v1/loads, loads, num_running_reqs, num_waiting_reqs]
+    - [/get_load, '', num_reqs]
+    batch_lines: ['#running-req: *([0-9]+)']
     work_lines: [Prefill batch, Decode batch]
     pause_lines: [T /pause_generation, T /release_memory_occ]
     resume_lines: [T /continue_generation, T /resume_memory_occ]
@@ -510,28 +690,5 @@ plan:
     transfer_time: ['sglang:kv_transfer_latency_ms', 'sglang:per_stage_req_latency_seconds{prefill_transfer_kv_cache}']
     allocation_time: ['sglang:per_stage_req_latency_seconds{decode_bootstrap}']
     token_time: ['sglang:inter_token_latency_seconds']
-  benchmark: custom
   metrics_file: raw_prometheus.jsonl
-  telemetry: {interval_seconds: 1.0, clock_node: 1, clock_address: <node1.ip>}
-  closing:
-  - name: judge
-    role: closing
-    stage: workload
-    node: 1
-    argv: [<python>, <output_dir>/runtime.pyz, judge, <output_dir>/logs, --max-failure-rate=0]
-    log: judge.out
-    kind: task
-    reports: true
-  - name: last-look
-    role: closing
-    stage: workload
-    node: 1
-    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node1.ip>:8000', --stall-seconds=60,
-      --tally, <scratch>/tally.json, --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health',
-      --server, frontend-0, 'http://<node1.ip>:8000/health', --server, sidecar-0, 'http://<node1.ip>:9300/health', --server,
-      sidecar-1, 'http://<node1.ip>:9301/health', --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out,
-      --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0,
-      'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
-    log: last_look.out
-    kind: task
-    reports: true
+  gpu_sample_seconds: 1.0

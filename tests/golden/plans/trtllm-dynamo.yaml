@@ -3,10 +3,12 @@ plan:
   name: trtllm_dynamo
   nodes: 3
   gpus_per_node: 4
-  components:
-  - nodes: 3
-    options: [--job-name=trtllm_dynamo, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=3,
-      --ntasks=12, --ntasks-per-node=4, --gpus-per-node=4, --segment=3, '--time=01:00:00']
+  job:
+    components:
+    - nodes: 3
+      options: [--job-name=trtllm_dynamo, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=3,
+        --ntasks=12, --ntasks-per-node=4, --gpus-per-node=4, --segment=3, '--time=01:00:00']
+    output_root: /work/outputs
   workers:
   - role: prefill
     index: 0
@@ -25,7 +27,33 @@ plan:
       gpus: [0, 1, 2, 3]
     - node: 2
       gpus: [0, 1]
-  processes:
+  steps:
+  - name: sentinel-0
+    role: sentinel
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, sentinel, --mark=<mark>, --scratch=<scratch>]
+    log: sentinel-0.out
+    kind: watcher
+    owner: job
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  - name: pdctl-gpus-0
+    role: pdctl-gpus
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, gpus, --logs=<output_dir>/logs, --interval=1.0, --mask-variable=CUDA_VISIBLE_DEVICES,
+      --clock-node=0, --clock-address, <node0.ip>, <node0.host>, <node1.host>, <node2.host>]
+    log: pdctl-gpus-0.out
+    kind: watcher
+    owner: job
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
   - name: etcd
     role: etcd
     stage: etcd
@@ -39,7 +67,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -75,7 +103,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -115,7 +143,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -169,7 +197,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -196,7 +224,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -214,7 +242,7 @@ plan:
       '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out,
       --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: canary.out
-    kind: task
+    kind: check
     after: [frontend-0, prefill-0, prefill-1, decode-0]
     timeout: 1800
     reports: true
@@ -226,7 +254,8 @@ plan:
       'prefill-0=http://<node0.ip>:7500/metrics', 'prefill-1=http://<node0.ip>:7501/metrics', 'decode-0=http://<node1.ip>:7502/metrics',
       'frontend-0=http://<node0.ip>:8000/metrics']
     log: metrics.out
-    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
+    kind: watcher
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
     stop_seconds: 5
     critical: false
   - name: benchmark-check
@@ -234,12 +263,13 @@ plan:
     stage: workload
     node: 0
     argv: [python3, /pdctl/runtime.pyz, aiperf, --model=m, --url, 'http://<node0.ip>:8000', --name=trtllm_dynamo, --tokenizer,
-      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--worker=prefill-0=http://<node0.ip>:7500',
+      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--traffic=aiperf_args={}', '--worker=prefill-0=http://<node0.ip>:7500',
       '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', '--run=,8', --trace, /traces/chat.jsonl,
       --install, --check, --, --endpoint-type, chat, --streaming, --tokenizer-trust-remote-code, --custom-dataset-type, mooncake_trace,
       --random-seed, '42', --goodput, 'time_to_first_token:2000 inter_token_latency:25', --extra-inputs, 'ignore_eos:true']
     log: benchmark-check.out
-    kind: task
+    kind: check
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>,<node2.host>', SRT_GPUS_PER_NODE: '4',
       SRT_FRONTEND_HOST: <node0.ip>, SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_PREFILL_IPS: '<node0.ip>,<node0.ip>',
       SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500,<node0.ip>:7501', SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:7502',
@@ -250,7 +280,7 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -261,12 +291,13 @@ plan:
     stage: workload
     node: 0
     argv: [python3, /pdctl/runtime.pyz, aiperf, --model=m, --url, 'http://<node0.ip>:8000', --name=trtllm_dynamo, --tokenizer,
-      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--worker=prefill-0=http://<node0.ip>:7500',
+      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--traffic=aiperf_args={}', '--worker=prefill-0=http://<node0.ip>:7500',
       '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', '--run=,8', --trace, /traces/chat.jsonl,
       --install, --, --endpoint-type, chat, --streaming, --tokenizer-trust-remote-code, --custom-dataset-type, mooncake_trace,
       --random-seed, '42', --goodput, 'time_to_first_token:2000 inter_token_latency:25', --extra-inputs, 'ignore_eos:true']
     log: benchmark.out
     kind: task
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>,<node2.host>', SRT_GPUS_PER_NODE: '4',
       SRT_FRONTEND_HOST: <node0.ip>, SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_PREFILL_IPS: '<node0.ip>,<node0.ip>',
       SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500,<node0.ip>:7501', SRT_DECODE_IPS: <node1.ip>, SRT_DECODE_ENDPOINTS: '<node1.ip>:7502',
@@ -279,13 +310,12 @@ plan:
     container:
       image: /images/trtllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check]
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check, owners-0]
     reports: true
-    results: {folder: trace-replay_chat}
   - name: watchdog
     role: watchdog
     stage: workload
@@ -296,21 +326,131 @@ plan:
       --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
       'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
-    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
+    kind: watcher
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
     reports: true
-  ready_after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary]
-  until: [benchmark-check, benchmark]
-  watch:
-    fatal: [Executor worker returned error, MPI_ABORT was invoked, Failed to initialize executor]
-    phases:
-    - [Model init total, weights loaded]
-    - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
-    - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
-    - [Registered base model|Application startup complete, loaded]
-    settle_seconds: 600
+  - name: last-look
+    role: last-look
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=600,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
+      'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
+      --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
+      'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
+    log: last_look.out
+    kind: check
+    owner: benchmark
+    when: closing
+    reports: true
+  - name: owners-0
+    role: owners
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, owners, --mark=<mark>, --listener, prefill-0, <node0.host>, 'http://<node0.ip>:7500/health',
+      --listener, prefill-1, <node0.host>, 'http://<node0.ip>:7501/health', --listener, decode-0, <node1.host>, 'http://<node1.ip>:7502/health',
+      --listener, frontend-0, <node0.host>, 'http://<node0.ip>:8000/health']
+    log: owners-0.out
+    kind: check
+    after: [frontend-0, prefill-0, prefill-1, decode-0]
+    timeout: 600
+    more_nodes: [1]
+    tasks: 2
+    reports: true
+  - name: survey-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, survey, <logs>/survey, host]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    timeout: 300
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0]
+  - name: survey-container-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [bash, -c, python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    shell:
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/trtllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0]
+  - name: unpack-0
+    role: unpack
+    stage: unpack
+    node: 0
+    argv: [/bin/sh, -c, "shell=sh root=writable\ncommand -v bash >/dev/null && shell=bash\nwhile read -r _ point _ options\
+        \ _; do\n  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac\ndone </proc/self/mounts\n\
+        echo \"pdctl: opened on $SLURMD_NODENAME: $shell, $root\"\n"]
+    log: unpack-0.out
+    kind: task
+    owner: job
+    when: needed
+    container: {image: /images/trtllm.sqsh}
+    timeout: 3600
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0, --wait=0]
+  - name: keeper-0
+    role: keeper
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, keeper, --mark=<mark>]
+    log: containers.out
+    kind: watcher
+    owner: job
+    when: needed
+    more_nodes: [1, 2]
+    tasks: 3
+    srun: [--kill-on-bad-exit=0, --wait=0, --input=all]
+    reports: true
+  - name: ports-0
+    role: ports
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, hold_ports]
+    log: ports-0.out
+    kind: watcher
+    owner: job
+    when: needed
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  - name: vacate-0
+    role: vacate
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, vacate]
+    log: vacate-0.out
+    kind: check
+    when: needed
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
+  ready_after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
+  benchmarks:
+  - type: trace-replay
+    until: [benchmark-check, benchmark]
+    folder: trace-replay_chat
+    traffic: aiperf_args={}
   url: http://<node0.ip>:8000
   model: m
   ports:
@@ -350,14 +490,13 @@ plan:
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
-  output_root: /work/outputs
   survey:
     needs:
     - nodes: [0]
       container:
         image: /images/trtllm.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -365,7 +504,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/trtllm.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -377,7 +516,7 @@ plan:
       container:
         image: /images/trtllm.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -385,7 +524,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/trtllm.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -393,21 +532,19 @@ plan:
       rdma: wanted
     nvlink_workers: [decode-0]
     masked: [prefill-0, prefill-1]
+  watch:
+    fatal: [Executor worker returned error, MPI_ABORT was invoked, Failed to initialize executor]
+    phases:
+    - [Model init total, weights loaded]
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
+    - [Registered base model|Application startup complete, loaded]
+    settle_seconds: 600
   signals:
     request_gauges: [num_requests_(running|waiting)$]
-  benchmark: trace-replay
+    client_counters: [(prompt|generation)_tokens_total$]
   metrics_file: raw_prometheus.jsonl
-  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}
-  closing:
-  - name: last-look
-    role: closing
-    stage: workload
-    node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=600,
-      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
-      'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out, --worker, decode-0,
-      'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
-    log: last_look.out
-    kind: task
-    reports: true
+  gpu_sample_seconds: 1.0

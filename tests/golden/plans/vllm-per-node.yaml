@@ -3,10 +3,12 @@ plan:
   name: vllm_per_node
   nodes: 4
   gpus_per_node: 4
-  components:
-  - nodes: 4
-    options: [--job-name=vllm_per_node, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=4,
-      --ntasks=4, --ntasks-per-node=1, --gpus-per-node=4, --segment=4, '--time=01:00:00']
+  job:
+    components:
+    - nodes: 4
+      options: [--job-name=vllm_per_node, --output=/work/outputs/%j/logs/sweep_%j.log, --open-mode=append, --no-requeue, --nodes=4,
+        --ntasks=4, --ntasks-per-node=1, --gpus-per-node=4, --segment=4, '--time=01:00:00']
+    output_root: /work/outputs
   workers:
   - role: prefill
     index: 0
@@ -22,7 +24,33 @@ plan:
       gpus: [0, 1, 2, 3]
     - node: 3
       gpus: [0, 1, 2, 3]
-  processes:
+  steps:
+  - name: sentinel-0
+    role: sentinel
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, sentinel, --mark=<mark>, --scratch=<scratch>]
+    log: sentinel-0.out
+    kind: watcher
+    owner: job
+    critical: false
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    reports: true
+  - name: pdctl-gpus-0
+    role: pdctl-gpus
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, gpus, --logs=<output_dir>/logs, --interval=1.0, --mask-variable=CUDA_VISIBLE_DEVICES,
+      --clock-node=0, --clock-address, <node0.ip>, <node0.host>, <node1.host>, <node2.host>, <node3.host>]
+    log: pdctl-gpus-0.out
+    kind: watcher
+    owner: job
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    reports: true
   - name: etcd
     role: etcd
     stage: etcd
@@ -36,7 +64,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -69,7 +97,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -102,7 +130,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -136,7 +164,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -170,7 +198,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -191,7 +219,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -207,7 +235,7 @@ plan:
       '1', --decode, '2', --router, 'http://<node0.ip>:8000', --check-answers, --worker, prefill-0, 'http://<node0.ip>:7500',
       '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: canary.out
-    kind: task
+    kind: check
     after: [frontend-0, prefill-0, prefill-0.1, decode-0, decode-0.1]
     timeout: 1800
     reports: true
@@ -218,7 +246,8 @@ plan:
     argv: [<python>, <output_dir>/runtime.pyz, metrics, --output, <output_dir>/logs/raw_prometheus.jsonl, --interval, '1.0',
       'prefill-0=http://<node0.ip>:7500/metrics', 'decode-0=http://<node2.ip>:7502/metrics', 'frontend-0=http://<node0.ip>:8000/metrics']
     log: metrics.out
-    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary]
+    kind: watcher
+    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
     stop_seconds: 5
     critical: false
   - name: benchmark-check
@@ -229,7 +258,8 @@ plan:
       --install, --strict-api, --num-examples=1319, --num-shots=5, --max-tokens=256, --num-threads=512, --temperature=0, --api=completion,
       --check]
     log: benchmark-check.out
-    kind: task
+    kind: check
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>,<node2.host>,<node3.host>', SRT_GPUS_PER_NODE: '4',
       SRT_FRONTEND_HOST: <node0.ip>, SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_PREFILL_IPS: <node0.ip>, SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500',
       SRT_DECODE_IPS: <node2.ip>, SRT_DECODE_ENDPOINTS: '<node2.ip>:7502', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node2.ip>:7502/metrics',
@@ -239,7 +269,7 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -253,6 +283,7 @@ plan:
       --install, --strict-api, --num-examples=1319, --num-shots=5, --max-tokens=256, --num-threads=512, --temperature=0, --api=completion]
     log: benchmark.out
     kind: task
+    owner: benchmark
     env: {SRTCTL_FRONTEND_TYPE: dynamo, SRT_WORKER_NODES: '<node0.host>,<node1.host>,<node2.host>,<node3.host>', SRT_GPUS_PER_NODE: '4',
       SRT_FRONTEND_HOST: <node0.ip>, SRT_FRONTEND_PORT: '8000', PDCTL_MODEL: m, SRT_PREFILL_IPS: <node0.ip>, SRT_PREFILL_ENDPOINTS: '<node0.ip>:7500',
       SRT_DECODE_IPS: <node2.ip>, SRT_DECODE_ENDPOINTS: '<node2.ip>:7502', AIPERF_SERVER_METRICS_URLS: 'http://<node0.ip>:7500/metrics,http://<node2.ip>:7502/metrics',
@@ -264,11 +295,11 @@ plan:
     container:
       image: /images/vllm.sqsh
       mounts:
-      - {source: <output_dir>/logs, target: /logs}
+      - {source: <logs>, target: /logs}
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, benchmark-check]
+    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, benchmark-check, owners-0]
     reports: true
   - name: watchdog
     role: watchdog
@@ -279,24 +310,124 @@ plan:
       'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
       --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: watchdog.out
-    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary]
+    kind: watcher
+    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
     reports: true
-  ready_after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary]
-  until: [benchmark-check, benchmark]
-  watch:
-    fatal: [EngineCore failed to start, EngineCore encountered a fatal error, WorkerProc failed to start]
-    phases:
-    - [distributed_init_method=, connecting its ranks]
-    - [Starting to load model, loading weights]
-    - [Model loading took, weights loaded]
-    - [GPU KV cache size, KV cache allocated]
-    - [torch\.compile takes, tuning kernels]
-    - [Loading weights, loading weights]
-    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
-    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
-    - [Autotuning process starts, tuning kernels]
-    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
-    - [Registered base model|Application startup complete, loaded]
+  - name: last-look
+    role: last-look
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
+      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
+      'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
+      --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
+    log: last_look.out
+    kind: check
+    owner: benchmark
+    when: closing
+    reports: true
+  - name: owners-0
+    role: owners
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, owners, --mark=<mark>, --listener, frontend-0, <node0.host>, 'http://<node0.ip>:8000/health']
+    log: owners-0.out
+    kind: check
+    after: [frontend-0, prefill-0, prefill-0.1, decode-0, decode-0.1]
+    timeout: 600
+    reports: true
+  - name: survey-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, survey, <logs>/survey, host]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    timeout: 300
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    srun: [--kill-on-bad-exit=0]
+  - name: survey-container-0
+    role: survey
+    stage: survey
+    node: 0
+    argv: [bash, -c, python3 /pdctl/runtime.pyz survey /logs/survey container "$0" || true]
+    log: survey.out
+    kind: task
+    owner: job
+    when: needed
+    shell:
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/vllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    srun: [--kill-on-bad-exit=0]
+  - name: unpack-0
+    role: unpack
+    stage: unpack
+    node: 0
+    argv: [/bin/sh, -c, "shell=sh root=writable\ncommand -v bash >/dev/null && shell=bash\nwhile read -r _ point _ options\
+        \ _; do\n  case $point,$options in /,ro,*) root=read-only ;; /,rw,*) root=writable ;; esac\ndone </proc/self/mounts\n\
+        echo \"pdctl: opened on $SLURMD_NODENAME: $shell, $root\"\n"]
+    log: unpack-0.out
+    kind: task
+    owner: job
+    when: needed
+    container: {image: /images/vllm.sqsh}
+    timeout: 3600
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    srun: [--kill-on-bad-exit=0, --wait=0]
+  - name: keeper-0
+    role: keeper
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, keeper, --mark=<mark>]
+    log: containers.out
+    kind: watcher
+    owner: job
+    when: needed
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    srun: [--kill-on-bad-exit=0, --wait=0, --input=all]
+    reports: true
+  - name: ports-0
+    role: ports
+    stage: sentinel
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, hold_ports]
+    log: ports-0.out
+    kind: watcher
+    owner: job
+    when: needed
+    critical: false
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    reports: true
+  - name: vacate-0
+    role: vacate
+    stage: workload
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, vacate]
+    log: vacate-0.out
+    kind: check
+    when: needed
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    reports: true
+  ready_after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
+  benchmarks:
+  - type: gsm8k
+    until: [benchmark-check, benchmark]
   url: http://<node0.ip>:8000
   model: m
   ports:
@@ -334,14 +465,13 @@ plan:
   host_memory_limit: 901943132160
   env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
-  output_root: /work/outputs
   survey:
     needs:
     - nodes: [0]
       container:
         image: /images/vllm.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -349,7 +479,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/vllm.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -361,7 +491,7 @@ plan:
       container:
         image: /images/vllm.sqsh
         mounts:
-        - {source: <output_dir>/logs, target: /logs}
+        - {source: <logs>, target: /logs}
         - {source: /models/m, target: /model}
         - {source: /work/configs, target: /configs}
         - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
@@ -369,7 +499,7 @@ plan:
       - {name: cluster preamble, text: module load cuda, first: true}
       paths:
       - [the image, /images/vllm.sqsh]
-      - [the mount, <output_dir>/logs]
+      - [the mount, <logs>]
       - [the model, /models/m]
       - [the mount, /work/configs]
       - [the mount, <output_dir>/runtime.pyz]
@@ -378,9 +508,24 @@ plan:
       gpus: [0, 1, 2, 3]
       rdma: wanted
     nvlink_workers: [prefill-0, decode-0]
+  watch:
+    fatal: [EngineCore failed to start, EngineCore encountered a fatal error, WorkerProc failed to start]
+    phases:
+    - [distributed_init_method=, connecting its ranks]
+    - [Starting to load model, loading weights]
+    - [Model loading took, weights loaded]
+    - [GPU KV cache size, KV cache allocated]
+    - [torch\.compile takes, tuning kernels]
+    - [Loading weights, loading weights]
+    - ['(?i)loading[\w -]{0,40}(?:shards|weights)[\w ]{0,40}: {1,3}([0-9]{1,3})%', 'loading weights, {}%']
+    - ['DeepGEMM warmup: {1,3}([0-9]{1,3})%', 'compiling kernels, {}%']
+    - [Autotuning process starts, tuning kernels]
+    - ['Capturing [^:\n]{0,80}: {1,3}([0-9]{1,3})%', 'capturing CUDA graphs, {}%']
+    - [Registered base model|Application startup complete, loaded]
   signals:
     held: ['vllm:num_requests_running', 'vllm:num_requests_waiting']
     request_gauges: [num_requests_(running|waiting)$]
+    client_counters: [(prompt|generation)_tokens_total$]
     prefill_queues:
     - ['vllm:num_requests_waiting']
     decode_queues:
@@ -397,18 +542,5 @@ plan:
     prefill_time: ['vllm:request_prefill_time_seconds']
     transfer_time: ['vllm:nixl_xfer_time_seconds']
     token_time: ['vllm:inter_token_latency_seconds', 'vllm:time_per_output_token_seconds']
-  benchmark: gsm8k
   metrics_file: raw_prometheus.jsonl
-  telemetry: {interval_seconds: 1.0, clock_node: 0, clock_address: <node0.ip>}
-  closing:
-  - name: last-look
-    role: closing
-    stage: workload
-    node: 0
-    argv: [<python>, <output_dir>/runtime.pyz, last_look, --model=m, --url, 'http://<node0.ip>:8000', --stall-seconds=60,
-      --pause-file, <output_dir>/logs/paused, --may-pause, --server, etcd, 'http://<node0.ip>:2379/health', --server, frontend-0,
-      'http://<node0.ip>:8000/health', --worker, prefill-0, 'http://<node0.ip>:7500', '-', <output_dir>/logs/<node0.host>_prefill_w0.out,
-      --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
-    log: last_look.out
-    kind: task
-    reports: true
+  gpu_sample_seconds: 1.0
