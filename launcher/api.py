@@ -146,11 +146,8 @@ def report(
     limits, places = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic), _places(paths, cluster)
     runs, _, retried = choose_runs(places, Filter.of(tags, states), all_runs)
     made = make_report(runs, limits, together)
-    for warning in (
-        *retried,
-        *skipped(made.found),
-        *(warning for group in made.groups for warning in group.warnings),
-    ):
+    warnings = (warning for group in made.groups for warning in group.warnings)
+    for warning in (*retried, *skipped(made.found), *warnings):
         _LOG.warning("%s", warning)
     if not (made.groups or made.found.scores):
         raise no_results(places)

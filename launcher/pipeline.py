@@ -259,9 +259,8 @@ def _cannot_start(recipe: Recipe, source: Source, site: Site, mode: Mode) -> lis
     """Return a sweep point's errors in its ranks and GPUs, which saves compiling most bad points. Raises Refusal."""
     build = Build(recipe, source, site, mode, place(recipe, site.cluster, source))
     diagnostics = [d for role in build.roles.values() for d in check_layout(role)]
-    return [
-        d for d in unsilenced(source, diagnostics, errors_too=True) if d.severity == "error" and d.code in POINT_ERRORS
-    ]
+    heard = unsilenced(source, diagnostics, errors_too=True)
+    return [d for d in heard if d.severity == "error" and d.code in POINT_ERRORS]
 
 
 def _without_plan(recipe: Recipe, source: Source, site: Site, mode: Mode, checker: Checker) -> list[Diagnostic]:

@@ -85,9 +85,8 @@ def spellings(secrets: Iterable[str], known: Iterable[str] = ()) -> tuple[str, .
 def secrets_in_environment(environ: Mapping[str, str]) -> tuple[str, ...]:
     """Return what a job must keep out of its record: the recipe's secrets, and those that the user exported."""
     carried = [value for name, value in environ.items() if name.startswith(CARRIER)]
-    return spellings(
-        _secrets_in({name: value for name, value in environ.items() if is_secret_name(name)}), filter(None, carried)
-    )
+    named = {name: value for name, value in environ.items() if is_secret_name(name)}
+    return spellings(_secrets_in(named), filter(None, carried))
 
 
 def hide(text: str, secrets: Iterable[str], keep_lines: bool = False) -> str:
@@ -124,11 +123,8 @@ def _decoded(match: re.Match[str]) -> str:
 
 def _spans(text: str, skeleton: str, wanted: str) -> Iterator[tuple[int, int]]:
     """Yield where in a text each `wanted` of its skeleton starts and ends."""
-    letters = [
-        match.span()
-        for match in re.finditer(_QUOTING + r"|(?P<plain>[\s\S])", text)
-        if match["plain"] or _decoded(match)
-    ]
+    matches = re.finditer(_QUOTING + r"|(?P<plain>[\s\S])", text)
+    letters = [match.span() for match in matches if match["plain"] or _decoded(match)]
     at = skeleton.find(wanted)
     while at >= 0:
         yield letters[at][0], letters[at + len(wanted) - 1][1]

@@ -29,14 +29,11 @@ def request_lengths(role: RoleConfig) -> Iterator[Diagnostic]:
     name, limit = role.context_flag, role.context_length
     if not isl or not limit or role.context_needed(isl, osl) <= limit:
         return
-    message = (
-        f"the benchmark's requests reach {isl + osl:,} tokens (isl {isl} + osl {osl}), and the context length of "
-        f"{role.name} is {limit:,} ({role.key(name)})"
-    )
+    message = f"the benchmark's requests reach {isl + osl:,} tokens (isl {isl} + osl {osl}), and the context length of "
+    message += f"{role.name} is {limit:,} ({role.key(name)})"
     say = role.source.warning if role.truncates_prompts else role.source.error
-    yield say(
-        "context-too-short", role.path(name), message, f"raise {role.key(name)} to {isl + osl}, or lower isl or osl"
-    )
+    fix = f"raise {role.key(name)} to {isl + osl}, or lower isl or osl"
+    yield say("context-too-short", role.path(name), message, fix)
 
 
 def must_hold(
@@ -96,10 +93,8 @@ def _server_metrics(build: Build) -> Iterator[Diagnostic]:
         message = "benchmark.aiperf_server_metrics: false has no effect, because aiperf_args sets server-metrics"
         yield build.source.warning("no-effect", where, message, "remove one of the two")
     elif not runs_aiperf:
-        message = (
-            "benchmark.aiperf_server_metrics: false has no effect, because pdctl does not run aiperf for this "
-            f"{benchmark.type} benchmark"
-        )
+        message = "benchmark.aiperf_server_metrics: false has no effect, because pdctl does not run aiperf for this "
+        message += f"{benchmark.type} benchmark"
         fix = "remove it; if your own command runs aiperf, pass it --no-server-metrics"
         yield build.source.warning("no-effect", where, message, fix)
 
@@ -138,9 +133,7 @@ def batch_fits_graph(role: RoleConfig, flag: str, graph: int, groups: int, admit
     share = load // (len(role.workers) * groups)
     batch = min(share, admits or share)
     if share >= _MARGIN * graph and batch > graph:
-        message = (
-            f"at concurrency {load} a batch in {role.name} has up to {batch} requests, but {role.key(flag)} "
-            f"gives CUDA graphs for only {graph}, and a larger batch decodes much more slowly"
-        )
+        message = f"at concurrency {load} a batch in {role.name} has up to {batch} requests, but {role.key(flag)} "
+        message += f"gives CUDA graphs for only {graph}, and a larger batch decodes much more slowly"
         fix = f"raise {role.key(flag)} to {batch}, or limit the running requests to what the graphs hold"
         yield role.source.warning("graph-too-small", role.path(flag), message, fix)

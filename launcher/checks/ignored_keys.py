@@ -166,10 +166,8 @@ def _of_engines(build: Build) -> Iterator[tuple[Path, str]]:
         if role.spec.kv_events and "kv_events" not in role.engine.role_keys:
             yield ("roles", name, "kv_events"), f"the engine is {role.engine.name}"
         if role.spec.mooncake_store_config and not (stored and "mooncake_store_config" in role.engine.role_keys):
-            yield (
-                ("roles", name, "mooncake_store_config"),
-                "it needs vLLM or TensorRT-LLM, and a mooncake-master service",
-            )
+            needs = "it needs vLLM or TensorRT-LLM, and a mooncake-master service"
+            yield ("roles", name, "mooncake_store_config"), needs
     if recipe.model.stage_dir and not build.staged_model:
         yield ("model", "stage_dir"), "the model is not a directory"
 

@@ -93,19 +93,16 @@ def _contradictions(build: Build, label: str) -> Iterator[tuple[str, str]]:
     written, precision = _PRECISION.findall(label), _PRECISION.fullmatch(build.recipe.model.precision.lower())
     if written and precision and precision[1] not in written and "kv" not in label:
         yield written[0], f"model.precision is {build.recipe.model.precision}"
-    widths = {
-        size for role in build.roles.values() for size in (role.tp, role.gpus, role.ranks, role.tp // role.attention_dp)
-    }
+    roles = build.roles.values()
+    widths = {size for role in roles for size in (role.tp, role.gpus, role.ranks, role.tp // role.attention_dp)}
     for width in _WIDTH.finditer(label):
         if (
             build.roles
             and int(width[1]) not in widths
             and all(role.ranks_are_known and role.ranks == role.gpus for role in build.roles.values())
         ):
-            yield (
-                width[0],
-                "the workers have " + " and ".join(f"{role.gpus} GPUs in {role.name}" for role in build.roles.values()),
-            )
+            sizes = " and ".join(f"{role.gpus} GPUs in {role.name}" for role in build.roles.values())
+            yield width[0], f"the workers have {sizes}"
 
 
 def _is_roughly(thousands: int, tokens: int) -> bool:

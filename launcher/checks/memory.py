@@ -66,23 +66,21 @@ def attention_heads(role: RoleConfig, model: Model | None) -> Iterator[Diagnosti
         return
     heads, width = model.config.get("num_attention_heads"), role.tp // role.attention_dp
     if isinstance(heads, int) and heads % width and role.splits_heads_evenly:
-        message = (
-            f"the model's {heads} attention heads cannot be split over {width} ranks ({role.show(TP)} in {role.name})"
-        )
+        setting = role.show(TP)
+        message = f"the model's {heads} attention heads cannot be split over {width} ranks ({setting} in {role.name})"
         yield role.source.error("parallelism", role.path(TP), message, f"choose a {role.key(TP)} that divides {heads}")
 
 
 def _obstacle(role: RoleConfig, model: Model | None) -> tuple[str, str] | None:
     if model is None:
-        return (
-            "the model's safetensors files are missing or incomplete on this machine",
-            "run pdctl fetch -f RECIPE to download an hf: model, or run pdctl check where model.path can be read",
-        )
+        fix = "run pdctl fetch -f RECIPE to download an hf: model, or run pdctl check where model.path can be read"
+        return "the model's safetensors files are missing or incomplete on this machine", fix
     if not role.facts.hardware.gpu_memory:
         return "the GPU's size is not known", f"set resources.gpu_type, if it is one of {', '.join(SIZED_GPUS)}"
     if not role.ranks_are_known:
         return "the number of ranks is not known", "write the parallel sizes in the recipe"
-    changed = [name for name in (*role.offload_flags, *role.model_override_flags) if name in role] or (
+    flags = (*role.offload_flags, *role.model_override_flags)
+    changed = [name for name in flags if name in role] or (
         ["quantization"] * ("quantization" in role) * (not model.quantized)
     )
     fix = "compare the size of the loaded weights with the GPUs' memory yourself"

@@ -35,10 +35,8 @@ def loopback(role: RoleConfig) -> Iterator[Diagnostic]:
         return
     for name in _INTERFACES if role.nodes > 1 else ():
         if (found := role.env.get(name)) and found.value.lstrip("=") == "lo":
-            message = (
-                f"{name} names the loopback interface, over which the {role.nodes} nodes of a {role.name} worker "
-                "cannot reach each other"
-            )
+            message = f"{name} names the loopback interface, over which the {role.nodes} nodes of a {role.name} worker "
+            message += "cannot reach each other"
             yield role.source.warning("bad-variable", found.path, message, f'set {name} to "@fabric.socket-ifname"')
     for name in _ADDRESSES if role.facts.spans_nodes else ():
         if (found := role.env.get(name)) and re.fullmatch(r"localhost|127\.[0-9.]+|::1", found.value):
@@ -109,9 +107,8 @@ def store_devices(role: RoleConfig) -> Iterator[Diagnostic]:
 def service_devices(build: Build) -> Iterator[Diagnostic]:
     for index, service in enumerate(build.recipe.services):
         if service.enabled and (value := service.env.get("MOONCAKE_DEVICE")):
-            yield from _names(
-                build.source, Written("MOONCAKE_DEVICE", value, ("services", index, "env", "MOONCAKE_DEVICE"))
-            )
+            where = ("services", index, "env", "MOONCAKE_DEVICE")
+            yield from _names(build.source, Written("MOONCAKE_DEVICE", value, where))
 
 
 def ucx_devices(role: RoleConfig) -> Iterator[Diagnostic]:
@@ -170,9 +167,8 @@ def port_numbers(build: Build, plan: Plan) -> Iterator[Diagnostic]:
         for name in role.port_flags:
             number = role.integer(name, default=1024)
             if not 1024 <= number <= 65535:
-                message = (
-                    f"{role.key(name)} in {role.name} is {number}, but a job can listen only on ports 1024 to 65535"
-                )
+                key = role.key(name)
+                message = f"{key} in {role.name} is {number}, but a job can listen only on ports 1024 to 65535"
                 fix = f"remove {role.key(name)} to let pdctl choose a port"
                 yield build.source.error("bad-flag-value", role.path(name), message, fix)
 

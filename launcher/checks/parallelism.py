@@ -23,9 +23,8 @@ def idle_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
     if not role.ranks_are_known or role.ranks >= role.gpus:
         return
     idle = plural((role.gpus - role.ranks) * len(role.workers), "GPU")
-    message = (
-        f"each {role.name} worker has {_gpus(role)} but uses {role.ranks} ({_product(role)}), which leaves {idle} idle"
-    )
+    product = _product(role)
+    message = f"each {role.name} worker has {_gpus(role)} but uses {role.ranks} ({product}), which leaves {idle} idle"
     if reason := role.explain_idle_gpus():
         message += f": {reason}"
     fix = f"set {_gpus_key(role)} to {role.ranks}"
@@ -40,10 +39,8 @@ def ranks_fill_nodes(role: RoleConfig, needs_every_gpu: bool = False) -> Iterato
     if not role.ranks_are_known or role.nodes == 1 or role.ranks > role.gpus:
         return
     if role.ranks % role.nodes or (needs_every_gpu and role.ranks < role.gpus):
-        message = (
-            f"the {plural(role.ranks, 'rank')} of each {role.name} worker ({_product(role)}) do not fill its "
-            f"{role.nodes} nodes evenly"
-        )
+        message = f"the {plural(role.ranks, 'rank')} of each {role.name} worker ({_product(role)}) do not fill its "
+        message += f"{role.nodes} nodes evenly"
         fix = f"raise {role.key(TP)} to use all {role.gpus} GPUs, or lower {_gpus_key(role)}"
         yield role.source.error("parallelism", role.path(*role.rank_factors), message, fix)
 
@@ -56,14 +53,11 @@ def decode_context(role: RoleConfig) -> Iterator[Diagnostic]:
 
 def must_divide_tp(role: RoleConfig, name: str, when: str = "") -> Iterator[Diagnostic]:
     if role.tp % role.integer(name):
-        message = (
-            f"{when}{role.show(name)} must divide {role.key(TP)} {role.tp} in {role.name}: "
-            "it splits the tensor-parallel ranks into equal groups"
-        )
+        message = f"{when}{role.show(name)} must divide {role.key(TP)} {role.tp} in {role.name}: "
+        message += "it splits the tensor-parallel ranks into equal groups"
         sizes = [str(size) for size in range(1, min(role.tp, 1024) + 1) if role.tp % size == 0]
-        yield role.source.error(
-            "parallelism", role.path(name), message, f"set {role.key(name)} to one of: {', '.join(sizes)}"
-        )
+        fix = f"set {role.key(name)} to one of: {', '.join(sizes)}"
+        yield role.source.error("parallelism", role.path(name), message, fix)
 
 
 def _product(role: RoleConfig) -> str:

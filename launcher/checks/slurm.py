@@ -97,18 +97,14 @@ def visible_gpus(role: RoleConfig) -> Iterator[Diagnostic]:
     if chosen := role.env.get(name):
         count = len({gpu for gpu in chosen.value.split(",") if gpu.strip()})
         if own < role.facts.gpus_per_node:
-            message = (
-                f"{name} is {chosen.value} for every {role.name} worker, "
-                "but workers that share a node need different GPUs"
-            )
+            message = f"{name} is {chosen.value} for every {role.name} worker, "
+            message += "but workers that share a node need different GPUs"
             shared = sum(worker.leader == role.worker.leader for worker in role.workers) > 1
             report = role.source.error if shared else role.source.warning
             yield report("gpu-overlap", chosen.path, message, fix)
         elif count < role.local_ranks:
-            message = (
-                f"{name} is {chosen.value!r}, which is {plural(count, 'GPU')}, "
-                f"but each {role.name} worker has {role.local_ranks} ranks on a node"
-            )
+            message = f"{name} is {chosen.value!r}, which is {plural(count, 'GPU')}, "
+            message += f"but each {role.name} worker has {role.local_ranks} ranks on a node"
             yield role.source.error("ranks-exceed-gpus", chosen.path, message, fix)
 
 
@@ -154,10 +150,8 @@ def nvlink_domain(build: Build) -> Iterator[Diagnostic]:
             yield build.source.warning("nvlink-domain", ("roles", role.name, "nodes"), message, fix)
     forced = next((role.env["MC_FORCE_MNNVL"] for role in build.roles.values() if "MC_FORCE_MNNVL" in role.env), None)
     if forced and "decode" in build.roles and any(role.kv_transport == "nvlink" for role in build.roles.values()):
-        message = (
-            f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches only {rack} nodes, "
-            f"but the workers are on {nodes}"
-        )
+        message = f"MC_FORCE_MNNVL sends the KV cache over NVLink, which reaches only {rack} nodes, "
+        message += f"but the workers are on {nodes}"
         fix = f"remove MC_FORCE_MNNVL and SGLANG_MOONCAKE_CUSTOM_MEM_POOL to use RDMA, or use at most {rack} nodes"
         yield build.source.error("nvlink-domain", forced.path, message, fix)
 
@@ -186,10 +180,8 @@ def keep_seconds(text: str) -> float | None:
 def time_limit(build: Build) -> Iterator[Diagnostic]:
     directive = next((key for key in build.recipe.sbatch_directives if flag_name(key) == "time"), None)
     path: Path = ("sbatch_directives", directive) if directive else ("slurm", "time_limit")
-    source, text = (
-        build.source,
-        build.recipe.sbatch_directives[directive] if directive else build.recipe.slurm.time_limit,
-    )
+    source = build.source
+    text = build.recipe.sbatch_directives[directive] if directive else build.recipe.slurm.time_limit
     if directive and build.recipe.slurm.time_limit not in (None, text):
         message = f"slurm.time_limit does nothing: sbatch_directives.{directive} replaces the time limit"
         fix = f"remove slurm.time_limit or sbatch_directives.{directive}"
@@ -230,10 +222,8 @@ def gpu_requests(build: Build) -> Iterator[Diagnostic]:
     for key, value in build.recipe.sbatch_directives.items():
         count = re.fullmatch(r"(?:gpu:)?(?:[A-Za-z]\w*:)?([0-9]{1,4})", value)
         if flag_name(key) in ("gpus-per-node", "gres") and count and int(count[1]) < size and build.roles:
-            message = (
-                f"sbatch_directives.{key} asks for {count[1]} GPUs per node, "
-                f"but the workers are placed on {size} GPUs per node"
-            )
+            message = f"sbatch_directives.{key} asks for {count[1]} GPUs per node, "
+            message += f"but the workers are placed on {size} GPUs per node"
             fix = f"remove sbatch_directives.{key}, and set resources.gpus_per_node"
             yield build.source.error("gpus-per-node", ("sbatch_directives", key), message, fix)
 
@@ -274,9 +264,8 @@ def _judge(name: str, values: Mapping[str, str], has_image: bool, is_mpi: bool) 
         return FlagFinding("warning", "srun-option", f"{{key}} replaces pdctl's own, but {_UNDOING[name]}", "remove it")
     for row in _EXCLUSIVE:
         if name in row and (other := next((other for other in row[: row.index(name)] if other in values), None)):
-            return FlagFinding(
-                "error", "srun-option", f"srun refuses {{key}} together with {other}", "keep one of the two"
-            )
+            message = f"srun refuses {{key}} together with {other}"
+            return FlagFinding("error", "srun-option", message, "keep one of the two")
     if name == "mpi" and is_mpi and values[name] == "none":
         message = "with {key}: none, the ranks of a worker cannot find each other, and each starts alone"
         return FlagFinding("warning", "srun-option", message, "remove it, and pdctl uses pmix")

@@ -45,10 +45,8 @@ def settings_agree(prefill: RoleConfig, decode: RoleConfig, *agreements: Agreeme
             f"{value}{'' if name in role else ' (its default)'}"
             for role, value in zip((prefill, decode), values, strict=True)
         )
-        message = (
-            f"prefill and decode must have the same {what}, "
-            f"but {written.key(name)} is {one} in prefill and {other} in decode"
-        )
+        message = f"prefill and decode must have the same {what}, "
+        message += f"but {written.key(name)} is {one} in prefill and {other} in decode"
         fix = f"give {written.key(name)} the same value in both roles"
         yield decode.source.say(severity, "prefill-decode-mismatch", written.path(name), message, fix)
 
@@ -72,10 +70,8 @@ def roles_agree(build: Build) -> Iterator[Diagnostic]:
         return
     prefill, decode = build.roles["prefill"], build.roles["decode"]
     if prefill.engine != decode.engine:
-        message = (
-            f"prefill's engine is {prefill.engine.name} and decode's is {decode.engine.name}, "
-            "and the two lay out the KV cache differently"
-        )
+        message = f"prefill's engine is {prefill.engine.name} and decode's is {decode.engine.name}, "
+        message += "and the two lay out the KV cache differently"
         path = ("roles", "decode" if build.roles["decode"].spec.engine else "prefill", "engine")
         fix = "use the same engine for both roles, unless the router can bridge the two"
         yield build.source.warning("prefill-decode-mismatch", path, message, fix)
@@ -99,10 +95,8 @@ def attention_widths(prefill: RoleConfig, decode: RoleConfig) -> Iterator[Diagno
 def mode(role: RoleConfig) -> Iterator[Diagnostic]:
     allowed = ("null", "agg", "aggregated", "prefill_and_decode") if role.name == "agg" else (role.name,)
     if "disaggregation-mode" in role and role.get("disaggregation-mode") not in allowed:
-        message = (
-            f"the {role.name} role sets {role.show('disaggregation-mode')}, "
-            f"so no {role.name} worker would ever register"
-        )
+        message = f"the {role.name} role sets {role.show('disaggregation-mode')}, "
+        message += f"so no {role.name} worker would ever register"
         fix = f"remove {role.key('disaggregation-mode')}, since pdctl sets it for each role"
         yield role.source.error("wrong-role-flag", role.path("disaggregation-mode"), message, fix)
     yield from only_for(role, "is-prefill-worker", "prefill")
@@ -124,10 +118,8 @@ def store_users(build: Build) -> Iterator[Diagnostic]:
         for role in users:
             if not role.names_own_master:
                 name = role.store_flag
-                message = (
-                    f"{role.key(name)} makes {role.name} a client of a Mooncake store, "
-                    "but the job has no Mooncake master"
-                )
+                message = f"{role.key(name)} makes {role.name} a client of a Mooncake store, "
+                message += "but the job has no Mooncake master"
                 block = "backend.mooncake_kv_store" if build.recipe.schema == 1 else "a service of type mooncake-master"
                 # A script or a service of the recipe's own may be the master.
                 own = build.recipe.setup_script or any(service.type == "generic" for _, service in services)
@@ -135,10 +127,8 @@ def store_users(build: Build) -> Iterator[Diagnostic]:
                 yield report("store-without-master", role.path(name), message, f"add {block}, or set MOONCAKE_MASTER")
     elif not users and any(not role.engine.is_simulated for role in build.roles.values()):
         path = ("services", master)
-        message = (
-            f"{build.source.spell(path)} starts a Mooncake master, "
-            "but no worker uses the store (KV transfer does not need it)"
-        )
+        message = f"{build.source.spell(path)} starts a Mooncake master, "
+        message += "but no worker uses the store (KV transfer does not need it)"
         fix = next(iter(build.roles.values())).how_to_use_store
         # A trainer, or a program of the recipe's own, may be its client.
         lends = any(service.type in ("mooncake-store", "generic") for _, service in services)

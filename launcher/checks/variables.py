@@ -56,27 +56,23 @@ def overridden(role: RoleConfig) -> Iterator[Diagnostic]:
     for name, value in role.spec.env.items():
         if shared.get(name, value) != value:
             path = ("roles", role.name, "env", name)
-            message = (
-                f"{role.source.spell(path)} does nothing: the top-level environment sets {name} too, and overrides it"
-            )
+            key = role.source.spell(path)
+            message = f"{key} does nothing: the top-level environment sets {name} too, and overrides it"
             fix = f"remove {name} from the top-level environment, and set it in each role"
             yield role.source.warning("no-effect", path, message, fix)
 
 
 def store_addresses(role: RoleConfig) -> Iterator[Diagnostic]:
     master, host = role.env.get("MOONCAKE_MASTER"), role.env.get("MOONCAKE_LOCAL_HOSTNAME")
-    masters = [
-        service for service in role.facts.recipe.services if service.type == "mooncake-master" and service.enabled
-    ]
+    services = role.facts.recipe.services
+    masters = [service for service in services if service.type == "mooncake-master" and service.enabled]
     if master and masters and master.value != masters[0].external:
         message = "MOONCAKE_MASTER is replaced by the address of the job's own master"
         fix = "remove MOONCAKE_MASTER, or remove the job's Mooncake master"
         yield role.source.warning("no-effect", master.path, message, fix)
     if host and "{" not in host.value and role.facts.nodes > 1 and not role.facts.is_local:
-        message = (
-            f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, but it must be each node's own address, "
-            "since other nodes connect to it"
-        )
+        message = f"MOONCAKE_LOCAL_HOSTNAME is {host.value} on every node, but it must be each node's own address, "
+        message += "since other nodes connect to it"
         fix = 'remove MOONCAKE_LOCAL_HOSTNAME, or set it to "{node_ip}"'
         yield role.source.warning("bad-variable", host.path, message, fix)
 
@@ -95,9 +91,8 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | Non
     if name in _NCCL_SWITCHES and not value.isdecimal():
         return FlagFinding("warning", "bad-variable", f"{shown}, but NCCL reads only a number", 'write "1" or "0"')
     if name in _CHOICES and value.lower() not in (choice.lower() for choice in _CHOICES[name]):
-        return FlagFinding(
-            "error", "bad-variable", f"{shown}, which is not an allowed value", choose_from(value, _CHOICES[name])
-        )
+        fix = choose_from(value, _CHOICES[name])
+        return FlagFinding("error", "bad-variable", f"{shown}, which is not an allowed value", fix)
     if name == "MOONCAKE_PROTOCOL" and value not in _PROTOCOLS:
         message = f"{shown}, which is not one of Mooncake's transports"
         return FlagFinding("error", "bad-variable", message, choose_from(value, _PROTOCOLS[:2]))
@@ -105,9 +100,8 @@ def _judge(flags: FlagSource | None, name: str, value: str) -> FlagFinding | Non
         message = (
             f"{name} has a $VARIABLE in its value, but no shell expands it, so the process gets the text as written"
         )
-        return FlagFinding(
-            "warning", "bad-variable", message, f"write the value in full, or export {name} in the setup script"
-        )
+        fix = f"write the value in full, or export {name} in the setup script"
+        return FlagFinding("warning", "bad-variable", message, fix)
     close = _misspelt(flags, name)
     message = f"{name} is not a variable that pdctl knows, and looks like a misspelling of {close}"
     return FlagFinding("warning", "unknown-variable", message, f"did you mean {close}?") if close else None

@@ -119,9 +119,8 @@ def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
             command.description, _, examples = (module.__doc__ or "").partition("\nexamples:")
             command.epilog = examples and f"examples:{examples}"
             module.configure(command)
-            command.add_argument(
-                "--json", action="store_true", help="print one JSON object a line, and prose to stderr"
-            )
+            about = "print one JSON object a line, and prose to stderr"
+            command.add_argument("--json", action="store_true", help=about)
             command.set_defaults(run=module.run, parser=command, whole_parser=lambda: build_parser(list(COMMANDS)))
     return parser
 

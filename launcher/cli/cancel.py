@@ -28,9 +28,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     jobs = [find_job(name, root) for name in args.jobs]
     poll(jobs)
     # An id stands for the job in the queue. A directory stands only for the job that it was written for.
-    jobs = [
-        (name.isdecimal() and queued_in_its_place(job, root)) or job for name, job in zip(args.jobs, jobs, strict=True)
-    ]
+    named = zip(args.jobs, jobs, strict=True)
+    jobs = [(name.isdecimal() and queued_in_its_place(job, root)) or job for name, job in named]
     running = [job for job in jobs if job.can_be_cancelled()]
     refused = _cancel(running)
     # One of them may have submitted its next attempt meanwhile.

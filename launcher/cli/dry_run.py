@@ -75,9 +75,8 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
     rows = []
     for node in range(plan.nodes):
         first, *more = workers[node] or [("-", "")]
-        rows.append(
-            (str(node), *first, format_size(memory[node]) + limit if memory[node] else "-", ", ".join(others[node]))
-        )
+        held = format_size(memory[node]) + limit if memory[node] else "-"
+        rows.append((str(node), *first, held, ", ".join(others[node])))
         rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")
     if plan.benchmarks[1:]:

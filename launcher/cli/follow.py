@@ -170,9 +170,8 @@ def _display(out: Output) -> Iterator[tuple[Callable[[str], None], Callable[[Seq
             grid = Table.grid(padding=(0, 2))
             for s in sorted(statuses, key=lambda s: s.has_ended)[: max(console.height - 4, 1)]:
                 texts = (Text(printable(t), no_wrap=True, overflow="ellipsis") for t in (_name(s), s.detail))
-                grid.add_row(
-                    " " if s.has_ended else spinner, s.job_id, Text(s.state, _STYLES.get(s.state, "cyan")), *texts
-                )
+                state = Text(s.state, _STYLES.get(s.state, "cyan"))
+                grid.add_row(" " if s.has_ended else spinner, s.job_id, state, *texts)
             live.update(grid, refresh=True)
 
         yield lambda line: console.print(Text(line), soft_wrap=True), show

@@ -90,9 +90,8 @@ class Output:
         ]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         for number, row in enumerate(cells):
-            padded = (
-                c.rjust(w) if h.endswith(">") else c.ljust(w) for c, w, h in zip(row, widths, headings, strict=True)
-            )
+            columns = zip(row, widths, headings, strict=True)
+            padded = (c.rjust(w) if h.endswith(">") else c.ljust(w) for c, w, h in columns)
             line = indent + "  ".join(padded).rstrip()
             self.say(f"\x1b[1m{line}\x1b[0m" if not number and self.is_terminal else line)
 

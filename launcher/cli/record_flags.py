@@ -61,9 +61,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     save(path, msgspec.json.encode(stored), code="flag-record")
     version = stored.releases[0]
     out.say(f"Recorded {len(stored.flags)} flags of {source.title} {version} for {args.image} in {path}")
-    out.object(
-        {"image": args.image, "engine": args.engine, "version": version, "flags": len(stored.flags), "file": path}
-    )
+    count = len(stored.flags)
+    out.object({"image": args.image, "engine": args.engine, "version": version, "flags": count, "file": path})
     return 0
 
 

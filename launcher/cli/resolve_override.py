@@ -42,9 +42,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
     for loaded, text in recipes:
         if label := loaded.source.variant:
             origin, data = Path(loaded.source.file), text.encode()
-            path = Path(
-                args.output or origin.parent, f"{origin.stem.lstrip('-') or 'recipe'}_{file_suffix(label)}.yaml"
-            )
+            file_name = f"{origin.stem.lstrip('-') or 'recipe'}_{file_suffix(label)}.yaml"
+            path = Path(args.output or origin.parent, file_name)
             if path in files:
                 fix = "select one variant with -f FILE:SELECTOR, or add --stdout"
                 raise refusal("output", f"two variants would both be written to {path}", fix, origin)

@@ -23,9 +23,8 @@ from launcher.tune import command
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--file", metavar="RECIPE", help="FILE, FILE:SELECTOR, or - for standard input")
     parser.add_argument("--resume", metavar="DIR", help="go on with the tuning in this folder")
-    parser.add_argument(
-        "--dry-run", action="store_true", help="show the candidates, the first jobs and the cost, and write nothing"
-    )
+    about = "show the candidates, the first jobs and the cost, and write nothing"
+    parser.add_argument("--dry-run", action="store_true", help=about)
     options.add_site(parser)
     options.add_edits(parser)
     options.add_allocation(parser)

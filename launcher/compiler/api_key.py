@@ -41,10 +41,8 @@ def _key(build: Build) -> str | None:
             return None
     if not (common := set.intersection(*keys)):
         other = next((key for key, own in zip(written, keys, strict=True) if not own & keys[0]), written[-1])
-        message = (
-            f"{build.source.spell(other.path)} differs from {build.source.spell(written[0].path)}, and a request"
-            " passes through both with one key"
-        )
+        message = f"{build.source.spell(other.path)} differs from {build.source.spell(written[0].path)}, and a request"
+        message += " passes through both with one key"
         build.diagnostics.error("api-key", other.path, message, "write the same key in both")
     return min(common or keys[0])
 

@@ -154,9 +154,8 @@ def _check_names(build: Build, plan: Plan) -> None:
 
 def _job_env(build: Build) -> dict[str, Text]:
     # A value that depends on the node reaches workers and the benchmark alone.
-    shared = {
-        k: v for k, v in build.recipe.environment.items() if "{node" not in v and not v.startswith(("@fab", "@dram"))
-    }
+    written = build.recipe.environment.items()
+    shared = {k: v for k, v in written if "{node" not in v and not v.startswith(("@fab", "@dram"))}
     return {**wheel_env(build), **shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": build.site.root}
 
 

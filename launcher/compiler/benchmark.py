@@ -58,14 +58,10 @@ def compile_benchmark(build: Build, deployment: Deployment) -> tuple[Workload, P
 
 def with_later(plan: Plan, later: Sequence[Plan]) -> Plan:
     """Return a Plan that goes on to others' benchmarks. What can be checked before the model loads, is."""
-    theirs = [
-        replace(s, benchmark=n) for n, other in enumerate(later, 1) for s in other.steps if s.owner == "benchmark"
-    ]
-    early = [
-        replace(step, name=(name := f"{step.name}-{step.benchmark + 1}"), log=f"{name}.out", benchmark=0)
-        for step in theirs
-        if step.role == "benchmark-check"
-    ]
+    numbered = enumerate(later, 1)
+    theirs = [replace(s, benchmark=n) for n, other in numbered for s in other.steps if s.owner == "benchmark"]
+    checks = ((step, f"{step.name}-{step.benchmark + 1}") for step in theirs if step.role == "benchmark-check")
+    early = [replace(step, name=name, log=f"{name}.out", benchmark=0) for step, name in checks]
     names = [check.name for check in early]
     first = replace(plan.benchmark, until=(*plan.benchmark.until, *names))
     plan = replace(plan, benchmarks=(first, *(other.benchmark for other in later)))

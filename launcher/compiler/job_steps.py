@@ -43,9 +43,8 @@ def with_job_steps(plan: Plan) -> Plan:
     needed += _everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
-        needed.append(
-            Step("clear-0", "clear", "teardown", 0, ("rm", "-rf", SCRATCH), "teardown.out", "task", timeout=20)
-        )
+        remove = ("rm", "-rf", SCRATCH)
+        needed.append(Step("clear-0", "clear", "teardown", 0, remove, "teardown.out", "task", timeout=20))
     owned = (replace(step, when="needed", owner="deployment" if step.kind == "check" else "job") for step in needed)
     return plan.with_steps(steps, *owned)
 

@@ -33,11 +33,8 @@ def pinned(loaded: Loaded, site: Site) -> Loaded:
     except Refusal:
         return loaded
     fix = "to take what is current, add --unset lock"
-    notes = [
-        source.note("drift", path, f"the lock file pins {dotted(edit.path)} to {edit.value}", fix)
-        for path, edit in zip(pins, edits, strict=True)
-        if edit.value
-    ]
+    pinning = ((path, edit) for path, edit in zip(pins, edits, strict=True) if edit.value)
+    notes = [source.note("drift", at, f"the lock file pins {dotted(e.path)} to {e.value}", fix) for at, e in pinning]
     # What cannot be pinned is still reported if it drifts.
     return replace(again, diagnostics=(*loaded.diagnostics, *notes), lock=lock) if again.recipe else loaded
 

@@ -85,9 +85,8 @@ class Handoff(Struct, frozen=True):
         build, workers = self.build, self.build.layout.workers
         roles = build.roles
         if workers and not build.has_sglang_api:
-            message = (
-                f"{framework} drives SGLang's own API, which workers behind {build.recipe.frontend.type} do not have"
-            )
+            router = build.recipe.frontend.type
+            message = f"{framework} drives SGLang's own API, which workers behind {router} do not have"
             yield Obstacle(("frontend", "type"), message, "use the sglang engine and frontend.type: sglang-router")
         for role in roles:
             if build.roles[role].find("grpc-mode"):
@@ -188,14 +187,12 @@ def _check_trainer(handoff: Handoff, entry: ServiceEntry, framework: str) -> Non
     words = set(re.split(r"[\s=]+", " ".join((*service.command, *service.args))))
     refused = (_BESIDE_ENGINES if workers else {}) | (_BESIDE_STORE if build.has_output_store else {})
     for flag in sorted(words.intersection(refused)):
-        build.diagnostics.error(
-            "trainer", where, f"{framework} refuses {flag} together with {refused[flag]}", f"remove {flag}"
-        )
+        message = f"{framework} refuses {flag} together with {refused[flag]}"
+        build.diagnostics.error("trainer", where, message, f"remove {flag}")
     for role in dict.fromkeys(worker.role for worker in workers):
         if framework == "slime" and "--offload-rollout" in words and not build.roles[role].find("enable-memory-saver"):
             message = (
                 f"slime's --offload-rollout requires enable-memory-saver on every engine, but {role} does not set it"
             )
-            build.diagnostics.error(
-                "trainer", build.roles[role].block, message, "set enable-memory-saver: true on each role"
-            )
+            fix = "set enable-memory-saver: true on each role"
+            build.diagnostics.error("trainer", build.roles[role].block, message, fix)

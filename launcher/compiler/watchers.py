@@ -170,9 +170,8 @@ def _own_patterns(build: Build) -> list[str]:
         where = ("health_check", "extra_fatal_log_patterns", index)
         try:
             if re.search(pattern, ""):
-                build.diagnostics.error(
-                    "bad-value", where, f"the pattern {pattern!r} matches every line", "give it some text to match"
-                )
+                message = f"the pattern {pattern!r} matches every line"
+                build.diagnostics.error("bad-value", where, message, "give it some text to match")
         except (re.error, OverflowError, RecursionError) as error:
             message = f"the pattern {pattern!r} is not a regular expression: {error}"
             build.diagnostics.error("bad-value", where, message, "put a backslash before characters such as ( [ and *")
@@ -183,10 +182,8 @@ def leak_probe(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     if not build.health.slot_leak_probe:
         return ()
     if not build.has_sglang_api or not build.layout.of("agg"):
-        message = (
-            "health_check.slot_leak_probe works only on aggregated workers that run SGLang's own server (prefill "
-            "workers cannot have this leak)"
-        )
+        message = "health_check.slot_leak_probe works only on aggregated workers that run SGLang's own server (prefill "
+        message += "workers cannot have this leak)"
         fix = "use agg workers behind frontend.type: sglang-router, or remove slot_leak_probe"
         build.diagnostics.error("leak-probe", ("health_check", "slot_leak_probe"), message, fix)
         return ()
@@ -221,9 +218,8 @@ def metrics_sampler(build: Build, deployment: Deployment) -> list[Step]:
     output = os.path.normpath(settings.scrape_output)
     if os.path.isabs(output) or output.split(os.sep)[0] in (".", ".."):
         message = f"observability.scrape_output is {settings.scrape_output!r}, which is not a file in the job's logs/"
-        build.diagnostics.error(
-            "bad-value", ("observability", "scrape_output"), message, "write a name such as metrics.jsonl"
-        )
+        fix = "write a name such as metrics.jsonl"
+        build.diagnostics.error("bad-value", ("observability", "scrape_output"), message, fix)
     argv = [*program("metrics"), "--output", cat(JOB_LOGS, "/", output)]
     argv += ["--logs", JOB_LOGS] if os.sep in output else []
     argv += ["--interval", str(settings.scrape_interval_seconds), *(cat(f"{name}=", at) for name, at in sources)]

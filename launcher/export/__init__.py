@@ -121,15 +121,13 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
     offload = next(filter(None, (role.kv_offload for role in roles.values())), None)
     dram = _dram(plan, _available(given, runner) or plan.host_memory_limit) if offload else None
     if scenario == AGENTIC:
-        row |= (
-            {"kv-offloading": "dram", "kv-offload-backend": {"name": offload}} if offload else {"kv-offloading": "none"}
-        )
+        to_dram = {"kv-offloading": "dram", "kv-offload-backend": {"name": offload}}
+        row |= to_dram if offload else {"kv-offloading": "none"}
         if offload and not dram:
             message = "dram-utilization cannot be derived: the size of the cache, or of the node's memory, is not known"
             fix = "give the cache a size (hicache-size), and pass --runners or set host_memory in the cluster file"
-            diagnostics.append(
-                build.source.warning("inferencex", first.path("enable-hierarchical-cache"), message, fix)
-            )
+            where = first.path("enable-hierarchical-cache")
+            diagnostics.append(build.source.warning("inferencex", where, message, fix))
         elif dram and not dram.utilization:
             message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
             fix = "lower hicache-size, or the size of the engine's other host cache"
@@ -138,9 +136,8 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
     parts = (prefix, recipe.model.precision, build.gpu_type, framework, scenario == AGENTIC and "agentic")
     key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp") if part)
     lengths = lengths if scenario == FIXED else {}
-    return Declared(
-        key, build.source.file, build.source.variant, entry, scenario, lengths, row, pools, offload, dram, diagnostics
-    )
+    source = build.source
+    return Declared(key, source.file, source.variant, entry, scenario, lengths, row, pools, offload, dram, diagnostics)
 
 
 def entries(declared: Sequence[Declared], link: str) -> dict[str, dict[str, Any]]:
@@ -158,9 +155,8 @@ def entries(declared: Sequence[Declared], link: str) -> dict[str, dict[str, Any]
             utilization = one.dram.utilization if one.dram and one.scenario == AGENTIC else None
             head = {**one.lengths, **({"dram-utilization": utilization} if utilization else {})}
             blocks = scenarios.setdefault(one.scenario, [])
-            block = next(
-                (block for block in blocks if {**block, "search-space": 0} == {**head, "search-space": 0}), None
-            )
+            wanted = {**head, "search-space": 0}
+            block = next((block for block in blocks if {**block, "search-space": 0} == wanted), None)
             if block is None:
                 blocks.append(block := {**head, "search-space": []})
             block["search-space"].append(_row(one, link, folder))
@@ -195,9 +191,8 @@ def _pool(role: RoleConfig) -> dict[str, Any]:
     if not role.ranks_are_known:
         tp = max(role.gpus // (role.pp * pcp), 1)
     optional = {"pp": role.pp, "dcp-size": role.integer("decode-context-parallel-size"), "pcp-size": pcp}
-    return {"num-worker": len(role.workers) * replicas, "tp": tp, "ep": ep, "dp-attn": is_split} | {
-        k: v for k, v in optional.items() if v > 1
-    }
+    above_one = {k: v for k, v in optional.items() if v > 1}
+    return {"num-worker": len(role.workers) * replicas, "tp": tp, "ep": ep, "dp-attn": is_split} | above_one
 
 
 def _dram(plan: Plan, available: int | None) -> Dram | None:
@@ -229,9 +224,8 @@ def _available(given: Given, runner: str) -> int | None:
 
 
 def _model(build: Build) -> str:
-    return (
-        build.recipe.model.path.removeprefix("hf:") if build.recipe.model.path.startswith("hf:") else build.served_name
-    )
+    path = build.recipe.model.path
+    return path.removeprefix("hf:") if path.startswith("hf:") else build.served_name
 
 
 def _prefix(model: str) -> str:

@@ -165,9 +165,8 @@ def _entry(source: Source, index: int, entry: Any) -> Iterator[Diagnostic]:
     for key in ("config-keys", "description"):
         value = entry.get(key)
         if not (isinstance(value, list) and value and all(isinstance(item, str) and item for item in value)):
-            yield source.error(
-                _CODE, (index, key), f"{key} must be a list of text, and not empty", f'write {key}: ["..."]'
-            )
+            message = f"{key} must be a list of text, and not empty"
+            yield source.error(_CODE, (index, key), message, f'write {key}: ["..."]')
 
 
 def _link(

@@ -56,9 +56,8 @@ class _Row(Value):
     @property
     def link(self) -> tuple[str, str | None] | None:
         """The recipe that it names, and the selector."""
-        text = self.row.get("srt-recipe") and os.path.join(
-            str(self.entry.get("srt-recipe-dir", "")), str(self.row["srt-recipe"])
-        )
+        folder = str(self.entry.get("srt-recipe-dir", ""))
+        text = self.row.get("srt-recipe") and os.path.join(folder, str(self.row["srt-recipe"]))
         for pool in ("prefill", "worker"):
             settings = _mapping(self.row.get(pool)).get("additional-settings")
             for setting in map(str, settings if isinstance(settings, list) else ()):
@@ -182,9 +181,8 @@ def _dram(source: Source, one: Declared, row: _Row) -> Iterator[Diagnostic]:
         if isinstance(theirs, (int, float)) and 0 <= theirs <= 100:
             claim = f"{theirs} declares {one.dram.declared_gb(theirs):,} GB"
         message = f"dram-utilization {claim}, but {os.path.basename(one.file)} has {one.dram}"
-        yield source.error(
-            _CODE, at, message, f"write dram-utilization: {ours:.2f} ({one.dram.declared_gb(ours):,} GB)"
-        )
+        fix = f"write dram-utilization: {ours:.2f} ({one.dram.declared_gb(ours):,} GB)"
+        yield source.error(_CODE, at, message, fix)
 
 
 def _concurrencies(source: Source, one: Declared, rows: Sequence[_Row]) -> list[Diagnostic]:

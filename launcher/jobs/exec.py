@@ -51,9 +51,8 @@ def _bound(job: Job, live: History, plan: Plan) -> Plan:
     path = job.run.revision(live.revision).facts
     try:
         stored = json.loads(path.read_bytes())
-        return bind(
-            plan, Facts(stored["nodes"], {**stored["job"], "output_dir": str(job.run.path), "logs": str(job.run.logs)})
-        )
+        values = {**stored["job"], "output_dir": str(job.run.path), "logs": str(job.run.logs)}
+        return bind(plan, Facts(stored["nodes"], values))
     except (OSError, ValueError, LookupError, Failure) as error:
         raise refusal("unreadable", f"{path} cannot be used: {error}", f"run pdctl status {job.id}") from None
 
@@ -62,9 +61,8 @@ def _as_a_visit(process: Step, plan: Plan, argv: Sequence[str], entry: dict[str,
     """One task on the process's first node. Only the job's own environment has its secrets, so they are left out."""
     container = process.container
     if container:
-        container = replace(
-            container, mounts=(*container.mounts, *(Mount(*mount) for mount in entry.get("mounts", ())))
-        )
+        added = (Mount(*mount) for mount in entry.get("mounts", ()))
+        container = replace(container, mounts=(*container.mounts, *added))
     return replace(
         process,
         name=f"exec-{process.name}",

@@ -75,9 +75,8 @@ def all_jobs(output_root: str) -> list[Job]:
     """Return the jobs under a folder, oldest first, and then those in Slurm's queue that have no directory there."""
     runs = [run for place in Path(output_root).glob("*") if (run := open_run(place))]
     jobs = [job_of(run) for run in _oldest_first(runs)]
-    queued = [
-        listing for listing in SBATCH.own_jobs().values() if listing.state not in ENDED and listing.job_id.isdecimal()
-    ]
+    listings = SBATCH.own_jobs().values()
+    queued = [listing for listing in listings if listing.state not in ENDED and listing.job_id.isdecimal()]
     poll(jobs)
     known = {job.id for job in jobs if job.is_listed()}
     # The components of a heterogeneous job share a script and have consecutive ids. The first speaks for it.

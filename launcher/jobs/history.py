@@ -181,8 +181,9 @@ class History:
             self.revision, self.is_starting, self.down = int(event["revision"]), True, None
             self.updates[event["request"]] = event
             staying, starting = (set(map(worker_of, event[key])) for key in ("keep", "start"))
+            remaining = staying | starting
             self.workers = {
-                w: state if w in staying else "starting" for w, state in self.workers.items() if w in staying | starting
+                w: state if w in staying else "starting" for w, state in self.workers.items() if w in remaining
             }
         elif kind == "deployment_failed":
             self.is_starting, self.down = False, event["cause"]

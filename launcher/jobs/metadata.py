@@ -35,9 +35,8 @@ def age_of(metadata: Metadata) -> tuple[str, int, int, str]:
 
 def latest_runs(jobs: Mapping[str, Metadata]) -> dict[str, str]:
     """For each key of `jobs` that has a later run among them, return the key of the last."""
-    following = {
-        earlier: key for key in sorted(jobs, key=lambda key: age_of(jobs[key])) for earlier in replaced_by(jobs[key])
-    }
+    by_age = sorted(jobs, key=lambda key: age_of(jobs[key]))
+    following = {earlier: key for key in by_age for earlier in replaced_by(jobs[key])}
     latest = {}
     for key in jobs.keys() & following.keys():
         chain = [key]

@@ -45,9 +45,8 @@ def ask(job: Job, request: Request, tell: Callable[[str], None]) -> dict[str, An
             return answer.get("cause")
         if one.is_over or history.verdict or job.folder.is_lost or len(history.spans) > starts:
             break
-    message = (
-        f"job {job.id} ended before it had answered" if job.folder.presence == "here" else f"{job.run.path} is gone"
-    )
+    is_here = job.folder.presence == "here"
+    message = f"job {job.id} ended before it had answered" if is_here else f"{job.run.path} is gone"
     raise refusal("not-serving", message, f"run pdctl status {job.id} to see why")
 
 

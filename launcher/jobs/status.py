@@ -110,9 +110,8 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(history.events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(
-        run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, history.revision, tags_in(metadata)
-    )
+    tags = tags_in(metadata)
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, history.revision, tags)
 
 
 def status_without_folder(
@@ -198,9 +197,8 @@ def never_starts(run: RunDir, reason: str) -> Cause | None:
     for pattern, (meaning, fix) in _NEVER.items():
         if re.fullmatch(pattern, reason):
             message = f"Slurm will never start the job, because {meaning} ({reason})"
-            return Cause(
-                "never_scheduled", message, f"it is still queued, so run pdctl cancel {run.job_id}; then {fix}"
-            )
+            remedy = f"it is still queued, so run pdctl cancel {run.job_id}; then {fix}"
+            return Cause("never_scheduled", message, remedy)
     return None
 
 
@@ -215,10 +213,8 @@ def cancelled_for_segment(run: RunDir, reason: str) -> Cause | None:
         return None
     if reason != "Resources" or not segment or run.cancel_request.exists():
         return None
-    message = (
-        "the job was cancelled before it ran, with the reason Resources; unless someone used scancel, "
-        f"Slurm could not fit {segment[1]} on the nodes that were free"
-    )
+    message = "the job was cancelled before it ran, with the reason Resources; unless someone used scancel, "
+    message += f"Slurm could not fit {segment[1]} on the nodes that were free"
     fix = (
         "on a single rack, set use_segment_sbatch_directive: false in the cluster file; else ask for a smaller segment"
     )

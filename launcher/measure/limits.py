@@ -49,9 +49,8 @@ class Limits(Value):
 
     def strain(self, latencies: Mapping[str, float]) -> float:
         """Return the largest share of a limit that a point uses. A latency that was not measured meets no limit."""
-        return max(
-            (latencies.get(self.metric(name), math.inf) / most for name, most in self.seconds.items()), default=0
-        )
+        shares = (latencies.get(self.metric(name), math.inf) / most for name, most in self.seconds.items())
+        return max(shares, default=0)
 
     @property
     def as_keys(self) -> dict[str, Any]:

@@ -3,8 +3,6 @@
 They use the standard library of Python 3.9, and what the serving image has only inside the function that needs it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 

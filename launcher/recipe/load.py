@@ -82,11 +82,8 @@ def recipe_files(folder: str) -> list[str]:
             folders.clear()
             continue
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [
-            os.path.normpath(os.path.join(parent, name))
-            for name in files
-            if name.lower().endswith((".yaml", ".yml")) and not name.startswith(".") and name != CLUSTER_FILE
-        ]
+        recipes = (name for name in files if name.lower().endswith((".yaml", ".yml")) and name != CLUSTER_FILE)
+        found += [os.path.normpath(os.path.join(parent, name)) for name in recipes if not name.startswith(".")]
     return sorted(found)
 
 
@@ -192,9 +189,8 @@ def _without_stray_variants(source: Source, diagnostics: list[Diagnostic]) -> So
     misspelt = nearest("base", document)
     fix = f"rename {misspelt} to base" if misspelt and misspelt not in Recipe.__struct_fields__ else None
     message = f"{strays[0]} is a variant, so it must be at the top level of a file that has `base:`"
-    diagnostics.append(
-        source.error("unknown-key", (strays[0],), message, fix or "put the shared settings under `base:`")
-    )
+    fix = fix or "put the shared settings under `base:`"
+    diagnostics.append(source.error("unknown-key", (strays[0],), message, fix))
     for key in strays:
         del document[key]
     return replace(source, document=document)

@@ -229,9 +229,8 @@ class _Translation:
             mark = self.mark((*path, "store_config"))
             master.put("options", wrap({"store_config": store["store_config"]}, mark), mark)
         variables = store.get("env")
-        env = self.block(
-            store, (*path, "env"), list(variables) if isinstance(variables, Map) else ["MOONCAKE_PROTOCOL"]
-        )
+        names = list(variables) if isinstance(variables, Map) else ["MOONCAKE_PROTOCOL"]
+        env = self.block(store, (*path, "env"), names)
         shared = self.new.get("environment")
         for key, value, mark in env.entries():
             mark = mark._replace(spelt=dotted((*path, "env", key)))

@@ -76,10 +76,8 @@ def unsilenced(source: Source, diagnostics: Iterable[Diagnostic], errors_too: bo
         or (d.severity == "error" and not errors_too)
         or not {(d.line, d.code), (_WHOLE_FILE, d.code)} & silenced
     ]
-    message, fix = (
-        "this `pdctl: ignore` comment names no code, so it silences nothing",
-        "name a code, as in # pdctl: ignore[idle-gpus]",
-    )
+    message = "this `pdctl: ignore` comment names no code, so it silences nothing"
+    fix = "name a code, as in # pdctl: ignore[idle-gpus]"
     return kept + [source.warning("bad-ignore", line, message, fix) for line in malformed]
 
 

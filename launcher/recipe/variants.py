@@ -50,11 +50,8 @@ def expand(
         diagnostics.append(source.warning("selector", (), message, f"remove :{selector} after the file's name"))
         selector = None
     pattern = selector if selector and ("sweep:" in selector or "base" not in root) else None
-    points = [
-        (variant, point, label)
-        for variant, sweep in zip(overrides, sweeps, strict=True)
-        for point, label in _points(variant, sweep)
-    ]
+    each = zip(overrides, sweeps, strict=True)
+    points = [(variant, point, label) for variant, sweep in each for point, label in _points(variant, sweep)]
     picked = [entry for entry in points if pattern is None or _matches(entry[2] or "", pattern)]
     if not picked:
         raise _no_match(source, str(pattern), [label or "" for _, _, label in points])

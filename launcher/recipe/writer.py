@@ -217,10 +217,8 @@ class _Writer:
                 parent[1] += 1
             if isinstance(event, yaml.ScalarEvent):
                 for number in range(start.line + 1, last + 1):
-                    columns = (
-                        start.column if number == start.line + 1 else 0,
-                        end.column if number > end.line else 1 << 30,
-                    )
+                    left = start.column if number == start.line + 1 else 0
+                    columns = left, end.column if number > end.line else 1 << 30
                     self.covered.setdefault(number, []).append(columns)
             anchor = getattr(event, "anchor", None)
             for span in (frame[2] for frame in stack if frame[2]):

@@ -138,9 +138,8 @@ class _Builder:
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if event.tag:
                 self.typed(event.tag, line)
-            self.stack.append(
-                _Open(Map() if kind is yaml.MappingStartEvent else Seq(), event.anchor, line, self.values)
-            )
+            opened = Map() if kind is yaml.MappingStartEvent else Seq()
+            self.stack.append(_Open(opened, event.anchor, line, self.values))
             self.values += 1
             self.check_depth(0, line)
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:

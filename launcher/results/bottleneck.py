@@ -186,9 +186,8 @@ def uneven_routing(workers: Sequence[Stretch], seconds: float) -> Imbalance | No
 def _requests(workers: Sequence[Stretch], seconds: float) -> dict[str, float]:
     """Return how many requests each worker finished, or nothing if they do not count them or there is only one."""
     rates = {worker.series.name: worker.rate("request_count") for worker in workers}
-    return (
-        {name: (rate or 0) * seconds for name, rate in rates.items()} if len(rates) > 1 and any(rates.values()) else {}
-    )
+    is_telling = len(rates) > 1 and any(rates.values())
+    return {name: (rate or 0) * seconds for name, rate in rates.items()} if is_telling else {}
 
 
 def _held(worker: Stretch) -> float:

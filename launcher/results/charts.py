@@ -230,10 +230,8 @@ def _gpu_lines(run: Run, drawn: Sequence[str], whole: Span, steps: int) -> dict[
     sums: dict[tuple[str, GpuPlace], list[list[float]]] = defaultdict(lambda: [[0, 0] for _ in range(steps)])
     for node in {place.node for own in places.values() for place in own}:
         for reading in readings(run.job_path / "logs", node, *whole):
-            step, place = (
-                min(int((reading.time - whole.start) / whole.length * steps), steps - 1),
-                GpuPlace(node, reading.gpu),
-            )
+            step = min(int((reading.time - whole.start) / whole.length * steps), steps - 1)
+            place = GpuPlace(node, reading.gpu)
             for figure, _ in _GPU_CHARTS.values():
                 if (value := getattr(reading, figure)) is not None:
                     cell = sums[figure, place][step]

@@ -129,9 +129,8 @@ def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:
                 if not _PLACED.search(line):
                     yield f"{file.path}: {line.strip()[:200]}", "present"
     for component in plan.job.components:
-        yield from (
-            (f"sbatch {k}", v) for k, v in _flags(component.options).items() if k not in ("command", "--job-name")
-        )
+        options = _flags(component.options).items()
+        yield from ((f"sbatch {k}", v) for k, v in options if k not in ("command", "--job-name"))
 
 
 def _flags(argv: Sequence[Text]) -> dict[str, str]:

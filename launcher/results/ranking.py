@@ -84,9 +84,8 @@ def _alike(points: Sequence[RunPoint], together: bool) -> Iterator[tuple[str, li
         known = [other for name, other in anyones if name == model and other]
         traffic = traffic or (known[0] if len(known) == 1 else "")
         kind = "rollouts" if point.rollout is not None else "all points"
-        alike[("", kind, ()) if together else (model, point.workload, point.marks)]["" if together else traffic] += [
-            point
-        ]
+        group_key = ("", kind, ()) if together else (model, point.workload, point.marks)
+        alike[group_key]["" if together else traffic] += [point]
     for (model, workload, _), by_traffic in alike.items():
         shared = set.intersection(*(set(traffic.split()) for traffic in by_traffic))
         for traffic, group in by_traffic.items():
@@ -232,9 +231,8 @@ def _soonest(points: list[RunPoint]) -> tuple[list[RunPoint], list[str]]:
 
     ranked = sorted(by_run, key=lambda run: mean(run, "duration"))
     best = [by_run[ranked[0]][rollout] for rollout in shared]
-    sentences = [
-        f"Finishes rollouts soonest: {describe(best[0])}, {mean(ranked[0], 'duration'):,.1f} s each over {len(shared)}"
-    ]
+    seconds = mean(ranked[0], "duration")
+    sentences = [f"Finishes rollouts soonest: {describe(best[0])}, {seconds:,.1f} s each over {len(shared)}"]
     if len(ranked) > 1:
         sentences[0] += f"; next is {ranked[1].name}, {mean(ranked[1], 'duration'):,.1f} s"
     sentences[0] += "."

@@ -88,17 +88,15 @@ class Run:
     def has_no_benchmark(self) -> bool:
         """Whether it is a job that only served, or whose own benchmark ran in another folder after an update."""
         is_moved = any(one.is_own for one in self.history.benchmarks)
-        return (
-            not self.number and not self._benchmark and (is_moved or bool(self.plan and not self.plan.benchmark.until))
-        )
+        only_serves = bool(self.plan and not self.plan.benchmark.until)
+        return not self.number and not self._benchmark and (is_moved or only_serves)
 
     @cached_property
     def verdict(self) -> tuple[str, str | None]:
         """Its state, and why it failed."""
         state, cause = (self._benchmark and self._benchmark.ending) or (self.outcome.state, self.outcome.cause)
-        return state if state in (*FINAL_STATES, "unknown") else "unfinished", str(
-            cause.get("message")
-        ) if cause else None
+        message = str(cause.get("message")) if cause else None
+        return state if state in (*FINAL_STATES, "unknown") else "unfinished", message
 
     @cached_property
     def marks(self) -> tuple[str, ...]:
@@ -234,9 +232,8 @@ def _has_results(logs: Path) -> bool:
 def job_and_number(folder: Path) -> tuple[Path, int | None]:
     """Return the job's directory that a folder is or lies in, and its number if it is a benchmark's own."""
     job = folder.parent.parent
-    is_later = (
-        folder.name.isdecimal() and len(folder.name) < 10 and RunDir(job, "").benchmark(int(folder.name)).path == folder
-    )
+    is_number = folder.name.isdecimal() and len(folder.name) < 10
+    is_later = is_number and RunDir(job, "").benchmark(int(folder.name)).path == folder
     return (job, int(folder.name)) if is_later and os.path.isfile(RunDir(job, "").events) else (folder, None)
 
 

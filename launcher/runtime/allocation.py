@@ -149,9 +149,8 @@ class Allocation:
         """Return whether the Plan has containers."""
         steps = self.supervisor.needed(plan, "keeper")
         options = (f"--prefix={self._prefix}", *(["--named-only"] if plan.job.allocation else []))
-        self.supervisor.keepers.start(
-            [replace(step, argv=(*step.argv, *options)) for step in steps], self.supervisor.env
-        )
+        keepers = [replace(step, argv=(*step.argv, *options)) for step in steps]
+        self.supervisor.keepers.start(keepers, self.supervisor.env)
         return bool(steps)
 
     def _look_inside(self, plan: Plan, surveys: list[Record]) -> list[Problem]:

@@ -61,9 +61,8 @@ def _submit(plan: Plan, run: RunDir, warn: Callable[[str], None]) -> RunDir:
     script = _script(run.script.read_text(encoding="utf-8", errors="surrogateescape"), plan)
 
     def fill(following: RunDir, mark: str) -> None:
-        inputs = {
-            path.name: path.read_bytes() for path in (*run.path.glob("*.yaml"), *run.path.glob(run.provenance.name))
-        }
+        copied = (*run.path.glob("*.yaml"), *run.path.glob(run.provenance.name))
+        inputs = {path.name: path.read_bytes() for path in copied}
         inputs[following.script.name] = script.encode("utf-8", "surrogateescape")
         inputs[following.metadata.name] = _metadata(run, mark, job_id=following.job_id, previous_attempt=run.job_id)
         following.fill(plan, run.bundle.read_bytes(), inputs)

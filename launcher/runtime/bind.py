@@ -1,7 +1,5 @@
 """Fills a Plan's holes from the Facts, and writes a process as the shell script that starts it."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -4,8 +4,6 @@ Each run locks the nodes that it uses, so two runs never share a GPU. The locks 
 node, which are freed when their holder dies.
 """
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import math

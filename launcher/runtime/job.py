@@ -1,7 +1,5 @@
 """A job from start to end: survey, bind, supervise, stop, and record the verdict."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import os

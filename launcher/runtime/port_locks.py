@@ -7,8 +7,6 @@ it early would keep the engine from binding it. So each port has a lock instead:
 Like a port, that is seen by every user of the node, and is freed when its holder dies.
 """
 
-from __future__ import annotations
-
 import errno
 import json
 import os

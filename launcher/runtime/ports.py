@@ -1,7 +1,5 @@
 """Settles which ports a job uses, and holds them on all of its nodes from before the survey until it ends."""
 
-from __future__ import annotations
-
 import json
 import random
 import time

@@ -119,9 +119,8 @@ class Submission:
     def release(self) -> None:
         """Let all the jobs go. From here on, a signal no longer cancels them. Raises SlurmError."""
         if self._ids_are_in_doubt and len(self._list()) < len(self._entries):
-            raise SlurmError(
-                subprocess.CompletedProcess(["sbatch"], 1, "", "Slurm has lost a job that it had accepted")
-            )
+            message = "Slurm has lost a job that it had accepted"
+            raise SlurmError(subprocess.CompletedProcess(["sbatch"], 1, "", message))
         self._may_have_started = True
         entries = [entry for entry in self._entries if entry.is_to_be_released]
         self._command(entries, lambda ids: ("scontrol", "release", ",".join(ids)), lambda job: not job or job.is_held)
@@ -207,9 +206,8 @@ class Submission:
         if entries and self._ids_are_in_doubt:
             listed = self._list()
             entries = [entry for entry in entries if entry.mark in listed]
-        self._command(
-            entries, lambda ids: ("scancel", *ids), lambda job: bool(job and job.state in ("PENDING", "RUNNING"))
-        )
+        live = ("PENDING", "RUNNING")
+        self._command(entries, lambda ids: ("scancel", *ids), lambda job: bool(job and job.state in live))
 
     def _command(
         self,

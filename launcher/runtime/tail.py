@@ -1,7 +1,5 @@
 """Reads a log as it grows, in bounded memory."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

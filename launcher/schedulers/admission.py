@@ -69,10 +69,8 @@ def _try(plan: Plan) -> tuple[Severity, str, str] | None:
                 return "error", f"Slurm can never run the job: {misfit[0]}", misfit[1]
             out_of_service = max(out_of_service, sum(not node.is_working for node in nodes))
         if out_of_service:
-            message = (
-                "Slurm cannot place the job on the nodes that are working now, so it will wait: "
-                f"its partition has {plural(out_of_service, 'node')} down, drained or reserved"
-            )
+            message = "Slurm cannot place the job on the nodes that are working now, so it will wait: "
+            message += f"its partition has {plural(out_of_service, 'node')} down, drained or reserved"
             return "warning", message, "run sinfo -R to see why, or launch a smaller topology"
     return "error", f"sbatch refused the job: {output}", sbatch_fix(output)
 
@@ -134,10 +132,8 @@ def sbatch_fix(output: str) -> str:
         "time limit": "lower slurm.time_limit",
         "node count": "use fewer nodes, or a larger partition",
     }
-    return next(
-        (fix for words, fix in fixes.items() if words in output.lower()),
-        "read the script that was refused with pdctl dry-run --script -f RECIPE",
-    )
+    otherwise = "read the script that was refused with pdctl dry-run --script -f RECIPE"
+    return next((fix for words, fix in fixes.items() if words in output.lower()), otherwise)
 
 
 def without_segments(plan: Plan) -> Plan:

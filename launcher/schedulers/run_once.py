@@ -71,10 +71,8 @@ def run_once(
                 if state == "PENDING" and reason.startswith("QOSMin"):
                     too_small = reason
                 elif state in ("PENDING", "RUNNING"):
-                    say(
-                        f"{purpose.capitalize()} job {job_id} "
-                        + (f"runs on {node}." if node else f"waits in the queue ({reason}).")
-                    )
+                    where = f"runs on {node}" if node else f"waits in the queue ({reason})"
+                    say(f"{purpose.capitalize()} job {job_id} {where}.")
         finally:
             # An srun that was killed, or lost the controller, may have left its job in the queue.
             if deferral.number or not running.done() or is_unanswered(running.result()):

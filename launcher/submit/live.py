@@ -124,9 +124,8 @@ class _Base:
         self._job, self._site = job, site_of(plan.origin, plan, cluster)
         # The lock file has the same lines, so errors can point into it.
         self._file = yamlfile.parse(plan.origin.recipe, str(job.run.revision(revision).lock_file))
-        self.mode = Mode(
-            plan.local, plan.rehearsal, other_ports=live.has_other_ports, keep_seconds=plan.job.keep_seconds
-        )
+        kept = plan.job.keep_seconds
+        self.mode = Mode(plan.local, plan.rehearsal, other_ports=live.has_other_ports, keep_seconds=kept)
 
     def edited(self, edits: Sequence[Edit], file: str | None = None) -> Loaded:
         """Return its recipe, or the one in `file`, with the edits."""

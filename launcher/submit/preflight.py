@@ -60,9 +60,8 @@ def obstacles(topology: Topology, look: bool) -> list[Diagnostic]:
 
 
 def _is_missing(site: Site, path: str) -> bool:
-    node_local = any(
-        f"{path}/".startswith(site.absolute(top).rstrip("/") + "/") for top in site.cluster.node_local_paths
-    )
+    tops = site.cluster.node_local_paths
+    node_local = any(f"{path}/".startswith(site.absolute(top).rstrip("/") + "/") for top in tops)
     return not (node_local or os.path.exists(path))
 
 

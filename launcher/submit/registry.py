@@ -106,9 +106,8 @@ def _ask_about_each(topology: Topology) -> Iterator[Diagnostic]:
             fix = "use a tag that the registry has, or a .sqsh file that was imported earlier"
             yield source.error("missing-image", key_of(topology, image), message, fix)
         elif answer != 200:
-            reason = (
-                "wants a login" if answer in (401, 403) else f"answered {answer}" if answer else "cannot be reached"
-            )
+            otherwise = f"answered {answer}" if answer else "cannot be reached"
+            reason = "wants a login" if answer in (401, 403) else otherwise
             message = f"pdctl could not check that the image {image} exists: its registry {reason}"
             yield source.note("missing-image", key_of(topology, image), message, f"set {OFFLINE}=1 to skip this")
 

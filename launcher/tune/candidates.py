@@ -113,9 +113,8 @@ def find_candidates(
     first = min(passed, key=lambda topology: topology.plan.nodes if topology.plan else 0)
     if all(role.engine.is_simulated for role in first.build.roles.values()):
         problem = replace(problem, load_minutes=_MOCKER_LOAD_MINUTES + (block.recipe.engine.startup_time or 0) / 60)
-    return Candidates(
-        block, site, replace(problem, splits=charged), recipes, discarded, tuple(dict.fromkeys(said)), first
-    )
+    remarks = tuple(dict.fromkeys(said))
+    return Candidates(block, site, replace(problem, splits=charged), recipes, discarded, remarks, first)
 
 
 def _problem(block: TuneSpec) -> SearchProblem:
@@ -193,9 +192,8 @@ def _discarded(
 
 def _too_large(block: TuneSpec, shape: WorkerShape) -> Diagnostic:
     key, beside = ROLE_KEYS[shape.role], "" if shape.role == "aggregated" else " beside one of the other role"
-    message = (
-        f"a {key} worker of {plural(shape.gpus, 'GPU')} does not fit in the {block.tune.gpus} of tune.gpus{beside}"
-    )
+    size = plural(shape.gpus, "GPU")
+    message = f"a {key} worker of {size} does not fit in the {block.tune.gpus} of tune.gpus{beside}"
     return block.source.error("tune", ("tune", key, shape.name), message, "raise tune.gpus, or remove the shape")
 
 

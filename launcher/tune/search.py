@@ -184,9 +184,8 @@ def _low(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms
         if tries < ATTEMPTS and not is_ruled_out:
             own = [one for other, one in seen if other.decode == decode]
             nearest = min(own, key=lambda one: max(shares_of_limits(limits, one)))
-            wish = _Wish(
-                "low", split, tpot_ms, replace(nearest, concurrency=1), _FEWEST_POINTS, is_worth_any_price=True
-            )
+            alone = replace(nearest, concurrency=1)
+            wish = _Wish("low", split, tpot_ms, alone, _FEWEST_POINTS, is_worth_any_price=True)
             found.append((max(shares_of_limits(limits, nearest)), wish))
     return [wish for _, wish in sorted(found, key=lambda pair: pair[0])]
 
@@ -278,9 +277,8 @@ def _trials(problem: SearchProblem, history: History, wishes: list[_Wish]) -> li
         seconds = []
         for wish in group:
             # If the prediction is low, the search climbs until a request takes as long as the limits allow.
-            slowest = Measurement(
-                1, 0, problem.ttft_ms or wish.predicted.ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms
-            )
+            ttft_ms = problem.ttft_ms or wish.predicted.ttft_ms
+            slowest = Measurement(1, 0, ttft_ms, wish.tpot_ms or wish.predicted.tpot_ms)
             seconds += [_seconds(problem, slowest)] * wish.points
         benchmarks = tuple(TrialBenchmark(problem.osl, search=search) for search in searches)
         limits, price = tuple(wish.tpot_ms for wish in group), cost(problem, history, split, seconds)
@@ -362,6 +360,5 @@ def _trial(problem: SearchProblem, history: History, split: Split) -> Trial:
         points = _DECODE_POINTS + (0 if tpot_ms else 3)
         benchmarks.append(searching(problem.osl, Limits.in_ms(ttft_ms, tpot_ms), first, points))
         seconds += [(decode_ms + (ttft_ms or _USUAL_TTFT_MS)) / 1000] * points
-    return Trial(
-        new_key(history, "profile", split), "profile", split, tuple(benchmarks), cost(problem, history, split, seconds)
-    )
+    gpu_hours = cost(problem, history, split, seconds)
+    return Trial(new_key(history, "profile", split), "profile", split, tuple(benchmarks), gpu_hours)

@@ -65,9 +65,8 @@ def foresee(candidates: Candidates, journal: Journal, trials: Sequence[Trial]) -
     sentences = [f"If none fails, at most {plural(seen.most_further_trials, 'job')} follow the profiles."]
     if journal.entries:
         sentences.append(f"{plural(len(journal.entries), 'job')} used {journal.gpu_hours:,.2f} GPU-hours so far.")
-    expected = (
-        f"about {seen.most_gpu_hours:,.1f} GPU-hours at most, if a job starts in {problem.load_minutes:g} minutes"
-    )
+    minutes = problem.load_minutes
+    expected = f"about {seen.most_gpu_hours:,.1f} GPU-hours at most, if a job starts in {minutes:g} minutes"
     cap = f"It never uses more than {budget:,g}." if budget else "Nothing caps that: set tune.max_gpu_hours."
     sentences.append(f"The tuning is expected to cost {expected}. {cap}")
     fields = {"status": "planned", "candidates": [split.name for split in seen.candidates], "first_jobs": first}
@@ -91,9 +90,8 @@ def _answer_fields(problem: SearchProblem, journal: Journal, answer: LimitAnswer
 
 def _pick_fields(problem: SearchProblem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
     if not pick:
-        return _roles(None) | dict.fromkeys(
-            ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure")
-        )
+        unknown = ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure")
+        return _roles(None) | dict.fromkeys(unknown)
     entries = [entry for entry in journal.entries if entry.trial.key == pick.trial and not entry.is_cut_short]
     return _roles(pick.split) | {
         "concurrency": pick.measured.concurrency,

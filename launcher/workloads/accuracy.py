@@ -49,9 +49,8 @@ class Accuracy(OwnClient):
         for role, key in itertools.product(roles.values(), ("max_tokens", "max_context_length")):
             wanted, name = key in self.reads and getattr(self.settings, key), role.context_flag
             if wanted and role.name != "prefill" and 0 < role.context_length < wanted + (key == "max_tokens"):
-                message = (
-                    f"benchmark.{key} is {wanted:,}, and the context length of {role.name} is only {role.show(name)}"
-                )
+                length = role.show(name)
+                message = f"benchmark.{key} is {wanted:,}, and the context length of {role.name} is only {length}"
                 fix = f"lower benchmark.{key}, or raise {role.key(name)}"
                 yield self.source.warning("context-too-short", ("benchmark", key), message, fix)
 

@@ -145,9 +145,8 @@ class Workload:
         """Return `levels`. Raises Refusal if the recipe's cannot be used."""
         written = self.settings.concurrencies
         if self.settings.is_auto and not self.can_search:
-            message = (
-                f"benchmark.concurrencies is auto, which only sa-bench can do, and the type is {self.settings.type}"
-            )
+            kind = self.settings.type
+            message = f"benchmark.concurrencies is auto, which only sa-bench can do, and the type is {kind}"
             raise self.mistake(message, "set benchmark.type: sa-bench, or write a list such as [4, 8]", "concurrencies")
         if written and not (self.levels or self.settings.is_auto):
             message = f"benchmark.concurrencies is {written!r}, which is not a list of positive whole numbers"

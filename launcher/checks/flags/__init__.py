@@ -36,10 +36,8 @@ def unknown_release(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
         if release.is_between:
             message = f"pdctl has no catalogue of {release.title}, so it accepts the flags of {' and '.join(versions)}"
         else:
-            message = (
-                f"the image's {release.title} release is not known, "
-                f"so pdctl accepts the flags of every release from {versions[0]} to {versions[-1]}"
-            )
+            message = f"the image's {release.title} release is not known, "
+            message += f"so pdctl accepts the flags of every release from {versions[0]} to {versions[-1]}"
             fix = f"set identity.frameworks.{role.engine.name} to the release, or {fix}"
         yield role.source.note("engine-version", ("model", "container"), message, fix)
 
@@ -126,9 +124,8 @@ def _judge(engine: Engine, release: Release, dynamo: bool, key: str, words: tupl
         return None
     problem = _bad_value(release, usable, name, words)
     if not problem and release.is_exact and usable[0].status == "deprecated":
-        return FlagFinding(
-            "note", "deprecated-flag", f"{{key}} is deprecated in {release.title}", _instead(release, name)
-        )
+        message = f"{{key}} is deprecated in {release.title}"
+        return FlagFinding("note", "deprecated-flag", message, _instead(release, name))
     return problem
 
 
@@ -150,10 +147,8 @@ def _bad_name(engine: Engine, release: Release, key: str, name: str) -> FlagFind
         message = f"{{key}} is not a flag of {title}, but of the later release {added}"
         return FlagFinding(severity, "unknown-flag", message, fix)
     if name in catalogue.dynamo:
-        message = (
-            f"{{key}} is a flag of Dynamo's worker, "
-            f"but with this frontend the workers run {catalogue.source.title}'s own server"
-        )
+        message = "{key} is a flag of Dynamo's worker, "
+        message += f"but with this frontend the workers run {catalogue.source.title}'s own server"
         return FlagFinding(known_absent, "unknown-flag", message, f"remove {key}, or set frontend.type: dynamo")
     longer = sorted({flag.names[0] for flag in catalogue.starting(name, release.bits)})
     close = equivalent(engine, name) or nearest(name, catalogue.names(release.bits), 0.75)
@@ -165,9 +160,8 @@ def _bad_name(engine: Engine, release: Release, key: str, name: str) -> FlagFind
         fix = f"move {key} to the role's environment, since it looks like an environment variable"
     elif not release.recorded:
         fix += f" ({_RECORD})"
-    return FlagFinding(
-        severity, "unknown-flag", f"{{key}} is not a flag of {title}, which exits on an unknown flag", fix
-    )
+    message = f"{{key}} is not a flag of {title}, which exits on an unknown flag"
+    return FlagFinding(severity, "unknown-flag", message, fix)
 
 
 def _instead(release: Release, name: str) -> str:
@@ -252,9 +246,8 @@ def _wanted(flag: Flag) -> str:
     if flag.choices:
         return f"use one of: {', '.join(flag.choices)}"
     if flag.type in _NUMBERS:
-        return (
-            "write a YAML list of plain numbers" if flag.values in ("+", "*") else "write a plain number, with no unit"
-        )
+        is_list = flag.values in ("+", "*")
+        return "write a YAML list of plain numbers" if is_list else "write a plain number, with no unit"
     return "write the flag's value in place of true, or remove the flag"
 
 
@@ -283,9 +276,8 @@ def misplaced(role: RoleConfig, setting: Written) -> Diagnostic | None:
         home = "at the top level"
     else:
         return None
-    message = (
-        f"{key} is a key of the recipe, but is written among the engine's flags in {role.source.spell(role.block)}"
-    )
+    block = role.source.spell(role.block)
+    message = f"{key} is a key of the recipe, but is written among the engine's flags in {block}"
     return role.source.error("unknown-key", setting.path, message, f"{key} belongs {home}; check its indentation")
 
 

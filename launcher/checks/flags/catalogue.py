@@ -171,9 +171,8 @@ def release_of(role: RoleConfig, source: FlagSource, record: FlagRecord | None) 
     release = _named(catalogue, role.facts.image)
     if not release and not role.spec.container:
         stated = _VERSION.fullmatch(recipe.identity.frameworks.get(source.name, ""))
-        release = (
-            _numbered(catalogue, stated[1]) if stated else _named(catalogue, recipe.identity.container.image or "")
-        )
+        image = recipe.identity.container.image or ""
+        release = _numbered(catalogue, stated[1]) if stated else _named(catalogue, image)
         release = release and release._replace(stock=False)
     if not release:
         return Release(catalogue, catalogue.everything)

@@ -43,9 +43,8 @@ def with_fabric(build: Build, plan: Plan, deployment: Deployment) -> Plan:
 
 def _optional(text: Text) -> Text:
     """A rehearsal runs where there is no RDMA."""
-    return cat(
-        *(replace(p, optional=True) if isinstance(p, Ref) and p.kind in RDMA_KINDS else p for p in parts_of(text))
-    )
+    parts = parts_of(text)
+    return cat(*(replace(p, optional=True) if isinstance(p, Ref) and p.kind in RDMA_KINDS else p for p in parts))
 
 
 def _wired(build: Build, process: Step, client: StoreClient | None) -> Step:

@@ -65,9 +65,8 @@ def _tolerated(build: Build) -> tuple[str, ...]:
 
         if kind not in TOLERABLE and build.site.source:
             message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"
-            build.diagnostics.add(
-                build.site.source.error("bad-value", ("survey_tolerates", index), message, choose_from(kind, TOLERABLE))
-            )
+            fix = choose_from(kind, TOLERABLE)
+            build.diagnostics.add(build.site.source.error("bad-value", ("survey_tolerates", index), message, fix))
     setup = build.recipe.host_setup or build.site.cluster.default_host_setup
     if setup and setup.commands:
         # They run after the survey, and may well be there to mount a folder or to clear a node.

@@ -209,10 +209,8 @@ def _is_heterogeneous(
     pooled = any(service.enabled and service.nodes for service in recipe.services)
     possible = len(demands) == 2 and demands[1].nodes > 0 and set(dedicated) <= {"infra"} and not pooled
     if asked and not possible:
-        message = (
-            "het_jobs needs prefill and decode on separate nodes, "
-            "and cannot be used with a service's own nodes or a dedicated frontend or client"
-        )
+        message = "het_jobs needs prefill and decode on separate nodes, "
+        message += "and cannot be used with a service's own nodes or a dedicated frontend or client"
         raise source.refused("placement", ("resources", "het_jobs"), message, "set het_jobs: false")
     engine = find_engine(recipe.engine.type)
     return possible and bool(asked or (engine and engine.follows_het_default))
@@ -265,9 +263,8 @@ def _pack(demands: list[Demand], size: int, first: int, spread: bool, room: int)
                     node = start + whole * min(demand.share_tail, demand.workers - index)
                 own = [Slot(first + start + turn * whole + n, tuple(range(size))) for n in range(whole)]
                 offset = (turn + 1) * rest
-                workers.append(
-                    Worker(demand.role, index, (*own, Slot(first + node, tuple(range(offset - rest, offset)))))
-                )
+                last_slot = Slot(first + node, tuple(range(offset - rest, offset)))
+                workers.append(Worker(demand.role, index, (*own, last_slot)))
             continue
         for index in range(demand.workers):
             if offset and offset + demand.gpus > size:

@@ -22,9 +22,8 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
         message, fix = f"pdctl cannot follow a job with --{key}", f"remove {key} from sbatch_directives"
         build.diagnostics.error("sbatch", ("sbatch_directives", key), message, fix)
     if directives.get("nodes", str(build.layout.nodes)) != str(build.layout.nodes):
-        message = (
-            f"sbatch_directives asks for {directives['nodes']} nodes, and the job is planned on {build.layout.nodes}"
-        )
+        planned = build.layout.nodes
+        message = f"sbatch_directives asks for {directives['nodes']} nodes, and the job is planned on {planned}"
         fix = "remove nodes from sbatch_directives, since the roles decide the node count"
         build.diagnostics.error("sbatch", ("sbatch_directives", "nodes"), message, fix)
     # `%` starts a pattern in Slurm's file names.

@@ -54,10 +54,8 @@ def choose(build: Build) -> Router:
             message = f"the frontend {name} works only with {needed}, but the engine is {role.engine.name}"
             raise refuse(message, "set frontend.type: dynamo")
     if build.serves_directly and [worker.role for worker in build.layout.workers] != ["agg"]:
-        message = (
-            f"frontend.type {name} starts no router, so it needs exactly one agg worker, "
-            f"but the job has {len(build.layout.workers)} workers"
-        )
+        message = f"frontend.type {name} starts no router, so it needs exactly one agg worker, "
+        message += f"but the job has {len(build.layout.workers)} workers"
         router = next((router for router, engine in _ENGINE_OF.items() if engine == name), "dynamo")
         raise refuse(message, f"set frontend.type: {router}")
     return ROUTERS.get(name, no_router)

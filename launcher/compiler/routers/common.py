@@ -60,10 +60,8 @@ def frontend_flags(build: Build, node: int, ours: tuple[str, ...]) -> list[Text]
         if value is None or value is False:
             continue
         if key.lstrip("-").replace("_", "-") in ours:
-            message = (
-                f"frontend.args.{key} cannot be set, "
-                "because pdctl chooses the router's address and gives it to the clients"
-            )
+            message = f"frontend.args.{key} cannot be set, "
+            message += "because pdctl chooses the router's address and gives it to the clients"
             build.diagnostics.error("frontend", where, message, f"remove frontend.args.{key}")
         argv += [f"--{key.lstrip('-')}", *(resolve(build, word, where, node) for word in words_of(value))]
     return argv

@@ -29,10 +29,8 @@ def sglang_router(build: Build, endpoints: Sequence[Endpoint], services: Service
 
 def smg(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Front:
     if not build.layout.of("agg") and not build.has_sglang_api:
-        message = (
-            "smg has prefill hand its KV cache over only between SGLang's workers, "
-            "so here decode may compute each prompt again"
-        )
+        message = "smg has prefill hand its KV cache over only between SGLang's workers, "
+        message += "so here decode may compute each prompt again"
         build.diagnostics.warning("frontend", ("frontend", "type"), message, "set frontend.type: dynamo")
     command = ["smg", "launch", *_workers(build, endpoints, "--pd-disaggregation")]
     return _front(build, endpoints, command, "smg", {})

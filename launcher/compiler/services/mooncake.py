@@ -62,9 +62,8 @@ def master(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     ]
     if build.mode.local:
         command += [f"--{flag}={build.listen}" for flag in ("rpc_address", "http_metadata_server_host", "metrics_host")]
-    process = step(
-        build, entry, instance, command=command, probes=[Probe("tcp", address(node, port)) for port in ports]
-    )
+    probes = [Probe("tcp", address(node, port)) for port in ports]
+    process = step(build, entry, instance, command=command, probes=probes)
     offered = Store(address(node, rpc), metadata_server, metrics_url, placeholders)
     return Services((replace(process, log="mooncake_master.out"),), store=offered)
 
@@ -88,9 +87,8 @@ def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
             port = build.pin(node, wanted, instance.name, "store", where, may_move=not service.command)
         else:
             port = build.ports.take(node, wanted or _FIRST_STORE_PORT, instance.name, "store")
-        probes = written_probes(build, entry, node, port) or (
-            () if service.command else (Probe("tcp", address(node, port)),)
-        )
+        own = () if service.command else (Probe("tcp", address(node, port)),)
+        probes = written_probes(build, entry, node, port) or own
         command = [build.python, "-m", "mooncake.mooncake_store_service", "--port", port]
         process = step(build, entry, instance, command=command, probes=probes, image=owner.container)
         env = client_env(build, earlier.store, node, process.env)

@@ -38,9 +38,8 @@ def with_staged_model(build: Build, plan: Plan) -> Plan:
     def staged(process: Step) -> Step:
         if not (process.worker and process.container and build.staged_model):
             return process
-        mounts = [
-            replace(m, source=build.staged_model) if m.target == "/model" else m for m in process.container.mounts
-        ]
+        before = process.container.mounts
+        mounts = [replace(m, source=build.staged_model) if m.target == "/model" else m for m in before]
         return replace(process, container=replace(process.container, mounts=tuple(mounts)))
 
     return replace(plan, steps=tuple(map(staged, plan.steps)))
@@ -143,9 +142,8 @@ def hub_models(build: Build) -> dict[str, HubModel]:
             name, revision = source.removeprefix("hf:"), str(role.get("revision") or "main")
             seen, hub = _cache(build, written, build.container(role.spec.container))
             offline = written.get("HF_HUB_OFFLINE", "").lower() in ("1", "true", "yes", "on")
-            models[role.name] = HubModel(
-                name, revision, seen, hub, offline, build.site.fetched.model(name, revision, hub)
-            )
+            fetched = build.site.fetched.model(name, revision, hub)
+            models[role.name] = HubModel(name, revision, seen, hub, offline, fetched)
     return models
 
 

@@ -101,9 +101,8 @@ class _Process(ProcessBuilder):
 
     def reserve_beside(self, port: Text, offset: int, use: str, count: int = 1) -> None:
         if str(port).isdecimal():
-            self._build.pin(
-                self.slot.node, int(str(port)) + offset, self.name, use, self.role.path("port"), count, True
-            )
+            number = int(str(port)) + offset
+            self._build.pin(self.slot.node, number, self.name, use, self.role.path("port"), count, True)
 
     def _chosen_port(self, flag: str, wanted: int, use: str) -> Text:
         """Return the port that the recipe sets with `flag`, or else a free one."""
@@ -176,9 +175,8 @@ class _Process(ProcessBuilder):
             env.setdefault("DYN_LOG", _QUIET_LOG)
         env |= {**self._shared, **self.profiler.env, **(defaults or {})}
         written = resolve_env(build, role.env, ("roles", self.worker.role, "env"), node)
-        env |= client_env(
-            build, services.store, node, written | resolve_env(build, build.recipe.environment, ("environment",), node)
-        )
+        everywhere = resolve_env(build, build.recipe.environment, ("environment",), node)
+        env |= client_env(build, services.store, node, written | everywhere)
         for name, value in (forced or {}).items():
             if name in role.env or name in build.recipe.environment:
                 self.overrule(("roles", self.worker.role, "env", name) if name in role.env else ("environment", name))

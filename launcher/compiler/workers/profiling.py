@@ -50,9 +50,8 @@ def profiler(build: Build, config: RoleConfig, worker: Worker, rank: int, stem: 
     shell = [Shell("profiles", 'mkdir -p "$PDCTL_PROFILES"')]
     if settings.nsys_library_paths and settings.type != "torch":
         paths = shlex.quote(":".join(settings.nsys_library_paths))
-        shell.append(
-            Shell("nsys libraries", f'export LD_LIBRARY_PATH={paths}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"')
-        )
+        export = f'export LD_LIBRARY_PATH={paths}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+        shell.append(Shell("nsys libraries", export))
     return Profiler(() if settings.type == "torch" else tuple(nsys), flags, env, tuple(shell))
 
 
@@ -105,10 +104,8 @@ def start_profilers(build: Build, deployment: Deployment) -> tuple[Step, ...]:
         fix = "lower worker_index or worker_rank, which both count from 0"
         build.diagnostics.error("profiling", ("profiling", BLOCKS[role]), message, fix)
     for endpoint in endpoints if kind in ("nsys", "torch") else ():
-        request, selected = (
-            capture_of(build, build.roles[endpoint.worker.role], "").request,
-            _selected_ranks(build, endpoint),
-        )
+        request = capture_of(build, build.roles[endpoint.worker.role], "").request
+        selected = _selected_ranks(build, endpoint)
         # The process that takes requests starts its whole worker's profilers. If several take requests, ask each.
         for rank, process in enumerate(endpoint.processes[: endpoint.instances]):
             if request is not None and (rank in selected if endpoint.instances > 1 else selected):

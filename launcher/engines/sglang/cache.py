@@ -26,10 +26,8 @@ _OTHER_ATTENTION = ("_lora_rank", "linear_", "mamba", "hybrid_override_pattern")
 
 def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.on(HICACHE) and role.on("disable-radix-cache"):
-        message = (
-            f"{role.name} sets {role.key(HICACHE)} with {role.key('disable-radix-cache')}, "
-            "but HiCache needs the radix cache"
-        )
+        message = f"{role.name} sets {role.key(HICACHE)} with {role.key('disable-radix-cache')}, "
+        message += "but HiCache needs the radix cache"
         fix = f"remove {role.key('disable-radix-cache')}, or remove {role.key(HICACHE)}"
         yield role.source.error("cache-tier-off", role.path("disable-radix-cache"), message, fix)
     elif role.on(HICACHE) and role.name == "decode" and not role.on("disaggregation-decode-enable-radix-cache"):
@@ -40,9 +38,8 @@ def cache_tiers(role: SglangConfig) -> Iterator[Diagnostic]:
     used = ("hicache-size", "hicache-ratio") if may_have_pool(role) else ()
     idle = [name for name in _HICACHE_SETTINGS if name in role and name not in used]
     if idle and not role.has_host_cache and not role.uses_store:
-        message = (
-            f"{role.name} sets {', '.join(map(role.key, idle))} without {HICACHE}, so there is no host cache or store"
-        )
+        keys = ", ".join(map(role.key, idle))
+        message = f"{role.name} sets {keys} without {HICACHE}, so there is no host cache or store"
         fix = f"add {HICACHE}: true, or remove {', '.join(map(role.key, idle))}"
         yield role.source.warning("cache-tier-off", role.path(*idle), message, fix)
     if role.name == "decode" and role.on(DECODE_OFFLOAD) and STORE_BACKEND not in role:
@@ -114,10 +111,8 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
         )
         yield role.source.warning("host-memory", role.path("hicache-ratio"), message, fix)
     elif not model and ratio * static * ranks > limit:
-        message = (
-            f"pdctl cannot tell whether {role.show('hicache-ratio')} fits in host memory, "
-            "because the size of the model's weights is not known"
-        )
+        message = f"pdctl cannot tell whether {role.show('hicache-ratio')} fits in host memory, "
+        message += "because the size of the model's weights is not known"
         yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)
 
 

@@ -48,9 +48,8 @@ def launcher_flags(role: SglangConfig) -> Iterator[Diagnostic]:
         message = f"{role.show('node-rank')} gives every node of each {role.name} worker the same rank"
         yield role.source.error("launcher-flag", role.path("node-rank"), message, remove("node-rank"))
     if "dist-init-addr" in role and role.nodes > 1:
-        message = (
-            f"{role.show('dist-init-addr')} must be each {role.name} worker's first node, which Slurm has yet to choose"
-        )
+        setting = role.show("dist-init-addr")
+        message = f"{setting} must be each {role.name} worker's first node, which Slurm has yet to choose"
         is_fatal = _is_loopback(role.get("dist-init-addr")) or len(role.workers) > 1
         report = role.source.error if is_fatal else role.source.warning
         yield report("launcher-flag", role.path("dist-init-addr"), message, remove("dist-init-addr"))
@@ -69,10 +68,8 @@ def first_gpu(role: SglangConfig) -> Iterator[Diagnostic]:
     last = role.integer("base-gpu-id", 0) + (role.local_ranks - 1) * role.integer("gpu-id-step")
     if last >= own:
         path = role.path("base-gpu-id", "gpu-id-step")
-        message = (
-            f"{path[-1]} puts the last {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
-            f"numbered 0 to {own - 1}"
-        )
+        message = f"{path[-1]} puts the last {role.name} rank on GPU {last}, but the worker sees only its own GPUs, "
+        message += f"numbered 0 to {own - 1}"
         fix = f"remove {path[-1]}, since pdctl gives each worker its own GPUs"
         yield role.source.error("gpu-overlap", path, message, fix)
 
@@ -95,10 +92,8 @@ def same_settings(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagn
 
 def pipeline_stages(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagnostic]:
     if prefill.ranks_are_known and decode.ranks_are_known and decode.pp not in (1, prefill.pp):
-        message = (
-            f"decode has {decode.show(PP)} and prefill has {prefill.pp}, "
-            "but SGLang transfers the KV cache only to one pipeline stage, or to as many as prefill has"
-        )
+        message = f"decode has {decode.show(PP)} and prefill has {prefill.pp}, "
+        message += "but SGLang transfers the KV cache only to one pipeline stage, or to as many as prefill has"
         fix = f"set decode's {decode.key(PP)} to {' or '.join(map(str, sorted({1, prefill.pp})))}"
         yield decode.source.error("prefill-decode-mismatch", decode.path(PP), message, fix)
 

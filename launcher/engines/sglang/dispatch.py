@@ -53,15 +53,12 @@ def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
         # The ranks of an attention group share its tokens out.
         need = -(-step.tokens // role.attention_ranks)
         if need > size:
-            message = (
-                f"a {role.name} rank dispatches up to {need:,} tokens at once ({step.reason}), "
-                f"but {name} is {size}{'' if written else ' by default'}"
-            )
+            message = f"a {role.name} rank dispatches up to {need:,} tokens at once ({step.reason}), "
+            message += f"but {name} is {size}{'' if written else ' by default'}"
             fix = f"lower {role.key(step.flag)}"
             fix += f", or set {name} to {need}" if name != _DEEPEP or need <= 1024 else ", or use deepep-mode: normal"
-            yield role.source.warning(
-                "buffer-too-small", written.path if written else role.path(step.flag), message, fix
-            )
+            where = written.path if written else role.path(step.flag)
+            yield role.source.warning("buffer-too-small", where, message, fix)
 
 
 def _decode_step(role: SglangConfig) -> DispatchStep | None:

@@ -75,9 +75,8 @@ def launch(owner: WorkerBuilder) -> Endpoint:
             settings, buffer = output_store_settings(builder)
             argv += [f"--{OUTPUT_CONFIG}", settings]
             pinned.append(buffer)
-        env: dict[str, Text] = (
-            {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)} if owner.names_addresses else {}
-        )
+        addresses: dict[str, Text] = {"SGLANG_HOST_IP": ip(node), "GLOO_SOCKET_IFNAME": Ref("interface", node)}
+        env: dict[str, Text] = addresses if owner.names_addresses else {}
         if "HOST_IP" in role.env or "SGLANG_LOCAL_IP_NIC" in role.env:
             env.pop("SGLANG_HOST_IP", None)  # It would override them.
         up = Probe("tcp", address(node, http)) if role.speaks_grpc else Probe("http", url(node, http, "/health"), 200)
@@ -127,20 +126,15 @@ def output_store_settings(builder: ProcessBuilder) -> tuple[Text, Pinned]:
     role, node, store = builder.role, builder.slot.node, builder.store_client()
     written = _written(role, builder.owner.diagnostics)
     if role.name != "agg":
-        message = (
-            f"{role.name} sets {role.key(OUTPUT_STORE)}, "
-            "but SGLang and miles refuse the output store with prefill/decode disaggregation"
-        )
+        message = f"{role.name} sets {role.key(OUTPUT_STORE)}, "
+        message += "but SGLang and miles refuse the output store with prefill/decode disaggregation"
         fix = f"use agg workers, or remove {role.key(OUTPUT_STORE)}"
         builder.owner.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
     elif not (store or written.get("master_server_address")):
-        message = (
-            f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
-            "since the workers give the output store no memory of their own"
-        )
-        builder.owner.diagnostics.error(
-            "output-store", role.path(OUTPUT_STORE), message, "add a mooncake-master and a mooncake-store service"
-        )
+        message = f"{role.key(OUTPUT_STORE)} needs a Mooncake master and store services, "
+        message += "since the workers give the output store no memory of their own"
+        fix = "add a mooncake-master and a mooncake-store service"
+        builder.owner.diagnostics.error("output-store", role.path(OUTPUT_STORE), message, fix)
     settings: dict[str, Any] = {
         "master_server_address": "",
         "metadata_server": "P2PHANDSHAKE",

@@ -13,10 +13,8 @@ from launcher.recipe.model_files import Model
 def ranks_over_nodes(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.has_replicas and role.ranks_are_known and role.nodes > 1 and role.ranks <= role.gpus:
         message = f"{role.name} has {role.show(DP)} on {role.nodes} nodes, which SGLang allows only with DP attention"
-        fix = (
-            f"add enable-dp-attention: true and set {role.key(TP)} to {role.gpus // role.pp}, "
-            "or run several smaller workers"
-        )
+        fix = f"add enable-dp-attention: true and set {role.key(TP)} to {role.gpus // role.pp}, "
+        fix += "or run several smaller workers"
         yield role.source.error("parallelism", role.path(DP), message, fix)
     else:
         yield from ranks_fill_nodes(role)
@@ -55,9 +53,8 @@ def experts(role: SglangConfig) -> Iterator[Diagnostic]:
     if not role.ep_follows_tp:
         yield from must_divide_tp(role, EP)
     if role.integer("moe-dense-tp-size") not in (1, role.tp):
-        message = (
-            f"{role.name} has {role.show('moe-dense-tp-size')}, but SGLang allows only 1 or {role.key(TP)} ({role.tp})"
-        )
+        setting = role.show("moe-dense-tp-size")
+        message = f"{role.name} has {setting}, but SGLang allows only 1 or {role.key(TP)} ({role.tp})"
         fix = f"set {role.key('moe-dense-tp-size')} to 1, or remove it"
         yield role.source.error("parallelism", role.path("moe-dense-tp-size"), message, fix)
     replicas, ep = role.integer(MOE_DP), role.ep
@@ -81,9 +78,8 @@ def pipeline_with_speculation(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.pp == 1 or "speculative-algorithm" not in role:
         return
     if role.name != "prefill" and "SGLANG_ENABLE_PP_SPEC" not in role.env:
-        message = (
-            f"SGLang refuses {role.key(PP)} above 1 with {role.key('speculative-algorithm')}, except on prefill workers"
-        )
+        algorithm = role.key("speculative-algorithm")
+        message = f"SGLang refuses {role.key(PP)} above 1 with {algorithm}, except on prefill workers"
         fix = f"remove {role.key(PP)} or {role.key('speculative-algorithm')} from {role.name}"
         yield role.source.warning("pipeline-speculation", role.path(PP), message, fix)
 
@@ -93,9 +89,8 @@ def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
     if role.name == "decode" or (chunk // role.attention_dp) % page == 0:
         return
     split = f", split over {role.attention_dp} DP attention ranks," if role.attention_dp > 1 else ""
-    message = (
-        f"in {role.name}, {role.show('chunked-prefill-size')}{split} is not a multiple of {role.show('page-size')}"
-    )
+    chunk_size = role.show("chunked-prefill-size")
+    message = f"in {role.name}, {chunk_size}{split} is not a multiple of {role.show('page-size')}"
     step = page * role.attention_dp
     fix = f"set {role.key('chunked-prefill-size')} to {max(chunk // step, 1) * step}"
     yield role.source.error("parallelism", role.path("chunked-prefill-size"), message, fix)
@@ -104,10 +99,8 @@ def prefill_chunks(role: SglangConfig) -> Iterator[Diagnostic]:
 def requests_per_rank(role: SglangConfig) -> Iterator[Diagnostic]:
     name = "max-running-requests"
     if 0 < role.integer(name, 0) < role.attention_dp:
-        message = (
-            f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, "
-            "which leaves each rank less than one request"
-        )
+        message = f"{role.show(name)} in {role.name} is split over {role.attention_dp} DP attention ranks, "
+        message += "which leaves each rank less than one request"
         fix = f"raise {role.key(name)} to {role.attention_dp} or more"
         yield role.source.warning("implausible-value", role.path(name), message, fix)
 

@@ -54,10 +54,8 @@ def transfer_buffer(role: TrtllmConfig) -> Iterator[Diagnostic]:
         message = f"{role.show(_BUFFER)} in {role.name} must be a multiple of tokens_per_block, which is {block}"
         yield role.source.warning("conflicting-flags", role.path(_BUFFER), message, fix)
     elif size < isl:
-        message = (
-            f"{role.show(_BUFFER)} in {role.name} cannot hold a prompt (isl {isl}), "
-            "so each transfer allocates GPU memory of its own, which is slow and fails with NIXL"
-        )
+        message = f"{role.show(_BUFFER)} in {role.name} cannot hold a prompt (isl {isl}), "
+        message += "so each transfer allocates GPU memory of its own, which is slow and fails with NIXL"
         yield role.source.warning("buffer-too-small", role.path(_BUFFER), message, fix)
 
 
@@ -114,10 +112,8 @@ def decode_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
     drafts = drafts or role.integer("speculative-config.num_nextn_predict_layers", 0)
     need = role.integer("max-batch-size", 0) * (1 + drafts)
     if role.name == "decode" and drafts and 0 < role.tokens("max-num-tokens") < need:
-        message = (
-            f"{role.show('max-num-tokens')} in decode cannot hold a full batch: "
-            f"{role.show('max-batch-size')} with {plural(drafts, 'draft token')} each takes {need:,}"
-        )
+        message = f"{role.show('max-num-tokens')} in decode cannot hold a full batch: "
+        message += f"{role.show('max-batch-size')} with {plural(drafts, 'draft token')} each takes {need:,}"
         fix = f"raise {role.key('max-num-tokens')} to {need}, or lower {role.key('max-batch-size')}"
         yield role.source.warning("buffer-too-small", role.path("max-num-tokens"), message, fix)
 
@@ -130,9 +126,8 @@ def cache_budget(role: TrtllmConfig) -> Iterator[Diagnostic]:
 
 def host_cache_without_reuse(role: TrtllmConfig) -> Iterator[Diagnostic]:
     if role.name != "decode" and role.number(HOST_CACHE) and role.get("kv-cache-config.enable_block_reuse") is False:
-        message = (
-            f"{role.name} sets {role.key(HOST_CACHE)} with enable_block_reuse: false, so the host cache is never reused"
-        )
+        key = role.key(HOST_CACHE)
+        message = f"{role.name} sets {key} with enable_block_reuse: false, so the host cache is never reused"
         fix = f"set enable_block_reuse: true, or remove {role.key(HOST_CACHE)}"
         yield role.source.warning("cache-tier-off", role.path(HOST_CACHE), message, fix)
 

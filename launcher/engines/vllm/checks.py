@@ -83,17 +83,15 @@ def token_budget(role: VllmConfig) -> Iterator[Diagnostic]:
     if role.on("no-enable-chunked-prefill"):
         isl = role.facts.traffic.isl
         what = role.context_flag if role.context_flag in role else f"a request (isl {isl})"
-        yield from must_hold(
-            role, "max-num-batched-tokens", role.context_length or isl, what, "remove no-enable-chunked-prefill"
-        )
+        fix = "remove no-enable-chunked-prefill"
+        yield from must_hold(role, "max-num-batched-tokens", role.context_length or isl, what, fix)
 
 
 def offload_without_reuse(role: VllmConfig) -> Iterator[Diagnostic]:
     size = "kv-offloading-size"
     if role.number(size) and role.on("no-enable-prefix-caching"):
-        message = (
-            f"{role.name} sets {role.key(size)} with no-enable-prefix-caching, so the offloaded blocks are never reused"
-        )
+        key = role.key(size)
+        message = f"{role.name} sets {key} with no-enable-prefix-caching, so the offloaded blocks are never reused"
         fix = f"remove no-enable-prefix-caching or {role.key(size)}"
         yield role.source.warning("cache-tier-off", role.path(size), message, fix)
 
@@ -146,10 +144,8 @@ def connector_role(role: VllmConfig) -> Iterator[Diagnostic]:
         "kv_both",
         *([right] if right else ["kv_producer", "kv_consumer"]),
     ):
-        message = (
-            f"{role.key('kv-transfer-config')} gives the {role.name} workers the kv_role {written or 'none'}, "
-            "which they cannot work with"
-        )
+        message = f"{role.key('kv-transfer-config')} gives the {role.name} workers the kv_role {written or 'none'}, "
+        message += "which they cannot work with"
         fix = f"set kv_role to {right + ' or ' if right else ''}kv_both"
         yield role.source.error("wrong-role-flag", role.path(TRANSFER_CONFIG), message, fix)
 
@@ -174,10 +170,8 @@ def _hybrid_manager(role: VllmConfig, other: VllmConfig) -> Iterator[Diagnostic]
     is_default = not other.on(_OFF) and other.connector_names <= _WITH_MANAGER and _is_on_by_default(other)
     if (role.on(_OFF) or lacking) and (other.on(_ON) or is_default):
         reason, flag = (role.key(_OFF), _OFF) if role.on(_OFF) else (lacking[0], TRANSFER_CONFIG)
-        message = (
-            f"{reason} turns the hybrid KV cache manager off in {role.name}, while {other.name} has it on, "
-            "and NixlConnector refuses such a peer"
-        )
+        message = f"{reason} turns the hybrid KV cache manager off in {role.name}, while {other.name} has it on, "
+        message += "and NixlConnector refuses such a peer"
         yield role.source.warning("prefill-decode-mismatch", role.path(flag), message, f"set {_OFF}: true in both")
 
 
@@ -192,9 +186,7 @@ def _drafter(role: VllmConfig, other: VllmConfig) -> Iterator[Diagnostic]:
     """A drafter that reads the model's hidden states has layers of its own in the KV cache."""
     method = str(role.get(_METHOD))
     if method.endswith(("eagle", "eagle3", "mtp", "dflash")) and not other.speculates:
-        message = (
-            f"{role.name} speculates with {method} and {other.name} does not, "
-            "so their KV caches have different layers, which NixlConnector cannot move"
-        )
+        message = f"{role.name} speculates with {method} and {other.name} does not, "
+        message += "so their KV caches have different layers, which NixlConnector cannot move"
         fix = f"give {other.name} a speculative-config with the same method and model"
         yield role.source.warning("prefill-decode-mismatch", role.path("speculative-config"), message, fix)

@@ -140,9 +140,8 @@ class VllmConfig(RoleConfig):
     def store_setting(self, key: str) -> Written | None:
         """Return a key of the store's file: the role's own, or else the master's."""
         if key in self.spec.mooncake_store_config:
-            return Written(
-                key, self.spec.mooncake_store_config[key], ("roles", self.name, "mooncake_store_config", key)
-            )
+            path = ("roles", self.name, "mooncake_store_config", key)
+            return Written(key, self.spec.mooncake_store_config[key], path)
         for index, service in enumerate(self.facts.recipe.services):
             config = as_mapping(service.options.get("store_config"))
             if service.enabled and key in config:

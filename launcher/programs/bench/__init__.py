@@ -5,6 +5,5 @@ from __future__ import annotations
 
 def is_built_in(custom_tokenizer: str | None) -> bool:
     """Whether a recipe's `custom_tokenizer` needs no class from the image: srtctl's own are DeepSeek-V4's template."""
-    return not custom_tokenizer or custom_tokenizer.lower().replace("_", "").endswith(
-        ("deepseekv4tokenizer", "deepseekv4")
-    )
+    names = ("deepseekv4tokenizer", "deepseekv4")
+    return not custom_tokenizer or custom_tokenizer.lower().replace("_", "").endswith(names)

@@ -1,7 +1,5 @@
 """Runs a checkout of AgentPerf's client, and checks that it wrote figures for each concurrency."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shlex

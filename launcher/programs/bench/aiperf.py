@@ -1,7 +1,5 @@
 """Runs aiperf once for each point, and writes what it measured as a result file. Its own files stay in `artifacts/`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shutil

@@ -106,9 +106,8 @@ def _pickle_in(path: str) -> bytes:
             if member is None:
                 raise BadDump("is a zip, but not one that torch.save wrote")
             if member.file_size > MAX_PICKLE_BYTES:
-                raise BadDump(
-                    f"holds {member.file_size >> 20:,} MiB of samples, and the limit is {MAX_PICKLE_BYTES >> 20}"
-                )
+                megabytes = member.file_size >> 20
+                raise BadDump(f"holds {megabytes:,} MiB of samples, and the limit is {MAX_PICKLE_BYTES >> 20}")
             with archive.open(member) as stream:
                 return stream.read(member.file_size + 1)
     except OSError as error:

@@ -1,7 +1,5 @@
 """Copies the logs of a job's benchmark to standard output as they grow, until it is told to stop."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import sys

@@ -4,8 +4,6 @@ SGLang's `run_eval` is used where it has the evaluation. Later SGLang leaves mos
 engines have neither; there GSM8K goes to lm-eval, and GPQA and MMLU to `sgl-eval`.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -110,9 +110,8 @@ class ResultsFolder:
                 with contextlib.suppress(OSError):
                     if error.errno == errno.ENOENT and not os.fstat(self._descriptor).st_nlink:
                         fix = "leave a job's output folder in place until the job has ended"
-                        raise ProgramError(
-                            f"{self.path} was deleted, so the results have nowhere to go", fix
-                        ) from error
+                        message = f"{self.path} was deleted, so the results have nowhere to go"
+                        raise ProgramError(message, fix) from error
                 # A descriptor does not survive a remount.
                 with contextlib.suppress(OSError):
                     self._reopen()
@@ -123,9 +122,8 @@ class ResultsFolder:
         except OSError as error:
             message = f"{self.path / name} cannot be used: {error.strerror or error}"
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise ProgramError(
-                    message, "free some space, or choose another folder with -o", (), "disk_full"
-                ) from error
+                fix = "free some space, or choose another folder with -o"
+                raise ProgramError(message, fix, (), "disk_full") from error
             raise ProgramError(message, "check the output folder's file system, or choose another with -o") from error
 
     def _reopen(self) -> None:

@@ -1,7 +1,5 @@
 """Judges the result files that a recipe's own command wrote, as `pdctl report` will. An invalid one fails the job."""
 
-from __future__ import annotations
-
 import argparse
 import errno
 import os

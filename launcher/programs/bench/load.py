@@ -265,9 +265,8 @@ def slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
                 status, text = 0, str(error)
             if status != 200:
                 answer = f"HTTP {status}: {text[:200]}" if status else text
-                raise ProgramError(
-                    f"{url}/slow_down failed: {answer}", advice(answer) or "remove benchmark.slow_down_*"
-                )
+                fix = advice(answer) or "remove benchmark.slow_down_*"
+                raise ProgramError(f"{url}/slow_down failed: {answer}", fix)
 
     def release() -> None:
         # It is tried again when the point ends, and fails the job then.

@@ -100,9 +100,8 @@ def _sample(source: _Source) -> dict[str, Any] | None:
         source.failures += 1
         return None
     values = parse_metrics(text)
-    changed: dict[str, float | None] = {
-        name: value for name, value in values.items() if source.values.get(name) != value
-    }
+    before = source.values
+    changed: dict[str, float | None] = {name: value for name, value in values.items() if before.get(name) != value}
     changed.update(dict.fromkeys(source.values.keys() - values.keys()))
     source.values, source.failures = values, 0
     return {"time": round(time.time(), 2), "source": source.name, "values": changed}

@@ -61,9 +61,8 @@ def _run(args: argparse.Namespace) -> int:
                 "read benchmark.out, and check that the dump was made with this model's tokenizer and fits its "
                 "context length"
             )
-            raise ProgramError(
-                f"rollout {rollout.label} is invalid: {result['invalid_reason']}", fix, kind="invalid_benchmark"
-            )
+            message = f"rollout {rollout.label} is invalid: {result['invalid_reason']}"
+            raise ProgramError(message, fix, kind="invalid_benchmark")
         took = f"{result['duration']:.1f} s, of which {result['tail_seconds']:.1f} s for the last tenth"
         report("result", f"rollout {rollout.label}: {result['completed']:,} samples in {took}")
     return 0
@@ -124,9 +123,8 @@ def _request(args: argparse.Namespace, sample: Sample) -> LoadRequest:
         body = {"input_ids": ids, "sampling_params": {"max_new_tokens": tokens, "ignore_eos": True}, "stream": True}
         return LoadRequest(encode_request(args.url, "/generate", body), tokens)
     body = {"model": args.model, "prompt": ids, "max_tokens": tokens, "ignore_eos": True, "stream": True}
-    return LoadRequest(
-        encode_request(args.url, "/v1/completions", body | {"stream_options": {"include_usage": True}}), tokens
-    )
+    with_usage = body | {"stream_options": {"include_usage": True}}
+    return LoadRequest(encode_request(args.url, "/v1/completions", with_usage), tokens)
 
 
 def _between_rollouts(
@@ -136,10 +134,8 @@ def _between_rollouts(
     prefix = "" if args.native else "/engine"
     unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
     if unflushed and turn == 1:
-        report(
-            "warning",
-            f"the prefix cache stays between rollouts, so repeated prompts look faster than they are: {unflushed}",
-        )
+        message = f"the prefix cache stays between rollouts, so repeated prompts look faster than they are: {unflushed}"
+        report("warning", message)
     timings: dict[str, Any] = {"cache_flushed": not unflushed}
     if not args.offload:
         return timings

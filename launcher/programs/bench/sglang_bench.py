@@ -1,7 +1,5 @@
 """Runs SGLang's load client once for each concurrency, and writes what it measured as a result file."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import time

@@ -53,9 +53,8 @@ def waiter(*paths: str | Path | None) -> Callable[[], None]:
             patiently(lambda: list(map(os.stat, present)))
         except OSError as error:
             message = f"{error.filename} cannot be read any more: {error.strerror}"
-            raise ProgramError(
-                message, "leave it in place until the job has ended, and check its file system"
-            ) from error
+            fix = "leave it in place until the job has ended, and check its file system"
+            raise ProgramError(message, fix) from error
 
     return wait
 

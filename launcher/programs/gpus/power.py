@@ -1,7 +1,5 @@
 """The tasks of a recipe's `telemetry` block: a check before the model loads, and the package after the benchmark."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import json

@@ -78,9 +78,8 @@ def read_node(logs: Path, node: int) -> SampledNode | None:
             texts = (str(stored[key]) for key in ("host", "source", "problem"))
             host, source, problem = (text.encode("utf-8", "replace").decode() for text in texts)
             interval = number(stored["interval_seconds"]) or 1
-            return SampledNode(
-                host, source, problem, interval, devices, stored["clock_ahead_seconds"], stored["clock_port"]
-            )
+            ahead = stored["clock_ahead_seconds"]
+            return SampledNode(host, source, problem, interval, devices, ahead, stored["clock_port"])
     return None
 
 

@@ -1,7 +1,5 @@
 """Programs that check that a deployment is ready, and that it keeps working."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from launcher.step_io import report

@@ -126,10 +126,8 @@ def _try_out(args: argparse.Namespace) -> None:
 
 
 def _nonsense(message: str, evidence: Sequence[str]) -> ProgramError:
-    fix = (
-        "check the KV cache's type and transfer, the attention backend and the quantization; if the weights or the"
-        " answers are made up on purpose, set health_check.check_answers: false"
-    )
+    fix = "check the KV cache's type and transfer, the attention backend and the quantization; if the weights or the"
+    fix += " answers are made up on purpose, set health_check.check_answers: false"
     return ProgramError(message, fix, evidence, "wrong_answers")
 
 

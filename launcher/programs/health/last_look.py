@@ -4,8 +4,6 @@ A client may give up on an engine that hangs and still exit with 0, long before 
 So this sends a few requests, and tells the supervisor of each process that is silent, or holds them and does no work.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import threading

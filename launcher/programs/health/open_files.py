@@ -1,7 +1,5 @@
 """Compares a node's hard limit of open files, which no job can raise, with what a server there will need."""
 
-from __future__ import annotations
-
 import argparse
 import resource
 
@@ -18,14 +16,10 @@ def main(argv: list[str]) -> int:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     if hard == resource.RLIM_INFINITY or hard >= args.likely:
         return 0
-    message = (
-        f"{args.server} needs up to {args.likely:,} open files for {args.requests:,} requests at once, "
-        f"and its node's hard limit is {hard:,}"
-    )
-    fix = (
-        "lower the concurrency, spread it over more routers (frontend.enable_multiple_frontends), "
-        "or ask the site to raise LimitNOFILE for slurmd"
-    )
+    message = f"{args.server} needs up to {args.likely:,} open files for {args.requests:,} requests at once, "
+    message += f"and its node's hard limit is {hard:,}"
+    fix = "lower the concurrency, spread it over more routers (frontend.enable_multiple_frontends), "
+    fix += "or ask the site to raise LimitNOFILE for slurmd"
     if hard < args.least:
         return fail(message, kind="open_files_limit", fix=fix)
     report("warning", f"{message}; if requests fail, {fix}")

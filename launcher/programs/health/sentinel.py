@@ -104,9 +104,8 @@ def main(argv: list[str]) -> int:
     census, suspicions = Census(args.mark), Suspicions()
     while os.getppid() == parent and not told_to_end.wait(_PERIOD):
         stopped = {task.step: task for task in census.take() if task.state in "Tt"}
-        suspicions.update(
-            {(s, "frozen"): (f"{s} ({t.name}, pid {t.pid}) has been stopped", 0) for s, t in stopped.items()}
-        )
+        said = {(s, "frozen"): (f"{s} ({t.name}, pid {t.pid}) has been stopped", 0) for s, t in stopped.items()}
+        suspicions.update(said)
     _clear_up(census, orphaned=os.getppid() != parent, parent=parent)
     shutil.rmtree(args.scratch, ignore_errors=True)
     return 0

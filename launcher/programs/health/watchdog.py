@@ -4,8 +4,6 @@ Health endpoints pass even while a scheduler is stuck, and SGLang's sends a requ
 reads counters, which costs a benchmark nothing.
 """
 
-from __future__ import annotations
-
 import argparse
 import time
 from collections import Counter

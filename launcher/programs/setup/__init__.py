@@ -1,7 +1,5 @@
 """Programs that prepare a node or a container: they fetch, copy and install."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterable
 

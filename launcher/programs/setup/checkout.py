@@ -1,7 +1,5 @@
 """Fetches one revision of a git repository into a folder."""
 
-from __future__ import annotations
-
 import argparse
 import subprocess
 import sys

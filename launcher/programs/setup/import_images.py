@@ -130,9 +130,8 @@ def _enroot(*words: str) -> subprocess.CompletedProcess[str]:
     """Slurm sends SIGTERM to enroot too, which then removes its unpacked layers. Ending first would cut that short."""
     signals: list[int] = []
     before = signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    done = subprocess.run(
-        ["enroot", *words], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
-    )
+    command = ["enroot", *words]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     signal.signal(signal.SIGTERM, before)
     if signals:
         raise SystemExit(128 + signals[0])

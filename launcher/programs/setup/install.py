@@ -38,9 +38,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--patch", action="append", default=[], help="a line that replaces a crate's in Cargo.toml")
     parser.add_argument("--cache", type=Path, default=Path("/configs/dynamo-wheels"))
     parser.add_argument("--staged", type=Path, default=Path("/srtctl-wheels"))
-    parser.add_argument(
-        "--pin", type=Path, default=Path("/logs/dynamo-commit"), help="where a job keeps --rev's commit"
-    )
+    about = "where a job keeps --rev's commit"
+    parser.add_argument("--pin", type=Path, default=Path("/logs/dynamo-commit"), help=about)
     args = parser.parse_args(argv)
     # The record is kept beside the packages, so that it is shared by exactly the steps that share them.
     done = Path(sys.prefix, ".pdctl-dynamo")
@@ -140,9 +139,8 @@ def _get_tools() -> None:
         env = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
         subprocess.run(["apt-get", "install", "-y", "-qq", *packages], check=True, env=env)
     if not shutil.which("cargo"):
-        fetched = subprocess.run(
-            ["curl", "--proto", "=https", "-fsS", "https://sh.rustup.rs"], stdout=subprocess.PIPE, check=True
-        )
+        curl = ["curl", "--proto", "=https", "-fsS", "https://sh.rustup.rs"]
+        fetched = subprocess.run(curl, stdout=subprocess.PIPE, check=True)
         subprocess.run(["sh", "-s", "--", "-y", "--profile=minimal"], input=fetched.stdout, check=True)
 
 

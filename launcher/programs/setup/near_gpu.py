@@ -1,7 +1,5 @@
 """Runs a command on the CPUs that are nearest to this MPI rank's GPU. With `--memory`, in their memory too."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys

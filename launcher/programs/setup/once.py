@@ -1,7 +1,5 @@
 """Doing once what several nodes or jobs may ask for at the same time."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

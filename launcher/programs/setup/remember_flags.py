@@ -4,8 +4,6 @@ It runs beside the workers, in their image and after their setup. It judges noth
 before the worker loads anything. So whatever goes wrong here is only logged.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

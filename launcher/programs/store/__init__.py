@@ -1,7 +1,5 @@
 """Programs that test the Mooncake store before the workers start, and watch it afterwards."""
 
-from __future__ import annotations
-
 import re
 
 from launcher.web import fetch

@@ -3,8 +3,6 @@
 It takes its settings from Mooncake's variables, as the client that it stands in for does.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import json
@@ -81,9 +79,8 @@ def _check(protocol: str, metrics: str, lenders: int) -> None:
         for peer in peers:
             put(f"pdctl-done/{own}/{peer}", b"done", peer)
         marks = [f"pdctl-done/{peer}/{own}" for peer in peers]
-        _await(
-            lambda: all(store.is_exist(mark) == 1 for mark in marks), "the store check on the other node did not finish"
-        )
+        late = "the store check on the other node did not finish"
+        _await(lambda: all(store.is_exist(mark) == 1 for mark in marks), late)
     finally:
         store.close()
 
@@ -96,9 +93,8 @@ def _connect(store: Any, protocol: str, segment: int, buffer: int) -> None:
         devices = str(next(iter(json.loads(devices).values())))
     metadata = env.get("MOONCAKE_TE_META_DATA_SERVER", "P2PHANDSHAKE")
     with _native_log() as lines:
-        status = store.setup(
-            env["MOONCAKE_LOCAL_HOSTNAME"], metadata, segment, buffer, protocol, devices, env["MOONCAKE_MASTER"]
-        )
+        hostname = env["MOONCAKE_LOCAL_HOSTNAME"]
+        status = store.setup(hostname, metadata, segment, buffer, protocol, devices, env["MOONCAKE_MASTER"])
     log = "\n".join(lines)
     if protocol == "rdma":
         _refuse_fallback("the store's check", log)
@@ -109,9 +105,8 @@ def _connect(store: Any, protocol: str, segment: int, buffer: int) -> None:
             kind, fix = "memlock_limit", "raise the locked-memory limit of slurmd"
         elif protocol == "rdma":
             kind, fix = "rdma_device_missing", NO_DEVICE_FIX
-        raise ProgramError(
-            f"Mooncake could not start a client over {protocol} (status {status})", fix, evidence=errors, kind=kind
-        )
+        message = f"Mooncake could not start a client over {protocol} (status {status})"
+        raise ProgramError(message, fix, evidence=errors, kind=kind)
 
 
 @contextlib.contextmanager
@@ -155,9 +150,8 @@ def _round_trip(
         key, value = f"pdctl-check/{own}/{segment}/{length}", os.urandom(min(length, MIB)) * max(length // MIB, 1)
         start = time.perf_counter()
         if status := put(key, value, segment):
-            raise ProgramError(
-                f"a put from {own} to the segment {segment} over {protocol} failed (status {status})", fix, kind=kind
-            )
+            message = f"a put from {own} to the segment {segment} over {protocol} failed (status {status})"
+            raise ProgramError(message, fix, kind=kind)
         middle = time.perf_counter()
         got = store.get(key)
         end = time.perf_counter()
@@ -165,9 +159,8 @@ def _round_trip(
             raise ProgramError(f"a get from the segment {segment} to {own} over {protocol} failed", fix, kind=kind)
         if got != value:
             message = f"an object that was read back from the segment {segment} differs from what was written"
-            raise ProgramError(
-                message, "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296", kind="store_corrupt"
-            )
+            fix = "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296"
+            raise ProgramError(message, fix, kind="store_corrupt")
         # Older releases cannot remove what was just read. It is then evicted in its turn.
         with contextlib.suppress(TypeError):
             store.remove(key, True)
@@ -183,9 +176,7 @@ def _report(protocol: str, own: str, size: int, seconds: dict[str, Sequence[floa
     put, get = (size * len(timed) / sum(times[way] for times in timed.values()) for way in (0, 1))
     count = f"each of {len(seconds)} segments" if len(seconds) > 1 else "1 segment"
     where = f"{len(remote)} on other nodes" if remote else "all on this node"
-    message = (
-        f"{format_size(size)} came back unchanged over {protocol} from {count} ({where}): "
-        f"put {format_size(put)}/s, get {format_size(get)}/s"
-    )
+    message = f"{format_size(size)} came back unchanged over {protocol} from {count} ({where}): "
+    message += f"put {format_size(put)}/s, get {format_size(get)}/s"
     figures = {"put_bytes_per_second": round(put), "get_bytes_per_second": round(get), "object_bytes": size}
     report("progress", message, protocol=protocol, segments=list(seconds), remote_segments=len(remote), **figures)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
-from launcher.step_io import report
+from launcher.step_io import fail, report
 from launcher.web import UNREACHABLE, fetch, metric_total
 
 STORE_RECORD_VERSION = 1
@@ -90,14 +90,7 @@ class StoreWatch:
             lender.segments |= segments_named_in(text)
             if "rdma" in lender.traits and (line := fallback_in(text, alone=False)):
                 message = f"{lender.name} was asked for RDMA, found no device, and fell back to another transport"
-                report(
-                    "cause",
-                    message,
-                    kind="rdma_device_missing",
-                    fix=NO_DEVICE_FIX,
-                    culprit=lender.name,
-                    evidence=[line],
-                )
+                fail(message, kind="rdma_device_missing", fix=NO_DEVICE_FIX, culprit=lender.name, evidence=[line])
                 return False
         now = set(segments(self.metrics))
         self._initial = now if self._initial is None else self._initial
@@ -107,10 +100,8 @@ class StoreWatch:
             if owner := self._owner(segment):
                 message = f"the segment {segment} of {owner.name} has left the store, so the objects in it are lost"
                 if "expendable" not in owner.traits:
-                    fix = (
-                        f"read the log of {owner.name} to see whether it was stopped, ran out of memory, "
-                        "or could not reach the master in time"
-                    )
+                    fix = f"read the log of {owner.name} to see whether it was stopped, ran out of memory, "
+                    fix += "or could not reach the master in time"
                     report("cause", message, kind="store_segment_lost", fix=fix, culprit=owner.name)
                     return False
                 report("warning", message)
@@ -118,9 +109,8 @@ class StoreWatch:
 
     def _owner(self, segment: str) -> Lender | None:
         named = [lender for lender in self.lenders if segment in lender.segments]
-        stores = [
-            lender for lender in self.lenders if "worker" not in lender.traits and segment in (self._initial or ())
-        ]
+        is_initial = segment in (self._initial or ())
+        stores = [lender for lender in self.lenders if "worker" not in lender.traits and is_initial]
         return next(iter(named or [store for store in stores if store.ip == segment.rpartition(":")[0]]), None)
 
 
@@ -132,9 +122,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--lender", nargs=4, action="append", default=[], metavar=("PROCESS", "IP", "LOG", "TRAITS"))
     args = parser.parse_args(argv)
-    watch = StoreWatch(
-        args.metrics, [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender]
-    )
+    lenders = [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender]
+    watch = StoreWatch(args.metrics, lenders)
 
     def stop(number: int, frame: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -168,10 +157,8 @@ def _watch(watch: StoreWatch) -> None:
 def _record(use: dict[str, int], path: str, rehearsal: bool, sound: bool) -> None:
     with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:
         json.dump({"version": STORE_RECORD_VERSION, **use}, file, indent=1)
-    message = (
-        f"the store held up to {format_size(use['peak_bytes'])} of {format_size(use['capacity_bytes'])}: "
-        f"{use['puts']:,} puts, {use['gets']:,} gets, {use['evicted_keys']:,} evictions"
-    )
+    message = f"the store held up to {format_size(use['peak_bytes'])} of {format_size(use['capacity_bytes'])}: "
+    message += f"{use['puts']:,} puts, {use['gets']:,} gets, {use['evicted_keys']:,} evictions"
     report("progress", message, **use)
     # Workers mount theirs as they load, and round the size down.
     if sound and use["capacity_bytes"] < 0.99 * use["planned_bytes"]:

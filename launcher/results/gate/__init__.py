@@ -133,14 +133,12 @@ def _few(names: list[str]) -> str:
 def _cells(check: Check) -> list[str]:
     is_time = str(check.metric).endswith(("ttft", "tpot", "e2el"))
     scale, spec = (1000, ",.2f") if is_time else (1, ".4f" if check.metric == "score" else ",.1f")
-    which = (
-        f"rollout {check.rollout}" if check.rollout is not None else check.concurrency and f"conc {check.concurrency}"
-    )
+    level = check.concurrency and f"conc {check.concurrency}"
+    which = f"rollout {check.rollout}" if check.rollout is not None else level
     is_repeated = max(check.baseline_repeats or 0, check.repeats or 0) > 1
     remarks = (check.reason, is_repeated and f"means of {check.baseline_repeats} and {check.repeats}")
-    outcome = (
-        check.outcome.upper() if check.outcome in FAILING else "" if check.outcome == "compared" else check.outcome
-    )
+    passing = "" if check.outcome == "compared" else check.outcome
+    outcome = check.outcome.upper() if check.outcome in FAILING else passing
     return [
         check.name,
         " > ".join(run.label if run else "-" for run in (check.baseline_run, check.run)),

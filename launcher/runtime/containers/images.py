@@ -154,14 +154,10 @@ class Images:
     def read_only_problems(self, step: Step, fatal: bool) -> Iterator[Problem]:
         """Yield the nodes of a step that asked for a writable root and did not get one."""
         image = self._image(step)
-        message = (
-            f"the container of {image.source.image} is read-only although srun was given --container-writable, so"
-            " nothing can be installed in it and no cache can be written"
-        )
-        fix = (
-            "ask the site to allow writable containers; or mount a writable folder on the container's home with"
-            f" default_mounts, and add `survey_tolerates: [{READ_ONLY}]` to the cluster file"
-        )
+        message = f"the container of {image.source.image} is read-only although srun was given --container-writable, so"
+        message += " nothing can be installed in it and no cache can be written"
+        fix = "ask the site to allow writable containers; or mount a writable folder on the container's home with"
+        fix += f" default_mounts, and add `survey_tolerates: [{READ_ONLY}]` to the cluster file"
         for node in step.nodes if "--container-readonly" not in step.srun else ():
             if image.roots.get(self._owner(node)) == "read-only":
                 yield Problem(READ_ONLY, message, fix, fatal, self._hosts[node], "writable" in image.roots.values())

@@ -106,8 +106,6 @@ def space_problems(storage: Storage, file_sizes: Mapping[str, int]) -> Iterator[
         return
     is_sure = storage.free_bytes < least and storage.file_system in _UNCOMPRESSED
     need = f"at least {format_size(least)}" if is_sure else f"up to about {format_size(least * _GROWTH)}"
-    message = (
-        f"unpacking {' and '.join(file_sizes)} takes {need}, and {storage.path} has"
-        f" {format_size(storage.free_bytes)} free"
-    )
+    message = f"unpacking {' and '.join(file_sizes)} takes {need}, and {storage.path} has"
+    message += f" {format_size(storage.free_bytes)} free"
     yield Problem(NO_SPACE, message, space_fix(storage), is_sure, storage.node)

@@ -1,7 +1,5 @@
 """The lines that show the course of a program: that it works, that it was told to stop, or that it has ended."""
 
-from __future__ import annotations
-
 #: A new run begins. A worker that is started again appends to its log.
 STARTING = (r"server_args=", r"Load weight begin", r"Initializing a V\d LLM engine", r"Starting nats-server")
 

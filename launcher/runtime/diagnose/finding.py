@@ -108,9 +108,8 @@ def _candidates(signature: Signature, history: LogHistory) -> Iterator[_Candidat
     seen = [current[p] for p in signature.patterns if p in current]
     direct = [r for r in seen if r.level > Level.WARNING] + [current[p] for p in signature.lasting if p in current]
     if direct:
-        yield _Candidate(
-            signature, Weight.CONSEQUENCE if signature.consequence else weight, _first(direct), (*hints, *direct)
-        )
+        own_weight = Weight.CONSEQUENCE if signature.consequence else weight
+        yield _Candidate(signature, own_weight, _first(direct), (*hints, *direct))
     elif seen and (history.ending or _is_stuck(signature, history)):
         yield _Candidate(signature, Weight.WARNING, _first(seen), tuple(seen))
     if earlier := [outlived[p] for p in signature.lasting if p in outlived]:

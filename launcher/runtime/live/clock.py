@@ -1,7 +1,5 @@
 """When a job that waits for requests gives its nodes back, and its warnings before that and before its time limit."""
 
-from __future__ import annotations
-
 import math
 import time
 

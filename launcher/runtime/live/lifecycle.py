@@ -248,11 +248,8 @@ def _benchmarks_of(plan: Plan) -> list[Plan]:
 
 def alive(supervisor: Supervisor) -> set[str]:
     """Return the processes that run, and the tasks that have succeeded."""
-    return {
-        name
-        for name, child in supervisor.children.items()
-        if not child.gone or (child.process.is_task and child.handle.returncode == 0)
-    }
+    children = supervisor.children.values()
+    return {c.name for c in children if not c.gone or (c.process.is_task and c.handle.returncode == 0)}
 
 
 def without_work(plan: Plan) -> Plan:

@@ -115,9 +115,8 @@ def _of_files(folder: str) -> str | None:
         for path in itertools.islice(_files(folder), _MOST_FILES):
             with open(path, "rb") as stream:
                 size = os.fstat(stream.fileno()).st_size
-                spans = (
-                    [(0, size)] if size <= _MODEL_WHOLE_BYTES else samples(size, _MODEL_SAMPLES, _MODEL_SAMPLE_BYTES)
-                )
+                is_small = size <= _MODEL_WHOLE_BYTES
+                spans = [(0, size)] if is_small else samples(size, _MODEL_SAMPLES, _MODEL_SAMPLE_BYTES)
                 lines.append(f"{os.path.relpath(path, folder)} {fingerprint(stream, size, spans)}")
     except (OSError, ValueError):
         return None

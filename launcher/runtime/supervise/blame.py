@@ -70,10 +70,8 @@ class Suspension(Value):
 
     def cause(self, seen: Cause) -> Cause:
         message = f"the job was suspended for {self.seconds:.0f} s, and then {seen.message}"
-        fix = (
-            "Dynamo's workers exit when their leases in etcd lapse, which takes 10 s; launch the job again, in a"
-            " partition or QOS that does not suspend jobs"
-        )
+        fix = "Dynamo's workers exit when their leases in etcd lapse, which takes 10 s; launch the job again, in a"
+        fix += " partition or QOS that does not suspend jobs"
         return Cause("suspended", message, fix, seen.process, seen.node, seen.evidence)
 
 

@@ -123,9 +123,8 @@ class SlowPattern(Exception):
 
 
 def phase_in(text: str, watch: Watch) -> str | None:
-    found = [
-        (m.end(), label.format(*m.groups())) for pattern, label in watch.phases for m in re.finditer(pattern, text)
-    ]
+    phases = watch.phases
+    found = [(m.end(), label.format(*m.groups())) for pattern, label in phases for m in re.finditer(pattern, text)]
     return max(found)[1] if found else None
 
 

@@ -50,9 +50,8 @@ class Restarts:
         if not policy:
             return cause
         if self._count(child) >= policy.attempts:
-            return replace(
-                cause, message=f"{cause.message}; its restarts are used up (max_restarts: {policy.attempts})"
-            )
+            message = f"{cause.message}; its restarts are used up (max_restarts: {policy.attempts})"
+            return replace(cause, message=message)
         message = f"{cause.message}; restart: on-failure does not restart a worker that exits with 0"
         return replace(cause, message=message, fix=f"{cause.fix}; or set roles.{role}.restart: always")
 

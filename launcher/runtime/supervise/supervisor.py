@@ -389,9 +389,8 @@ class Supervisor:
                 return  # The deadline does not end a job whose model is still making progress.
             late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
             message = f"after {now - child.started:.0f} s, {process.name} {late}"
-            cause = self._cause(
-                child, "startup_timeout", message, "if it is only slow, raise health_check.max_attempts"
-            )
+            fix = "if it is only slow, raise health_check.max_attempts"
+            cause = self._cause(child, "startup_timeout", message, fix)
             phases = [f"{c.name}: {c.phase or 'no phase logged'}" for c in self.children.values() if c.process.worker]
             self._fail(child, replace(cause, evidence=(*cause.evidence[-3:], *phases[:20])) if phases else cause)
 
@@ -430,9 +429,8 @@ class Supervisor:
     def _fail(self, child: Child, seen: Cause, stuck_seconds: float = 0) -> None:
         """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
         process = child.process
-        unit = [
-            c for c in self.children.values() if c is child or (process.worker and c.process.worker == process.worker)
-        ]
+        worker = process.worker
+        unit = [c for c in self.children.values() if c is child or (worker and c.process.worker == worker)]
         again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
             cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)

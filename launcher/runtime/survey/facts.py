@@ -127,9 +127,8 @@ def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
     memory = Demand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
     found = [p for demand in (*(replace(d, pinned=0) for d in demands), memory) for p in verify(demand, survey)]
     # All nodes share this machine's GPUs, and so may a desktop: that is the user's to judge.
-    return [
-        replace(p, node=LOOPBACK["host"], fatal=p.fatal and not p.kind.startswith("gpu_")) for p in dict.fromkeys(found)
-    ]
+    host = LOOPBACK["host"]
+    return [replace(p, node=host, fatal=p.fatal and not p.kind.startswith("gpu_")) for p in dict.fromkeys(found)]
 
 
 def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> Iterator[Problem]:

@@ -98,11 +98,9 @@ def _candidates(node: Node, named: Sequence[str]) -> tuple[list[tuple[str, str]]
     if named:
         known = {spelling for name, port in every for spelling in (name, f"{name}:{port}")}
         fix = f"name devices that the node has ({', '.join(devices)}), or leave the choice to pdctl"
-        return [(name, port) for name, port in every if name in named or f"{name}:{port}" in named], [
-            Problem("rdma_device_missing", f"there is no device {name}", fix, True)
-            for name in named
-            if name not in known
-        ]
+        absent = (name for name in named if name not in known)
+        problems = [Problem("rdma_device_missing", f"there is no device {name}", fix, True) for name in absent]
+        return [(name, port) for name, port in every if name in named or f"{name}:{port}" in named], problems
     by_layer = {
         layer: [(n, p) for n, p in every if devices[n]["ports"][p]["link_layer"] == layer and not _MANAGEMENT.search(n)]
         for layer in ("InfiniBand", "Ethernet")

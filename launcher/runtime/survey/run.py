@@ -89,11 +89,8 @@ def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, survey
     inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
     modules = sorted({module for node in inside for module in needs[node].modules})
     request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
-    steps = [
-        step.on(nodes, argv=(*step.argv, json.dumps(request)))
-        for step in supervisor.needed(plan, "survey")
-        if step.container and (nodes := [node for node in step.nodes if node in inside])
-    ]
+    entered = ((step, [node for node in step.nodes if node in inside]) for step in supervisor.needed(plan, "survey"))
+    steps = [s.on(nodes, argv=(*s.argv, json.dumps(request))) for s, nodes in entered if s.container and nodes]
     # An update's survey must not read what an earlier one wrote.
     for node in inside:
         (run.surveys / f"{hosts[node]}.container.json").unlink(missing_ok=True)

@@ -1,7 +1,5 @@
 """Gives each of a Plan's nodes a host, by the NVLink domains that were measured. Pure."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

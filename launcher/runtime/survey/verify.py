@@ -77,9 +77,8 @@ def gpus(wanted: Sequence[int], node: Node) -> Iterator[Problem]:
         return
     if node["gpus"] is None:
         # Fatal only if other nodes have it: an engine may well run where the tool is not installed.
-        yield Problem(
-            "gpu_missing", "there is no nvidia-smi, so the GPUs were not checked", "install the driver's tools"
-        )
+        message = "there is no nvidia-smi, so the GPUs were not checked"
+        yield Problem("gpu_missing", message, "install the driver's tools")
         return
     if error := node["gpus"].get("error"):
         yield Problem("gpu_missing", f"nvidia-smi fails: {error}", "have the node's driver and GPUs checked", True)
@@ -127,9 +126,8 @@ def _setting(setting: Setting, rails: Rails, node: Node) -> Iterator[Problem]:
     else:
         problems = _libraries_devices(setting.kind, value, node)
     for problem in problems:
-        yield replace(
-            problem, message=f"{setting.name}={value}: {problem.message}", fatal=problem.fatal and setting.vital
-        )
+        message = f"{setting.name}={value}: {problem.message}"
+        yield replace(problem, message=message, fatal=problem.fatal and setting.vital)
 
 
 def names_in(value: str) -> tuple[str, ...]:

@@ -109,9 +109,8 @@ def run_program(
         done = _in_job(topology, settings, command, container, environ)
     secrets = (*secrets_of(topology.loaded.source, topology.site).values(), *secrets_in_environment(environ))
     reports = [{**report, "message": hide(report["message"], secrets)} for report in _reports(done.stdout)]
-    return ProgramOutput(
-        reports, " ".join(hide(done.stderr, secrets).split())[-600:] or f"exit status {done.returncode}"
-    )
+    said = " ".join(hide(done.stderr, secrets).split())[-600:]
+    return ProgramOutput(reports, said or f"exit status {done.returncode}")
 
 
 def _bundle_in(cache: str) -> str:

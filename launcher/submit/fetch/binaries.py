@@ -101,6 +101,5 @@ def _from_folder(folder: Path, release: ServerRelease, name: str) -> tuple[bytes
         lists = [path.read_bytes() for path in sorted(folder.rglob(f"*{SUMS}*")) if path.is_file()]
         return b"\n".join(lists), archive.read_bytes()
     except OSError as error:
-        raise refusal(
-            "unreadable", f"cannot read {error.filename}: {error.strerror}", "check its permissions"
-        ) from None
+        message = f"cannot read {error.filename}: {error.strerror}"
+        raise refusal("unreadable", message, "check its permissions") from None

@@ -1,7 +1,5 @@
 """What other failures bring about, and the failure that has no signature."""
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 
 #: A request has been lost between prefill and decode.

@@ -1,7 +1,5 @@
 """What a node runs out of or refuses: host memory, files and disks. Any program may pass on these system errors."""
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 
 _SHARED_MEMORY = "make room in the node's /dev/shm, and let the container mount it"

@@ -4,8 +4,6 @@ Mooncake skips a device that it cannot use, says why, and fails only if none is 
 another rail, and serves with memory that it could not register. So its lines count only with what follows them.
 """
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import NCCL_FAILED, TRANSFER_FAILED
 

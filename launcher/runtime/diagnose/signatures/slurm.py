@@ -1,7 +1,5 @@
 """Slurm, pyxis and enroot."""
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 
 _ROOM = "free space where enroot unpacks images on that node (ENROOT_DATA_PATH), or exclude the node"

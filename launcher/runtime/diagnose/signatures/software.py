@@ -1,7 +1,5 @@
 """What the recipe and the image bring: programs, their arguments, the model, and the engine's own bugs."""
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 
 _ARGUMENTS = "engine_arguments", "the program refused its arguments"

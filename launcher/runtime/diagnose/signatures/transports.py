@@ -1,7 +1,5 @@
 """How a job's processes reach one another: the transports, the Mooncake master, etcd, NATS, and their ports."""
 
-from __future__ import annotations
-
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import NCCL_FAILED, TRANSFER_FAILED
 
