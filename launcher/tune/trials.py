@@ -40,7 +40,7 @@ class Split(Value):
     @property
     def gpus(self) -> int:
         prefill = self.prefill.gpus * self.prefill_workers if self.prefill else 0
-        return self.decode.gpus * self.decode_workers + (prefill)
+        return self.decode.gpus * self.decode_workers + prefill
 
     def workers(self, shape: WorkerShape) -> int:
         return self.prefill_workers if shape.role == "prefill" else self.decode_workers
