@@ -118,7 +118,7 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     assert login("logs", first.id).out == login("logs", second.id).out != login("logs", first.id, "--attempt", "1").out
     for command in (["top", first.id], ["endpoints", first.id], ["bench", first.id], ["exec", first.id, "user"]):
         assert f"job {second.id} " in login(*command, status=1).err
-    assert "there is no attempt 3" in login("status", first.id, "--attempt", "3", status=1).err
+    assert "has had 2 attempts" in login("status", first.id, "--attempt", "3", status=1).err
 
 
 def test_a_busy_port_and_a_model_missing_on_one_node_are_named_in_one_table(login, lab):

@@ -107,7 +107,7 @@ def newly_required(then, now):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_commands_and_their_flags_stay(release):
-    # The default of --link gave rows that some validators refuse. That of --statistic is now the job's own.
+    # The default of --link gave rows that some validators refuse. That of --statistic means the same as before.
     corrected = (".export.--link.", ".report.--statistic.")
     lost = losses(SURFACE[release]["commands"], record.commands())
     assert [loss for loss in lost if not any(flag in loss and "default=None" in loss for flag in corrected)] == []
