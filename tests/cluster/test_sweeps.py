@@ -138,7 +138,7 @@ def test_a_retry_gets_its_edits_and_secrets_back_and_stores_no_secret(login):
 
 
 def test_a_job_of_the_last_release_is_retried_with_its_options_unless_it_was_launched_again(login):
-    record.copy_outputs(login.cwd)
+    record.copy_stored("532a3ad", login.cwd)
     done = login("retry", "--failed", "local-1", "2", "--dry-run", "--json")
     assert [(line["retry_of"], line["status"]) for line in done.objects] == [("2", "ok")]
     assert "did not record where it was run" in done.err

@@ -35,11 +35,10 @@ MAKERS = {
     "Cause": 0,
     "Problem": 0,
     "Signature": 0,
-    "Broken": 0,
     "_cause": 1,
-    "Unusable": 3,
-    "NotReady": 2,
+    "ProgramError": 3,
     "report": None,
+    "fail": None,
 }
 
 
@@ -90,10 +89,10 @@ def test_each_kind_of_failure_is_brought_about_by_a_test(must_be_emitted):
         'raise Failure(Cause("new_kind", message, fix))',
         'report("cause", message, kind="new_kind")',
         'self._cause(child, "new_kind", message)',
-        'kind, fix = "new_kind", "mend it"\nraise Broken(kind, message, fix)',
+        'kind, fix = "new_kind", "mend it"\nraise ProgramError(message, fix, kind=kind)',
         'kind = "new_kind" if rdma else other\nProblem(kind, message, fix)',
         'def probe():\n    return "new_kind", message\nreport("cause", message, kind=kind)',
-        'class Unusable:\n    def __init__(self, fix="", kind="new_kind"): ...',
+        'class ProgramError:\n    def __init__(self, fix="", kind="new_kind"): ...',
     ],
 )
 def test_a_kind_is_found_however_it_is_written(source):

@@ -64,7 +64,7 @@ def test_repeated_tags_add_up_and_the_same_value_may_be_repeated():
     ],
 )
 def test_a_full_standard_output_is_an_error(recipes, tmp_path, monkeypatch, capsys, words):
-    (tmp_path / "outputs").symlink_to(record.HERE / "outputs")
+    (tmp_path / "outputs").symlink_to(record.HERE / "532a3ad/outputs")
     with open("/dev/full", "w") as full, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", full)
         assert cli.main(words.split()) == 1

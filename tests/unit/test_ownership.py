@@ -12,7 +12,7 @@ from launcher.runtime.slurm import Listing
 from launcher.schedulers.sbatch import SBATCH
 from tests.release import record
 
-RELEASED = record.HERE / "outputs/1"
+RELEASED = record.HERE / "532a3ad/outputs/1"
 STARTED = json.loads((RELEASED / "events.jsonl").read_text().partition("\n")[0])["time"]
 OURS = Listing(
     "1", "RUNNING", submitted=STARTED - 5, command="/tmp/x.sbatch", log="/scratch/jobs/outputs/%j/logs/sweep_%j.log"
@@ -24,7 +24,7 @@ ACCOUNTED = Listing("1", "TIMEOUT", submitted=STARTED - 5, name="with-store")
 def running(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr(SBATCH, "listings", {})
-    record.copy_outputs(tmp_path)
+    record.copy_stored("532a3ad", tmp_path)
     return job_of(RunDir(tmp_path / "running/1", "1"))
 
 
