@@ -19,7 +19,7 @@ from launcher.runtime.provenance.recorder import Recorder
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.survey.facts import FACTS_VERSION, Facts, facts_from
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.run import judge, questions, survey_containers, survey_hosts
+from launcher.runtime.survey.run import early_survey, judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
 from launcher.step_io import SETUP_ROUND
 from launcher.steps import Step
@@ -46,13 +46,14 @@ class Allocation:
         supervisor = self.supervisor
         # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
         self.adopt(plan)
-        plan = self.ports.choose(plan)
+        self._start_keepers(plan)
+        early = early_survey(self._asking(plan.settled()), supervisor.run)
+        plan = self.ports.choose(plan, early)
         if plan.port_window:
             supervisor.values["first_port"] = str(self.ports.window.start)
         self._write_known_files(plan)
-        self._start_keepers(plan)
         asking = self._asking(plan)
-        surveys, hosts = survey_hosts(asking, supervisor), supervisor.spawner.hosts
+        surveys, hosts = survey_hosts(asking, supervisor, early), supervisor.spawner.hosts
         order = range(plan.nodes) if plan.local else seat(asking, surveys)
         self._idle, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
         self._surveys = list(self._idle)

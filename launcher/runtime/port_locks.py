@@ -1,12 +1,15 @@
 """Reserves ports on one node for as long as a job runs.
 
-    hold_ports PORTS WINDOW
+    hold_ports PORTS WINDOW [FOLDER VIEW REQUEST]
 
 An engine opens its port only after its model has loaded, so a port that is free may already be another job's. Binding
 it early would keep the engine from binding it. So each port has a lock instead: a Unix socket with an abstract name.
 Like a port, that is seen by every user of the node, and is freed when its holder dies.
+
+Given the arguments of `survey`, it then does that too, which spares the job a step on all of its nodes.
 """
 
+import contextlib
 import errno
 import json
 import os
@@ -15,6 +18,7 @@ import signal
 import socket
 from collections.abc import Collection
 
+from launcher.runtime.survey import node
 from launcher.step_io import report
 
 #: srun mixes the long lines of several tasks.
@@ -31,7 +35,7 @@ class Locks:
         if soft < len(ports) + len(window) + 256:
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
         taken = [port for port in sorted({*ports, *window}) if not self.lock(f"port-{port}")]
-        return sorted({*taken, *(port for port in window if not is_free(port))})
+        return sorted({*taken, *(port for port in window if not node.is_free(port))})
 
     def release(self) -> None:
         while self._held:
@@ -50,26 +54,15 @@ class Locks:
 
 
 def main(argv: list[str]) -> int:
-    ports, window = map(json.loads, argv)
-    locks = Locks()
+    ports, window = map(json.loads, argv[:2])
+    locks, name = Locks(), os.environ.get("SLURMD_NODENAME")
     taken = locks.take(ports, range(*window))
-    for start in range(0, len(taken) + 1, _PORTS_IN_A_LINE):
-        end = start + _PORTS_IN_A_LINE
-        answer = {"node": os.environ.get("SLURMD_NODENAME"), "taken": taken[start:end], "is_last": end > len(taken)}
-        report("answer", "", **answer)
+    for start in range(0, len(taken), _PORTS_IN_A_LINE):
+        report("answer", "", node=name, taken=taken[start : start + _PORTS_IN_A_LINE], is_last=False)
+    if argv[2:]:
+        with contextlib.suppress(Exception):  # The survey's own step will then run, and show what is wrong.
+            node.main(argv[2:])
+    report("answer", "", node=name, taken=[], is_last=True)
     signal.signal(signal.SIGTERM, lambda number, frame: os._exit(0))
     while True:
         signal.pause()
-
-
-def is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("", port))
-        except PermissionError:
-            # A port below 1024 says nothing to us, and the step that wants it may have more rights.
-            return True
-        except OSError:
-            return False
-    return True

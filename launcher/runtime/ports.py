@@ -19,6 +19,7 @@ _TRIES = 50
 _SPARE_PORTS = 64
 #: A node that does not answer is left to the survey, which says what is wrong with it.
 _ANSWER_SECONDS = 120
+_Taken = dict[str, set[int]]
 
 
 class HeldPorts:
@@ -32,9 +33,12 @@ class HeldPorts:
         self.taken: dict[str, set[int]] = {}
         self._asked: set[int] = set()
 
-    def choose(self, plan: Plan) -> Plan:
-        """Hold the Plan's usual ports, or if another job has some that can move, a window. Raises Failure."""
-        self._hold(usual := plan.settled())
+    def choose(self, plan: Plan, survey: Sequence[str]) -> Plan:
+        """Hold the Plan's usual ports, or if another job has some that can move, a window. Raises Failure.
+
+        The step that tries the usual ones also surveys the nodes, with the arguments in `survey`.
+        """
+        self._hold(usual := plan.settled(), survey)
         taken = {port for ports in self.taken.values() for port in ports}
         if not (taken and taken - set(fixed_numbers(moved := plan.settled(has_moved=True)))):
             return usual
@@ -57,7 +61,7 @@ class HeldPorts:
         for host, taken in self._holder.take(plan, ports, range(0), f".{len(self._asked)}").items():
             self.taken.setdefault(host, set()).update(taken)
 
-    def _hold(self, plan: Plan) -> None:
+    def _hold(self, plan: Plan, survey: Sequence[str] = ()) -> None:
         """The window's place is random, since jobs race for it."""
         size = plan.port_window
         size += max(size, _SPARE_PORTS) if size and plan.origin else 0
@@ -65,7 +69,7 @@ class HeldPorts:
         for _ in range(_TRIES if size < len(_WINDOWS) else 0):
             first = random.SystemRandom().choice(_WINDOWS[: len(_WINDOWS) - size])
             self.window = range(first, first + size)
-            self.taken = self._holder.take(plan, ports, self.window)
+            self.taken = self._holder.take(plan, ports, self.window, "", survey)
             if not any(port in self.window for taken in self.taken.values() for port in taken):
                 return
             self._holder.release()
@@ -84,14 +88,14 @@ class _Holder:
         self._supervisor = supervisor
         self._steps: list[Step] = []
 
-    def take(self, plan: Plan, ports: Sequence[int], window: range, ending: str = "") -> dict[str, set[int]]:
+    def take(self, plan: Plan, ports: Sequence[int], window: range, ending: str, more: Sequence[str] = ()) -> _Taken:
         """Every node holds every port, since its place in the Plan is not settled yet."""
         supervisor = self._supervisor
         if set(supervisor.spawner.hosts) == {supervisor.spawner.own_host} or not (ports or window):
             return {supervisor.spawner.hosts[0]: set(_LOCKS.take(ports, window))}
         lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
         planned = supervisor.needed(plan, "ports")
-        self._steps = [replace(step, name=step.name + ending, argv=(*step.argv, *lists)) for step in planned]
+        self._steps = [replace(step, name=step.name + ending, argv=(*step.argv, *lists, *more)) for step in planned]
 
         def has_answered(step: Step) -> bool:
             child = supervisor.children.get(step.name)

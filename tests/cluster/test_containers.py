@@ -183,7 +183,7 @@ def test_a_site_that_forbids_a_writable_root_is_named_before_anything_starts(log
     assert cause["kind"] == "container_read_only"
     assert str(login.cwd / "image.sqsh") in cause["message"]
     assert "--exclude" not in cause["fix"]
-    assert {event["role"] for event in run.events("started")} == {"ports", "survey"}
+    assert {event["role"] for event in run.events("started")} <= {"ports", "survey"}
 
     login.write("srtslurm.yaml", {"survey_tolerates": ["container_read_only"]})
     recipe = mockers(login, benchmark=None)

@@ -59,7 +59,7 @@ def cause(login, run):
 
 
 def started(run):
-    return {event["role"] for event in run.events("started")} - {"ports"}
+    return {event["role"] for event in run.events("started")} - {"ports", "survey"}
 
 
 def test_each_worker_gets_its_own_nodes_devices_and_index(login, lab):
@@ -103,7 +103,7 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     assert (blame["kind"], blame["node"]) == ("rdma_port_down", "node02")
     assert "mlx5_1" in blame["message"]
     assert "--exclude=node02" in blame["fix"]
-    assert started(first) == {"survey"}
+    assert not started(first)
     second = Run(first.path.with_name(json.loads((first.path / f"{first.id}.json").read_text())["next_attempt"]))
     links = json.loads((second.path / f"{second.id}.json").read_text())
     assert (links["previous_attempt"], links.get("next_attempt")) == (first.id, None)
@@ -138,7 +138,7 @@ def test_a_busy_port_and_a_model_missing_on_one_node_are_named_in_one_table(logi
     assert rows[0].startswith("node01  port_in_use: port 8000, for frontend-0 (public), is in use by python")
     assert rows[1] == f"node02  path_missing: the model {model['path']}/weights does not exist"
     assert "--exclude=node01,node02" in blame["fix"]
-    assert started(run) == {"survey"}
+    assert not started(run)
 
 
 def test_a_program_that_the_image_lacks_blames_no_node_and_is_not_retried(login, lab):

@@ -96,4 +96,4 @@ def test_a_package_that_cannot_be_published_is_one_warning_and_every_step_is_in_
     (topology,) = login("dry-run", "-f", "recipe.yaml", "--json").objects
     planned = {step["name"] for step in (*topology["processes"], *topology["later_processes"])}
     started = {event["process"] for event in run.events("started")}
-    assert {"ports-0", "survey-0", "sentinel-0", "pdctl-gpus-0", "owners-0", "power"} <= started <= planned
+    assert {"ports-0", "sentinel-0", "pdctl-gpus-0", "owners-0", "power"} <= started <= planned

@@ -21,7 +21,6 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from launcher.runtime.port_locks import is_free
 from launcher.runtime.survey import gpus, sysfs
 from launcher.runtime.survey.sysfs import names, number, read
 
@@ -173,3 +172,16 @@ def _absent_modules(modules: Sequence[str]) -> list[str]:
         return []
     words = gpus.output_of("python3", "-c", _FIND_MODULES, *modules, seconds=30).split() if modules else []
     return [word for word in words if word in modules] if "absent" in words else []
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("", port))
+        except PermissionError:
+            # A port below 1024 says nothing to us, and the step that wants it may have more rights.
+            return True
+        except OSError:
+            return False
+    return True

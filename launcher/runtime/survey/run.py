@@ -66,15 +66,26 @@ def questions(plan: Plan) -> object:
     return _request(plan), [(needs.container, needs.shell, needs.srun) for needs in plan.node_needs], plan.stamps
 
 
-def survey_hosts(plan: Plan, supervisor: Supervisor) -> list[Record]:
-    """Return a survey of each host, in the spawner's order."""
-    run, request = supervisor.run, _request(plan)
+def early_survey(plan: Plan, run: RunDir) -> list[str]:
+    """Return the arguments with which another step can survey the hosts, unless some need the site's preamble."""
     run.surveys.mkdir(exist_ok=True)
+    is_plain = not any(own.shell and not own.container for own in plan.survey.needs)
+    return [str(run.surveys), "host", json.dumps(_request(plan))] if is_plain else []
+
+
+def survey_hosts(plan: Plan, supervisor: Supervisor, early: Sequence[str] = ()) -> list[Record]:
+    """Return a survey of each host, in the spawner's order. One that was made `early` serves if it asked the same."""
+    run, request = supervisor.run, _request(plan)
     if plan.local:
         wanted = {"resolve": False, "gpus": any(needs.gpus for needs in plan.survey.needs)}
         found = {**survey({**request, **wanted}), "node": LOOPBACK["host"]}
         (run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
         return [found] * plan.nodes
+    if json.dumps(request) in early:
+        surveys = [_result(run, host, "host") for host in supervisor.spawner.hosts]
+        # A path that it missed may be one of the job's own files, which have been written since.
+        if all(found and not found["absent_paths"] for found in surveys):
+            return list(filter(None, surveys))
     steps = [step for step in supervisor.needed(plan, "survey") if not step.container]
     supervisor.run_tasks([replace(step, argv=(*step.argv, json.dumps(request))) for step in steps])
     supervisor.await_folder()

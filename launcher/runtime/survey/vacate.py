@@ -14,8 +14,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from launcher.runtime.port_locks import is_free
 from launcher.runtime.survey import gpus, verify
+from launcher.runtime.survey.node import is_free
 from launcher.runtime.survey.problems import Problem
 from launcher.step_io import fail, report
 
