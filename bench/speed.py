@@ -119,30 +119,39 @@ def start() -> Iterator[Row]:
         script = script.replace("<scratch>", f"{login.cwd}/etcd-'$SLURM_JOB_ID'")
         login.write("baseline.sh", re.sub(r"<(\w+)>", lambda match: facts["job"][match[1]], script) + "\nwait\n")
 
-        def next_moment() -> float:
-            """Slurm starts jobs once a second, and turns must not fall into step with that."""
+        # Bash reads this first, so it shows when Slurm started a job's script.
+        began, ready = login.cwd / "began", login.cwd / "ready"
+        login.env["BASH_ENV"] = str(login.write("env.sh", f'[ -z "$SLURM_JOB_ID" ] || [ -e {began} ] || : >{began}\n'))
+        waits = []
+
+        def without_wait(begun: float, submitted: float, served: float) -> float:
+            waits.append(began.stat().st_mtime - submitted)
+            lab.clear()
+            began.unlink()
+            ready.unlink(missing_ok=True)
             time.sleep(random.random())
-            return time.time()
+            return served - begun - waits[-1]
 
         def ours() -> float:
-            begun = next_moment()
+            begun = time.time()
             (run,) = login.launch(recipe)
-            events = run.path / "events.jsonl"
+            submitted, events = time.time(), run.path / "events.jsonl"
             eventually(lambda: events.exists() and b'"serving"' in events.read_bytes(), 120)
-            seconds = run.await_event("serving")["time"] - begun
-            lab.clear()
-            return float(seconds)
+            return without_wait(begun, submitted, run.await_event("serving")["time"])
 
         def baseline() -> float:
-            ready, begun = login.cwd / "ready", next_moment()
+            begun = time.time()
             login.shell("sbatch", "baseline.sh")
+            submitted = time.time()
             eventually(ready.exists, 120)
-            seconds = ready.stat().st_mtime - begun
-            ready.unlink()
-            lab.clear()
-            return seconds
+            return without_wait(begun, submitted, ready.stat().st_mtime)
 
-        yield compared("submit to ready, 3P+2D", 1.25, ours, baseline, 15)
+        # Slurm starts jobs about once a second. How long a turn waits for that is chance, so both get the mean wait.
+        pairs = [(ours(), baseline()) for _ in range(11)]
+        first, second = (statistics.median(times) + statistics.mean(waits) for times in zip(*pairs, strict=True))
+        own = " and ".join(f"{statistics.mean(waits[side::2]):.2f} s" for side in (0, 1))
+        how = f"{first:.3f} s against {second:.3f} s, medians of 11; their own waits were {own}"
+        yield "submit to ready, 3P+2D", first / second, 1.25, how
 
 
 def serving() -> Iterator[Row]:
@@ -207,7 +216,7 @@ def main() -> int:
     for name in sys.argv[1:] or list(parts)[: 3 if os.geteuid() else None]:
         for measure, figure, goal, how in parts[name]():
             missed += figure > goal
-            print(f"{measure:38} {figure:6.1f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
+            print(f"{measure:38} {figure:6.2f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
     if os.geteuid() and not sys.argv[1:]:
         print("start, serving, submitting, live: left out; the lab needs root")
     return int(missed > 0)
