@@ -8,11 +8,11 @@ LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpm
 demo: libraries
 	$(BIN)/pdctl launch -f recipes/quickstart.yaml --local
 
-# As root, the tests also build a Slurm cluster. ARGS go to pytest. They often wait, so six run at once on two cores.
+# As root, the tests also build a Slurm cluster. ARGS go to pytest. They often wait, so five run at once on two cores.
 # They are handed out one by one in the order of their folders, which has the long ones first.
 test: $(VENV)/.dev libraries
 	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
-	$(BIN)/pytest -n 6 --dist load --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest -n 5 --dist load --maxschedchunk 1 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

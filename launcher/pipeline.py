@@ -146,7 +146,8 @@ def plan_all(
     With `guess_local`, a recipe that needs no container is planned for this machine if there is no `sbatch`.
     """
     mode = mode or Mode()
-    slurmless = guess_local and not any(os.access(f"{folder}/sbatch", os.X_OK) for folder in os.get_exec_path())
+    # Importing shutil for `which` would cost a dry run 2% of its time.
+    slurmless = guess_local and not any(os.path.isfile(f"{folder}/sbatch") for folder in os.get_exec_path())
     checker = Checker(site)
     for argument in arguments:
         for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):

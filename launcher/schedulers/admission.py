@@ -4,19 +4,23 @@ Jobs are submitted held, and Slurm does not compare a held job with its nodes. `
 those that are working now. So where some are drained, the request is compared with what `sinfo` says that they have.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from launcher.diagnostics import Diagnostic, Refusal, Severity, plural, refusal
-from launcher.pipeline import Topology
 from launcher.plan import Component, Plan
 from launcher.recipe.source import unsilenced
 from launcher.runtime.slurm import SlurmError, run_sbatch, run_slurm
 from launcher.schedulers.script import render_script
 from launcher.sizes import MIB, parse_size
+
+if TYPE_CHECKING:
+    from launcher.pipeline import Topology
 
 _NO_NODES = re.compile(r"Requested (node|topology) configuration is not available")
 #: Answers that say nothing about the request itself.

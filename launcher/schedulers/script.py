@@ -2,9 +2,8 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from functools import cache
-
-import jinja2
 
 from launcher.files import shipped
 from launcher.plan import Plan
@@ -27,15 +26,17 @@ fi"""
 
 
 def render_script(plan: Plan) -> str:
-    return _template().render(plan=plan, version=__version__, choose_python=choose_python(plan.job.python))
+    return _renderer()(plan=plan, version=__version__, choose_python=choose_python(plan.job.python))
 
 
 @cache
-def _template() -> jinja2.Template:
+def _renderer() -> Callable[..., str]:
+    import jinja2
+
     loader, strict = jinja2.FileSystemLoader(shipped("slurm")), jinja2.StrictUndefined
     environment = jinja2.Environment(loader=loader, undefined=strict, trim_blocks=True, keep_trailing_newline=True)
     environment.filters.update(quote=lambda text: shlex.quote(str(text)), directive=directive)
-    return environment.get_template("job.sbatch.j2")
+    return environment.get_template("job.sbatch.j2").render
 
 
 def directive(option: object) -> str:

@@ -110,6 +110,9 @@ def test_a_node_with_a_dead_port_is_named_and_excluded_on_the_retry(login, lab):
     for name in ("config.yaml", "recipe.lock.yaml", "sbatch_script.sh", f"{second.id}.json"):
         assert (second.path / "logs" / name).read_bytes() == (second.path / name).read_bytes()
     assert lab.field(second, "ExcNodeList") == "node[02,05-10]"
+    by_api = "from launcher import Job\nfrom launcher.jobs.find import find_job\n"
+    by_api += f"print(Job(find_job({first.id!r}, 'outputs', 1)).result().job_id)"
+    assert login.shell(sys.executable, "-c", by_api).out.split() == [second.id]
     # Every command takes the first id for the last attempt.
     for command in ("status", "wait", "cancel"):
         (status,) = login(command, first.id, "--json").objects

@@ -80,16 +80,22 @@ class Census:
         return step if step and (stat.started, pid) > step.began else None
 
     def _marked(self, pid: int) -> WatchedStep | None:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            environ = dict(entry.partition("=")[::2] for entry in os.fsdecode(file.read()).split("\0"))
+        data = _read(pid, "environ")
+        if self._mark.encode() not in data:
+            return None
+        environ = dict(entry.partition("=")[::2] for entry in os.fsdecode(data).split("\0"))
         mark, _, name = environ.get(STEP_MARK, "").partition("/")
         return WatchedStep(name, tuple(map(int, environ.get(STEP_BEGAN, "").split()))) if mark == self._mark else None
 
 
+def _read(pid: int, name: str) -> bytes:
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.readall()
+
+
 def stat_of(pid: int) -> Stat:
-    with open(f"/proc/{pid}/stat", "rb") as stat:
-        head, _, rest = stat.read().decode("utf-8", "replace").rpartition(")")
-    fields = rest.split()
+    head, _, rest = _read(pid, "stat").decode("utf-8", "replace").rpartition(")")
+    fields = rest.split(None, 20)
     return Stat(head.partition("(")[2], fields[0], int(fields[1]), int(fields[19]))
 
 
@@ -121,12 +127,11 @@ def _clear_up(census: Census, orphaned: bool, parent: int) -> None:
 
     if orphaned:  # The supervisor of a local run was killed, so no one else will ask them.
         _signal(census.take_all(), signal.SIGTERM)
-    deadline = time.monotonic() + _GRACE_SECONDS
-    while time.monotonic() < deadline and any(
-        is_step(t) and not t.step.startswith("sentinel") for t in census.take_all()
-    ):
+    deadline, left = time.monotonic() + _GRACE_SECONDS, census.take_all()
+    while time.monotonic() < deadline and any(is_step(t) and not t.step.startswith("sentinel") for t in left):
         time.sleep(0.1)
-    _signal(census.take_all(), signal.SIGKILL)
+        left = census.take_all()
+    _signal(left, signal.SIGKILL)
 
 
 def _signal(tasks: list[Task], number: int) -> None:

@@ -12,7 +12,7 @@ from launcher.runtime.survey.gpus import domain_of
 from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
 from launcher.runtime.survey.seating import nvlink_problems
-from launcher.runtime.survey.verify import Demand, names_in, verify
+from launcher.runtime.survey.verify import NodeDemand, names_in, verify
 from launcher.values import Value, replace
 
 FACTS_VERSION = 1
@@ -60,7 +60,7 @@ def agreed(rails: Rails, surveys: Sequence[Node]) -> Rails:
     return ipv6 if all(choose(s, ipv6).ports == choice.ports for s, choice in zip(surveys, choices)) else rails
 
 
-def _demands(plan: Plan, rails: Rails) -> list[Demand]:
+def _demands(plan: Plan, rails: Rails) -> list[NodeDemand]:
     engines = {name for process in plan.steps if process.worker for name in (process.name, process.worker)}
     optional = {process.name for process in plan.at("start") if not process.critical}
     ports: dict[int, list[Port]] = defaultdict(list)
@@ -72,7 +72,9 @@ def _demands(plan: Plan, rails: Rails) -> list[Demand]:
         estimated[held.node] += held.bytes * held.estimated
         pinned[held.node, held.owner in engines] += held.bytes
     return [
-        Demand(needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node])
+        NodeDemand(
+            needs, rails, ports[node], pinned[node, False] + pinned[node, True], pinned[node, True], estimated[node]
+        )
         for node, needs in enumerate(plan.node_needs)
     ]
 
@@ -123,15 +125,15 @@ def address_problems(survey: Node, wanted: str) -> Iterator[Problem]:
         yield Problem("interface_missing", message, "correct network_interface in the cluster file")
 
 
-def _of_this_machine(demands: Sequence[Demand], survey: Node) -> list[Problem]:
-    memory = Demand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
+def _of_this_machine(demands: Sequence[NodeDemand], survey: Node) -> list[Problem]:
+    memory = NodeDemand(Needs(()), Rails(), (), sum(d.pinned for d in demands), 0, sum(d.estimated for d in demands))
     found = [p for demand in (*(replace(d, pinned=0) for d in demands), memory) for p in verify(demand, survey)]
     # All nodes share this machine's GPUs, and so may a desktop: that is the user's to judge.
     host = LOOPBACK["host"]
     return [replace(p, node=host, fatal=p.fatal and not p.kind.startswith("gpu_")) for p in dict.fromkeys(found)]
 
 
-def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> Iterator[Problem]:
+def _of_each(plan: Plan, demands: Sequence[NodeDemand], surveys: Sequence[Node]) -> Iterator[Problem]:
     """A node is to blame for a problem if another of the job's nodes would not have it in its place."""
 
     def problems(node: int, host: int) -> list[Problem]:
@@ -158,7 +160,7 @@ def _of_each(plan: Plan, demands: Sequence[Demand], surveys: Sequence[Node]) -> 
             yield replace(problem, node=survey["node"])
 
 
-def _alike(demands: Sequence[Demand], one: int, other: int) -> bool:
+def _alike(demands: Sequence[NodeDemand], one: int, other: int) -> bool:
     return demands[one].needs.container == demands[other].needs.container
 
 

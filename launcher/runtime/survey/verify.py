@@ -16,7 +16,7 @@ _BUSY_SHARE = 0.1
 _IDLE_MIB = 2048
 
 
-class Demand(Value):
+class NodeDemand(Value):
     """All that is asked of a node."""
 
     needs: Needs
@@ -29,7 +29,7 @@ class Demand(Value):
     estimated: int = 0
 
 
-def verify(demand: Demand, node: Node) -> list[Problem]:
+def verify(demand: NodeDemand, node: Node) -> list[Problem]:
     needs = demand.needs
     return [
         *files(needs, node),
@@ -193,7 +193,7 @@ def memlock(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
         yield Problem("memlock_limit", f"{limited}, which may be too little for RDMA", fix)
 
 
-def _memory(demand: Demand, node: Node) -> Iterator[Problem]:
+def _memory(demand: NodeDemand, node: Node) -> Iterator[Problem]:
     memory = node["memory"]
     # What an engine pins follows from its GPUs, so it is certain only on a node where they were seen.
     has_gpus = granted(node) or not demand.needs.gpus
