@@ -144,7 +144,7 @@ def report(
     The logger `launcher` is told of each file that is skipped, of each retry, and of each warning about a best point.
     """
     limits, places = _limits(max_ttft, max_tpot, max_e2el, min_intvty, statistic), _places(paths, cluster)
-    runs, _, retried = choose_runs(places, Filter.of(tags, states), all_runs)
+    runs, _, retried, _ = choose_runs(places, Filter.of(tags, states), all_runs)
     made = make_report(runs, limits, together)
     warnings = (warning for group in made.groups for warning in group.warnings)
     for warning in (*retried, *skipped(made.found), *warnings):

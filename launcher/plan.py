@@ -275,6 +275,8 @@ class Plan(Value):
     benchmarks: tuple[PlannedBenchmark, ...] = (PlannedBenchmark(),)
     local: bool = False
     rehearsal: bool = False
+    #: What all of its results are marked with.
+    marks: tuple[str, ...] = ()
     url: Text = ""
     model: str = ""
     #: If the ports `float`, the numbers of those that are not pinned are offsets into a window that the job finds.

@@ -9,6 +9,8 @@ from typing import Any
 
 #: A line of a reporting process's log that starts with this holds one JSON object for `events.jsonl`.
 REPORT_PREFIX = "@pdctl "
+#: How a line of pdctl's own begins that tells of no failure, whatever it quotes.
+NOTE = "pdctl: note:"
 #: The variable by which a process shows which job and step it belongs to.
 STEP_MARK = "PDCTL_STEP"
 #: The variable that says when a step in a container began: a start time in clock ticks, and a process id.

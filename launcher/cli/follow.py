@@ -4,22 +4,22 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
-from itertools import compress
 
 from launcher.cli.output import Output, printable, warn
 from launcher.diagnostics import Refusal, refusal
 from launcher.files import OUTAGE_SECONDS
 from launcher.jobs.find import slurm_failure
-from launcher.jobs.incidents import incidents_of
 from launcher.jobs.job import Job, poll
 from launcher.jobs.status import Status
 from launcher.jobs.watch import Followed, watch
-from launcher.measure.point import TCP_FALLBACK, Point
+from launcher.measure.point import Point
 from launcher.results.runs import runs_of
 from launcher.runtime.events import describe_cause
 
 _TICK = 0.1
-_NOTES = ("INVALID", "DISTURBED", "KV over TCP")
+_NOTES = {"disturbed": "DISTURBED", "tcp_fallback": "KV over TCP"}
+#: The marks that whoever launched the job knows of.
+_OF_JOBS = ("rehearsal", "mocker", "deterministic")
 _STYLES = {"succeeded": "green", "failed": "red", "cancelled": "yellow", "pending": "dim"}
 
 
@@ -100,15 +100,16 @@ def show_details(job: Job, out: Output) -> None:
 
     status, runs = job.status(), runs_of(job.run.path)
     points = {run: [point for point in points_of(run) if point.rollout is None] for run in runs}
-    incidents = incidents_of(job.history(), runs[0].plan)
-    if any(points.values()) or status.cause or incidents or runs[1:]:
+    incidents = [incident for run in runs for incident in run.incidents.of(run.number)]
+    if any(points.values()) or status.cause or status.warnings or incidents or runs[1:]:
         out.say("\n" + printable(f"{status.job_id}: {_name(status)}"))
     for run, own in points.items():
         if run.number and own:
             isl, osl = map(own[0].result.get, ("isl", "osl"))
             out.tell(f"  benchmark {run.number}" + (f", {isl} in and {osl} out" if isl else ""))
         _show_points(own, out)
-    for line in (*dict.fromkeys(incident.sentence for incident in incidents), *describe_cause(status.cause)):
+    sentences = dict.fromkeys(incident.sentence for incident in incidents)
+    for line in (*sentences, *(f"warning: {one}" for one in status.warnings), *describe_cause(status.cause)):
         out.say("  " + printable(line))
 
 
@@ -125,7 +126,8 @@ def _show_points(points: Sequence[Point], out: Output) -> None:
         rows = []
         for p in points:
             figures = (format(p.result[key], spec) if key in p.result else "-" for key, spec in columns.values())
-            rows.append([*figures, ", ".join(compress(_NOTES, (p.reason, p.incidents, TCP_FALLBACK in p.marks)))])
+            notes = ["INVALID"] * bool(p.reason) + [_NOTES.get(mark, mark) for mark in p.marks if mark not in _OF_JOBS]
+            rows.append([*figures, ", ".join(notes)])
         out.table([*columns, ""], rows, indent="  ")
 
 

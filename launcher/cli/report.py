@@ -1,8 +1,8 @@
 """Compare the results of jobs: throughput per GPU against interactivity, the Pareto front, and the best within limits.
 
 A PATH is a job's output directory (srtctl's too), a folder of them, a result file, a job id, or as in 41#2 one of a
-job's benchmarks. Points are compared only with those of the same model and workload; rehearsals and deterministic runs
-are kept apart. Repeats of a concurrency are judged by their mean.
+job's benchmarks. Points are compared only with those of the same model, traffic and kind of run. Repeats of a
+concurrency on one revision of a job are judged by their mean.
 If no limit is given, each job's own benchmark.limits apply. A job that was retried gives way to its last run.
 
 examples:
@@ -26,13 +26,14 @@ from typing import TYPE_CHECKING
 from launcher.cli.options import add_filter, add_site, argument, filter_of, site_of
 from launcher.cli.output import Output, printable, warn
 from launcher.cli.saving import save_text
+from launcher.jobs.find import Filter
 from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.results import rows
 from launcher.results.gate import gated
 from launcher.results.gate.checks import Tolerance
 from launcher.results.ranking import Group, Report, make_report
 from launcher.results.rows import HEADINGS, explained, first_token_cells
-from launcher.results.runs import find_runs
+from launcher.results.runs import Run, find_runs
 from launcher.results.selection import Chosen, choose_runs, no_results, paths_of, skipped
 
 if TYPE_CHECKING:
@@ -53,13 +54,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     rate = argument(_rate, "not a number above 0; write tokens a second, such as 50")
     parser.add_argument("--min-intvty", type=rate, metavar="N", help="the fewest tokens a second for a user: 1 / TPOT")
     parser.add_argument("--statistic", choices=STATISTICS, help="what the limits apply to (default: median)")
-    parser.add_argument("--compare", action="store_true", help="show what differed between two jobs")
+    parser.add_argument(
+        "--compare", action="store_true", help="show what differed between two jobs, and how sure that is"
+    )
     parser.add_argument("--together", action="store_true", help="compare all points, however they were measured")
     add_filter(parser)
     parser.add_argument("--all-runs", action="store_true", help="keep the earlier runs of jobs that were retried")
     about = "show the changes from the jobs there with the same names"
     parser.add_argument("--baseline", action="append", metavar="PATH", help=about)
-    about = "exit with 1 if a figure is worse than the baseline's by more, or a result is missing or invalid"
+    about = "exit with 1 if a figure is worse by more than this and than its noise, or a result is missing"
     parser.add_argument("--fail-if-worse", type=_tolerance, metavar="PERCENT", help=f"{about}: 3%%, or 3%%,ttft=15%%")
     add_site(parser)
 
@@ -74,22 +77,24 @@ def run(args: argparse.Namespace, out: Output) -> int:
     wanted, paths = filter_of(args), _paths(args, args.paths) or [Path(site_of(args).output_root)]
     limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.statistic)
     limits = limits.with_interactivity(args.min_intvty)
-    runs, _, retried = chosen = choose_runs(paths, wanted, args.all_runs or args.compare)
+    runs, _, retried, _ = chosen = choose_runs(paths, wanted, args.all_runs or args.compare)
     for sentence in retried:
         (warn if args.csv == "-" else out.say)(printable(sentence))
     if args.baseline:
         return _run_gate(args, out, chosen, limits)
-    if args.compare and len(runs) != 2:
-        args.parser.error(f"--compare needs two jobs, and these paths hold {len(runs)}")
+    sides = _sides(args, wanted, runs) if args.compare or args.html else []
+    if args.compare and len(sides) != 2:
+        args.parser.error(f"--compare needs two jobs, or two benchmarks such as 41#2 41#3; these hold {len(sides)}")
+    runs = [run for side in sides for run in side] if args.compare else runs
     report = make_report(runs, limits, args.together)
     out.diagnostics(skipped(report.found))
     if not (report.groups or report.found.scores or args.compare or (args.samples and runs)):
         raise no_results(paths)
     comparison = None
-    if len(runs) == 2 and (args.compare or args.html):
+    if len(sides) == 2:
         from launcher.results.compare import compare
 
-        comparison = compare(runs[0], runs[1], report.found.points)
+        comparison = compare(sides, report.found.points, args.together)
     if args.csv == "-":
         print(rows.as_csv(report), end="")
     elif comparison and args.compare:
@@ -102,6 +107,15 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
 def _paths(args: argparse.Namespace, words: Sequence[str]) -> list[Path]:
     return [path for word in words for path in paths_of(word, lambda: site_of(args).output_root)]
+
+
+def _sides(args: argparse.Namespace, wanted: Filter, runs: list[Run]) -> list[list[Run]]:
+    from launcher.results.compare import two_sides
+
+    if not (args.compare and len(args.paths) == 2):
+        return two_sides([runs]) if args.compare or len({run.job_path for run in runs}) <= 2 else []
+    # Of a job that was submitted again, the last attempt is meant.
+    return two_sides([choose_runs(_paths(args, [word])[-1:], wanted, all_runs=True).runs for word in args.paths])
 
 
 def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Limits) -> int:
@@ -184,8 +198,19 @@ def _show(report: Report, out: Output) -> None:
         out.say()
     if scores := report.found.scores:
         out.say("accuracy")
-        cells = [[s.run.label, s.run.name, s.metric, f"{s.value:.4f}", s.tool, ", ".join(s.run.marks)] for s in scores]
-        out.table(["job", "name", "evaluation", "score>", "tool", "notes"], cells, indent="  ")
+        cells = [
+            [
+                s.run.label,
+                s.run.name,
+                s.metric,
+                f"{s.value:.4f}",
+                f"{s.count:,}" if s.count else "?",
+                s.tool,
+                ", ".join(s.run.marks),
+            ]
+            for s in scores
+        ]
+        out.table(["job", "name", "evaluation", "score>", "answers>", "tool", "notes"], cells, indent="  ")
         out.say()
     if len(report.groups) > 1:
         out.say("Each table has a front of its own; --together compares all points.")
@@ -218,7 +243,6 @@ def _show_comparison(comparison: Comparison, out: Output) -> None:
         out.say("Nothing differed in their settings.")
     if comparison.figures:
         out.say()
-        cells = [[f.point, f.metric, f"{f.first:,.2f}", f"{f.second:,.2f}", f.change] for f in comparison.figures]
-        out.table(["point", "figure", *(f"{name}>" for name in names), "change>"], cells)
+        out.table(comparison.table.headings, comparison.table.rows)
     for note in comparison.notes:
         out.tell(note)

@@ -105,6 +105,7 @@ def _compile(
         benchmarks=(benchmark,),
         local=mode.local,
         rehearsal=mode.rehearse,
+        marks=_marks(build),
         url=front.url,
         model=build.served_name,
         ports=tuple(build.ports.claims),
@@ -138,6 +139,14 @@ def _deploy(build: Build) -> Deployment:
     processes = (*before_workers, *workers, *front.processes, *late.processes)
     ready_after = tuple(process.name for process in processes if not process.is_task)
     return Deployment(early, early + late, endpoints, front, processes, ready_after)
+
+
+def _marks(build: Build) -> tuple[str, ...]:
+    if build.mode.rehearse:
+        return ("rehearsal",)
+    roles = build.roles.values()
+    holds = {"mocker": build.recipe.engine.type == "mocker", "deterministic": any(r.is_deterministic for r in roles)}
+    return tuple(mark for mark in holds if holds[mark])
 
 
 def _check_names(build: Build, plan: Plan) -> None:

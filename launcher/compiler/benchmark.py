@@ -14,8 +14,9 @@ from launcher.compiler.values import resolve, resolve_env
 from launcher.holes import JOB_ID, LOGS, SCRATCH, Text, address, cat, host, ip, join, url
 from launcher.plan import ROLES, Plan, PlannedBenchmark
 from launcher.plugins import WORKLOADS
+from launcher.programs.bench import EMPTIER_FILE, EMPTIER_LISTENS
 from launcher.recipe.flags import slurm_options
-from launcher.steps import Step, logs_dir, own_step, program
+from launcher.steps import Probe, Step, logs_dir, own_step, program
 from launcher.values import replace
 from launcher.workloads.base import Target, Workload
 
@@ -78,6 +79,7 @@ def _target(build: Build, deployment: Deployment) -> Target:
     return Target(
         *(front.url, build.served_name, build.roles, deployment.endpoints, front.node),
         *(build.has_sglang_api, build.has_real_weights, build.mode.rehearse, build.mode.is_later),
+        _outlasts_jobs(build, deployment),
         replace(
             client, shell=site_preamble(build), after=deployment.ready_after, srun=slurm_options(recipe.srun_options)
         ),
@@ -146,25 +148,36 @@ def _open_files(build: Build, deployment: Deployment, workload: Workload) -> lis
 
 def _fresh_start(build: Build, deployment: Deployment, workload: Workload) -> list[Step]:
     """Return the steps that make a deployment which has served look like one that has just started."""
-    if not build.mode.is_later:
-        return []
-    steps = _empty_caches(build, deployment) if workload.repeats_prompts else []
-    if not workload.is_own_client:
+    may_be_warm = build.mode.is_later or (workload.measures_speed and _outlasts_jobs(build, deployment))
+    is_needed = workload.empties_caches or (may_be_warm and workload.repeats_prompts)
+    steps = _empty_caches(build, deployment, is_asked=workload.empties_caches) if is_needed else []
+    if build.mode.is_later and not workload.is_own_client:
         argv = (*program("tally"), TALLY, *worker_arguments(build, deployment.endpoints))
         steps.append(own_step("tally", "check", deployment.front.node, argv, after=tuple(s.name for s in steps)))
     return [replace(s, role="benchmark-start", owner="benchmark").waiting_for(deployment.ready_after) for s in steps]
 
 
-def _empty_caches(build: Build, deployment: Deployment) -> list[Step]:
-    front, has_own_store = deployment.front, bool(deployment.services.of("mooncake-master"))
+def _with_shared_storage(build: Build, deployment: Deployment) -> list[str]:
+    """Return the roles that keep prompts in a storage backend which is not the job's own store."""
+    roles = () if deployment.services.of("mooncake-master") else build.roles.values()
+    return [role.name for role in roles if role.caches_prefixes and role.has_storage_tier]
+
+
+def _outlasts_jobs(build: Build, deployment: Deployment) -> bool:
+    """Whether that backend may hold another job's prompts. A master that the recipe's own script starts does not."""
+    roles = (build.roles[name] for name in _with_shared_storage(build, deployment))
+    return any(deployment.services.store or not role.uses_store for role in roles)
+
+
+def _empty_caches(build: Build, deployment: Deployment, is_asked: bool) -> list[Step]:
+    """Return the step that empties the caches: once, or each time that it `is_asked` to by the client."""
+    front, shared = deployment.front, _with_shared_storage(build, deployment)
     words: list[Text] = []
     for role in (role for role in build.roles.values() if role.caches_prefixes):
-        has_storage = bool(role.store_flag and role.find(role.store_flag))
-        words += ["--role", role.name, *role.cache_routes(has_storage and has_own_store)]
-        words += [f"--shared-storage={role.name}"] if has_storage and not has_own_store else []
+        words += ["--role", role.name, *role.cache_routes(role.has_storage_tier and role.name not in shared)]
     if not words:
         return []
-    words += worker_arguments(build, deployment.endpoints)
+    words += [*(f"--shared-storage={name}" for name in shared), *worker_arguments(build, deployment.endpoints)]
     step = own_step("benchmark-start", "check", front.node, (*program("empty_caches"), *words), log="empty_caches.out")
     if build.under_dynamo:
         # Dynamo's workers take the request only from Dynamo's own client, which the frontend's image has.
@@ -172,4 +185,8 @@ def _empty_caches(build: Build, deployment: Deployment) -> list[Step]:
         argv = (*program("empty_caches", router.container, build.python), *words, "--dynamo", front.routers[0])
         entered: dict[str, Any] = {key: getattr(router, key) for key in ("node", "env", "shell", "container", "srun")}
         step = replace(step, argv=argv, **entered)
+    if is_asked:
+        argv = (*step.argv, "--serve", ip(step.node), cat(logs_dir(step.container), "/", EMPTIER_FILE))
+        listens = (Probe("log", EMPTIER_LISTENS),)
+        step = replace(step, argv=argv, kind="watcher", probes=listens, critical=False, stop_seconds=2)
     return [replace(step, timeout=_START_SECONDS)]

@@ -73,15 +73,16 @@ def _answer_arguments(build: Build) -> list[Text]:
 
 
 def _transport_arguments(build: Build, endpoints: Sequence[Endpoint]) -> list[Text]:
-    """Name the processes whose KV cache should go over RDMA. On a site that has a fabric, it must."""
+    """Name the processes whose KV cache should go over RDMA. Where the site or the node has that, it must."""
     words: list[Text] = []
     for process in (process for endpoint in endpoints for process in endpoint.processes):
         written = build.roles[process.role].env.get("MOONCAKE_PROTOCOL")
         if transport(build, process) == "mooncake" and not (written and written.value == "tcp"):
             words += ["--over-rdma", process.name, cat(logs_dir(None), "/", process.log)]
     cluster = build.site.cluster
-    required = cluster.fabric is not None and "rdma_device_missing" not in cluster.survey_tolerates
-    return [*words, "--require-rdma"] if words and required and not build.mode.local else words
+    if not words or build.mode.local or "rdma_device_missing" in cluster.survey_tolerates:
+        return words
+    return [*words, "--require-rdma-if-present" if cluster.fabric is None else "--require-rdma"]
 
 
 def with_watch(build: Build, plan: Plan, deployment: Deployment, workload: Workload) -> Plan:

@@ -281,6 +281,11 @@ class RoleConfig(Flags, ABC):
         return False
 
     @property
+    def has_storage_tier(self) -> bool:
+        """Whether it keeps prompts outside its own process, in a Mooncake store or another backend."""
+        return self.uses_store
+
+    @property
     def names_own_master(self) -> bool:
         """Whether the recipe tells the role of a Mooncake master that the job need not start."""
         return any(name in self.env for name in ("MOONCAKE_MASTER", "MOONCAKE_CLIENT", "MOONCAKE_CONFIG_PATH"))

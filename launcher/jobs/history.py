@@ -93,6 +93,8 @@ class History:
     #: The concurrency of each point that was begun, and the last that was heard of a benchmark.
     points_begun: list[int] = field(default_factory=list)
     progress: Event | None = None
+    #: What went wrong without failing the job: no point met the limits, or a step that is not critical failed.
+    shortfalls: list[str] = field(default_factory=list)
     #: By request: its `update_started`, and its `request_ended`.
     updates: dict[str, Event] = field(default_factory=dict)
     answers: dict[str, Event] = field(default_factory=dict)
@@ -152,6 +154,8 @@ class History:
             self.benchmarks[-1].ending = _ending(event)
         elif kind == "progress" and "begins" in event:
             self.points_begun.append(event["begins"])
+        elif event.get("kind") in ("unmet", "not_critical"):
+            self.shortfalls.append(str(event["message"]))
         elif event.get("kind") == "warm_cache":
             self.benchmarks[-1].has_warm_cache = True
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.measure.point import Unreadable, read_json
+from launcher.measure.point import Unreadable, number, read_json
 from launcher.runtime.provenance import part
 
 Metadata = Mapping[str, Any]
@@ -27,10 +28,17 @@ def replaced_by(metadata: Metadata) -> list[str]:
     return keys + ([key_of({**metadata, "job_id": earlier})] if (earlier := metadata.get("previous_attempt")) else [])
 
 
-def age_of(metadata: Metadata) -> tuple[str, int, int, str]:
-    """Return a key that sorts jobs by their launch. One launch's ids rise."""
+def age_of(metadata: Metadata, spans: Sequence[Sequence[float]] = ()) -> tuple[float, int, int, str]:
+    """Return a key that sorts jobs by their launch. One launch's ids rise.
+
+    Earlier releases and srtctl have only `generated_at`, in a time zone that is not known. So for those the job's start
+    is used, if its `spans` are given.
+    """
     job_id = str(metadata.get("job_id", ""))
-    return str(metadata.get("generated_at", "")), len(replaced_by(metadata)), len(job_id), job_id
+    launched = number(part(metadata, "pdctl").get("launched_at")) or (spans[0][0] if spans else 0.0)
+    with contextlib.suppress(ValueError, OverflowError):
+        launched = launched or time.mktime(time.strptime(str(metadata.get("generated_at")), "%Y-%m-%d %H:%M:%S"))
+    return launched, len(replaced_by(metadata)), len(job_id), job_id
 
 
 def latest_runs(jobs: Mapping[str, Metadata]) -> dict[str, str]:

@@ -72,6 +72,8 @@ class Status(Value):
     down: tuple[str, ...] = ()
     revision: int = 1
     tags: tuple[str, ...] = ()
+    #: What went wrong without failing it.
+    warnings: tuple[str, ...] = ()
 
     @property
     def has_ended(self) -> bool:
@@ -98,8 +100,9 @@ class Outcome(NamedTuple):
 def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Scheduled) -> Status:
     state, url, cause = outcome_of(run, history, scheduled)
     down: tuple[str, ...] = ()
+    warnings = tuple(dict.fromkeys(history.shortfalls))
     if state in FINAL_STATES:
-        detail = cause["message"] if cause else ""
+        detail = cause["message"] if cause else "; ".join(warnings[:2])
     elif state != "pending" and not history.verdict and (history.down or history.down_workers):
         cause, down = history.down, tuple(history.down_workers)
         detail = f"{', '.join(down) or 'the deployment'} {'are' if len(down) > 1 else 'is'} down"
@@ -110,8 +113,8 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(history.events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    tags = tags_in(metadata)
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, down, history.revision, tags)
+    more = down, history.revision, tags_in(metadata), warnings
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, *more)
 
 
 def status_without_folder(

@@ -99,11 +99,13 @@ def from_sglang(line: Mapping[str, Any], sent: int) -> dict[str, Any]:
     return result
 
 
-def from_lm_eval(results: Mapping[str, Any]) -> dict[str, float]:
-    """Return each score in lm-eval's `results_*.json`, by its task, metric and filter."""
-    return {
-        f"{task} {key}".removesuffix(",none"): float(value)
-        for task, figures in results["results"].items()
-        for key, value in figures.items()
-        if "," in key and "stderr" not in key and isinstance(value, (int, float))
-    }
+def from_lm_eval(results: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, int]]:
+    """Return each score in lm-eval's `results_*.json`, by its task, metric and filter, and the answers behind each."""
+    scores, counts = {}, {}
+    for task, figures in results["results"].items():
+        for key, value in figures.items():
+            if "," in key and "stderr" not in key and isinstance(value, (int, float)):
+                scores[name := f"{task} {key}".removesuffix(",none")] = float(value)
+                if count := results.get("n-samples", {}).get(task, {}).get("effective"):
+                    counts[name] = count
+    return scores, counts

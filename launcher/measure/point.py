@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from launcher.measure.convert import from_aiperf, from_lm_eval
+from launcher.measure.marks import KINDS, MARKS, SPOILERS
 from launcher.values import Value, replace
 
 RESULT_FILES = "*results_concurrency_*.json"
@@ -29,26 +30,27 @@ _FIGURE_ENDINGS = ("duration", "_ms", "_throughput", "_goodput", "failure_rate",
 _SMALLEST, _LARGEST = 1e-12, 1e18
 _LATENCY = re.compile(r"((?:mean|median|std|p[0-9][0-9.]*)_(?:ttft|tpot|itl|e2el))_ms")
 _GPUS = re.compile(r"gpus_([0-9]{1,9})(?:_ctx_([0-9]{1,9})_gen_([0-9]{1,9}))?")
-#: A file in the job's `logs/`, and the key by which its results are then marked.
-TCP_FALLBACK = "tcp_fallback"
+#: The key that tells a result's weights from others of the same name.
+MODEL = "model_identity"
+#: How the `invalid_reason` of a disturbed point begins. Its own figures are sound, so it fails no job.
+DISTURBED = "disturbed: "
 
 
 class Unreadable(Exception):
     """A file has the name of a result, and cannot be read as one."""
 
 
-#: What keeps a point from being compared with one that does not have it.
-MARKS = ("rehearsal", "mocker", "deterministic", TCP_FALLBACK, "warm_cache")
-
-
 class WorkloadKey(NamedTuple):
+    """What was sent, and to which weights. srtctl's and older results state only the name."""
+
     #: As it is shown: the name of the result's folder.
     name: str
-    #: The settings that define what was sent, and the digest of its data. srtctl's and older results do not say.
+    #: The settings that define what was sent and the digest of its data, each as one word.
     traffic: str = ""
+    model: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.traffic}".strip()
+        return " ".join(filter(None, (self.name, self.traffic, self.model and f"model={self.model}")))
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +79,20 @@ class Point:
         return f"concurrency {self.concurrency}" if self.rollout is None else f"rollout {self.rollout}"
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        """The marks that keep it from being compared with a point that does not have them."""
+        return tuple(mark for mark in self.marks if mark in KINDS)
+
+    @property
+    def spoilt_by(self) -> str | None:
+        """Why it does not measure the deployment, however sound its figures are."""
+        others = (SPOILERS[m] for m in self.marks if m in SPOILERS and not (m == "disturbed" and self.incidents))
+        return " and ".join((*self.incidents, *others)) or None
+
+    @property
     def counts(self) -> bool:
-        """Whether it may be ranked, steer a search, or pass a gate: it is valid, and was measured undisturbed."""
-        return not (self.reason or self.incidents)
+        """Whether it may be ranked, steer a search, or pass a gate."""
+        return not (self.reason or self.spoilt_by)
 
     @property
     def is_searched(self) -> bool:
@@ -90,9 +103,10 @@ def point_of(result: Mapping[str, Any], name: str = "", max_failure_rate: float 
     """Its figures get InferenceX's names. It carries some marks itself, and keeps them wherever it is copied."""
     metrics = {match[1]: value / 1000 for key, value in result.items() if (match := _LATENCY.fullmatch(key))}
     metrics |= {k.replace("tpot", "intvty"): 1000 / result[f"{k}_ms"] for k in metrics if "tpot" in k and metrics[k]}
-    key, reason = WorkloadKey(name, str(result.get("traffic") or "")), why_invalid(result, max_failure_rate)
+    key = WorkloadKey(name, str(result.get("traffic") or ""), str(result.get(MODEL) or ""))
+    point = Point(key, result.get("max_concurrency", 0), why_invalid(result, max_failure_rate), None, result, metrics)
     marks = tuple(mark for mark in MARKS if result.get(mark) is True)
-    return Point(key, result.get("max_concurrency", 0), reason, None, result, metrics, marks=marks)
+    return replace(point, marks=marks, incidents=tuple(result.get("incidents", ())))
 
 
 def find_results(logs: Path) -> list[Path]:
@@ -129,15 +143,28 @@ def read_point(path: Path, max_failure_rate: float = 0) -> Point:
     return replace(point_of(result, workload, max_failure_rate), file=path, rollout=rollout)
 
 
-def read_scores(path: Path) -> tuple[str, dict[str, float]]:
-    """Return the tool that made an evaluation, and its scores. Raises Unreadable."""
+class Scores(Value):
+    """One evaluation: its tool, each score by its name, and for those that say so, the answers that it rests on."""
+
+    tool: str
+    values: Mapping[str, float]
+    counts: Mapping[str, int]
+
+
+def read_scores(path: Path) -> Scores:
+    """Raises Unreadable."""
     data = read_json(path)
     try:
-        scores = data["scores"] if "scores" in data else from_lm_eval(data)
+        scores, counts = (data["scores"], data.get("counts") or {}) if "scores" in data else from_lm_eval(data)
         known = {_text(metric): value for metric, value in scores.items() if number(value) is not None}
+        counts = {_text(metric): round(count) for metric, count in counts.items() if number(count)}
     except (KeyError, AttributeError, TypeError, OverflowError):
         raise Unreadable("it has no scores") from None
-    return _text(str(data.get("tool", "lm-eval"))), known
+    return Scores(_text(str(data.get("tool", "lm-eval"))), known, counts)
+
+
+def is_more_better(score: str) -> bool:
+    return not re.search("perplexity|bits_per_byte", score)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -175,7 +202,7 @@ def why_invalid(result: Mapping[str, Any], max_failure_rate: float = 0) -> str |
 
     The result's own `max_failure_rate` beats the one that is given.
     """
-    if result.get("valid") is False:
+    if result.get("valid") is False and not str(result.get("invalid_reason")).startswith(DISTURBED):
         return str(result.get("invalid_reason") or result.get("reason") or "its client marked it invalid")
     (failed, sent), rate = _failures(result), failure_rate(result)
     limit = result.get("max_failure_rate", max_failure_rate)
@@ -204,6 +231,8 @@ def _as_result(data: Mapping[str, Any], also: str) -> dict[str, Any]:
         if _is_figure(key):
             if (figure := number(_unquoted(value))) is not None:
                 result[key] = round(figure) if key in _COUNTS else figure if figure >= _SMALLEST else 0
+        elif key == "incidents":
+            result[key] = [_text(str(sentence)) for sentence in value] if isinstance(value, list) else []
         elif isinstance(value, str):
             result[key] = _text(value)
         elif isinstance(value, bool) or number(value) is not None:

@@ -181,6 +181,13 @@ class LimitsBlock(Block, frozen=True):
     statistic: Literal["median", "p90", "p99"] = "median"
 
 
+class Aim(Block, frozen=True):
+    """The latencies that a search looks for in place of the limits, as to keep a margin."""
+
+    ttft: Duration | None = None
+    tpot: Duration | None = None
+
+
 class Auto(Block, frozen=True):
     """How `concurrencies: auto` searches."""
 
@@ -190,6 +197,7 @@ class Auto(Block, frozen=True):
     points: Annotated[int, Meta(ge=2, le=1000)] | None = None
     #: In place of bracketing, spend every point where a line through the results meets the limit.
     fit: bool | None = None
+    aim: Aim = Aim()
 
 
 class BenchmarkBlock(Block, frozen=True):
@@ -235,6 +243,8 @@ class BenchmarkBlock(Block, frozen=True):
     offload: bool = False
     # accuracy
     num_examples: Positive | None = None
+    #: An evaluation with a lower score fails the job.
+    min_score: Annotated[float, Meta(gt=0, le=1)] | None = None
     num_shots: Count | None = None
     max_tokens: Positive | None = None
     num_threads: Positive | None = None

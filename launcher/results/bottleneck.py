@@ -11,8 +11,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from launcher.jobs.incidents import stated_span
-from launcher.measure.point import number
+from launcher.measure.conditions import stated_span
+from launcher.measure.point import WorkloadKey, number
 from launcher.plan import ROLES
 from launcher.results.collect import RunPoint
 from launcher.results.runs import Run
@@ -53,14 +53,21 @@ _SATURATED, _LEAST_STEP = 1 / 3, 1.4
 #: Prefill workers that are busy for less than this share of the time build no lasting queue.
 _IDLE_PREFILL = 0.7
 
+#: The load held a point back if on average it had under this share of its concurrency in flight.
+_UNDERLOADED = 0.5
+#: A part that is this many times the whole time to the first token is not that of the point's own requests.
+_OVERCOUNTED = 1.25
+#: Another worker is advised only if it could raise the tokens of each GPU by this share.
+_WORTH_A_WORKER = 0.05
 #: For each kind of bottleneck: how a sentence begins, and what to try.
 _WORDS = {
-    "prefill": ("Prefill is the bottleneck", "add prefill workers, or lower the concurrency"),
-    "decode": ("Decode is the bottleneck", "add decode workers, or raise their limit on running requests"),
+    "prefill": ("Prefill is the bottleneck", "lower the concurrency"),
+    "decode": ("Decode is the bottleneck", "raise its limit on running requests, or lower the concurrency"),
     "transfer": ("KV transfer is the bottleneck", "check that it goes over RDMA or NVLink, with pdctl doctor"),
-    "kv_cache": ("The KV cache is full", "give it more memory or a smaller data type, or add workers to that role"),
+    "kv_cache": ("The KV cache is full", "give it more memory or a smaller data type"),
     "routing": ("Routing is uneven", "change the router's policy, and see that it lists every worker"),
     "slow_worker": ("One worker is slow", "look at its GPUs' clocks and its log, or exclude its node"),
+    "load": ("The load is what held it back", "raise benchmark.req_rate, or use a larger data set"),
     "neither": ("Nothing held it back", "raise the concurrency"),
 }
 
@@ -92,6 +99,11 @@ class FirstToken(Value):
     prefill: float | None = None
     transfer: float | None = None
     waiting_for_decode: float | None = None
+
+    @property
+    def longest_wait(self) -> float:
+        """The two waits overlap, and so may prefill and the transfer, so they are not added up."""
+        return max(self.waiting or 0, self.waiting_for_decode or 0, self.prefill or 0, self.transfer or 0)
 
     @property
     def parts(self) -> dict[str, float | None]:
@@ -196,20 +208,25 @@ def _held(worker: Stretch) -> float:
 
 
 class Bottleneck(Value):
-    #: `prefill`, `decode`, `transfer`, `kv_cache`, `routing`, `slow_worker` or `neither`.
+    #: `prefill`, `decode`, `transfer`, `kv_cache`, `routing`, `slow_worker`, `load` or `neither`.
     role: str
     evidence: str
     is_certain: bool = True
     #: The worker that is slow, overloaded or full.
     worker: str | None = None
     first_token: FirstToken | None = None
+    #: The most that another worker of that role could add to the tokens of each GPU, as a share.
+    gain: float = 0
 
     def __str__(self) -> str:
         return self.role.replace("_", " ").replace("kv", "KV") + ("" if self.is_certain else "?")
 
     @property
     def advice(self) -> str:
-        return _WORDS[self.role][1] if self.is_certain else "have the workers export their metrics, and run it again"
+        if not self.is_certain:
+            return "have the workers export their metrics, and run it again"
+        more = f"add a {self.role} worker, which may give up to {self.gain:.0%} more tokens/s/GPU, or "
+        return more * (self.gain >= _WORTH_A_WORKER) + _WORDS[self.role][1]
 
     @property
     def sentence(self) -> str:
@@ -221,9 +238,9 @@ def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottlene
     valid = sorted((point for point in points if point.counts), key=lambda point: point.concurrency or 0)
     series = read_series(run) if any(stated_span(point.result) for point in valid) else []
     found = {}
-    earlier: dict[str, list[RunPoint]] = defaultdict(list)
+    earlier: dict[WorkloadKey, list[RunPoint]] = defaultdict(list)
     for point in valid:
-        lower = earlier[point.workload]
+        lower = earlier[point.key]
         if bottleneck := _explain(point, _workers(point, series), lower):
             found[point] = bottleneck
         lower += [point] if point.concurrency else []
@@ -237,8 +254,9 @@ def _workers(point: RunPoint, series: Sequence[Series]) -> _Workers:
     for role, (count, _) in point.run.pools.items() if span else ():
         assert span
         own = [by_name[name] for index in range(min(count, len(series))) if (name := f"{role}-{index}") in by_name]
-        stretches = [Stretch(one, one.during(span)) for one in own]
-        if len(own) == count and all(len(stretch.samples) >= 2 for stretch in stretches):
+        # Counters grow from the sample before these, which must not be one from the warm-up.
+        stretches = [Stretch(one, one.during(span)[1:]) for one in own]
+        if len(own) == count and all(stretch.samples for stretch in stretches):
             found[role] = stretches
     return found
 
@@ -251,14 +269,16 @@ def _explain(point: RunPoint, workers: _Workers, lower: Sequence[RunPoint]) -> B
     parts = None
     if total and workers.keys() == point.run.pools.keys():
         parts = first_token(total, rate, workers.get("prefill") or workers.get("agg", ()), workers.get("decode", ()))
+        parts = parts if parts and parts.longest_wait <= _OVERCOUNTED * total else None
     found = _by_peers(workers, seconds, total) or (parts and _by_waits(point, parts, workers))
     if not found and not parts:
         found = _full_cache(point, workers.get("decode", ()), needs_queue=True)
     found = found or _full_cache(point, [*workers.get("decode", ()), *workers.get("agg", ())], only_preempted=True)
+    found = found or _by_load(point)
     if not found and parts and ("agg" in workers or parts.waiting_for_decode is not None):
         found = _without_queues(point, parts, lower)
     found = found or _by_latencies(point, lower[0] if lower else None)
-    return found and replace(found, first_token=parts)
+    return found and replace(found, first_token=parts, gain=_gain(point, found.role, parts, workers))
 
 
 def _by_peers(workers: _Workers, seconds: float, first_token_seconds: float) -> Bottleneck | None:
@@ -268,6 +288,51 @@ def _by_peers(workers: _Workers, seconds: float, first_token_seconds: float) -> 
         if uneven := uneven_routing(own, seconds):
             return Bottleneck("routing", uneven.evidence, worker=uneven.worker)
     return None
+
+
+def _in_flight(point: RunPoint) -> float:
+    """Little's law: a rate or a small data set may keep a point far below its concurrency."""
+    seconds, level = point.result.get("duration"), point.concurrency or 0
+    whole = point.metrics.get("mean_e2el") or sum(_phases(point) or ())
+    is_limited = number(point.result.get("request_rate")) or point.result.get("num_prompts", level) < level
+    return min(point.result.get("completed", 0) * whole / seconds, level) if is_limited and seconds and whole else level
+
+
+def _by_load(point: RunPoint) -> Bottleneck | None:
+    held, level = _in_flight(point), point.concurrency or 0
+    if held >= _UNDERLOADED * level:
+        return None
+    rate = number(point.result.get("request_rate"))
+    why = f"req_rate is {rate:g}" if rate else f"only {point.result['num_prompts']:,} requests were sent"
+    return Bottleneck("load", f"{why}, so on average {held:,.1f} of the {level:,} streams had a request")
+
+
+def _growth(base: RunPoint, point: RunPoint) -> tuple[float, float]:
+    """Return how many times the base's requests in flight a point had, and how many times its throughput."""
+    gain = point.result["output_throughput"] / (base.result["output_throughput"] or math.inf)
+    return _in_flight(point) / (_in_flight(base) or 1), gain
+
+
+def _is_saturated(base: RunPoint, point: RunPoint) -> bool:
+    load, gain = _growth(base, point)
+    # At a fixed rate no more is asked of it, so no more can come out.
+    rate, served = number(point.result.get("request_rate")), point.result.get("request_throughput", 0)
+    return load >= _LEAST_STEP and gain < load**_SATURATED and not (rate and served > (1 - 2 * _GROWTH) * rate)
+
+
+def _gain(point: RunPoint, role: str, parts: FirstToken | None, workers: _Workers) -> float:
+    """Return the most that one more prefill or decode worker could add to the tokens of each GPU, its own too."""
+    if not (parts and point.gpus and role in point.run.pools and {"prefill", "decode"} <= workers.keys()):
+        return 0
+    count, gpus = point.run.pools[role]
+    if role == "decode":
+        busy = _prefilling(workers["prefill"]) / len(workers["prefill"])
+        room = 1 / busy if busy else 1
+    else:
+        # At this concurrency, requests can at most stop waiting.
+        whole = point.metrics.get("mean_e2el") or sum(_phases(point) or (parts.total,))
+        room = whole / max(whole - (parts.waiting or 0), parts.prefill or 1e-9)
+    return min((count + 1) / count, room) * point.gpus.total / (point.gpus.total + gpus) - 1
 
 
 def _by_waits(point: RunPoint, parts: FirstToken, workers: _Workers) -> Bottleneck | None:
@@ -334,10 +399,9 @@ def _without_queues(point: RunPoint, parts: FirstToken, lower: Sequence[RunPoint
     well_below = bisect_right(lower, (point.concurrency or 0) / _LEAST_STEP, key=lambda other: other.concurrency or 0)
     base = lower[well_below - 1] if well_below else None
     if base and (before := _phases(base)) and (now := _phases(point)) and base.result["output_throughput"]:
-        load = (point.concurrency or 0) / (base.concurrency or 1)
-        gain = point.result["output_throughput"] / base.result["output_throughput"]
-        evidence += f", and {load:,.1f} times the concurrency gave {gain:,.2f} times the throughput"
-        if gain < load**_SATURATED:
+        load, gain = _growth(base, point)
+        evidence += f", and {load:,.1f} times the load gave {gain:,.2f} times the throughput"
+        if _is_saturated(base, point):
             first, rest = now[0] - before[0], now[1] - before[1]
             evidence += f", with {first * 1000:+,.0f} ms to the first token and {rest * 1000:+,.0f} ms after it"
             return Bottleneck("prefill" if first > rest else "decode", evidence)
@@ -354,7 +418,8 @@ def _by_latencies(point: RunPoint, base: RunPoint | None) -> Bottleneck | None:
     evidence = f"against concurrency {base.concurrency}, {first * 1000:+,.0f} ms to the first token"
     evidence += f" and {rest * 1000:+,.0f} ms after it"
     if role != "prefill" or "agg" in point.run.pools:
-        return Bottleneck(role, evidence)
+        # Latency grows with the load long before anything holds the throughput back.
+        return Bottleneck(role, evidence, role == "neither" or _is_saturated(base, point))
     # No prefill takes longer than a whole first token did at the lowest load, which bounds how busy its workers were.
     workers, seconds = point.run.pools.get("prefill", (0, 0))[0], number(point.result.get("duration"))
     if workers and seconds and (busy := point.result["completed"] / seconds * before[0] / workers) < _IDLE_PREFILL:

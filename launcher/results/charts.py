@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from launcher.jobs.incidents import Span, stated_span
+from launcher.measure.conditions import Span, stated_span
 from launcher.programs.gpus.samples import readings
 from launcher.results.collect import RunPoint
 from launcher.results.power import GpuPlace, places_of

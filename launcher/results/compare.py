@@ -1,17 +1,25 @@
 """Two runs side by side: what differed in what they ran on and in their plans, and in their results."""
 
+import math
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property
 
 from launcher.holes import BENCHMARK_NUMBER, Text
+from launcher.measure.curves import DAILY_NOISE
+from launcher.measure.point import WorkloadKey
 from launcher.plan import Plan
-from launcher.results.collect import RunPoint
+from launcher.results.collect import RunPoint, points_of
+from launcher.results.noise import Runs, verdict_on
 from launcher.results.provenance import provenance_changes, provenance_gaps, settings_of
-from launcher.results.repeats import find_repeats
-from launcher.results.rows import disturbance
-from launcher.results.runs import Run
+from launcher.results.ranking import X, Y, is_plotted, pareto_front, what_differs
+from launcher.results.repeats import Repeats, as_repeats, find_repeats, of_two_jobs
+from launcher.results.rows import Table, disturbance
+from launcher.results.runs import Run, runs_of
 from launcher.steps import CLIENTS
-from launcher.values import Value
+from launcher.values import Value, replace
 
 _METRICS = {
     "tput_per_gpu": ("tok/s/GPU", 1),
@@ -22,8 +30,10 @@ _METRICS = {
 }
 #: Addresses and ports follow from the placement, which is compared on its own.
 _PLACED = re.compile(r"<node[0-9]+\.(ip|host)>|<port\.|[-_]port$", re.IGNORECASE)
+#: Two curves are compared at no more places than this.
+_MOST_CROSSINGS = 5
 #: The benchmark's options and variables that only say where it ran.
-_DERIVED = ("--name", "--suffix", "--results", "--salt", "--traffic", "SRT_", "SRTCTL_OUTPUT_DIR")
+_DERIVED = ("--name", "--suffix", "--results", "--salt", "--traffic", "--may-be-warm", "SRT_", "SRTCTL_OUTPUT_DIR")
 
 
 class Difference(Value):
@@ -41,6 +51,11 @@ class Figure(Value):
     metric: str
     first: float
     second: float
+    #: For both sides: how many runs the figure is the mean of, and their spread.
+    runs: tuple[int, int]
+    spread: tuple[float | None, float | None]
+    #: Of the second against the first: `better`, `worse` or `unclear`.
+    verdict: str
 
     @property
     def change(self) -> str:
@@ -53,6 +68,16 @@ class Comparison(Value):
     settings: list[Difference]
     figures: list[Figure]
     notes: list[str]
+
+    @cached_property
+    def table(self) -> Table:
+        names = [f"{run.label}: {run.name}>" for run in (self.first, self.second)]
+        rows = []
+        for f in self.figures:
+            spread = ", ".join("-" if own is None else f"{own:.1%}" for own in f.spread)
+            figures = f"{f.first:,.2f}", f"{f.second:,.2f}", f.change
+            rows.append([f.point, f.metric, *figures, f"{f.runs[0]}, {f.runs[1]}", spread, f.verdict])
+        return Table("Results", ["point", "figure", *names, "change>", "runs>", "spread>", "verdict"], rows)
 
 
 def differences(first: Run, second: Run) -> tuple[list[Difference], list[str]]:
@@ -77,34 +102,122 @@ def differences(first: Run, second: Run) -> tuple[list[Difference], list[str]]:
     return ran_on + settings, notes + provenance_gaps(first, second)
 
 
-def compare(first: Run, second: Run, points: Sequence[RunPoint]) -> Comparison:
+def two_sides(named: Sequence[Sequence[Run]]) -> list[list[Run]]:
+    """Return the sides to compare, of which there should be two. `named` has the runs of each path that was given.
+
+    Two paths are the sides. Otherwise they are the jobs, or else the revisions of the one job, or else its benchmarks.
+    """
+    sides = [list(own) for own in named]
+    if len(sides) != 2 or any(len({run.job_path for run in own}) != 1 for own in sides):
+        runs = [run for own in sides for run in own]
+        ways: list[Callable[[Run], Hashable]] = [lambda run: run.job_path, lambda run: run.revision, lambda run: run]
+        way = next((way for way in ways if len(set(map(way, runs))) > 1), ways[0])
+        return [[run for run in runs if way(run) == key] for key in dict.fromkeys(map(way, runs))]
+    if len({(run.job_path, run.revision) for own in sides for run in own}) > 1:
+        for own in (own for own in sides if len(own) == 1 and not own[0].only):
+            # One benchmark brings its repeats.
+            keys = {point.key for point in points_of(own[0])}
+            others = (run for run in runs_of(own[0].job_path) if run.revision == own[0].revision)
+            own[:0] = [run for run in others if run.path != own[0].path and keys & {p.key for p in points_of(run)}]
+    return sides
+
+
+def compare(sides: Sequence[Sequence[Run]], points: Sequence[RunPoint], together: bool = False) -> Comparison:
+    """Each side is some runs of one job. With `together`, points are paired even if their traffic differs."""
+    first, second = (own[-1] for own in sides)
     settings, notes = differences(first, second)
-    means = [repeats.mean for repeats in find_repeats(point for point in points if point.counts)]
-    points = [*(point for point in points if not point.counts), *means]
-    ours, theirs = ({_label(point): point for point in points if point.run is run} for run in (first, second))
+    ours, theirs = (_by_workload([p for p in points if p.run in own], together, notes) for own in map(set, sides))
     figures: list[Figure] = []
-    for label in ours | theirs:
-        pair = ours.get(label), theirs.get(label)
-        if pair[0] and pair[1] and pair[0].counts and pair[1].counts:
-            figures += _figures(label, pair[0], pair[1])
-            continue
-        for run, point in zip((first, second), pair, strict=True):
-            if why := (point.reason or disturbance(point)) if point else "not measured":
-                notes.append(f"{label}, in job {run.label}: {why}")
+    for key in ours | theirs:
+        pair = ours.get(key, []), theirs.get(key, [])
+        title = ", ".join(filter(None, (key.name, what_differs(key, (k for k in ours | theirs if k.name == key.name)))))
+        figures += _at_each_point(title or "job", pair, (first, second), notes)
+        figures += _at_equal_interactivity(title, *(find_repeats(p for p in own if p.counts) for own in pair))
+    if any(figure.runs == (1, 1) and figure.verdict == "unclear" for figure in figures):
+        notes.append("One run each shows nothing of the noise. Repeat a benchmark with pdctl bench to tell more.")
     return Comparison(first, second, settings, figures, notes)
 
 
-def _label(point: RunPoint) -> str:
-    is_placed = point.concurrency or point.rollout is not None
-    return f"{point.workload}, {point.label}" if is_placed else point.workload or "job"
+def _by_workload(points: Sequence[RunPoint], together: bool, notes: list[str]) -> dict[WorkloadKey, list[RunPoint]]:
+    """Another model may be what is compared, and other traffic is not. Of several revisions the last counts."""
+    found: dict[WorkloadKey, list[RunPoint]] = defaultdict(list)
+    for point in points:
+        found[WorkloadKey(point.workload, "" if together else point.key.traffic)].append(point)
+    for key, own in found.items():
+        revisions = {point.run.revision for point in own}
+        found[key] = [point for point in own if point.run.revision == max(revisions)]
+        if len(revisions) > 1:
+            job = own[0].run.job_id
+            notes.append(f"{key.name}: job {job}'s last revision is compared. Name another's benchmark as {job}#N.")
+    return dict(found)
 
 
-def _figures(label: str, first: RunPoint, second: RunPoint) -> Iterator[Figure]:
-    if first.rollout is not None:
-        yield Figure(label, "seconds", first.result["duration"], second.result["duration"])
-    for key, (name, scale) in _METRICS.items():
-        if key in first.metrics and key in second.metrics:
-            yield Figure(label, name, first.metrics[key] * scale, second.metrics[key] * scale)
+def _at_each_point(
+    title: str, pair: Sequence[Sequence[RunPoint]], runs: Sequence[Run], notes: list[str]
+) -> Iterator[Figure]:
+    sides: list[dict[str, list[RunPoint]]] = [defaultdict(list), defaultdict(list)]
+    for side, points in zip(sides, pair, strict=True):
+        for point in points:
+            is_placed = point.concurrency or point.rollout is not None
+            side[f"{title}, {point.label}" if is_placed else title].append(point)
+    for label in sides[0] | sides[1]:
+        first, second = ([point for point in side[label] if point.counts] for side in sides)
+        if first and second:
+            yield from _figures(label, as_repeats(first), as_repeats(second))
+        for run, own in zip(runs, (side[label] for side in sides), strict=True):
+            reasons = (
+                [point.reason or disturbance(point) for point in own if not point.counts] if own else ["not measured"]
+            )
+            notes += [f"{label}, in job {run.label}: {why}" for why in dict.fromkeys(reasons)]
+
+
+def _figures(label: str, first: Repeats, second: Repeats) -> Iterator[Figure]:
+    metrics = {"duration": ("seconds", 1)} if first.mean.rollout is not None else {}
+    metrics |= {key: how for key, how in _METRICS.items() if key in first.mean.metrics and key in second.mean.metrics}
+    for key, (name, scale) in metrics.items():
+        yield _figure(label, name, first.runs(key), second.runs(key), of_two_jobs(first, second), scale)
+
+
+def _figure(label: str, name: str, first: Runs, second: Runs, across: bool, scale: int = 1, doubt: float = 0) -> Figure:
+    means, counts = (first.mean * scale, second.mean * scale), (len(first.values), len(second.values))
+    return Figure(label, name, *means, counts, (first.spread, second.spread), verdict_on(first, second, across, doubt))
+
+
+def _at_equal_interactivity(title: str, first: Sequence[Repeats], second: Sequence[Repeats]) -> Iterator[Figure]:
+    """At one concurrency a change may only trade one user's speed for throughput. This shows what it gains."""
+    fronts = []
+    for side in (first, second):
+        by_mean = {one.mean: one for one in side if is_plotted(one.mean) and one.mean.rollout is None}
+        fronts.append([by_mean[point] for point in reversed(pareto_front(list(by_mean)))])
+    if not all(fronts) or max(map(len, fronts)) < 2:
+        return
+    low, high = max(own[0].mean.metrics[X] for own in fronts), min(own[-1].mean.metrics[X] for own in fronts)
+    speeds = sorted({speed for own in fronts for one in own if low <= (speed := one.mean.metrics[X]) <= high})
+    # Two points of nearly one speed would say the same twice.
+    speeds = [speed for before, speed in zip([0, *speeds], speeds, strict=False) if speed > 1.05 * before]
+    for speed in speeds[:: math.ceil(len(speeds) / _MOST_CROSSINGS) or 1]:
+        (ours, doubt), (theirs, more) = (_throughput_at(own, speed) for own in fronts)
+        across = of_two_jobs(fronts[0][0], fronts[1][0])
+        yield _figure(f"{title}, at {speed:,.1f} tok/s/user", "tok/s/GPU", ours, theirs, across, doubt=doubt + more)
+
+
+def _throughput_at(front: Sequence[Repeats], speed: float) -> tuple[Runs, float]:
+    """Return the nearest point's runs, moved along the front to an interactivity, and the error that this may add.
+
+    A straight line is exact if TPOT grows in step with the concurrency. The error is its gap to a power law, and what
+    the noise in the points' own interactivity does on a steep front.
+    """
+    right = max(bisect_left(front, speed, key=lambda one: one.mean.metrics[X]), min(len(front) - 1, 1))
+    pair = front[max(right - 1, 0)], front[right]
+    (x0, y0), (x1, y1) = ((one.mean.metrics[X], one.mean.metrics[Y]) for one in pair)
+    if x0 == x1 or not y1:
+        return pair[0].runs(Y), 0
+    value, slope = y0 + (y1 - y0) * (speed - x0) / (x1 - x0), math.log(y1 / y0) / math.log(x1 / x0)
+    nearest = pair[speed - x0 > x1 - speed]
+    runs = nearest.runs(Y)
+    blur = abs(slope) * max(nearest.spread(X) or 0, DAILY_NOISE["tpot"])
+    doubt = abs(math.log(value / y0) - slope * math.log(speed / x0)) + blur
+    return replace(runs, values=tuple(own * value / runs.mean for own in runs.values)), doubt
 
 
 def _of_plan(plan: Plan) -> Iterator[tuple[str, str]]:

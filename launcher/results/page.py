@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from launcher.measure.marks import KINDS
 from launcher.results import charts, rows
 from launcher.results.bottleneck import PARTS
 from launcher.results.charts import HEIGHT, timeline
@@ -22,15 +23,6 @@ from launcher.values import Value
 
 #: Beyond these, a page takes long to make and is no use to read. The tables are always whole.
 MOST_CHARTS, MOST_JOBS, MOST_TIMELINES = 6, 200, 20
-MARKS = {
-    "rehearsal": "A rehearsal: Dynamo's mocker stood in for every worker. These figures say nothing about any GPU.",
-    "warm_cache": "A prefix cache could not be emptied first, so it may have held an earlier benchmark's prompts.",
-    "tcp_fallback": (
-        "Mooncake found no RDMA device, and sent the KV cache over TCP. Transfer was slower than it should be."
-    ),
-    "mocker": "Mocker figures: the engine was simulated. They say nothing about any GPU.",
-    "deterministic": "Deterministic inference, which costs speed. These runs are not compared with ordinary ones.",
-}
 
 
 class _Node(Value):
@@ -87,7 +79,7 @@ def render(
     left_out = {"charts": len(drawable) - len(drawn), "jobs": len(report.runs) - len(jobs)}
     left_out["timelines"] = len(timelines) == MOST_TIMELINES < len(jobs)
     parts = {"sections": sections, "jobs": jobs, "left_out": left_out, "conclusions": conclusions, "tables": tables}
-    return template.render(parts, report=report, comparison=comparison, marks=MARKS, parts=PARTS, height=HEIGHT)
+    return template.render(parts, report=report, comparison=comparison, marks=KINDS, parts=PARTS, height=HEIGHT)
 
 
 def _job(run: Run) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from launcher.jobs.incidents import Span, stated_span
+from launcher.measure.conditions import Span, stated_span
 from launcher.plan import Plan, Worker
 from launcher.programs.gpus.package import is_one_stretch
 from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample, read_node, readings

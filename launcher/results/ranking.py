@@ -3,25 +3,30 @@
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from launcher.diagnostics import plural
 from launcher.measure.limits import Contender, Limits, best_of
+from launcher.measure.point import WorkloadKey
 from launcher.results.bottleneck import Bottleneck, bottlenecks
 from launcher.results.collect import Collected, RunPoint, collect
-from launcher.results.repeats import Caveat, Repeats, caveats_about, find_repeats, room_above, sweep_of
+from launcher.results.noise import Runs, are_apart
+from launcher.results.repeats import Caveat, Repeats, caveats_about, find_repeats, of_two_jobs, room_above, sweep_of
 from launcher.results.runs import Run
-from launcher.values import Value
+from launcher.values import Value, replace
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
 X, Y = "median_intvty", "tput_per_gpu"
+_MOST_TIED = 4
 
 
 class _Decision(Value):
     best: Sequence[RunPoint] = ()
     sentences: Sequence[str] = ()
-    caveats: Sequence[Caveat] = ()
+    #: The reasons not to trust each of the best.
+    caveats: Mapping[RunPoint, Sequence[Caveat]] = {}
+    is_tie: bool = False
 
 
 class Group(Value):
@@ -39,6 +44,8 @@ class Group(Value):
     repeats: Mapping[RunPoint, Repeats]
     #: For each best point, the reasons not to trust it.
     caveats: Mapping[RunPoint, Sequence[Caveat]]
+    #: The best points that another job's cannot be told from.
+    tied: frozenset[RunPoint] = frozenset()
 
     @cached_property
     def has_power(self) -> bool:
@@ -68,29 +75,38 @@ def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> 
     return Report(runs, found, groups, limits, held_back)
 
 
+def with_winners(report: Report, is_winner: Callable[[RunPoint], bool]) -> Report:
+    """Return a report whose best points something else has chosen, and explains."""
+    groups = [
+        replace(group, best=frozenset(filter(is_winner, group.repeats)), verdict=(), caveats={}, tied=frozenset())
+        for group in report.groups
+    ]
+    return replace(report, groups=groups)
+
+
 def _alike(points: Sequence[RunPoint], together: bool) -> Iterator[tuple[str, list[RunPoint]]]:
-    """Yield the points that have one model, the same traffic and the same marks, with a title."""
-    # A point with no file names no model, and an older result no traffic. Each joins the group that it fits, if there
-    # is only one: in its own job, or else in any.
-    stated: dict[tuple[Run | None, str, tuple[str, ...]], dict[tuple[str, str], None]] = defaultdict(dict)
+    """Yield the points that have one model, the same traffic and the same kinds of mark, with a title."""
+    # A point with no file has no name for its model. It takes that of its own job's others, or else of any.
+    names: dict[tuple[Run | None, WorkloadKey], str] = {}
     for point in (point for point in points if point.file):
         for run in (point.run, None):
-            stated[run, point.workload, point.marks][str(point.result.get("model_id", "")), point.key.traffic] = None
-    alike: dict[tuple[str, str, tuple[str, ...]], dict[str, list[RunPoint]]] = defaultdict(lambda: defaultdict(list))
+            names.setdefault((run, point.key), str(point.result.get("model_id", "")))
+    alike: dict[tuple[str, tuple[str, ...]], dict[WorkloadKey, list[RunPoint]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
-        own, anyones = (stated[run, point.workload, point.marks] for run in (point.run, None))
-        model, traffic = str(point.result.get("model_id", "")), point.key.traffic
-        model, traffic = (model, traffic) if point.file else next(iter(own or anyones), ("", ""))
-        known = [other for name, other in anyones if name == model and other]
-        traffic = traffic or (known[0] if len(known) == 1 else "")
+        owed = names.get((point.run, point.key)) or names.get((None, point.key), "")
+        model = str(point.result.get("model_id", "")) if point.file else owed
         kind = "rollouts" if point.rollout is not None else "all points"
-        group_key = ("", kind, ()) if together else (model, point.workload, point.marks)
-        alike[group_key]["" if together else traffic] += [point]
-    for (model, workload, _), by_traffic in alike.items():
-        shared = set.intersection(*(set(traffic.split()) for traffic in by_traffic))
-        for traffic, group in by_traffic.items():
-            differing = " ".join(word for word in traffic.split() if word not in shared)
-            yield ", ".join(filter(None, (model, workload, differing))) or "no workload", group
+        title = kind if together else ", ".join(filter(None, (model, point.workload)))
+        alike[title, () if together else point.kinds][WorkloadKey("") if together else point.key].append(point)
+    for (title, _), by_key in alike.items():
+        for key, group in by_key.items():
+            yield ", ".join(filter(None, (title, what_differs(key, by_key)))) or "no workload", group
+
+
+def what_differs(key: WorkloadKey, others: Iterable[WorkloadKey]) -> str:
+    """Return the words of a key that not all of the others have."""
+    shared = set.intersection(*(set(str(other).split()) for other in (key, *others)))
+    return " ".join(word for word in str(key).split() if word not in shared)
 
 
 def pareto_front(points: Sequence[RunPoint]) -> list[RunPoint]:
@@ -142,20 +158,22 @@ def _missing_figures(valid: list[RunPoint]) -> list[str]:
 
 
 def _group(title: str, points: list[RunPoint], limits: Limits) -> Group:
-    marks = tuple(dict.fromkeys(mark for point in points for mark in point.marks))
+    marks = tuple(dict.fromkeys(mark for point in points for mark in point.kinds))
     is_rollouts = any(point.rollout is not None for point in points)
     comparable = [point for point in points if point.counts]
     repeats = find_repeats(comparable)
-    decisions = [_Decision(*_soonest(points))] if is_rollouts else _decisions(repeats, limits)
+    decisions = [_soonest(points)] if is_rollouts else _decisions(repeats, limits)
     verdict = [sentence for decision in decisions for sentence in decision.sentences]
     verdict += [] if is_rollouts else _missing_figures(comparable)
-    if len({point.marks for point in points}) > 1:
+    if len({point.kinds for point in points}) > 1:
         verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
     leading = set(() if is_rollouts else pareto_front([one.mean for one in repeats]))
     front = frozenset(point for one in repeats if one.mean in leading for point in one.points)
-    caveats = {point: decision.caveats for decision in decisions for point in decision.best}
+    caveats = {point: decision.caveats.get(point, ()) for decision in decisions for point in decision.best}
     by_point = {point: one for one in repeats for point in one.points}
-    return Group(title, marks, tuple(points), front, frozenset(caveats), tuple(verdict), is_rollouts, by_point, caveats)
+    tied = frozenset(point for decision in decisions if decision.is_tie for point in decision.best)
+    best = frozenset(caveats)
+    return Group(title, marks, tuple(points), front, best, tuple(verdict), is_rollouts, by_point, caveats, tied)
 
 
 def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
@@ -187,58 +205,73 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
     sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
     for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
         sweeps[sweep_of(one.mean)].append(one)
-    winners = filter(None, (best_of_sweep(sweep, limits) for sweep in sweeps.values()))
+    winners = [own for sweep in sweeps.values() if (own := best_of_sweep(sweep, limits))]
     if not (best := best_of({one: Contender(one.mean.metrics[Y], limits.strain(one.mean.metrics)) for one in winners})):
         nearest = min((one.mean for one in ranked), key=lambda point: limits.strain(point.metrics))
         if math.isinf(over := limits.strain(nearest.metrics)):
             return _Decision(sentences=[f"No point has the figures to hold against {named}."])
         where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
         return _Decision(sentences=[f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."])
-    figure = f"{best.mean.metrics[Y]:,.0f} tokens/s per GPU"
-    figure += f" (the mean of {len(best.points)} repeats)" if len(best.points) > 1 else ""
-    sentences = [f"Best with {named}: {describe(best.mean)} at concurrency {best.mean.concurrency}, {figure}."]
-    caveats = caveats_about(best, sweeps.pop(sweep_of(best.mean)), limits)
+    others = sorted((one for one in winners if one is not best), key=lambda one: -one.mean.metrics[Y])
+    tied = [best, *(one for one in others if not are_apart(best.runs(Y), one.runs(Y), of_two_jobs(best, one)))]
+    if tied[1:]:
+        named_ones = "; ".join(map(_with_figure, tied[:_MOST_TIED])) + "; and others" * (len(tied) > _MOST_TIED)
+        lead = best.mean.metrics[Y] / tied[1].mean.metrics[Y] - 1
+        sentences = [f"A tie with {named}: {named_ones}. The first leads by {lead:.1%}, which is within the noise."]
+    else:
+        sentences = [f"Best with {named}: {_with_figure(best)}."]
+        if others and others[0].mean.metrics[Y]:
+            lead, runs = best.mean.metrics[Y] / others[0].mean.metrics[Y] - 1, plural(len(best.points), "run")
+            sentences[0] += (
+                f" It leads {describe(others[0].mean)} by {lead:.1%}, on {runs} against {len(others[0].points)}."
+            )
+    caveats: dict[RunPoint, Sequence[Caveat]] = {}
+    for one in tied:
+        caveats |= dict.fromkeys(one.points, caveats_about(one, sweeps.pop(sweep_of(one.mean)), limits))
     if unfinished := [sweep[-1].mean for sweep in sweeps.values() if len(sweep) > 1 and room_above(sweep, limits)]:
         unfinished.sort(key=lambda point: -point.metrics[Y])
         sentences.append(
             f"Higher concurrencies may do better for {_jobs(unfinished)}: "
             "throughput was still rising, and no limit was reached."
         )
-    return _Decision(best.points, sentences, caveats)
+    return _Decision(list(caveats), sentences, caveats, len(tied) > 1)
+
+
+def _with_figure(one: Repeats) -> str:
+    figure = f"{describe(one.mean)} at concurrency {one.mean.concurrency}, {one.mean.metrics[Y]:,.0f} tokens/s per GPU"
+    return figure + (f" (the mean of {len(one.points)} repeats)" if len(one.points) > 1 else "")
 
 
 def _jobs(points: Sequence[RunPoint]) -> str:
     """Name the first point's job, and count the others."""
-    others = len({point.run.path for point in points}) - 1
+    others = len({point.run.job_path for point in points}) - 1
     return describe(points[0]) + (f" and {plural(others, 'other job')}" if others else "")
 
 
-def _soonest(points: list[RunPoint]) -> tuple[list[RunPoint], list[str]]:
-    """Rollouts differ in length, so jobs are compared on those that all of them replayed."""
-    failed = {point.run for point in points if not point.counts or point.run.verdict[0] == "failed"}
-    by_run: dict[Run, dict[int | None, RunPoint]] = defaultdict(dict)
+def _soonest(points: list[RunPoint]) -> _Decision:
+    """Rollouts differ in length, so jobs are compared on those that count in all of them, and had the same samples."""
+    failed = {point.run for point in points if point.reason or point.run.verdict[0] == "failed"}
+    by_run: dict[Run, dict[Hashable, RunPoint]] = defaultdict(dict)
+    # Earlier releases did not say which samples those were.
+    is_stated = all("samples" in point.result for point in points if point.file)
     for point in points:
-        if point.run not in failed:
-            by_run[point.run][point.rollout] = point
+        if point.counts and point.run not in failed:
+            by_run[point.run][point.rollout, is_stated and point.result["samples"]] = point
     if not by_run:
-        return [], []
-    shared = set.intersection(*map(set, by_run.values()))
-    if not shared:
-        return [], ["These jobs replayed no rollout in common, so they are not ranked."]
+        return _Decision()
+    if not (shared := set.intersection(*map(set, by_run.values()))):
+        return _Decision(sentences=["These jobs replayed no rollout in common, so they are not ranked."])
 
     def mean(run: Run, key: str) -> float:
         return statistics.fmean(by_run[run][rollout].result.get(key, 0) for rollout in shared)
 
-    ranked = sorted(by_run, key=lambda run: mean(run, "duration"))
-    best = [by_run[ranked[0]][rollout] for rollout in shared]
-    seconds = mean(ranked[0], "duration")
-    sentences = [f"Finishes rollouts soonest: {describe(best[0])}, {seconds:,.1f} s each over {len(shared)}"]
-    if len(ranked) > 1:
-        sentences[0] += f"; next is {ranked[1].name}, {mean(ranked[1], 'duration'):,.1f} s"
-    sentences[0] += "."
-    tokens = [mean(run, "total_output_tokens") for run in ranked]
-    if max(tokens) > 1.05 * min(tokens):
-        sentences.append(
-            "The same rollouts had different numbers of tokens: these jobs may have replayed different dumps."
-        )
-    return best, sentences
+    seconds = {run: Runs("duration", (mean(run, "duration"),)) for run in by_run}
+    first, *others = sorted(by_run, key=lambda run: seconds[run].mean)
+    tied = [first, *(run for run in others if not are_apart(seconds[first], seconds[run], across_jobs=True))]
+    best = [by_run[run][rollout] for run in tied for rollout in shared]
+    start = "A tie in finishing rollouts" if tied[1:] else "Finishes rollouts soonest"
+    sentence = f"{start}: {describe(best[0])}, {seconds[first].mean:,.1f} s each over {len(shared)}"
+    sentence += f"; next is {others[0].name}, {seconds[others[0]].mean:,.1f} s." if others else "."
+    tokens = [mean(run, "total_output_tokens") for run in by_run]
+    unlike = "The same rollouts had different numbers of tokens: these jobs may have replayed different dumps."
+    return _Decision(best, [sentence, *[unlike] * (max(tokens) > 1.05 * min(tokens))], is_tie=len(tied) > 1)

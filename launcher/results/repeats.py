@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from launcher.measure.curves import DAILY_NOISE, RISE
 from launcher.measure.limits import Limits
 from launcher.results.collect import RunPoint
+from launcher.results.noise import Runs
 from launcher.values import Value, replace
 
 _THROUGHPUT = "tput_per_gpu"
@@ -24,19 +25,22 @@ class Repeats:
     #: A point that stands for them all. It has the mean of each figure that all of them have.
     mean: RunPoint
 
+    def runs(self, metric: str) -> Runs:
+        """Return a figure that the mean has, or the `duration`."""
+        figures = self.mean.metrics
+        share = figures.get("median_ttft", 0) / figures["median_e2el"] if figures.get("median_e2el") else 0
+        return Runs(metric, tuple({**point.result, **point.metrics}[metric] for point in self.points), min(share, 1))
+
     def spread(self, metric: str) -> float | None:
-        """Return the gap between the highest and the lowest, as a share of the mean. One point has no spread."""
-        if len(self.points) < 2 or not self.mean.metrics.get(metric):
-            return None
-        values = [point.metrics[metric] for point in self.points]
-        return (max(values) - min(values)) / self.mean.metrics[metric]
+        return self.runs(metric).spread if len(self.points) > 1 and metric in self.mean.metrics else None
 
 
 def sweep_of(point: RunPoint) -> Hashable:
-    """Return what is the same for all points of one deployment and workload."""
+    """Return what is the same for all points of one workload on one revision of a job, in whichever benchmarks."""
+    run = point.run
     # Each result file that is named on the command line is a run of its own, and its folder joins them again.
-    run = point.file.parent if point.file and point.run.only == point.file else point.run
-    return run, point.key, point.gpus, point.result.get("model_id")
+    place = point.file.parent if point.file and run.only == point.file else (run.job_path, run.revision)
+    return place, point.key, point.kinds, point.gpus, point.result.get("model_id"), Limits().or_own(point.result)
 
 
 def find_repeats(points: Iterable[RunPoint]) -> list[Repeats]:
@@ -48,6 +52,10 @@ def find_repeats(points: Iterable[RunPoint]) -> list[Repeats]:
 
 def as_repeats(points: Sequence[RunPoint]) -> Repeats:
     return Repeats(tuple(points), _mean(points))
+
+
+def of_two_jobs(first: Repeats, second: Repeats) -> bool:
+    return first.mean.run.job_path != second.mean.run.job_path
 
 
 def _mean(points: Sequence[RunPoint]) -> RunPoint:

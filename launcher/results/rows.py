@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from launcher.measure.csv_text import csv_text
 from launcher.measure.limits import Limits
-from launcher.measure.point import MARKS, failure_rate
-from launcher.programs.bench.recording import csv_text
+from launcher.measure.marks import MARKS
+from launcher.measure.point import DISTURBED, failure_rate
 from launcher.programs.gpus.samples import GpuSample, read_node, readings
 from launcher.results.bottleneck import PARTS, Bottleneck
 from launcher.results.collect import RunPoint
@@ -53,11 +54,13 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             yield {
                 "name": run.name,
                 "concurrency": point.concurrency,
-                "valid": not point.reason,
+                "valid": not (point.reason or point.incidents),
+                "ranked": point.counts,
                 "pareto": point in group.front,
                 "best": point in group.best,
+                "tied": point in group.tied,
                 "meets_limits": bool(repeats and limits.strain(repeats.mean.metrics) <= 1) if limits else None,
-                "reason": point.reason,
+                "reason": point.reason or (DISTURBED + " and ".join(point.incidents) if point.incidents else None),
                 "job_id": run.job_id,
                 **_within_job(report, run),
                 "topology": run.topology,
@@ -77,7 +80,6 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "explanation": held and held.sentence,
                 **_first_token(held),
                 "throttled": list(point.throttled),
-                "client_bottleneck": point.result.get("client_bottleneck") is True,
                 **{key: point.result.get(key) for key in _COPIED},
                 **dict.fromkeys(_ALWAYS),
                 **point.metrics,
@@ -106,6 +108,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
             **{mark: mark in score.run.marks for mark in MARKS},
             "marks": list(score.run.marks),
             "score": score.value,
+            "count": score.count,
             "incidents": [],
             "throttled": [],
             "warnings": [],
@@ -165,13 +168,12 @@ def cells(report: Report, group: Group, point: RunPoint) -> list[str]:
     notes = {
         "INVALID" if point.file else "NO RESULT": bool(point.reason),
         "DISTURBED": bool(point.incidents),
-        "best": point in group.best,
+        "tied for best" if point in group.tied else "best": point in group.best,
         "front": point in group.front,
         "repeated": point in group.repeats and len(group.repeats[point].points) > 1,
         f"{failed * 100:.3g}% failed": failed > 0,
         "throttled": bool(point.throttled),
-        "client-bound": point.result.get("client_bottleneck") is True,
-        **dict.fromkeys(point.marks, True),
+        **{mark: mark != "disturbed" for mark in point.marks},
     }
     held = report.bottlenecks.get(point)
     return [
@@ -202,7 +204,7 @@ def spreads(report: Report, group: Group) -> list[str]:
 
 
 def disturbance(point: RunPoint) -> str | None:
-    return f"not ranked, because {' and '.join(point.incidents)}" if point.incidents else None
+    return point.spoilt_by and f"not ranked, because {point.spoilt_by}"
 
 
 def faults(group: Group) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from launcher.diagnostics import Refusal
 from launcher.jobs.history import BenchmarkRun, History, read_history
 from launcher.jobs.job import Job, job_of, poll
-from launcher.jobs.metadata import metadata_in
+from launcher.jobs.metadata import age_of, metadata_in
 from launcher.jobs.status import FINAL_STATES, Outcome, Scheduled, outcome_of
 from launcher.measure.point import RESULT_FILES, ROLLOUT_FILES, Gpus, number
 from launcher.plan import ROLES, Plan, Signals, Worker
 from launcher.plan_file import read_plan
+from launcher.runtime.incidents import Incidents
 from launcher.runtime.rundir import RunDir
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Run:
         self.name = str(self.metadata.get("job_name") or (self.plan and self.plan.name) or path.name)
         #: The job's own run, which reads what all of its benchmarks share.
         self.job_run: Run = job_run or (Run(self.job_path, self.job_path / "logs") if self.number else self)
+        #: If its job was retried: what the later runs have measured, in place of its own.
+        self.replaced: Collection[Hashable] | None = None
 
     @cached_property
     def plan(self) -> Plan | None:
@@ -69,6 +72,8 @@ class Run:
     @cached_property
     def outcome(self) -> Outcome:
         """Its job's, as `status` shows it. srtctl records none."""
+        if self.number:
+            return self.job_run.outcome
         if not (self.history.events or "pdctl" in self.metadata):
             return Outcome("unknown")
         scheduled = self.job.scheduled() if self.job else Scheduled()
@@ -76,8 +81,34 @@ class Run:
 
     @cached_property
     def _benchmark(self) -> BenchmarkRun | None:
-        folder = str(self.path.relative_to(self.job_path)) if self.number else ""
-        return next((one for one in self.history.benchmarks if one.folder == folder), None)
+        return self.job_run._by_folder.get(str(self.path.relative_to(self.job_path)) if self.number else "")
+
+    @cached_property
+    def _by_folder(self) -> dict[str, BenchmarkRun]:
+        return {one.folder: one for one in reversed(self.history.benchmarks)}
+
+    @cached_property
+    def incidents(self) -> Incidents:
+        """Those of its whole job."""
+        return self.job_run.incidents if self.number else Incidents(self.history.attempt, self.plan)
+
+    @cached_property
+    def launched_at(self) -> tuple[float, int, int, str]:
+        """A key that sorts runs by the launch of their jobs."""
+        return self.job_run.launched_at if self.number else age_of(self.metadata, self.history.spans)
+
+    @cached_property
+    def traffic(self) -> str:
+        """What its benchmark sends, less the digest of its data. Older plans and srtctl leave that to the recipe."""
+        if self.plan and self.plan.benchmark.traffic:
+            return self.plan.benchmark.traffic
+        from launcher.recipe.cluster import Site
+        from launcher.workloads.base import workload_of
+
+        with contextlib.suppress(Refusal):
+            if self.loaded and self.loaded.recipe:
+                return workload_of(self.loaded.recipe, self.loaded.source, Site()).traffic
+        return ""
 
     @property
     def revision(self) -> int:
@@ -87,9 +118,9 @@ class Run:
     @property
     def has_no_benchmark(self) -> bool:
         """Whether it is a job that only served, or whose own benchmark ran in another folder after an update."""
-        is_moved = any(one.is_own for one in self.history.benchmarks)
-        only_serves = bool(self.plan and not self.plan.benchmark.until)
-        return not self.number and not self._benchmark and (is_moved or only_serves)
+        if self.number or self._benchmark:
+            return False
+        return any(one.is_own for one in self.history.benchmarks) or bool(self.plan and not self.plan.benchmark.until)
 
     @cached_property
     def verdict(self) -> tuple[str, str | None]:

@@ -2,40 +2,59 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.jobs.find import Filter, find_job, open_run
 from launcher.jobs.job import job_of
-from launcher.jobs.metadata import JOB_ID_FORM, key_of, latest_runs, tags_in
+from launcher.jobs.metadata import JOB_ID_FORM, age_of, key_of, latest_runs, tags_in
 from launcher.measure.point import find_results, find_scores
-from launcher.results.collect import Collected
+from launcher.results.collect import Collected, points_of, scores_of
 from launcher.results.runs import Run, find_runs
 
 
 def without_replaced(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
-    """Return the runs less those of jobs that were submitted again, and a sentence for each such job.
+    """Return the runs less those whose jobs were submitted again, and a sentence for each such job.
 
-    A job that has results stays for as long as its last run has none.
+    A job gives way point by point: it stays for the points and scores that no later run has measured. While its last
+    run has no result at all, it stays whole.
     """
-    metadata = {run: run.job_run.metadata for run in runs}
-    keys = {run: key_of(own) for run, own in metadata.items()}
-    jobs = {keys[run]: own for run, own in metadata.items() if "pdctl" in own}
-    latest = latest_runs(jobs)
-    involved = {*latest, *latest.values()}
-    measured = {keys[r] for r in runs if keys[r] in involved and (find_results(r.logs) or find_scores(r.logs))}
-    dropped, sentences = set(), []
-    for key in (key for key in jobs if key in latest):
-        old, new = jobs[key], jobs[latest[key]]
-        retried = f"Job {old.get('job_id')} ({old.get('job_name')}) was retried as job {new.get('job_id')}"
-        if key in measured and latest[key] not in measured:
-            sentences.append(f"{retried}, which has no result, so both are shown.")
+    by_job: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_job[key_of(run.job_run.metadata)].append(run)
+    jobs = {key: own[0].job_run.metadata for key, own in by_job.items() if "pdctl" in own[0].job_run.metadata}
+    latest, dropped, sentences = latest_runs(jobs), set[Run](), list[str]()
+    #: By the last run of a job: what it and the runs between have measured.
+    measured: dict[str, set[Hashable]] = {}
+    for key in sorted(latest, key=lambda key: age_of(jobs[key]), reverse=True):
+        old, new, own, last = jobs[key], jobs[latest[key]], by_job[key], by_job[latest[key]]
+        if latest[key] not in measured:
+            measured[latest[key]] = _measured(last)
+        outcome = "which takes its place"
+        if _has_results(own) and not _has_results(last):
+            outcome = "which has no result, so both are shown"
         else:
-            dropped.add(key)
-            sentences.append(f"{retried}, which takes its place.")
-    return [run for run in runs if keys[run] not in dropped], sentences
+            for run in own:
+                run.replaced = frozenset(measured[latest[key]])
+                dropped |= set() if _measured([run]) - run.replaced else {run}
+            if kept := _measured(own) - measured[latest[key]]:
+                outcome = f"which lacks {len(kept):,} of its results, so those are still shown"
+        measured[latest[key]] |= _measured(own)
+        retried = f"Job {old.get('job_id')} ({old.get('job_name')}) was retried as job {new.get('job_id')}"
+        sentences.insert(0, f"{retried}, {outcome}.")
+    return [run for run in runs if run not in dropped], sentences
+
+
+def _has_results(runs: Sequence[Run]) -> bool:
+    return any(find_results(run.logs) or find_scores(run.logs) for run in runs)
+
+
+def _measured(runs: Sequence[Run]) -> set[Hashable]:
+    places = {point.place for run in runs for point in points_of(run) if point.counts}
+    return places | {score.metric for run in runs for score in scores_of(run)}
 
 
 def paths_of(word: str, output_root: Callable[[], str]) -> list[Path]:
@@ -66,6 +85,7 @@ class Chosen(NamedTuple):
     #: Those that the filter left out, and a sentence for each job that was retried.
     unwanted: list[Run]
     retried: list[str]
+    paths: Sequence[Path]
 
 
 def choose_runs(paths: Sequence[Path], wanted: Filter, all_runs: bool = False) -> Chosen:
@@ -76,7 +96,7 @@ def choose_runs(paths: Sequence[Path], wanted: Filter, all_runs: bool = False) -
         message = f"no job in {', '.join(map(str, paths))} has {wanted}"
         raise refusal("no-results", message, "run pdctl status --json to see the jobs' tags and states")
     runs, retried = (runs, []) if all_runs else without_replaced(runs)
-    return Chosen(runs, list(unwanted), retried)
+    return Chosen(runs, list(unwanted), retried, paths)
 
 
 def skipped(found: Collected) -> list[Diagnostic]:

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from launcher.jobs.incidents import Span
+from launcher.measure.conditions import Span
 from launcher.measure.metrics import figures_of, totals_of
 from launcher.measure.point import number
 from launcher.plan import ROLES, Signals
@@ -61,19 +61,25 @@ class Series:
 
 def read_series(run: Run) -> list[Series]:
     """Return the series of each worker that the run's job has ever had, prefill first."""
-    # A new sampler says everything again, and not what has gone since the last one.
-    restarts = sorted(run.history.sampler_starts)
     try:
         info = run.metrics_file.stat()
     except OSError:
         return []
-    return list(_read(run.metrics_file, (info.st_ino, info.st_size, info.st_ctime_ns), tuple(restarts), run.signals))
+    return list(
+        _read(
+            run.metrics_file,
+            (info.st_ino, info.st_size, info.st_ctime_ns),
+            tuple(sorted(run.history.sampler_starts)),
+            run.signals,
+        )
+    )
 
 
 @lru_cache(maxsize=1)
 def _read(file: Path, stamp: object, restarts: Sequence[float], signals: Signals) -> list[Series]:
     """All of a job's benchmarks share one long file, so it is read again only when its `stamp` has changed."""
     readers: dict[str, _Reader] = {}
+    # A new sampler says everything again, and not what has gone since the last one.
     coming = list(restarts)
     for time, source, values in _samples(file):
         while coming and coming[0] <= time:

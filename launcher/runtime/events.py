@@ -34,7 +34,7 @@ import errno
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,8 @@ class EventLog:
 
         #: Whether an event could not be written for want of space.
         self.is_full = False
+        #: Each is given every event, once that is recorded.
+        self.listeners: list[Callable[[Event], None]] = []
         self._unwritten: list[str] = []
         self._may_be_cut = False
         # Room that is given back when the disk fills, so that the verdict can still be written.
@@ -69,9 +71,12 @@ class EventLog:
                 self.path.with_name(_RESERVE).unlink()
         self._unwritten.append(line)
         self.flush()
-        with contextlib.suppress(OSError, ValueError):
-            if text := describe(json.loads(line)):
-                print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
+        for recorded in parse_events([line]):
+            with contextlib.suppress(OSError, ValueError):
+                if text := describe(recorded):
+                    print(time.strftime("%Y-%m-%d %H:%M:%S"), text, flush=True)
+            for listener in self.listeners:
+                listener(recorded)
 
     def flush(self) -> bool:
         """Write the events that the file system has not taken yet. Return whether all are written."""

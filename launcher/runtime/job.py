@@ -95,9 +95,11 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
     if ending:
         deadline = time.monotonic() + _STOP_SECONDS_UNDER_SLURM
         supervisor.stop(_STOP_SECONDS_UNDER_SLURM, in_order=False)
+        lifecycle.mark_results()
         supervisor.keepers.remove_containers(deadline - time.monotonic())
     else:
         supervisor.stop(_STOP_SECONDS_AFTER_FAILURE if state == "failed" else math.inf)
+        lifecycle.mark_results()
         supervisor.tear_down(allocation.teardown)
         supervisor.keepers.remove_containers(_REMOVE_SECONDS)
     shutil.rmtree(scratch, ignore_errors=True)

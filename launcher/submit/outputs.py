@@ -101,7 +101,7 @@ def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], 
     optional = {"cluster": topology.site.cluster.cluster, "tags": list(tags), "setup_script": recipe.setup_script}
     optional["allocation"] = plan.job.allocation
     own: dict[str, Any] = {"format": METADATA_VERSION, "version": __version__, "file": source.file}
-    own |= {"variant": source.variant, "launch": surroundings_of(topology, plan)}
+    own |= {"variant": source.variant, "launched_at": round(time.time(), 3), "launch": surroundings_of(topology, plan)}
     if retry := topology.retry:
         own |= {"file": retry.file, "replaces": list(retry.replaces)}
         optional["retry_of"] = retry.job_id

@@ -20,7 +20,7 @@ from launcher.recipe.document import dotted, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
 from launcher.results.page import render
-from launcher.results.ranking import make_report
+from launcher.results.ranking import make_report, with_winners
 from launcher.results.runs import Run, find_runs
 from launcher.schedulers.allocation import hosts_of
 from launcher.submit.launch import launchable
@@ -29,7 +29,7 @@ from launcher.tune.answers import LimitAnswer, answers
 from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates, find_candidates
 from launcher.tune.driver import Driver, Tell, allot, remaining_problem
-from launcher.tune.jobs import TrialJobs
+from launcher.tune.jobs import TrialJobs, refuse_other_model
 from launcher.tune.journal import BEST, PAGE, RECIPE, Journal, held, new_folder, read_journal, save, write_journal
 from launcher.tune.recipes import TunedPoint, as_stored
 from launcher.tune.summary import Summary, foresee, summarise
@@ -80,7 +80,7 @@ def tune(request: TuneOptions, tell: Tell, warn: Warn) -> Summary:
         again = f"pdctl tune --resume {shlex.quote(str(folder))}"
         text = f"Tuning over {plural(len(candidates.problem.startable()), 'split')}. If interrupted, run: {again}"
         tell(text, {"status": "started", "folder": str(folder)})
-        jobs = TrialJobs(candidates, journal.allocation, folder, tell)
+        jobs = TrialJobs(candidates, journal, folder, tell)
         try:
             save = partial(write_journal, folder, journal)
             is_out_of_budget = Driver(candidates.problem, journal, jobs, save, tell).run()
@@ -118,6 +118,7 @@ def _prepare(request: TuneOptions, warn: Warn, is_real: bool) -> tuple[Candidate
     if candidates.is_local and not journal.is_local:
         warn("There is no sbatch here and no container is needed, so the trials run on this machine.")
     journal.is_local = candidates.is_local
+    refuse_other_model(candidates, journal)
     if is_real:
         _refuse_surroundings(candidates, is_queued=not (journal.is_local or journal.allocation))
     return candidates, journal
@@ -187,7 +188,7 @@ def _first_trials(candidates: Candidates, journal: Journal) -> list[Trial]:
         """The summary has all that the driver would tell."""
 
     problem, source = candidates.problem, candidates.block.source
-    jobs = TrialJobs(candidates, journal.allocation, None, ignore)
+    jobs = TrialJobs(candidates, journal, None, ignore)
     trials = Driver(problem, journal, jobs, ignore, ignore).next_trials()
     budget = problem.max_gpu_hours
     if journal.entries or any(not budget or allot(problem, [trial], budget, jobs.stopping) for trial in trials):
@@ -249,6 +250,8 @@ def store_answer(
     statistic = candidates.block.recipe.benchmark.limits.statistic
     limits = replace(Limits.in_ms(problem.ttft_ms, loosest), statistic=statistic)
     report = make_report([run for run in runs if not _is_prefill_profile(run)], limits, False)
+    winners = {(own["job_id"], own["concurrency"]) for own in summary.fields["front"]}
+    report = with_winners(report, lambda point: (point.run.job_id, point.concurrency) in winners)
     save(folder / PAGE, render(report, None, summary.sentences, summary.tables))
     files = {"recipe": str(folder / BEST) if chosen else None, "report": str(folder / PAGE), "folder": str(folder)}
     written = f"Wrote {folder / BEST} and {folder / PAGE}" if chosen else f"Wrote {folder / PAGE}"

@@ -18,21 +18,25 @@ from launcher.jobs.metadata import tags_in
 from launcher.jobs.status import UNKNOWN, Status
 from launcher.jobs.watch import Followed, watch
 from launcher.measure.curves import measurement_of
+from launcher.measure.marks import in_order
 from launcher.measure.point import Point
 from launcher.pipeline import Topology, plan_one
 from launcher.plan_file import read_plan
 from launcher.recipe.document import Map
+from launcher.results import provenance
 from launcher.results.collect import points_of
 from launcher.results.runs import runs_of
+from launcher.runtime.provenance import changes, model_fact, model_identity
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import job_times
 from launcher.schedulers import POLL_SECONDS
 from launcher.schedulers.admission import try_all
 from launcher.submit.launch import launch_errors, start
+from launcher.submit.provenance import record_of
 from launcher.tune.block import ROLE_KEYS
 from launcher.tune.candidates import Candidates
 from launcher.tune.driver import BY_DRIVER, BY_SLURM, Tell
-from launcher.tune.journal import JournalEntry, Result
+from launcher.tune.journal import Journal, JournalEntry, Result
 from launcher.tune.recipes import as_stored
 from launcher.tune.trials import Trial, TrialFailure
 from launcher.values import replace
@@ -47,6 +51,7 @@ NOT_THE_SHAPES = frozenset(
         *("gpu_fault", "gpu_busy", "gpu_missing", "imex_not_working", "nvlink_domain", "port_in_use"),
         *("rdma_port_down", "rdma_path_unreachable", "interface_missing", "no_address", "discovery_unavailable"),
         *("disk_full", "container_no_space", "start_failed", "output_unreachable", "output_deleted", "cancelled"),
+        *("disturbed", "tcp_fallback"),
     )
 )
 #: Kinds that show in one role, although the other may be at fault.
@@ -56,13 +61,14 @@ _OF_THE_PAIR = ("kv_transfer_failed", "prefill_decode_mismatch")
 class TrialJobs:
     """With no `folder`, as in a dry run, it only checks trials, and asks Slurm nothing."""
 
-    def __init__(self, candidates: Candidates, allocation: str | None, folder: Path | None, tell: Tell) -> None:
-        self._candidates, self._allocation, self._folder, self._tell = candidates, allocation, folder, tell
+    def __init__(self, candidates: Candidates, journal: Journal, folder: Path | None, tell: Tell) -> None:
+        self._candidates, self._journal, self._folder, self._tell = candidates, journal, folder, tell
+        self._allocation = journal.allocation
         self._checker = Checker(candidates.site)
         self._followed: dict[str, Followed] = {}
         self._watch = watch(self._followed.values(), _TICK_SECONDS)
         self._cancelled_at: dict[str, float] = {}
-        self.is_in_turn = bool(allocation) or candidates.is_local
+        self.is_in_turn = bool(self._allocation) or candidates.is_local
         self.stopping = BY_DRIVER if self.is_in_turn else BY_SLURM
 
     def obstacle(self, trial: Trial) -> Diagnostic | None:
@@ -74,6 +80,7 @@ class TrialJobs:
         return next((d for d in found if d.severity == "error"), None)
 
     def start(self, entry: JournalEntry, excluded: Collection[str]) -> None:
+        refuse_other_model(self._candidates, self._journal)
         topology = self._plan(entry.trial, {})
         if not self.is_in_turn and (directives := _directives(topology, entry.most_seconds, excluded)):
             topology = self._plan(entry.trial, directives)
@@ -175,22 +182,40 @@ def _directives(topology: Topology, most_seconds: float | None, excluded: Collec
     return directives
 
 
+def refuse_other_model(candidates: Candidates, journal: Journal) -> None:
+    """Raises Refusal if the recipe no longer leads to the model and the image that the earlier trials ran."""
+    now = {key: value for key, value in record_of(candidates.smallest).items() if key in ("models", "images")}
+    # An earlier release's journal does not say, and its jobs do.
+    folders = [Path(entry.output_dir) for entry in journal.entries if entry.output_dir and not journal.ran_on]
+    recorded = ({"models": provenance.record_of(runs_of(folder)[0]).get("models")} for folder in folders)
+    journal.ran_on = journal.ran_on or next((record for record in recorded if record["models"]), now)
+    names = [("model", *(model_fact(record, "name") for record in (journal.ran_on, now)))]
+    is_unknown = not (model_identity(journal.ran_on) and model_identity(now))
+    for label, old, new in (*changes(journal.ran_on, now), *(names if is_unknown else ())):
+        if old != new:
+            message = f"the {label} has changed from {old} to {new}, so what this tuning has measured does not hold"
+            raise candidates.block.source.refused("resume", ("model",), message, "restore it, or start a new tuning")
+
+
 def result_of(status: Status, history: History, seconds: float, statistic: str) -> Result:
     path = Path(status.output_dir)
     groups = [sorted(points_of(run), key=lambda point: point.result.get("started_at", 0)) for run in runs_of(path)]
     usable = _usable(groups)
     readings = tuple(tuple(measurement_of(point, statistic) for point in group) for group in usable)
     tokens = tuple(tuple(point.result["total_token_throughput"] for point in group) for group in usable)
+    marks = in_order(*(point.kinds for group in usable for point in group))
     if status.state == "succeeded":
         if any(readings):
-            return Result(status.state, seconds, readings, tokens)
+            return Result(status.state, seconds, readings, tokens, marks=marks)
         cause = {"kind": "no_result" if path.exists() else "output_deleted", "message": f"{path} has no result"}
+        if spoilt := next((point.spoilt_by for group in groups for point in group if point.spoilt_by), None):
+            cause = {"kind": "disturbed", "message": f"none of its points can be ranked, because {spoilt}"}
     else:
         cause = status.cause or {"kind": "cancelled", "message": "it was cancelled"}
     kind = str(cause.get("kind"))
     blamed = list(history.blamed)
-    if kind == "gpu_fault" and cause.get("node"):
-        blamed.append(str(cause["node"]))
+    if kind in ("gpu_fault", "node_lost") and cause.get("node"):
+        blamed += str(cause["node"]).split(",")
     plan = read_plan(path)
     # In the user's allocation the time limit is the allocation's, however short the trial.
     if blamed or kind in NOT_THE_SHAPES or (kind == "time_limit" and plan and plan.job.allocation):
@@ -203,7 +228,7 @@ def result_of(status: Status, history: History, seconds: float, statistic: str) 
         failure = TrialFailure(
             kind, None if kind in _OF_THE_PAIR else role, concurrency=concurrency, benchmark=benchmark
         )
-    return Result(status.state, seconds, readings, tokens, failure, str(cause.get("message")), tuple(blamed))
+    return Result(status.state, seconds, readings, tokens, failure, str(cause.get("message")), tuple(blamed), marks)
 
 
 def seconds_held(path: Path, history: History, is_over: bool) -> float:

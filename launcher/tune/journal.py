@@ -11,6 +11,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -22,6 +23,8 @@ from launcher.tune.trials import Split, Trial, TrialFailure, TrialOutcome
 from launcher.values import Value
 
 JOURNAL_VERSION = 2
+#: The kinds of failure that are by themselves a sign of too much load.
+_OF_LOAD = ("gpu_memory_exhausted", "host_memory_exhausted", "invalid_benchmark")
 JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
 
 
@@ -37,6 +40,8 @@ class Result(Value):
     failure: TrialFailure | None = None
     message: str = ""
     blamed_nodes: tuple[str, ...] = ()
+    #: The kinds of mark that its points have.
+    marks: tuple[str, ...] = ()
 
 
 @dataclass
@@ -79,11 +84,25 @@ class Journal:
     allocation: str | None = None
     entries: list[JournalEntry] = field(default_factory=list)
     refused: list[Refused] = field(default_factory=list)
+    #: The `models` and `images` of the provenance with which the tuning began.
+    ran_on: dict[str, Any] = field(default_factory=dict)
 
     @property
     def history(self) -> list[TrialOutcome]:
         ended = [(entry, entry.result) for entry in self.entries if entry.result and not entry.is_cut_short]
-        return [TrialOutcome(entry.trial, result.readings, entry.gpu_hours, result.failure) for entry, result in ended]
+        kinds = [set(result.marks) for _, result in ended if any(result.readings)]
+        outcomes, crashed = [], set[Split]()
+        for entry, result in ended:
+            failure = result.failure
+            if extra := next((set(result.marks) - other for other in kinds if other < set(result.marks)), None):
+                # It is not compared with a trial that has no such mark, and its split is tried again.
+                failure = TrialFailure(min(extra), is_transient=True)
+            elif failure and failure.concurrency and failure.kind not in _OF_LOAD and entry.trial.split not in crashed:
+                # One crash does not show that the load was too much.
+                crashed.add(entry.trial.split)
+                failure = TrialFailure(failure.kind, is_transient=True)
+            outcomes.append(TrialOutcome(entry.trial, result.readings, entry.gpu_hours, failure))
+        return outcomes
 
     @property
     def gpu_hours(self) -> float:

@@ -1,5 +1,6 @@
 """The ordinary recipes that a tuning makes from the user's: one for each trial, and the best."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -93,10 +94,14 @@ class Recipes:
             entry = self._benchmark(list(benchmark.concurrencies), {})
         else:
             times = {key: search.limits.ms(key) for key in search.limits.seconds if key == "ttft" or benchmark.osl > 1}
-            limits = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items()}
-            entry = self._benchmark("auto", limits)
-            auto = {"first": search.first, "most": search.most, "points": max(search.points, 2)}
-            entry.put("auto", wrap(auto | ({"fit": True} if search.fit and limits else {})))
+            aim = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items()}
+            # The search aims a little under a limit, or at one of its own. Results and logs name the user's.
+            looser = [ms for ms in self._block.tpot_limits if ms and ms >= times.get("tpot", math.inf) * (1 - 1e-9)]
+            entry = self._benchmark("auto", self._limits(min(looser, default=None)) if aim else {}, bool(aim))
+            auto: dict[str, Any] = {"first": search.first, "most": search.most, "points": max(search.points, 2)}
+            entry.put(
+                "auto", wrap(auto | ({"aim": aim} if aim else {}) | ({"fit": True} if search.fit and aim else {}))
+            )
         entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
         return entry
 
@@ -104,13 +109,13 @@ class Recipes:
         ttft = self._block.recipe.benchmark.limits.ttft
         return {**({"ttft": ttft} if ttft else {}), **self._block.tpot_limits.get(tpot_ms, {})}
 
-    def _benchmark(self, concurrencies: list[int] | str | None, limits: Mapping[str, Any]) -> Map:
+    def _benchmark(self, concurrencies: list[int] | str | None, limits: Mapping[str, Any], aims: bool = False) -> Map:
         entry: Map = self._block.source.document["benchmark"].copy()
         for key in ("concurrencies", "limits", "auto"):
             entry.pop(key, None)
         statistic = self._block.recipe.benchmark.limits.statistic
         # The base of a front has no concurrencies, and its variants add limits.
-        if statistic != "median" and (limits or not concurrencies):
+        if statistic != "median" and (limits or aims or not concurrencies):
             limits = {**limits, "statistic": statistic}
         for key, value in (("concurrencies", concurrencies), ("limits", dict(limits))):
             if value:

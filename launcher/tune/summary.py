@@ -90,7 +90,7 @@ def _answer_fields(problem: SearchProblem, journal: Journal, answer: LimitAnswer
 
 def _pick_fields(problem: SearchProblem, journal: Journal, pick: Pick | None) -> dict[str, Any]:
     if not pick:
-        unknown = ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure")
+        unknown = ("concurrency", "tput_per_gpu", "ttft_ms", "tpot_ms", "job_id", "job_failure", "marks")
         return _roles(None) | dict.fromkeys(unknown)
     entries = [entry for entry in journal.entries if entry.trial.key == pick.trial and not entry.is_cut_short]
     return _roles(pick.split) | {
@@ -100,6 +100,7 @@ def _pick_fields(problem: SearchProblem, journal: Journal, pick: Pick | None) ->
         "tpot_ms": pick.measured.tpot_ms,
         "job_id": entries[-1].job_id,
         "job_failure": _failure_fields(entries[-1]),
+        "marks": list(entries[-1].result.marks) if entries[-1].result else [],
     }
 
 
@@ -137,10 +138,10 @@ def _conclusion(candidates: Candidates, answer: LimitAnswer, fields: dict[str, A
         f"{pick.split.name} at concurrency {own['concurrency']:,}, with {own['tput_per_gpu']:,.1f} tok/s/GPU, "
         f"TTFT {_ms(own['ttft_ms'])} ms and TPOT {_ms(own['tpot_ms'])} ms in job {own['job_id']}"
     )
-    failed = ""
+    failed = f" It is marked {' and '.join(own['marks'])}." if own["marks"] else ""
     if failure := own["job_failure"]:
         where = f" at concurrency {failure['concurrency']:,}" if failure["concurrency"] else ""
-        failed = f" This point is valid, but its job failed later{where}, with {failure['kind']}."
+        failed += f" This point is valid, but its job failed later{where}, with {failure['kind']}."
     if not answer.best:
         return f"Nothing met {limits}. The nearest was {pick.share_of_limit - 1:.0%} over: {point}.{failed}"
     doubt = "" if pick.is_safe else " It is within the noise of a limit, so another run may be past it."

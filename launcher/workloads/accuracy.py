@@ -43,7 +43,7 @@ class Accuracy(OwnClient):
 
     def __init__(self, recipe: Recipe, source: Source, site: Site) -> None:
         super().__init__(recipe, source, site)
-        self.reads = f"{_SAMPLING} {_OWN_KEYS.get(self.settings.type, 'num_shots')}"
+        self.reads = f"min_score {_SAMPLING} {_OWN_KEYS.get(self.settings.type, 'num_shots')}"
 
     def check(self, roles: Mapping[str, RoleConfig]) -> Iterator[Diagnostic]:
         for role, key in itertools.product(roles.values(), ("max_tokens", "max_context_length")):
@@ -68,6 +68,7 @@ class Accuracy(OwnClient):
     def _command(self, target: Target, name: str) -> list[Text]:
         argv = [*self.command(target, "evaluate"), "--eval", name, "--logs", target.logs]
         is_strict = self.recipe.frontend.type == "dynamo"
+        argv += [f"--min-score={self.settings.min_score}"] if self.settings.min_score else []
         return argv + ["--install"] * bool(target.client.container) + ["--strict-api"] * is_strict
 
 
@@ -80,7 +81,7 @@ class LmEval(Accuracy):
 
     def idle_keys(self) -> Iterator[tuple[str, str]]:
         if self.recipe.post_eval.command:
-            yield f"{_SAMPLING} num_shots", "post_eval.command runs the evaluation"
+            yield f"min_score {_SAMPLING} num_shots", "post_eval.command runs the evaluation"
         elif self.site.environ.get("INFMAX_WORKSPACE"):
             yield f"{_SAMPLING} num_shots", "INFMAX_WORKSPACE is set and InferenceX's script runs the evaluation"
 

@@ -35,6 +35,10 @@ class _Aiperf(OwnClient):
     traffic_keys = "aiperf_args"
 
     @property
+    def empties_caches(self) -> bool:
+        return not self.settings.agentperf_client_dir
+
+    @property
     def planned_levels(self) -> list[int]:
         return []
 
@@ -66,7 +70,8 @@ class _Aiperf(OwnClient):
         argv = [*self.measuring_command(target, "aiperf"), *ours, *options({"package": benchmark.aiperf_package})]
         # On the host, aiperf is installed only if the recipe names the package.
         argv += ["--install"] if target.client.container or benchmark.aiperf_package else []
-        defaults = {"endpoint-type": "chat", "streaming": "", "tokenizer-trust-remote-code": "", **flags}
+        defaults = {"endpoint-type": "chat", "streaming": "", **flags}
+        defaults |= {"tokenizer-trust-remote-code": ""} if target.trusts_remote_code else {}
         # aiperf reads the workers' metrics unless the recipe itself sets this key to false.
         if self.source.has(("benchmark", "aiperf_server_metrics")) and not benchmark.aiperf_server_metrics:
             defaults |= {} if "server-metrics" in written else {"no-server-metrics": ""}
@@ -78,6 +83,7 @@ class SharedPrefixes(_Aiperf):
     """Measures what routing by cache gains: prompts of one length, with more and more of each being a shared prefix."""
 
     reads = f"{_KEYS} isl osl num_requests concurrency concurrencies prefix_ratios"
+    traffic_keys = "aiperf_args num_requests"
 
     @property
     def lengths(self) -> tuple[int, int]:
@@ -153,7 +159,7 @@ class AgentPerf(TraceReplay):
 
     _BY_AIPERF = f"{_KEYS} {_GOODPUT} trace_file req_rate num_requests"
     reads = f"{_BY_AIPERF} concurrencies concurrency agentperf_client_dir agentperf_config"
-    traffic_keys = "aiperf_args req_rate"
+    traffic_keys = "aiperf_args req_rate num_requests"
 
     @property
     def folder(self) -> str:
@@ -176,6 +182,9 @@ class AgentPerf(TraceReplay):
             self.require("concurrencies")
         checkout, config = benchmark.agentperf_client_dir, benchmark.agentperf_config
         if checkout and config:
+            message = "pdctl does not read the figures of AgentPerf's client, so the report and the gate will have none"
+            fix = "read them in the job's logs/agentperf, or set trace_file in place of agentperf_client_dir"
+            target.diagnostics.warning("not-implemented", ("benchmark", "agentperf_client_dir"), message, fix)
             argv = self.measuring_command(target, "agentperf")
             argv += ["--checkout", self.path(target, checkout), "--config", self.path(target, config)]
             return checked(target.step([*argv, "--concurrencies", ",".join(map(str, self._levels()))]))

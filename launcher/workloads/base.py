@@ -11,14 +11,16 @@ from msgspec import Struct
 from launcher.diagnostics import Diagnostic, Refusal, choose_from
 from launcher.engines.base import RoleConfig
 from launcher.engines.interface import Endpoint
-from launcher.holes import BENCHMARK_NUMBER, Text, cat
+from launcher.holes import BENCHMARK_NUMBER, RUN_ID, Text, cat
 from launcher.measure.limits import Limits, parse_time
 from launcher.plan import ROLES
 from launcher.plugins import WORKLOADS
+from launcher.programs.bench import EMPTIER_FILE
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
-from launcher.recipe.schema import BenchmarkBlock, Recipe
+from launcher.recipe.schema import Aim, BenchmarkBlock, Recipe
 from launcher.recipe.source import Findings, Source
+from launcher.secrets import hide, is_secret_name
 from launcher.steps import Step, logs_dir, program
 from launcher.values import replace
 
@@ -41,6 +43,8 @@ class Target(Struct, frozen=True):
     is_rehearsal: bool
     #: Whether an earlier benchmark may have run on it.
     has_served: bool
+    #: Whether a role stores prompts where other jobs do, so that even a new deployment may find them.
+    shares_storage: bool
     #: The client's step, without a command and without `written`, the recipe's own variables.
     client: Step
     written: Mapping[str, Text]
@@ -54,6 +58,11 @@ class Target(Struct, frozen=True):
     @property
     def logs(self) -> Text:
         return logs_dir(self.client.container)
+
+    @property
+    def trusts_remote_code(self) -> bool:
+        """Whether the workers were told to run the code in the model's repository. Only then may a client."""
+        return any(role.on("trust-remote-code") for role in self.roles.values())
 
     def step(self, argv: Iterable[Text], env: Mapping[str, Text] | None = None, **changes: Any) -> Step:
         """Return the benchmark's step. The recipe's variables beat `env`."""
@@ -69,7 +78,7 @@ class Workload:
     keys: ClassVar[type[BenchmarkBlock] | None] = None
     #: The keys of `BenchmarkBlock` that it reads beside `STEP_KEYS`, and those of any block that define its traffic.
     reads: str = ""
-    traffic_keys: ClassVar[str] = ""
+    traffic_keys: str = ""
 
     #: Whether its client is one of pdctl's programs. Any other gets the deployment's variables and the power package's,
     #: and afterwards the job judges its results and sees whether it sent any request.
@@ -111,7 +120,17 @@ class Workload:
     @property
     def traffic(self) -> str:
         """What it sends, beside its model and its data. Points are ranked together only if this is the same."""
-        return " ".join(f"{key}={getattr(self.settings, key)}" for key in self.traffic_keys.split())
+        words = []
+        for key in self.traffic_keys.split():
+            value = getattr(self.settings, key)
+            pairs = {f"{key}.{k}": value[k] for k in sorted(value)} if isinstance(value, dict) else {key: value}
+            words += [f"{name}={own}" for name, own in pairs.items() if not is_secret_name(name)]
+        return hide(" ".join("_".join(word.split()) for word in words), self.source.secrets)
+
+    @property
+    def empties_caches(self) -> bool:
+        """Whether its client asks for the caches to be emptied before each point."""
+        return False
 
     @property
     def planned_levels(self) -> list[int]:
@@ -187,17 +206,22 @@ class OwnClient(Workload):
         gpus = f"gpus_{agg}" if agg else f"gpus_{prefill + decode}_ctx_{prefill}_gen_{decode}"
         argv = [*self.command(target, name), f"--name={self.recipe.name}", "--tokenizer", target.model]
         argv += ["--results", cat(target.logs, "/", self.folder), "--suffix", gpus, f"--traffic={self.traffic}"]
-        argv += [cat("--salt=", BENCHMARK_NUMBER)] if target.has_served else []
+        if target.has_served or target.shares_storage:
+            argv.append(cat("--salt=", RUN_ID if target.shares_storage else "", BENCHMARK_NUMBER))
+        argv += ["--trust-remote-code"] * target.trusts_remote_code
         limits = self.limits(target)
         argv += [f"--limit-{latency}-seconds={most}" for latency, most in limits.seconds.items()]
-        argv += [f"--limit-statistic={limits.statistic}"] if limits.seconds else []
-        return argv + self.judging_options(target) + ["--rehearsal"] * target.is_rehearsal
+        argv += [f"--limit-statistic={limits.statistic}"] if limits.seconds or limits.statistic != "median" else []
+        return argv + self.judging_options(target, target.logs) + ["--rehearsal"] * target.is_rehearsal
 
-    def judging_options(self, target: Target) -> list[Text]:
-        """Return what a client must know to tell a valid point from an invalid one."""
+    def judging_options(self, target: Target, logs: Text) -> list[Text]:
+        """Return what a client must know to tell a valid point from an invalid one. It names its folder `logs`."""
         interval = max(role.tokens("stream-interval") for role in target.roles.values())
         argv = [cat(f"--worker={e.worker.name}=", e.url) for e in target.endpoints if e.url]
         argv += [f"--stream-interval={interval}"] if interval > 1 else []
+        if self.empties_caches and any(role.caches_prefixes for role in target.roles.values()):
+            argv += ["--emptier", cat(logs, "/", EMPTIER_FILE)]
+            argv += ["--may-be-warm"] * (target.has_served or target.shares_storage)
         return argv + ["--arbitrary-text"] * (not target.has_real_weights) + self.failure_limit
 
     @property
@@ -218,7 +242,7 @@ class OwnClient(Workload):
             message = f"benchmark.limits.{key} has no effect, because an answer of one token (osl: 1) has no TPOT"
             target.diagnostics.warning("no-effect", (*where, key), message, f"remove {key}, or raise benchmark.osl")
             written = None
-        elif given.statistic != "median" and not (written or given.ttft):
+        elif given.statistic != "median" and not (written or given.ttft or self.settings.auto.aim != Aim()):
             message = "benchmark.limits has a statistic, but no limit to apply it to"
             target.diagnostics.warning("no-effect", (*where, "statistic"), message, "add ttft, tpot or intvty")
         tpot = parse_time(written) if isinstance(written, str) else written and 1 / written

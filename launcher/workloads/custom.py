@@ -16,6 +16,14 @@ class Custom(Workload):
     reads = "command isl osl concurrencies concurrency max_failure_rate"
     has_power_windows = True
 
+    @property
+    def traffic(self) -> str:
+        """What its command sends is not known, but for what the recipe says in the keys and variables of harnesses."""
+        settings, env = self.settings, self.recipe.environment | self.settings.env
+        known = {"isl": settings.isl or env.get("ISL"), "osl": settings.osl or env.get("OSL")}
+        known["random_range_ratio"] = env.get("RANDOM_RANGE_RATIO")
+        return " ".join(f"{key}={str(value).strip()}" for key, value in known.items() if value)
+
     def steps(self, target: Target) -> list[Step]:
         self.require("command")
         if self.settings.is_auto:

@@ -15,7 +15,7 @@ _WHERE = ("benchmark", "dump")
 class Replay(OwnClient):
     reads = "dump rollouts evaluations offload concurrency max_failure_rate"
     may_pause, proves_deployment = False, True
-    folder = "replay"
+    folder, empties_caches = "replay", True
 
     @property
     def planned_levels(self) -> list[int]:
@@ -35,7 +35,7 @@ class Replay(OwnClient):
         argv += ["--tokenizer=", "--suffix=", "--results", cat(LOGS, "/replay"), "--pause-file", cat(LOGS, "/paused")]
         argv += [f"--concurrency={benchmark.concurrency}"] if benchmark.concurrency else []
         switches = {"native": target.has_sglang_api, "evaluations": benchmark.evaluations, "offload": benchmark.offload}
-        argv += [*self.judging_options(target), *(f"--{name}" for name, on in switches.items() if on)]
+        argv += [*self.judging_options(target, LOGS), *(f"--{name}" for name, on in switches.items() if on)]
         return checked(target.step(argv, {"PDCTL_LOGS": LOGS}, container=None))
 
     def preflight(self, roles: Mapping[str, RoleConfig]) -> Iterator[Diagnostic]:

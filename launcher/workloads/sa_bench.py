@@ -8,10 +8,20 @@ from msgspec import structs
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RoleConfig
 from launcher.holes import Text, cat, url
+from launcher.measure.limits import parse_time
 from launcher.programs.bench import is_built_in
+from launcher.recipe.cluster import Site
 from launcher.recipe.flags import options
+from launcher.recipe.schema import Recipe
+from launcher.recipe.source import Source
 from launcher.steps import Step
 from launcher.workloads.base import OwnClient, Target, checked, stem_of
+
+#: With few prompts for each stream, much of a point is its ramp, and TPOT comes out lower.
+_TRAFFIC = (
+    "req_rate num_prompts_mult num_warmup_mult use_chat_template custom_tokenizer tokenizer_mode "
+    "reuse_http_connections slow_down_sleep_time slow_down_wait_time"
+)
 
 
 class SaBench(OwnClient):
@@ -20,9 +30,16 @@ class SaBench(OwnClient):
         "seed custom_tokenizer tokenizer_mode dataset_name dataset_path reuse_http_connections client_processes "
         "slow_down_sleep_time slow_down_wait_time auto max_failure_rate"
     )
-    traffic_keys = "isl osl random_range_ratio req_rate use_chat_template"
     can_search = holds_connections = proves_deployment = has_power_windows = True
     may_pause = False
+
+    def __init__(self, recipe: Recipe, source: Source, site: Site) -> None:
+        super().__init__(recipe, source, site)
+        self.traffic_keys = _TRAFFIC if self.repeats_prompts else f"isl osl random_range_ratio {_TRAFFIC}"
+
+    @property
+    def empties_caches(self) -> bool:
+        return self.repeats_prompts
 
     @property
     def repeats_prompts(self) -> bool:
@@ -94,11 +111,14 @@ class SaBench(OwnClient):
         if rate != math.inf:
             what = f"caps the load at {rate:g} requests a second, so auto may stop before the workers are full"
             _warn(target, "req_rate", what, "remove benchmark.req_rate")
-        if auto.fit and not self.limits(target).seconds:
+        aim = {f"aim-{name}-seconds": str(parse_time(at)) for name, at in structs.asdict(auto.aim).items() if at}
+        if auto.fit and not (aim or self.limits(target).seconds):
             message = "benchmark.auto.fit looks for where a limit is reached, and this benchmark has no limit"
             raise self.mistake(message, "add benchmark.limits, or remove fit", "auto", "fit")
-        given = {f"auto-{name}": str(int(value)) for name, value in structs.asdict(auto).items() if value is not None}
-        return {"concurrencies": "auto", **given}
+        given = {
+            f"auto-{name}": str(int(value)) for name, value in structs.asdict(auto).items() if isinstance(value, int)
+        }
+        return {"concurrencies": "auto", **given, **aim}
 
     def _slow_down(self, target: Target) -> list[Text]:
         """SGLang's decode workers can be held back while prefill fills their batches."""

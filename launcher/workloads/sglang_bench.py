@@ -10,7 +10,7 @@ _REQUESTS = 128
 
 class SglangBench(OwnClient):
     reads = "isl osl concurrencies req_rate limits num_requests max_failure_rate"
-    traffic_keys = "isl osl req_rate"
+    traffic_keys = "isl osl req_rate num_requests"
     holds_connections, may_pause = True, False
     repeats_prompts = False
 

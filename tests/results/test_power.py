@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from launcher.jobs.incidents import Span
+from launcher.measure.conditions import Span
 from launcher.programs.gpus.samples import GpuSample, readings
 from launcher.results.power import energy
 from tests.results.outputs import pdctl_job, pick, put, result

@@ -180,6 +180,10 @@ class SglangConfig(RoleConfig):
         return is_linked or (self.has_host_cache and self.get(STORE_BACKEND) == "mooncake")
 
     @property
+    def has_storage_tier(self) -> bool:
+        return self.uses_store or (self.has_host_cache and STORE_BACKEND in self)
+
+    @property
     def store_is_set_by_flag(self) -> bool:
         return bool({"master_server_address", "client_server_address"} & set(as_mapping(self.get(STORE_CONFIG))))
 

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from launcher.step_io import NOTE
+
+#: What the step that empties caches prints once it takes requests, and the file of `logs/` that has its URL.
+EMPTIER_LISTENS, EMPTIER_FILE = f"{NOTE} ready to empty the caches", ".emptier"
+
 
 def is_built_in(custom_tokenizer: str | None) -> bool:
     """Whether a recipe's `custom_tokenizer` needs no class from the image: srtctl's own are DeepSeek-V4's template."""

@@ -1,11 +1,15 @@
 """Runs aiperf once for each point, and writes what it measured as a result file. Its own files stay in `artifacts/`."""
 
+from __future__ import annotations
+
 import argparse
+import codecs
 import os
 import shutil
 import tempfile
 import time
 import urllib.request
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +17,15 @@ from launcher.files import patiently
 from launcher.measure.convert import cancels_requests, from_aiperf
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys, tools
-from launcher.programs.bench.answers import spot_check
+from launcher.programs.bench.answers import SPOT_CHECKS, spot_check
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.recording import Points, measuring_parser, window
+from launcher.programs.bench.sender import LoadRequest, send
+from launcher.programs.bench.stream import encode_completion
 from launcher.step_io import report
 from launcher.web import UNREACHABLE
 
+_FEWEST_TO_WARM_UP, _WARM_UP_WORDS, _WARM_UP_TOKENS, _WARM_UP_SECONDS = 5, 64, 16, 600
 _CANCELLING_FLAGS = {"--benchmark-duration", "--warmup-duration", "--request-cancellation-rate"}
 
 
@@ -44,8 +51,8 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
         with tools.program("aiperf", args.package or "aiperf", args.install, pinned=bool(args.package)) as aiperf:
             if args.check:
                 return 0
-            if args.trace:
-                patiently(lambda: points.sends(args.trace))
+            if data := args.trace or _value_of("--input-file", theirs):
+                patiently(lambda: points.sends(_lines_of(Path(data))))
             with keys.as_flag(aiperf) as with_key:
                 return _measure(args, points, [aiperf, *theirs], with_key, Path(scratch, "tokenizers"))
 
@@ -83,12 +90,47 @@ def _measure(args: argparse.Namespace, points: Points, words: list[str], with_ke
             own += ["--no-fixed-schedule"] if args.trace and not any("fixed-schedule" in w for w in given) else []
         report("progress", f"aiperf, run {number + 1} of {len(args.run)}")
         wait_for_inputs()
+        _warm_up(args, int(level))
+        # A run with a seed of its own sends other prompts than the earlier ones.
+        points.referee.empty_caches(is_repeated=not any(word.startswith("--random-seed") for word in own))
+        points.referee.begin()
         with points.logs.staged(f"artifacts/{args.results.name}{ending}_c{level}_{number}") as artifacts:
             command = [aiperf, "profile", f"--url={args.url}", f"--artifact-dir={artifacts}", *shared, *own, *theirs]
             result, has_cancelled = _profile(command, env, artifacts, int(level))
-        if not points.add(result, ending, [spot_check(args)], has_cancelled or bool(given & _CANCELLING_FLAGS)):
+        # aiperf starts again from the top of a trace that has run out.
+        if args.emptier and args.trace and not any("cache-bust" in word for word in given):
+            result["warm_cache"] = args.trace.is_file() and result["num_prompts"] > sum(
+                1 for _ in _lines_of(args.trace)
+            )
+        # Its own warm-up and its scenarios send requests that it does not count.
+        also_sent = None if any("warmup" in word or word == "--scenario" for word in given) else SPOT_CHECKS
+        if not points.add(
+            result, ending, [spot_check(args)], has_cancelled or bool(given & _CANCELLING_FLAGS), also_sent
+        ):
             break
     return points.status()
+
+
+def _value_of(flag: str, words: Sequence[str]) -> str | None:
+    flat = [part for word in words for part in word.split("=", 1)]
+    return next((value for name, value in zip(flat, flat[1:]) if name == flag), None)
+
+
+def _lines_of(data: Path) -> Iterator[bytes]:
+    """Yield the lines of a file or of a folder's files that are not empty, however they end."""
+    for path in sorted(filter(Path.is_file, (data, *data.rglob("*")))):
+        with open(path, "rb") as stream:
+            yield from (line + b"\n" for raw in stream if (line := raw.removeprefix(codecs.BOM_UTF8).strip()))
+
+
+def _warm_up(args: argparse.Namespace, level: int) -> None:
+    """The first batch of each size is slow. These are not the run's prompts, and the run shows any failure."""
+    count = max(level, _FEWEST_TO_WARM_UP)
+    prompts = (" ".join(os.urandom(2).hex() for _ in range(_WARM_UP_WORDS)) for _ in range(count))
+    requests = [
+        LoadRequest(encode_completion(args.url, args.model, p, _WARM_UP_TOKENS), _WARM_UP_TOKENS) for p in prompts
+    ]
+    send(args.url, requests, count, stall_seconds=_WARM_UP_SECONDS)
 
 
 def _profile(command: list[str], env: dict[str, str], artifacts: Path, level: int) -> tuple[dict[str, Any], bool]:

@@ -30,7 +30,7 @@ _TOKEN_ZERO = ("!", "#0")
 #: One broken worker of several is enough to spoil a point. Any other token must fill nearly every answer.
 _TOKEN_ZERO_SHARE, _OTHER_SHARE, _OTHER_PROMPTS = 0.1, 0.9, 4
 _PROMPTS = ("The history of Rome", "def quicksort(items):", "To bake bread, first", "Whales are mammals that")
-_TOKENS = 32
+SPOT_CHECKS, _TOKENS = len(_PROMPTS), 32
 _STALL_SECONDS = 60.0
 
 

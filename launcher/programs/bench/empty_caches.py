@@ -1,6 +1,7 @@
-"""Empties the workers' prefix caches before a benchmark whose prompts an earlier one may have sent.
+"""Empties the workers' prefix caches: once, or whenever a client asks for that between two points.
 
-A cache that cannot be emptied fails nothing, and gets a warning of the kind `warm_cache`, which marks the results.
+It is a step of its own since Dynamo's workers take the request only from Dynamo's client, which a benchmark's image may
+lack. A cache that cannot be emptied fails nothing, and the results that it may have answered are marked `warm_cache`.
 """
 
 from __future__ import annotations
@@ -8,19 +9,27 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
+import multiprocessing
 import os
+import socketserver
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from typing import Any
 
+from launcher.files import replacing
+from launcher.programs import ProgramError
+from launcher.programs.bench import EMPTIER_LISTENS
+from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
 from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
 _ENDPOINT = "clear_kv_blocks"
-_ANSWER_SECONDS = 120
+_ANSWER_SECONDS, _ALL_SECONDS = 120, 600
 #: An engine refuses while it still holds requests, as it may just after a benchmark was stopped.
 _BUSY_SECONDS = 30
 
@@ -34,8 +43,54 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--role", nargs="+", action="append", default=[], help="a role, and the paths to ask it on")
     parser.add_argument("--shared-storage", action="append", default=[], help="a role whose storage is not the job's")
     parser.add_argument("--dynamo", metavar="URL", help="the frontend, if the workers are Dynamo's")
+    parser.add_argument("--serve", nargs=2, metavar=("HOST", "FILE"), help="listen there, and put the URL in FILE")
     add_workers(parser)
     args = parser.parse_args(argv)
+    if args.serve:
+        _serve(args, *args.serve)
+    for problem in (problems := _empty(args)):
+        report("warning", f"{problem}; pdctl update --restart starts a role afresh", kind="warm_cache")
+    if not problems:
+        report("progress", "the prefix caches are empty")
+    return 0
+
+
+def ask_to_empty(file: Path) -> str | None:
+    """The client's side. Return why a cache may still hold earlier prompts, if one may."""
+    try:
+        url = ResultsFolder(file.parent).read_from(file.name, 0, is_patient=False).decode()
+        return "; ".join(json.loads(fetch(url, {}, _ALL_SECONDS)[1])) or None
+    except (ProgramError, ValueError, *UNREACHABLE) as error:
+        return f"the prefix caches were not emptied, since the step for that did not answer ({error})"
+
+
+def _serve(args: argparse.Namespace, host: str, file: str) -> None:
+    """Only who can read the file knows the path, so no one else can empty a cache."""
+    path = "/" + os.urandom(16).hex()
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 10
+
+        def do_POST(self) -> None:
+            self.rfile.read(min(int(self.headers.get("Content-Length", 0)), 100))
+            if self.path != path:
+                self.send_error(404)
+                return
+            # A process can start Dynamo's runtime only once.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                answer = json.dumps(pool.submit(_empty, args).result()).encode()
+            self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\n" + answer)
+
+    with socketserver.TCPServer((host, 0), Handler) as server:
+        with replacing(Path(file), mode=0o600) as draft:
+            draft.write_text(f"http://{host}:{server.server_address[1]}{path}")
+        print(EMPTIER_LISTENS, flush=True)
+        server.serve_forever()
+
+
+def _empty(args: argparse.Namespace) -> list[str]:
+    """Return a sentence for each role whose cache could not be emptied."""
+    problems = []
     for role, *paths in args.role:
         shared = "its storage backend is not the job's own, and is left alone" if role in args.shared_storage else None
         if args.dynamo:
@@ -44,14 +99,8 @@ def main(argv: list[str]) -> int:
         else:
             workers = [worker for worker in workers_of(args) if worker.role == role]
             why = _insisting(partial(_directly, workers, paths)) or shared
-        if why:
-            message = (
-                f"the prefix cache of {role} was not emptied, so it may hold an earlier benchmark's prompts: {why}"
-            )
-            report("warning", f"{message}; pdctl update --restart {role} starts it afresh", kind="warm_cache")
-        else:
-            report("progress", f"the prefix cache of {role} is empty")
-    return 0
+        problems += [f"the prefix cache of {role} was not emptied: {why}"] if why else []
+    return problems
 
 
 def _insisting(attempt: Callable[[], str | None]) -> str | None:

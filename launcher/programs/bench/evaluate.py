@@ -18,6 +18,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from launcher.measure.convert import from_lm_eval
+from launcher.measure.point import is_more_better
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys, tools
 from launcher.programs.bench.folder import ResultsFolder
@@ -33,7 +34,8 @@ _HARNESS = '. benchmarks/benchmark_lib.sh; s=0; run_eval --framework lm-eval --p
 _HARNESS += "append_lm_eval_summary; exit $s"
 _HARNESS_FILES = ("meta_env.json", "results*.json", "sample*.jsonl")
 
-Scores = dict[str, float]
+#: Each score, and for those that say, how many answers it rests on.
+_Scored = tuple[dict[str, float], dict[str, int]]
 
 
 def main(argv: list[str]) -> int:
@@ -43,6 +45,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--logs", type=Path, required=True)
     parser.add_argument("--workspace", type=Path, help="InferenceX's checkout")
     parser.add_argument("--max-failure-rate", type=float, default=0.0)
+    parser.add_argument("--min-score", type=float, default=0.0)
     for name in _SETTINGS:
         parser.add_argument(f"--{name}", dest=name)
     for name in ("install", "check", "strict-api"):
@@ -74,10 +77,16 @@ def _run(args: argparse.Namespace) -> int:
     if args.max_failure_rate and not failures:
         _unused(args, tool, ["max-failure-rate"])
     if not args.check:
-        result = {"benchmark": args.eval, "tool": tool, "model_id": args.model, "settings": settings, "scores": scores}
+        result = {"benchmark": args.eval, "tool": tool, "model_id": args.model, "settings": settings}
+        values, counts = scores
+        result |= {"scores": values, "counts": counts, "min_score": args.min_score or None}
         result |= {"started_at": start, "ended_at": time.time(), **failures}
         logs.write_json(f"accuracy/scores_{args.eval}.json", result)
-        report("result", "; ".join(f"{metric}: {score:.4f}" for metric, score in scores.items()))
+        said = {n: f"{n}: {v:.4f}" + (f" over {counts[n]:,} answers" if n in counts else "") for n, v in values.items()}
+        report("result", "; ".join(said.values()))
+        if low := [said[name] for name, value in values.items() if value < args.min_score and is_more_better(name)]:
+            fix = "compare its flags with a job that scored well, with pdctl report --compare"
+            raise ProgramError(f"{low[0]}, and benchmark.min_score is {args.min_score:g}", fix, low, "low_score")
     return 0
 
 
@@ -88,11 +97,11 @@ def _unused(args: argparse.Namespace, tool: str, names: Iterable[str]) -> None:
 
 def _run_eval(
     args: argparse.Namespace, logs: ResultsFolder, name: str, settings: dict[str, str], source: str
-) -> Scores:
+) -> _Scored:
     known = {key: value for key, value in settings.items() if f'"--{key}"' in source}
     _unused(args, _RUN_EVAL, [key for key in settings if key not in known])
     if args.check:
-        return {}
+        return {}, {}
     command = [sys.executable, "-m", _RUN_EVAL, f"--base-url={args.url}", f"--model={args.model}"]
     output = tools.run([*command, f"--eval-name={name}", *(f"--{key}={value}" for key, value in known.items())])
     written = re.findall(r"^Writing (?:results|report) to (.+)$", "\n".join(output), re.MULTILINE)
@@ -104,17 +113,20 @@ def _run_eval(
     # It scores a request that failed as a wrong answer.
     if score is None or not (score or figures.get("output_throughput")):
         raise tools.no_result(_RUN_EVAL, "scored nothing, and counted no tokens", output)
-    return {args.eval: float(score)}
+    # Only its progress bar says how many questions there were, once for each repeat.
+    asked = re.findall(r"\| ([0-9]{1,9})/\1 \[", "\n".join(output))[-1:] or [settings.get("num-examples", 0)]
+    count = int(asked[0]) * int(known.get("repeat", 1))
+    return {args.eval: float(score)}, {args.eval: count} if count else {}
 
 
-def _sgl_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> tuple[Scores, float]:
+def _sgl_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> tuple[_Scored, float]:
     """Return the score, and the share of requests that failed."""
     flags = {key: key for key in ("num-examples", "num-threads", "max-tokens", "temperature", "top-p")}
     flags["repeat"] = "n-repeats"
     _unused(args, "sgl-eval", [key for key in settings if key not in flags])
     with tools.program("sgl-eval", "sgl-eval", args.install) as program:
         if args.check:
-            return {}, 0.0
+            return ({}, {}), 0.0
         command = [program, "run", args.eval, f"--base-url={args.url}/v1", f"--model={args.model}"]
         command += [f"--{flags[key]}={value}" for key, value in settings.items() if key in flags]
         with logs.staged("accuracy") as folder, keys.as_flag(program) as with_key:
@@ -129,10 +141,11 @@ def _sgl_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str,
     if rate:
         allowed = f"max_failure_rate: {args.max_failure_rate:g} allows"
         report("warning", f"{rate:.1%} of the requests failed, which {allowed}; sgl-eval scored them as wrong")
-    return {args.eval: float(aggregate["score"])}, rate
+    count = int(figures.get("num_examples") or settings.get("num-examples", 0)) * int(settings.get("repeat", 1))
+    return ({args.eval: float(aggregate["score"])}, {args.eval: count} if count else {}), rate
 
 
-def _lm_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> Scores:
+def _lm_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, str]) -> _Scored:
     _unused(args, "lm-eval", [key for key in ("max-context-length", "categories") if key in settings])
     environ, is_chat = os.environ, "api" not in settings
     model = {
@@ -162,15 +175,17 @@ def _lm_eval(args: argparse.Namespace, logs: ResultsFolder, settings: dict[str, 
             with tempfile.TemporaryDirectory(prefix="pdctl-eval-") as folder:
                 output = tools.run([program, *words, f"--output_path={folder}"])
                 runs.append(_collect(logs, Path(folder).rglob("*.json*"), output))
-    return {metric: statistics.fmean(run[metric] for run in runs) for metric in runs[0]} if runs else {}
+    values, counts = runs[0] if runs else ({}, {})
+    means = {metric: statistics.fmean(run[0][metric] for run in runs) for metric in values}
+    return means, {metric: count * len(runs) for metric, count in counts.items()}
 
 
-def _harness(args: argparse.Namespace, logs: ResultsFolder) -> Scores:
+def _harness(args: argparse.Namespace, logs: ResultsFolder) -> _Scored:
     if not (args.workspace / "benchmarks" / "benchmark_lib.sh").is_file():
         message = f"{args.workspace} has no benchmarks/benchmark_lib.sh"
         raise ProgramError(message, "point INFMAX_WORKSPACE at InferenceX's checkout, or set post_eval.command")
     if args.check:
-        return {}
+        return {}, {}
     # The library knows some of the harness's variables by other names.
     names = {"EVAL_CONCURRENT_REQUESTS": "EVAL_CONC", "CONC": "EVAL_CONC", "TP": "PREFILL_TP", "EP_SIZE": "PREFILL_EP"}
     names |= {f"{role}DP_ATTENTION": f"{role or 'PREFILL_'}DP_ATTN" for role in ("", "PREFILL_", "DECODE_")}
@@ -186,15 +201,15 @@ def _harness(args: argparse.Namespace, logs: ResultsFolder) -> Scores:
     return _collect(logs, [path for path, _ in files() - before], output)
 
 
-def _collect(logs: ResultsFolder, paths: Iterable[Path], output: list[str]) -> Scores:
+def _collect(logs: ResultsFolder, paths: Iterable[Path], output: list[str]) -> _Scored:
     """Copy lm-eval's files to where a harness takes them from, and return the scores in them."""
     files = sorted(paths, key=lambda path: path.name)
     for path in files:
         logs.copy(path, f"eval_results/{path.name}")
     results = tools.read_result(next((p for p in files if p.name.startswith("results")), None), "lm-eval", output)
-    scores = from_lm_eval(results) if isinstance(results.get("results"), dict) else {}
+    scores = from_lm_eval(results) if isinstance(results.get("results"), dict) else ({}, {})
     samples = [path for path in files if path.name.startswith("sample")]
-    if not scores or (samples and not any(map(_has_answers, samples))):
+    if not scores[0] or (samples and not any(map(_has_answers, samples))):
         raise tools.no_result("lm-eval", "scored nothing, or every answer was empty", output)
     return scores
 

@@ -59,6 +59,6 @@ def _judge(logs: Path, max_failure_rate: float) -> tuple[list[str], list[str]]:
                 raise error.__cause__ from None
             skipped.append(f"the report will skip logs/{name}: {error}")
             continue
-        if not point.counts:
+        if point.reason:
             invalid.append(f"{point.label}: {point.reason} (logs/{name})")
     return invalid, skipped

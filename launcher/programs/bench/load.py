@@ -5,33 +5,32 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import json
 import math
 import multiprocessing
 import random
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import asdict, field, fields
+from dataclasses import field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from launcher.files import patiently
-from launcher.measure.auto import Search, conclusion, next_concurrency
-from launcher.measure.curves import Measurement, mean_at, measurement_of, shares_of_limits
-from launcher.measure.point import SEARCHED, point_of
+from launcher.measure.point import SEARCHED
 from launcher.programs import ProgramError
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dataset import Conversation, read_dataset
 from launcher.programs.bench.figures import figures
 from launcher.programs.bench.keys import advice
 from launcher.programs.bench.prompts import Prompts
-from launcher.programs.bench.recording import Points, limits_of, measuring_parser, window
+from launcher.programs.bench.recording import Points, measuring_parser, window
 from launcher.programs.bench.sender import STALL_SECONDS, Batch, LoadRequest, cores, send
 from launcher.programs.bench.stream import encode_completion
+from launcher.programs.bench.sweep import add_sweep_options, concurrencies
 from launcher.programs.bench.tools import guarded
+from launcher.programs.bench.verdict import Referee
 from launcher.step_io import report
-from launcher.values import Value, replace
+from launcher.values import Value
 from launcher.web import UNREACHABLE, fetch
 
 _WARMUP_RATE = 250.0
@@ -39,10 +38,7 @@ _WARMUP_RATE = 250.0
 _TOKENS_PER_WRITER = 200_000
 #: The client is the bottleneck if a process used this share of a core, or if bytes waited for it so long.
 _BUSY_SHARE = 0.9
-_LAG_SECONDS, _LAG_SHARE_OF_TTFT = 0.005, 0.05
-Results = Sequence[Mapping[str, Any]]
-
-_SETTINGS = [field.name for field in fields(Search) if field.name != "limits"]
+_LAG_SECONDS, _LAG_SHARE_OF_TTFT = 0.02, 0.1
 
 
 class _Source(Value):
@@ -77,9 +73,6 @@ class _Source(Value):
         rng = random.Random(seed)
         order = rng.sample(range(len(self.rows)), len(self.rows))
         chosen = sorted(order, key=self.used.__contains__)[:count]
-        if again := len(self.used.intersection(chosen)):
-            message = f"{again:,} of this point's {len(chosen):,} requests were sent in an earlier point"
-            report("warning", f"{message}, so a prefix cache may hold them; use a larger data set, or fewer points")
         self.used.update(chosen)
         rng.shuffle(chosen)
         return [self.encode(*self.rows[index]) for index in chosen]
@@ -120,40 +113,51 @@ def main(argv: list[str]) -> int:
 def _run(args: argparse.Namespace) -> int:
     points = Points(args, "sa-bench")
     rows = read_dataset(args.dataset) if args.dataset else []
-    prompts = Prompts(args.tokenizer, args.chat_template and not rows, args.custom_tokenizer, args.tokenizer_mode)
-    source = _Source(args, prompts, _rendered(args, prompts, rows))
+    tokenizer = (args.custom_tokenizer, args.tokenizer_mode, args.trust_remote_code)
+    prompts = Prompts(args.tokenizer, args.chat_template and not rows, *tokenizer)
+    sent, is_plain = _rendered(args, prompts, rows)
+    source = _Source(args, prompts, sent)
+    lacks_template = args.chat_template and (is_plain if rows else not prompts.chat_template)
+    marks = {"token_ids": not rows and prompts.format == "token_ids", "no_chat_template": lacks_template}
     if args.check:
         return 0
-    if args.dataset:
-        patiently(lambda: points.sends(args.dataset))
+    if rows:
+        points.sends(
+            json.dumps([row if isinstance(row, str) else [row.messages, row.tools], n]).encode() for row, n in rows
+        )
+    if marks["token_ids"] or (lacks_template and not rows):
+        report("warning", prompts.shortcoming(args.chat_template))
     levels: list[int] = []
     for number, level in enumerate(concurrencies(args, points.results, len(rows))):
         levels.append(level)
         # A point has the same random requests whatever others the recipe lists, and none that another left in a cache.
         seed = f"{args.seed}/{level}/{levels[:number].count(level)}"
-        result, problems = _point(source, level, seed)
-        if not points.add(result, problems=problems):
+        result, problems = _point(source, points.referee, level, seed)
+        if not points.add(result | marks, problems=problems, also_sent=level * args.warmup_mult):
             break
     return points.status()
 
 
 def _rendered(
     args: argparse.Namespace, prompts: Prompts, rows: list[tuple[str | Conversation, int]]
-) -> list[tuple[str | Conversation, int]]:
-    """Turn each conversation into a prompt. If only the server has the chat template, they stay conversations."""
+) -> tuple[list[tuple[str | Conversation, int]], bool]:
+    """Turn each conversation into a prompt, and say whether that is plain text.
+
+    If only the server has the chat template, they stay conversations.
+    """
     if args.chat_template:
         rows = [(prompts.render(row) or row if isinstance(row, Conversation) else row, tokens) for row, tokens in rows]
         if args.check or not any(isinstance(row, Conversation) for row, _ in rows):
-            return rows
+            return rows, False
         chat = {"messages": [{"role": "user", "content": f"{random.random()}"}]}
         # A healthy deployment may lose one request.
         probes = [LoadRequest(encode_completion(args.url, args.model, chat, 2), 2)] * 3
         errors = [reply.error for reply in send(args.url, probes, 1, stall_seconds=args.stall_seconds).replies]
         if not all(errors):
-            return rows
+            return rows, False
         message = f"the model's chat template could not be loaded, and the server took no chat request ({errors[0]})"
         report("warning", f"{message}, so each conversation's messages are joined and sent as plain text")
-    return [(row.as_plain_text() if isinstance(row, Conversation) else row, tokens) for row, tokens in rows]
+    return [(row.as_plain_text() if isinstance(row, Conversation) else row, tokens) for row, tokens in rows], True
 
 
 def _send(args: argparse.Namespace, requests: list[LoadRequest], level: int, begin: Callable[[], None]) -> Batch:
@@ -176,14 +180,17 @@ def _failed_warm_up(args: argparse.Namespace, requests: list[LoadRequest], level
     return batch
 
 
-def _point(source: _Source, level: int, seed: str) -> tuple[dict[str, Any], list[str | None]]:
+def _point(source: _Source, referee: Referee, level: int, seed: str) -> tuple[dict[str, Any], list[str | None]]:
     """Return a point's figures, and what besides failed requests makes it invalid."""
-    args = source.args
+    args, unused = source.args, len(source.rows) - len(source.used)
     warmup = _requests(source, level * args.warmup_mult, _WARMUP_RATE, f"{seed}/warm-up", is_warm_up=True)
     measured = _requests(source, level * args.prompts_mult, args.request_rate, seed)
     if len(measured) < level * args.prompts_mult:
         wanted = f"concurrency {level} wants {level * args.prompts_mult} requests"
         report("warning", f"{wanted}, but the data set has only {len(measured)}")
+    if source.rows:
+        referee.empty_caches(is_repeated=len(measured) > unused)
+    referee.begin()
     report("progress", f"concurrency {level}: {len(warmup)} requests to warm up, then {len(measured)}", begins=level)
     batch, nonsense = _failed_warm_up(args, warmup, level), None
     if not batch:
@@ -221,8 +228,9 @@ def _strain(batch: Batch, level: int, ttft: float) -> dict[str, Any]:
     if is_bottleneck:
         report(
             "warning",
-            f"at concurrency {level} the client was the bottleneck: a process used {batch.cpu_share:.0%} of a core and "
-            f"read {batch.lag * 1000:.0f} ms late; raise benchmark.client_processes, or give the client its own node",
+            f"concurrency {level} is not ranked, because the client was the bottleneck: a process used "
+            f"{batch.cpu_share:.0%} of a core and read {batch.lag * 1000:.0f} ms late; "
+            "raise benchmark.client_processes, or give the client its own node",
         )
     # No key may end in `ms`: InferenceX would publish it as a latency.
     return {
@@ -285,80 +293,3 @@ def slowed(args: argparse.Namespace) -> Iterator[Callable[[], None]]:
     finally:
         timer.cancel()
         tell(None)
-
-
-def add_sweep_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--concurrencies", required=True, help="such as 4,8,16; or auto")
-    for name in _SETTINGS:
-        parser.add_argument(f"--auto-{name}", type=int)
-
-
-def concurrencies(args: argparse.Namespace, results: Results, data_set_size: int) -> Iterator[int]:
-    """Yield each concurrency to measure. The caller adds its result to `results` before it asks for the next."""
-    if args.concurrencies != "auto":
-        yield from map(int, args.concurrencies.split(","))
-        return
-    given = {name: value for name in _SETTINGS if (value := getattr(args, f"auto_{name}")) is not None}
-    search, statistic = Search(limits_of(args), **given), args.limit_statistic
-    ceiling = "benchmark.auto.most"
-    # A point sends each of a data set's requests at most once, so no more than those can be in flight.
-    if 0 < data_set_size < search.most:
-        search, ceiling = replace(search, most=data_set_size), "the size of the data set"
-    readings: list[Measurement] = []
-    while (level := next_concurrency(search, readings)) is not None:
-        report("progress", _progress(search, readings, level, statistic))
-        yield level
-        # Its figures would mislead the search, and it fails the job in any case.
-        if not (point := point_of(results[-1])).counts:
-            report("warning", f"the search stops, because the point at concurrency {level} is invalid")
-            return
-        readings.append(measurement_of(point, statistic))
-    found = conclusion(search, readings)
-    if found.concurrency is None:
-        report("warning", _unmet(search, readings, statistic), search=asdict(found))
-        return
-    winning = [result for result in results if result["max_concurrency"] == found.concurrency]
-    if search.limits.tpot and not any(f"{statistic}_tpot_ms" in result for result in winning):
-        report("warning", "the limit on TPOT could not be checked: each reply had one token, or arrived all at once")
-    why = {
-        "limit": f"a little more breaks {search.limits}",
-        "saturated": "throughput no longer rises beyond it",
-        "most": f"more may be better, but {ceiling} allows only {search.most:,}",
-        "points": f"more may be better, but benchmark.auto.points allows only {search.points}",
-    }[found.reason]
-    if search.fit and found.reason == "points":
-        why = f"it is the highest within {search.limits} of the {len(readings)} points measured"
-    rate = fmean(result["output_throughput"] for result in winning)
-    figures = f"{rate:,.0f} output tokens/s and {_latencies(mean_at(readings, found.concurrency), statistic)}"
-    report("result", f"the search chose concurrency {found.concurrency}, with {figures}; {why}", search=asdict(found))
-
-
-def _progress(search: Search, readings: Sequence[Measurement], level: int, statistic: str) -> str:
-    again = " again" if any(reading.concurrency == level for reading in readings) else ""
-    step = f"point {len(readings) + 1} of at most {search.points} is concurrency {level}{again}"
-    if not readings:
-        goal = f"the most throughput within {search.limits}"
-        return f"searching for {goal if search.limits.seconds else 'where throughput stops rising'}; {step}"
-    last = readings[-1]
-    share = max(shares_of_limits(search.limits, last))
-    used = f" ({share:.0%} of the limit)" if share else ""
-    return f"concurrency {last.concurrency} had {_latencies(last, statistic)}{used}; {step}"
-
-
-def _unmet(search: Search, readings: Sequence[Measurement], statistic: str) -> str:
-    def worst(level: int) -> Measurement:
-        return max((one for one in readings if one.concurrency == level), key=share)
-
-    def share(reading: Measurement) -> float:
-        return max(shares_of_limits(search.limits, reading))
-
-    nearest = min((worst(reading.concurrency) for reading in readings), key=share)
-    return (
-        f"no concurrency that was measured meets {search.limits}; "
-        f"the nearest is {nearest.concurrency}, with {_latencies(nearest, statistic)}"
-    )
-
-
-def _latencies(reading: Measurement, statistic: str) -> str:
-    named = (("TTFT", reading.ttft_ms), ("TPOT", reading.tpot_ms))
-    return f"{statistic} " + ", ".join(f"{name} {value:,.2f} ms" for name, value in named if value is not None)

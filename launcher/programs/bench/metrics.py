@@ -26,6 +26,7 @@ from launcher.measure.metrics import LATEST_FILE, added_up, figures_of
 from launcher.plan import ROLES, Signals
 from launcher.programs.bench.folder import Appended, patient_output
 from launcher.programs.bench.keys import with_advice
+from launcher.step_io import NOTE
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
 #: A job may serve for weeks, so the interval doubles each time that the file grows by this much.
@@ -96,7 +97,7 @@ def _sample(source: _Source) -> dict[str, Any] | None:
         status, text = 0, str(error)
     if status != 200:
         if not source.failures:
-            print(f"{source.name}: {source.url}: {with_advice(f'HTTP {status}') if status else text}", flush=True)
+            print(NOTE, f"{source.name}: {source.url}: {with_advice(f'HTTP {status}') if status else text}", flush=True)
         source.failures += 1
         return None
     values = parse_metrics(text)

@@ -12,7 +12,6 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import is_built_in
 from launcher.programs.bench.dataset import Conversation
 from launcher.programs.bench.tools import waiter
-from launcher.step_io import report
 
 # Low ids are special in most vocabularies.
 _FIRST_ORDINARY_ID = 100
@@ -28,18 +27,31 @@ _DEEPSEEK_V4 = ("<\uff5cbegin\u2581of\u2581sentence\uff5c><\uff5cUser\uff5c>", "
 class Prompts:
     """Prompts are text if there is a tokenizer, as sa-bench's are, and otherwise token ids."""
 
-    def __init__(self, model: str, chat_template: bool, custom: str | None = None, mode: str | None = None) -> None:
+    def __init__(
+        self, model: str, chat_template: bool, custom: str | None = None, mode: str | None = None, trusts: bool = False
+    ) -> None:
+        """`trusts` if the code in the model's repository may be run."""
         # Its threads do not survive a fork.
         os.environ["TOKENIZERS_PARALLELISM"] = "false"
         self._is_deepseek_v4 = mode == "deepseek_v4" or bool(custom and is_built_in(custom))
-        self._tokenizer = _load_tokenizer(model, mode) if is_built_in(custom) else _load_custom(model, custom or "")
+        self._tokenizer: Any = None
+        self._why_none = ""
+        if custom and not is_built_in(custom):
+            self._tokenizer = _load_custom(model, custom, trusts)
+        else:
+            self._tokenizer, self._why_none = _load_tokenizer(model, mode, trusts)
         self._vocabulary = self._tokenizer.vocab_size if self._tokenizer is not None else _vocabulary(model)
         self.format = "token_ids" if self._tokenizer is None else "text"
         self.chat_template = chat_template and self._has_template()
-        if chat_template and not self.chat_template:
-            report("warning", "the model's chat template could not be loaded, so the prompts are sent without it")
         #: The tokens that the template adds.
         self.overhead = len(self._encode(self._wrap("a"))) - 1 if self.chat_template else 0
+
+    def shortcoming(self, wants_template: bool) -> str:
+        """Say how the prompts differ from those that were asked for."""
+        if self._tokenizer is not None:
+            return "the model's chat template could not be loaded, so the prompts are sent without it, and so marked"
+        sent = "token ids without the chat template" if wants_template else "token ids"
+        return f"the tokenizer could not be loaded ({self._why_none}), so the prompts are sent as {sent}, and so marked"
 
     def make(self, length: int, rng: random.Random) -> str | list[int]:
         """Return a prompt of `length` tokens, its template included, that shares no prefix with another."""
@@ -93,28 +105,28 @@ class Prompts:
         return str(self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
 
 
-def _load_tokenizer(model: str, mode: str | None) -> Any:
+def _load_tokenizer(model: str, mode: str | None, trusts: bool) -> tuple[Any, str]:
+    """Return the tokenizer, or None and the reason."""
     was_there, wait = os.path.exists(model), waiter(model)
     try:
         import transformers
 
         try:
             slow = {"use_fast": False} if mode == "slow" else {}
-            return transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=True, **slow)
+            return transformers.AutoTokenizer.from_pretrained(model, trust_remote_code=trusts, **slow), ""
         except Exception:  # A model that is newer than the library still has its tokenizer.json.
-            return transformers.PreTrainedTokenizerFast.from_pretrained(model)
+            return transformers.PreTrainedTokenizerFast.from_pretrained(model), ""
     except Exception as error:  # Whatever the image's libraries raise.
         if was_there and not os.path.exists(model):
             wait()
-            return _load_tokenizer(model, mode)
-        print(f"no tokenizer ({type(error).__name__}: {error}); sending token ids", flush=True)
-        return None
+            return _load_tokenizer(model, mode, trusts)
+        return None, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
 
 
-def _load_custom(model: str, name: str) -> Any:
+def _load_custom(model: str, name: str, trusts: bool) -> Any:
     module, _, attribute = name.rpartition(".")
     try:
-        return getattr(importlib.import_module(module), attribute).from_pretrained(model, trust_remote_code=True)
+        return getattr(importlib.import_module(module), attribute).from_pretrained(model, trust_remote_code=trusts)
     except Exception as error:  # Whatever the user's class raises.
         fix = "name a class with from_pretrained, as module.Class, and put it on PYTHONPATH with benchmark.env"
         raise ProgramError(f"benchmark.custom_tokenizer {name} cannot be loaded: {error}", fix) from error

@@ -1,32 +1,30 @@
-"""What becomes of a measured point, whichever client measured it: its verdict, its file, and srtctl's rollup."""
+"""What becomes of a measured point, whichever client measured it: its file, and srtctl's rollup."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import csv
 import fnmatch
 import hashlib
-import io
 import itertools
 import json
-import math
 import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
+from launcher.measure.csv_text import csv_text
 from launcher.measure.limits import LIMIT_KEYS, Limits
-from launcher.measure.point import TCP_FALLBACK, failure_rate, gpus_in, why_invalid
+from launcher.measure.point import gpus_in, point_of, why_invalid
 from launcher.plan import Signals
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys
 from launcher.programs.bench.figures import percentile
 from launcher.programs.bench.folder import ResultsFolder
-from launcher.programs.health.drain import DRAIN_SECONDS, drain
+from launcher.programs.bench.verdict import Referee
+from launcher.programs.health.drain import DRAIN_SECONDS
 from launcher.step_io import report
 
 _FIX = (
@@ -40,7 +38,7 @@ _RUN_KEYS = {
     "e2el_mean_ms": "mean_e2el_ms",
     "completed_requests": "completed",
     **{key: key for key in ("total_input_tokens", "total_output_tokens", "valid", "invalid_reason", "rehearsal")},
-    "failure_rate": "failure_rate",
+    **{key: key for key in ("failure_rate", "marks")},
 }
 #: How much of the end of each decode log is read.
 _LOG_BYTES = 32 << 20
@@ -62,7 +60,10 @@ def measuring_parser(name: str) -> argparse.ArgumentParser:
     parser.add_argument("--limit-statistic", default="median")
     parser.add_argument("--stream-interval", type=int, default=1, help="the engine's steps for each chunk")
     parser.add_argument("--arbitrary-text", action="store_true", help="the answers are not a real model's")
-    parser.add_argument("--salt", type=int, default=0, help="makes random prompts differ from an earlier benchmark's")
+    parser.add_argument("--salt", default="", help="makes random prompts differ from an earlier benchmark's")
+    parser.add_argument("--emptier", type=Path, help="the file that says whom to ask to empty the workers' caches")
+    parser.add_argument("--may-be-warm", action="store_true", help="a cache may hold prompts from before this client")
+    parser.add_argument("--trust-remote-code", action="store_true", help="as the workers do")
     parser.add_argument("--rehearsal", action="store_true")
     parser.add_argument("--check", action="store_true", help="look for what the run will need, and send nothing")
     return parser
@@ -77,45 +78,11 @@ def window(start: float, end: float) -> dict[str, float]:
     return {"started_at": start, "ended_at": end, "benchmark_start_time_unix": start, "benchmark_end_time_unix": end}
 
 
-def judge(
-    args: argparse.Namespace,
-    label: str,
-    result: Mapping[str, Any],
-    problems: Sequence[str | None] = (),
-    has_cancelled: bool = False,
-) -> dict[str, Any]:
-    """Return the keys that say whether a point that has just ended is valid, and if not, why.
-
-    `problems` are the reasons that its client has found. `has_cancelled` if the client cut requests off on purpose.
-    """
-    limit, error = args.max_failure_rate, str(result.get("first_error") or "")
-    first = f" (the first: {error if 'API key' in error else keys.with_advice(error)})" if error else ""
-    reasons = [reason + first] if (reason := why_invalid(result, limit)) else []
-    if (failed := round(result.get("failed", 0))) and not reasons:
-        failures = f"{failed:,} of {round(result.get('completed', 0)) + failed:,} requests failed"
-        report("warning", f"at {label}, {failures}, which max_failure_rate: {limit:g} allows{first}")
-    reasons += [problem for problem in problems if problem and problem not in "".join(reasons)]
-    drained, held = _drained(args, label, has_cancelled)
-    if drained is False:
-        reasons.append(f"requests were still held {args.drain_seconds:g} s after the last reply ({held})")
-    verdict = {"valid": not reasons, "invalid_reason": "; ".join(reasons) or None, "drained": drained}
-    return {"failure_rate": failure_rate(result) or 0.0, "max_failure_rate": limit, **verdict}
-
-
-def _drained(args: argparse.Namespace, label: str, has_cancelled: bool) -> tuple[bool | None, str]:
-    """Return whether the workers became idle, or None if that cannot be known, and who holds what."""
-    workers = dict(word.split("=", 1) for word in args.worker)
-    counts, before = drain(workers, args.drain_seconds), math.inf
-    # An engine may run cancelled requests to their end. The next point should not share it with them.
-    while has_cancelled and 0 < (total := sum(filter(None, counts.values()))) < before:
-        counts, before = drain(workers, args.drain_seconds), total
-    held = ", ".join(f"{name} holds {count:,}" for name, count in counts.items() if count)
-    if held and has_cancelled:
-        # vLLM's gauges keep their last value if its last requests are aborted.
-        message = f"after {label}, {held} by its own count; these may be the requests that the run cancelled"
-        report("warning", f"{message}, so they are not taken for a leak")
-        return None, held
-    return (not held if any(count is not None for count in counts.values()) else None), held
+def digest_of(data: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for block in data:
+        digest.update(block)
+    return digest.hexdigest()[:12]
 
 
 class Points:
@@ -124,16 +91,12 @@ class Points:
     def __init__(self, args: argparse.Namespace, kind: str) -> None:
         self._args, self._kind, self._traffic = args, kind, args.traffic
         self.logs = ResultsFolder(args.results.parent)
+        self.referee = Referee(args, self.logs)
         self.results: list[dict[str, Any]] = []
 
-    def sends(self, data: Path) -> None:
-        """Note the file or folder that the requests come from. Two of one name may hold different work."""
-        digest = hashlib.sha256()
-        for path in sorted(filter(Path.is_file, (data, *data.rglob("*")))):
-            with open(path, "rb") as stream:
-                for block in iter(partial(stream.read, 1 << 20), b""):
-                    digest.update(block)
-        self._traffic = f"{self._traffic} data={digest.hexdigest()[:12]}".strip()
+    def sends(self, data: Iterable[bytes]) -> None:
+        """Note what the requests come from. Two files of one name may hold different work."""
+        self._traffic = f"{self._traffic} data={digest_of(data)}".strip()
 
     def add(
         self,
@@ -141,46 +104,39 @@ class Points:
         ending: str = "",
         problems: Sequence[str | None] = (),
         has_cancelled: bool = False,
+        also_sent: int | None = 0,
     ) -> bool:
         """Judge a point and write it, in the results' folder with `ending`. Return whether another is worth running."""
-        args = self._args
+        args, level = self._args, figures["max_concurrency"]
+        folder, name = args.results.name + ending, f"results_concurrency_{level}_{args.suffix}.json"
         result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
         result |= {**figures, "rehearsal": args.rehearsal, "traffic": self._traffic, **limits_of(args).as_keys}
-        result |= judge(args, f"concurrency {result['max_concurrency']}", result, problems, has_cancelled)
-        if TCP_FALLBACK in self.logs.names():
-            result[TCP_FALLBACK] = True
-        folder, name = args.results.name + ending, f"results_concurrency_{result['max_concurrency']}_{args.suffix}.json"
+        result = self.referee.judge(f"concurrency {level}", folder, result, problems, has_cancelled, also_sent)
         taken = self.logs.names(folder)
         names = [name, *(f"repeat{repeat}_{name}" for repeat in range(2, len(taken) + 2))]
         self.logs.write_json(f"{folder}/{next(name for name in names if name not in taken)}", result)
         self.results.append(result)
         write_rollup(self.logs, self._kind, args.name, args.suffix, self.results)
-        summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if result["valid"] else "INVALID"
-        report("result", f"concurrency {result['max_concurrency']}: {summary}")
+        summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if not why_invalid(result) else "INVALID"
+        report("result", f"concurrency {level}: {summary}")
         return bool(result.get("completed")) and result["drained"] is not False
 
     def status(self) -> int:
         """Return the client's exit status. The first invalid point is the job's cause."""
-        invalid = [result for result in self.results if not result["valid"]]
+        invalid = [result for result in self.results if why_invalid(result)]
         reasons = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
         if reasons:
             message, fix = f"the benchmark is invalid at {reasons[0]}", keys.advice(reasons[0]) or _FIX
             report("cause", message, kind="invalid_benchmark", fix=fix, evidence=reasons)
+        elif not self._has_met_limits():
+            report("warning", f"no point that counts meets {limits_of(self._args)}", kind="unmet")
         return 1 if reasons else 0
 
-
-def csv_text(rows: Iterable[Iterable[Any]]) -> str:
-    """Return rows as CSV in which no text is a spreadsheet's formula."""
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
-    return text.getvalue()
-
-
-def _cell(value: Any) -> Any:
-    if isinstance(value, str):
-        value = value.replace("\0", "")
-        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in ("\t", "\r") else value
-    return float(f"{value:.9g}") if isinstance(value, float) else value
+    def _has_met_limits(self) -> bool:
+        limits, points = limits_of(self._args), list(map(point_of, self.results))
+        # A search says for itself how near it came.
+        is_said = not limits.seconds or any(point.is_searched for point in points)
+        return is_said or any(point.counts and limits.strain(point.metrics) <= 1 for point in points)
 
 
 def write_rollup(logs: ResultsFolder, kind: str, name: str, suffix: str, results: Sequence[Mapping[str, Any]]) -> None:
@@ -207,6 +163,7 @@ def write_rollup(logs: ResultsFolder, kind: str, name: str, suffix: str, results
             "Total Token Throughput per GPU": result.get("total_token_throughput", 0) / gpus if gpus else None,
             "Valid": result["valid"],
             "Rehearsal": result["rehearsal"],
+            "Marks": " ".join(result["marks"]),
         }
         for result in sorted(results, key=lambda result: result["max_concurrency"])
     ]

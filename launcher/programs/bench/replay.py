@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import json
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -12,16 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from launcher.files import patiently
+from launcher.measure.point import why_invalid
 from launcher.programs import ProgramError
 from launcher.programs.bench.answers import degenerate, fail_miscounted
 from launcher.programs.bench.dumps import BadDump, Rollout, Sample, read_dump, rollouts_of
 from launcher.programs.bench.figures import figures, percentile
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.keys import advice, with_advice
-from launcher.programs.bench.recording import judge, measuring_parser, window
+from launcher.programs.bench.recording import digest_of, measuring_parser, window
 from launcher.programs.bench.sender import LoadRequest, send
 from launcher.programs.bench.stream import encode_request
 from launcher.programs.bench.tools import guarded
+from launcher.programs.bench.verdict import Referee
 from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
@@ -48,15 +51,21 @@ def _run(args: argparse.Namespace) -> int:
         for path in dict.fromkeys(rollout.path for rollout in rollouts):
             _read(path)
         return 0
-    logs = ResultsFolder(args.results.parent)
+    logs, first = ResultsFolder(args.results.parent), ""
+    referee = Referee(args, logs)
     for turn, rollout in enumerate(rollouts):
         if rollout.fell_back:
             report("warning", f"rollout {rollout.label} has no dump of its own, so it falls back to {rollout.path}")
-        between = _between_rollouts(args, logs, workers, turn) if turn else {}
-        result = _replay(args, rollout, _read(rollout.path, is_patient=bool(turn))) | between
+        # New weights empty the prefix cache, and a colocated trainer borrows the GPUs.
+        is_empty = referee.empty_caches(is_repeated=True)
+        between = {"cache_flushed": is_empty, **(_offload(args, logs, workers) if args.offload else {})} if turn else {}
+        samples = _read(rollout.path, is_patient=bool(turn))
+        digest = digest_of(json.dumps([list(one.prompt), one.response_length]).encode() for one in samples)
+        first = first or digest
+        result = _replay(args, referee, rollout, samples, {"traffic": f"data={first}", "samples": digest, **between})
         name = rollout.label if rollout.label.startswith("eval") else f"rollout_{rollout.label}"
         logs.write_json(f"{args.results.name}/{name}.json", result)
-        if not result["valid"]:
+        if why_invalid(result):
             fix = advice(result["invalid_reason"]) or (
                 "read benchmark.out, and check that the dump was made with this model's tokenizer and fits its "
                 "context length"
@@ -85,11 +94,14 @@ def _read(path: str, is_patient: bool = False) -> list[Sample]:
         raise ProgramError(f"{path} {error.strerror}", fix, kind="bad_dump") from None
 
 
-def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample]) -> dict[str, Any]:
+def _replay(
+    args: argparse.Namespace, referee: Referee, rollout: Rollout, samples: Sequence[Sample], known: Mapping[str, Any]
+) -> dict[str, Any]:
     # A request for no tokens is refused by Dynamo, and wedges some releases of SGLang.
     sent = [sample for sample in samples if sample.prompt and sample.response_length]
     concurrency = min(args.concurrency or len(sent), len(sent))
     requests = [_request(args, sample) for sample in sent]
+    referee.begin()
     batch = send(args.url, requests, concurrency)
     for sample, reply in zip(sent, batch.replies):
         got, wanted = (reply.input_tokens, reply.output_tokens), (len(sample.prompt), sample.response_length)
@@ -114,7 +126,7 @@ def _replay(args: argparse.Namespace, rollout: Rollout, samples: Sequence[Sample
         "tail_seconds": ends[-1] - percentile(ends, 0.9),
     }
     nonsense = None if args.arbitrary_text else degenerate(requests, batch.replies)
-    return result | judge(args, f"rollout {rollout.label}", result, [batch.stall, nonsense])
+    return referee.judge(f"rollout {rollout.label}", args.results.name, {**result, **known}, [batch.stall, nonsense])
 
 
 def _request(args: argparse.Namespace, sample: Sample) -> LoadRequest:
@@ -127,18 +139,9 @@ def _request(args: argparse.Namespace, sample: Sample) -> LoadRequest:
     return LoadRequest(encode_request(args.url, "/v1/completions", with_usage), tokens)
 
 
-def _between_rollouts(
-    args: argparse.Namespace, logs: ResultsFolder, workers: Mapping[str, str], turn: int
-) -> dict[str, Any]:
-    """Do as a trainer does: new weights empty the prefix cache, and a colocated trainer borrows the GPUs."""
-    prefix = "" if args.native else "/engine"
-    unflushed = _ask_all(workers, f"{prefix}/flush_cache", {})
-    if unflushed and turn == 1:
-        message = f"the prefix cache stays between rollouts, so repeated prompts look faster than they are: {unflushed}"
-        report("warning", message)
-    timings: dict[str, Any] = {"cache_flushed": not unflushed}
-    if not args.offload:
-        return timings
+def _offload(args: argparse.Namespace, logs: ResultsFolder, workers: Mapping[str, str]) -> dict[str, float]:
+    """Have the workers give up their GPU memory and take it back, and return how long each step took."""
+    prefix, timings = "" if args.native else "/engine", {}
     steps = [
         ("release", "release_memory_occupation", {}),
         ("resume_weights", "resume_memory_occupation", {"tags": ["weights"]}),

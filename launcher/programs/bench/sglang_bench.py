@@ -1,21 +1,29 @@
 """Runs SGLang's load client once for each concurrency, and writes what it measured as a result file."""
 
 import argparse
+import contextlib
+import importlib
+import json
+import os
 import sys
+import tempfile
 import time
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from launcher.measure.convert import from_sglang
 from launcher.programs import ProgramError
 from launcher.programs.bench import tools
-from launcher.programs.bench.answers import spot_check
+from launcher.programs.bench.answers import SPOT_CHECKS, spot_check
 from launcher.programs.bench.recording import Points, measuring_parser, window
 from launcher.step_io import report
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")
 _SEEDS_APART = 1000
+_TOKENIZER_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
 
 
 def main(argv: list[str]) -> int:
@@ -36,20 +44,42 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
         return 0
     points = Points(args, "sglang-bench")
     wait_for_inputs = tools.waiter(sys.executable, args.tokenizer)
-    for number, level in enumerate(map(int, args.concurrencies.split(","))):
-        # Fewer requests than streams would not reach the concurrency that the result is filed under.
-        count = max(args.requests, level)
-        report("progress", f"concurrency {level}: {count} requests")
-        command = [sys.executable, "-m", module, f"--base-url={args.url}", f"--model={args.tokenizer}"]
-        command += [f"--served-model-name={args.model}", f"--max-concurrency={level}", f"--num-prompts={count}"]
-        # With one seed, each point would find the last one's prompts in the cache.
-        command += [f"--seed={args.salt * _SEEDS_APART + number + 1}", "--disable-tqdm", *theirs]
-        wait_for_inputs()
-        with points.logs.staged("artifacts") as artifacts:
-            result = _measure(command, artifacts / f"sglang-bench_c{level}_{number}.jsonl", count)
-        if not points.add(result, problems=[spot_check(args)]):
-            break
+    first_seed = zlib.crc32(args.salt.encode()) % (1 << 20) * _SEEDS_APART + 1
+    with contextlib.nullcontext(args.tokenizer) if args.trust_remote_code else _without_code(args.tokenizer) as model:
+        for number, level in enumerate(map(int, args.concurrencies.split(","))):
+            # Fewer requests than streams would not reach the concurrency that the result is filed under.
+            count = max(args.requests, level)
+            report("progress", f"concurrency {level}: {count} requests")
+            command = [sys.executable, "-m", module, f"--base-url={args.url}", f"--model={model}"]
+            command += [f"--served-model-name={args.model}", f"--max-concurrency={level}", f"--num-prompts={count}"]
+            # With one seed, each point would find the last one's prompts in the cache.
+            command += [f"--seed={first_seed + number}", "--disable-tqdm", *theirs]
+            wait_for_inputs()
+            points.referee.begin()
+            with points.logs.staged("artifacts") as artifacts:
+                result = _measure(command, artifacts / f"sglang-bench_c{level}_{number}.jsonl", count)
+            if not points.add(result, problems=[spot_check(args)], also_sent=SPOT_CHECKS):
+                break
     return points.status()
+
+
+@contextlib.contextmanager
+def _without_code(model: str) -> Iterator[str]:
+    """Yield a model's tokenizer without its repository's code, which SGLang's client has no switch not to run."""
+    if not os.path.isabs(model) and not os.path.isdir(model):
+        try:
+            model = importlib.import_module("huggingface_hub").snapshot_download(model, allow_patterns=_TOKENIZER_FILES)
+        except Exception as error:  # Its errors differ by release.
+            fix = "run pdctl fetch first, or use type: sa-bench"
+            raise ProgramError(f"the tokenizer of {model} cannot be downloaded: {error}", fix) from error
+    with tempfile.TemporaryDirectory(prefix="pdctl-tokenizer-") as folder:
+        for path in (path for pattern in _TOKENIZER_FILES for path in Path(model).glob(pattern)):
+            if path.name in ("config.json", "tokenizer_config.json"):
+                settings = {key: value for key, value in json.loads(path.read_bytes()).items() if key != "auto_map"}
+                Path(folder, path.name).write_text(json.dumps(settings))
+            else:
+                Path(folder, path.name).symlink_to(path.resolve())
+        yield folder
 
 
 def _measure(command: list[str], path: Path, count: int) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from launcher.programs import ProgramError
 from launcher.programs.bench import keys
 from launcher.programs.bench.folder import patient_output
 from launcher.secrets import find_secrets, hide
-from launcher.step_io import fail, report
+from launcher.step_io import NOTE, fail, report
 
 
 def no_result(tool: str, what: str, output: Sequence[str]) -> ProgramError:
@@ -75,7 +75,7 @@ def run(
     words = list(map(str, command))
     name = words[2] if words[1:2] == ["-m"] else os.path.basename(words[0])
     shown = shlex.join(words)
-    print("+", hide(shown, find_secrets(shown)), flush=True)
+    print(NOTE, "running", hide(shown, find_secrets(shown)), flush=True)
     last: deque[str] = deque(maxlen=200)
     merged = {**os.environ, "PYTHONUNBUFFERED": "1", **(env or {}), **keys.as_variable()}
     try:

@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from launcher.measure.point import TCP_FALLBACK
 from launcher.programs import ProgramError
 from launcher.programs.health import tally
 from launcher.programs.health.answers import (
@@ -228,6 +227,7 @@ def _pairs(workers: Sequence[WorkerAddress]) -> list[Route]:
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--over-rdma", nargs=2, action="append", default=[], metavar=("PROCESS", "LOG"))
     parser.add_argument("--require-rdma", action="store_true", help="fail if one of those has fallen back to TCP")
+    parser.add_argument("--require-rdma-if-present", action="store_true")
 
 
 def transport_is_acceptable(args: argparse.Namespace) -> bool:
@@ -237,15 +237,21 @@ def transport_is_acceptable(args: argparse.Namespace) -> bool:
         return True
     message = f"Mooncake found no RDMA device in {', '.join(slow)}, and sends the KV cache over TCP"
     fix = "run pdctl doctor --nodes 2 --container IMAGE to see why; to measure TCP, set MC_FORCE_TCP=1 in both roles"
-    if args.require_rdma:
-        report("cause", message, kind=TCP_FALLBACK, fix=fix, culprit=slow[0])
+    if args.require_rdma or (args.require_rdma_if_present and _has_rdma()):
+        report("cause", message, kind="tcp_fallback", fix=fix, culprit=slow[0])
         return False
-    report("warning", f"{message}, so the results are marked {TCP_FALLBACK}; {fix}", kind=TCP_FALLBACK)
-    Path(args.over_rdma[0][1]).with_name(TCP_FALLBACK).write_text(message + "\n", encoding="utf-8")
+    report("warning", f"{message}, so the results are marked tcp_fallback; {fix}", kind="tcp_fallback")
     return True
 
 
 def _has_fallen_back(log: Path) -> bool:
     with contextlib.suppress(OSError), open(log, "rb") as stream:
         return bool(_FALLBACK.search(stream.read(_LOG_BYTES)))
+    return False
+
+
+def _has_rdma() -> bool:
+    """Whether this node has an RDMA port that is up."""
+    with contextlib.suppress(OSError):
+        return any("ACTIVE" in port.read_text() for port in Path("/sys/class/infiniband").glob("*/ports/*/state"))
     return False

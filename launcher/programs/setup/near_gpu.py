@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from launcher.step_io import NOTE
+
 
 def main(argv: list[str], devices: Path = Path("/sys/bus/pci/devices")) -> int:
     try:
@@ -20,7 +22,7 @@ def main(argv: list[str], devices: Path = Path("/sys/bus/pci/devices")) -> int:
         if argv[0] == "--memory":
             argv = ["numactl", f"--membind={(device / 'numa_node').read_text().strip()}", *argv[1:]]
     except (OSError, ValueError, IndexError, subprocess.SubprocessError) as error:
-        print(f"pdctl: numa_cpu_bind found no CPUs for this rank's GPU: {error}", file=sys.stderr)
+        print(NOTE, f"numa_cpu_bind found no CPUs for this rank's GPU: {error}", file=sys.stderr)
     else:
         os.execvp(argv[0], argv)
     return 1

@@ -17,6 +17,7 @@ from typing import Any
 from launcher.files import write_whole
 from launcher.programs.setup import FORMAT, covers
 from launcher.programs.setup.flag_probe import MARK, WITHOUT_DYNAMO
+from launcher.step_io import NOTE
 
 _SECONDS = 600
 
@@ -35,10 +36,10 @@ def main(argv: list[str]) -> int:
         path = args.mounted_file if covers(args.mount, record["folders"]) else args.file
         record |= {"format": FORMAT, "releases": [record["version"]], "stamp": args.stamp}
         write_whole(Path(path), json.dumps(record).encode())
-        print(f"pdctl: the flags of {args.engine} {record['version']} are remembered in {path}")
+        print(NOTE, f"the flags of {args.engine} {record['version']} are remembered in {path}")
     except (OSError, ValueError, LookupError, subprocess.TimeoutExpired) as error:
         reason = "it took too long" if isinstance(error, subprocess.TimeoutExpired) else error
-        print(f"pdctl: the flags of {args.engine} are not remembered: {reason}")
+        print(NOTE, f"the flags of {args.engine} are not remembered: {reason}")
     return 0
 
 

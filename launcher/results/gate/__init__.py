@@ -7,18 +7,19 @@ from typing import Any
 
 from launcher.diagnostics import Diagnostic, plural
 from launcher.jobs.find import Filter
-from launcher.measure.curves import DAILY_NOISE
 from launcher.measure.limits import Limits
+from launcher.measure.point import WorkloadKey
 from launcher.results.collect import Collected, collect
 from launcher.results.compare import Difference, differences
-from launcher.results.gate.checks import FAILING, Check, Pair, Rules, Tolerance, apart, pairs
-from launcher.results.ranking import Report, make_report
+from launcher.results.gate.checks import FAILING, Check, Rules, Tolerance
+from launcher.results.gate.matching import Pair, apart, of_last_launches, pairs
+from launcher.results.ranking import Report, make_report, what_differs
 from launcher.results.rows import Table
-from launcher.results.runs import Run
 from launcher.results.selection import Chosen, choose_runs, no_results, skipped
 from launcher.values import Value
 
 _NAMES_SHOWN = 3
+_NOT_PRINTED = ("baseline_run", "run", "kind", "error")
 
 
 class Gate(Value):
@@ -55,7 +56,7 @@ class Gate(Value):
             fields = {"key": difference.key, "baseline": difference.first, "current": difference.second}
             yield {"kind": "setting", **fields, "provenance": difference.provenance, "names": names}
         for check in self.checks:
-            fields = {key: value for key, value in vars(check).items() if key not in ("baseline_run", "run")}
+            fields = {key: value for key, value in vars(check).items() if key not in _NOT_PRINTED}
             jobs = {
                 "baseline_job": check.baseline_run and check.baseline_run.label,
                 "job": check.run and check.run.label,
@@ -65,13 +66,15 @@ class Gate(Value):
         yield {"kind": "gate", "passed": self.has_passed, "compared": self.compared, **counts, "notes": self.notes}
 
 
-def hold_against(baseline: Collected, current: Collected, rules: Rules) -> Gate:
+def hold_against(baseline: Collected, current: Collected, rules: Rules, notes: Sequence[str] = ()) -> Gate:
     paired = list(pairs(baseline, current))
     checks = [check for pair in paired for check in rules.checks_of(pair)]
-    checks += _of_failed_jobs(checks)
+    figures = sum(bool(check.error) for check in checks)
+    checks = [rules.judged(check, figures) for check in checks]
+    checks += _of_unsound_jobs(checks)
     checks += [Check(path.name, "", "invalid", reason=f"{path} was skipped: {why}") for path, why in current.skipped]
     found: dict[Difference, list[str]] = {}
-    notes = list(_of_other_kinds(paired))
+    notes = [*notes, *_of_unlike_work(paired)]
     for before, now in dict.fromkeys((check.baseline_run, check.run) for check in checks):
         if before and now:
             own, remarks = differences(before, now)
@@ -79,41 +82,33 @@ def hold_against(baseline: Collected, current: Collected, rules: Rules) -> Gate:
             # A baseline is mostly in another output folder.
             for difference in (one for one in own if one.key != "sbatch --output"):
                 found[difference] = list(dict.fromkeys([*found.get(difference, ()), now.name]))
-    notes += _of_earlier_jobs(paired, checks)
-    if any(map(_may_be_noise, checks)):
-        noise = f"{DAILY_NOISE['ttft']:.0%}"
-        notes.append(
-            f"TTFT varies by up to {noise} from day to day; repeat the points, or add ttft={noise} to allow it."
-        )
     in_order = sorted(found, key=lambda difference: not difference.provenance)
     return Gate(rules.tolerance, checks, {key: found[key] for key in in_order}, list(dict.fromkeys(notes)))
 
 
-def _of_failed_jobs(checks: Sequence[Check]) -> list[Check]:
-    """A job can fail after its last point, as when a worker turns out to have been stuck."""
+def _of_unsound_jobs(checks: Sequence[Check]) -> Iterator[Check]:
+    """A job can fail after its last point, as when a worker turns out to have been stuck. So it must have ended."""
     explained = {check.run for check in checks if check.outcome in FAILING and check.outcome != "worse"}
-    runs = dict.fromkeys(check.run for check in checks if check.run and check.run not in explained)
-    failed = [run for run in runs if run.verdict[0] == "failed"]
-    return [Check(run.name, "", "invalid", run=run, reason=f"the job failed: {run.verdict[1]}") for run in failed]
+    for run in dict.fromkeys(check.run for check in checks if check.run and check.run not in explained):
+        state, cause = run.verdict
+        if state == "failed":
+            yield Check(run.name, "", "invalid", run=run, reason=f"the job failed: {cause}")
+        elif state in ("unfinished", "cancelled"):
+            yield Check(run.name, "", "missing", run=run, reason=f"the job is {state}")
 
 
-def _of_other_kinds(paired: Sequence[Pair]) -> Iterator[str]:
-    kinds = {pair.subject.name: pair.subject.marks for pair in paired if not pair.baseline.runs}
-    for subject in (pair.subject for pair in paired if not pair.current.runs):
-        if kinds.get(subject.name, subject.marks) != subject.marks:
-            before, now = (" and ".join(marks) or "ordinary" for marks in (subject.marks, kinds[subject.name]))
-            yield f"{subject.name} is not compared: the baseline's run is {before}, and the current one {now}."
-
-
-def _of_earlier_jobs(paired: Sequence[Pair], checks: Sequence[Check]) -> list[str]:
-    used = {check.run.path for check in checks if check.run}
-    left: dict[str, Run] = {r.label: r for pair in paired for r in pair.current.runs if r.path not in used}
-    return [f"Later jobs with the same names take the place of: {', '.join(left)}."] if left else []
-
-
-def _may_be_noise(check: Check) -> bool:
-    is_single = check.repeats == check.baseline_repeats == 1 and str(check.metric).endswith("ttft")
-    return is_single and check.outcome == "worse" and (check.change or 0) <= DAILY_NOISE["ttft"]
+def _of_unlike_work(paired: Sequence[Pair]) -> Iterator[str]:
+    """Say why a current job is not compared with the baseline's of its name."""
+    new = {(pair.subject.name, pair.subject.workload): pair.subject for pair in paired if not pair.baseline.runs}
+    for old in (pair.subject for pair in paired if not pair.current.runs):
+        now = new.get((old.name, old.workload), old)
+        if now.marks != old.marks:
+            kinds = [" and ".join(subject.marks) or "ordinary" for subject in (old, now)]
+            yield f"{old.name} is not compared: the baseline's run is {kinds[0]}, and the current one {kinds[1]}."
+        elif now != old:
+            keys = [WorkloadKey("", subject.traffic) for subject in (old, now)]
+            sent = [what_differs(key, keys) or "no such setting" for key in keys]
+            yield f"{old.name} is not compared: the baseline's traffic has {sent[0]}, and the current one {sent[1]}."
 
 
 def tables_of(gate: Gate) -> Iterator[Table]:
@@ -136,7 +131,8 @@ def _cells(check: Check) -> list[str]:
     level = check.concurrency and f"conc {check.concurrency}"
     which = f"rollout {check.rollout}" if check.rollout is not None else level
     is_repeated = max(check.baseline_repeats or 0, check.repeats or 0) > 1
-    remarks = (check.reason, is_repeated and f"means of {check.baseline_repeats} and {check.repeats}")
+    counted = "answers" if check.metric == "score" else "runs"
+    remarks = (check.reason, is_repeated and f"of {check.baseline_repeats or '?'} and {check.repeats or '?'} {counted}")
     passing = "" if check.outcome == "compared" else check.outcome
     outcome = check.outcome.upper() if check.outcome in FAILING else passing
     return [
@@ -156,12 +152,16 @@ def gated(
 ) -> tuple[Report, Gate, list[Diagnostic]]:
     """Return the current jobs' report, the gate, and warnings of skipped files. Raises Refusal."""
 
-    runs, earlier = apart(chosen.runs, choose_runs(baseline, Filter()).runs)
+    runs, earlier = apart(chosen, choose_runs(baseline, Filter()))
     # A job that the user has filtered out is not missing.
     of_baseline = {run.logs for run in earlier}
     left_out = {run.name for run in chosen.unwanted if run.logs not in of_baseline} - {run.name for run in runs}
     before = collect([run for run in earlier if run.name not in left_out])
     if not (before.points or before.scores or left_out):
         raise no_results(baseline)
-    report = make_report(runs, limits, together)
-    return report, hold_against(before, report.found, Rules(tolerance, limits)), skipped(before) + skipped(report.found)
+    report = make_report(last := of_last_launches(runs), limits, together)
+    notes = [] if runs else [f"There is no current job in {', '.join(map(str, chosen.paths))}, beside the baseline's."]
+    if superseded := [run.label for run in set(runs) - set(last)]:
+        notes.append(f"Later jobs with the same names take the place of: {', '.join(sorted(superseded))}.")
+    gate = hold_against(before, report.found, Rules(tolerance, limits), notes)
+    return report, gate, skipped(before) + skipped(report.found)

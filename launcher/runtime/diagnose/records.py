@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import NamedTuple
 
+from launcher.step_io import NOTE, REPORT_PREFIX
 from launcher.values import Value, replace
 
 _HEADER = "Traceback (most recent call last)"
@@ -19,6 +20,8 @@ _FRAME = re.compile(r'File "(?P<file>[^"]{1,300})", line \d{1,7}(?:, in (?P<func
 #: Within a traceback any class will do. Elsewhere, its name must show that it is an exception.
 _CLASS = re.compile(r"\A(?:\w{1,60}\.){0,10}(?:[A-Z]\w{0,80}(?:: |:?$)|(?<=\.)\w{1,80}(?:: |$))")
 _EXCEPTION = re.compile(r"\A(?:\w{1,60}\.){0,10}(?:\w{0,80}(?:Error|Exception): |\w{1,80}Error$)")
+#: pdctl's own notes, reports and warnings may quote an error that the program has dealt with.
+_OWN_REMARK = re.compile(rf'{NOTE}|{REPORT_PREFIX}\{{"event": "(?!cause)|[0-9-]{{10}} [0-9:]{{8}} warning: ')
 #: Code catches these to try something else. If that fails too, the second failure is the one that matters.
 _LOOKUP = re.compile(r"\A[\w.]{0,80}(?:(?:Key|Index|Attribute|Import|NotFound)Error|Empty|StopIteration)\b")
 _PANIC = re.compile(r"\Athread '[^']{0,80}'(?: \(\d{1,12}\))? panicked at ")
@@ -145,6 +148,8 @@ def read_records(lines: Iterable[tuple[int, str]]) -> Iterator[LogRecord]:
     # An exception, and what has followed it, until it is known whether the program handled it.
     held: list[LogRecord] = []
     for place, text in lines:
+        if _OWN_REMARK.match(text):
+            continue
         parts = read_json_line(text) if text.startswith("{") else None
         for line in [read_line(text)] if parts is None else parts:
             if held and line.message.startswith("During handling of the above") and _LOOKUP.match(held[0].message):

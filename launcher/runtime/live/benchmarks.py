@@ -12,6 +12,7 @@ from launcher.plan import File, Plan
 from launcher.plan_file import dumps
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.live.marking import Marker
 from launcher.runtime.rundir import RunDir
 from launcher.steps import UNPACK, Step
 from launcher.values import replace
@@ -43,6 +44,7 @@ class Benchmarks:
     def __init__(self, allocation: Allocation) -> None:
         self._allocation, self._supervisor = allocation, allocation.supervisor
         self._count = 0
+        self.marker = Marker(self._supervisor, allocation.provenance)
         #: The deployment's revision, for the record.
         self.revision = 1
         self.is_running = False
@@ -50,6 +52,7 @@ class Benchmarks:
     def finish_first(self, bound: Plan, is_followed: bool) -> Cause | None:
         """See the launch's own benchmark through, which was started with the deployment. Return why it failed."""
         self._count += 1
+        self.marker.begin(bound, None)
         if self._supervisor.is_serving:
             self._supervisor.record.add("benchmarking")
         if not is_followed:
@@ -90,6 +93,7 @@ class Benchmarks:
         (self._supervisor.folder.path / folder / "logs").mkdir(exist_ok=True)
         self._count = number
         self._announce(bound, folder, is_own, request)
+        self.marker.begin(bound, number)
 
     def _announce(self, bound: Plan, folder: str, is_own: bool, request: str | None) -> None:
         fields = {"type": bound.benchmark.type, "folder": folder, "is_own": is_own, "request": request}
@@ -118,6 +122,7 @@ class Benchmarks:
     def _end(self, names: set[str], cause: Cause | None) -> None:
         self.is_running = False
         self._supervisor.drop(names, _STOP_SECONDS)
+        self.marker.finish()
         state = "failed" if cause else "succeeded"
         self._supervisor.record.add("benchmark_ended", number=self._count, state=state, cause=cause and cause.to_json())
 

@@ -74,6 +74,10 @@ class Lifecycle:
         for plan in self._owed[0 if self._begun else 1 :]:
             self._benchmarks.skip(plan)
 
+    def mark_results(self) -> None:
+        """Call this once everything has stopped."""
+        self._benchmarks.marker.finish()
+
     @property
     def _directory(self) -> RunDir:
         return RunDir(self._supervisor.folder.for_us, self._supervisor.run.job_id)

@@ -80,6 +80,17 @@ def model_fact(record: Record, key: str) -> str | None:
     return of_roles({role: part(record, "models", role).get(key) for role in part(record, "models")})
 
 
+def model_identity(record: Record) -> str:
+    """Return what tells the workers' weights from others, whatever their folder is called, if that is known."""
+    return "".join((model_fact(record, "fingerprint") or model_fact(record, "revision") or "").split())
+
+
+def model_change(before: Record, after: Record) -> str | None:
+    """Say how the model's files differ between two records, if they are known to."""
+    found = (change for change in changes(before, after) if change.label.startswith("model "))
+    return next((f"its {label.removeprefix('model ')} was {old}, and is now {new}" for label, old, new in found), None)
+
+
 def changes(before: Record, after: Record) -> list[Change]:
     """Return what is known to differ, with what is most likely to matter first."""
     scripts = [part(record, "setup_script").get("fingerprint") for record in (before, after)]

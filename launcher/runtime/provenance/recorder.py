@@ -13,11 +13,12 @@ import shlex
 import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from launcher.files import write_whole
 from launcher.plan import Plan
-from launcher.runtime.provenance import Record, as_json, drift, part, with_lock
+from launcher.runtime.provenance import Record, as_json, drift, model_change, model_identity, part, with_lock
 from launcher.runtime.provenance.fingerprints import identify_file, identify_model
 from launcher.runtime.provenance.identity import mismatches, pattern_of
 from launcher.runtime.rundir import RunDir
@@ -44,6 +45,15 @@ class Recorder:
         self._supervisor, self._surveys = supervisor, surveys
         self._record: Record = {}
         self._said: set[str] = set()
+
+    @property
+    def model(self) -> str:
+        return model_identity(self._record)
+
+    def model_change(self) -> str | None:
+        """Say how the model's files now differ from those that the running workers loaded, if they do."""
+        now = _meanwhile(partial(_with_models, start=""), self._record)() if self._record else {}
+        return model_change(self._record, now)
 
     def listing_packages(self, bound: Plan) -> Plan:
         """Return a Plan in which the first process of each role lists its packages before it runs its command."""

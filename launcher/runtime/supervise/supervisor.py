@@ -449,7 +449,8 @@ class Supervisor:
             self._not_before.update({member.name: time.monotonic() + pause for member in unit})
         else:
             child.ready, words = True, "it is not critical"
-        self.record.add("warning", message=f"{message}; {words}")
+        is_missed = not again and (process.worker or process.is_load or process.role == "service")
+        self.record.add("warning", message=f"{message}; {words}", **({"kind": "not_critical"} if is_missed else {}))
 
     def _cannot_do_without(self, process: Step) -> bool:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""

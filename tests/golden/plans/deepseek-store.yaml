@@ -234,9 +234,11 @@ plan:
     node: 0
     argv: [python3, /pdctl/runtime.pyz, load, --model=deepseek-ai/DeepSeek-V4-Pro, --url, 'http://<node0.ip>:8000', --name=deepseek-v4-pro-gb300-store,
       --tokenizer, /model, --results, /logs/sa-bench_isl_8192_osl_1024, --suffix, gpus_8_ctx_4_gen_4, --traffic=isl=8192 osl=1024
-        random_range_ratio=0.8 req_rate=inf use_chat_template=False, '--worker=prefill-0=http://<node0.ip>:7500', '--worker=decode-0=http://<node1.ip>:7501',
-      --isl, '8192', --osl, '1024', --range-ratio, '0.8', --concurrencies, '1,16,64', --request-rate, inf, --prompts-mult,
-      '10', --warmup-mult, '2', --seed, '0']
+        random_range_ratio=0.8 req_rate=inf num_prompts_mult=10 num_warmup_mult=2 use_chat_template=False custom_tokenizer=None
+        tokenizer_mode=None reuse_http_connections=False slow_down_sleep_time=None slow_down_wait_time=None, --trust-remote-code,
+      '--worker=prefill-0=http://<node0.ip>:7500', '--worker=decode-0=http://<node1.ip>:7501', --isl, '8192', --osl, '1024',
+      --range-ratio, '0.8', --concurrencies, '1,16,64', --request-rate, inf, --prompts-mult, '10', --warmup-mult, '2', --seed,
+      '0']
     log: benchmark.out
     kind: task
     owner: benchmark
@@ -414,7 +416,8 @@ plan:
     until: [benchmark]
     folder: sa-bench_isl_8192_osl_1024
     concurrencies: [1, 16, 64]
-    traffic: isl=8192 osl=1024 random_range_ratio=0.8 req_rate=inf use_chat_template=False
+    traffic: isl=8192 osl=1024 random_range_ratio=0.8 req_rate=inf num_prompts_mult=10 num_warmup_mult=2 use_chat_template=False
+      custom_tokenizer=None tokenizer_mode=None reuse_http_connections=False slow_down_sleep_time=None slow_down_wait_time=None
   url: http://<node0.ip>:8000
   model: deepseek-ai/DeepSeek-V4-Pro
   ports:

@@ -168,7 +168,8 @@ plan:
     node: 0
     argv: [<python>, <output_dir>/runtime.pyz, load, --model=tiny, --url, 'http://<node0.ip>:<port.9>', --name=quickstart,
       --tokenizer, <output_dir>/model, --results, <logs>/sa-bench_isl_256_osl_32, --suffix, gpus_8_ctx_4_gen_4, --traffic=isl=256
-        osl=32 random_range_ratio=0.8 req_rate=inf use_chat_template=True, '--worker=prefill-0=http://<node0.ip>:<port.4>',
+        osl=32 random_range_ratio=0.8 req_rate=inf num_prompts_mult=5 num_warmup_mult=2 use_chat_template=True custom_tokenizer=None
+        tokenizer_mode=None reuse_http_connections=False slow_down_sleep_time=None slow_down_wait_time=None, '--worker=prefill-0=http://<node0.ip>:<port.4>',
       '--worker=prefill-1=http://<node0.ip>:<port.6>', '--worker=decode-0=http://<node1.ip>:<port.8>', --arbitrary-text, --isl,
       '256', --osl, '32', --range-ratio, '0.8', --concurrencies, '1,4,16', --request-rate, inf, --prompts-mult, '5', --warmup-mult,
       '2', --seed, '0', --chat-template]
@@ -253,8 +254,10 @@ plan:
     until: [benchmark]
     folder: sa-bench_isl_256_osl_32
     concurrencies: [1, 4, 16]
-    traffic: isl=256 osl=32 random_range_ratio=0.8 req_rate=inf use_chat_template=True
+    traffic: isl=256 osl=32 random_range_ratio=0.8 req_rate=inf num_prompts_mult=5 num_warmup_mult=2 use_chat_template=True
+      custom_tokenizer=None tokenizer_mode=None reuse_http_connections=False slow_down_sleep_time=None slow_down_wait_time=None
   local: true
+  marks: [mocker]
   url: http://<node0.ip>:<port.9>
   model: tiny
   ports:

@@ -329,9 +329,9 @@ plan:
     argv: [<python>, <output_dir>/runtime.pyz, canary, --model=m, --url, 'http://<node1.ip>:8000', --registry, dynamo, --prefill,
       '2', --decode, '1', --router, 'http://<node1.ip>:8000', --over-rdma, prefill-0, <logs>/<node1.host>_prefill_w0.out,
       --over-rdma, prefill-1, <logs>/<node1.host>_prefill_w1.out, --over-rdma, decode-0, <logs>/<node2.host>_decode_w0.out,
-      --check-answers, --tally, <scratch>/tally.json, --worker, prefill-0, 'http://<node1.ip>:7500', '7200', <output_dir>/logs/<node1.host>_prefill_w0.out,
-      --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out, --worker, decode-0,
-      'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
+      --require-rdma-if-present, --check-answers, --tally, <scratch>/tally.json, --worker, prefill-0, 'http://<node1.ip>:7500',
+      '7200', <output_dir>/logs/<node1.host>_prefill_w0.out, --worker, prefill-1, 'http://<node1.ip>:7501', '7201', <output_dir>/logs/<node1.host>_prefill_w1.out,
+      --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: canary.out
     kind: check
     after: [frontend-0, prefill-0, prefill-1, decode-0]

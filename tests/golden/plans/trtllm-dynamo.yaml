@@ -258,15 +258,45 @@ plan:
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
     stop_seconds: 5
     critical: false
+  - name: benchmark-start
+    role: benchmark-start
+    stage: workload
+    node: 0
+    argv: [python3, /pdctl/runtime.pyz, empty_caches, --role, prefill, --role, decode, --worker, prefill-0, 'http://<node0.ip>:7500',
+      '-', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, prefill-1, 'http://<node0.ip>:7501', '-', <output_dir>/logs/<node0.host>_prefill_w1.out,
+      --worker, decode-0, 'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out, --dynamo, 'http://<node0.ip>:8000',
+      --serve, <node0.ip>, /logs/.emptier]
+    log: empty_caches.out
+    kind: watcher
+    owner: benchmark
+    env: {ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
+      DYN_EVENT_PLANE_HOST: <node0.ip>}
+    shell:
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/trtllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
+    probes:
+    - {kind: log, target: 'pdctl: note: ready to empty the caches'}
+    timeout: 600
+    stop_seconds: 2
+    critical: false
+    srun: [--mpi=pmix]
+    reports: true
   - name: benchmark-check
     role: benchmark-check
     stage: workload
     node: 0
     argv: [python3, /pdctl/runtime.pyz, aiperf, --model=m, --url, 'http://<node0.ip>:8000', --name=trtllm_dynamo, --tokenizer,
-      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--traffic=aiperf_args={}', '--worker=prefill-0=http://<node0.ip>:7500',
-      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', '--run=,8', --trace, /traces/chat.jsonl,
-      --install, --check, --, --endpoint-type, chat, --streaming, --tokenizer-trust-remote-code, --custom-dataset-type, mooncake_trace,
-      --random-seed, '42', --goodput, 'time_to_first_token:2000 inter_token_latency:25', --extra-inputs, 'ignore_eos:true']
+      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, --traffic=, '--worker=prefill-0=http://<node0.ip>:7500',
+      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', --emptier, /logs/.emptier,
+      '--run=,8', --trace, /traces/chat.jsonl, --install, --check, --, --endpoint-type, chat, --streaming, --custom-dataset-type,
+      mooncake_trace, --random-seed, '42', --goodput, 'time_to_first_token:2000 inter_token_latency:25', --extra-inputs, 'ignore_eos:true']
     log: benchmark-check.out
     kind: check
     owner: benchmark
@@ -291,9 +321,9 @@ plan:
     stage: workload
     node: 0
     argv: [python3, /pdctl/runtime.pyz, aiperf, --model=m, --url, 'http://<node0.ip>:8000', --name=trtllm_dynamo, --tokenizer,
-      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, '--traffic=aiperf_args={}', '--worker=prefill-0=http://<node0.ip>:7500',
-      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', '--run=,8', --trace, /traces/chat.jsonl,
-      --install, --, --endpoint-type, chat, --streaming, --tokenizer-trust-remote-code, --custom-dataset-type, mooncake_trace,
+      /model, --results, /logs/trace-replay_chat, --suffix, gpus_10_ctx_4_gen_6, --traffic=, '--worker=prefill-0=http://<node0.ip>:7500',
+      '--worker=prefill-1=http://<node0.ip>:7501', '--worker=decode-0=http://<node1.ip>:7502', --emptier, /logs/.emptier,
+      '--run=,8', --trace, /traces/chat.jsonl, --install, --, --endpoint-type, chat, --streaming, --custom-dataset-type, mooncake_trace,
       --random-seed, '42', --goodput, 'time_to_first_token:2000 inter_token_latency:25', --extra-inputs, 'ignore_eos:true']
     log: benchmark.out
     kind: task
@@ -314,7 +344,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check, owners-0]
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check, benchmark-start, owners-0]
     reports: true
   - name: watchdog
     role: watchdog
@@ -450,7 +480,6 @@ plan:
   - type: trace-replay
     until: [benchmark-check, benchmark]
     folder: trace-replay_chat
-    traffic: aiperf_args={}
   url: http://<node0.ip>:8000
   model: m
   ports:

@@ -6,17 +6,17 @@ cannot be ranked against others.
 
 from __future__ import annotations
 
+import bisect
 import contextlib
-import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from launcher.jobs.history import History
-from launcher.measure.point import number
+from launcher.measure.conditions import Incident, Span
+from launcher.measure.point import Point, number
 from launcher.plan import ROLES, Plan
 from launcher.runtime.events import Event
 
@@ -26,28 +26,9 @@ _WRITING_SECONDS = 2
 _SKEW_SECONDS = 5
 #: A date is in the node's time zone. Zones differ by this much or more.
 _ZONE_SECONDS = 900
-
-
-class Span(NamedTuple):
-    """A stretch of time, in seconds since 1970."""
-
-    start: float
-    end: float
-
-    @property
-    def length(self) -> float:
-        return self.end - self.start
-
-    def overlaps(self, other: Span) -> bool:
-        return self.start < other.end and other.start < self.end
-
-    def holds(self, time: float) -> bool:
-        return self.start - _SKEW_SECONDS <= time <= self.end + _SKEW_SECONDS
-
-
-class Incident(NamedTuple):
-    span: Span
-    sentence: str
+_CLIENT_EXITED = ("exited", "benchmark")
+#: The kind of the warning that a worker was restarted on other files than its peers.
+MODEL_CHANGED = "model_changed"
 
 
 @dataclass
@@ -69,51 +50,62 @@ class _Loss:
         return Incident(Span(self.start, end), f"{self.worker} {what} ({self.why})")
 
 
-def stated_span(result: Mapping[str, Any]) -> Span | None:
-    """Return when a result says that it was measured."""
-    span = Span(result.get("benchmark_start_time_unix", 0), result.get("benchmark_end_time_unix", 0))
-    return span if 0 < span.start < span.end else None
+class Incidents:
+    """Those of one attempt of a job. A benchmark that has a folder of its own is given by its number, in `which`."""
+
+    def __init__(self, events: Sequence[Event], plan: Plan | None) -> None:
+        self._all = sorted([*_losses(events, plan), *_suspensions(events), *_mixed_models(events)])
+        self._starts: dict[int | None, float] = {}
+        self._ends: list[float] = []
+        for event in events:
+            kind, time = event["event"], event["time"]
+            if kind in ("serving", "benchmark_started") and isinstance(which := event.get("number"), (int, type(None))):
+                self._starts.setdefault(which, time)
+            elif kind in ("verdict", "ended", "benchmark_ended") or (kind, event.get("process")) == _CLIENT_EXITED:
+                self._ends.append(time)
+        self._ends.sort()
+
+    def of(self, which: int | None = None) -> list[Incident]:
+        """Return those that reach into a benchmark, the earliest first."""
+        benchmark = self._span(which)
+        return [incident for incident in self._all if incident.span.overlaps(benchmark)]
+
+    def during(self, points: Sequence[Point], which: int | None = None) -> dict[Point, tuple[str, ...]]:
+        """Return, for each point of a benchmark, what happened while it was measured."""
+        if not (incidents := self.of(which)):
+            return dict.fromkeys(points, ())
+        spans = _spans(points, self._span(which))
+        return {
+            p: tuple(dict.fromkeys(one.sentence for one in incidents if one.span.overlaps(spans[p]))) for p in points
+        }
+
+    def _span(self, which: int | None) -> Span:
+        start = self._starts.get(which, 0)
+        after = bisect.bisect_right(self._ends, start)
+        return Span(start, self._ends[after] if after < len(self._ends) else math.inf)
 
 
-def incidents_of(history: History, plan: Plan | None, which: int | None = None) -> list[Incident]:
-    """Return the incidents of a job's last attempt that reach into its benchmark, the earliest first.
-
-    A benchmark that has a folder of its own is given by its number, in `which`.
-    """
-    events = history.attempt
-    found = list(_losses(events, plan))
+def _suspensions(events: Sequence[Event]) -> Iterator[Incident]:
     for event in events:
         if event["event"] == "suspended":
             seconds = number(event.get("seconds")) or 0
-            sentence = f"the job was suspended for {seconds:,.0f} s"
-            found.append(Incident(Span(event["time"] - seconds, event["time"]), sentence))
-    benchmark = _benchmark(events, which)
-    return sorted(incident for incident in found if incident.span.overlaps(benchmark))
+            yield Incident(Span(event["time"] - seconds, event["time"]), f"the job was suspended for {seconds:,.0f} s")
 
 
-def incidents_during(
-    results: Mapping[Path, Mapping[str, Any]], history: History, plan: Plan | None, which: int | None = None
-) -> dict[Path, tuple[str, ...]]:
-    """Return, for each of a job's results, what happened while it was measured."""
-    incidents = incidents_of(history, plan, which)
-    if not incidents:
-        return dict.fromkeys(results, ())
-    return {
-        path: tuple(dict.fromkeys(incident.sentence for incident in incidents if incident.span.overlaps(span)))
-        for path, span in _spans(results, _benchmark(history.attempt, which)).items()
-    }
+def _mixed_models(events: Sequence[Event]) -> Iterator[Incident]:
+    """The workers may serve two models, from a restart that found other files until an update restarts them all."""
+    since, sentence = math.inf, "a worker was restarted after the model's files had changed"
+    for event in events:
+        if event.get("kind") == MODEL_CHANGED:
+            since = min(since, event["time"])
+        elif event["event"] == "update_started" and since < math.inf and not any(map(_is_worker, event["keep"])):
+            yield Incident(Span(since, event["time"]), sentence)
+            since = math.inf
+    yield from [Incident(Span(since, math.inf), sentence)] if since < math.inf else ()
 
 
-def _benchmark(events: Sequence[Event], which: int | None) -> Span:
-    first = ("benchmark_started", which) if which else ("serving", None)
-    start = next((event["time"] for event in events if (event["event"], event.get("number")) == first), 0)
-    ends = (
-        event["time"]
-        for event in events
-        if event["event"] in ("verdict", "ended", "benchmark_ended")
-        or (event["event"], event.get("process")) == ("exited", "benchmark")
-    )
-    return Span(start, next((end for end in ends if end > start), math.inf))
+def _is_worker(process: str) -> bool:
+    return process.partition("-")[0] in ROLES
 
 
 def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
@@ -132,8 +124,8 @@ def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
         is_serving = kind == "serving" or (is_serving and kind != "update_started")
         if kind == "serving":
             yield from (away.pop(name).until(time) for name in list(away))
-        if kind == "started" and not plan and event.get("role") in ROLES:
-            worker_of[name] = name
+        if kind == "started" and event.get("role") in ROLES:
+            worker_of.setdefault(name, name.partition(".")[0])
         worker = str(event.get("worker") or worker_of.get(name, ""))
         if kind == "worker_lost":
             loss = away.setdefault(worker, _Loss(worker, time, ""))
@@ -156,33 +148,37 @@ def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
     yield from (loss.until(math.inf) for loss in away.values())
 
 
-def _spans(results: Mapping[Path, Mapping[str, Any]], benchmark: Span) -> dict[Path, Span]:
-    """Return when each result was measured, erring on the long side."""
-    spans: dict[Path, Span] = {}
-    guessed: list[tuple[float, float, Path]] = []
-    for path, result in results.items():
-        if stated := _believed_span(result, benchmark):
-            spans[path] = stated
-        elif end := _end_of(path, result, benchmark):
-            guessed.append((end, result.get("duration", 0), path))
+def _spans(points: Sequence[Point], benchmark: Span) -> dict[Point, Span]:
+    """Return when each point was measured, erring on the long side."""
+    spans: dict[Point, Span] = {}
+    guessed: list[tuple[float, float, Point]] = []
+    for point in points:
+        if stated := _believed_span(point.result, benchmark):
+            spans[point] = stated
+        elif point.file and (end := _end_of(point.file, point.result, benchmark)):
+            guessed.append((end, point.result.get("duration", 0), point))
         else:
-            spans[path] = benchmark
-    guessed.sort()
+            spans[point] = benchmark
+    guessed.sort(key=lambda guess: guess[:2])
     # Points run one after another. If these times cannot be their ends, the files were written together, later.
     are_ends = all(
         later - earlier >= duration - min(_WRITING_SECONDS, duration / 2)
-        for (earlier, _, _), (later, duration, _) in itertools.pairwise(guessed)
+        for (earlier, _, _), (later, duration, _) in zip(guessed, guessed[1:])
     )
-    for end, duration, path in guessed:
-        spans[path] = Span(end - duration - _WRITING_SECONDS if duration and are_ends else benchmark.start, end)
+    for end, duration, point in guessed:
+        spans[point] = Span(end - duration - _WRITING_SECONDS if duration and are_ends else benchmark.start, end)
     return spans
+
+
+def _holds(span: Span, time: float) -> bool:
+    return span.start - _SKEW_SECONDS <= time <= span.end + _SKEW_SECONDS
 
 
 def _believed_span(result: Mapping[str, Any], benchmark: Span) -> Span | None:
     """aiperf's times have no zone, so a span outside the benchmark is not believed."""
     for start, end in (("started_at", "ended_at"), ("benchmark_start_time_unix", "benchmark_end_time_unix")):
         span = Span(result.get(start, math.inf), result.get(end, 0))
-        if span.start <= span.end and (benchmark.holds(span.start) or benchmark.holds(span.end)):
+        if span.start <= span.end and (_holds(benchmark, span.start) or _holds(benchmark, span.end)):
             return span
     return None
 
@@ -195,7 +191,7 @@ def _end_of(path: Path, result: Mapping[str, Any], benchmark: Span) -> float | N
     with contextlib.suppress(ValueError, OverflowError, OSError):
         # Most clients write the date as a point ends, and in whole seconds.
         dated = datetime.strptime(str(result.get("date")), "%Y%m%d-%H%M%S").timestamp() + 1
-    times = [time for time in (written, dated) if time < math.inf and benchmark.holds(time)]
+    times = [time for time in (written, dated) if time < math.inf and _holds(benchmark, time)]
     is_other_zone = abs(written - dated) >= _ZONE_SECONDS - _SKEW_SECONDS
     is_start = abs(written - dated - result.get("duration", 0)) <= _WRITING_SECONDS
     if len(times) == 2 and (is_other_zone or is_start):
