@@ -241,22 +241,26 @@ def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottlene
     earlier: dict[WorkloadKey, list[RunPoint]] = defaultdict(list)
     for point in valid:
         lower = earlier[point.key]
-        if bottleneck := _explain(point, _workers(point, series), lower):
+        # Counters grow from the sample before a stretch, and the one before a point has the warm-up's end after it.
+        # That one is used only if all that the point has to show came before its first sample.
+        bottleneck = _explain(point, _workers(point, series, skip=1), lower)
+        if not (bottleneck and bottleneck.first_token):
+            bottleneck = _explain(point, _workers(point, series, skip=0), lower)
+        if bottleneck:
             found[point] = bottleneck
         lower += [point] if point.concurrency else []
     return found
 
 
-def _workers(point: RunPoint, series: Sequence[Series]) -> _Workers:
+def _workers(point: RunPoint, series: Sequence[Series], skip: int) -> _Workers:
     """Return, by role, the workers' samples from a point. A role is left out unless all its workers were sampled."""
     span, by_name = stated_span(point.result), {one.name: one for one in series}
     found: dict[str, list[Stretch]] = {}
     for role, (count, _) in point.run.pools.items() if span else ():
         assert span
         own = [by_name[name] for index in range(min(count, len(series))) if (name := f"{role}-{index}") in by_name]
-        # Counters grow from the sample before these, which must not be one from the warm-up.
-        stretches = [Stretch(one, one.during(span)[1:]) for one in own]
-        if len(own) == count and all(stretch.samples for stretch in stretches):
+        stretches = [Stretch(one, one.during(span)[skip:]) for one in own]
+        if len(own) == count and all(len(stretch.samples) + skip >= 2 for stretch in stretches):
             found[role] = stretches
     return found
 

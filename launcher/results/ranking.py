@@ -18,7 +18,7 @@ from launcher.values import Value, replace
 
 #: The axes of the front: tokens a second for one user, and for one GPU.
 X, Y = "median_intvty", "tput_per_gpu"
-_MOST_TIED = 4
+_MOST_TIED, _WIDEST_TIE = 4, 1.07
 
 
 class _Decision(Value):
@@ -213,7 +213,9 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
         where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
         return _Decision(sentences=[f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."])
     others = sorted((one for one in winners if one is not best), key=lambda one: -one.mean.metrics[Y])
-    tied = [best, *(one for one in others if not are_apart(best.runs(Y), one.runs(Y), of_two_jobs(best, one)))]
+    # However erratic its runs, one that is far behind is not recommended.
+    near = (one for one in others if one.mean.metrics[Y] * _WIDEST_TIE >= best.mean.metrics[Y])
+    tied = [best, *(one for one in near if not are_apart(best.runs(Y), one.runs(Y), of_two_jobs(best, one)))]
     if tied[1:]:
         named_ones = "; ".join(map(_with_figure, tied[:_MOST_TIED])) + "; and others" * (len(tied) > _MOST_TIED)
         lead = best.mean.metrics[Y] / tied[1].mean.metrics[Y] - 1

@@ -187,7 +187,7 @@ def test_what_a_timed_run_cancelled_is_not_a_leak(tmp_path, phase, drained):
     script = exports({"input_config": {"phases": [phase]}}, request_count=5, total_osl=50)
     with serving(held=3) as url:
         ran = aiperf(tmp_path, url, f"--worker=decode-0={url}", "--drain-seconds=0", script=script)
-    assert (ran.results[0]["drained"], ran.results[0]["valid"]) == (drained, drained is None)
+    assert (ran.results[0]["drained"], ran.status) == (drained, int(drained is False))
 
 
 def test_what_aiperf_was_asked_to_cancel_has_not_failed():

@@ -60,11 +60,18 @@ def test_every_turn_is_sent(tmp_path, has_template, no_chat, sent):
 def test_no_prompt_is_sent_before_it_is_measured(tmp_path):
     path = put(tmp_path / "set.jsonl", [{"prompt": f"question {n}", "max_tokens": 2} for n in range(30)])
     with serving() as url:
-        ran = clients.load(tmp_path, url, f"--dataset={path}", levels="1,2,1")
+        clients.load(tmp_path, url, f"--dataset={path}", levels="1,2,1")
         prompts = [str(request["prompt"]) for request in seen(url)["requests"]]
     assert ["question" in p for p in prompts[:36]] == [False] * 2 + [True] * 10 + [False] * 4 + [True] * 20
     assert len(set(prompts[:36])) == 36
-    assert "10 of this point's 10 requests were sent in an earlier point" in ran.reports("warning")[0]["message"]
+
+
+def test_a_point_that_repeats_requests_is_marked_if_no_cache_can_be_emptied(tmp_path):
+    path = put(tmp_path / "set.jsonl", [{"prompt": f"question {n}", "max_tokens": 2} for n in range(30)])
+    with serving() as url:
+        ran = clients.load(tmp_path, url, f"--dataset={path}", f"--emptier={tmp_path}/logs/gone", levels="1,2,3")
+    assert ["warm_cache" in result["marks"] for result in ran.results] == [False, False, True]
+    assert ran.status == 0
 
 
 def test_the_check_names_a_conversation_that_the_template_refuses(tmp_path):

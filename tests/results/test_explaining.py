@@ -57,7 +57,7 @@ def test_decode_is_the_bottleneck_once_more_load_only_makes_tokens_slower(report
     put(path, json.loads(path.read_text()) | {"output_throughput": 1700, "median_tpot_ms": 21})
     rows = report(folder, "--json").rows
     assert pick(rows, "bottleneck") == [("neither",), ("neither",), ("decode",)]
-    assert "2.0 times the concurrency gave 1.06 times the throughput" in rows[2]["explanation"]
+    assert "2.0 times the load gave 1.06 times the throughput" in rows[2]["explanation"]
 
 
 def test_the_slow_transfer_that_was_recorded_on_an_h100(report, tmp_path, shared):

@@ -87,7 +87,9 @@ def test_a_loss_fails_with_its_provenance_first_in_the_terminal_json_and_page(ol
         ({"total": 7760, "ttft": 103, "tpot": 10.3}, {}, []),
         ({"total": 20000, "ttft": 10, "tpot": 1}, {}, []),
         ({"total": 7700}, {}, ["tput_per_gpu", "output_tput_per_gpu"]),
-        ({"ttft": 110}, {}, ["median_ttft"]),
+        ({"ttft": 110}, {}, []),
+        ({"ttft": 125}, {}, ["median_ttft"]),
+        ({"ttft": 110}, {"fail_if_worse": "3%,ttft=5%"}, ["median_ttft"]),
         ({"ttft": 110, "tpot": 11}, {"fail_if_worse": "3%,ttft=15%"}, ["median_tpot"]),
         ({"p99_ttft_ms": 900}, {"statistic": "p99"}, ["p99_ttft"]),
     ],
@@ -114,9 +116,9 @@ def test_the_spread_of_repeats_is_allowed_for_but_does_not_excuse_itself(old, ne
 
 
 def test_like_jobs_in_the_baseline_are_repeats_and_only_the_last_current_job_counts(old, new, gate):
-    for number, total in ((1, 7600), (2, 8400)):
+    for number, total in ((1, 7700), (2, 8100)):
         ran_on(pdctl_job(old, number, "a", [result(4, total)]))
-    pdctl_job(new, 9, "a", [result(4, 7600)])
+    pdctl_job(new, 9, "a", [result(4, 7700)])
     assert gate() == set()
     ran_on(old / "1", image="another")
     assert ("worse", 4, "tput_per_gpu") in gate()
@@ -199,7 +201,9 @@ def test_a_baseline_inside_the_folder_is_not_its_own_current_run_and_filters_hid
     pdctl_job(new, 1, "a", both(total=4000), tags=["x"])
     for paths in ((new, kept), (new / "1", new)):
         assert launcher.gate(paths[0], baseline=paths[1], fail_if_worse="3%")["worse"] == 4
-    assert launcher.gate(kept, baseline=kept, fail_if_worse="0%")["passed"]
+    for alone in (kept, new / "kept"):
+        verdict = launcher.gate(alone, baseline=kept, fail_if_worse="3%")
+        assert (verdict["passed"], "no current job" in verdict["notes"][0]) == (False, True)
 
     for folder, number, name in ((new / "kept", 8, "other"), (new, 2, "other"), (new / "kept", 9, "gone")):
         pdctl_job(folder, number, name, both())

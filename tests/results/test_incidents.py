@@ -41,7 +41,7 @@ def job(root, happenings, times=exactly, change=None):
 
 
 def disturbed(rows):
-    assert all(row["valid"] and row["pareto"] != bool(row["incidents"]) for row in rows)
+    assert all(row["valid"] == row["ranked"] == row["pareto"] != bool(row["incidents"]) for row in rows)
     return [row["concurrency"] for row in rows if row["incidents"]]
 
 

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from launcher.measure.conditions import CONDITIONS_FILE, Conditions
 from launcher.programs.bench.recording import Points, measuring_parser
 from launcher.programs.health.canary import transport_is_acceptable
 from launcher.recipe.cluster import Fabric
@@ -25,7 +26,8 @@ def judge(tmp_path, capsys):
         path = tmp_path / "logs" / "decode.out"
         path.parent.mkdir()
         path.write_text(log)
-        goes_on = transport_is_acceptable(argparse.Namespace(over_rdma=[["decode-0", path]], require_rdma=required))
+        args = argparse.Namespace(over_rdma=[["decode-0", path]], require_rdma=required, require_rdma_if_present=False)
+        goes_on = transport_is_acceptable(args)
         reports = [json.loads(line.removeprefix(REPORT_PREFIX)) for line in capsys.readouterr().out.splitlines()]
         return goes_on, [(report["event"], report["kind"]) for report in reports]
 
@@ -36,6 +38,7 @@ def judge(tmp_path, capsys):
 def test_it_is_said_and_marked_on_a_result_even_outside_its_job(judge, pdctl, tmp_path, log):
     assert judge(log) == (True, [("warning", "tcp_fallback")])
 
+    (tmp_path / "logs" / CONDITIONS_FILE).write_text(Conditions(marks=("tcp_fallback",)).dumps())
     words = ["--url=u", "--model=m", "--tokenizer=t", "--suffix=gpus_2", f"--results={tmp_path}/logs/sa-bench"]
     Points(measuring_parser("load").parse_args(words), "sa-bench").add(result(4))
 

@@ -87,6 +87,7 @@ class Referee:
         known, span = self._conditions(), stated_span(result)
         marks = (*known.marks, *(mark for mark in own if own[mark]))
         incidents = [*(one.sentence for one in known.incidents if span and one.span.overlaps(span)), *others]
+        incidents += [f"the workers held {self._held_before:,} requests when it began"] if self._held_before else []
         if incidents:
             report("warning", f"{label} is disturbed, and is not ranked, because {' and '.join(incidents)}")
         return result | marking_keys(point_of(result, folder), known.model, marks, incidents)
@@ -105,8 +106,6 @@ class Referee:
 
     def _other_load(self, sent: float) -> list[str]:
         """Say so if the workers have served more than the requests that this client has sent since `begin`."""
-        if self._held_before:
-            return [f"the workers already held {self._held_before:,} requests when it began"]
         now = self._count_served() if self._served else {}
         extra = sum(now[name] - self._served[name] for name in now.keys() & self._served.keys()) - sent
         is_telling = extra > _STRAY_REQUESTS + len(self._workers) + _STRAY_SHARE * sent
