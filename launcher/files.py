@@ -45,6 +45,14 @@ def replacing(
 def write_whole(path: Path, data: bytes, makes_folder: bool = True) -> None:
     with replacing(path, makes_folder=makes_folder) as draft:
         draft.write_bytes(data)
+        with contextlib.suppress(OSError):
+            close(draft, ~path.stat().st_mode & 0o077)
+
+
+def close(path: Path, bits: int) -> None:
+    """Take permission bits away."""
+    if (mode := path.stat().st_mode) & bits:
+        path.chmod(mode & 0o7777 & ~bits)
 
 
 def may_pass(error: OSError) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from functools import cached_property, partial
@@ -23,7 +24,7 @@ from launcher.diagnostics import Diagnostic, Refusal, errors_in
 from launcher.plan import Plan
 from launcher.recipe.cluster import Site
 from launcher.recipe.edits import Edit
-from launcher.recipe.load import Loaded, load, recipe_files
+from launcher.recipe.load import Loaded, is_of_rehearsal, load, recipe_files
 from launcher.recipe.schema import Recipe
 from launcher.recipe.source import Source, unsilenced
 from launcher.steps import Step
@@ -101,9 +102,7 @@ class Topology(Value):
     def to_json(self) -> dict[str, Any]:
         plan = self.plan
         steps, benchmarks = (plan.steps, plan.benchmarks) if plan else ((), ())
-        held: dict[int, int] = dict.fromkeys(range(plan.nodes if plan else 0), 0)
-        for item in plan.host_memory if plan else ():
-            held[item.node] += item.bytes
+        held = plan.memory_by_node() if plan else []
         return {
             "file": self.loaded.source.file,
             "variant": self.loaded.source.variant,
@@ -120,8 +119,8 @@ class Topology(Value):
             "benchmarks": [own.type for own in benchmarks if own.until],
             "later_processes": [[_step_json(s) for s in steps if s.benchmark == n] for n in range(1, len(benchmarks))],
             "host_memory": [
-                {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit}
-                for node, size in held.items()
+                {"node": node, "bytes": size, "limit_bytes": plan and plan.host_memory_limit, "uncounted": uncounted}
+                for node, (size, uncounted) in enumerate(held)
             ],
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
         }
@@ -152,9 +151,22 @@ def plan_all(
     for argument in arguments:
         for _, group in itertools.groupby(load(argument, edits), lambda loaded: loaded.source.file):
             entries = list(group)
+            if not mode.rehearse and os.path.isdir(argument):
+                entries = [_unless_rehearsed(loaded) for loaded in entries]
             for index, diagnostic in repeats(entries):
                 entries[index] = replace(entries[index], diagnostics=(*entries[index].diagnostics, diagnostic))
             yield from _with_points_skipped([plan_one(loaded, site, mode, slurmless, checker) for loaded in entries])
+
+
+def _unless_rehearsed(loaded: Loaded) -> Loaded:
+    """Whoever names a rehearsal's directory may expect another rehearsal, and not a job on real GPUs."""
+    source = loaded.source
+    if not is_of_rehearsal(source.file):
+        return loaded
+    message = "this is the directory of a rehearsal, and the job would run for real"
+    fix = f"add --rehearse; or to run it for real, name its recipe with -f {shlex.quote(source.file)}"
+    stop = replace(source.warning("rehearsal", (), message, fix), stops_launch=True)
+    return replace(loaded, diagnostics=(*loaded.diagnostics, stop))
 
 
 def diagnose_all(

@@ -41,6 +41,8 @@ class Signals(Value):
     work_counters: tuple[str, ...] = ()
     #: The series that move whenever its scheduler is alive, even with nothing to do.
     heartbeats: tuple[str, ...] = ()
+    #: Counters that move whenever the scheduler goes round its loop, even while all of its requests wait for a peer.
+    turns: tuple[str, ...] = ()
     #: Patterns for the counters that clients' requests move, and health checks do not.
     client_counters: tuple[str, ...] = ()
     #: Pages of JSON that tell its load: a path, the key of any list of ranks, and the fields that count requests.
@@ -140,6 +142,8 @@ class Pinned(Value):
     use: str
     #: An estimate can lead to a warning, and never to a refusal.
     estimated: bool = False
+    #: Whether the amount is not known. `bytes` is then 0.
+    is_unknown: bool = False
 
 
 class Component(Value):
@@ -213,6 +217,8 @@ class Survey(Value):
     mask_variable: str = "CUDA_VISIBLE_DEVICES"
     #: Kinds of problem that are only warned of.
     tolerated: tuple[str, ...] = ()
+    #: Kinds that the hosts' setup may be there to mend. They count only if they are still found after it.
+    until_setup: tuple[str, ...] = ()
 
 
 class Origin(Value):
@@ -303,6 +309,8 @@ class Plan(Value):
     origin: Origin | None = None
     #: What changes when an image's file does, by its path, or what the workers set up in it, under `setup`.
     stamps: Mapping[str, str] = field(default_factory=dict)
+    #: The permission bits that the output directory must not have.
+    closed_to: int = 0
     #: As JSON: what the login node knew of the job's provenance, and the `lock` block that it was launched from.
     provenance: str = ""
     locked: str = ""
@@ -328,6 +336,15 @@ class Plan(Value):
 
     def at(self, when: When, role: str = "") -> list[Step]:
         return [step for step in self.steps if step.when == when and role in ("", step.role)]
+
+    def memory_by_node(self) -> list[tuple[int, list[str]]]:
+        """Return the bytes that are known to be pinned on each node, and the uses that this sum lacks."""
+        sums, lacking = [0] * self.nodes, [dict[str, None]() for _ in range(self.nodes)]
+        for pinned in self.host_memory:
+            sums[pinned.node] += pinned.bytes
+            if pinned.is_unknown:
+                lacking[pinned.node][pinned.use] = None
+        return list(zip(sums, map(list, lacking)))
 
     def with_steps(self, steps: Iterable[Step], *more: Step) -> Plan:
         return replace(self, steps=(*steps, *more))

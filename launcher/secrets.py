@@ -16,14 +16,21 @@ from typing import Any
 HIDDEN = "REDACTED"
 #: The start of the names of the variables that carry a recipe's secrets into its job.
 CARRIER = "PDCTL_SECRET_"
+#: The variable with the password that a job makes up for its own etcd and NATS.
+JOB_PASSWORD = f"{CARRIER}OF_JOB"
 
-# A shorter value is a switch or a count (`..._PER_TOKEN: "1"`), and hiding it would garble other text.
+#: A shorter secret may be a word or a number elsewhere, so it is replaced only where it follows a secret's name.
 _MIN_LENGTH = 8
 _LONGEST_NAME = 200
 #: Text that has none of these has no secret in it.
 _HINTS = ("token", "secret", "pass", "pwd", "credential", "key", "bearer", "auth", "cookie", "@", "curl")
 _ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization")
 _ENDINGS_OF_ONE_WORD = ("password", "passwd", "apikey", "authtoken", "accesstoken", "secretkey", "accesskey")
+#: Any other variable that ends in _KEY is taken for a secret, if its value is long enough.
+_KINDS_OF_OPEN_KEY = (
+    *("routing", "cache", "sort", "session", "hash", "partition", "prefix", "primary", "lookup", "public", "config"),
+    *("text", "input", "output", "prompt", "label", "metric", "result", "answer", "run", "model", "affinity"),
+)
 _KINDS_OF_KEY = ("api", "access", "secret", "private", "auth", "license", "master", "account", "subscription")
 #: A model's tokens, and counts of them.
 _KINDS_OF_TEXT_TOKEN = ("eos", "bos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "special", "per", "max", "min")
@@ -50,6 +57,19 @@ _REFERENCE = (
     r"(?s)\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+)(?:[/.:$-].*)?|\$[{(].*|`.*`|\{\{.*\}\}|\{\w+\}.*|<.*>|@(?:fabric|dram)\..*"
     r"|(?i:disabled|required|optional)"
 )
+#: What people write where a program wants a key that nothing checks, and switches and counts.
+_NO_SECRET = r"(?i)true|false|yes|no|on|off|auto|none|null|nil|empty|dummy|unused|unset|n/?a|x+|[-+]?[0-9]{1,3}|.?|\W+"
+#: Tokens that say what they are, under any name or none.
+_BY_FORM = (
+    r"(?<![\w-])(?:hf_[A-Za-z0-9]{20,200}|gh[pousr]_[A-Za-z0-9]{30,200}|github_pat_\w{30,200}|AKIA[A-Z0-9]{16}"
+    r"|(?:sk|nvapi|glpat|xox[abp])-(?=[a-z_-]{0,20}[A-Z0-9])[\w-]{20,300})(?![\w-])"
+)
+_FORM_HINTS = ("hf_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "akia", "sk-", "nvapi-", "glpat-", "xox")
+#: Base64 has slashes too, so a value is a path only if it starts in a folder that machines are known to have.
+_IN_KNOWN_FOLDER = (
+    r"(?i)/(?:run|etc|home|users|root|mnt|var|opt|srv|tmp|usr|configs|logs|data|scratch|shared?|secrets|lustre|gpfs|nfs"
+    r"|workspace|projects?)/[\w./~@:${}-]+"
+)
 # What the quoting of YAML, JSON or a shell may add to a value, or write in place of one of its characters.
 _QUOTING = r"""\\+(?:x([0-9a-fA-F]{2})|u([0-9a-fA-F]{4})|U(000[0-9a-fA-F]{5})|[nrt])?|[\s"']"""
 
@@ -64,7 +84,7 @@ def is_secret_name(name: str) -> bool:
     if last == "token":
         return kind not in _KINDS_OF_TEXT_TOKEN
     if last == "key":
-        return kind in _KINDS_OF_KEY
+        return kind in _KINDS_OF_KEY or (name.endswith("_KEY") and kind not in _KINDS_OF_OPEN_KEY)
     return last in (*_ENDINGS, "cookie") or last.endswith(_ENDINGS_OF_ONE_WORD) or name.endswith(("_PASS", "_PWD"))
 
 
@@ -76,7 +96,7 @@ def find_secrets(document: Any, known: Iterable[str] = ()) -> tuple[str, ...]:
 def spellings(secrets: Iterable[str], known: Iterable[str] = ()) -> tuple[str, ...]:
     """Return `known` and each secret, also as JSON and a shell's quotes would spell it, longest first."""
     found = set()
-    for secret in (secret for secret in secrets if len(secret) >= _MIN_LENGTH and secret != HIDDEN):
+    for secret in (secret for secret in secrets if secret and secret != HIDDEN):
         in_json = json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]
         found |= {secret, *in_json, secret.replace("'", "'\"'\"'")}
     return tuple(sorted({*known, *found}, key=lambda text: (-len(text), text)))
@@ -97,6 +117,9 @@ def hide(text: str, secrets: Iterable[str], keep_lines: bool = False) -> str:
 
     skeleton = None
     for secret in secrets:
+        if is_short(secret):
+            text, skeleton = HIDDEN.join(around(text, secret)), None
+            continue
         # YAML doubles a quote inside quotes.
         for spelt in (secret.replace("'", "''"), secret):
             if spelt in text:
@@ -109,6 +132,39 @@ def hide(text: str, secrets: Iterable[str], keep_lines: bool = False) -> str:
                 done = end
             text, skeleton = "".join(pieces) + text[done:], None
     return text
+
+
+def hide_in_file(text: str, secrets: Iterable[str]) -> str:
+    """Hide a YAML file's secrets, and those in its comments, which its document does not have."""
+
+    def hidden(comment: re.Match[str]) -> str:
+        return hide(comment[0], find_secrets(comment[0]))
+
+    return re.sub(r"(?<!\S)#.*", hidden, hide(text, secrets))
+
+
+def is_short(secret: str) -> bool:
+    return len(secret) < _MIN_LENGTH
+
+
+def around(text: str, secret: str, name: str = "") -> list[str]:
+    """Split a text at each place where it has the secret. `name` is the variable or flag whose value the text is."""
+    if not is_short(secret) or secret not in text or (text == secret and is_secret_name(name)):
+        return text.split(secret)
+    pieces, done = [], 0
+    for found in re.finditer(
+        rf"(?<![\w.])(?:{re.escape(secret)}|{re.escape(secret.replace(chr(39), chr(39) * 2))})(?!\w|[.-]\w)", text
+    ):
+        before = text[max(found.start() - _LONGEST_NAME, 0) : found.start()]
+        words = [word for word in re.findall(r"&?\w[\w.-]*", before) if word[0] != "&"]
+        names = words[-2:] if words and re.match(_SCHEME, f"{words[-1]} ") else words[-1:]
+        is_login = before.endswith(":") and (
+            text.startswith("@", found.end()) or re.search(r"(?:-u|--user)[ =]\S+$", before)
+        )
+        if is_login or any(is_secret_name(word) or word.lower() == "bearer" for word in names):
+            pieces.append(text[done : found.start()])
+            done = found.end()
+    return [*pieces, text[done:]]
 
 
 def _skeleton(text: str) -> str:
@@ -131,8 +187,8 @@ def _spans(text: str, skeleton: str, wanted: str) -> Iterator[tuple[int, int]]:
         at = skeleton.find(wanted, at + len(wanted))
 
 
-def _has_hint(text: str) -> bool:
-    return any(map(text.lower().__contains__, _HINTS))
+def _has_hint(text: str, hints: Iterable[str] = _HINTS) -> bool:
+    return any(map(text.lower().__contains__, hints))
 
 
 def _secrets_in(value: Any) -> Iterator[str]:
@@ -141,7 +197,7 @@ def _secrets_in(value: Any) -> Iterator[str]:
             if is_secret_name(key):
                 for one in item if isinstance(item, list) else [item]:
                     yield from _named(key, str(one)) if type(one) in (str, int) else ()
-            if isinstance(item, (dict, list)) or (isinstance(item, str) and len(item) > _MIN_LENGTH + 5):
+            if isinstance(item, (dict, list)) or (isinstance(item, str) and len(item) > _MIN_LENGTH):
                 yield from _secrets_in(item)
     elif isinstance(value, list):
         before = ""
@@ -151,32 +207,32 @@ def _secrets_in(value: Any) -> Iterator[str]:
                 yield from _named(before, str(item))
             yield from _secrets_in(item)
             before = item if isinstance(item, str) else ""
-    elif isinstance(value, str) and _has_hint(value):
-        yield from _in_text(value)
+    elif isinstance(value, str):
+        yield from _in_text(value) if _has_hint(value) else ()
+        yield from re.findall(_BY_FORM, value) if len(value) >= 20 and _has_hint(value, _FORM_HINTS) else ()
 
 
 def _named(name: str, value: str) -> Iterator[str]:
     """Yield the secret in a value that has a secret's name, if there is one."""
-    value = value.strip()
-    if len(value) < _MIN_LENGTH:
-        return
+    value, name = value.strip(), name.lower().replace("-", "_")
     if scheme := re.match(_SCHEME, value):
         value = value[scheme.end() :]
-    is_count = name.lower().endswith("token") and re.fullmatch(r"[-+0-9.]+", value)
-    if not (is_count or re.fullmatch(_REFERENCE, value) or _is_path(value.removeprefix("@"))):
+    # A name that ends in "token" or "key" may mean something else, and a short value then does.
+    is_vague = name.endswith(("token", "_key")) and not any(kind in name for kind in (*_KINDS_OF_KEY, "hf_"))
+    if is_short(value) and (is_vague or re.fullmatch(_NO_SECRET, value)):
+        return
+    is_count = name.endswith("token") and re.fullmatch(r"[-+0-9.]+", value)
+    if not (is_count or re.fullmatch(_REFERENCE, value) or _is_path(name, value.removeprefix("@"))):
         yield value
 
 
-def _is_path(value: str) -> bool:
-    """Base64 has slashes too, but no dots, and seldom a word in lower case."""
-    if value.startswith(("./", "../", "~/", "file://")) or value.endswith((".json", ".pem", ".txt", ".yaml", ".yml")):
-        return True
-    if not re.fullmatch(r"/[\w./~@:${}-]+", value):
-        return False
-    folders = value.strip("/").split("/")
-    is_word = [bool(re.fullmatch(r"[a-z]{3}[a-z_-]{0,9}|Users", name)) for name in (folders[0], folders[-1])]
-    is_word.append(bool(re.fullmatch(r"[a-z]+_[a-z_]+|[\w.-]*\.[a-z_-]{2,12}", folders[-1])))
-    return any(is_word) or (len(folders) > 1 and (value.islower() or "{" in value or "$" in value))
+def _is_path(name: str, value: str) -> bool:
+    """A password can look like anything."""
+    is_file = value.startswith(("./", "../", "~/", "file://")) or value.endswith(
+        (".json", ".pem", ".txt", ".yaml", ".yml")
+    )
+    is_file = is_file or (value.startswith("/") and name.endswith(("credentials", "private_key", "ssh_key")))
+    return bool(re.fullmatch(_IN_KNOWN_FOLDER, value)) or (is_file and "pass" not in name)
 
 
 def _in_text(text: str, depth: int = 2) -> Iterator[str]:

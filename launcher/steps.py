@@ -26,7 +26,8 @@ class Probe(Value):
 
     `tcp`: `target` (host:port) accepts a connection. `http`: the URL `target` answers with status `value`.
     `metric`: the Prometheus series `name` at the URL `target` is at least `value`. `log`: a line of the process's
-    log matches the regular expression `target`. `file`: the file `target` exists.
+    log matches the regular expression `target`. `file`: the file `target` exists. `login`: the etcd at the URL `target`
+    asks for the job's password; this probe makes it do so.
     """
 
     kind: str
@@ -103,6 +104,8 @@ class Step(Value):
     shell: tuple[Shell, ...] = ()
     gpus: tuple[int, ...] = ()
     container: Container | None = None
+    #: Whether it may install packages, and so must not share its container's files with the workers.
+    installs: bool = False
     after: tuple[str, ...] = ()
     probes: tuple[Probe, ...] = ()
     #: Seconds for the probes to pass, or for a task to finish. 0 is no limit.
@@ -110,6 +113,8 @@ class Step(Value):
     #: Seconds between SIGTERM and SIGKILL.
     stop_seconds: float = 30
     critical: bool = True
+    #: Whether a critical service that has been ready may exit with 0.
+    may_finish: bool = False
     restart: Restart | None = None
     #: The worker that this process is a part of.
     worker: str = ""

@@ -7,6 +7,7 @@ import http.client
 import json
 import os
 import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -22,16 +23,17 @@ def authorization() -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def fetch(url: str, body: Any = None, timeout: float = 10) -> tuple[int, str]:
+def fetch(url: str, body: Any = None, timeout: float = 10, headers: Mapping[str, str] | None = None) -> tuple[int, str]:
     """GET `url`, or POST `body` to it as JSON. Return the status and the text of the answer."""
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
     try:
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
+        headers = authorization() if headers is None else headers
         if body is None:
-            connection.request("GET", path, headers=authorization())
+            connection.request("GET", path, headers=headers)
         else:
-            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **authorization()})
+            connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **headers})
         answer = connection.getresponse()
         return answer.status, answer.read().decode("utf-8", "replace")
     finally:

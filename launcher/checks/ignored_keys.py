@@ -74,8 +74,8 @@ _PROFILER_KEYS = {
 #: The options of each type of service. Any other type has only `port`.
 _OPTIONS = {
     "generic": (),
-    "etcd": (),
-    "nats": ("max_payload_mb",),
+    "etcd": ("auth",),
+    "nats": ("max_payload_mb", "auth"),
     "mooncake-master": ("store_config", "device_names_by_gpu", "output_store"),
     "trainer": ("framework",),
     "mooncake-store": (),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from launcher.compiler.build import Build
+from launcher.compiler.services.mooncake import OWN_SEGMENT
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import TP, RoleConfig
 from launcher.engines.interface import SEGMENT
@@ -147,10 +148,16 @@ def _largest(build: Build, pins: list[Pinned], excess: int) -> tuple[Path, str, 
             reason = f"{own_pins[0].use} on the {name} ranks is estimated, and {key} sets its size"
             candidates.append((sum(held.bytes for held in own_pins), role.path(key), key, str(role.get(key)), reason))
     for index, service in enumerate(build.recipe.services):
-        own = [p.bytes for p in pins if p.use == "store segment" and re.match(rf"{re.escape(service.name)}\b", p.owner)]
+        named = rf"{re.escape(service.name)}(-[0-9]+)?$"
+        own = [p.bytes for p in pins if p.use == "store segment" and re.match(named, p.owner)]
         if own:
             reason = f"each of the {len(own)} {service.name} processes on the node mounts {SEGMENT}"
             candidates.append((sum(own), ("services", index, "env", SEGMENT), SEGMENT, f"{own[0] // GIB}gb", reason))
+        if own := [p.bytes for p in pins if p.use == OWN_SEGMENT and p.bytes and re.match(named, p.owner)]:
+            reason = f"each of the {len(own)} {service.name} processes on the node mounts a segment"
+            candidates.append(
+                (sum(own), ("services", index, "args"), "global_segment_size", f"{own[0] // GIB}GB", reason)
+            )
     if not candidates:
         return ("services",), "the Mooncake stores hold that memory", f"lower {SEGMENT} in the store services"
     size, path, key, value, reason = max(candidates, key=lambda candidate: candidate[0])

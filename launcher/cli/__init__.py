@@ -81,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: list[str]) -> int:
     name = ALIASES.get(words[0], words[0]) if words else None
     args = build_parser([name] if name in COMMANDS else []).parse_args(words)
-    _settle_repeats(args)
+    _settle_repeats(args, words)
     out = Output(args.json)
     try:
         return int(args.run(args, out))
@@ -154,11 +154,14 @@ class _Single(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
-def _settle_repeats(args: argparse.Namespace) -> None:
+def _settle_repeats(args: argparse.Namespace, words: Sequence[str]) -> None:
     """Warn of two values for an option that takes one. Scripts rely on the last one counting."""
     given = getattr(args, "given", {})
     if args.command == "apply":
         # Harnesses append --file to replace the recipe that -f named.
+        short = sum(word.startswith("-f") for word in words)
+        if len(set(args.file)) > 1 and (short, len(args.file)) != (1, 2):
+            args.parser.error("apply takes one recipe, as in srtctl; to launch them all, use pdctl launch")
         given, args.file = {**given, "--file": args.file}, args.file[-1:]
     for option, values in given.items():
         if all(value == values[-1] for value in values):

@@ -61,7 +61,6 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
     out.tell(f"{plan.name}{' (rehearsal)' if plan.rehearsal else ''}  [{topology.label}]")
     out.say(f"  {shape or 'no workers'}, on {plural(plan.nodes, 'node')} {where}")
     workers, others = defaultdict(list), defaultdict(list)
-    memory: dict[int, int] = defaultdict(int)
     for worker in plan.workers:
         for rank, slot in enumerate(worker.slots):
             part = f" ({rank + 1}/{len(worker.slots)})" if len(worker.slots) > 1 else ""
@@ -69,13 +68,12 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
     for step in plan.at("start"):
         if not (step.worker or step.owner == "job" or step.benchmark or step.role == "owners"):
             others[step.node].append(step.name)
-    for pinned in plan.host_memory:
-        memory[pinned.node] += pinned.bytes
     limit = f" of {format_size(plan.host_memory_limit)}" if plan.host_memory_limit else ""
     rows = []
-    for node in range(plan.nodes):
+    for node, (size, uncounted) in enumerate(plan.memory_by_node()):
         first, *more = workers[node] or [("-", "")]
-        held = format_size(memory[node]) + limit if memory[node] else "-"
+        parts = [*[format_size(size)] * bool(size), *(f"{use} (not counted)" for use in uncounted)]
+        held = " + ".join(parts) + limit if parts else "-"
         rows.append((str(node), *first, held, ", ".join(others[node])))
         rows += [("", *other_worker, "", "") for other_worker in more]
     out.table(("node>", "worker", "GPUs", "host memory", "also"), rows, indent="  ")

@@ -21,6 +21,7 @@ from launcher.diagnostics import plural
 from launcher.jobs.job import Job
 from launcher.pipeline import Topology
 from launcher.secrets import hide
+from launcher.step_io import API_KEY
 from launcher.submit.launch import is_local, launchable, start
 
 #: From this many jobs on, a launch on a terminal asks first.
@@ -94,6 +95,12 @@ def submit(args: argparse.Namespace, out: Output, topologies: list[Topology]) ->
     return summarise([*follow(queued, out, args.fail_fast), *jobs[len(queued) :]], out)
 
 
+def _is_open(topology: Topology) -> bool:
+    plan = topology.plan
+    stays = plan and plan.workers and (plan.job.keep_seconds or not plan.benchmark.until)
+    return bool(plan and stays and not any(API_KEY in step.env for step in plan.steps))
+
+
 def checked(args: argparse.Namespace, out: Output, planned: Sequence[Topology]) -> list[Topology]:
     """Return the topologies to launch. Raises Refusal if any has an error."""
     if args.jobid and (args.max_running or args.retries):
@@ -103,6 +110,8 @@ def checked(args: argparse.Namespace, out: Output, planned: Sequence[Topology]) 
     topologies, warnings = launchable(planned, not args.no_preflight, args.strict, is_queued=not args.jobid)
     notes = [d for topology in topologies for d in topology.diagnostics if d.code in ("tune", "drift")]
     out.diagnostics([*warnings, *notes])
+    if any(map(_is_open, topologies)):
+        out.say("The job asks for no key, so anyone who can reach its nodes can send it requests.")
     if skipped := len(planned) - len(topologies):
         out.say(f"Skipping {plural(skipped, 'sweep point')} that cannot start.")
     return topologies

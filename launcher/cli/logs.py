@@ -18,7 +18,7 @@ from launcher.diagnostics import choose_from, refusal
 from launcher.jobs.history import worker_of
 from launcher.jobs.job import Job
 from launcher.jobs.watch import watch_one
-from launcher.runtime.tail import Tail, size_of
+from launcher.tail import Tail, size_of
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

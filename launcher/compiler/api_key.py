@@ -14,6 +14,8 @@ def with_api_key(build: Build, plan: Plan) -> Plan:
         return plan
 
     def given(process: Step) -> Step:
+        if process.worker and (variable := build.roles[process.role].api_key_variable):
+            return _in_variable(process, variable)
         if process.stage != CLIENTS:
             return process
         # OpenAI's client, and so most benchmark tools, read the second.
@@ -21,6 +23,17 @@ def with_api_key(build: Build, plan: Plan) -> Plan:
         return replace(process, env={**dict.fromkeys(names, key), **process.env})
 
     return plan.with_steps(map(given, plan.steps))
+
+
+def _in_variable(process: Step, variable: str) -> Step:
+    """Keep a single key off a server's command line, which `ps` shows to all."""
+    if "--api-key" not in process.argv[:-1]:
+        return process
+    at = process.argv.index("--api-key")
+    key, *rest = process.argv[at + 1 :]
+    if rest and not str(rest[0]).startswith("-"):
+        return process
+    return replace(process, argv=(*process.argv[:at], *rest), env={**process.env, variable: key})
 
 
 def _key(build: Build) -> str | None:

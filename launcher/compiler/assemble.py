@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from launcher.compiler import routers, services
 from launcher.compiler.api_key import with_api_key
@@ -15,6 +15,7 @@ from launcher.compiler.job_steps import OWN_NAMES
 from launcher.compiler.layout import Layout, allocation, on_nodes_of, place
 from launcher.compiler.layout.ports import Key
 from launcher.compiler.rehearsal import rehearsal_of
+from launcher.compiler.secret_holes import with_secret_holes
 from launcher.compiler.services.discovery import wheel_env, with_schema1_nats
 from launcher.compiler.setup.containers import needs_wheelhouse, wheelhouse
 from launcher.compiler.setup.model import fetch_model, tiny_model_files, with_fetched_model, with_staged_model
@@ -24,7 +25,7 @@ from launcher.compiler.trainers import Handoff
 from launcher.compiler.watchers import leak_probe, metrics_sampler, readiness_gate, with_watch
 from launcher.compiler.workers import launch_workers, pinned_by_ranks
 from launcher.compiler.workers.profiling import start_profilers
-from launcher.holes import OUTPUT_DIR, Ref, Text, cat, map_texts, parts_of, refs_in
+from launcher.holes import OUTPUT_DIR, Text, refs_in
 from launcher.plan import JobSettings, Plan
 from launcher.recipe.cluster import TINY_MODEL, Site
 from launcher.recipe.schema import Recipe
@@ -58,7 +59,7 @@ def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tupl
         plan, build = _compile(recipe, source, site, mode, layout, pinned)
     carriers = mode.earlier.carriers if mode.earlier else [(v, k) for k, v in secrets_of(source, site).items()]
     if carriers:
-        plan = map_texts(plan, lambda text: _with_holes(text, carriers))
+        plan = with_secret_holes(plan, carriers)
         for file in plan.files:
             if any(ref.kind == "secret" for ref in refs_in([file.text])):
                 message = f"{file.path} would have to hold a secret of the recipe, and pdctl writes none into a file"
@@ -114,7 +115,7 @@ def _compile(
         files=files,
         host_memory=(*offered.pinned, *(pinned for e in endpoints for pinned in e.pinned), *pinned_by_ranks(build)),
         host_memory_limit=build.host_memory_limit,
-        env=_job_env(build),
+        env={**offered.credentials, **_job_env(build)},
         directories=(site.configs, *wheels) if any(process.container for process in processes) else (),
         interface=site.cluster.network_interface,
         metrics_file=os.path.normpath(recipe.observability.scrape_output),
@@ -166,13 +167,3 @@ def _job_env(build: Build) -> dict[str, Text]:
     written = build.recipe.environment.items()
     shared = {k: v for k, v in written if "{node" not in v and not v.startswith(("@fab", "@dram"))}
     return {**wheel_env(build), **shared, "SRTCTL_OUTPUT_DIR": OUTPUT_DIR, "SRTCTL_SOURCE_DIR": build.site.root}
-
-
-def _with_holes(text: Text, carriers: Iterable[tuple[str, str]]) -> Text:
-    for value, name in carriers:
-        parts: list[Text] = []
-        for part in parts_of(text):
-            pieces = part.split(value) if isinstance(part, str) else [part]
-            parts += [item for piece in pieces for item in (Ref("secret", name=name), piece)][1:]
-        text = cat(*parts)
-    return text

@@ -10,7 +10,7 @@ from launcher.steps import UNPACK, Container, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
-OWN_NAMES = r"(clear|flag-probe|keeper|owners|pdctl-gpus|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
+OWN_NAMES = r"(clear|flag-probe|keeper|owners|pdctl-gpus|ping|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
 _OWNERS_SECONDS, _HOST_SECONDS = 600, 300
 #: A step in a container may have to import its image from a registry first.
 _IMPORT_SECONDS = 3600
@@ -41,6 +41,8 @@ def with_job_steps(plan: Plan) -> Plan:
     needed = [*_surveys(plan), *_of_containers(plan)]
     needed += job_watchers(plan, "ports", program("hold_ports")) if not plan.local else ()
     needed += _everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
+    if plan.nodes > 1 and not plan.local:
+        needed += _everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"), "survey.out")
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)

@@ -16,7 +16,7 @@ from launcher.recipe.edits import Edit, apply_edits, parse_edits
 from launcher.recipe.flags import Flags
 from launcher.recipe.load import Loaded, load_document
 from launcher.recipe.schema import Recipe
-from launcher.runtime.provenance import Record, part
+from launcher.runtime.provenance import Record, at_digest, part
 from launcher.values import replace
 
 
@@ -56,9 +56,8 @@ def _images(recipe: Recipe, lock: Record, site: Site) -> Iterator[tuple[Path, st
             continue
         if file.startswith(site.fetched.image_folder) and os.path.isfile(file):
             yield path, file
-        elif re.fullmatch("sha256:[0-9a-f]{64}", digest):
-            # Every release of enroot takes a digest in the tag's place.
-            yield path, re.sub(r":[\w.-]+$", "", name) + f":{digest}"
+        elif exact := at_digest(name, digest):
+            yield path, exact
 
 
 def _models(recipe: Recipe, lock: Record, site: Site) -> Iterator[tuple[Path, str]]:

@@ -1,5 +1,6 @@
 """What keeps a job's verdict true: the readiness gate, the watchdog, what engines' logs say, and restarts."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -117,18 +118,17 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment, workload: Workl
         is_tallied = not (workload.is_own_client or plan.benchmark.type == "manual")
         argv = (*look.argv, *(["--tally", TALLY] if is_tallied else []))
         steps.append(replace(look, argv=argv, owner="benchmark", when="closing"))
-    if plan.job.keep_seconds:
-        steps += [_traffic(plan, deployment), look]
+    steps += [look] if plan.job.keep_seconds else []
+    steps += [_traffic(build, plan, deployment)] if plan.job.keep_seconds or not plan.benchmark.until else []
     return plan.with_steps(steps)
 
 
-def _traffic(plan: Plan, deployment: Deployment) -> Step:
-    """Return the step that tells a kept job that someone is sending it requests."""
-    pages = [cat(endpoint.url, "/metrics") for endpoint in deployment.endpoints if endpoint.url]
-    pages += [page for _, page in deployment.front.metrics]
-    argv = (*program("traffic"), f"--period={min(plan.job.keep_seconds / 10, 30):g}", *pages)
-    step = own_step("traffic", "watcher", deployment.front.node, argv, after=plan.ready_after)
-    return replace(step, critical=False, stop_seconds=2)
+def _traffic(build: Build, plan: Plan, deployment: Deployment) -> Step:
+    """Return the step that tells a job which would give its nodes back that someone is sending it requests."""
+    argv = [*program("traffic"), f"--period={min((plan.job.keep_seconds or math.inf) / 10, 30):g}"]
+    argv += [cat("--router=", page) for _, page in deployment.front.metrics]
+    argv += worker_arguments(build, deployment.endpoints)
+    return own_step("traffic", "watcher", deployment.front.node, argv, when="needed", critical=False, stop_seconds=2)
 
 
 def _watchdog(build: Build, plan: Plan, deployment: Deployment, optional: list[str], watched: list[Text]) -> Step:

@@ -198,6 +198,16 @@ class RoleConfig(Flags, ABC):
         return not (self.engine.is_simulated or dummy)
 
     @property
+    def api_key_variable(self) -> str:
+        """The variable that its server reads in place of the flag, if there is one."""
+        return ""
+
+    @property
+    def takes_revision(self) -> bool:
+        """Whether `--revision` holds it to a commit of an `hf:` model."""
+        return False
+
+    @property
     def api_key(self) -> Written | None:
         """The key that its own server asks of clients."""
         return self.find("api-key")
@@ -242,6 +252,11 @@ class RoleConfig(Flags, ABC):
     @cached_property
     def pins(self) -> list[RankPin]:
         return [pin for pin in self.host_memory() if pin.bytes]
+
+    @property
+    def unsized_memory(self) -> list[str]:
+        """What else it keeps in host memory, whose size the recipe does not give."""
+        return []
 
     def pin(self, setting: Written | None, unit: float, use: str, rule: str) -> Iterator[RankPin]:
         """Yield the memory of a setting that counts in `unit` bytes for each rank, if it is set to a number."""

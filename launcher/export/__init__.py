@@ -21,6 +21,7 @@ FIXED, AGENTIC = "fixed-seq-len", "agentic-coding"
 POOL_DEFAULTS = {"num-worker": 1, "tp": 1, "ep": 1, "dp-attn": False, "pp": 1, "dcp-size": 1, "pcp-size": 1}
 #: InferenceX counts no more of a node's memory than this.
 _MOST_DRAM = 2_861_022 * MIB
+SIZE_FIX = "give the cache a size in GB if the engine takes one for this model, or else write the value by hand"
 _RECIPE_ROOTS = ("srt-slurm-recipes", "recipes")
 
 
@@ -41,7 +42,7 @@ class Given(Value):
 
 
 class Dram(Value):
-    """The bytes pinned on the fullest node, the bytes that InferenceX counts there, and its workers' share of it."""
+    """The bytes pinned for one prefill worker on a node, those that InferenceX counts there, and its GPUs there."""
 
     pinned: int
     available: int
@@ -57,7 +58,9 @@ class Dram(Value):
         return next((n / 100 for n in range(1, 101) if self.declared_gb(n / 100) * GB >= self.pinned), None)
 
     def __str__(self) -> str:
-        return f"{self.pinned / GB:,.0f} GB pinned on a node"
+        return (
+            f"{self.pinned / GB:,.0f} GB pinned {'on a node' if self.gpus == self.gpus_per_node else 'for one worker'}"
+        )
 
 
 class Declared(Value):
@@ -118,23 +121,24 @@ def declare(build: Build, plan: Plan, given: Given) -> Declared:
     levels = [*given.concurrencies] or build.workload.concurrencies() or _levels(build)
     is_speculative = any(role.speculates for role in roles.values())
     row: dict[str, Any] = {**({"spec-decoding": "mtp"} if is_speculative else {}), "conc-list": levels}
-    offload = next(filter(None, (role.kv_offload for role in roles.values())), None)
+    has_store = any(role.uses_store for role in roles.values())
+    offload = "mooncake" if has_store else next(filter(None, (role.kv_offload for role in roles.values())), None)
     dram = _dram(plan, _available(given, runner) or plan.host_memory_limit) if offload else None
     if scenario == AGENTIC:
         to_dram = {"kv-offloading": "dram", "kv-offload-backend": {"name": offload}}
         row |= to_dram if offload else {"kv-offloading": "none"}
         if offload and not dram:
             message = "dram-utilization cannot be derived: the size of the cache, or of the node's memory, is not known"
-            fix = "give the cache a size (hicache-size), and pass --runners or set host_memory in the cluster file"
+            fix = f"{SIZE_FIX}, and pass --runners or set host_memory in the cluster file"
             where = first.path("enable-hierarchical-cache")
             diagnostics.append(build.source.warning("inferencex", where, message, fix))
         elif dram and not dram.utilization:
             message = f"{dram} is more than InferenceX allots these workers ({dram.declared_gb(1):,} GB)"
-            fix = "lower hicache-size, or the size of the engine's other host cache"
+            fix = "make the host cache or the store's segments smaller"
             diagnostics.append(build.source.error("inferencex", first.path("hicache-size"), message, fix))
     pools = {name: _pool(role) for name, role in roles.items()}
     parts = (prefix, recipe.model.precision, build.gpu_type, framework, scenario == AGENTIC and "agentic")
-    key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp") if part)
+    key = given.key or "-".join(part for part in (*parts, is_speculative and "mtp", has_store and "mooncake") if part)
     lengths = lengths if scenario == FIXED else {}
     source = build.source
     return Declared(key, source.file, source.variant, entry, scenario, lengths, row, pools, offload, dram, diagnostics)
@@ -196,17 +200,17 @@ def _pool(role: RoleConfig) -> dict[str, Any]:
 
 
 def _dram(plan: Plan, available: int | None) -> Dram | None:
-    """One `dram-utilization` stands for every node, so it is the fullest one's."""
-    gpus, pinned = Counter[int](), Counter[int]()
-    for slot in (slot for worker in plan.workers for slot in worker.slots):
-        gpus[slot.node] += len(slot.gpus)
-    for item in plan.host_memory:
-        pinned[item.node] += item.bytes
-    nodes = [node for node in gpus if pinned[node]]
-    if not (nodes and available):
-        return None
-    node = max(nodes, key=lambda node: pinned[node] / gpus[node])
-    return Dram(pinned[node], min(available, _MOST_DRAM), gpus[node], plan.gpus_per_node)
+    """InferenceX goes by one prefill worker's share of a node. The node's stores are shared out among its workers."""
+    names, found = {worker.name for worker in plan.workers}, []
+    for worker in (worker for worker in plan.workers if worker.role != "decode"):
+        slot = worker.slots[0]
+        here = [item for item in plan.host_memory if item.node == slot.node and item.owner not in names - {worker.name}]
+        if not available or any(item.is_unknown for item in here):
+            return None
+        gpus = sum(len(other.gpus) for peer in plan.workers for other in peer.slots if other.node == slot.node)
+        pinned = sum(item.bytes * (1 if item.owner == worker.name else len(slot.gpus) / gpus) for item in here)
+        found.append(Dram(round(pinned), min(available, _MOST_DRAM), len(slot.gpus), plan.gpus_per_node))
+    return max((dram for dram in found if dram.pinned), key=lambda dram: dram.pinned / dram.gpus, default=None)
 
 
 def _available(given: Given, runner: str) -> int | None:

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from launcher.diagnostics import Diagnostic, choose_from, refusal
-from launcher.export import AGENTIC, POOL_DEFAULTS, Declared, Given
+from launcher.export import AGENTIC, POOL_DEFAULTS, SIZE_FIX, Declared, Given
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map
 from launcher.recipe.document import Path as KeyPath
@@ -80,19 +80,49 @@ def check(name: str, declared: Sequence[Declared], given: Given) -> tuple[int, l
         raise refusal("inferencex", message, choose_from(given.key, list(file.root)[:2000]), name)
     source = Source(name, file.text, file.root)
     rows = [row for row in _rows(file.root) if given.key in (None, row.at[0])]
-    count, diagnostics = 0, []
+    count, diagnostics = 0, list(_repeated_keys(source, file))
+    claimed: dict[str, Declared] = {}
     for one in declared:
         own = _rows_of(one, rows, len(file.root) == 1 or bool(given.key))
         count += len(own)
         diagnostics += [diagnostic for row in own for diagnostic in _differences(source, one, row, given)]
         diagnostics += _concurrencies(source, one, own)
+        for row in own:
+            other = claimed.setdefault(_published_as(row), one)
+            if (other.file, other.variant) != (one.file, one.variant) and other.offload != one.offload:
+                message = (
+                    f"the rows of {_label(other)} and {_label(one)} are alike, so their results cannot be told apart"
+                )
+                diagnostics.append(
+                    source.error(_CODE, row.at, message, "give each the entry that export prints for it")
+                )
         if not own:
-            label = one.file + (f":{one.variant}" if one.variant else "")
             fix = "add the row that the same command prints without --check, or name its entry with --key"
             # A file of variants may hold more than are published.
             report = source.warning if len(declared) > 1 else source.error
-            diagnostics.append(report(_CODE, (given.key,) if given.key else 1, f"no row names {label}", fix))
+            diagnostics.append(report(_CODE, (given.key,) if given.key else 1, f"no row names {_label(one)}", fix))
     return count, diagnostics
+
+
+def _repeated_keys(source: Source, file: yamlfile.YamlFile) -> Iterator[Diagnostic]:
+    lines = file.text.split("\n")
+    for twice in (twice for twice in file.duplicates if not lines[twice.line - 1][:1].isspace()):
+        message = f"the entry {twice.key} is on line {twice.first_line} too, and InferenceX reads only the last"
+        yield source.error(_CODE, twice.line, message, "give one another key, or make them rows of one entry")
+
+
+def _label(one: Declared) -> str:
+    return one.file + (f":{one.variant}" if one.variant else "")
+
+
+def _published_as(row: _Row) -> str:
+    """Return all that InferenceX's results say of a row."""
+    pools = {
+        name: {key: _mapping(row.row.get(name)).get(key) for key in POOL_DEFAULTS}
+        for name in ("prefill", "decode", "worker")
+    }
+    lengths = {key: value for key, value in row.block.items() if key != "search-space"}
+    return repr((row.at[0], row.at[2], lengths, {**row.row, **pools, "srt-recipe": None}))
 
 
 def _mapping(value: Any) -> Mapping[str, Any]:
@@ -158,6 +188,10 @@ def _differences(source: Source, one: Declared, row: _Row, given: Given) -> Iter
     if row.at[2] == AGENTIC:
         theirs, ours = row.row.get("kv-offloading", "none"), "dram" if one.offload else "none"
         found += [((*row.at, "kv-offloading"), theirs, ours)] if theirs != ours else []
+        backend = _mapping(row.row.get("kv-offload-backend")).get("name")
+        # InferenceX has several names for an engine's own cache, and one for the store.
+        if theirs == ours and one.offload and (backend == "mooncake") != (one.offload == "mooncake"):
+            found.append(((*row.at, "kv-offload-backend", "name"), backend, one.offload))
         yield from _dram(source, one, row)
     else:
         found += [((*row.at[:4], k), row.block.get(k), v) for k, v in one.lengths.items() if row.block.get(k) != v]
@@ -175,7 +209,7 @@ def _dram(source: Source, one: Declared, row: _Row) -> Iterator[Diagnostic]:
     at, theirs = (*row.at[:4], "dram-utilization"), row.block.get("dram-utilization")
     if one.offload and not one.dram:
         message = "dram-utilization was not checked: the size of the cache, or of the node's memory, is not known"
-        yield source.note(_CODE, at, message, "give the cache a size (hicache-size), and pass --runners")
+        yield source.note(_CODE, at, message, f"{SIZE_FIX}, and pass --runners")
     elif one.dram and (ours := one.dram.utilization) and theirs != ours:
         claim = "is not a fraction"
         if isinstance(theirs, (int, float)) and 0 <= theirs <= 100:

@@ -13,7 +13,7 @@ from launcher.jobs.history import History
 from launcher.jobs.metadata import is_same_job, read_metadata
 from launcher.runtime.events import parse_events
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.tail import Tail
+from launcher.tail import Tail
 
 Presence = Literal["here", "unreachable", "gone"]
 

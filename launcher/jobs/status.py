@@ -11,7 +11,7 @@ from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import slurm_cause
 from launcher.runtime.events import describe
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.tail import last_lines
+from launcher.tail import last_lines
 from launcher.values import Value
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")

@@ -76,6 +76,10 @@ class Reading:
         return self._sum(self._signals.heartbeats)
 
     @property
+    def turns(self) -> float | None:
+        return self._sum(self._signals.turns)
+
+    @property
     def engines_requests(self) -> float | None:
         """What the engine itself has taken in. This may lag."""
         return self._sum(self._matching(*self._signals.request_gauges))

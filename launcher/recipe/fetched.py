@@ -29,10 +29,16 @@ class FetchedModel(msgspec.Struct, frozen=True, tag="model"):
     #: The Hugging Face cache that holds it, on the host.
     hub: str
     commit: str
+    #: The snapshot's files. A purge of old files may take some, and leave the folder and its links.
+    files: tuple[str, ...] = ()
 
     @property
     def path(self) -> str:
         return os.path.join(repository_in(self.hub, self.name), "snapshots", self.commit)
+
+    def is_whole(self) -> bool:
+        files = self.files or files_in(self.path)
+        return bool(files) and all(os.path.isfile(os.path.join(self.path, name)) for name in files)
 
 
 class Fetched(msgspec.Struct, frozen=True):
@@ -61,7 +67,14 @@ class Fetched(msgspec.Struct, frozen=True):
         return next((image for image in self.images if (image.name, image.nodes) == (name, nodes)), None)
 
     def model(self, name: str, revision: str, hub: str | None) -> FetchedModel | None:
-        return next((m for m in self.models if (m.name, m.revision, m.hub) == (name, revision, hub)), None)
+        found = (model for model in self.models if (model.name, model.revision, model.hub) == (name, revision, hub))
+        return next(filter(FetchedModel.is_whole, found), None)
+
+
+def files_in(folder: str) -> tuple[str, ...]:
+    """Return the files under a folder, and the links that lead nowhere."""
+    paths = (os.path.join(top, name) for top, _, names in os.walk(folder) for name in names)
+    return tuple(sorted(os.path.relpath(path, folder) for path in paths))
 
 
 def repository_in(hub: str, name: str) -> str:
@@ -86,6 +99,6 @@ def _read(folder: str) -> Iterator[FetchedImage | FetchedModel]:
     for name in names:
         try:
             with open(os.path.join(folder, name), "rb") as file:
-                yield msgspec.json.decode(file.read(1 << 16), type=FetchedImage | FetchedModel)
+                yield msgspec.json.decode(file.read(1 << 24), type=FetchedImage | FetchedModel)
         except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
             continue

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import field
@@ -97,6 +99,17 @@ def _recipe_of_job(folder: str) -> str | None:
     recipes = matching("recipe.lock.yaml", "config_*.yaml", "config.yaml")
     is_job = recipes and matching("[0-9]*.json", "local-[0-9]*.json") and matching("sbatch_script.sh", "*.lock.yaml")
     return os.path.normpath(recipes[0]) if is_job else None
+
+
+def is_of_rehearsal(recipe: str) -> bool:
+    """Whether a recipe is the one that a rehearsal has stored in its directory."""
+    from glob import escape, glob
+
+    folder = os.path.dirname(recipe) or "."
+    for name in glob(os.path.join(escape(folder), "*[0-9].json")) if _recipe_of_job(folder) else ():
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError), open(name, "rb") as metadata:
+            return bool(json.load(metadata)["rehearsal"])
+    return False
 
 
 def load_file(name: str, selector: str | None = None, edits: Sequence[Edit] = ()) -> Iterator[Loaded]:

@@ -26,6 +26,10 @@ _SHOWN_ELSEWHERE = ("benchmark.type", "benchmark.isl", "benchmark.osl", "benchma
 @lru_cache(maxsize=16)
 def record_of(run: Run) -> Record:
     """A later benchmark has its revision's record in its own folder. Harnesses keep only the copy in `logs/`."""
+    return record_in(RunDir(run.path, run.job_id))
+
+
+def record_in(run: RunDir) -> Record:
     for folder in (run.path, run.logs):
         with contextlib.suppress(Unreadable):
             if records.is_readable(record := read_json(RunDir(folder, run.job_id).provenance)):

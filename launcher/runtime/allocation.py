@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
@@ -24,6 +25,9 @@ from launcher.runtime.survey.seating import seat
 from launcher.step_io import SETUP_ROUND
 from launcher.steps import Step
 from launcher.values import replace
+
+#: A process that the hosts' setup has killed holds its GPU, memory and ports for a while.
+_RELEASE_SECONDS = 30
 
 
 class Allocation:
@@ -57,6 +61,7 @@ class Allocation:
         order = range(plan.nodes) if plan.local else seat(asking, surveys)
         self._idle, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
         self._surveys = list(self._idle)
+        supervisor.pings = [step.on([node]) for step in plan.at("needed", "ping") for node in step.nodes]
         return plan
 
     def adopt(self, plan: Plan, setup_round: int = 1) -> None:
@@ -69,6 +74,7 @@ class Allocation:
 
     def check_first(self, plan: Plan) -> Facts:
         """Finish the survey of the Plan that `open` returned. Raises Failure if it cannot run on these nodes."""
+        self._set_up_if_needed(plan)
         facts = self._facts(plan, self._look_inside(plan, self._surveys))
         self.write_facts(facts, 1)
         self._reported.update(facts.problems)
@@ -93,6 +99,7 @@ class Allocation:
             facts = self._facts(plan, problems)
             # The job's own workers hold its GPUs. Whether they let go is seen once they have been stopped.
             news = [p for p in facts.problems if p.kind != "gpu_busy" and (p.fatal or p not in self._reported)]
+            news = [replace(p, fatal=False) if p.kind in plan.survey.until_setup else p for p in news]
             judge(plan, self.supervisor, [replace(problem, blamed=False) for problem in news])
         except Failure:
             self._surveys, self._answered = before
@@ -104,6 +111,10 @@ class Allocation:
     def bound(self, plan: Plan, facts: Facts | None = None) -> Plan:
         """Return a Plan with its holes filled, by default from the last survey. Raises Failure."""
         return self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
+
+    def bound_steps(self, plan: Plan, steps: Sequence[Step]) -> tuple[Step, ...]:
+        """Return some of a Plan's steps with their holes filled, even if the others' cannot be. Raises Failure."""
+        return bind(replace(plan, origin=None, files=(), steps=tuple(steps)), self._facts(plan, ())).steps
 
     def will_undo(self, bound: Plan) -> None:
         """Note what must be undone at the end, once a Plan starts. The latest Plan's changes are undone first."""
@@ -153,6 +164,25 @@ class Allocation:
         keepers = [replace(step, argv=(*step.argv, *options)) for step in steps]
         self.supervisor.keepers.start(keepers, self.supervisor.env)
         return bool(steps)
+
+    def _set_up_if_needed(self, plan: Plan) -> None:
+        """If the hosts have problems that the recipe's host setup may be there to mend, run it now, and look again."""
+
+        def obstacles() -> set[str]:
+            return {p.kind for p in self._facts(plan, ()).problems if p.fatal}.intersection(plan.survey.until_setup)
+
+        if not (plan.survey.until_setup and obstacles()):
+            return
+        supervisor = self.supervisor
+        self.will_undo(replace(plan, steps=self.bound_steps(plan, plan.at("teardown", "host-setup"))))
+        supervisor.run_tasks(self.bound_steps(plan, plan.at("start", "host-setup")))
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while True:
+            self._idle = survey_hosts(self._asking(plan), supervisor)
+            self._surveys = list(self._idle)
+            if not obstacles() - {"path_missing"} or time.monotonic() >= deadline:
+                return
+            supervisor.wakeup.sleep(_RELEASE_SECONDS / 10)
 
     def _look_inside(self, plan: Plan, surveys: list[Record]) -> list[Problem]:
         self.open_containers(plan)

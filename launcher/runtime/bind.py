@@ -9,8 +9,15 @@ from launcher.holes import Ref, Text, map_holes, parts_of, refs_in
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.survey.facts import Facts
+from launcher.secrets import CARRIER
 from launcher.steps import Step, without
 from launcher.values import replace
+
+_RUN_MODULE = (
+    "import os, re, runpy, sys; "
+    f"sys.argv = [re.sub(r'<({CARRIER}\\w+)>', lambda name: os.environ[name[1]], word) for word in sys.argv[1:]]; "
+    "runpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)"
+)
 
 
 def bind(plan: Plan, facts: Facts) -> Plan:
@@ -88,8 +95,12 @@ def script(process: Step, has_bash: bool = True) -> str:
 
 
 def _with_secrets_unexpanded(argv: tuple[Text, ...]) -> tuple[Text, ...]:
-    """The text of `bash -c TEXT` shows in `ps`. So that shell is told to put the secrets in itself, and then run it."""
+    """A command's words show in `ps`. So `bash -c TEXT` and `python -m MODULE` put the secrets in by themselves."""
     words = list(map(str, argv))
+    at = words.index("-m", 1) if "-m" in words[1:] else 0
+    is_module = at and re.fullmatch(r"python[0-9.]*", os.path.basename(words[at - 1]))
+    if is_module and any(ref.kind == "secret" for ref in refs_in(argv[at:])):
+        return (*argv[:at], "-c", _RUN_MODULE, *map_holes(argv[at + 1 :], lambda ref: f"<{ref.name}>"))
     if not words or os.path.basename(words[0]) not in ("bash", "sh", "dash", "zsh"):
         return argv
     # The first word that is no option, nor the value of `-o`, is the text or else the name of a script.

@@ -22,7 +22,7 @@ from launcher.runtime.rundir import RunDir, set_aside_earlier_attempt
 from launcher.runtime.supervise.spawners import REQUEUED, SlurmSpawner, Spawner
 from launcher.runtime.supervise.supervisor import Interrupted, Supervisor
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.secrets import secrets_in_environment
+from launcher.secrets import JOB_PASSWORD, secrets_in_environment
 from launcher.values import replace
 
 #: A failed job has nothing left to finish, and its nodes are idle while it stops.
@@ -43,6 +43,8 @@ def main(argv: list[str]) -> int:
     wakeup = Wakeup(args.parent)
     run = RunDir(args.output_dir, args.job_id)
     set_aside_earlier_attempt(run)
+    # NATS would read a password that starts with a digit as a number.
+    os.environ[JOB_PASSWORD] = f"p{os.urandom(20).hex()}"
     record = EventLog(run.events, secrets_in_environment(os.environ))
     plan = loads(run.plan.read_text(encoding="utf-8"))
     try:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from launcher.files import close
 from launcher.plan import Plan
 from launcher.plan_file import dumps
 from launcher.runtime.events import read_events
@@ -52,6 +53,7 @@ class RunDir(Value):
 
     def fill(self, plan: Plan, bundle: bytes, inputs: Mapping[str, bytes]) -> None:
         """Write what a job needs into its empty directory. `inputs` are the files that say what it was made from."""
+        close(self.path, plan.closed_to)
         self.logs.mkdir()
         self.job_log.touch()
         self.bundle.write_bytes(bundle)
@@ -60,6 +62,8 @@ class RunDir(Value):
         for folder in (self.path, self.logs):
             for name, data in inputs.items():
                 (folder / name).write_bytes(data)
+                close(folder / name, plan.closed_to)
+        close(self.plan, plan.closed_to)
 
 
 def set_aside_earlier_attempt(run: RunDir) -> None:

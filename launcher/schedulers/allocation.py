@@ -17,9 +17,9 @@ from launcher.plan import Component
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import SlurmError, new_mark, outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import host_names
-from launcher.runtime.tail import last_lines, size_of
 from launcher.schedulers import POLL_SECONDS, Launch, Scheduler, detached, numbered_directory, start_each
 from launcher.schedulers.script import choose_python
+from launcher.tail import last_lines, size_of
 
 _HOLD_ONE = "hold one with salloc, and give its id"
 #: Slurm starts a step at once, unless the nodes are still booting or running their prolog.

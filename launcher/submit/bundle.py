@@ -12,13 +12,14 @@ from types import CodeType
 from launcher.steps import BUNDLE
 
 #: The modules at the top of the package that run on nodes, and the folders.
-_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "step_io", "steps", "values", "web")
+_MODULES = ("files", "holes", "plan", "plan_file", "secrets", "sizes", "step_io", "steps", "tail", "values", "web")
 _PARTS = (*(f"{name}.py" for name in _MODULES), *(f"{name}/**/*.py" for name in ("measure", "programs", "runtime")))
 #: Each subcommand, and the module whose `main` it runs.
 SUBCOMMANDS = {
     "supervise": "runtime.job",
     "survey": "runtime.survey.node",
     "packages": "runtime.survey.packages",
+    "reach": "programs.store.reach",
     "vacate": "runtime.survey.vacate",
     "hold_ports": "runtime.port_locks",
     "gpus": "programs.gpus.sampler",

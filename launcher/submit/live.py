@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Sequence
 
@@ -19,8 +20,11 @@ from launcher.recipe.document import Map, dotted, rewritten
 from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.load import Loaded, load, load_document, load_yaml, split_selector
 from launcher.recipe.source import Source
-from launcher.runtime.live.changes import Changes, changes, deployment_of
+from launcher.results.provenance import record_in
+from launcher.runtime.diagnose import Failure
+from launcher.runtime.live.changes import Changes, deployment_of, of_one_model
 from launcher.runtime.live.requests import Request
+from launcher.runtime.provenance import model_change
 from launcher.secrets import find_secrets
 from launcher.submit.launch import launchable
 from launcher.submit.origin import Carriers, carriers_of, site_of
@@ -68,7 +72,15 @@ def prepare_update(
         message = "the job's time limit, partition and other sbatch options stay as they were at its launch"
         warnings.append(loaded.source.warning("no-effect", ("slurm",), message, f"to change them, {NEW_JOB}"))
     plan = replace(plan, job=replace(current.job, retries=0))
-    change = changes(current, live.alive(current), plan, restart)
+    running_record = record_in(job.run.revision(live.revision))
+    try:
+        change = of_one_model(
+            current, live.alive(current), plan, restart, model_change(running_record, json.loads(plan.provenance))
+        )
+    except Failure as failure:
+        raise loaded.source.refused(
+            "model-changed", ("model", "path"), failure.cause.message, failure.cause.fix
+        ) from None
     is_needed = bool(change.stop or change.start or live.down or plan.origin != current.origin)
     return Prepared(Request("update", live.revision, plan, tuple(restart), is_urgent), warnings, change, is_needed)
 

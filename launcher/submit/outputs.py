@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import stat
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,10 +22,11 @@ from launcher.recipe.writer import write
 from launcher.runtime.provenance import as_json, with_lock
 from launcher.runtime.rundir import RunDir
 from launcher.schedulers.script import render_script
-from launcher.secrets import hide
+from launcher.secrets import hide, hide_in_file
 from launcher.submit.bundle import bundle
 from launcher.submit.origin import Carriers, origin_of, redacted, stamps_of, surroundings_of
 from launcher.submit.provenance import record_of
+from launcher.submit.readers import closed_to
 from launcher.values import replace
 from launcher.version import __version__
 
@@ -37,7 +39,7 @@ _START = """
 set -e
 run={root}/"$SLURM_JOB_ID"
 mkdir -- "$run"
-cp -R -- {template}/. "$run"
+{chmod}cp -R -- {template}/. "$run"
 rm -- "$run/logs/sweep_{id}.log"
 for folder in "$run" "$run/logs"; do
   sed 's/"job_id": "{id}"/"job_id": "'"$SLURM_JOB_ID"'"/' "$folder/{id}.json" >"$folder/$SLURM_JOB_ID.json"
@@ -54,7 +56,7 @@ def write_outputs(
     source, cluster, tags = topology.loaded.source, topology.site.source, topology.tags_with(tags)
     resolved, record = _resolved(topology), json.loads(plan.provenance)
     texts = {
-        run.config: hide(topology.retry.config if topology.retry else source.text, source.secrets),
+        run.config: hide_in_file(topology.retry.config if topology.retry else source.text, source.secrets),
         run.lock_file: with_lock(resolved, record),
         run.provenance: as_json(record),
         run.metadata: json.dumps(_metadata(run.job_id, topology, plan, tags, mark), indent=1) + "\n",
@@ -80,8 +82,9 @@ def with_records(
             benchmarks[index] = replace(benchmarks[index], lock_file=_resolved(own), metadata=metadata)
     locked = json.dumps(topology.loaded.lock) if topology.loaded.lock else ""
     plan = replace(plan, benchmarks=tuple(benchmarks), provenance=json.dumps(record_of(topology)), locked=locked)
+    plan = replace(plan, closed_to=plan.closed_to | closed_to(topology, plan, plan.job.output_root))
     if is_request or plan.job.keep_seconds or not plan.benchmark.until:
-        return replace(plan, origin=origin_of(topology, carriers), stamps=stamps_of(topology, plan))
+        return replace(plan, origin=origin_of(topology, plan, carriers), stamps=stamps_of(topology, plan))
     return plan
 
 
@@ -136,7 +139,10 @@ def render_to(folder: str, topology: Topology, plan: Plan) -> Path:
     header = render_script(plan.with_job(components=(replace(first, options=options), *others)))
     directives = [line for line in header.splitlines() if line.startswith(("#!", "#SBATCH"))]
     run = RunDir(target / "job", _ID)
-    start = _START.format(root=shlex.quote(plan.job.output_root), template=shlex.quote(str(run.path)), id=_ID)
+    plan = with_records(topology, replace(plan, closed_to=closed_to(topology, plan, str(target))), (), ())
+    kept_out = "".join(who for who, bit in (("g", stat.S_IRGRP), ("o", stat.S_IROTH)) if plan.closed_to & bit)
+    places = {"root": shlex.quote(plan.job.output_root), "template": shlex.quote(str(run.path))}
+    start = _START.format(**places, id=_ID, chmod=f'chmod {kept_out}-rwx -- "$run"\n' if kept_out else "")
     place = [part for part in parts_of(plan.url) if not isinstance(part, str)]
     summary = {
         "total_nodes": plan.nodes,
@@ -153,7 +159,7 @@ def render_to(folder: str, topology: Topology, plan: Plan) -> Path:
             raise refusal("output", f"{folder} is not empty", "name a new folder, or remove this one")
         for directory in (plan.job.output_root, *plan.directories, str(run.path)):
             os.makedirs(directory, exist_ok=True)
-        write_outputs(topology, (), run, with_records(topology, plan, (), ()), render_script(plan), None)
+        write_outputs(topology, (), run, plan, render_script(plan), None)
         (target / "render.json").write_text(json.dumps(summary, indent=1) + "\n")
         script.write_text("\n".join(directives) + "\n" + start, encoding="utf-8", errors="surrogateescape")
     except OSError as error:

@@ -157,7 +157,7 @@ def old_dynamo(topology: Topology) -> Iterator[Diagnostic]:
             )
             key = build.source.spell(("dynamo", "source", "pypi"))
             fix = f"set {key} to a release of Dynamo that supports the image's {engine.title}"
-            yield build.source.warning("old-dynamo", ("model", "container"), message, fix)
+            yield build.source.error("old-dynamo", ("model", "container"), message, fix)
             return
 
 

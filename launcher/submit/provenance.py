@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from launcher.compiler.setup.containers import fetched_images
-from launcher.compiler.setup.model import hub_models
+from launcher.compiler.setup.model import fetched_commits, hub_models
 from launcher.compiler.setup.preambles import setup_script_paths
 from launcher.diagnostics import Diagnostic
 from launcher.pipeline import Topology
@@ -113,6 +113,8 @@ def _models(topology: Topology, plan: Plan) -> dict[str, Record]:
         # The workers get pdctl's own cache only once a fetch has finished.
         is_used = model.fetched or model.hub != site.fetched.hub
         models[role] |= {"ref": model.revision, "cache": model.hub if is_used else None}
+    for role, commit in fetched_commits(build).items():
+        models[role]["held_to"] = commit
     return {role: _model(json.dumps(model), _stamp(model["name"])) for role, model in models.items()}
 
 

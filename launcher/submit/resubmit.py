@@ -22,7 +22,7 @@ from launcher.recipe.edits import Edit
 from launcher.recipe.load import load_file, load_yaml
 from launcher.recipe.source import Source, ignore_comment
 from launcher.runtime.provenance import part, recipe_in
-from launcher.secrets import HIDDEN, hide
+from launcher.secrets import HIDDEN, hide, hide_in_file
 from launcher.submit.origin import site_of
 from launcher.values import replace
 
@@ -108,7 +108,7 @@ def planned_again(job: Job, edits: Sequence[Edit], cluster: str | None, tell: Te
     # It may have been standard input or a pipe.
     for now in load_file(original, variant and str(variant)) if os.path.isfile(original) else ():
         secrets += _secrets(file.root, now.written, (), now.source.secrets)
-        if hide(now.source.text, now.source.secrets) != config:
+        if hide_in_file(now.source.text, now.source.secrets) != config:
             tell(f"{name} has changed since; jobs are retried as they were. For the new file, run pdctl launch.")
     loaded = next(load_yaml(file, None, (*secrets, *edits)))
     loaded = replace(loaded, source=replace(loaded.source, variant=variant and str(variant)))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
+from launcher.files import close
 from launcher.measure.limits import Limits
 from launcher.recipe import yamlfile
 from launcher.recipe.cluster import Site, earlier_site, load_site
@@ -25,6 +26,7 @@ from launcher.results.runs import Run, find_runs
 from launcher.schedulers.allocation import hosts_of
 from launcher.submit.launch import launchable
 from launcher.submit.preflight import obstacles
+from launcher.submit.readers import closed_to
 from launcher.tune.answers import LimitAnswer, answers
 from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates, find_candidates
@@ -73,6 +75,8 @@ def tune(request: TuneOptions, tell: Tell, warn: Warn) -> Summary:
         if not request.resume:
             _first_trials(candidates, journal)
             is_locked = stack.enter_context(held(folder := new_folder(journal.output_root)))
+            assert candidates.smallest.plan
+            close(folder, closed_to(candidates.smallest, candidates.smallest.plan, journal.output_root))
         if not is_locked:
             warn(f"The file system of {folder} has no locks, so take care to run only one pdctl tune in it at a time.")
         store_recipe(folder, candidates.block)

@@ -11,7 +11,7 @@ from launcher.recipe.flags import flag_name
 from launcher.recipe.load import Loaded, load_document
 from launcher.recipe.source import Source, ignore_comment
 from launcher.recipe.writer import write
-from launcher.secrets import hide
+from launcher.secrets import hide_in_file
 from launcher.tune.block import ROLE_KEYS, TuneSpec
 from launcher.tune.trials import Split, TrialBenchmark
 from launcher.values import replace
@@ -125,4 +125,4 @@ class Recipes:
 
 def as_stored(source: Source, document: Map, origin: yamlfile.YamlFile | None = None) -> str:
     """Return a document as YAML that has no secret, and that silences what `source` does."""
-    return hide(write(document, origin), source.secrets) + ignore_comment(source)
+    return hide_in_file(write(document, origin), source.secrets) + ignore_comment(source)

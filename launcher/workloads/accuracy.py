@@ -1,6 +1,7 @@
 """Evaluations: the accuracy types of `benchmark`, and the one that a harness asks for with EVAL_ONLY or RUN_EVAL."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -105,12 +106,12 @@ class LmEval(Accuracy):
             given = {key: getattr(benchmark, key) for key in _KEYS if benchmark.type == "lm-eval"}
             argv = [*self._command(target, "lm-eval"), *options({"workspace": workspace or None})]
             argv += [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value is not None]
-        # Every step inherits the submitter's variables, but an image's own would win. A secret is left to inheritance,
-        # since the plan is a file.
+        # Every step inherits the submitter's variables, but an image's own would win. What may be a secret is left to
+        # inheritance, since the plan is a file.
         env = {
             name: value
             for name, value in sorted(environ.items())
-            if (re.fullmatch(_HARNESS_VARIABLES, name) or name in post_eval.passthrough_env)
+            if (re.fullmatch(_HARNESS_VARIABLES, name) or (name in post_eval.passthrough_env and _is_setting(value)))
             and not (is_secret_name(name) or find_secrets({name: value}))
         }
         env["MODEL_NAME"] = target.served_name
@@ -118,3 +119,7 @@ class LmEval(Accuracy):
         env["EVAL_CONC"] = environ.get("EVAL_CONC") or str(max(levels, default=_DEFAULT_CONCURRENCY))
         # InferenceX's scripts are given a port alone, and look for it on their own node.
         return target.step(argv, env, node=target.router_node, **changes)
+
+
+def _is_setting(value: str) -> bool:
+    return bool(re.fullmatch(r"(?i)[0-9.]{0,4}|true|false", value)) or (value[0] == "/" and os.path.exists(value))

@@ -15,6 +15,13 @@ SURFACE, PRINTED = (
 )
 #: Sentences that pdctl makes up as it prints. They may be reworded, and must still be there.
 PROSE = ("reason", "bottleneck_evidence", "error", "diagnostics.message", "diagnostics.fix")
+#: Results that a release got wrong. The two jobs of 532a3ad differ in `num_prompts_mult`, and were ranked and compared
+#: as if they did not. Points of b1d6b65 that tie had one winner.
+_OF_RANKS = ("best", "pareto", "at_edge", "warnings")
+CORRECTED = {
+    **{(r, "report outputs"): tuple(f".{p}.{k} was" for p in ("objects", "csv") for k in _OF_RANKS) for r in RELEASES},
+    ("532a3ad", "report outputs/1 outputs/2"): (".objects was",),
+}
 
 
 def losses(then, now, path=""):
@@ -56,7 +63,15 @@ def plan_summary(job):
     ("release", "command"), [(release, command) for release in RELEASES for command in record.COMMANDS[release]]
 )
 def test_a_command_prints_what_the_release_printed(folders, release, command):
-    assert losses(PRINTED[release][command], record.printed(folders[release], command)) == []
+    corrected = CORRECTED.get((release, command.partition(" --")[0]), ())
+    lost = losses(PRINTED[release][command], record.printed(folders[release], command))
+    assert [loss for loss in lost if not loss.startswith(corrected)] == []
+
+
+def test_jobs_of_unlike_traffic_are_still_compared_when_that_is_asked_for(folders):
+    command = "report outputs/1 outputs/2 --compare"
+    now = record.printed(folders["532a3ad"], f"{command} --together")
+    assert losses(PRINTED["532a3ad"][command], now) == []
 
 
 def test_the_points_that_the_failed_job_never_reached_have_its_cause(folders):

@@ -19,7 +19,7 @@ from launcher.runtime.diagnose import history
 from launcher.runtime.diagnose import signature as patterns
 from launcher.runtime.supervise import child as engine_log
 from launcher.runtime.supervise.child import SlowPattern, fatal_line_in
-from launcher.runtime.tail import Tail, last_lines
+from launcher.tail import Tail, last_lines
 from tests.support.work import TooMuchWork, at_most
 
 ENGINES = [find_engine(name) for name in ENGINES.built_in]

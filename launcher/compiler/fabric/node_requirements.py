@@ -28,6 +28,8 @@ RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
 #: Shell steps that install nothing.
 _HARMLESS = ("cluster preamble", "memlock", "fabric")
+#: The hosts' setup may mount a folder, clear a node, or start a daemon.
+_MENDED_BY_SETUP = ("path_missing", "port_in_use", "gpu_busy", "host_memory_exhausted", "imex_not_working")
 #: The processes whose image has Python.
 _SERVING = ("mooncake-store", "store-check", "frontend", "mooncake-master")
 
@@ -55,6 +57,7 @@ def survey_of(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Surve
         masked=tuple(process.name for process in plan.steps if _is_masked(build, process)),
         mask_variable=cluster.visible_devices_env,
         tolerated=_tolerated(build),
+        until_setup=_MENDED_BY_SETUP if any(step.role == "host-setup" for step in plan.steps) else (),
     )
 
 
@@ -67,10 +70,6 @@ def _tolerated(build: Build) -> tuple[str, ...]:
             message = f"survey_tolerates has {kind}, which is not a kind of problem that the survey can let pass"
             fix = choose_from(kind, TOLERABLE)
             build.diagnostics.add(build.site.source.error("bad-value", ("survey_tolerates", index), message, fix))
-    setup = build.recipe.host_setup or build.site.cluster.default_host_setup
-    if setup and setup.commands:
-        # They run after the survey, and may well be there to mount a folder or to clear a node.
-        kinds += ["path_missing", "port_in_use", "gpu_busy", "host_memory_exhausted", "imex_not_working"]
     if build.mode.rehearse:
         # Its segments stay empty, and so take no memory.
         kinds.append("host_memory_exhausted")

@@ -46,10 +46,13 @@ class Services(Value):
     #: The variables by which Dynamo's processes find one another.
     discovery_env: Mapping[str, Text] = field(default_factory=dict)
     store: Store | None = None
+    #: The variables with which any of the job's steps logs in to them.
+    credentials: Mapping[str, Text] = field(default_factory=dict)
 
     def __add__(self, other: Services) -> Services:
         lists = self.processes + other.processes, self.files + other.files, self.pinned + other.pinned
-        return Services(*lists, {**self.discovery_env, **other.discovery_env}, other.store or self.store)
+        found_by, credentials = {**self.discovery_env, **other.discovery_env}, {**self.credentials, **other.credentials}
+        return Services(*lists, found_by, other.store or self.store, credentials)
 
     def of(self, *roles: str) -> list[Step]:
         return [process for process in self.processes if process.role in roles]
@@ -198,6 +201,7 @@ def step(
     }
     cpus = {"cpus-per-task": str(service.cpus_per_task or "false"), "cpu-bind": service.cpu_bind or "false"}
     built_in = service.type in ("etcd", "nats", "mooncake-master", "mooncake-store")
+    is_plain = service.type == "generic" and not service.terminal
     # The first step on a node may have to import its image, which can take far longer than the service does.
     seconds = service.readiness.timeout_seconds if service.readiness else build.startup_seconds
     preamble = [Shell("preamble", fill(service.preamble, values))] if service.preamble else []
@@ -214,7 +218,8 @@ def step(
         container=entry.container(build, image),
         probes=tuple(probes),
         timeout=seconds if probes and not service.terminal else 0,
-        critical=(built_in or service.terminal) if service.critical is None else service.critical,
+        critical=(built_in or service.terminal or is_plain) if service.critical is None else service.critical,
+        may_finish=is_plain and service.critical is None,
         srun=slurm_options(cpus, service.srun_options),
     )
 

@@ -1,15 +1,19 @@
 """etcd and NATS, and the variables by which Dynamo's processes find them and one another."""
 
+import json
+import re
 from math import ceil
 
 from msgspec import structs
 
 from launcher.compiler.build import Build
 from launcher.compiler.services.common import ServiceEntry, Services, instances_of, step
-from launcher.holes import RUN_ID, SCRATCH, Text, address, cat, ip, url
+from launcher.holes import RUN_ID, SCRATCH, Ref, Text, address, cat, ip, url
 from launcher.plan import File
 from launcher.recipe.cluster import Site
+from launcher.recipe.document import plain
 from launcher.recipe.schema import Recipe, Service, dynamo_release
+from launcher.secrets import JOB_PASSWORD
 from launcher.sizes import MIB
 from launcher.steps import Probe, logs_dir
 from launcher.values import replace
@@ -24,6 +28,10 @@ _LONG_PROMPT = 1 << 20
 #: A request is its token ids, which JSON spells with up to six digits and a comma, and may hold its text as well.
 _USUAL_BYTES_A_TOKEN, _MOST_BYTES_A_TOKEN = 4, 16
 _MOST_MEGABYTES = 2047
+_PASSWORD = Ref("secret", name=JOB_PASSWORD)
+#: Dynamo logs in once, and by default etcd forgets a login after five quiet minutes. A password that is random needs no
+#: slow hash, which every process would wait for.
+_LOGIN_SETTINGS = {"ETCD_AUTH_TOKEN_TTL": str(365 * 24 * 3600), "ETCD_BCRYPT_COST": "4"}
 
 
 def implied(build: Build) -> list[str]:
@@ -149,7 +157,22 @@ def etcd(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
         *("--heartbeat-interval", "20", "--election-timeout", "100"),
     ]
     process = step(build, entry, instance, command=command, probes=[Probe("http", url(node, port, "/health"), 200)])
-    return Services((replace(process, log="infra.out"),), discovery_env={"ETCD_ENDPOINTS": url(node, port)})
+    login: dict[str, Text] = {}
+    if _asks_for_password(build, entry, r"ETCD_AUTH|NIXL_ETCD|etcd://", r"-+\S*(auth|bcrypt|config)"):
+        login = {"ETCD_AUTH_USERNAME": "root", "ETCD_AUTH_PASSWORD": _PASSWORD}
+        # etcd logs every variable that starts with ETCD_.
+        probes, env = (*process.probes, Probe("login", url(node, port))), {**_LOGIN_SETTINGS, **process.env}
+        process = replace(process, probes=probes, env=env, unset=tuple(login))
+        login["ETCDCTL_USER"] = cat("root:", _PASSWORD)
+    found_by = {"ETCD_ENDPOINTS": url(node, port)}
+    return Services((replace(process, log="infra.out"),), discovery_env=found_by, credentials=login)
+
+
+def _asks_for_password(build: Build, entry: ServiceEntry, in_recipe: str, in_args: str) -> bool:
+    """Not if the recipe sets up logins itself, or has other clients than Dynamo's, which cannot log in."""
+    service, text = entry.service, json.dumps(plain(build.source.document), default=str)
+    is_arranged = service.command or re.search(in_recipe, text) or any(re.match(in_args, w) for w in service.args)
+    return build.under_dynamo and not is_arranged and str(service.options.get("auth")).lower() != "false"
 
 
 def nats(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
@@ -159,13 +182,18 @@ def nats(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     port = build.ports.take(instance.node, 4222, instance.name, "NATS")
     command = [_program(build, entry, "nats-server"), "-js", "-sd", cat(SCRATCH, "/nats")]
     command += ["-a", build.listen, "-p", port]
-    files: tuple[File, ...] = ()
+    settings, login = "", dict[str, Text]()
     if size := _payload_megabytes(build, entry):
         # NATS refuses a payload above what it may hold for one connection, which is 64 MB by default.
-        files = (File("logs/nats.conf", f"max_payload: {size}MB\nmax_pending: {max(64, size)}MB\n"),)
+        settings += f"max_payload: {size}MB\nmax_pending: {max(64, size)}MB\n"
+    if _asks_for_password(build, entry, "NATS_AUTH", r"-+(c|config|user|pass|auth)\b"):
+        login = {"NATS_AUTH_USERNAME": "pdctl", "NATS_AUTH_PASSWORD": _PASSWORD}
+        settings += "authorization { user: $NATS_AUTH_USERNAME, password: $NATS_AUTH_PASSWORD }\n"
+    if settings:
         command += ["-c", cat(logs_dir(entry.container(build)), "/nats.conf")]
     process = step(build, entry, instance, command=command, probes=[Probe("tcp", address(instance.node, port))])
-    return Services((process,), files, discovery_env={"NATS_SERVER": cat("nats://", address(instance.node, port))})
+    files, found_by = [File("logs/nats.conf", settings)] * bool(settings), cat("nats://", address(instance.node, port))
+    return Services((process,), tuple(files), discovery_env={"NATS_SERVER": found_by}, credentials=login)
 
 
 def _payload_megabytes(build: Build, entry: ServiceEntry) -> int | None:

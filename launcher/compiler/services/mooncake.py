@@ -1,6 +1,7 @@
 """The Mooncake master, the processes that lend it segments, and the variables of its clients."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import structs
 
@@ -11,12 +12,15 @@ from launcher.holes import Text, address, cat, ip, url
 from launcher.plan import Pinned
 from launcher.recipe.schema import Service
 from launcher.sizes import GIB, parse_size
-from launcher.steps import Probe
+from launcher.steps import Probe, Step, own_step, program
 from launcher.values import replace
 
 BUFFER = "MOONCAKE_LOCAL_BUFFER_SIZE"
 #: What the store service takes when it is not told.
 STORE_DEFAULTS = {SEGMENT: 3200 << 20, BUFFER: GIB}
+
+#: The memory of a store whose settings pdctl does not write, and so does not hold the master's count to.
+OWN_SEGMENT = "store's own segment"
 
 _MASTER_PORTS = {"port": 8700, "http_metadata_server_port": 8701, "metrics_port": 8702}
 _FIRST_STORE_PORT = 8800
@@ -33,7 +37,7 @@ def client_env(build: Build, store: Store | None, node: int, written: Mapping[st
 def master(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     service = entry.service
     if service.external:
-        return Services(store=Store(service.external))
+        return Services(_reach(build, service), store=Store(service.external))
     instance = next(instances_of(build, entry, earlier, "infra"))
     node = instance.node
     ports: list[Text] = []
@@ -68,6 +72,14 @@ def master(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     return Services((replace(process, log="mooncake_master.out"),), store=offered)
 
 
+def _reach(build: Build, master: Service) -> tuple[Step, ...]:
+    """Return the task that proves, before any weights load, that an external master is there."""
+    is_plain = re.fullmatch(r"[\w.-]+:[0-9]{1,5}", master.external or "")
+    argv = (*program("reach"), master.external or "")
+    task = own_step(master.name, "task", build.layout.infra, argv, role="reach", stage=master.type)
+    return (task,) if is_plain and not build.mode.rehearse else ()
+
+
 def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     service = entry.service
     owner = next((s for s in build.recipe.services if s.type == "mooncake-master" and s.enabled), None)
@@ -98,9 +110,24 @@ def store(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
                 # Mooncake's three readers disagree on units; all of them read bytes.
                 env[name] = str(size)
                 pinned.append(Pinned(node, size, instance.name, "store segment" if name == SEGMENT else "store buffer"))
-        after = () if owner.external else (owner.name,)
+        else:
+            pinned += _pinned_by_own_settings(process)
+        after = tuple(step.name for step in earlier.processes if step.name == owner.name)
         processes.append(replace(process, env=env, after=after, timeout=process.timeout or build.startup_seconds))
     return Services(tuple(processes), pinned=tuple(pinned))
+
+
+def _pinned_by_own_settings(process: Step) -> Iterator[Pinned]:
+    """A store with a command of its own is sized by `--global_segment_size`, or by `-D` in front of that name."""
+    text = " ".join(map(str, process.argv))
+    for name, use in ((SEGMENT, OWN_SEGMENT), (BUFFER, "store buffer")):
+        flag = name.removeprefix("MOONCAKE_").lower().replace("_", "[-_]")
+        written = re.findall(rf"{flag}[= ]+[\"']?([0-9.]+ ?(?:[KMGTkmgt]i?[Bb]?\b)?)", text) or [
+            process.env.get(name, "")
+        ]
+        size = parse_size(str(written[-1]).strip())
+        if size or (size is None and name == SEGMENT):
+            yield Pinned(process.node, size or 0, process.name, use, is_unknown=size is None)
 
 
 def await_capacity(services: Services) -> Services:

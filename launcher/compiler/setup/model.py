@@ -10,7 +10,7 @@ from launcher.compiler.build import Build
 from launcher.compiler.setup.containers import SPECIAL_SOURCES
 from launcher.compiler.setup.preambles import site_preamble
 from launcher.compiler.values import resolve_env
-from launcher.holes import cat, host
+from launcher.holes import Text, cat, host
 from launcher.plan import File, Plan
 from launcher.recipe.fetched import FetchedModel
 from launcher.steps import Container, Mount, Step, own_step, program
@@ -170,6 +170,8 @@ def with_fetched_model(build: Build, plan: Plan) -> Plan:
     is_ours = any(model.seen == OUR_CACHE for model in models.values())
     mounts = (Mount(build.site.fetched.hub, OUR_CACHE),) if is_ours else ()
 
+    commits = fetched_commits(build)
+
     def cache_for(process: Step) -> str | None:
         if process.worker:
             return models[process.role].seen if process.role in models else None
@@ -184,9 +186,21 @@ def with_fetched_model(build: Build, plan: Plan) -> Plan:
         cache, container = cache_for(process), process.container
         env = {"HF_HUB_CACHE": cache, **process.env} if cache else process.env
         container = container and replace(container, mounts=(*container.mounts, *mounts))
-        return replace(process, env=env, container=container)
+        argv = _at_commit(process.argv, commits.get(process.role)) if process.worker else process.argv
+        return replace(process, argv=argv, env=env, container=container)
 
     return replace(plan, steps=tuple(map(pointed, plan.steps)))
+
+
+def fetched_commits(build: Build) -> dict[str, str]:
+    """Return the commit that each role is held to. A branch may move after the fetch, and the workers would follow."""
+    models = hub_models(build).items()
+    return {role: model.fetched.commit for role, model in models if model.fetched and build.roles[role].takes_revision}
+
+
+def _at_commit(argv: tuple[Text, ...], commit: str | None) -> tuple[Text, ...]:
+    at = argv.index("--revision") if "--revision" in argv else len(argv)
+    return (*argv[:at], "--revision", commit, *argv[at + 2 :]) if commit else argv
 
 
 def _cache(build: Build, written: Mapping[str, str], container: Container | None) -> tuple[str, str | None]:

@@ -214,9 +214,9 @@ def launch_workers(build: Build, services: Services, after: tuple[str, ...]) -> 
 
 def pinned_by_ranks(build: Build) -> list[Pinned]:
     return [
-        Pinned(slot.node, pin.bytes * role.local_ranks, worker.name, pin.use)
+        Pinned(slot.node, size * role.local_ranks, worker.name, use, is_unknown=not size)
         for role in build.roles.values()
-        for pin in role.pins
+        for size, use in (*((pin.bytes, pin.use) for pin in role.pins), *((0, use) for use in role.unsized_memory))
         for worker in role.workers
         for slot in worker.slots
     ]

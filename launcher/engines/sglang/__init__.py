@@ -32,6 +32,7 @@ SIGNALS = Signals(
     request_gauges=(r"num_(running|queue|\w+_queue)_reqs$",),
     work_counters=(r"num_(used_|total_)?tokens$",),
     heartbeats=("sglang:scheduler_idle_seconds_total",),
+    turns=("sglang:scheduler_process_cpu_seconds_total",),
     client_counters=("(prompt|generation)_tokens_total$",),
     load_pages=(("/v1/loads", "loads", "num_running_reqs", "num_waiting_reqs"), ("/get_load", "", "num_reqs")),
     batch_lines=(r"#running-req: *([0-9]+)",),

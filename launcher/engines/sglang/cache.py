@@ -1,5 +1,7 @@
 """Checks of SGLang's cache tiers: whether HiCache and the store are really on, and their sizes and devices."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -103,6 +105,9 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
     # Without the model's files, assume that the weights fill 90% of that memory, which makes a false warning unlikely.
     pool = static - weights_per_rank(role, model) if model else static / 10
     fix = f"set hicache-size, in GB per rank, to {int(limit * 0.9 / ranks / 1e9)} or less"
+    if _refuses_size(role, model):
+        most = limit * 0.9 / ranks / (max(pool, 1) if model else static)
+        fix = f"lower {role.key('hicache-ratio')} to {math.floor(most * 10) / 10:g} or less"
     if ratio * pool * ranks > limit:
         message = (
             f"{role.show('hicache-ratio')} pins {'about' if model else 'probably over'} "
@@ -114,6 +119,13 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
         message = f"pdctl cannot tell whether {role.show('hicache-ratio')} fits in host memory, "
         message += "because the size of the model's weights is not known"
         yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)
+
+
+def _refuses_size(role: SglangConfig, model: Model | None) -> bool:
+    """SGLang takes only a ratio for DeepSeek V4. Without the model's files, its name must tell."""
+    named = (role.source.document.get("model") or {}).get("path"), role.get("served-model-name")
+    known = (model.config.get("model_type"), model.config.get("architectures")) if model and model.config else named
+    return bool(re.search(r"(?i)(?:deepseek|ds)[-_]?v4", str(known)))
 
 
 def may_have_pool(role: SglangConfig) -> bool:

@@ -49,6 +49,7 @@ class SglangConfig(RoleConfig):
     }
     context_flag = "context-length"
     memory_fraction_flag = "mem-fraction-static"
+    takes_revision = True
     rdma_devices_flag = "disaggregation-ib-device"
     offload_flags = ("cpu-offload-gb", "offload-group-size", "kt-weight-path")
     model_override_flags = ("json-model-override-args",)
@@ -173,6 +174,10 @@ class SglangConfig(RoleConfig):
     def has_host_cache(self) -> bool:
         """Whether it keeps KV pages in host memory."""
         return self.on(HICACHE) or self.on(DECODE_OFFLOAD)
+
+    @property
+    def unsized_memory(self) -> list[str]:
+        return ["HiCache"] if self.has_host_cache and not any(pin.use == "HiCache" for pin in self.pins) else []
 
     @cached_property
     def uses_store(self) -> bool:

@@ -34,6 +34,8 @@ class VllmConfig(RoleConfig):
     rank_factors = (TP, PP, DP, PREFILL_CP)
     context_flag = "max-model-len"
     memory_fraction_flag = "gpu-memory-utilization"
+    takes_revision = True
+    api_key_variable = "VLLM_API_KEY"
     kv_transport = "ucx"
     offload_flags = ("cpu-offload-gb", "offload-group-size")
     model_override_flags = ("hf-overrides",)

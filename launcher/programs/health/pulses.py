@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import threading
@@ -73,6 +74,8 @@ class WorkerPulse(Pulse):
         self.pending = 0
         #: When it last did work, when it last had none to do, and when its scheduler last showed life.
         self.worked = self.rested = self.beat = time.monotonic()
+        #: When its scheduler last went round its loop, if it says.
+        self.turned: float | None = None
         self.is_paused = False
         self._offset, self._refreshed = 0, 0.0
 
@@ -82,6 +85,8 @@ class WorkerPulse(Pulse):
         now = time.monotonic()
         if self.reading.heartbeat != before.heartbeat:
             self.beat = now
+        if self.reading.turns != before.turns:
+            self.turned = now if self.reading.turns else None
         if self._log_shows_work() or self.reading.work != before.work:
             self.worked = now
             return
@@ -117,11 +122,12 @@ class WorkerPulse(Pulse):
 
 
 def stalled(pulses: Sequence[WorkerPulse], now: float, seconds: float) -> Findings:
-    """Return the stalled worker, if any. Neither role is called stalled while the other is making progress."""
+    """Return the stalled worker, if any. One whose loop still turns may be waiting for the other role's work."""
     quiet = {}
     for pulse in pulses:
         other_role_worked = [other.worked for other in pulses if other.worker.role != pulse.worker.role]
-        quiet[pulse] = now - max(pulse.worked, pulse.rested, *other_role_worked)
+        excused = min(max(other_role_worked, default=-math.inf), pulse.turned or math.inf)
+        quiet[pulse] = now - max(pulse.worked, pulse.rested, excused)
     stuck = [pulse for pulse in pulses if pulse.pending and quiet[pulse] >= seconds]
     if not stuck:
         return {}

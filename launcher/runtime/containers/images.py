@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import itertools
+import json
 import os
 import re
 import shutil
@@ -25,6 +26,7 @@ from launcher.plan import Plan
 from launcher.runtime.bind import revealed
 from launcher.runtime.containers.keepers import NO_SPACE, Storage, space_fix, space_problems
 from launcher.runtime.diagnose import Cause
+from launcher.runtime.provenance import images_by_digest
 from launcher.runtime.slurm import run_slurm
 from launcher.runtime.survey.problems import Problem
 from launcher.step_io import STEP_BEGAN
@@ -78,11 +80,14 @@ class Images:
         self._retried: set[str] = set()
         self._planned: dict[Text, Step] = {}
         self._stamps: Mapping[str, str] = {}
+        self._exact: dict[str, str] = {}
 
     def adopt(self, plan: Plan) -> None:
         """Take a Plan's steps that unpack, and its stamps. A changed image file or setup script gets new containers."""
         self._planned |= {step.container.image: step for step in plan.at("needed", UNPACK) if step.container}
         self._stamps = plan.stamps or self._stamps
+        # A tag may move while the job is queued, or before an update, and the job runs what its record says.
+        self._exact = {**images_by_digest(json.loads(plan.provenance or "{}")), **self._exact}
 
     def unpacking(self, process: Step) -> tuple[Step | None, set[str]]:
         """Return a new step to start for `process`, if it needs one, and the names of all that it must wait for."""
@@ -100,7 +105,8 @@ class Images:
         # A container whose unpacking failed may be half there, so the step is left to make one of its own.
         is_whole = process.stage == UNPACK or all(self._owner(node) in image.roots for node in process.nodes)
         name = (f"{_NAME}{image.name}:no_exec",) if is_whole and self._is_named_by_us(process) else ()
-        container = replace(process.container, mounts=(*process.container.mounts, *image.lent_shell))
+        source = self._exact.get(process.container.image, process.container.image)
+        container = Container(source, (*process.container.mounts, *image.lent_shell))
         process = replace(process, container=container, srun=(*process.srun, *name), shell=(_BEGIN, *process.shell))
         if image.has_bash and process.stage != UNPACK:
             return process, "bash"
@@ -145,7 +151,9 @@ class Images:
             if is_file(path) and not self._pyxis.mounts_files and _is_vital(process) and not _own_name(process):
                 with contextlib.suppress(OSError):
                     for node in process.nodes:
-                        sizes[self._owner(node)][path] = os.stat(path).st_size
+                        sizes[self._owner(node)][path + " again, for the benchmark" * process.installs] = os.stat(
+                            path
+                        ).st_size
         for owner, files in sizes.items():
             for problem in space_problems(self._storage[owner], files):
                 roomy = any(not any(space_problems(other, files)) for other in self._storage.values())
@@ -176,7 +184,7 @@ class Images:
     def _image(self, process: Step) -> _Image:
         assert process.container
         path = revealed(process.container.image)
-        key = (_own_name(process) or path, self._stamps.get(path), self._stamps.get("setup"))
+        key = (_own_name(process) or path, self._stamps.get(path), self._stamps.get("setup"), process.installs)
         if key not in self._images:
             self._images[key] = _Image(Container(process.container.image), f"{self._prefix}_{next(self._numbers)}")
         return self._images[key]
@@ -200,6 +208,7 @@ class Images:
         image.steps.update({self._owner(node): name for node in nodes})
         kept = [option for option in process.srun if str(option).startswith((_NAME, "--container-readonly"))]
         step = planned.on(nodes, name=name, log=f"{name}.out", srun=(*kept, *planned.srun), critical=_is_vital(process))
+        step = replace(step, installs=process.installs)
         return replace(step, role="survey") if process.role == "survey" else step
 
 

@@ -18,9 +18,9 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.tail import Tail
 from launcher.sizes import format_size
 from launcher.steps import Step
+from launcher.tail import Tail
 
 LOG = "containers.out"
 #: A keeper first removes what killed jobs left on its node.

@@ -17,7 +17,7 @@ from launcher.runtime.diagnose.finding import Finding, decide
 from launcher.runtime.diagnose.history import PATTERNS, SIGNATURE_PATTERNS, LogHistory
 from launcher.runtime.diagnose.records import read_records
 from launcher.runtime.diagnose.signature import literal_of, matches, shape_of
-from launcher.runtime.tail import size_of
+from launcher.tail import size_of
 
 _CHUNK = 1 << 20
 _LONGEST_LINE = 4096

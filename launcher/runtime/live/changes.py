@@ -6,6 +6,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from launcher.plan import Plan
+from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.incidents import MODEL_CHANGED
 from launcher.steps import SETUP_STEPS, Step
 from launcher.values import replace
 
@@ -27,6 +29,22 @@ def _of_the_job(plan: Plan) -> dict[str, object]:
     return {step.name: step.argv for step in plan.at("start") if step.owner == "job"}
 
 
+def of_one_model(
+    current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str], model_change: str | None
+) -> Changes:
+    """Return `changes`, given how the model's files have changed. Raises Failure if two models would then serve."""
+    found, workers = changes(current, alive, wanted, forced), [step for step in deployment_of(wanted) if step.worker]
+    if not model_change or not any(step.name in found.start for step in workers):
+        return found
+    if kept := dict.fromkeys(step.role for step in workers if step.name in found.keep):
+        message = f"the model has changed since the running workers loaded it ({model_change}), and a worker that"
+        message += " starts now would serve other weights than they do"
+        fix = f"put the model back, or have all load the new one with {' '.join(f'--restart {role}' for role in kept)}"
+        raise Failure(Cause(MODEL_CHANGED, message, fix))
+    # The copies on the nodes' own disks are made again.
+    return changes(current, alive, wanted, (*forced, "model"))
+
+
 def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str] = ()) -> Changes:
     """`alive` are the processes of `current` that run, and its tasks that have succeeded.
 
@@ -40,6 +58,7 @@ def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collect
         if name not in alive
         or name not in old
         or fingerprint(current, old[name]) != fingerprint(wanted, process)
+        or _has_edited_file(current, wanted, name)
         or not {name, process.worker, process.role}.isdisjoint(forced)
     }
     broken = {process.worker for name, process in old.items() if name not in new}
@@ -61,6 +80,17 @@ def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collect
     )
 
 
+def file_stamp_key(step_name: str, path: str) -> str:
+    """Return where a Plan's `stamps` have the digest of a file that a step's command or variables name."""
+    return f"{step_name} reads {path}"
+
+
+def _has_edited_file(current: Plan, wanted: Plan, name: str) -> bool:
+    """A file that was not there before may be one that the job has made itself."""
+    own = (key for key in current.stamps.keys() & wanted.stamps.keys() if key.startswith(file_stamp_key(name, "")))
+    return any(current.stamps[key] != wanted.stamps[key] for key in own)
+
+
 def _sets_up(task: Step) -> bool:
     return task.role in ("host-setup", "build")
 
@@ -72,7 +102,7 @@ def fingerprint(plan: Plan, process: Step) -> object:
     is_set_up = any(step.name in SETUP_STEPS for step in process.shell)
     image = process.container and plan.stamps.get(str(process.container.image))
     return (
-        replace(process, after=(), timeout=0, stop_seconds=0, critical=True, restart=None),
+        replace(process, after=(), timeout=0, stop_seconds=0, critical=True, may_finish=False, restart=None),
         files,
         (plan.env, plan.interface, plan.survey.rails),
         (image, plan.stamps.get("setup") if is_set_up else None),

@@ -7,24 +7,23 @@ deployment fails, with what still works left running, until an update mends it o
 from __future__ import annotations
 
 import contextlib
-import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
-from launcher.plan import Plan, PlannedBenchmark
+from launcher.files import close
+from launcher.plan import Plan
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
+from launcher.runtime.events import Event
+from launcher.runtime.incidents import MODEL_CHANGED
 from launcher.runtime.live.benchmarks import Benchmarks, record_files
-from launcher.runtime.live.changes import Changes, changes, deployment_of
+from launcher.runtime.live.changes import of_one_model
 from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
+from launcher.runtime.live.redeploy import alive, redeploy, without_work
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.supervise.child import log_of
-from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.run import BadNodes
-from launcher.steps import Step
-from launcher.values import replace
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -32,7 +31,6 @@ _STOP_SECONDS_AFTER_FAILURE = 10
 #: The loop runs without a pause while a log floods, and the folder is on a shared file system.
 _LOOK_SECONDS = 0.2
 _AGAIN = "run the command again"
-_VACATE_SECONDS = 300
 
 
 class Lifecycle:
@@ -52,8 +50,11 @@ class Lifecycle:
         #: Why the deployment is down, and why the first of the recipe's benchmarks to fail did.
         self._down: Cause | None = None
         self._own_failure: Cause | None = None
-        self._is_starting = False
+        self._is_starting = self._is_counting_traffic = False
         self._used_at = self._next_look = 0.0
+        #: The requests to stop the benchmark, which are answered once it has ended.
+        self._stops: list[Request] = []
+        self._record.listeners.append(self._hear)
 
     def run(self) -> None:
         """Return if the job has succeeded. Raises Failure or Interrupted."""
@@ -85,10 +86,12 @@ class Lifecycle:
     def _do_next(self) -> bool:
         """Return whether the job goes on."""
         idle_limit = self._keep_seconds or (KEEP_AFTER_FAILURE if self._down else 0)
-        if self._owed and not self._down:
+        urgent = self._urgent_update()
+        if self._owed and not (self._down or urgent):
             self._guard(self._run_own_benchmark)
         elif self._inbox and self._inbox.waiting:
-            request = self._inbox.waiting.pop(0)
+            request = urgent or self._inbox.waiting[0]
+            self._inbox.waiting.remove(request)
             self._guard(partial(self._serve, request), request)
         elif self._begun and not self._inbox:
             return False
@@ -98,8 +101,24 @@ class Lifecycle:
                 self._supervisor.work((), (), self._allocation.bound(self._plan).at("parting"))
             return False
         else:
-            self._guard(self._supervisor.tick, is_use=False)
+            self._guard(partial(self._idle, may_end=bool(idle_limit)), is_use=False)
         return True
+
+    def _idle(self, may_end: bool) -> None:
+        """What is left of a deployment that is down may still be answering, so its traffic counts too."""
+        if may_end and not self._is_counting_traffic:
+            self._is_counting_traffic, steps = True, self._plan.at("needed", "traffic")
+            with contextlib.suppress(Failure):
+                self._supervisor.start_soon(self._allocation.bound_steps(self._plan, steps))
+        self._supervisor.tick()
+
+    def _hear(self, event: Event) -> None:
+        if event["event"] == "benchmark_ended":
+            while self._stops:
+                self._end(self._stops.pop(), None)
+        elif event["event"] == "worker_back" and (change := self._allocation.provenance.model_change()):
+            message = f"{event['worker']} has started again with another model than the job's: {change}"
+            self._record.add("warning", message=message, kind=MODEL_CHANGED)
 
     def _guard(self, action: Callable[[], None], request: Request | None = None, is_use: bool = True) -> None:
         """Do something. If the deployment fails meanwhile, end the job or keep it."""
@@ -125,7 +144,9 @@ class Lifecycle:
             self._first = bound = allocation.bound(self._plan.with_only(0), allocation.check_first(self._plan))
             allocation.write(bound.files)
             allocation.will_undo(bound)
-            self._supervisor.deploy(bound, bound.at("start"))
+            # The survey may have had to run the hosts' setup already.
+            done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
+            self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
@@ -144,7 +165,7 @@ class Lifecycle:
 
     def _go_down(self, failure: Failure, is_news: bool) -> None:
         """Stop what has failed, and all that waits for the deployment or watches it. The rest runs on."""
-        supervisor, self._first = self._supervisor, None
+        supervisor, self._first, self._is_counting_traffic = self._supervisor, None, False
         supervisor.give_up_serving()
         children, living = list(supervisor.children.values()), alive(supervisor)
         broken = [child for child in children if child.name == failure.seen or child.name not in living]
@@ -177,18 +198,28 @@ class Lifecycle:
             self._clock.use()
         if traffic:
             traffic.answers.clear()
-        for request in self._inbox.waiting:
-            if request.is_urgent and request.revision == self._revision:
-                self._make_way_for(request)
+        if stops := [one for one in self._inbox.waiting if one.kind == "stop" and one.revision == self._revision]:
+            if self._benchmarks.is_running:
+                self._inbox.waiting[:] = [one for one in self._inbox.waiting if one not in stops]
+                self._stops += stops
+                raise _stopped_by("pdctl bench --stop")
+            for request in stops:
+                self._inbox.waiting.remove(request)
+                self._end(request, None)
+        if self._urgent_update():
+            if self._benchmarks.is_running:
+                raise _stopped_by("pdctl update --now")
+            if self._is_starting:
+                message = "the start was overtaken by pdctl update --now"
+                raise Failure(Cause("stopped", message, "see how that update ends"))
 
-    def _make_way_for(self, request: Request) -> None:
-        command = "pdctl update --now" if request.kind == "update" else "pdctl bench --stop"
-        if self._benchmarks.is_running:
-            raise Failure(Cause("stopped", f"the benchmark was stopped by {command}", "run it again"), "benchmark")
-        if self._is_starting and request.kind == "update":
-            raise Failure(Cause("stopped", f"the start was overtaken by {command}", "see how that update ends"))
+    def _urgent_update(self) -> Request | None:
+        waiting = self._inbox.waiting if self._inbox else ()
+        return next((r for r in waiting if r.kind == "update" and r.is_urgent and r.revision == self._revision), None)
 
     def _serve(self, request: Request) -> None:
+        with contextlib.suppress(OSError):
+            close(self._directory.path, request.plan.closed_to if request.plan else 0)
         if request.revision != self._revision:
             message = f"another update came first: the job is at revision {self._revision}, not {request.revision}"
             self._refuse(request.id, message, _AGAIN)
@@ -206,8 +237,8 @@ class Lifecycle:
         for own in _benchmarks_of(plan):
             if cause := self._benchmarks.run(own, is_own=False, request=request.id):
                 causes.append(cause)
-                if cause.kind == "stopped":
-                    break
+            if self._urgent_update():
+                break
         self._end(request, causes[0] if causes else None)
 
     def _update(self, request: Request, plan: Plan) -> None:
@@ -217,6 +248,8 @@ class Lifecycle:
             allocation.adopt(plan, setup_round)
             facts = allocation.check_next(plan)
             bound = allocation.bound(without_work(plan), facts)
+            model_change = allocation.provenance.model_change()
+            change = of_one_model(self._plan, alive(supervisor), plan, request.restart, model_change)
         except Failure as failure:
             allocation.adopt(self._plan, self._setup_round)
             if failure.cause.kind in _FINAL_KINDS or failure.seen in {p.name for p in self._plan.at("start")}:
@@ -224,7 +257,6 @@ class Lifecycle:
             supervisor.drop_surveys()
             self._refuse(request.id, failure.cause.message, failure.cause.fix, failure.cause)
             return
-        change = changes(self._plan, alive(supervisor), plan, request.restart)
         allocation.write(record_files(allocation, supervisor.run.revision(revision), plan))
         allocation.write_facts(facts, revision)
         allocation.will_undo(bound)
@@ -232,7 +264,7 @@ class Lifecycle:
         self._revision = self._benchmarks.revision = revision
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
         self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
-        self._is_starting = True
+        self._is_starting, self._is_counting_traffic = True, False
         with allocation.provenance.deploying(plan, revision, change.start):
             redeploy(allocation, old, bound, change, revision)
         self._end(request, None)
@@ -246,66 +278,9 @@ class Lifecycle:
         self._record.add("request_ended", request=request_id, state="refused", **refusal)
 
 
+def _stopped_by(command: str) -> Failure:
+    return Failure(Cause("stopped", f"the benchmark was stopped by {command}", "run it again"), "benchmark")
+
+
 def _benchmarks_of(plan: Plan) -> list[Plan]:
     return list(map(plan.with_only, range(len(plan.benchmarks)))) if plan.benchmark.until else []
-
-
-def alive(supervisor: Supervisor) -> set[str]:
-    """Return the processes that run, and the tasks that have succeeded."""
-    children = supervisor.children.values()
-    return {c.name for c in children if not c.gone or (c.process.is_task and c.handle.returncode == 0)}
-
-
-def without_work(plan: Plan) -> Plan:
-    """Return a Plan's deployment. A task that only kept workers wait for must still end before it counts as ready."""
-    tasks = (step.name for step in deployment_of(plan) if step.is_task and step.name not in plan.benchmark.until)
-    plan = replace(plan, ready_after=(*plan.ready_after, *tasks), benchmarks=(PlannedBenchmark(),))
-    return plan.with_steps(step for step in plan.steps if step.owner != "benchmark")
-
-
-def redeploy(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, revision: int) -> None:
-    """Return once the deployment of `bound` is ready. Raises Failure."""
-    supervisor = allocation.supervisor
-    supervisor.give_up_serving()
-    steps, running = bound.at("start"), alive(supervisor)
-    staying = {s.name for s in steps if s.serves or (s.owner == "job" and s.name in running)} - {*changes.start}
-    # SIGTERM is what drains them: an engine leaves its router, finishes the requests that it holds, and exits.
-    supervisor.drop({step.name for step in (*old.at("start"), *old.at("needed", "vacate"))} - staying)
-    allocation.write(bound.files)
-    servers = [step for step in steps if step.name in changes.start]
-    _set_logs_aside(supervisor, servers, revision)
-    vacate = _vacate(allocation, bound, servers)
-    first = [task.name for task in vacate]
-    starting = [step.waiting_for(first) if step in servers else step for step in steps if step.name not in staying]
-    supervisor.deploy(bound, [*vacate, *starting])
-
-
-def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Step], revision: int) -> None:
-    """What reads a log, be it `explain` or the readiness check, must not find an earlier process's errors there."""
-    logs = supervisor.folder.path / "logs"
-    in_use = {child.log for child in supervisor.children.values() if not child.gone}
-    for log in {log_of(process, logs) for process in starting} - in_use:
-        with contextlib.suppress(OSError):
-            if log.exists():
-                (logs / f"before-revision-{revision}").mkdir(exist_ok=True)
-                log.rename(logs / f"before-revision-{revision}" / log.name)
-
-
-def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Step]) -> list[Step]:
-    supervisor = allocation.supervisor
-    hosts = supervisor.spawner.hosts
-    wanted: dict[str, dict[str, list[int]]] = {host: {"ports": [], "gpus": []} for host in hosts}
-    owners = {
-        name for process in starting if process.critical or process.worker for name in (process.name, process.worker)
-    }
-    for port in (port for port in plan.ports if port.owner in owners):
-        first = port.number + (0 if port.pinned else allocation.ports.window.start if plan.port_window else 0)
-        wanted[hosts[port.node]]["ports"] += range(first, first + port.count)
-    # The workers of a local run share their GPUs.
-    if not (plan.local or "gpu_busy" in plan.survey.tolerated):
-        real = {node for needs in plan.survey.needs if needs.gpus for node in needs.nodes}
-        for slot in (slot for worker in plan.workers if worker.name in owners for slot in worker.slots):
-            wanted[hosts[slot.node]]["gpus"] += slot.gpus if slot.node in real else ()
-    request = json.dumps({"hosts": wanted, "mask_variable": plan.survey.mask_variable, "seconds": _VACATE_SECONDS})
-    is_needed = any(own["ports"] or own["gpus"] for own in wanted.values())
-    return [replace(step, argv=(*step.argv, request)) for step in plan.at("needed", "vacate") if is_needed]

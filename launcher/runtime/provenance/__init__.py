@@ -186,3 +186,15 @@ def _scalar(value: Any) -> str:
 
 def as_json(record: Record) -> str:
     return json.dumps(record, indent=1) + "\n"
+
+
+def at_digest(image: str, digest: str) -> str | None:
+    """Return the name of a registry's image as of a digest. Every release of enroot takes one in the tag's place."""
+    is_of_use = "sha256:" not in image and re.fullmatch("sha256:[0-9a-f]{64}", digest)
+    return re.sub(r":[\w.-]+$", "", image) + f":{digest}" if is_of_use else None
+
+
+def images_by_digest(record: Record) -> dict[str, str]:
+    """Return the exact name of each image that the job imports itself, where the registry gave one."""
+    images = (image for image in part(record, "images").values() if image and not image["file"])
+    return {image["name"]: exact for image in images if (exact := at_digest(image["name"], image["digest"] or ""))}

@@ -76,7 +76,7 @@ def identify_model(model: dict[str, Any]) -> dict[str, Any]:
     if name.startswith("hf:"):
         repo, ref = name[3:], model.get("ref") or "main"
         home = model.get("cache") and os.path.join(model["cache"], "models--" + repo.replace("/", "--"))
-        revision = _commit(ref) or (home and _commit(read(home, "refs", ref))) or None
+        revision = model.get("held_to") or _commit(ref) or (home and _commit(read(home, "refs", ref))) or None
         folder = os.path.join(home, "snapshots", revision) if home and revision else None
     elif folder and (snapshot := _SNAPSHOT.search(os.path.realpath(folder))):
         repo, revision = snapshot[1].replace("--", "/"), snapshot[2]

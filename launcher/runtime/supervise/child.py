@@ -20,9 +20,9 @@ from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.probes import Prober
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.runtime.tail import Tail, last_lines, without_colour
 from launcher.step_io import REPORT_PREFIX
 from launcher.steps import Step
+from launcher.tail import Tail, last_lines, without_colour
 
 #: While a log grows by this much between two readings, more of it is probably on its way through srun.
 _FLOOD_BYTES = 1 << 16

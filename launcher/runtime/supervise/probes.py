@@ -10,8 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from launcher.runtime.bind import revealed
-from launcher.runtime.tail import Tail
+from launcher.runtime.supervise.etcd_login import require_login
+from launcher.secrets import JOB_PASSWORD
 from launcher.steps import Probe
+from launcher.tail import Tail
 from launcher.web import UNREACHABLE, fetch, metric_total
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 2.0
@@ -49,6 +51,8 @@ class Prober(threading.Thread):
                 return True
             if probe.kind == "http":
                 return fetch(target, timeout=_TIMEOUT)[0] == probe.value
+            if probe.kind == "login":
+                return require_login(target, os.environ[JOB_PASSWORD])
             if probe.kind == "metric":
                 return (metric_total(fetch(target, timeout=_TIMEOUT)[1], probe.name) or 0) >= probe.value
         except UNREACHABLE:
@@ -68,6 +72,7 @@ def describe(probe: Probe) -> str:
         "tcp": f"nothing listens on {probe.target}",
         "http": f"{probe.target} does not answer with {probe.value}",
         "metric": f"{probe.name} at {probe.target} is below {probe.value:,}",
+        "login": f"the etcd at {probe.target} does not take a password; set the service's options.auth to false",
         "log": f"no line of its log matches {probe.target}",
         "file": f"{probe.target} does not exist",
     }[probe.kind]

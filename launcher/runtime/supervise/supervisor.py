@@ -31,11 +31,12 @@ from launcher.runtime.supervise.blame import Suspects
 from launcher.runtime.supervise.child import Child, SlowPattern, log_of, stop_group, wait_for
 from launcher.runtime.supervise.directory import HeldDirectory
 from launcher.runtime.supervise.restarts import Restarts
+from launcher.runtime.supervise.roll_call import with_lost_nodes
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.runtime.tail import size_of
 from launcher.step_io import STEP_MARK
 from launcher.steps import UNPACK, Step
+from launcher.tail import size_of
 from launcher.values import replace
 
 _TICK = 0.25
@@ -71,6 +72,8 @@ class Supervisor:
         self.keepers = Keepers(run, record, spawner, wakeup)
         #: The survey sets this, in a job that has containers.
         self.images: Images | None = None
+        #: A step for each node, which shows that the node still starts one.
+        self.pings: Sequence[Step] = ()
         #: Called in every round of the loop. It may raise, to end what the loop is waiting for.
         self.on_tick: Callable[[], None] = lambda: None
         self._stages: list[str] = []
@@ -155,12 +158,16 @@ class Supervisor:
         """Run tasks side by side, and return when all have ended."""
         self.run_until(tasks, lambda: self.are_ready(task.name for task in tasks))
 
-    def run_until(self, processes: Sequence[Step], condition: Callable[[], bool], tick: float = _TICK) -> None:
-        """Start processes, and watch all that run until `condition` holds."""
+    def start_soon(self, processes: Sequence[Step]) -> None:
+        """Have the loop start processes, each once what it waits for is ready."""
         for process in processes:
             # A task that ran before under this name must not pass for this one.
             self.children.pop(process.name, None)
         self._waiting += processes
+
+    def run_until(self, processes: Sequence[Step], condition: Callable[[], bool], tick: float = _TICK) -> None:
+        """Start processes, and watch all that run until `condition` holds."""
+        self.start_soon(processes)
         while True:
             self._observe()
             if condition():
@@ -230,6 +237,10 @@ class Supervisor:
         now = time.monotonic()
         startable = [p for p in self._waiting if self.are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
         started = False
+        # A benchmark's own copy of its image is unpacked while the model loads.
+        for process in (step for step in self._waiting if step.installs and self.folder.is_reachable):
+            if any(child.process.worker for child in self.children.values()):
+                self._has_image(process)
         for process in startable:
             # Starting a rack's processes takes a while, and a signal must not wait for the last.
             if self.wakeup.requests:
@@ -415,6 +426,9 @@ class Supervisor:
         if process.is_task and status == 0:
             child.ready = True
             return
+        if process.may_finish and status == 0 and not (child.prober and child.prober.pending):
+            child.ready = True
+            return
         deadline = time.monotonic() + (_BLAME_SECONDS if process.is_task and process.critical else 0)
         while time.monotonic() < deadline:
             self.wakeup.sleep(min(_TICK, deadline - time.monotonic()))
@@ -436,6 +450,7 @@ class Supervisor:
             cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)
             if self._suspension and self._suspension.explains(child):
                 cause = self._suspension.cause(seen)
+            cause = with_lost_nodes(cause, self.pings, self.spawner, self.env, self.wakeup)
             raise Failure(self._restarts.explain(child, cause), child.name)
         message = seen.message if again else self._restarts.explain(child, seen).message
         if process.worker:

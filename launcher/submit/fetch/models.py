@@ -8,10 +8,12 @@ import urllib.parse
 import urllib.request
 from collections.abc import Iterator, Mapping, Sequence
 
+import msgspec
+
 from launcher.compiler.setup.containers import file_or_name
 from launcher.compiler.setup.model import CACHE_VARIABLES, OUR_CACHE, HubModel, hub_models
 from launcher.pipeline import Topology
-from launcher.recipe.fetched import Fetched, FetchedModel, read_fetched
+from launcher.recipe.fetched import Fetched, FetchedModel, files_in, read_fetched
 from launcher.steps import Container, Mount
 from launcher.submit.fetch import ENDED_EARLY, FetchOutcome, FetchSettings, keep, run_program
 from launcher.submit.registry import OFFLINE, opener
@@ -72,8 +74,8 @@ def _fetch(
     if "commit" not in report:
         return _problem(topology, model, report["message"], _FIXES.get(report["kind"], _OTHER_FIX), failed=True)
     new = FetchedModel(model.name, model.revision, model.hub, report["commit"])
-    keep(cache, new)
-    return _outcome(new, is_new=new != record)
+    keep(cache, msgspec.structs.replace(new, files=files_in(new.path)))
+    return _outcome(new, is_new=not record or new.commit != record.commit)
 
 
 def _with_cache(container: Container, topology: Topology, cache: Fetched, hub: str) -> Container:
