@@ -156,7 +156,8 @@ def around(text: str, secret: str, name: str = "") -> list[str]:
         rf"(?<![\w.])(?:{re.escape(secret)}|{re.escape(secret.replace(chr(39), chr(39) * 2))})(?!\w|[.-]\w)", text
     ):
         before = text[max(found.start() - _LONGEST_NAME, 0) : found.start()]
-        words = [word for word in re.findall(r"&?\w[\w.-]*", before) if word[0] != "&"]
+        # Neither an escaped line break nor a YAML anchor stands between a name and its value.
+        words = [word for word in re.findall(r"\\[nrt]|&?\w[\w.-]*", before) if word[0] not in "&\\"]
         names = words[-2:] if words and re.match(_SCHEME, f"{words[-1]} ") else words[-1:]
         is_login = before.endswith(":") and (
             text.startswith("@", found.end()) or re.search(r"(?:-u|--user)[ =]\S+$", before)

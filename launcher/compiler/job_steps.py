@@ -42,7 +42,7 @@ def with_job_steps(plan: Plan) -> Plan:
     needed += job_watchers(plan, "ports", program("hold_ports")) if not plan.local else ()
     needed += _everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
     if plan.nodes > 1 and not plan.local:
-        needed += _everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"), "survey.out")
+        needed += _everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)

@@ -105,7 +105,8 @@ def from_lm_eval(results: Mapping[str, Any]) -> tuple[dict[str, float], dict[str
     for task, figures in results["results"].items():
         for key, value in figures.items():
             if "," in key and "stderr" not in key and isinstance(value, (int, float)):
-                scores[name := f"{task} {key}".removesuffix(",none")] = float(value)
+                name = f"{task} {key}".removesuffix(",none")
+                scores[name] = float(value)
                 if count := results.get("n-samples", {}).get(task, {}).get("effective"):
                     counts[name] = count
     return scores, counts

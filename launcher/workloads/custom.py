@@ -32,8 +32,5 @@ class Custom(Workload):
         renamed = {"SRTCTL_FRONTEND_TYPE": self.recipe.frontend.type} if self.recipe.schema == 2 else {}
         # An image's profile sets it up. The host's would replace the PATH that the job was submitted with.
         bash = ["bash", "-lc" if target.client.container else "-c"]
-        return [
-            target.step(
-                [*bash, self.settings.command or ""], renamed, reports=False, installs=bool(target.client.container)
-            )
-        ]
+        installs = bool(target.client.container and target.roles)
+        return [target.step([*bash, self.settings.command or ""], renamed, reports=False, installs=installs)]

@@ -48,7 +48,7 @@ def test_an_update_that_changes_nothing_restarts_nothing(shared):
         if topology.status != "ok":
             continue
         carriers = [(value, carrier) for carrier, value in secrets_of(topology.loaded.source, site).items()]
-        text, first = origin_of(topology, carriers).recipe, topology.plan
+        text, first = origin_of(topology, topology.plan, carriers).recipe, topology.plan
         (loaded,) = load_yaml(yamlfile.parse(text, name))
         again = plan_one(loaded, site, Mode(earlier=RunningPlan(first, tuple(stand_ins_in(text).items()))))
         assert again.status == "ok", name

@@ -170,8 +170,11 @@ def test_a_failed_setup_script_fails_the_step_that_has_its_output(login):
 @pytest.mark.stack
 def test_both_components_of_a_heterogeneous_job_are_cleared(login, lab):
     (run,) = login.launch(mockers(login, resources={"het_jobs": True}), "--wait")
-    assert lab.unpacked() == {(host, "image.sqsh"): 1 for host in run.events("job_started")[0]["nodes"]}
-    assert lab.containers() == []
+    first, second = run.events("job_started")[0]["nodes"]
+    # The custom benchmark has a copy of its own, which is ready before the deployment is.
+    assert lab.unpacked() == {(first, "image.sqsh"): 2, (second, "image.sqsh"): 1}
+    began = [event["time"] for event in run.events("started") if event["role"] == "unpack"]
+    assert max(began) < run.events("serving")[0]["time"] and lab.containers() == []
 
 
 @pytest.mark.stack

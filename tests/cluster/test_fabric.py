@@ -144,6 +144,16 @@ def test_a_busy_port_and_a_model_missing_on_one_node_are_named_in_one_table(logi
     assert not started(run)
 
 
+@pytest.mark.parametrize("mends", [True, False])
+def test_the_hosts_are_surveyed_again_after_a_setup_that_may_mend_them(login, lab, mends):
+    image, folder = fake_image(login.cwd / "image.sqsh"), login.cwd / "mounted"
+    setup = {"commands": [f"echo >> {login.cwd}/ran", f"mkdir {folder}" if mends else "true"]}
+    recipe = changed(BARE, model={"container": image}, extra_mount=[f"{folder}:/data"], host_setup=setup)
+    (run,) = login.launch(recipe, "--wait", "--no-preflight", status=int(not mends))
+    assert (login.cwd / "ran").read_text() == "\n"
+    assert not run.events("warning") if mends else cause(login, run)["kind"] == "path_missing"
+
+
 def test_a_program_that_the_image_lacks_blames_no_node_and_is_not_retried(login, lab):
     image = fake_image(login.cwd / "image.sqsh", PATH=login.environment()["PATH"])
     service = {"name": "it", "command": ["no-such-program"], "critical": True, "placement": {"pool": "pool"}}

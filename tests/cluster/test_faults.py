@@ -180,6 +180,14 @@ def test_the_time_limit_and_a_lost_node_are_named(tmp_path):
         statuses = login("wait", lost.id, late.id, "--json", status=1).objects
         assert [status["cause"]["kind"] for status in statuses] == ["node_lost", "time_limit"], lost.story()
         assert statuses[0]["cause"]["node"] == node
+        # Long before Slurm notices a dead node, a benchmark fails of it.
+        failing = {"type": "custom", "command": f"until [ -e {tmp_path}/dead ]; do sleep .1; done; exit 1"}
+        (early,) = login.launch(changed(SERVING, benchmark=failing))
+        early.await_event("benchmarking")
+        lab("kill-node", node := early.events("job_started")[0]["nodes"][1])
+        (tmp_path / "dead").touch()
+        cause = early.await_event("verdict")["cause"]
+        assert (cause["kind"], cause["node"]) == ("node_lost", node)
         (late.path / "events.jsonl").unlink()
         login.prefix = []  # Off the cluster, only its log can tell.
         assert login("explain", late.path / f"logs/sweep_{late.id}.log", "--json").objects[0]["kind"] == "time_limit"

@@ -112,7 +112,9 @@ def test_what_runs_is_the_dry_run_with_the_nodes_facts_and_cancel_ends_it(login,
         return found
 
     services = [
-        process for process in planned["processes"] if process["kind"] == "service" and process["owner"] != "job"
+        process
+        for process in planned["processes"]
+        if process["kind"] == "service" and process["owner"] != "job" and process["when"] == "start"
     ]
     assert {"etcd", "store", "prefill-0", "decode-0", "frontend-0", "store-watch"} <= {p["name"] for p in services}
     for process in services:

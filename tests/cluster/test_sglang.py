@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.results.outputs import put
 from tests.support import sglang
 from tests.support.command import Run, eventually
 from tests.support.recipes import MASTER, changed
@@ -96,6 +97,18 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     assert all(row["versions"][name] == pip[name] for row in rows for name in names)
     assert json.loads((again.path / "provenance.json").read_text())["models"]["decode"]["revision"] == revision
     assert [event for event in run.events("warning") if event.get("kind") in ("identity", "drift")] == []
+
+    # Both points send the same few prompts, and the second finds none of them in a cache.
+    data = put(
+        login.cwd / "data.jsonl", [{"prompt": f"{n} {sglang.QUESTION}", "expected_output_len": 2} for n in range(2)]
+    )
+    own = {"type": "sa-bench", "dataset_name": "custom", "dataset_path": str(data), "concurrencies": [1, 2]} | FEW
+    logged = len(run.log("*_prefill_w0.out"))
+    login("bench", run.id, "-f", login.write("own.yaml", {"benchmark": own}), timeout=500)
+    assert set(re.findall(r"#cached-token: (\d+)", run.log("*_prefill_w0.out")[logged:])) == {"0"}
+    assert [
+        (one["valid"], "warm_cache" in one["marks"]) for one in Run(run.path / "benchmarks/5").results().values()
+    ] == [(True, False)] * 2
 
     def top_has_figures():
         prefill, decode = login("top", run.id, "--once", "--json").objects

@@ -149,7 +149,7 @@ def test_a_job_of_the_last_release_is_retried_with_its_options_unless_it_was_lau
     assert "was a local run" in login("retry", "local-1", "--jobid", "5", status=2).err
 
     later = shutil.copytree(login.cwd / "outputs/2", login.cwd / "outputs/900002")
-    metadata = json.loads((later / "2.json").read_text()) | {"job_id": "900002", "generated_at": "2999"}
+    metadata = json.loads((later / "2.json").read_text()) | {"job_id": "900002", "generated_at": "2999-01-01 00:00:00"}
     (later / "2.json").unlink()
     (later / "900002.json").write_text(json.dumps(metadata))
     done = login("retry", "--failed", "--dry-run", "--json")

@@ -20,7 +20,8 @@ print(json.load(urllib.request.urlopen(request, timeout=120))["usage"])
 
 
 def payload(recipe):
-    return [str(file.text).split()[1] for file in plan_of(recipe).files if file.path == "logs/nats.conf"]
+    texts = (str(file.text) for file in plan_of(recipe).files if file.path == "logs/nats.conf")
+    return [text.split()[1] for text in texts if text.startswith("max_payload")]
 
 
 def limited(megabytes, isl):

@@ -6,7 +6,9 @@ import signal
 import psutil
 import pytest
 
+from launcher.compiler.setup.model import tiny_model_files
 from launcher.web import fetch
+from tests.results.outputs import put
 from tests.support.clock import MINUTE, advance, await_frozen
 from tests.support.command import Run, eventually, printed
 from tests.support.recipes import BARE, MOCKER, SHORT_BENCHMARK, changed
@@ -221,7 +223,7 @@ def test_a_benchmark_can_be_stopped_and_a_start_that_hangs_can_be_overtaken(pdct
 def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_idle(pdctl, fake_clock):
     (pdctl.cwd / "configs").mkdir()
     script = pdctl.write("configs/setup.sh", "echo first >> ran; exit 1")
-    recipe = changed(MOCKER, setup_script="setup.sh")
+    recipe = changed(MOCKER, setup_script="setup.sh", roles={"decode": {"workers": 2}})
     launcher, run = start(pdctl, recipe, "--keep", "9m", until="deployment_failed")
     script.write_text("echo second >> ran")
     assert pdctl.update(run)["state"] == "ready"
@@ -229,9 +231,12 @@ def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_id
     rerouted = pdctl.update(run, "frontend.args.router-mode=kv")
     assert (rerouted["stop"], rerouted["state"]) == (["frontend-0"], "ready")
     url = pdctl.status(run)["url"]
+    # What is left of a deployment that is down still answers, and its traffic still counts.
+    psutil.Process(run.pid("decode-1")).kill()
+    eventually(lambda: len(run.events("deployment_failed")) == 2)
 
     def notices_after_a_request():
-        assert fetch(url + "/v1/completions", {"model": "tiny", "prompt": "a", "max_tokens": 2})[0] == 200
+        eventually(lambda: fetch(url + "/v1/completions", {"model": "tiny", "prompt": "a", "max_tokens": 2})[0] == 200)
         return run.log("traffic.out").count("requests were served")
 
     for _ in range(3):
@@ -241,14 +246,45 @@ def test_a_changed_setup_script_runs_again_and_traffic_keeps_a_job_from_being_id
         advance(pdctl, run, 5 * MINUTE)
     assert "idle" not in [event.get("kind") for event in run.events("warning")]
     advance(pdctl, run, 9 * MINUTE)
-    assert launcher.wait(120) == 0
+    assert launcher.wait(120) == 1
 
 
-def test_stopping_ends_all_listed_benchmarks_and_leaves_the_deployment_up(pdctl):
-    _, run = start(pdctl, changed(SERVED, benchmark=[custom("sleep 999")] * 2), "--keep", "9m", until="benchmarking")
-    pdctl("bench", run.path, "--stop")
-    assert [event["cause"]["kind"] for event in run.events("benchmark_ended")] == ["stopped"] * 2
+def test_stopping_ends_only_the_benchmark_that_runs(pdctl):
+    listed = [custom("sleep 999"), custom("true")]
+    _, run = start(pdctl, changed(SERVED, benchmark=listed), "--keep", "9m", until="benchmarking")
+    with pdctl.start("bench", run.path, "--set", "benchmark.command=true") as waiting:
+        run.await_event("request_queued")
+        pdctl("bench", run.path, "--stop")
+        assert waiting.wait(120) == 0
+    assert [event["state"] for event in run.events("benchmark_ended")] == ["failed", *["succeeded"] * 3]
     assert pdctl.status(run)["state"] == "ready"
+
+
+def test_an_edited_file_that_a_flag_names_restarts_its_process(pdctl):
+    settings = pdctl.write("settings.json", "{}")
+    _, run = start(
+        pdctl,
+        changed(SERVED, services=[service("first"), service("one", args=[f"--config={settings}"])]),
+        "--serve-only",
+    )
+    assert pdctl.update(run, options=["--dry-run"])["start"] == []
+    settings.write_text('{"a": 1}')
+    assert pdctl.update(run)["start"] == ["one"]
+
+
+def test_an_update_does_not_mix_two_checkpoints(pdctl):
+    for step in ("100", "200"):
+        for file in tiny_model_files():
+            put(pdctl.cwd / step / file.path.removeprefix("model/"), file.text)
+        put(pdctl.cwd / step / "model.safetensors", step)
+    (latest := pdctl.cwd / "latest").symlink_to("100")
+    recipe = changed(MOCKER | {"roles": {"agg": {"workers": 1, "gpus": 1}}}, model={"path": str(latest)})
+    _, run = start(pdctl, recipe, "--serve-only")
+    latest.unlink()
+    latest.symlink_to("200")
+    refusal = pdctl.refusal("update", run.path, "--set", "roles.agg.workers=2")
+    assert refusal["code"] == "model-changed" and refusal["fix"].endswith("--restart agg")
+    assert {"agg-0", "agg-1"} <= set(pdctl.update(run, "roles.agg.workers=2", options=["--restart", "agg"])["start"])
 
 
 def test_a_kept_job_whose_service_is_frozen_when_it_is_released_does_not_succeed(pdctl, fake_clock):

@@ -4,13 +4,14 @@ import contextlib
 import json
 import re
 import signal
+import socket
 
 import psutil
 import pytest
 
 from launcher.plan_file import loads
 from tests.support.command import Run
-from tests.support.recipes import BARE, REPO, changed
+from tests.support.recipes import BARE, MASTER, MOCKER, REPO, changed
 
 
 def service(name, script, **more):
@@ -142,3 +143,33 @@ def test_logs_and_unknown_jobs(pdctl):
     assert "did you mean benchmark" in pdctl("logs", run.id, "benchmrk", status=1).err
     assert "404 is neither a job" in pdctl("status", "404", status=1).err
     pdctl("status", "--nonsense", status=2)
+
+
+def test_a_rehearsals_directory_is_not_launched_for_real(pdctl):
+    (run,) = pdctl.launch(BARE, "--local", "--rehearse")
+    assert pdctl.refusal("launch", "-f", run.path, "--local")["code"] == "rehearsal"
+    pdctl("launch", "-f", run.path, "--local", "--rehearse")
+    pdctl("launch", "-f", run.path / "recipe.lock.yaml", "--local")
+
+
+@pytest.mark.parametrize(
+    ("status", "written", "state"), [(3, {}, "failed"), (0, {}, "succeeded"), (3, {"critical": False}, "succeeded")]
+)
+def test_a_service_that_crashes_fails_the_job_and_one_that_finishes_does_not(pdctl, status, written, state):
+    service = {"name": "helper", "command": ["bash", "-c", f"exit {status}"], **written}
+    waits = {
+        "type": "custom",
+        "command": """until grep -q '"exited", "process": "helper"' outputs/*/events.jsonl; do sleep .1; done""",
+    }
+    (run,) = pdctl.launch(changed(BARE, services=[service], benchmark=waits), "--local", status=int(state == "failed"))
+    found = pdctl.status(run)
+    assert (found["state"], len(found["warnings"])) == (state, len(written))
+
+
+def test_an_external_master_that_is_not_there_fails_the_job_before_anything_starts(pdctl):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        master = MASTER | {"external": f"127.0.0.1:{closed.getsockname()[1]}"}
+        (run,) = pdctl.launch(changed(MOCKER, services=[master]), "--local", status=1)
+    assert pdctl.status(run)["cause"]["kind"] == "mooncake_master_down"
+    assert "decode" not in {event["role"] for event in run.events("started")}

@@ -2,9 +2,11 @@
 
 import os
 import signal
+from types import SimpleNamespace
 
 import pytest
 
+from launcher.programs.health.pulses import WorkerPulse, stalled
 from tests.support.clock import MINUTE, advance, await_frozen, watchdog_suspects
 from tests.support.command import Run, eventually
 from tests.support.faults import main_process
@@ -153,3 +155,12 @@ def test_an_exported_token_reaches_the_worker_and_stays_out_of_the_evidence(pdct
     assert pdctl.status(run)["cause"]["evidence"] == ["refused REDACTED"]
     leaks = [path.name for path in run.path.rglob("*") if path.is_file() and token.encode() in path.read_bytes()]
     assert leaks == ["benchmark.out"]  # The user's own command printed it there.
+
+
+@pytest.mark.parametrize(("turned", "is_stalled"), [(None, False), (999, False), (10, True)])
+def test_a_worker_whose_scheduler_has_stopped_is_stalled_although_the_other_role_works(turned, is_stalled):
+    prefill, decode = (
+        WorkerPulse(SimpleNamespace(name=f"{r}-0", role=r, url=""), 1, 1, False) for r in ("prefill", "decode")
+    )
+    prefill.worked, decode.worked, decode.rested, decode.pending, decode.turned = 999, 10, 10, 3, turned
+    assert list(stalled([prefill, decode], 1000, 300)) == [("decode-0", "stalled")] * is_stalled

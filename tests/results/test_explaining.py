@@ -155,3 +155,14 @@ def test_the_samples_are_written_as_one_table(report, tmp_path):
     assert {row["job"] for row in rows} == {"'=1+1"}
     assert (found["decode-0", "", "", "kv_usage"], found["decode-0", "", "", "tokens"]) == (0.3, 1000)
     assert found["decode-0", "tray1", "3", "gpu_power_w"] == 528
+
+
+def test_a_rate_that_keeps_the_streams_empty_is_what_held_a_point_back(report, tmp_path):
+    (row,) = report(sampled_job(tmp_path, 1, [{}], [{}], levels=(64,), request_rate=2), "--json").rows
+    assert row["bottleneck"] == "load" and "req_rate is 2" in row["explanation"]
+
+
+@pytest.mark.parametrize(("prefill_seconds", "is_advised"), [(0.05, True), (0.48, False)])
+def test_a_decode_worker_is_advised_only_if_prefill_could_feed_it(report, tmp_path, prefill_seconds, is_advised):
+    (row,) = report(sampled_job(tmp_path, 1, [{"prefill": prefill_seconds}], [QUEUED]), "--json").rows
+    assert (row["bottleneck"], "add a decode worker" in row["explanation"]) == ("decode", is_advised)

@@ -9,7 +9,7 @@ import yaml
 
 from launcher.cli import main
 from launcher.export.changelog import PULLS
-from tests.support.recipes import SGLANG, changed, write
+from tests.support.recipes import MASTER, SGLANG, STORE, changed, write
 
 FIXED = changed(
     SGLANG,
@@ -107,6 +107,20 @@ def test_dram_utilization_is_derived_and_a_typed_one_is_caught(export):
     assert "write dram-utilization: 0.80 (721 GB)" in said
     write(Path("runners.yaml"), {"clusters": {"gb200-nv": {"available-cpu-dram-mib": 2 * 860160}}})
     assert only_block(export(AGENTIC, "--runners", "runners.yaml").out)["dram-utilization"] == 0.4
+
+
+def test_a_store_has_its_own_key_and_name_and_decodes_memory_does_not_count(export):
+    lent = {"MOONCAKE_GLOBAL_SEGMENT_SIZE": "800gb"}
+    services = [MASTER, STORE | {"placement": {"node": "decode"}, "env": STORE["env"] | lent}]
+    prefill = {"args": {"hicache-storage-backend": "mooncake"}, "env": {"MOONCAKE_GLOBAL_SEGMENT_SIZE": "0"}}
+    stored = changed(AGENTIC, services=services, roles={"prefill": prefill})
+    baseline, text = export(AGENTIC).out, export(stored).out
+    assert [*yaml.safe_load(text)] == [f"{key}-mooncake" for key in yaml.safe_load(baseline)]
+    block = only_block(text)
+    assert (block["dram-utilization"], block["search-space"][0]["kv-offload-backend"]) == (0.8, {"name": "mooncake"})
+    for master, words in ((baseline, "kv-offload-backend.name is hicache"), (text + text, "reads only the last")):
+        Path("master.yaml").write_text(master)
+        assert words in export(stored, "--check", "master.yaml", status=1).err
 
 
 @pytest.mark.parametrize("link", ["srt-recipe", "config-file"])

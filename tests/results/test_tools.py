@@ -139,6 +139,22 @@ def test_an_evaluation_without_a_score_fails_the_job(tmp_path, name, tool, scrip
     assert (ran.status, ran.reports("cause")[0]["kind"]) == (1, "invalid_benchmark")
 
 
+@pytest.mark.parametrize(("floor", "causes"), [(0.5, []), (0.9, ["low_score"])])
+def test_a_score_has_its_count_and_may_have_a_floor(tmp_path, floor, causes):
+    found = {"results": {"gsm8k": {"exact_match,none": 0.8}}, "n-samples": {"gsm8k": {"effective": 200}}}
+    env = stand_in(tmp_path, "lm_eval", writes("--output_path", "results_1.json", found))
+    ran = evaluate(tmp_path, "gsm8k", f"--min-score={floor}", env=env)
+    assert [cause["kind"] for cause in ran.reports("cause")] == causes and "200" in ran.out
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+@pytest.mark.parametrize("kind", ["sa-bench", "sglang-bench", "router"])
+def test_a_client_runs_the_models_code_only_if_the_workers_do(kind, is_trusted):
+    roles = {role: {"args": {"trust-remote-code": is_trusted}} for role in ("prefill", "decode")}
+    plan = plan_of(changed(SGLANG, roles=roles, benchmark={"type": kind, "isl": 8, "osl": 8, "concurrencies": [1]}))
+    assert any("trust-remote-code" in str(word) for word in process(plan, "benchmark").argv) == is_trusted
+
+
 def test_inferencexs_evaluation_leaves_its_files_in_eval_results(tmp_path):
     results = json.dumps({"results": {"gsm8k": {"exact_match,none": 0.5}}})
     library = f"""run_eval() {{ [ "$4 $EVAL_CONCURRENT_REQUESTS" = "1 8" ] && echo '{results}' > results_new.json; }}

@@ -113,7 +113,9 @@ def _disturbed_point(login, lab, script, disturb, **more):
     for name in ("asked", "go"):
         (login.cwd / name).unlink()
     (point,) = login("report", run.path, "--json").objects
-    assert point["valid"] and not point["pareto"] and not point["best"], point
+    assert not (point["valid"] or point["pareto"] or point["best"]), point
+    (stored,) = run.results().values()
+    assert (stored["valid"], stored["incidents"]) == (False, point["incidents"]) and "disturbed" in stored["marks"]
     return point
 
 

@@ -17,8 +17,9 @@ from launcher.plan_file import dumps
 from launcher.recipe.cluster import load_site
 from launcher.tune import command, jobs
 from launcher.tune.jobs import result_of, seconds_held
-from launcher.tune.journal import held
+from launcher.tune.journal import held, read_journal
 from launcher.tune.trials import TrialFailure
+from tests.results.outputs import put
 from tests.support.command import Done
 from tests.support.recipes import SGLANG, changed, plan_of, write
 from tests.tune.test_driver import Cluster
@@ -241,6 +242,28 @@ def test_resuming_takes_a_raised_budget_and_no_other_change(here, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", SECRET)
     assert launcher.tune_recipe(resume="outputs/tune-1", preflight=False) == last
     assert len(here.submitted) == count == len(set(here.cluster.keys))
+
+
+def test_a_tuning_is_not_resumed_on_another_checkpoint(here):
+    weights = put(Path("final/model.safetensors"), "step 100")
+    here(TUNE, changed(RECIPE, environment=None, model={"path": str(weights.parent.absolute())}))
+    here("tune --resume outputs/tune-1 --no-preflight")
+    weights.write_text("step 2000")
+    assert "the model fingerprint has changed" in here("tune --resume outputs/tune-1 --no-preflight", status=1).err
+
+
+def test_one_crash_or_a_mark_that_the_other_trials_lack_only_has_a_trial_run_again(here):
+    here(TUNE, RECIPE)
+    journal = read_journal(Path("outputs/tune-1"))
+    entry = next(entry for entry in journal.entries if any(entry.result.readings))
+
+    def failures(*changes):
+        journal.entries = [replace(entry, result=replace(entry.result, **change)) for change in changes]
+        return [outcome.failure and outcome.failure.is_transient for outcome in journal.history]
+
+    crash, full = ({"failure": TrialFailure(kind, concurrency=8)} for kind in ("unknown", "gpu_memory_exhausted"))
+    assert (failures(crash, crash), failures(full)) == ([True, False], [False])
+    assert failures({}, {"marks": ("tcp_fallback",)}) == [None, True]
 
 
 @pytest.mark.parametrize("text", [None, "", "[]", '{"version": 3}', '{"version": 1, "entries": 3}'])

@@ -253,3 +253,37 @@ _VALUES = _SCALARS | st.lists(_SCALARS, max_size=2) | st.dictionaries(st.sampled
 @given(st.sampled_from(list(TP_KEYS)), st.dictionaries(st.sampled_from(_READ), _VALUES, max_size=12))
 def test_any_value_of_a_flag_gives_diagnostics_with_a_line_and_a_fix(engine, flags):
     assert all(d.line and d.fix for d in findings(job(STORED | flags, flags, engine, services=[MASTER])))
+
+
+@pytest.mark.parametrize(
+    "sized",
+    [
+        {"command": ["mooncake_client"], "args": ["--global_segment_size=400GB"]},
+        {"command": ["bash", "-c", "exec mooncake_client -global_segment_size 400gb --threads=8"]},
+        {"args": ["-D", f"global_segment_size={400 << 30}"]},
+    ],
+)
+def test_a_store_that_is_sized_in_its_arguments_counts_against_the_nodes_memory(sized):
+    def errors(count):
+        stores = [{"name": f"s{n}", "type": "mooncake-store", **sized} for n in range(count)]
+        return [d.code for d in said(changed(SGLANG, services=[MASTER, *stores]))]
+
+    assert (errors(2), errors(4)) == ([], ["host-memory"])
+
+
+def test_the_sum_of_host_memory_says_what_it_lacks(pdctl):
+    recipe = pdctl.write("r.yaml", changed(SGLANG, roles={"prefill": {"args": HICACHE | {"hicache-ratio": 2}}}))
+    assert "HiCache (not counted) of 902 GB" in pdctl("dry-run", "-f", recipe).out
+    assert [node["uncounted"] for node in pdctl("dry-run", "-f", recipe, "--json").objects[0]["host_memory"]] == [
+        ["HiCache"],
+        [],
+    ]
+
+
+@pytest.mark.parametrize(("model", "key"), [("DeepSeek-V4-Pro", "hicache-ratio"), ("DeepSeek-R1", "hicache-size")])
+def test_a_cache_that_is_too_large_gets_a_fix_that_the_model_takes(model, key):
+    recipe = changed(
+        SGLANG, model={"path": f"/models/{model}"}, roles={"prefill": {"args": HICACHE | {"hicache-ratio": 40}}}
+    )
+    (fix,) = (d.fix for d in said(recipe, "warning") if d.code == "host-memory")
+    assert fix.split()[1].rstrip(",") == key

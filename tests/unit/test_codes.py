@@ -170,6 +170,8 @@ TESTED_ELSEWHERE = {
         "tests/local/test_live.py::test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_request",
     ),
     "refused": "tests/local/test_live.py::test_requests_take_turns_outlive_their_commands_and_go_stale",
+    "model-changed": "tests/local/test_live.py::test_an_update_does_not_mix_two_checkpoints",
+    "rehearsal": "tests/local/test_runs.py::test_a_rehearsals_directory_is_not_launched_for_real",
     "not-owner": "tests/cluster/test_live.py::test_only_the_owner_can_send_a_request",
     "nats-payload": "tests/local/test_limits.py::test_nats_has_room_for_the_longest_prompt",
     "api-key": "tests/unit/test_keeping_apart.py::test_a_key_that_cannot_work",

@@ -81,3 +81,7 @@ def test_a_file_that_did_not_fit_is_not_left_half_written(tmp_path):
     limited = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (10, 10))
     done = subprocess.run([sys.executable, "-m", "launcher", "init", tmp_path], capture_output=True, preexec_fn=limited)
     assert (done.returncode, b"error[output]" in done.stderr, list(tmp_path.iterdir())) == (1, True, [])
+
+
+def test_apply_refuses_to_drop_a_recipe(pdctl):
+    assert "use pdctl launch" in pdctl("apply", "-f", "a.yaml", "-f", "b.yaml", status=2).err

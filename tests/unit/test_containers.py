@@ -1,6 +1,7 @@
 """Images' names, and the parts of a job's containers that the lab cannot show."""
 
 import contextlib
+import json
 import os
 
 import pytest
@@ -11,7 +12,8 @@ from launcher.runtime.containers.images import Images, Pyxis, find_pyxis
 from launcher.runtime.containers.keepers import Storage, space_problems
 from launcher.sizes import GB
 from launcher.steps import Container, Step
-from tests.support.recipes import MOCKER, plan_of, site
+from launcher.values import replace
+from tests.support.recipes import MOCKER, SGLANG, changed, plan_of, process, site
 
 HOSTS = ["a", "b"]
 
@@ -107,3 +109,18 @@ def test_a_node_whose_steps_cannot_share_a_container_gets_a_warning(tmp_path, py
     problems = list(images(tmp_path, pyxis, has_enroot=has_enroot).sharing_problems())
     assert [(p.kind, p.node, p.fatal) for p in problems] == [("container_not_shared", host, False) for host in HOSTS]
     assert not list(images(tmp_path).sharing_problems())
+
+
+def test_a_benchmark_that_may_install_packages_has_a_container_of_its_own(tmp_path):
+    recipe = changed(SGLANG, benchmark={"type": "custom", "command": "true"})
+    job, own = images(tmp_path), worker(0, installs=process(plan_of(recipe), "benchmark").installs)
+    assert names(job, worker(0)) != names(job, own)
+
+
+def test_a_registrys_image_is_run_by_the_digest_that_was_first_recorded(tmp_path):
+    job, step = images(tmp_path), worker(0, "registry#image")
+    for digit in "12":
+        image = {"name": "registry#image", "file": None, "digest": f"sha256:{digit * 64}"}
+        job.adopt(replace(plan_of(MOCKER), provenance=json.dumps({"images": {"decode": image}})))
+    unpack, _ = job.unpacking(step)
+    assert {job.entering(one)[0].container.image for one in (unpack, step)} == {f"registry#image:sha256:{'1' * 64}"}

@@ -108,7 +108,7 @@ BENCHMARKS = {
     },
 }
 #: `pdctl export` and harnesses read these from the recipe of a custom benchmark.
-READ_BY_HARNESSES = ["concurrencies", "isl", "osl", "concurrency"]
+READ_BY_HARNESSES = ["concurrencies", "concurrency"]
 
 
 def keys(kind, path=()):
@@ -128,7 +128,7 @@ def keys(kind, path=()):
         samples = {
             inspect.BoolType: [True, False],
             inspect.IntType: [2, 1, 8, 204],
-            inspect.FloatType: [7],
+            inspect.FloatType: [7, 0.5],
             inspect.ListType: [["x"]],
             inspect.DictType: [{"x": "/y"}],
             inspect.AnyType: [{"x": 1}],

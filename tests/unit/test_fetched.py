@@ -17,6 +17,7 @@ from launcher.steps import Mount
 from launcher.submit import fetch as job
 from launcher.submit.fetch import keep
 from launcher.submit.preflight import not_fetched, old_dynamo
+from tests.results.outputs import put
 from tests.support.recipes import SGLANG, SHORT_BENCHMARK, changed, env, plan_of, process, said, site, topologies
 
 NAME = "lmsysorg/sglang:v0.5.9"
@@ -27,6 +28,29 @@ MODEL = FetchedModel("org/model", "main", "/cache/huggingface", "c0ffee")
 
 def holding(*models, environ=None):
     return replace(site(environ, default_partition="arm"), fetched=Fetched("/cache", (IMAGE,), models))
+
+
+@pytest.fixture(autouse=True)
+def the_made_up_model_is_whole(monkeypatch):
+    is_whole = FetchedModel.is_whole
+    monkeypatch.setattr(FetchedModel, "is_whole", lambda model: model == MODEL or is_whole(model))
+
+
+@pytest.mark.parametrize("lost", ["blobs/1", "snapshots/c0ffee/weights"])
+def test_a_model_that_has_lost_a_file_is_not_fetched(tmp_path, lost):
+    model = FetchedModel("org/model", "main", str(tmp_path), "c0ffee", ("config.json", "weights"))
+    top = tmp_path / "models--org--model"
+    put(top / "snapshots/c0ffee/config.json", "{}")
+    (top / "snapshots/c0ffee/weights").symlink_to(put(top / "blobs/1", "x"))
+    assert Fetched(models=(model,)).model("org/model", "main", str(tmp_path)) == model
+    (top / lost).unlink()
+    assert Fetched(models=(model,)).model("org/model", "main", str(tmp_path)) is None
+
+
+@pytest.mark.parametrize("args", [{}, {"revision": "main"}])
+def test_the_workers_load_the_commit_that_was_fetched(args):
+    words = process(plan_of(changed(HUB, roles={"decode": {"args": args}}), at=holding(MODEL)), "decode-0").argv
+    assert [words[n + 1] for n, word in enumerate(words) if word == "--revision"] == ["c0ffee"]
 
 
 def test_a_plan_uses_the_file_only_on_the_nodes_that_it_was_imported_for():

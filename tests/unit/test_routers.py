@@ -71,7 +71,7 @@ def test_sgl_router_is_told_the_model_and_the_workers_key():
     recipe = changed(behind("sgl-router"), roles={role: {"args": {"api-key": "short"}} for role in ALONE})
     assert line(plan_of(recipe), "router-0") == (
         "sgl-router --worker-urls http://<node0.ip>:6100 http://<node1.ip>:6100 --host 0.0.0.0 --port 8000"
-        " --model-id m --tokenizer-path /model/tokenizer.json --worker-api-key short"
+        " --model-id m --tokenizer-path /model/tokenizer.json --worker-api-key <secret.PDCTL_SECRET_0>"
     )
     assert flag(plan_of(changed(recipe, model={"path": "hf:a/b"})), "router-0", "--tokenizer-path") == "a/b"
     own = plan_of(behind("sgl-router", args={"model-id": "x", "no-tokenizer": True}))

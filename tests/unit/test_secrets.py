@@ -5,6 +5,7 @@ import os
 import random
 import shlex
 import subprocess
+import sys
 
 import pytest
 import yaml
@@ -14,8 +15,10 @@ from launcher.plan_file import dumps
 from launcher.recipe.edits import parse_edits
 from launcher.recipe.writer import write
 from launcher.runtime.bind import revealed, script
-from launcher.secrets import find_secrets, hide, secrets_in_environment
-from tests.support.recipes import BARE, SGLANG, changed, process, said, text_of, topologies
+from launcher.secrets import find_secrets, hide, hide_in_file, secrets_in_environment
+from launcher.submit.origin import origin_of
+from launcher.values import replace
+from tests.support.recipes import BARE, SGLANG, changed, process, said, site, text_of, topologies
 from tests.support.work import at_most
 
 #: Every part of each has ZZ, so that a part that is left shows.
@@ -23,6 +26,7 @@ SECRETS = [
     *("/ZZslash/ZZmade+up", "/ZZ9fk2Lm/ZZq7Rt", "@ZZat12345678", "-ZZdash1234", "--ZZdashes12", "$ZZ2b$12$ZZ"),
     *("<ZZangle123", "{ZZbrace123", "ZZab!ZZcd#ZZ", "ZZ two ZZ words", "ZZit's ZZquoted", 'ZZsay"ZZso"ZZ'),
     *("ZZback\\nZZslash\\", "ZZ\u00fcml\u00e4ut ZZ\U0001f511", "ZZsemi;ZZ&ZZ|(ZZ)", "ZZends in a quote'"),
+    *("/zz/ZZlower/case", "/ZZpath.word", "ZZ1", "ZZ 7"),
 ]
 PLACES = {
     "variable": lambda secret: {"environment": {"STORE_SECRET": secret}},
@@ -101,7 +105,7 @@ def test_a_secret_is_found_inside_text(text):
             "HF_TOKEN": "/run/secrets/hf",
             "A_SECRET": "~/.secret",
             "private-key": "/GPFS/Me/id_rsa",
-            "secret": "/p/a1/b2",
+            "DB_PASSWORD": "/etc/a1/b2",
         },
         {"HF_TOKEN": "$MY_HF_TOKEN", "A_TOKEN": "${OTHER:-}", "B_TOKEN": "{hf_token}", "C_TOKEN": "@fabric.rdma-tc"},
         {"eos-token": "endoftext", "a-token": "<|im_end|>", "BYTES_PER_TOKEN": "16777216", "LAST_TOKEN": 16777216},
@@ -238,3 +242,81 @@ def test_every_copy_of_a_secret_is_missed_and_a_recipe_may_use_the_word(monkeypa
     _, second = relaunched(changed(BARE, custom("login ZZ12345678"), environment={"HF_TOKEN": "ZZ12345678"}), 2)
     assert [d.message.split()[0] for d in second.diagnostics if d.severity == "error"] == ["benchmark.command"]
     assert not said(changed(BARE, custom("run | sed s/hf_.*/REDACTED/")))
+
+
+def test_a_short_secret_is_replaced_where_it_is_one_and_nowhere_else(monkeypatch):
+    service = {"name": "redis", "command": ["redis", "--requirepass-file", "x"], "env": {"REDIS_PASSWORD": "redis"}}
+    recipe = changed(BARE, custom("redis-cli -u redis://me:redis@host ping"), services=[service])
+    (topology,) = topologies(recipe)
+    plan, *copies = stored(topology)
+    assert topology.status == "ok" and ":redis@" not in plan and '"REDIS_PASSWORD": "redis"' not in plan
+    for copy in map(yaml.safe_load, copies):
+        assert copy["services"] == [service | {"env": {"REDIS_PASSWORD": "REDACTED"}}]
+        assert copy["benchmark"]["command"] == "redis-cli -u redis://me:REDACTED@host ping"
+    assert "redis-cli -u redis://me:redis@host ping" in commands(topology, monkeypatch)
+    kept = origin_of(topology, topology.plan, [("redis", "PDCTL_SECRET_0")]).recipe
+    assert (kept.count("Job0Secret0Stand1In"), "REDACTED" in kept) == (2, False)
+
+
+def test_what_people_write_in_place_of_a_key_is_no_secret():
+    assert find_secrets({"OPENAI_API_KEY": "EMPTY", "USE_AUTH_TOKEN": "1", "FUSE_PASS": "true", "SORT_KEY": "id"}) == ()
+
+
+@pytest.mark.parametrize(
+    "comment",
+    ["# HF_TOKEN: ZZ12345678", "# was: --api-key ZZ1", f"# Ann's is hf_ZZ{'a1' * 12}", "#  OPENAI_KEY=ZZ12345678"],
+)
+def test_a_secret_in_a_comment_is_not_stored(comment):
+    assert "ZZ" not in (kept := hide_in_file(f"name: a  {comment}\n{comment}\nother: b # a note\n", ()))
+    assert yaml.safe_load(kept) == {"name": "a", "other": "b"} and "# a note" in kept
+
+
+def test_an_exported_variable_is_stored_only_if_the_plan_has_it_anyway():
+    environ = {"WHO": "ZZ12345678", "MODELS": "/models", "MINE": "ZZ87654321"}
+    recipe = changed(SGLANG, model={"path": "$MODELS/m"}, benchmark=custom("run $WHO")["benchmark"])
+    (topology,) = topologies(
+        changed(recipe, post_eval={"passthrough_env": ["MINE"]}), at=site(environ | {"RUN_EVAL": "true"})
+    )
+    kept = origin_of(topology, topology.plan, ())
+    assert kept.environ["MODELS"] == "/models" and "ZZ" not in dumps(replace(topology.plan, origin=kept))
+
+
+def test_a_python_server_gets_its_key_and_ps_does_not_show_it(tmp_path):
+    (tmp_path / "server.py").write_text(
+        "import sys; print(__name__, *sys.argv[1:]); print(open('/proc/self/cmdline').read())"
+    )
+    service = {"name": "a", "command": [sys.executable, "-m", "server", "--api-key", "ZZ <1>", "--token=ZZ12345678"]}
+    (topology,) = topologies(changed(BARE, services=[service]))
+    text, env = script(process(topology.plan, "a")), secrets_of(topology.loaded.source, topology.site)
+    done = subprocess.run(["bash", "-c", text], env={**os.environ, **env}, cwd=tmp_path, capture_output=True, text=True)
+    received, command_line = done.stdout.split("\n", 1)
+    assert received == "__main__ --api-key ZZ <1> --token=ZZ12345678" and "ZZ" not in command_line
+
+
+def test_vllm_gets_its_key_in_a_variable():
+    role = {"workers": 1, "gpus": 1, "args": {"api-key": "ZZ12345678"}}
+    recipe = changed(
+        SGLANG, engine="vllm", frontend={"type": "vllm"}, roles={"prefill": None, "decode": None, "agg": role}
+    )
+    worker = process(topologies(recipe)[0].plan, "agg-0")
+    assert "--api-key" not in worker.argv and worker.env["VLLM_API_KEY"].kind == "secret"
+
+
+@pytest.mark.parametrize(
+    ("file", "home", "is_beside", "closed"),
+    [
+        (0o644, 0o755, False, 0),
+        (0o600, 0o755, True, 0o77),
+        (0o640, 0o755, True, 0o7),
+        (0o644, 0o700, False, 0o77),
+        (0o644, 0o700, True, 0),
+    ],
+)
+def test_no_one_can_read_a_jobs_copy_who_cannot_read_the_recipe(pdctl, file, home, is_beside, closed):
+    (pdctl.cwd / "home").mkdir(home)
+    pdctl.write("home/recipe.yaml", BARE).chmod(file)
+    out = pdctl.cwd / ("home/outputs" if is_beside else "shared")
+    pdctl("launch", "-f", "home/recipe.yaml", "--local", "-o", out)
+    (run,) = out.glob("local-*")
+    copies = [run, *run.glob("**/*.yaml"), run / "plan.json"]
+    assert {~path.stat().st_mode & 0o44 for path in copies} == {closed & 0o44}

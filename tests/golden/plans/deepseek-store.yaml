@@ -55,6 +55,8 @@ plan:
       --listen-peer-urls, 'http://127.0.0.1:2380', --initial-advertise-peer-urls, 'http://127.0.0.1:2380', --initial-cluster,
       'default=http://127.0.0.1:2380', --heartbeat-interval, '20', --election-timeout, '100']
     log: infra.out
+    env: {ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
+    unset: [ETCD_AUTH_USERNAME, ETCD_AUTH_PASSWORD]
     shell:
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
@@ -66,6 +68,7 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     probes:
     - {kind: http, target: 'http://<node0.ip>:2379/health', value: 200}
+    - {kind: login, target: 'http://<node0.ip>:2379'}
     timeout: 3600.0
   - name: mooncake-master
     role: mooncake-master
@@ -410,6 +413,17 @@ plan:
     more_nodes: [1]
     tasks: 2
     reports: true
+  - name: ping-0
+    role: ping
+    stage: survey
+    node: 0
+    argv: ['true']
+    log: ping-0.out
+    kind: task
+    owner: job
+    when: needed
+    more_nodes: [1]
+    tasks: 2
   ready_after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, owners-0]
   benchmarks:
   - type: sa-bench
@@ -459,8 +473,10 @@ plan:
   - {node: 1, bytes: 1073741824, owner: store, use: store buffer}
   - {node: 0, bytes: 68719476736, owner: prefill-0, use: worker segment}
   - {node: 0, bytes: 67108864, owner: prefill-0, use: worker buffer}
+  - {node: 0, bytes: 0, owner: prefill-0, use: HiCache, is_unknown: true}
   host_memory_limit: 901943132160
-  env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
+  env: {ETCD_AUTH_USERNAME: root, ETCD_AUTH_PASSWORD: <secret.PDCTL_SECRET_OF_JOB>, ETCDCTL_USER: 'root:<secret.PDCTL_SECRET_OF_JOB>',
+    SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
   survey:
     needs:
@@ -526,6 +542,7 @@ plan:
     request_gauges: [num_(running|queue|\w+_queue)_reqs$]
     work_counters: ['num_(used_|total_)?tokens$']
     heartbeats: ['sglang:scheduler_idle_seconds_total']
+    turns: ['sglang:scheduler_process_cpu_seconds_total']
     client_counters: [(prompt|generation)_tokens_total$]
     load_pages:
     - [/v1/loads, loads, num_running_reqs, num_waiting_reqs]

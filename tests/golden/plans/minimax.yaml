@@ -2,7 +2,7 @@ diagnostics: ['line 10: note[engine-version]', 'line 9: note[gpu-memory]']
 plan:
   etcd: {run: 'etcd --data-dir <scratch>/etcd --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://<node0.ip>:2379
       --listen-peer-urls http://127.0.0.1:2380 --initial-advertise-peer-urls http://127.0.0.1:2380 --initial-cluster default=http://127.0.0.1:2380
-      --heartbeat-interval 20 --election-timeout 100'}
+      --heartbeat-interval 20 --election-timeout 100', ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
   prefill-0: {run: 'python3 -m dynamo.sglang --model-path /model --served-model-name MiniMaxAI/MiniMax-M3.1-Flash --port 6100
       --nccl-port 17500 --disaggregation-bootstrap-port 7200 --host 0.0.0.0 --disaggregation-mode prefill --dump-config-to
       /logs/<node0.host>_prefill_w0_config.json --kv-events-config {"publisher": "zmq", "topic": "kv-events", "endpoint":

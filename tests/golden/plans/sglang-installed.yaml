@@ -5,7 +5,7 @@ plan:
   host-setup-2: {run: 'true'}
   etcd: {run: 'etcd --data-dir <scratch>/etcd --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://<node0.ip>:2379
       --listen-peer-urls http://127.0.0.1:2380 --initial-advertise-peer-urls http://127.0.0.1:2380 --initial-cluster default=http://127.0.0.1:2380
-      --heartbeat-interval 20 --election-timeout 100'}
+      --heartbeat-interval 20 --election-timeout 100', ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
   nats: {run: nats-server -js -sd <scratch>/nats -a 0.0.0.0 -p 4222 -c /logs/nats.conf}
   prefill-0: {run: python3 -m dynamo.sglang --model-path example/model --served-model-name model --port 6100 --nccl-port 17500
       --disaggregation-bootstrap-port 7200 --host 0.0.0.0 --disaggregation-mode prefill --dump-config-to /logs/<node0.host>_prefill_w0_config.json
@@ -37,6 +37,8 @@ plan:
   logs/nats.conf: 'max_payload: 24MB
 
     max_pending: 64MB
+
+    authorization { user: $NATS_AUTH_USERNAME, password: $NATS_AUTH_PASSWORD }
 
     '
   logs/router_policy_config.yaml: "worker_selection:\n  policy: kv\n"

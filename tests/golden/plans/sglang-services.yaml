@@ -60,6 +60,8 @@ plan:
       --listen-peer-urls, 'http://127.0.0.1:2380', --initial-advertise-peer-urls, 'http://127.0.0.1:2380', --initial-cluster,
       'default=http://127.0.0.1:2380', --heartbeat-interval, '20', --election-timeout, '100']
     log: infra.out
+    env: {ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
+    unset: [ETCD_AUTH_USERNAME, ETCD_AUTH_PASSWORD]
     container:
       image: /images/sglang.sqsh
       mounts:
@@ -69,6 +71,7 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     probes:
     - {kind: http, target: 'http://<node0.ip>:2379/health', value: 200}
+    - {kind: login, target: 'http://<node0.ip>:2379'}
     timeout: 1800
   - name: ray-0
     role: service
@@ -259,7 +262,6 @@ plan:
     kind: task
     after: [etcd, ray-0, ray-1, frontend-0, gpus-0, gpus-1]
     timeout: 1800
-    critical: false
   - name: sidecar.build
     role: build
     stage: after_frontend services
@@ -279,7 +281,6 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     after: [etcd, ray-0, ray-1, frontend-0, gpus-0, gpus-1, sidecar.fetch]
     timeout: 1800
-    critical: false
   - name: sidecar-0
     role: service
     stage: after_frontend services
@@ -300,7 +301,7 @@ plan:
     probes:
     - {kind: http, target: 'http://<node1.ip>:9300/health', value: 200}
     timeout: 120
-    critical: false
+    may_finish: true
   - name: sidecar-1
     role: service
     stage: after_frontend services
@@ -321,7 +322,7 @@ plan:
     probes:
     - {kind: http, target: 'http://<node1.ip>:9301/health', value: 200}
     timeout: 120
-    critical: false
+    may_finish: true
   - name: canary
     role: canary
     stage: workload
@@ -386,6 +387,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    installs: true
     after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
       owners-0]
   - name: judge
@@ -540,6 +542,17 @@ plan:
     more_nodes: [1, 2]
     tasks: 3
     reports: true
+  - name: ping-0
+    role: ping
+    stage: survey
+    node: 0
+    argv: ['true']
+    log: ping-0.out
+    kind: task
+    owner: job
+    when: needed
+    more_nodes: [1, 2]
+    tasks: 3
   ready_after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
     owners-0]
   benchmarks:
@@ -586,7 +599,8 @@ plan:
       \    },\n        {\n          \"message\": \"miles takes one size for all engines, and these have 2 and 4 GPUs\",\n\
       \          \"fix\": \"give prefill and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n}\n"}
   host_memory_limit: 901943132160
-  env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
+  env: {ETCD_AUTH_USERNAME: root, ETCD_AUTH_PASSWORD: <secret.PDCTL_SECRET_OF_JOB>, ETCDCTL_USER: 'root:<secret.PDCTL_SECRET_OF_JOB>',
+    SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
   survey:
     needs:
@@ -662,6 +676,7 @@ plan:
     request_gauges: [num_(running|queue|\w+_queue)_reqs$]
     work_counters: ['num_(used_|total_)?tokens$']
     heartbeats: ['sglang:scheduler_idle_seconds_total']
+    turns: ['sglang:scheduler_process_cpu_seconds_total']
     client_counters: [(prompt|generation)_tokens_total$]
     load_pages:
     - [/v1/loads, loads, num_running_reqs, num_waiting_reqs]

@@ -2,7 +2,7 @@ diagnostics: ['line 4: note[gpu-memory]']
 plan:
   etcd: {run: 'etcd --data-dir <scratch>/etcd --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://<node0.ip>:2379
       --listen-peer-urls http://127.0.0.1:2380 --initial-advertise-peer-urls http://127.0.0.1:2380 --initial-cluster default=http://127.0.0.1:2380
-      --heartbeat-interval 20 --election-timeout 100'}
+      --heartbeat-interval 20 --election-timeout 100', ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
   prefill-0: {run: python3 -m dynamo.mocker --model-path <output_dir>/model --model-name tiny --disaggregation-mode prefill
       --bootstrap-ports 7200 --engine-type sglang --speedup-ratio 100.0 --data-parallel-size 1 --num-gpu-blocks-override 16384
       --max-num-seqs 256 --max-num-batched-tokens 8192, HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',

@@ -59,6 +59,8 @@ plan:
       --listen-peer-urls, 'http://127.0.0.1:2380', --initial-advertise-peer-urls, 'http://127.0.0.1:2380', --initial-cluster,
       'default=http://127.0.0.1:2380', --heartbeat-interval, '20', --election-timeout, '100']
     log: infra.out
+    env: {ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
+    unset: [ETCD_AUTH_USERNAME, ETCD_AUTH_PASSWORD]
     shell:
     - {name: cluster preamble, text: module load cuda, first: true}
     container:
@@ -70,6 +72,7 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     probes:
     - {kind: http, target: 'http://<node0.ip>:2379/health', value: 200}
+    - {kind: login, target: 'http://<node0.ip>:2379'}
     timeout: 1800
   - name: prefill-0
     role: prefill
@@ -424,6 +427,17 @@ plan:
     more_nodes: [1, 2, 3]
     tasks: 4
     reports: true
+  - name: ping-0
+    role: ping
+    stage: survey
+    node: 0
+    argv: ['true']
+    log: ping-0.out
+    kind: task
+    owner: job
+    when: needed
+    more_nodes: [1, 2, 3]
+    tasks: 4
   ready_after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
   benchmarks:
   - type: gsm8k
@@ -463,7 +477,8 @@ plan:
       \ drives SGLang's own API, which workers behind dynamo do not have\",\n          \"fix\": \"use the sglang engine and\
       \ frontend.type: sglang-router\"\n        }\n      ]\n    }\n  }\n}\n"}
   host_memory_limit: 901943132160
-  env: {SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
+  env: {ETCD_AUTH_USERNAME: root, ETCD_AUTH_PASSWORD: <secret.PDCTL_SECRET_OF_JOB>, ETCDCTL_USER: 'root:<secret.PDCTL_SECRET_OF_JOB>',
+    SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}
   directories: [/work/configs]
   survey:
     needs:

@@ -2,7 +2,7 @@ diagnostics: ['line 4: note[engine-version]', 'line 4: note[gpu-memory]']
 plan:
   etcd: {run: 'etcd --data-dir <scratch>/etcd --listen-client-urls http://0.0.0.0:2379 --advertise-client-urls http://<node0.ip>:2379
       --listen-peer-urls http://127.0.0.1:2380 --initial-advertise-peer-urls http://127.0.0.1:2380 --initial-cluster default=http://127.0.0.1:2380
-      --heartbeat-interval 20 --election-timeout 100'}
+      --heartbeat-interval 20 --election-timeout 100', ETCD_AUTH_TOKEN_TTL: '31536000', ETCD_BCRYPT_COST: '4'}
   master: {run: mooncake_master --port=8700 --enable_http_metadata_server=true --http_metadata_server_port=8701 --eviction_high_watermark_ratio=0.9
       --default_kv_lease_ttl=10000 --rpc_thread_num=16 --enable_metric_reporting=true --metrics_port=8702}
   prefill-0: {run: 'nsys profile --trace=cuda,nvtx --cuda-graph-trace=node --force-overwrite=true --capture-range=cudaProfilerApi
