@@ -1,6 +1,5 @@
 """Checks of SGLang's cache tiers: whether HiCache and the store are really on, and their sizes and devices."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -105,9 +104,8 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
     # Without the model's files, assume that the weights fill 90% of that memory, which makes a false warning unlikely.
     pool = static - weights_per_rank(role, model) if model else static / 10
     fix = f"set hicache-size, in GB per rank, to {int(limit * 0.9 / ranks / 1e9)} or less"
-    if _refuses_size(role, model):
-        most = limit * 0.9 / ranks / (max(pool, 1) if model else static)
-        fix = f"lower {role.key('hicache-ratio')} to {math.floor(most * 10) / 10:g} or less"
+    if is_ratio_only := _refuses_size(role, model):
+        fix = f"lower {role.key('hicache-ratio')} below {limit * 0.9 / ranks / max(pool, 1):.2g}"
     if ratio * pool * ranks > limit:
         message = (
             f"{role.show('hicache-ratio')} pins {'about' if model else 'probably over'} "
@@ -118,6 +116,7 @@ def hicache_ratio(role: SglangConfig, model: Model | None) -> Iterator[Diagnosti
     elif not model and ratio * static * ranks > limit:
         message = f"pdctl cannot tell whether {role.show('hicache-ratio')} fits in host memory, "
         message += "because the size of the model's weights is not known"
+        fix = "run pdctl check where the model's files can be read" if is_ratio_only else fix
         yield role.source.note("host-memory", role.path("hicache-ratio"), message, fix)
 
 
