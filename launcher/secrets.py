@@ -20,20 +20,32 @@ CARRIER = "PDCTL_SECRET_"
 JOB_PASSWORD = f"{CARRIER}OF_JOB"
 
 #: A shorter secret may be a word or a number elsewhere, so it is replaced only where it follows a secret's name.
-_MIN_LENGTH = 8
+_MIN_LENGTH, _MIN_MIXED_LENGTH = 8, 6
 _LONGEST_NAME = 200
 #: Text that has none of these has no secret in it.
 _HINTS = ("token", "secret", "pass", "pwd", "credential", "key", "bearer", "auth", "cookie", "@", "curl")
 _ENDINGS = ("token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization")
-_ENDINGS_OF_ONE_WORD = ("password", "passwd", "apikey", "authtoken", "accesstoken", "secretkey", "accesskey")
+_ENDINGS_OF_ONE_WORD = (
+    "password",
+    "passwd",
+    "requirepass",
+    "apikey",
+    "authtoken",
+    "accesstoken",
+    "secretkey",
+    "accesskey",
+)
 #: Any other variable that ends in _KEY is taken for a secret, if its value is long enough.
 _KINDS_OF_OPEN_KEY = (
     *("routing", "cache", "sort", "session", "hash", "partition", "prefix", "primary", "lookup", "public", "config"),
     *("text", "input", "output", "prompt", "label", "metric", "result", "answer", "run", "model", "affinity"),
 )
 _KINDS_OF_KEY = ("api", "access", "secret", "private", "auth", "license", "master", "account", "subscription")
-#: A model's tokens, and counts of them.
-_KINDS_OF_TEXT_TOKEN = ("eos", "bos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "special", "per", "max", "min")
+#: A model's tokens, and counts and times of them.
+_KINDS_OF_TEXT_TOKEN = (
+    *("eos", "bos", "eot", "pad", "unk", "sep", "cls", "mask", "stop", "special"),
+    *("per", "max", "min", "first", "second", "output", "inter"),
+)
 
 # A name, and what joins it to its value: NAME=x, "name": "x", name: x, ${NAME:-x}, --name x, ["--name", "x"].
 _NAMED = (
@@ -144,7 +156,9 @@ def hide_in_file(text: str, secrets: Iterable[str]) -> str:
 
 
 def is_short(secret: str) -> bool:
-    return len(secret) < _MIN_LENGTH
+    """Whether it could be an ordinary word or number. One that mixes letters with other signs soon cannot."""
+    letters = sum(map(str.isalpha, secret))
+    return len(secret) < (_MIN_MIXED_LENGTH if 0 < letters < len(secret) else _MIN_LENGTH)
 
 
 def around(text: str, secret: str, name: str = "") -> list[str]:
@@ -220,7 +234,7 @@ def _named(name: str, value: str) -> Iterator[str]:
         value = value[scheme.end() :]
     # A name that ends in "token" or "key" may mean something else, and a short value then does.
     is_vague = name.endswith(("token", "_key")) and not any(kind in name for kind in (*_KINDS_OF_KEY, "hf_"))
-    if is_short(value) and (is_vague or re.fullmatch(_NO_SECRET, value)):
+    if len(value) < _MIN_LENGTH and (is_vague or re.fullmatch(_NO_SECRET, value)):
         return
     is_count = name.endswith("token") and re.fullmatch(r"[-+0-9.]+", value)
     if not (is_count or re.fullmatch(_REFERENCE, value) or _is_path(name, value.removeprefix("@"))):

@@ -111,6 +111,7 @@ def test_a_secret_is_found_inside_text(text):
         {"eos-token": "endoftext", "a-token": "<|im_end|>", "BYTES_PER_TOKEN": "16777216", "LAST_TOKEN": 16777216},
         {"use-auth-token": True, "tokenizer": "Qwen/Qwen3-8B", "routing-key": "session-id", "USE_TOKEN": "disabled"},
         {"/home/me/hf_token": "/Mounted1"},
+        "aiperf --goodput 'time_to_first_token:2000 inter_token_latency:25'",
         ["--use-auth-token", "--trust-remote-code", "--eos-token", "[END_OF_TEXT]"],
         "run --use-auth-token --trust-remote-code --eos-token '</assistant>' --api-key \"$myApiKey\" --token-file a.b",
         'curl -H "Authorization: Bearer $HF_TOKEN" -H "x-api-key: ${API_KEY}" --client-secret @/run/secrets/a',
@@ -256,6 +257,11 @@ def test_a_short_secret_is_replaced_where_it_is_one_and_nowhere_else(monkeypatch
     assert "redis-cli -u redis://me:redis@host ping" in commands(topology, monkeypatch)
     kept = origin_of(topology, topology.plan, [("redis", "PDCTL_SECRET_0")]).recipe
     assert (kept.count("Job0Secret0Stand1In"), "REDACTED" in kept) == (2, False)
+
+
+def test_a_short_secret_that_is_no_word_is_replaced_everywhere():
+    recipe = changed(BARE, custom("mysql -pZZter2x"), environment={"DB_PASSWORD": "ZZter2x", "OTHER": "ZZter2x"})
+    assert "ZZ" not in "".join(stored(topologies(recipe)[0]))
 
 
 def test_what_people_write_in_place_of_a_key_is_no_secret():
