@@ -60,13 +60,16 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     }
     store = {"MOONCAKE_PROTOCOL": "tcp", "MC_FORCE_TCP": "1", "MOONCAKE_GLOBAL_SEGMENT_SIZE": str(256 << 20)}
     revision = (sglang.MODEL / ".cache/huggingface/download/config.json.metadata").read_text().split()[0]
+    # Both points send these same prompts.
+    data = put(login.cwd / "data.jsonl", [{"prompt": f"{n} {sglang.QUESTION}", "expected_output_len": 2} for n in "12"])
+    twice = {"type": "sa-bench", "dataset_name": "custom", "dataset_path": str(data), "concurrencies": [1, 2]} | FEW
     recipe = changed(
         sglang.cpu_recipe(login.cwd),
         # Otherwise decode has no gauges until it has made 40 tokens or is 30 seconds old.
         roles={"prefill": {"args": hicache, "env": store}, "decode": {"args": {"decode-log-interval": 1}}},
         services=[MASTER],
         identity={"model": {"revision": revision}, "frameworks": {"sglang": (pip := installed())["sglang"]}},
-        benchmark=[asking(ASK + KEYS), {"type": "sa-bench", "isl": 48, "osl": 4, "concurrencies": [1]} | FEW],
+        benchmark=[asking(ASK + KEYS), twice],
     )
     (run,) = login.launch(recipe, "--keep", "30m")
     run.await_event("kept", 500)
@@ -86,29 +89,17 @@ def test_prefill_and_decode_on_two_nodes_answer_and_fill_the_store_before_and_af
     login("bench", run.id, timeout=500)
     again = Run(run.path / "benchmarks/3")
     assert answer(again)["choices"][0]["message"] == answer(run)["choices"][0]["message"]
-    # The question was asked before, and neither prefill's cache nor the store has it any more.
-    assert re.search(r"#cached-token: (\d+)", run.log("*_prefill_w0.out")[logged:])[1] == "0"
+    # Every prompt was sent before, and neither prefill's cache nor the store has it any more.
+    assert set(re.findall(r"#cached-token: (\d+)", run.log("*_prefill_w0.out")[logged:])) == {"0"}
     assert run.pid("prefill-0") == prefill
     rows = login("report", run.id, "--json").objects
     assert [(row["valid"], row["warm_cache"], row["settings"]) for row in rows] == [
-        (True, False, {"roles.decode.args.max-running-requests": value}) for value in (None, "7")
+        (True, False, {"roles.decode.args.max-running-requests": value}) for value in (None, None, "7", "7")
     ]
     names = ("sglang", "ai-dynamo", "mooncake-transfer-engine-non-cuda", "torch")
     assert all(row["versions"][name] == pip[name] for row in rows for name in names)
     assert json.loads((again.path / "provenance.json").read_text())["models"]["decode"]["revision"] == revision
     assert [event for event in run.events("warning") if event.get("kind") in ("identity", "drift")] == []
-
-    # Both points send the same few prompts, and the second finds none of them in a cache.
-    data = put(
-        login.cwd / "data.jsonl", [{"prompt": f"{n} {sglang.QUESTION}", "expected_output_len": 2} for n in range(2)]
-    )
-    own = {"type": "sa-bench", "dataset_name": "custom", "dataset_path": str(data), "concurrencies": [1, 2]} | FEW
-    logged = len(run.log("*_prefill_w0.out"))
-    login("bench", run.id, "-f", login.write("own.yaml", {"benchmark": own}), timeout=500)
-    assert set(re.findall(r"#cached-token: (\d+)", run.log("*_prefill_w0.out")[logged:])) == {"0"}
-    assert [
-        (one["valid"], "warm_cache" in one["marks"]) for one in Run(run.path / "benchmarks/5").results().values()
-    ] == [(True, False)] * 2
 
     def top_has_figures():
         prefill, decode = login("top", run.id, "--once", "--json").objects

@@ -202,3 +202,11 @@ def test_a_local_run_with_mockers(pdctl):
     done = pdctl("report", run.id, "--json")
     assert pick([row for row in done.objects if row["concurrency"] == chosen], "repeats") == [(2,), (2,)]
     assert "Best with median TTFT <= 600,000 ms (the recipe's benchmark.limits)" in done.err
+
+
+def test_a_search_that_misses_only_its_aim_does_not_say_that_the_limits_are_unmet(tmp_path):
+    words = ["--limit-ttft-seconds=100", "--aim-ttft-seconds=0.001", "--auto-points=2"]
+    with serving(ttft=0.01) as url:
+        ran = measure(tmp_path, "load", url, *QUICK, "--isl=8", "--osl=2", "--concurrencies=auto", *words)
+    (missed,) = (report for report in ran.reports("warning") if "search" in report)
+    assert missed["kind"] == "missed_aim" and "its aim" in missed["message"]

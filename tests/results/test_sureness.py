@@ -60,8 +60,9 @@ def job_with(root, number, changes):
     return folder
 
 
-@settings(max_examples=40)
-@given(st.sets(st.sampled_from(list(SETTINGS)), max_size=3), st.sampled_from(list(SETTINGS)))
+@pytest.mark.parametrize("changed_one", SETTINGS)
+@settings(max_examples=3)
+@given(both=st.sets(st.sampled_from(list(SETTINGS)), max_size=3))
 def test_points_are_ranked_together_only_if_their_traffic_and_model_are_the_same(tmp_path_factory, both, changed_one):
     root = tmp_path_factory.mktemp("outputs")
     job_with(root, 1, both), job_with(root, 2, both ^ {changed_one})

@@ -66,6 +66,7 @@ BLOCKS = (
     "default_h",
 )
 VALUES = {
+    "min_score": 0.5,
     "survey_tolerates": ["gpu_busy"],
     "default_gpu_type": "gb300",
     "nginx_keepalive_timeout": "7s",
@@ -128,7 +129,7 @@ def keys(kind, path=()):
         samples = {
             inspect.BoolType: [True, False],
             inspect.IntType: [2, 1, 8, 204],
-            inspect.FloatType: [7, 0.5],
+            inspect.FloatType: [7],
             inspect.ListType: [["x"]],
             inspect.DictType: [{"x": "/y"}],
             inspect.AnyType: [{"x": 1}],

@@ -11,6 +11,7 @@ from launcher.programs.health.canary import transport_is_acceptable
 from launcher.recipe.cluster import Fabric
 from launcher.step_io import REPORT_PREFIX
 from tests.results.outputs import result
+from tests.support.command import printed
 from tests.support.recipes import SGLANG, argv, changed, plan_of, site
 
 DISCOVERED = "I1225 09:50:14.960100  1920 transfer_engine_impl.cpp:274] Topology discovery complete. Found {} HCAs.\n"
@@ -22,13 +23,16 @@ SAYS_SO = "I1225 09:50:14.960268  1920 transfer_engine_impl.cpp:396] Using TCP t
 def judge(tmp_path, capsys):
     """Return whether the job may go on after a decode worker logged this, and what is reported."""
 
-    def run(log, required=False):
+    def run(log, required=False, if_present=False):
         path = tmp_path / "logs" / "decode.out"
         path.parent.mkdir()
         path.write_text(log)
-        args = argparse.Namespace(over_rdma=[["decode-0", path]], require_rdma=required, require_rdma_if_present=False)
+        args = argparse.Namespace(
+            over_rdma=[["decode-0", path]], require_rdma=required, require_rdma_if_present=if_present
+        )
         goes_on = transport_is_acceptable(args)
-        reports = [json.loads(line.removeprefix(REPORT_PREFIX)) for line in capsys.readouterr().out.splitlines()]
+        printed.append(capsys.readouterr().out)
+        reports = [json.loads(line.removeprefix(REPORT_PREFIX)) for line in printed[-1].splitlines()]
         return goes_on, [(report["event"], report["kind"]) for report in reports]
 
     return run
@@ -49,6 +53,12 @@ def test_it_is_said_and_marked_on_a_result_even_outside_its_job(judge, pdctl, tm
 
 def test_it_fails_the_job_if_rdma_is_required(judge):
     assert judge(SAYS_SO, required=True) == (False, [("cause", "tcp_fallback")])
+
+
+@pytest.mark.parametrize("has_rdma", [True, False])
+def test_with_no_fabric_it_fails_the_job_on_nodes_that_have_rdma(judge, monkeypatch, has_rdma):
+    monkeypatch.setattr("launcher.programs.health.canary._has_rdma", lambda: has_rdma)
+    assert judge(SAYS_SO, if_present=True)[0] != has_rdma
 
 
 # A store's client may listen on TCP beside an RDMA transfer engine, and Grace falls back to NVLink.
