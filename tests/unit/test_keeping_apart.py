@@ -92,3 +92,16 @@ def test_a_prompt_needs_its_answer_and_real_weights():
     assert [d.code for d in said(changed(SGLANG, health_check={"prompt": "2+2="}))] == ["bad-value"]
     dummy = changed(SGLANG, health_check=asked, roles={"decode": {"args": {"load-format": "dummy"}}})
     assert "no-effect" in [d.code for d in said(dummy, "warning")]
+
+
+@pytest.mark.parametrize(
+    ("change", "asks"),
+    [
+        ({}, True),
+        ({"services": [{"name": "etcd", "type": "etcd", "options": {"auth": False}}]}, False),
+        ({"services": [{"name": "etcd", "type": "etcd", "external": "other:2379"}]}, False),
+        ({"roles": {"decode": {"env": {"NIXL_ETCD_ENDPOINTS": "{infra_ip}:2379"}}}}, False),
+    ],
+)
+def test_etcd_asks_for_a_password_if_it_is_the_jobs_and_all_its_clients_can_give_one(change, asks):
+    assert ("ETCD_AUTH_PASSWORD" in plan_of(changed(SGLANG, change)).env) == asks

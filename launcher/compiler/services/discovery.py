@@ -1,7 +1,7 @@
 """etcd and NATS, and the variables by which Dynamo's processes find them and one another."""
 
-import json
 import re
+from collections.abc import Sequence
 from math import ceil
 
 from msgspec import structs
@@ -11,7 +11,6 @@ from launcher.compiler.services.common import ServiceEntry, Services, instances_
 from launcher.holes import RUN_ID, SCRATCH, Ref, Text, address, cat, ip, url
 from launcher.plan import File
 from launcher.recipe.cluster import Site
-from launcher.recipe.document import plain
 from launcher.recipe.schema import Recipe, Service, dynamo_release
 from launcher.secrets import JOB_PASSWORD
 from launcher.sizes import MIB
@@ -158,7 +157,7 @@ def etcd(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     ]
     process = step(build, entry, instance, command=command, probes=[Probe("http", url(node, port, "/health"), 200)])
     login: dict[str, Text] = {}
-    if _asks_for_password(build, entry, r"ETCD_AUTH|NIXL_ETCD|etcd://", r"-+\S*(auth|bcrypt|config)"):
+    if _asks_for_password(build, entry, ("ETCD_AUTH", "NIXL_ETCD", "etcd://"), r"-+\S*(auth|bcrypt|config)"):
         login = {"ETCD_AUTH_USERNAME": "root", "ETCD_AUTH_PASSWORD": _PASSWORD}
         # etcd logs every variable that starts with ETCD_.
         probes, env = (*process.probes, Probe("login", url(node, port))), {**_LOGIN_SETTINGS, **process.env}
@@ -168,10 +167,14 @@ def etcd(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     return Services((replace(process, log="infra.out"),), discovery_env=found_by, credentials=login)
 
 
-def _asks_for_password(build: Build, entry: ServiceEntry, in_recipe: str, in_args: str) -> bool:
+def _asks_for_password(build: Build, entry: ServiceEntry, in_recipe: Sequence[str], in_args: str) -> bool:
     """Not if the recipe sets up logins itself, or has other clients than Dynamo's, which cannot log in."""
-    service, text = entry.service, json.dumps(plain(build.source.document), default=str)
-    is_arranged = service.command or re.search(in_recipe, text) or any(re.match(in_args, w) for w in service.args)
+    service, recipe = entry.service, build.recipe
+    users = (recipe.frontend, recipe.benchmark, *recipe.roles.values(), *recipe.services)
+    settings = [recipe.environment, *(user.env for user in users), *(other.args for other in recipe.services)]
+    text = repr([*settings, *(role.mooncake_store_config for role in recipe.roles.values())])
+    has_own_flags = service.command or any(re.match(in_args, word) for word in service.args)
+    is_arranged = has_own_flags or any(sign in text for sign in in_recipe)
     return build.under_dynamo and not is_arranged and str(service.options.get("auth")).lower() != "false"
 
 
@@ -186,7 +189,7 @@ def nats(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
     if size := _payload_megabytes(build, entry):
         # NATS refuses a payload above what it may hold for one connection, which is 64 MB by default.
         settings += f"max_payload: {size}MB\nmax_pending: {max(64, size)}MB\n"
-    if _asks_for_password(build, entry, "NATS_AUTH", r"-+(c|config|user|pass|auth)\b"):
+    if _asks_for_password(build, entry, ["NATS_AUTH"], r"-+(c|config|user|pass|auth)\b"):
         login = {"NATS_AUTH_USERNAME": "pdctl", "NATS_AUTH_PASSWORD": _PASSWORD}
         settings += "authorization { user: $NATS_AUTH_USERNAME, password: $NATS_AUTH_PASSWORD }\n"
     if settings:
