@@ -170,9 +170,9 @@ def etcd(build: Build, entry: ServiceEntry, earlier: Services) -> Services:
 def _asks_for_password(build: Build, entry: ServiceEntry, in_recipe: Sequence[str], in_args: str) -> bool:
     """Not if the recipe sets up logins itself, or has other clients than Dynamo's, which cannot log in."""
     service, recipe = entry.service, build.recipe
-    users = (recipe.frontend, recipe.benchmark, *recipe.roles.values(), *recipe.services)
-    settings = [recipe.environment, *(user.env for user in users), *(other.args for other in recipe.services)]
-    text = repr([*settings, *(role.mooncake_store_config for role in recipe.roles.values())])
+    of_roles = [(role.env, role.mooncake_store_config) for role in recipe.roles.values()]
+    of_services = [(other.env, other.args) for other in recipe.services]
+    text = repr([recipe.environment, recipe.frontend.env, recipe.benchmark.env, of_roles, of_services])
     has_own_flags = service.command or any(re.match(in_args, word) for word in service.args)
     is_arranged = has_own_flags or any(sign in text for sign in in_recipe)
     return build.under_dynamo and not is_arranged and str(service.options.get("auth")).lower() != "false"

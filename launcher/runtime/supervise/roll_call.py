@@ -5,6 +5,7 @@ Until then only the effects show: requests that fail, a worker that is silent, a
 
 from __future__ import annotations
 
+import contextlib
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -29,7 +30,11 @@ def with_lost_nodes(
 ) -> Cause:
     """Return the death of a node in place of a cause that may be its effect, if one has died."""
     may_be_effect = cause.kind in _EFFECTS or (cause.kind in BY_KIND and BY_KIND[cause.kind].may_be_effect)
-    if not (may_be_effect and (silent := ",".join(_silent_hosts(pings, spawner, env, wakeup)))):
+    silent = ""
+    # A supervisor that can start no process must still give the cause that it has.
+    with contextlib.suppress(OSError):
+        silent = ",".join(_silent_hosts(pings, spawner, env, wakeup)) if may_be_effect else ""
+    if not silent:
         return cause
     message = f"{silent} no longer starts a step, while the job's other nodes do"
     return Cause("node_lost", message, BY_KIND["node_lost"].fix, None, silent, (f"then {cause.message}",))
