@@ -98,6 +98,10 @@ class InAllocation(Scheduler):
         if is_asked and _step_name(mark_in(job.metadata)) in steps and not (at_once or job.refresh().verdict):
             return
         if steps and (done := run_slurm("scancel", "--signal=TERM", *steps.values())).returncode:
+            # The supervisor is stopping its steps too, so one may have ended since they were listed.
+            errors = done.stderr.strip().splitlines()
+            if errors and all("Invalid job id" in line or "already complet" in line for line in errors):
+                return
             message = f"the steps of {job.run.job_id} were not ended: {SlurmError(done)}"
             raise refusal("slurm", message, "run pdctl cancel again when Slurm answers")
 
