@@ -12,7 +12,7 @@ demo: libraries
 # They are handed out one by one in the order of their folders, which has the long ones first.
 test: $(VENV)/.dev libraries
 	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
-	$(BIN)/pytest -n 5 --dist load --maxschedchunk 1 $(ARGS)
+	$(BIN)/pytest --tx '5*popen//python=tests/lab/own-processes $(BIN)/python' --dist load --maxschedchunk 1 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

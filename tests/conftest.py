@@ -34,6 +34,8 @@ os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 os.environ["PYTHONPATH"] = str(Path(__file__).parent / "lab" / "site")
 # Otherwise Dynamo's workers wait five seconds before they exit.
 os.environ["DYN_GRACEFUL_SHUTDOWN_GRACE_PERIOD_SECS"] = "0"
+# Each import of numpy would start threads that spin for a tenth of a second.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # No test asks a real registry about an image.
 os.environ["PDCTL_OFFLINE"] = "1"
 

@@ -5,8 +5,6 @@ import hashlib
 import json
 import os
 import re
-import resource
-import signal
 import subprocess
 import sys
 import time
@@ -149,21 +147,20 @@ class Pdctl:
         path = f"{BIN}:{os.environ['PATH']}:/usr/sbin"
         return own | {"PATH": path, "XDG_STATE_HOME": str(self.cwd / ".state")} | self.env
 
-    def _prepare(self):
-        resource.setrlimit(resource.RLIMIT_FSIZE, (mark_of(self.cwd), resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
+    def _marked(self, *command):
         # Tests that a script runs in the background ignore Ctrl-C, and the command would inherit that.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        start = ["prlimit", f"--fsize={mark_of(self.cwd)}:", "env", "--default-signal=INT"]
+        return [*start, *self.prefix, *map(str, command)]
 
     def shell(self, *command, timeout=240, stdin=""):
         done = subprocess.run(
-            [*self.prefix, *map(str, command)],
+            self._marked(*command),
             cwd=self.cwd,
             env=self.environment(),
             input=stdin,
             capture_output=True,
             text=True,
             timeout=timeout,
-            preexec_fn=self._prepare,
         )
         printed.append(done.stdout + done.stderr)
         return Done(done.returncode, done.stdout, done.stderr)
@@ -175,9 +172,8 @@ class Pdctl:
         return done
 
     def start(self, *args, **options):
-        command = [*self.prefix, str(BIN / "pdctl"), *map(str, args)]
+        command = self._marked(BIN / "pdctl", *args)
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True} | options
-        options["preexec_fn"] = self._prepare
         return subprocess.Popen(command, cwd=self.cwd, env=self.environment(), start_new_session=True, **options)
 
     def write(self, name, content):
