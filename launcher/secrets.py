@@ -19,7 +19,7 @@ CARRIER = "PDCTL_SECRET_"
 #: The variable with the password that a job makes up for its own etcd and NATS.
 JOB_PASSWORD = f"{CARRIER}OF_JOB"
 
-#: A shorter secret may be a word or a number elsewhere, so it is replaced only where it follows a secret's name.
+#: A shorter secret may be a word or a number elsewhere, so it is replaced only after a name that could be its own.
 _MIN_LENGTH, _MIN_MIXED_LENGTH = 8, 6
 _LONGEST_NAME = 200
 #: Text that has none of these has no secret in it.
@@ -65,6 +65,8 @@ _SCHEME = r"(?i)(?:bearer|basic|token|api-?key) +"
 _IN_URL = r"://([^\s/\"'`]{1,999})@(?!sha256:)"
 _CURL_USER = r"""(?<!\S)(?:-u|--user)[ =]["']?[^\s:"']{1,99}:([^\s"']+)"""
 _FLAG = r"--[a-z][a-z0-9]*(?:[-_.][a-z0-9]+)*(?:=.*)?"
+_VARIABLE_OR_FLAG = r"""(?<![\w-])(?:[A-Z][A-Z0-9_]*["']?[:=]|--[\w-]+["']?[=,]?(?:\s+-(?= ))?)\s*(?:&\S+ +)?["']?$"""
+_END_OF_VALUE = r"""[\s"',;\]}]|$"""
 _REFERENCE = (
     r"(?s)\$(?:[A-Z_][A-Z0-9_]*|[a-z_]+)(?:[/.:$-].*)?|\$[{(].*|`.*`|\{\{.*\}\}|\{\w+\}.*|<.*>|@(?:fabric|dram)\..*"
     r"|(?i:disabled|required|optional)"
@@ -163,7 +165,7 @@ def is_short(secret: str) -> bool:
 
 def around(text: str, secret: str, name: str = "") -> list[str]:
     """Split a text at each place where it has the secret. `name` is the variable or flag whose value the text is."""
-    if not is_short(secret) or secret not in text or (text == secret and is_secret_name(name)):
+    if not is_short(secret) or secret not in text or (text == secret and _could_hold_secret(name)):
         return text.split(secret)
     pieces, done = [], 0
     for found in re.finditer(
@@ -176,10 +178,16 @@ def around(text: str, secret: str, name: str = "") -> list[str]:
         is_login = before.endswith(":") and (
             text.startswith("@", found.end()) or re.search(r"(?:-u|--user)[ =]\S+$", before)
         )
-        if is_login or any(is_secret_name(word) or word.lower() == "bearer" for word in names):
+        # A copy under another name, as a YAML alias makes one.
+        is_copy = re.search(_VARIABLE_OR_FLAG, before) and re.match(_END_OF_VALUE, text[found.end() : found.end() + 1])
+        if is_login or is_copy or any(is_secret_name(word) or word.lower() == "bearer" for word in names):
             pieces.append(text[done : found.start()])
             done = found.end()
     return [*pieces, text[done:]]
+
+
+def _could_hold_secret(name: str) -> bool:
+    return is_secret_name(name) or name.isupper() or name.startswith("--")
 
 
 def _skeleton(text: str) -> str:

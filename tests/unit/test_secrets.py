@@ -259,6 +259,17 @@ def test_a_short_secret_is_replaced_where_it_is_one_and_nowhere_else(monkeypatch
     assert (kept.count("Job0Secret0Stand1In"), "REDACTED" in kept) == (2, False)
 
 
+@pytest.mark.parametrize("secret", ["ZZword", "998877"])
+def test_a_short_secret_is_replaced_where_a_variable_or_flag_has_a_copy(secret, monkeypatch):
+    service = {"name": "db", "command": ["db", "--login", secret], "env": {"DB_PASSWORD": secret, "COPY": "ALIAS"}}
+    text = text_of(changed(BARE, custom(f"LOGIN={secret} ask --as {secret}"), services=[service]))
+    (topology,) = topologies(text.replace("DB_PASSWORD: ", "DB_PASSWORD: &own ").replace("ALIAS", "*own"))
+    kept = origin_of(topology, topology.plan, [(secret, "PDCTL_SECRET_0")]).recipe
+    assert topology.status == "ok" and secret not in "".join([*stored(topology), kept])
+    assert kept.count("Job0Secret0Stand1In") == 5
+    assert f"LOGIN={secret} ask --as {secret}" in commands(topology, monkeypatch)
+
+
 def test_a_short_secret_that_is_no_word_is_replaced_everywhere():
     recipe = changed(BARE, custom("mysql -pZZter2x"), environment={"DB_PASSWORD": "ZZter2x", "OTHER": "ZZter2x"})
     assert "ZZ" not in "".join(stored(topologies(recipe)[0]))
