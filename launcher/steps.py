@@ -50,6 +50,12 @@ class Container(Value):
     image: str
     mounts: tuple[Mount, ...] = ()
 
+    def on_host(self, path: str) -> Text | None:
+        """Return the host's name for an absolute path in the container, if a mount has it."""
+        targets = {str(mount.target).rstrip("/"): mount.source for mount in self.mounts}
+        target = max((target for target in targets if f"{path}/".startswith(f"{target}/")), key=len, default=None)
+        return None if target is None else cat(targets[target], path.removeprefix(target))
+
 
 class Shell(Value):
     """Shell text that runs before a command, in the same shell, after the exports unless it is `first`."""

@@ -9,6 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from launcher.checks.flags.records import stamp_of, stamp_of_script
@@ -84,11 +85,12 @@ def stamps_of(topology: Topology, plan: Plan) -> dict[str, str]:
     stamps = {image: stamp for image in images if (stamp := stamp_of(image))}
     steps = {str(step.text) for p in plan.steps for step in p.shell if step.name == DYNAMO_INSTALL}
     setup = (stamp_of_script(topology.build.recipe.setup_script, topology.site.configs), sorted(steps))
+    identify = cache(identify_file)
     for step in deployment_of(plan):
         for path in _files_named(step):
             with contextlib.suppress(OSError, ValueError):
                 if os.path.isfile(path):
-                    stamps[file_stamp_key(step.name, path)] = identify_file(path)["fingerprint"]
+                    stamps[file_stamp_key(step.name, path)] = identify(path)["fingerprint"]
     return {**stamps, "setup": hashlib.sha256(repr(setup).encode()).hexdigest()[:16]}
 
 
@@ -96,16 +98,8 @@ def _files_named(step: Step) -> Iterator[str]:
     """Yield the host's name for each file of settings or code that a step's command or variables name."""
     texts = (text for text in (*step.argv, *step.env.values()) if isinstance(text, str))
     for path in {path for text in texts for path in _SETTINGS_FILE.findall(text)}:
-        mounts = (
-            [m for m in step.container.mounts if path.startswith(f"{m.target}/") or path == m.target]
-            if step.container
-            else []
-        )
-        if not step.container:
-            yield path
-        elif mounts:
-            mount = max(mounts, key=lambda mount: len(str(mount.target)))
-            yield f"{mount.source}{path.removeprefix(str(mount.target))}"
+        if on_host := step.container.on_host(path) if step.container else path:
+            yield str(on_host)
 
 
 def site_of(origin: Origin, plan: Plan, cluster_file: str | None) -> Site:

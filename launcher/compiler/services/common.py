@@ -174,9 +174,8 @@ def _on_the_host(build: Build, entry: ServiceEntry, path: Text) -> Text:
     image = entry.container(build)
     if image is None:
         return path
-    mounts = [mount for mount in image.mounts if str(first).startswith(f"{mount.target}/")]
-    if mount := max(mounts, key=lambda mount: len(str(mount.target)), default=None):
-        return cat(mount.source, str(first).removeprefix(str(mount.target)), *rest)
+    if mounted := image.on_host(str(first)):
+        return cat(mounted, *rest)
     message = f"the readiness file {path} is inside the container, where pdctl cannot see it"
     fix = "have the service write the file under /logs, and set readiness.file.path to match"
     build.diagnostics.error("service", (*entry.path, "readiness", "file"), message, fix)

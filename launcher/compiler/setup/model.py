@@ -227,11 +227,10 @@ def _on_host(build: Build, seen: str, container: Container | None) -> str | None
     site = build.site
     path = os.path.normpath(site.expand(seen)) if container else site.absolute(seen)
     if container:
-        around = [mount for mount in container.mounts if _is_under(path, str(mount.target))]
-        mount = max(around, key=lambda mount: len(str(mount.target)), default=None)
-        if mount is None or not isinstance(mount.source, str) or mount.source in SPECIAL_SOURCES:
+        mounted = container.on_host(path)
+        if not isinstance(mounted, str) or mounted.partition("/")[0] in SPECIAL_SOURCES:
             return None
-        path = os.path.normpath(os.path.join(mount.source, os.path.relpath(path, str(mount.target))))
+        path = os.path.normpath(mounted)
     is_node_local = any(_is_under(path, site.absolute(top)) for top in site.cluster.node_local_paths)
     return None if is_node_local or "{node" in path or "$" in path or "\0" in path else path
 
