@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -149,7 +150,7 @@ class Pdctl:
 
     def _marked(self, *command):
         # Tests that a script runs in the background ignore Ctrl-C, and the command would inherit that.
-        start = ["prlimit", f"--fsize={mark_of(self.cwd)}:", "env", "--default-signal=INT"]
+        start = [shutil.which("prlimit"), f"--fsize={mark_of(self.cwd)}:", shutil.which("env"), "--default-signal=INT"]
         return [*start, *self.prefix, *map(str, command)]
 
     def shell(self, *command, timeout=240, stdin=""):
