@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light squashfs-tools
+GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod dropbear-bin openssh-client ibverbs-providers ibverbs-utils nftables
 
 .PHONY: demo test lint bench faults libraries clean
 
@@ -12,6 +13,7 @@ demo: libraries
 # They are handed out one by one in the order of their folders, which has the long ones first.
 test: $(VENV)/.dev libraries
 	@if [ "$$(id -u)" = 0 ]; then scripts/system-packages $(LAB_PACKAGES) || true; fi
+	@if [ "$$(id -u) $$(uname -m)" = "0 x86_64" ]; then scripts/system-packages $(GUEST_PACKAGES) || true; fi
 	$(BIN)/pytest --tx '5*popen//python=tests/lab/own-processes $(BIN)/python' --dist load --maxschedchunk 1 $(ARGS)
 
 lint: $(VENV)/.dev
@@ -20,13 +22,14 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 	@scripts/system-packages shellcheck
-	shellcheck .ci/run tests/lab/slurm-lab tests/lab/fake-enroot $$(grep -ls '^#!.*bash' scripts/*)
+	shellcheck .ci/run tests/lab/slurm-lab tests/lab/vm-lab tests/lab/fake-enroot $$(grep -ls '^#!.*bash' scripts/*)
 
 bench: $(VENV)/.dev libraries
 	$(BIN)/python -m bench.speed
 
 faults: $(VENV)/.dev libraries
-	$(BIN)/python -m bench.faults
+	@scripts/system-packages $(LAB_PACKAGES) $(GUEST_PACKAGES)
+	$(BIN)/python -m bench.faults $(ARGS)
 
 # Mooncake links against libraries that a fresh Debian lacks.
 libraries: $(VENV)/.local

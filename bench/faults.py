@@ -1,6 +1,6 @@
 """Runs faults, cancellations, healthy jobs under CPU load and interrupted launches on the lab. Needs root.
 
-python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts]
+python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts] [rdma]
 """
 
 import random
@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 
 from bench.interrupts import run as interrupt_launches
-from tests.support import faults, silent_faults, troubles
+from tests.support import faults, rdma_faults, silent_faults, troubles
 from tests.support.command import Pdctl
+from tests.support.guests import Guests
 from tests.support.lab import SCRIPT, Lab
 from tests.support.recipes import MASTER, MOCKER, SHORT_BENCHMARK, changed
 
@@ -94,8 +95,23 @@ def interrupts(login: Pdctl, lab: Lab) -> int:
     return int(not interrupt_launches())
 
 
+def rdma(login: Pdctl, lab: Lab) -> int:
+    """Faults of a real fabric and of NFS. This part has labs of its own, of emulated guests."""
+    wrong = 0
+    for (count, rails), trials in rdma_faults.TRIALS.items():
+        with Guests(count, rails) as guests:
+            for trial in trials:
+                try:
+                    trial(guests)
+                    outcome = "right"
+                except AssertionError as error:
+                    outcome, wrong = f"WRONG\n{error}", wrong + 1
+                print(f"{trial.__name__.replace('_', ' ')}: {outcome}", flush=True)
+    return wrong
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds, interrupts)}
+    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds, interrupts, rdma)}
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 2) as lab:
         login = Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env))
         return int(sum(parts[name](login, lab) for name in sys.argv[1:] or parts) > 0)

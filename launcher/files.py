@@ -49,6 +49,23 @@ def write_whole(path: Path, data: bytes, makes_folder: bool = True) -> None:
             close(draft, ~path.stat().st_mode & 0o077)
 
 
+def look_again(path: Path) -> Path:
+    """Return `path`, once this machine has dropped what it remembers of a file that another machine writes.
+
+    For 30 s or more, an NFS client remembers that a file is missing, and its size and time. It asks its server again
+    when the folder or the file is opened. A `stat` of either is not enough.
+    """
+    for place in (path.parent, path):
+        try:
+            os.close(os.open(place, os.O_RDONLY | os.O_NONBLOCK))
+        except FileNotFoundError:
+            if place != path and place != place.parent:
+                look_again(place)
+        except (OSError, ValueError):
+            break
+    return path
+
+
 def close(path: Path, bits: int) -> None:
     """Take permission bits away."""
     if (mode := path.stat().st_mode) & bits:

@@ -15,6 +15,7 @@ from typing import Any
 
 from launcher import plan as plans
 from launcher import steps
+from launcher.files import look_again
 from launcher.holes import Joined, Ref
 from launcher.plan import JobSettings, Plan, PlannedBenchmark, Survey
 from launcher.steps import Step
@@ -56,7 +57,7 @@ def loads(text: str, has_moved: bool | None = None) -> Plan:
 def read_plan(folder: Path, has_moved: bool = False) -> Plan | None:
     """Return the Plan in the directory of a job, revision or benchmark, if it has one that can be read."""
     with contextlib.suppress(OSError, ValueError, RecursionError):
-        return loads((folder / "plan.json").read_text(encoding="utf-8", errors="replace"), has_moved)
+        return loads(look_again(folder / "plan.json").read_text(encoding="utf-8", errors="replace"), has_moved)
     return None
 
 

@@ -21,6 +21,8 @@ SETUP_ROUND = "PDCTL_SETUP_ROUND"
 API_KEY = "PDCTL_API_KEY"
 #: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
 NAMESPACE = "PDCTL_NAMESPACE"
+#: In `logs/`, the file that tells the link test's agents where its leader listens.
+LEADER_FILE = "links/leader"
 
 
 def report(event: str, message: str, **fields: Any) -> None:
@@ -49,3 +51,13 @@ def within_mask(devices: Sequence[dict[str, Any]], mask: str | None) -> list[dic
         for device in devices
         if entry == str(device["index"]) or (entry.startswith("GPU-") and device["uuid"].startswith(entry))
     ]
+
+
+def device_names(text: str) -> str:
+    """Return the RDMA devices in a list, or in JSON that has a list for each GPU or rank."""
+    if text.lstrip().startswith("{"):
+        try:
+            text = ",".join(map(str, json.loads(text).values()))
+        except (ValueError, RecursionError):
+            return ""
+    return ",".join(dict.fromkeys(text.replace(",", " ").split()))

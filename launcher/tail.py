@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _CHUNK = 1 << 20
@@ -59,6 +59,12 @@ def size_of(path: Path) -> int:
         return path.stat().st_size
     except OSError:
         return 0
+
+
+def publish(logs: Iterable[Path]) -> None:
+    """Let other machines read what was logged here. NFS holds back writes to an open file until it gets a `stat`."""
+    for log in logs:
+        size_of(log)
 
 
 def without_colour(line: str) -> str:

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib.util
 import os
+import platform
 import shutil
 import tempfile
 from pathlib import Path
@@ -41,14 +42,29 @@ os.environ["PDCTL_OFFLINE"] = "1"
 
 SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
 _LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")
+_GUEST_PROGRAMS = (
+    "slurmd",
+    "qemu-system-x86_64",
+    "busybox",
+    "cpio",
+    "dropbear",
+    "ssh",
+    "ibv_devinfo",
+    "nft",
+    "apt-get",
+)
 
 
 def _left_out():
     path = os.environ["PATH"] + ":/usr/sbin:/sbin"
     absent = [name for name in _LAB_PROGRAMS if not shutil.which(name, path=path)]
+    no_guests = [name for name in _GUEST_PROGRAMS if not shutil.which(name, path=path)]
+    if platform.machine() != "x86_64" or not os.path.exists("/dev/net/tun"):
+        no_guests.append("an x86-64 machine with /dev/net/tun")
     reasons = {
         "stack": not importlib.util.find_spec("dynamo") and "they need pdctl's `local` extra",
         "lab": "they need root" if os.geteuid() else absent and f"they need {', '.join(absent)}",
+        "guests": "they need root" if os.geteuid() else no_guests and f"they need {', '.join(no_guests)}",
         "sglang": not ("PDCTL_TEST_ENV" in os.environ and sglang.PYTHON.exists())
         and "run scripts/sglang-env DIR and set PDCTL_TEST_ENV=DIR",
         "browser": not shutil.which("chromium") and "they need chromium",

@@ -15,6 +15,7 @@ from launcher.cli import options
 from launcher.cli.follow import follow
 from launcher.cli.output import Output, warn
 from launcher.diagnostics import Diagnostic, Refusal, refusal
+from launcher.files import look_again
 from launcher.jobs.job import Job
 from launcher.sizes import format_size
 
@@ -58,7 +59,7 @@ def _addresses(job: Job) -> dict[str, Any]:
         fix = f"run pdctl endpoints {job.id} --wait" if will_serve else "start a new job with pdctl launch"
         raise refusal("not-serving", f"job {job.id} is not serving: its state is {state}", fix)
     try:
-        found: dict[str, Any] = json.loads((job.run.path / "endpoints.json").read_bytes())
+        found: dict[str, Any] = json.loads(look_again(job.run.path / "endpoints.json").read_bytes())
     except (OSError, ValueError) as error:
         message = f"cannot read the job's addresses: {error}"
         raise refusal("unreadable", message, f"run pdctl status {job.id}") from None

@@ -15,6 +15,7 @@ from pathlib import Path
 from launcher.cli import options
 from launcher.cli.output import Output
 from launcher.diagnostics import choose_from, refusal
+from launcher.files import look_again
 from launcher.jobs.history import worker_of
 from launcher.jobs.job import Job
 from launcher.jobs.watch import watch_one
@@ -46,7 +47,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
             tail = tails.setdefault(key, Tail(path))
             tail.path = path
             # An update moves a restarted process's log aside, and begins a new one.
-            if os.path.exists(path) and size_of(path) < tail.offset:
+            if os.path.exists(look_again(path)) and size_of(path) < tail.offset:
                 tail = tails[key] = Tail(path)
             lines = tail.to_end() if last_round else (line for chunk in iter(tail.lines, []) for line in chunk)
             for line in deque(lines, max(args.lines, 0)) if first and args.lines is not None else lines:

@@ -40,9 +40,9 @@ def with_job_steps(plan: Plan) -> Plan:
         plan = replace(plan, ready_after=(*plan.ready_after, *names))
     needed = [*_surveys(plan), *_of_containers(plan)]
     needed += job_watchers(plan, "ports", program("hold_ports")) if not plan.local else ()
-    needed += _everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
+    needed += everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
     if plan.nodes > 1 and not plan.local:
-        needed += _everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
+        needed += everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)
@@ -53,10 +53,10 @@ def with_job_steps(plan: Plan) -> Plan:
 
 def job_watchers(plan: Plan, name: str, argv: Iterable[Text], **more: Any) -> Iterator[Step]:
     """Yield steps that run on all nodes for as long as the job does. Their stage comes first, and so stops last."""
-    return _everywhere(plan, own_step(name, "watcher", 0, argv, stage="sentinel", owner="job", critical=False, **more))
+    return everywhere(plan, own_step(name, "watcher", 0, argv, stage="sentinel", owner="job", critical=False, **more))
 
 
-def _everywhere(plan: Plan, step: Step, log: str = "", only: Collection[int] = ()) -> Iterator[Step]:
+def everywhere(plan: Plan, step: Step, log: str = "", only: Collection[int] = ()) -> Iterator[Step]:
     """Yield one numbered step over all nodes of each component, or `only` some, since no step can span two."""
     first = 0
     for index, count in enumerate([1] if plan.local else [component.nodes for component in plan.job.components]):
@@ -75,7 +75,7 @@ def _owners(plan: Plan) -> Iterator[Step]:
         for step, probe in probed:
             argv += ["--listener", step.name, "-" if plan.local else host(step.node), probe.target]
         owners = own_step("owners", "check", 0, argv, after=gate.after, timeout=_OWNERS_SECONDS)
-        yield from _everywhere(plan, owners, only=() if plan.local else {step.node for step, _ in probed})
+        yield from everywhere(plan, owners, only=() if plan.local else {step.node for step, _ in probed})
 
 
 def _surveys(plan: Plan) -> Iterator[Step]:
@@ -110,4 +110,4 @@ def _of_containers(plan: Plan) -> Iterator[Step]:
     if images:
         argv_of_keeper = (*program("keeper"), cat("--mark=", MARK))
         keeper = own_step("keeper", "watcher", 0, argv_of_keeper, srun=(*_EACH_BY_ITSELF, "--input=all"))
-        yield from _everywhere(plan, keeper, "containers.out")
+        yield from everywhere(plan, keeper, "containers.out")

@@ -275,6 +275,11 @@ class RoleConfig(Flags, ABC):
         return str(self.facts.dram.get(text)) if text.startswith("@dram.") else text
 
     @property
+    def mooncakes_transport(self) -> Transport:
+        """What Mooncake's transfer engine takes. It tests only whether these variables are set."""
+        return "tcp" if "MC_FORCE_TCP" in self.env else "nvlink" if "MC_FORCE_MNNVL" in self.env else "mooncake"
+
+    @property
     def transfer_backend(self) -> str:
         """The library that moves the KV cache, as results name it."""
         return self.kv_transport

@@ -8,7 +8,7 @@ import weakref
 from pathlib import Path
 from typing import Literal
 
-from launcher.files import OUTAGE_SECONDS
+from launcher.files import OUTAGE_SECONDS, look_again
 from launcher.jobs.history import History
 from launcher.jobs.metadata import is_same_job, read_metadata
 from launcher.runtime.events import parse_events
@@ -83,10 +83,9 @@ class JobDirectory:
 
     def _read(self) -> None:
         """Raises OSError unless `history` is now complete."""
-        self.run.metadata.stat()
+        look_again(self.run.metadata).stat()
         try:
-            # NFS caches a file's size, and asks its server again when the file is opened.
-            with open(self.run.events, "rb") as stream:
+            with open(look_again(self.run.events), "rb") as stream:
                 size = os.fstat(stream.fileno()).st_size
         except FileNotFoundError:
             # The job has not started, unless the directory went away just now.

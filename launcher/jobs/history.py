@@ -21,7 +21,7 @@ _STATE_AFTER = {
 }
 #: The events that are worth a line to someone who waits. The job's own log has them all.
 MILESTONES = (
-    *("job_started", "phase", "progress", "result", "warning", "serving", "verdict"),
+    *("job_started", "phase", "progress", "result", "warning", "link_down", "link_up", "serving", "verdict"),
     *("benchmark_started", "benchmark_ended", "update_started", "deployment_failed", "kept"),
 )
 
@@ -86,6 +86,8 @@ class History:
     phases: dict[str, str] = field(default_factory=dict)
     #: Each worker that has been started and not removed: `starting`, `ready` or `down`.
     workers: dict[str, str] = field(default_factory=dict)
+    #: What is wrong with each port, or member of a bond, that has gone down and is not back.
+    down_links: dict[tuple[str, str], str] = field(default_factory=dict)
     #: When the sampler of metrics was started.
     sampler_starts: list[float] = field(default_factory=list)
 
@@ -93,7 +95,7 @@ class History:
     #: The concurrency of each point that was begun, and the last that was heard of a benchmark.
     points_begun: list[int] = field(default_factory=list)
     progress: Event | None = None
-    #: What went wrong without failing the job: no point met the limits, or a step that is not critical failed.
+    #: What went wrong without failing the job: no point met the limits, a link went down, or an optional step failed.
     shortfalls: list[str] = field(default_factory=list)
     #: By request: its `update_started`, and its `request_ended`.
     updates: dict[str, Event] = field(default_factory=dict)
@@ -176,6 +178,11 @@ class History:
             # An update has said what it stops.
             if worker_of(name) in self.workers and not (kind == "stopped" and self.is_starting):
                 self._set_worker(name, "down")
+        elif kind == "link_down":
+            self.down_links[event["node"], event["link"]] = str(event["message"])
+            self.shortfalls.append(str(event["message"]))
+        elif kind == "link_up":
+            del self.down_links[event["node"], event["link"]]
         elif kind == "worker_back":
             self.workers[str(event.get("worker"))] = "ready"
         elif kind == "serving":
@@ -183,7 +190,7 @@ class History:
             self.workers = {w: "ready" if state == "starting" else state for w, state in self.workers.items()}
         elif kind == "update_started":
             self.revision, self.is_starting, self.down = int(event["revision"]), True, None
-            self.updates[event["request"]] = event
+            self.updates[event["request"]], self.down_links = event, {}
             staying, starting = (set(map(worker_of, event[key])) for key in ("keep", "start"))
             remaining = staying | starting
             self.workers = {

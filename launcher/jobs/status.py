@@ -4,6 +4,7 @@ import os
 import re
 from typing import Any, NamedTuple
 
+from launcher.files import look_again
 from launcher.jobs.history import History
 from launcher.jobs.metadata import Metadata, tags_in
 from launcher.runtime.diagnose import Cause
@@ -107,9 +108,11 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
         cause, down = history.down, tuple(history.down_workers)
         detail = f"{', '.join(down) or 'the deployment'} {'are' if len(down) > 1 else 'is'} down"
         detail += f"; pdctl update {run.job_id} starts it again" if cause else ""
+    elif history.down_links and not history.verdict:
+        detail = "; ".join(list(history.down_links.values())[-2:])
     else:
         waits = why_pending(scheduled.reason) if scheduled.state == "PENDING" else ""
-        if scheduled.state == "PENDING" and os.path.exists(run.cancel_request):
+        if scheduled.state == "PENDING" and os.path.exists(look_again(run.cancel_request)):
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(history.events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))

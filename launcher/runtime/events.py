@@ -11,6 +11,7 @@ Each line is an object with `time` (seconds since 1970) and `event`:
     exited        process, status             stopped       process, status
     worker_lost   worker, process, message,   worker_back   worker
                   seconds (that it had been stuck)
+    link_down     node, link, message, brief  link_up       node, link, message
     suspended     seconds (up to now)
     verdict       state, cause                ended         state, cause
 
@@ -117,7 +118,8 @@ _SENTENCES = {
     "ready": "{process} is ready",
     "exited": "{process} exited with status {status}",
     **dict.fromkeys(("progress", "phase", "result"), "{process}: {message}"),
-    "warning": "warning: {message}",
+    **dict.fromkeys(("warning", "link_down"), "warning: {message}"),
+    "link_up": "{message}",
     "worker_back": "{worker} serves again",
     "suspended": "warning: the job was suspended for {seconds:.0f} s",
     "benchmarking": "the benchmark starts",

@@ -1,4 +1,4 @@
-"""What befell a job while it measured: a worker was lost or restarted, or the job was suspended.
+"""What befell a job while it measured: a worker was lost or restarted, a link went down, or the job was suspended.
 
 A point that was measured meanwhile is still divided by the GPUs of all workers and by all the time that passed, so it
 cannot be ranked against others.
@@ -26,6 +26,8 @@ _WRITING_SECONDS = 2
 _SKEW_SECONDS = 5
 #: A date is in the node's time zone. Zones differ by this much or more.
 _ZONE_SECONDS = 900
+#: A link went down at most this long before that was recorded, and a bond's spare takes over within it.
+_LINK_SECONDS = 2
 _CLIENT_EXITED = ("exited", "benchmark")
 #: The kind of the warning that a worker was restarted on other files than its peers.
 MODEL_CHANGED = "model_changed"
@@ -54,7 +56,7 @@ class Incidents:
     """Those of one attempt of a job. A benchmark that has a folder of its own is given by its number, in `which`."""
 
     def __init__(self, events: Sequence[Event], plan: Plan | None) -> None:
-        self._all = sorted([*_losses(events, plan), *_suspensions(events), *_mixed_models(events)])
+        self._all = sorted([*_losses(events, plan), *_suspensions(events), *_mixed_models(events), *_links(events)])
         self._starts: dict[int | None, float] = {}
         self._ends: list[float] = []
         for event in events:
@@ -90,6 +92,23 @@ def _suspensions(events: Sequence[Event]) -> Iterator[Incident]:
         if event["event"] == "suspended":
             seconds = number(event.get("seconds")) or 0
             yield Incident(Span(event["time"] - seconds, event["time"]), f"the job was suspended for {seconds:,.0f} s")
+
+
+def _links(events: Sequence[Event]) -> Iterator[Incident]:
+    """An update starts from the links as they then are, as a new job would."""
+    down: dict[object, Incident] = {}
+    for event in events:
+        kind, time, link = event["event"], event["time"], (event.get("node"), event.get("link"))
+        if kind == "link_down":
+            span = Span(time - _LINK_SECONDS, time + _LINK_SECONDS if event.get("brief") else math.inf)
+            if event.get("brief"):
+                yield Incident(span, event["message"])
+            else:
+                down.setdefault(link, Incident(span, event["message"]))
+        for ended in list(down) if kind == "update_started" else down.keys() & {link} if kind == "link_up" else ():
+            span, sentence = down.pop(ended)
+            yield Incident(Span(span.start, time), sentence)
+    yield from down.values()
 
 
 def _mixed_models(events: Sequence[Event]) -> Iterator[Incident]:

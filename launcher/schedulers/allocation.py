@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from launcher.diagnostics import refusal
+from launcher.files import look_again
 from launcher.jobs.directory import JobDirectory
 from launcher.jobs.metadata import mark_in
 from launcher.jobs.status import FORGOTTEN, Scheduled
@@ -66,7 +67,10 @@ class InAllocation(Scheduler):
         deadline = time.monotonic() + _STEP_SECONDS
         try:
             # Its first line says that it has its nodes or waits for them, so a later run cannot overtake it.
-            while not (job.refresh().events or (size_of(run.job_log) and _step_name(mark) in (self._steps(0) or ()))):
+            while not (
+                job.refresh().events
+                or (size_of(look_again(run.job_log)) and _step_name(mark) in (self._steps(0) or ()))
+            ):
                 if (starter.poll() is not None and not job.refresh().events) or time.monotonic() > deadline:
                     said = "; ".join(last_lines(run.job_log, 3)) or "srun printed nothing"
                     raise refusal("allocation", f"the run could not be started in it: {said}", f"read {run.job_log}")

@@ -7,12 +7,15 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from launcher.diagnostics import refusal, writing
+from launcher.files import look_again
 from launcher.plan import Rails
 from launcher.recipe.cluster import Site
-from launcher.runtime.survey.facts import interface_of
+from launcher.runtime.links.network import RECORD_FILE
+from launcher.runtime.survey.node import interface_of
+from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.rdma import Node, choose
 from launcher.runtime.survey.run import merged
 from launcher.runtime.survey.sysfs import natural
@@ -20,6 +23,7 @@ from launcher.schedulers.run_once import run_once, site_options
 from launcher.schedulers.script import python_command
 from launcher.secrets import hide
 from launcher.sizes import GIB, MIB
+from launcher.step_io import NOTE
 from launcher.steps import Container, Mount
 from launcher.submit.bundle import bundle
 
@@ -29,10 +33,17 @@ _USABLE = 0.9
 _PLACEHOLDERS = {"default_account": "my-account", "default_partition": "my-partition"}
 
 
+class Surveyed(NamedTuple):
+    surveys: list[dict[str, Any]]
+    #: What the link test moved, and what it found wrong.
+    transfers: Sequence[Mapping[str, Any]] = ()
+    problems: Sequence[Problem] = ()
+
+
 def survey_partition(
-    site: Site, options: Mapping[str, str], image: str | None, say: Callable[[str], None]
-) -> list[dict[str, Any]]:
-    """Return the surveys of the nodes that srun gives for `options`, as `image` sees them. Raises Refusal."""
+    site: Site, options: Mapping[str, str], image: str | None, tests_links: bool, say: Callable[[str], None]
+) -> Surveyed:
+    """Survey the nodes that srun gives for `options`, as `image` sees them. Raises Refusal."""
     if not shutil.which("srun"):
         fix = "run this on a login node, or run pdctl doctor with no options to survey this machine"
         raise refusal("no-slurm", "this machine has no srun, so it cannot survey other nodes", fix)
@@ -41,29 +52,46 @@ def survey_partition(
         # Jobs need this folder on every node too, so surveying through it tests that as well.
         with tempfile.TemporaryDirectory(prefix=".doctor-", dir=site.output_root, ignore_cleanup_errors=True) as folder:
             Path(folder, "runtime.pyz").write_bytes(bundle())
-            surveys = _run(site, options, folder, None, say)
+            surveys = _run(site, options, folder, None, tests_links and not image, say)
             if image:
                 same = {"nodelist": ",".join(surveys), "nodes": str(len(surveys))}
-                inside = _run(site, {**options, **same}, folder, image, say)
+                inside = _run(site, {**options, **same}, folder, image, tests_links, say)
                 surveys = {node: merged(surveys[node], seen) for node, seen in inside.items()}
-    return [surveys[node] for node in sorted(surveys, key=natural)]
+            links = json.loads(look_again(Path(folder, RECORD_FILE)).read_bytes()) if tests_links else {}
+    problems = [Problem(**problem) for problem in links.get("problems", ())]
+    return Surveyed([surveys[node] for node in sorted(surveys, key=natural)], links.get("transfers", ()), problems)
 
 
 def _run(
-    site: Site, options: Mapping[str, str], folder: str, image: str | None, say: Callable[[str], None]
+    site: Site,
+    options: Mapping[str, str],
+    folder: str,
+    image: str | None,
+    tests_links: bool,
+    say: Callable[[str], None],
 ) -> dict[str, dict[str, Any]]:
     cluster, view = site.cluster, "container" if image else "host"
     python = "python3" if image else cluster.python
     place, container = ("/pdctl", Container(image, (Mount(folder, "/pdctl"),))) if image else (folder, None)
-    argv = [*([python] if image else python_command(python)), f"{place}/runtime.pyz", "survey", place, view]
-    argv.append(json.dumps({"mask_variable": cluster.visible_devices_env}))
+    argv = [*([python] if image else python_command(python)), f"{place}/runtime.pyz"]
+    request: dict[str, Any] = {"mask_variable": cluster.visible_devices_env}
     asked = {**site_options(site), "time": "30" if image else "5", **options}
+    if tests_links:
+        rails = cluster.fabric.rails if cluster.fabric else Rails()
+        request |= {"rails": vars(rails), "interface": cluster.network_interface, "mark": os.urandom(8).hex()}
+        # The others would wait for a node that has failed.
+        asked["kill-on-bad-exit"] = "1"
+    argv += ["link_doctor" if tests_links else "survey", place, view, json.dumps(request)]
     done = run_once(site, "doctor", asked, argv, container, say).done
-    if done.returncode:
-        said = " ".join(hide(done.stderr, site.secrets).split())[-600:]
-        fix = f"name a partition and account that you can use; its nodes must see {site.output_root} and have {python}"
-        raise refusal("doctor", f"srun could not survey the nodes: {said}", fix)
     surveys = [json.loads(path.read_bytes()) for path in Path(folder).glob(f"*.{view}.json")]
+    lines = [line for line in hide(done.stderr, site.secrets).splitlines() if not line.startswith(NOTE)]
+    # srun exits with 0 even if Slurm could not launch a task.
+    errors = [line for line in lines if "launch failed" in line or (line.startswith("srun: error") and not surveys)]
+    if done.returncode or errors:
+        said = " ".join(" ".join(lines).split())[-600:]
+        fix = f"name a partition and account that you can use; its nodes must see {site.output_root} and have {python}"
+        fix = fix if done.returncode else "ask the site to read slurmd's log on those nodes"
+        raise refusal("doctor", f"srun could not survey the nodes: {said}", fix)
     if not surveys:
         message = f"the nodes ran their surveys, but the results did not appear in {site.output_root}"
         raise refusal("doctor", message, "name a folder that all nodes share, with -o DIR")

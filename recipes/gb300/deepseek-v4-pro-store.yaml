@@ -24,7 +24,6 @@ roles:
     env:
       MOONCAKE_PROTOCOL: rdma
       MOONCAKE_DEVICE: "@fabric.rdma-devices"
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       # The worker's own share, divided among its 4 ranks.
       MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb
     args:
@@ -48,7 +47,6 @@ roles:
     workers: 1
     gpus: 4
     env:
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
     args:
       <<: *both_roles
       max-running-requests: 256
@@ -61,7 +59,6 @@ services:
     env:
       MOONCAKE_PROTOCOL: rdma
       MOONCAKE_DEVICE: "@fabric.rdma-devices"
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       MOONCAKE_GLOBAL_SEGMENT_SIZE: 600gb
 
 # Random prompts share no prefix: they fill the store, and show its cost. Replay a trace to see its gain.

@@ -24,7 +24,6 @@ roles:
     env:
       MOONCAKE_PROTOCOL: rdma
       MOONCAKE_DEVICE: "@fabric.rdma-devices"
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       MOONCAKE_GLOBAL_SEGMENT_SIZE: 16gb
     args:
       <<: &both_roles
@@ -54,7 +53,6 @@ roles:
     workers: 1
     gpus: 16
     env:
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       NCCL_MNNVL_ENABLE: "1"
       NCCL_CUMEM_ENABLE: "1"
     args:
@@ -75,7 +73,6 @@ services:
     env:
       MOONCAKE_PROTOCOL: rdma
       MOONCAKE_DEVICE: "@fabric.rdma-devices"
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       MOONCAKE_GLOBAL_SEGMENT_SIZE: 300gb
 
 # Random prompts share no prefix: they fill the store, and show its cost. Replay a trace to see its gain.

@@ -19,6 +19,5 @@ services:
     env:
       MOONCAKE_PROTOCOL: rdma
       MOONCAKE_DEVICE: "@fabric.rdma-devices"
-      MC_GID_INDEX: "@fabric.rdma-gid-index"
       MOONCAKE_GLOBAL_SEGMENT_SIZE: 72gb
       MOONCAKE_LOCAL_BUFFER_SIZE: "0"

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from launcher.compiler.assemble import RAISE
+from launcher.compiler.fabric import RAISE_MEMLOCK
 from launcher.pipeline import plan_all
 from launcher.recipe.cluster import Cluster, Site
 
@@ -74,7 +75,7 @@ def test_the_same_commands_as_srtctl(shared, index):
             assert {name: (inherited | env).get(name) for name in theirs} == theirs
             continue
         assert (env, list(process.unset)) == (theirs, step["unset"])
-        assert [shell.name for shell in process.shell if shell != RAISE] == [
+        assert [shell.name for shell in process.shell if shell not in (RAISE, RAISE_MEMLOCK)] == [
             name for name in step["before"] if name != "fingerprint"
         ]
         if process.tasks > 1:

@@ -9,57 +9,18 @@ import pytest
 import yaml
 
 from tests.support import sysfs
-from tests.support.command import Run, eventually
+from tests.support.command import Run
 from tests.support.lab import SCRIPT, fake_image
 from tests.support.recipes import BARE, MASTER, MOCKER, SGLANG, STORE, changed
+from tests.support.stand_in_nodes import BONDS, cause, engine_image, give_sysfs, given, started
 
-BONDS = [sysfs.roce("mlx5_bond_0", "bond8"), sysfs.bond("bond8")]
 RDMA_STORE = changed(STORE, env={"MOONCAKE_PROTOCOL": "rdma"})
-
-
-def give_sysfs(login, lab, **trees):
-    for node, parts in trees.items():
-        lab.mount(node, sysfs.write(login.cwd / "sys" / node, *parts) / "class", "/sys/class")
 
 
 def on_nodes(count, *services, **more):
     """A job with no engine, on the first `count` nodes."""
     pool = {"name": "pool", "nodes": count, "command": ["sleep", "600"]}
     return changed(BARE, services=[pool, *services], **more)
-
-
-def engine_image(login, **variables):
-    """An image whose `dynamo.sglang` writes down what it was given, and waits."""
-    package = login.cwd / "stand-in/dynamo"
-    package.mkdir(parents=True)
-    (package / "__init__.py").touch()
-    (package / "frontend.py").write_text("import time; time.sleep(600)")
-    (package / "sglang.py").write_text(
-        "import json, os, sys, time\n"
-        "print(json.dumps({'argv': sys.argv, 'env': dict(os.environ)}), flush=True)\n"
-        "time.sleep(600)\n"
-    )
-    (login.cwd / "model").mkdir()
-    variables = {"PATH": login.environment()["PATH"], "PYTHONPATH": package.parent} | variables
-    return {"path": str(login.cwd / "model"), "container": fake_image(login.cwd / "image.sqsh", **variables)}
-
-
-def given(run, pattern):
-    def line():
-        assert not run.events("ended"), run.story()
-        return next((line for line in run.log(pattern).splitlines() if line.endswith("}}")), None)
-
-    return json.loads(eventually(line, what=f"the start of {pattern}"))
-
-
-def cause(login, run):
-    status = login.status(run)
-    assert status["state"] == "failed", run.story()
-    return status["cause"]
-
-
-def started(run):
-    return {event["role"] for event in run.events("started")} - {"ports", "survey"}
 
 
 def test_each_worker_gets_its_own_nodes_devices_and_index(login, lab):
@@ -76,11 +37,12 @@ def test_each_worker_gets_its_own_nodes_devices_and_index(login, lab):
 
     prefill, decode = given(run, "node01_prefill_*.out"), given(run, "node02_decode_*.out")
     names = ("MOONCAKE_DEVICE", "MC_GID_INDEX", "NCCL_IB_HCA", "UCX_NET_DEVICES", "UCX_IB_GID_INDEX", "SGLANG_HOST_IP")
-    assert [prefill["env"][name] for name in names] == [
-        *("mlx5_bond_0,mlx5_bond_1", "3", "=mlx5_bond_0:1,mlx5_bond_1:1", "mlx5_bond_0:1,mlx5_bond_1:1,bond0"),
-        *("3", "10.77.0.1"),
+    assert [prefill["env"].get(name) for name in names] == [
+        *("mlx5_bond_0,mlx5_bond_1", "-1", "=mlx5_bond_0:1,mlx5_bond_1:1", "mlx5_bond_0:1,mlx5_bond_1:1,bond0"),
+        *(None, "10.77.0.1"),
     ]
-    assert [decode["env"][name] for name in names] == ["rocep1", "7", "rocep", "rocep1:1,bond0", "7", "10.77.0.2"]
+    assert [decode["env"].get(name) for name in names] == ["rocep1", "-1", "rocep", "rocep1:1,bond0", None, "10.77.0.2"]
+    assert "the links of node01,node02 were not tested for the KV cache, since there is no Mooncake" in run.story()
     assert [decode["env"][name] for name in ("MINE", "MC_IB_TC", "GLOO_SOCKET_IFNAME")] == ["rocep1:1", "106", "bond0"]
     assert decode["argv"][-2:] == ["--disaggregation-ib-device", "rocep1"]
     assert "node01: bond9 under mlx5_bond_1 is degraded: bond9m1 is down; 200 of 400 Gb/s is left" in run.story()
@@ -277,7 +239,7 @@ def test_with_only_workers_segments_the_checks_lend_each_other_one(login, lab):
     login.write("srtslurm.yaml", {"fabric": {}})
     tcp = {"args": {"disaggregation-transfer-backend": "mooncake_tcp"}}
     roles = {"prefill": changed(role, tcp), "decode": tcp}
-    (run,) = login.launch(changed(SGLANG, model=engine_image(login), roles=roles, services=[MASTER]))
+    (run,) = login.launch(changed(SGLANG, model=engine_image(login, True), roles=roles, services=[MASTER]))
     given(run, "node01_prefill_*.out")
     run.await_event("ready", process="store-watch")
     login("cancel", run.id)

@@ -84,7 +84,7 @@ class Run:
         lines = path.read_text().split("\n")[:-1] if path.exists() else []
         return [event for event in map(json.loads, lines) if kind in (None, event["event"])]
 
-    def await_event(self, kind, seconds=300, **fields):
+    def await_event(self, kind, /, seconds=300, **fields):
         def found():
             ended = self.events("ended")
             matches = [event for event in self.events(kind) if fields.items() <= event.items()]
@@ -142,6 +142,8 @@ class Pdctl:
     cwd: Path
     prefix: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    #: After this long, a command is taken to hang.
+    seconds: float = 240
 
     def environment(self):
         own = {name: value for name, value in os.environ.items() if name not in ("SRTSLURM_CONFIG", "RUNNER_NAME")}
@@ -153,7 +155,7 @@ class Pdctl:
         start = [shutil.which("prlimit"), f"--fsize={mark_of(self.cwd)}:", shutil.which("env"), "--default-signal=INT"]
         return [*start, *self.prefix, *map(str, command)]
 
-    def shell(self, *command, timeout=240, stdin=""):
+    def shell(self, *command, timeout=None, stdin=""):
         done = subprocess.run(
             self._marked(*command),
             cwd=self.cwd,
@@ -161,7 +163,7 @@ class Pdctl:
             input=stdin,
             capture_output=True,
             text=True,
-            timeout=timeout,
+            timeout=timeout or self.seconds,
         )
         printed.append(done.stdout + done.stderr)
         return Done(done.returncode, done.stdout, done.stderr)

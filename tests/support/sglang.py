@@ -51,9 +51,9 @@ def cpu_recipe(folder, probe_flags=False):
     cache = ENV / "cache"
     cache.mkdir(exist_ok=True)
     caches = {"TORCH_EXTENSIONS_DIR": "/cache/extensions"}
-    variables = VARIABLES | caches | {"SGLANG_DISABLED_MODEL_ARCHS": _other_architectures()}
-    variables |= {} if probe_flags else {"PDCTL_TEST_NO_FLAG_PROBE": "1"}
-    image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **variables)
+    own = variables() | caches
+    own |= {} if probe_flags else {"PDCTL_TEST_NO_FLAG_PROBE": "1"}
+    image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **own)
     # The lab has no default route for the programs to guess their addresses from.
     env = {
         "SGLANG_HOST_IP": "{node_ip}",
@@ -77,10 +77,11 @@ def cpu_recipe(folder, probe_flags=False):
     }
 
 
-def _other_architectures():
+def variables():
     """Each worker would spend seconds on importing the models that no test uses."""
     modules = ENV.glob("sglang/lib/python3.11/site-packages/sglang/srt/models/*.py")
-    return ",".join(sorted({module.stem for module in modules} - {"gpt2", "qwen3"}))
+    unused = sorted({module.stem for module in modules} - {"gpt2", "qwen3"})
+    return VARIABLES | {"SGLANG_DISABLED_MODEL_ARCHS": ",".join(unused)}
 
 
 def with_tiny_model(recipe, folder):

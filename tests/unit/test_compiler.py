@@ -108,7 +108,8 @@ def test_no_accepted_plan_gives_a_gpu_or_a_port_to_two_processes(recipe, local):
     assert len(gpus) == sum(r["workers"] * r["gpus"] for r in recipe["roles"].values())
     # From the commands themselves, not from the compiler's own list.
     used = Counter()
-    for p in plan.steps:
+    # The link test's agents have their workers' variables, and listen on none of those ports.
+    for p in (p for p in plan.steps if p.role != "link-agent"):
         words = argv(plan, p.name)
         own = [words[n + 1] for n, word in enumerate(words) if word.endswith(("-port", "--port")) and "=" not in word]
         if "--disaggregation-bootstrap-port" in words and (p.role == "decode" or p.name != p.worker):

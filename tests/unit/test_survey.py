@@ -16,7 +16,7 @@ from launcher.runtime.survey.facts import Facts, facts_from
 from launcher.runtime.survey.problems import blamed_nodes, cause_of
 from launcher.runtime.survey.seating import seat
 from tests.support.recipes import MASTER, MOCKER, SGLANG, STORE, changed, env, flag, plan_of, process, site
-from tests.support.sysfs import infiniband, node, roce, smi_listing
+from tests.support.sysfs import ZERO, infiniband, node, roce, smi_listing
 
 RAILS = (infiniband("mlx5_0"), infiniband("mlx5_1"))
 ONE_DOWN = (infiniband("mlx5_0"), infiniband("mlx5_1", up=False))
@@ -118,6 +118,34 @@ def test_another_mtu_is_a_warning(nodes):
 
 
 @pytest.mark.parametrize(
+    ("addresses", "fabric", "indices"),
+    [
+        (["fe80::1", "10.0.0.1"], {}, ["-1", None, None]),
+        (["fe80::1", ZERO, "10.0.0.1"], {"gid_index": 5}, ["-1", None, None]),
+        (["fe80::1", "fd00::1", "192.168.0.1"], {}, ["5", None, None]),
+        (["fe80::1", "192.168.0.1", "fd00::1"], {}, ["-1", None, None]),
+        (["fe80::1", "10.0.0.1", "fd00::1"], {}, ["3", None, None]),
+        (["fe80::1", "fd00::1"], {}, ["-1", "3", "3"]),
+        (["fe80::1", "10.0.0.1", "10.9.0.1"], {"subnet": "10.9.0.0/16"}, ["5", "5", "5"]),
+    ],
+)
+def test_an_index_is_pinned_only_for_a_library_that_would_choose_another(nodes, addresses, fabric, indices):
+    own = (roce("mlx5_0", "eth0", addresses),)
+    given = env(bound(plan_of(SGLANG, at=site(fabric=Fabric(**fabric))), nodes(own, own)), "decode-0")
+    assert [given.get(name) for name in ("MC_GID_INDEX", "NCCL_IB_GID_INDEX", "UCX_IB_GID_INDEX")] == indices
+
+
+@pytest.mark.parametrize("at", [FABRIC, site()])
+def test_missing_device_files_are_seen_on_a_device_that_is_no_pci_card(nodes, at):
+    software = {"sysfs": (*ROCE, {"class/infiniband_verbs/uverbs0/ibdev": "mlx5_0"})}
+    store = changed(STORE, placement={"node": "decode"}, env={"MOONCAKE_PROTOCOL": "rdma"})
+    plan = plan_of(changed(MOCKER, services=[MASTER, store]), at=at)
+    assert fatal(plan, nodes(software, software)) == []
+    closed = software | {"closed_verbs": ["uverbs0"]}
+    assert fatal(plan, nodes(software, closed)) == [("n1", "rdma_device_missing", True)]
+
+
+@pytest.mark.parametrize(
     ("role", "kind"),
     [
         ({"args": {"disaggregation-ib-device": "mlx5_0,mlx5_9"}}, "rdma_device_missing"),
@@ -159,7 +187,7 @@ def test_each_node_of_an_mpi_step_gets_its_own_values(nodes):
         "args": {"tp-size": None, "tensor_parallel_size": 8, "cache_transceiver_config": {"backend": "DEFAULT"}},
     }
     plan = plan_of(changed(SGLANG, engine="trtllm", roles={"prefill": role, "decode": role}), at=FABRIC)
-    step = process(bound(plan, nodes(ROCE, RAILS, DUAL, DUAL)), "prefill-0")
+    step = process(bound(plan, nodes(IPV6, RAILS, DUAL, DUAL)), "prefill-0")
     text = script(step).rpartition("\nexec ")[0] + '\necho "$NCCL_IB_HCA ${UCX_IB_GID_INDEX-unset}"'
     seen = [subprocess.check_output(["bash", "-c", text], env={"SLURMD_NODENAME": n}, text=True) for n in ("n0", "n1")]
     assert seen == ["=mlx5_0:1 3\n", "=mlx5_0:1,mlx5_1:1 unset\n"]

@@ -1,12 +1,13 @@
-"""Adds to a Plan what concerns the nodes' fabric: each program's variables, the store's checks, and the survey.
+"""Adds to a Plan what concerns the fabric: each program's variables, the survey, and the checks of links and store.
 
-No variable is added unless the cluster file has `fabric`, so a recipe that works under srtctl runs as it does there.
+No variable is planned unless the cluster file has `fabric`, so a recipe that works under srtctl runs as it does there.
 """
 
 from collections.abc import Mapping
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
+from launcher.compiler.fabric.links import with_links
 from launcher.compiler.fabric.node_requirements import RDMA_KINDS, survey_of
 from launcher.compiler.fabric.store_checks import with_store_checks
 from launcher.compiler.fabric.traffic import (
@@ -38,7 +39,7 @@ def with_fabric(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     plan = replace(plan, steps=tuple(_wired(build, process, known.of(process)) for process in plan.steps))
     clients = [client for process in plan.steps if (client := known.of(process))]
     plan, checkers = with_store_checks(build, plan, deployment, clients)
-    return replace(plan, survey=survey_of(build, plan, [*clients, *checkers]))
+    return with_links(build, replace(plan, survey=survey_of(build, plan, [*clients, *checkers])), clients)
 
 
 def _optional(text: Text) -> Text:
@@ -53,8 +54,8 @@ def _wired(build: Build, process: Step, client: StoreClient | None) -> Step:
     asks = any(ref.kind in RDMA_KINDS for ref in refs_in((*process.argv, *process.env.values())))
     if asks:
         process = replace(process, env=_with_own_indices(build, process, client))
-    if asks or client or process.role == "mooncake-store":
-        process = replace(process, shell=(*process.shell, RAISE_MEMLOCK))
+    if asks or client or process.worker or process.role == "mooncake-store":
+        process = replace(process, shell=(RAISE_MEMLOCK, *process.shell))
     return _for_each_node(process) if process.more_nodes else process
 
 
@@ -84,7 +85,7 @@ def _with_own_indices(build: Build, process: Step, client: StoreClient | None) -
         index = changed.get(name)
         named = [text.lstrip("=") for text in lists if isinstance(text, str) and text and text[0] not in "^{"]
         named = [text for text in named if text != "all" and not text.endswith(".json")]
-        if isinstance(index, Ref) and index.kind == "gid_index" and named:
+        if isinstance(index, Ref) and index.kind.endswith("gid_index") and named:
             changed[name] = replace(index, name=",".join(dict.fromkeys(named)))
     return changed
 

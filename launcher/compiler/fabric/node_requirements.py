@@ -1,6 +1,5 @@
 """What a Plan needs of each node: the list that the job's survey verifies before anything starts."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -21,10 +20,11 @@ from launcher.compiler.setup.preambles import site_preamble
 from launcher.diagnostics import choose_from
 from launcher.holes import Text, refs_in
 from launcher.plan import Needs, Plan, Rails, Setting, Survey
+from launcher.step_io import device_names
 from launcher.steps import Step
 from launcher.values import replace
 
-RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index")
+RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index", "mooncake_gid_index", "library_gid_index")
 _LEVELS = ("", "wanted", "any", "chosen")
 #: Shell steps that install nothing.
 _HARMLESS = ("cluster preamble", "memlock", "fabric")
@@ -212,12 +212,5 @@ def _settings(build: Build, process: Step, client: StoreClient | None) -> Iterat
 
 
 def _device_names(text: Text | None) -> str:
-    """Return the names in a list, or in JSON that has one for each GPU. A file is read by the engine alone."""
-    if not isinstance(text, str) or text.endswith(".json"):
-        return ""
-    if text.lstrip().startswith("{"):
-        try:
-            text = ",".join(map(str, json.loads(text).values()))
-        except (ValueError, RecursionError):
-            return ""
-    return ",".join(dict.fromkeys(text.replace(",", " ").split()))
+    """A file of devices is read by the engine alone."""
+    return device_names(text) if isinstance(text, str) and not text.endswith(".json") else ""

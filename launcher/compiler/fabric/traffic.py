@@ -116,7 +116,7 @@ def for_mooncake(written: Variables, node: int, needs_devices: bool) -> dict[str
         added["MOONCAKE_DEVICE"] = Ref("rdma_devices", node, optional=not needs_devices)
     # With no index of its own, Mooncake follows NCCL's.
     if written.keys().isdisjoint(("NCCL_IB_GID_INDEX", *_MOONCAKE_CHOOSES)):
-        added["MC_GID_INDEX"] = _found("gid_index", node)
+        added["MC_GID_INDEX"] = _found("mooncake_gid_index", node)
     elif "NCCL_IB_GID_INDEX" not in written:
         added["MC_GID_INDEX"] = "-1"  # It then chooses for each device, and ignores the index that we give NCCL.
     return added | {"MC_IB_TC": _found("traffic_class", node), "WITH_NVIDIA_PEERMEM": _found("peermem", node)}
@@ -130,7 +130,7 @@ def for_libraries(written: Variables, node: int) -> dict[str, Text]:
         # Without the sign, NCCL takes each name for a prefix.
         added["NCCL_IB_HCA"] = cat("=", _found("rdma_device_ports", node))
         if written.keys().isdisjoint(_NCCL_CHOOSES):
-            added["NCCL_IB_GID_INDEX"] = _found("gid_index", node)
+            added["NCCL_IB_GID_INDEX"] = _found("library_gid_index", node)
         added["NCCL_IB_TC"] = _found("traffic_class", node)
     # Our interface is chosen for its IPv4 address.
     if written.get("NCCL_SOCKET_FAMILY") != "AF_INET6":
@@ -140,7 +140,7 @@ def for_libraries(written: Variables, node: int) -> dict[str, Text]:
         # The list limits UCX's tcp transport too, which the image or the submitter's shell may have asked for.
         added["UCX_NET_DEVICES"] = cat(_found("rdma_device_ports", node), ",", interface)
         if written.keys().isdisjoint(_UCX_CHOOSES):
-            added["UCX_IB_GID_INDEX"] = _found("gid_index", node)
+            added["UCX_IB_GID_INDEX"] = _found("library_gid_index", node)
         added["UCX_IB_TRAFFIC_CLASS"] = _found("traffic_class", node)
     return added
 

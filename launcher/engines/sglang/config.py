@@ -158,13 +158,12 @@ class SglangConfig(RoleConfig):
     def transfer_backend(self) -> str:
         return str(self.get(TRANSFER_BACKEND, "mooncake"))
 
-    @cached_property
+    @property
     def kv_transport(self) -> Transport:
-        if self.transfer_backend == "mooncake":
-            # Mooncake tests only whether these are set.
-            return "tcp" if "MC_FORCE_TCP" in self.env else "nvlink" if "MC_FORCE_MNNVL" in self.env else "mooncake"
         others: dict[str, Transport] = {"nixl": "ucx", "mooncake_tcp": "tcp"}
-        return others.get(self.transfer_backend, "")
+        return (
+            self.mooncakes_transport if self.transfer_backend == "mooncake" else others.get(self.transfer_backend, "")
+        )
 
     @property
     def kv_offload(self) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
-from launcher.engines.base import DP, KV_EVENTS_PORT, PP, TP, Parallelism, RankPin, RoleConfig
+from launcher.engines.base import DP, KV_EVENTS_PORT, PP, TP, Parallelism, RankPin, RoleConfig, Transport
 from launcher.recipe.flags import Written, as_mapping
 from launcher.sizes import GIB
 
@@ -36,7 +36,6 @@ class VllmConfig(RoleConfig):
     memory_fraction_flag = "gpu-memory-utilization"
     takes_revision = True
     api_key_variable = "VLLM_API_KEY"
-    kv_transport = "ucx"
     offload_flags = ("cpu-offload-gb", "offload-group-size")
     model_override_flags = ("hf-overrides",)
     count_flags = ("block-size", "max-num-seqs")
@@ -120,6 +119,14 @@ class VllmConfig(RoleConfig):
         if name == "@connector":
             return Written("a KV connector", True, self.path(TRANSFER_CONFIG)) if self.has_connector else None
         return super().setting(name)
+
+    @property
+    def kv_transport(self) -> Transport:
+        return (
+            self.mooncakes_transport
+            if self.connector_names & {"MooncakeConnector", "NixlConnector"} == {"MooncakeConnector"}
+            else "ucx"
+        )
 
     @property
     def transfer_backend(self) -> str:

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import Any, BinaryIO, TypeVar
 
-from launcher.files import OUTAGE_SECONDS, patiently
+from launcher.files import OUTAGE_SECONDS, look_again, patiently
 from launcher.programs import ProgramError
 from launcher.programs.bench.keys import without_key
 
@@ -72,6 +72,7 @@ class ResultsFolder:
         """Return a file from `offset` on. A negative one counts from its end."""
 
         def read() -> bytes:
+            look_again(self.path / name)
             with self._open(name, "rb") as stream:
                 stream.seek(offset if offset >= 0 else max(os.fstat(stream.fileno()).st_size + offset, 0))
                 return stream.read()

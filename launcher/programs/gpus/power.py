@@ -1,9 +1,7 @@
 """The tasks of a recipe's `telemetry` block: a check before the model loads, and the package after the benchmark."""
 
 import argparse
-import contextlib
 import json
-import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +9,6 @@ from typing import Any
 
 from launcher.programs import ProgramError
 from launcher.programs.bench.folder import ResultsFolder
-from launcher.programs.gpus import FOLDER
 from launcher.programs.gpus.package import Gpu, manifest, read_windows, windows_for_results, write_samples
 from launcher.programs.gpus.samples import SampledNode, read_node, readings
 from launcher.step_io import fail, report
@@ -107,9 +104,6 @@ def _await_samples(samples: Path, wanted: Callable[[], list[Gpu]], since: float,
     """Wait until each GPU has a reading of its power from `since` or later. Return those that have none."""
     deadline = time.monotonic() + seconds
     while True:
-        # NFS remembers that a file was missing until its folder is read again.
-        with contextlib.suppress(OSError):
-            os.listdir(samples), os.listdir(samples / FOLDER)
         gpus = wanted()
         nodes = {gpu.node: read_node(samples, gpu.node) for gpu in gpus}
         heard = {(n, r.gpu) for n in nodes for r in readings(samples, n, since) if r.power_w is not None}

@@ -13,6 +13,7 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
+from launcher.files import look_again
 from launcher.measure.point import Unreadable, number, read_json
 from launcher.programs.gpus import FOLDER
 from launcher.values import Value
@@ -69,7 +70,7 @@ def file_of(node: int, ending: str) -> str:
 def read_node(logs: Path, node: int) -> SampledNode | None:
     """Return None if the node's sampler never started, or its file is damaged or from a newer pdctl."""
     with contextlib.suppress(Unreadable, LookupError, TypeError, ValueError):
-        stored = read_json(logs / file_of(node, "json"))
+        stored = read_json(look_again(logs / file_of(node, "json")))
         devices = [
             {"index": int(device["index"]), "uuid": str(device["uuid"]), "name": str(device["name"])}
             for device in stored["devices"]
@@ -85,7 +86,7 @@ def read_node(logs: Path, node: int) -> SampledNode | None:
 
 def readings(logs: Path, node: int, since: float = 0, until: float = math.inf) -> Iterator[GpuSample]:
     """Yield a node's readings of a stretch of time, without reading the rest of its file."""
-    with contextlib.suppress(OSError), open(logs / file_of(node, "csv"), "rb") as stream:
+    with contextlib.suppress(OSError), open(look_again(logs / file_of(node, "csv")), "rb") as stream:
         _seek(stream, since)
         for line in stream:
             if reading := _parse(line):

@@ -14,7 +14,9 @@ import re
 import threading
 import time
 from collections.abc import Sequence
+from pathlib import Path
 
+from launcher.files import look_again
 from launcher.measure.metrics import Reading, read_loads, read_metrics
 from launcher.programs.health.drain import held, refresh_gauges
 from launcher.programs.health.workers import GARBLED, SIGNALS, WorkerAddress, add_workers, workers_of
@@ -110,7 +112,7 @@ class WorkerPulse(Pulse):
 
     def _log_shows_work(self) -> bool:
         try:
-            with open(self.worker.log, "rb") as log:
+            with open(look_again(Path(self.worker.log)), "rb") as log:
                 log.seek(max(self._offset, self._log_size() - _LOG_BYTES))
                 text = log.read(_LOG_BYTES)
                 self._offset = log.tell()
@@ -158,11 +160,11 @@ class Pulses:
 
     @property
     def is_paused(self) -> bool:
-        return os.path.exists(self._pause_file) or any(worker.is_paused for worker in self.workers)
+        return os.path.exists(look_again(Path(self._pause_file))) or any(worker.is_paused for worker in self.workers)
 
     def findings(self, stall_seconds: float) -> Findings:
         now = time.monotonic()
-        if os.path.exists(self._pause_file):
+        if os.path.exists(look_again(Path(self._pause_file))):
             for worker in self.workers:
                 worker.rested = now
         found = stalled(self.workers, now, stall_seconds)

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from launcher.files import look_again
 from launcher.programs.health.workers import SIGNALS, WorkerAddress, add_workers, reading_at, workers_of
 
 _LOG_BYTES = 8 << 20
@@ -46,7 +47,7 @@ def is_unchanged(path: Path, workers: Sequence[WorkerAddress]) -> bool:
         return size is not None and not _logs_work(worker, size)
 
     with contextlib.suppress(OSError, ValueError, KeyError), ThreadPoolExecutor(32) as pool:
-        before = json.loads(path.read_text())
+        before = json.loads(look_again(path).read_text())
         return bool(workers) and all(list(pool.map(is_idle, workers)))
     return False
 

@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from launcher.files import look_again
 from launcher.measure.metrics import Reading, read_metrics
 from launcher.programs.health.drain import held
 from launcher.programs.health.workers import SIGNALS, add_workers, workers_of
@@ -55,5 +56,6 @@ def _count(page: str) -> float | None:
 
 
 def _shows_request(log: Tail) -> bool:
+    look_again(log.path)
     """Read all that is new in a log. Health checks and scrapes are not POSTs."""
     return sum('"POST /' in line for lines in iter(log.lines, []) for line in lines) > 0

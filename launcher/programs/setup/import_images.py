@@ -19,7 +19,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from launcher.files import replacing
+from launcher.files import look_again, replacing
 from launcher.programs.setup.once import locked
 from launcher.step_io import report
 
@@ -64,20 +64,20 @@ def _fetch(repository: str, tag: str, tag_digest: str, folder: Path) -> tuple[st
     if not digest:
         return _import_by_content(f"docker://{repository}:{tag}", folder), True
     file = folder / f"{digest.replace(':', '-')}.sqsh"
-    if file.is_file():
+    if look_again(file).is_file():
         return digest, False
     with locked(folder / f".{file.stem}.lock"):
-        if file.is_file():
+        if look_again(file).is_file():
             return digest, False
         try:
             with replacing(file, f".{file.stem}.{os.urandom(4).hex()}.draft") as draft:
                 # By digest, since the tag may move meanwhile. Every release of enroot takes one in the tag's place.
                 _import(f"docker://{repository}:{digest}", draft)
-                if file.is_file():
+                if look_again(file).is_file():
                     raise FileExistsError  # A job may already be reading it.
         except (ImportFailed, OSError):
             # With no locks, another import may have finished first, and removed this one's draft.
-            if not file.is_file():
+            if not look_again(file).is_file():
                 raise
         for draft in folder.glob(f".{file.stem}.*.draft"):
             with contextlib.suppress(OSError):
@@ -106,7 +106,7 @@ def _import_by_content(uri: str, folder: Path) -> str:
             while block := stream.read(1 << 22):
                 checksum.update(block)
         file = folder / f"file-{checksum.hexdigest()}.sqsh"
-        if not file.is_file():
+        if not look_again(file).is_file():
             with replacing(file) as draft:
                 unnamed.rename(draft)
     finally:

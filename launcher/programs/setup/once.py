@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from launcher.files import look_again
+
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
@@ -20,11 +22,11 @@ def locked(path: Path) -> Iterator[None]:
 
 def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     """Return `folder`, which `make` fills if no one has. It appears whole or not at all."""
-    if folder.is_dir():
+    if look_again(folder).is_dir():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.parent / f".{folder.name}.lock"):
-        if folder.is_dir():
+        if look_again(folder).is_dir():
             return folder
         with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as parent:
             partial = Path(parent, "partial")
@@ -33,7 +35,7 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
             try:
                 os.rename(partial, folder)
             except OSError:
-                if not folder.is_dir():
+                if not look_again(folder).is_dir():
                     raise
                 shutil.rmtree(partial)
     return folder

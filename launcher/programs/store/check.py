@@ -99,14 +99,13 @@ def _connect(store: Any, protocol: str, segment: int, buffer: int) -> None:
     if protocol == "rdma":
         _refuse_fallback("the store's check", log)
     if status:
-        errors = [line for line in lines if line.startswith("E") and "metadata not found" not in line][-5:]
         kind, fix = "store_unreachable", "check MOONCAKE_PROTOCOL, and that this node reaches the master"
         if "Cannot allocate memory" in log:
             kind, fix = "memlock_limit", "raise the locked-memory limit of slurmd"
         elif protocol == "rdma":
             kind, fix = "rdma_device_missing", NO_DEVICE_FIX
         message = f"Mooncake could not start a client over {protocol} (status {status})"
-        raise ProgramError(message, fix, evidence=errors, kind=kind)
+        raise ProgramError(message, fix, evidence=_errors_in(lines), kind=kind)
 
 
 @contextlib.contextmanager
@@ -124,6 +123,10 @@ def _native_log() -> Iterator[list[str]]:
             file.seek(0)
             lines += file.read().decode(errors="replace").splitlines()
             print(*lines, sep="\n", file=sys.stderr, flush=True)
+
+
+def _errors_in(lines: Sequence[str]) -> list[str]:
+    return [line[:400] for line in lines if line.startswith("E") and "metadata not found" not in line][:5]
 
 
 def _await(condition: Callable[[], bool], otherwise: str) -> None:
@@ -144,19 +147,22 @@ def _round_trip(
 ) -> Sequence[float]:
     """Return the seconds of a put and of a get. A small object goes first, to pay for the connection."""
     kind = "rdma_path_unreachable" if protocol == "rdma" else "store_unreachable"
-    fix = f"give all of the store's clients the protocol {protocol}, and check the route between these nodes"
-    fix += " and their GID index" if protocol == "rdma" else ""
+    fix = f"give all of the store's clients the protocol {protocol}, and test these nodes with pdctl doctor --links"
     for length in (min(size, 4096), size):
         key, value = f"pdctl-check/{own}/{segment}/{length}", os.urandom(min(length, MIB)) * max(length // MIB, 1)
-        start = time.perf_counter()
-        if status := put(key, value, segment):
+        with _native_log() as lines:
+            start = time.perf_counter()
+            status = put(key, value, segment)
+            middle = time.perf_counter()
+            got = None if status else store.get(key)
+            end = time.perf_counter()
+        if status:
             message = f"a put from {own} to the segment {segment} over {protocol} failed (status {status})"
-            raise ProgramError(message, fix, kind=kind)
-        middle = time.perf_counter()
-        got = store.get(key)
-        end = time.perf_counter()
+            raise ProgramError(message, fix, _errors_in(lines), kind)
         if not got:
-            raise ProgramError(f"a get from the segment {segment} to {own} over {protocol} failed", fix, kind=kind)
+            raise ProgramError(
+                f"a get from the segment {segment} to {own} over {protocol} failed", fix, _errors_in(lines), kind
+            )
         if got != value:
             message = f"an object that was read back from the segment {segment} differs from what was written"
             fix = "have that node checked; with DMA-BUF, set MC_MAX_MR_SIZE=4294967296"

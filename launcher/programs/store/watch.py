@@ -13,7 +13,9 @@ import signal
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
+from launcher.files import look_again
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
 from launcher.step_io import fail, report
@@ -56,7 +58,7 @@ class Lender:
         if self.offset >= _LOG_BYTES:
             return ""
         try:
-            with open(self.log, "rb") as file:
+            with open(look_again(Path(self.log)), "rb") as file:
                 file.seek(self.offset)
                 data = file.read(4 * MIB)
         except OSError:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from launcher.values import Value
+from launcher.values import Value, replace
 
 
 class Cause(Value):
@@ -15,9 +16,18 @@ class Cause(Value):
     process: str | None = None
     node: str | None = None
     evidence: tuple[str, ...] = ()
+    #: All nodes that it concerns, such as both ends of a link; and those without which another attempt may succeed.
+    nodes: tuple[str, ...] = ()
+    blamed: tuple[str, ...] = ()
+
+    def blaming(self, nodes: Sequence[str]) -> Cause:
+        fix = f"{self.fix}; or run on other nodes, with --exclude={','.join(nodes)}"
+        return replace(self, fix=fix, blamed=tuple(nodes)) if nodes else self
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "evidence": list(self.evidence)}
+        fields = {name: value for name, value in asdict(self).items() if name != "blamed"}
+        nodes = self.nodes or (self.node.split(",") if self.node else ())
+        return {**fields, "evidence": list(self.evidence), "nodes": list(nodes)}
 
 
 class Failure(Exception):

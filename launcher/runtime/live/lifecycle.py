@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from launcher.files import close
+from launcher.files import close, look_again
 from launcher.plan import Plan
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
@@ -23,7 +23,7 @@ from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
 from launcher.runtime.live.redeploy import alive, redeploy, without_work
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.survey.run import BadNodes
+from launcher.runtime.survey.run import BadNodes, give_up_nodes
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -146,7 +146,12 @@ class Lifecycle:
             allocation.will_undo(bound)
             # The survey may have had to run the hosts' setup already.
             done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
-            self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
+            try:
+                self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
+            except Failure as failure:
+                if failure.cause.blamed:
+                    raise give_up_nodes(self._plan, self._supervisor, failure.cause) from None
+                raise
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
@@ -193,7 +198,7 @@ class Lifecycle:
             self._record.add("request_queued", request=request.id, kind=request.kind)
         traffic, used_at = self._supervisor.children.get("traffic"), self._used_at
         with contextlib.suppress(OSError):
-            self._used_at = self._directory.in_use.stat().st_mtime
+            self._used_at = look_again(self._directory.in_use).stat().st_mtime
         if self._used_at != used_at or (traffic and traffic.answers):
             self._clock.use()
         if traffic:

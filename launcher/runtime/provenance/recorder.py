@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from launcher.files import write_whole
+from launcher.files import look_again, write_whole
 from launcher.plan import Plan
 from launcher.runtime.provenance import Record, as_json, drift, model_change, model_identity, part, with_lock
 from launcher.runtime.provenance.fingerprints import identify_file, identify_model
@@ -120,7 +120,7 @@ class Recorder:
         if record.get("dynamo_ref") and not record["dynamo_commit"]:
             # The install notes which commit a branch stood for.
             logs = self._here(self._supervisor.run.logs)
-            record["dynamo_commit"] = read(str(logs), "dynamo-commit", "commit") or None
+            record["dynamo_commit"] = read(str(look_again(logs / "dynamo-commit" / "commit"))) or None
         return record
 
     def _listing(self, role: str) -> Path:
@@ -128,7 +128,7 @@ class Recorder:
 
     def _packages(self, role: str) -> dict[str, str | None]:
         try:
-            return part(json.loads(self._listing(role).read_bytes()), "packages")
+            return part(json.loads(look_again(self._listing(role)).read_bytes()), "packages")
         except (OSError, ValueError):
             return {}
 

@@ -25,6 +25,7 @@ from launcher.values import Value, replace
 
 #: What a process can be suspected of, the most direct evidence first, and the fix for each.
 SUSPICIONS = {
+    "rdma_port_down": "have the node's links repaired, or exclude it; if the port is up, restart the workers",
     "frozen": "find what stopped it: a debugger, a profiler or a signal",
     "unresponsive": "look at its log and its node; if it was only busy, raise health_check.stall_seconds",
     "stalled": "look at its log; if a request can take this long without a token, raise health_check.stall_seconds",
@@ -32,6 +33,8 @@ SUSPICIONS = {
 }
 #: A process that has not answered for less than this may only be busy.
 _SILENT_SECONDS = 5
+#: A link that flaps is back within this time.
+_PORT_SECONDS = 30
 #: A process that a suspension has cut off from its peers takes this long at most to notice and exit.
 _AFTER_SUSPENSION_SECONDS = 30
 #: A cause is near the end of a log, and the job's nodes wait while it is looked for.
@@ -47,6 +50,8 @@ class Suspect(Value):
     #: When the suspicion began, and when the process did, on the clock of `time.monotonic`.
     since: float
     started: float
+    #: The node that it concerns, if the process has several.
+    node: str = ""
 
     @property
     def seconds(self) -> float:
@@ -54,7 +59,7 @@ class Suspect(Value):
 
     def cause(self, child: Child) -> Cause:
         message = f"{self.message} for {self.seconds:.0f} s"
-        return Cause(self.kind, message, SUSPICIONS[self.kind], child.name, child.node)
+        return Cause(self.kind, message, SUSPICIONS[self.kind], child.name, self.node or child.node)
 
 
 class Suspension(Value):
@@ -89,6 +94,8 @@ def root_cause(
         return replace(disk_full(output), evidence=(seen.message,))
     if seen.kind in SUSPICIONS:
         return seen
+    if cut_off := likeliest(s for s in suspects if s.kind == "rdma_port_down"):
+        return replace(cut_off.cause(children[cut_off.culprit]), evidence=(f"then {seen.message}",))
     suspect = likeliest(s for s in suspects if s.kind in ("frozen", "unresponsive") and s.culprit != failed.name)
     # SIGKILL comes from outside, or from the process's own clean-up, which its log explains.
     killed = failed.handle.returncode in (-9, 137)
@@ -183,7 +190,7 @@ class Suspects:
         key = (culprit.name, report["kind"])
         since = max(time.monotonic() - float(report["seconds"]), culprit.started, self._resumed)
         if report["kind"] in SUSPICIONS and (key not in self._open or since < self._open[key].since):
-            self._open[key] = Suspect(*key, report["message"], since, culprit.started)
+            self._open[key] = Suspect(*key, report["message"], since, culprit.started, report.get("node", ""))
 
     def clear(self, name: str, kind: str) -> None:
         self._open.pop((name, kind), None)
@@ -201,6 +208,7 @@ class Suspects:
 
         def has_lasted(suspect: Suspect) -> bool:
             since_work = min(suspect.seconds, time.monotonic() - work_ended)
-            return suspect.seconds >= watch.stall_seconds or since_work >= watch.settle_seconds
+            limit = min(watch.stall_seconds, _PORT_SECONDS if suspect.kind == "rdma_port_down" else math.inf)
+            return suspect.seconds >= limit or since_work >= watch.settle_seconds
 
         return (likeliest(self) or next(iter(self))) if any(map(has_lasted, self)) else None

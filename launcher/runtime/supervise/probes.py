@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from launcher.files import look_again
 from launcher.runtime.bind import revealed
 from launcher.runtime.supervise.etcd_login import require_login
 from launcher.secrets import JOB_PASSWORD
@@ -63,7 +64,7 @@ class Prober(threading.Thread):
             return any(re.search(target, line) for line in whole) or any(
                 re.search(target, line) for line in self._tail.unfinished()
             )
-        return os.path.exists(target)
+        return look_again(Path(target)).exists()
 
 
 def describe(probe: Probe) -> str:

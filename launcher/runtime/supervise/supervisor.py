@@ -30,13 +30,14 @@ from launcher.runtime.supervise import blame, probes, restarts
 from launcher.runtime.supervise.blame import Suspects
 from launcher.runtime.supervise.child import Child, SlowPattern, log_of, stop_group, wait_for
 from launcher.runtime.supervise.directory import HeldDirectory
+from launcher.runtime.supervise.link_settings import LinkSettings
 from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.roll_call import with_lost_nodes
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
 from launcher.step_io import STEP_MARK
 from launcher.steps import UNPACK, Step
-from launcher.tail import size_of
+from launcher.tail import publish, size_of
 from launcher.values import replace
 
 _TICK = 0.25
@@ -84,7 +85,7 @@ class Supervisor:
         self._waiting: list[Step] = []
         self._not_before: dict[str, float] = {}
         self._suspension: blame.Suspension | None = None
-        self._restarts = Restarts()
+        self._restarts, self._link_settings = Restarts(), LinkSettings()
         #: For each step that could not start, since when that has been so.
         self._setbacks: dict[str, float] = {}
         self._is_surveyed = self._only_serves = False
@@ -295,7 +296,8 @@ class Supervisor:
     def _spawn(self, process: Step) -> Child:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
-        marked = replace(process, env={**process.env, STEP_MARK: f"{self.mark}/{process.name}"})
+        added = {**self._link_settings.of(node), STEP_MARK: f"{self.mark}/{process.name}"}
+        marked = replace(process, env={**process.env, **added})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
         command = self.spawner.command(self.folder.renamed_in(marked), shell)
         with open(log, "ab") as stream:
@@ -332,6 +334,7 @@ class Supervisor:
                 self._check_progress(child)
             if child.is_behind:
                 self.wakeup.wake()
+        self._link_settings.check()
         for worker in self._restarts.returned(self.children):
             self.record.add("worker_back", worker=worker)
         if suspect := self._suspects.to_blame(self._watch, self._work_ended):
@@ -369,6 +372,7 @@ class Supervisor:
         due = time.monotonic() >= self._next_disk_check
         if due:
             self._next_disk_check = time.monotonic() + _DISK_SECONDS
+            publish([self.run.job_log, *(child.log for child in self.children.values() if not child.gone)])
         if self.record.is_full or (due and self.folder.is_reachable and blame.is_full(self.folder.path)):
             raise Failure(blame.disk_full(self.folder.path))
 
@@ -394,6 +398,7 @@ class Supervisor:
         pending = child.prober.pending if child.prober else None
         if not process.is_task and not pending:
             child.ready = True
+            publish([child.log])
             self.record.add("ready", process=process.name)
         elif process.timeout and now - child.started > process.timeout:
             if not self.is_serving and now - self._progressed < self._watch.stall_seconds:
@@ -481,13 +486,17 @@ class Supervisor:
     def _take(self, child: Child, report: dict[str, Any]) -> None:
         event, culprit = report["event"], self.children.get(report.get("culprit", ""), child)
         if event == "cause":
-            words = (report["kind"], report["message"], report.get("fix", ""))
-            child.reported = Cause(*words, culprit.name, culprit.node, tuple(report.get("evidence", ())))
+            words = (report["kind"], report["message"], report.get("fix", ""), culprit.name)
+            lists = (tuple(report.get(key, ())) for key in ("evidence", "nodes", "blamed"))
+            child.reported = Cause(*words, report.get("node") or culprit.node, *lists)
+        elif event == "setting":
+            if self._link_settings.take(report, child, self.children.values()):
+                self.record.add("warning", message=report["message"], kind="fabric_setting", process=child.name)
         elif event == "suspect" and culprit is not child and not culprit.gone:
             self._suspects.add(culprit, report)
         elif event == "cleared":
             self._suspects.clear(culprit.name, report["kind"])
-        elif event in ("progress", "result", "warning"):
+        elif event in ("progress", "result", "warning", "link_down", "link_up"):
             self.record.add(**{**report, "process": child.name})
         elif event == "answer":
             child.answers.append(report)

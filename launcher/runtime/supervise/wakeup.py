@@ -10,10 +10,14 @@ import signal
 import time
 from pathlib import Path
 
+from launcher.files import look_again
+
 #: Slurm also sends SIGCONT to a running job, just before it ends it.
 _SHORTEST_SUSPENSION = 1.0
 #: So long after its deadline, a job waits no more for its processes to stop.
 _GRACE_SECONDS = 10
+#: How often the shared file system is asked whether the job is cancelled.
+_LOOK_SECONDS = 0.2
 
 
 class Wakeup:
@@ -33,17 +37,25 @@ class Wakeup:
         signal.signal(signal.SIGCHLD, lambda number, frame: None)
         self._awake, self._suspended = time.monotonic(), 0.0
         signal.signal(signal.SIGCONT, self._resume)
+        self._next_look = -math.inf
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._count)
 
     @property
     def requests(self) -> int:
         """A local run also ends with the command that started it."""
-        if self.cancel_file and os.path.exists(self.cancel_file):
+        if self._is_cancelled():
             self.cancel_file, self._signals = None, max(self._signals, 1)
         if (late := time.monotonic() - self.deadline) >= 0:
             self._signals = max(self._signals, 1 + (late > _GRACE_SECONDS))
         return self._signals or int(self._parent not in (None, os.getppid()))
+
+    def _is_cancelled(self) -> bool:
+        """The file is made on the login node."""
+        if not self.cancel_file or time.monotonic() < self._next_look:
+            return False
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        return os.path.exists(look_again(self.cancel_file))
 
     def wake(self) -> None:
         with contextlib.suppress(BlockingIOError):

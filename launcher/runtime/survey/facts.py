@@ -9,8 +9,16 @@ from dataclasses import field
 from launcher.holes import refs_in
 from launcher.plan import Needs, Plan, Port, Rails
 from launcher.runtime.survey.gpus import domain_of
+from launcher.runtime.survey.node import interface_of
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.rdma import Node, RdmaChoice, choose, has_other_fabric
+from launcher.runtime.survey.rdma import (
+    Node,
+    RdmaChoice,
+    choose,
+    has_other_fabric,
+    pinned_for_libraries,
+    pinned_for_mooncake,
+)
 from launcher.runtime.survey.seating import nvlink_problems
 from launcher.runtime.survey.verify import NodeDemand, names_in, verify
 from launcher.values import Value, replace
@@ -83,7 +91,7 @@ def _named_devices(plan: Plan) -> dict[int | None, set[str]]:
     """Return the lists of devices that a recipe names, and wants the GID index of."""
     named: dict[int | None, set[str]] = defaultdict(set)
     for ref in refs_in(value for process in plan.steps for value in process.env.values()):
-        if ref.kind == "gid_index" and ref.name:
+        if ref.kind.endswith("gid_index") and ref.name:
             named[ref.node].add(ref.name)
     return named
 
@@ -97,23 +105,26 @@ def _values(plan: Plan, rails: Rails, survey: Node, named: set[str]) -> dict[str
         "interface": interface,
         "rdma_devices": ",".join(choice.devices),
         "rdma_device_ports": ",".join(choice.ports),
-        "gid_index": choice.gid_index,
+        **_gid_indices(survey, choice),
         "traffic_class": rails.traffic_class,
         "peermem": int(survey["peermem"]) if choice.links else None,
         "granted_gpus": survey["granted_gpus"],
         "other_fabric": has_other_fabric(survey) or None,
         "nvlink_domain": domain_of(survey),
-        **{f"gid_index {own}": choose(survey, replace(rails, devices=names_in(own))).gid_index for own in named},
         **(LOOPBACK if plan.local else {}),
     }
+    for own in named:
+        indices = _gid_indices(survey, choose(survey, replace(rails, devices=names_in(own))))
+        values |= {f"{kind} {own}": index for kind, index in indices.items()}
     return {kind: str(value) for kind, value in values.items() if value not in (None, "")}
 
 
-def interface_of(survey: Node, wanted: str) -> str:
-    """The one asked for, else the one that the node's name resolves to, else that of its default route, else any."""
-    usable = {name: ip for name, ip in survey["addresses"].items() if name == wanted or not ip.startswith("127.")}
-    named = [name for name, ip in usable.items() if ip in survey["resolves_to"]]
-    return next((str(name) for name in (wanted, *named, survey["default_route"], *usable) if name in usable), "")
+def _gid_indices(survey: Node, choice: RdmaChoice) -> dict[str, int | None]:
+    return {
+        "gid_index": choice.gid_index,
+        "mooncake_gid_index": pinned_for_mooncake(survey, choice),
+        "library_gid_index": pinned_for_libraries(survey, choice),
+    }
 
 
 def address_problems(survey: Node, wanted: str) -> Iterator[Problem]:

@@ -33,10 +33,15 @@ _FIND_MODULES = "import importlib.util as u, sys; print('absent', *[m for m in s
 
 def main(argv: list[str]) -> int:
     folder, view, request = argv
-    found = survey(json.loads(request))
+    save_survey(folder, view, json.loads(request))
+    return 0
+
+
+def save_survey(folder: str, view: str, request: Mapping[str, Any]) -> dict[str, Any]:
+    found = survey(request)
     with open(os.path.join(folder, f"{found['node']}.{view}.json"), "w", encoding="utf-8") as file:
         json.dump(found, file, indent=1)
-    return 0
+    return found
 
 
 def survey(request: Mapping[str, Any]) -> dict[str, Any]:
@@ -185,3 +190,10 @@ def is_free(port: int) -> bool:
         except OSError:
             return False
     return True
+
+
+def interface_of(survey: Mapping[str, Any], wanted: str) -> str:
+    """The one asked for, else the one that the node's name resolves to, else that of its default route, else any."""
+    usable = {name: ip for name, ip in survey["addresses"].items() if name == wanted or not ip.startswith("127.")}
+    named = [name for name, ip in usable.items() if ip in survey["resolves_to"]]
+    return next((str(name) for name in (wanted, *named, survey["default_route"], *usable) if name in usable), "")

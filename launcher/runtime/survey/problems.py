@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.survey.sysfs import natural
-from launcher.values import Value
+from launcher.values import Value, replace
 
 #: The kinds that a cluster file can turn into warnings.
 TOLERABLE = (
@@ -35,10 +35,10 @@ def grouped(problems: Iterable[Problem]) -> list[tuple[Problem, str]]:
     rows: dict[tuple[bool, str], tuple[Problem, dict[str, None]]] = {}
     for problem in sorted(problems, key=lambda problem: not problem.fatal):
         rows.setdefault((problem.fatal, problem.message), (problem, {}))[1][problem.node] = None
-    return [(problem, _few(sorted(nodes, key=natural))) for problem, nodes in rows.values()]
+    return [(problem, few(sorted(nodes, key=natural))) for problem, nodes in rows.values()]
 
 
-def _few(names: Sequence[str]) -> str:
+def few(names: Sequence[str]) -> str:
     rest = len(names) - _NAMES_SHOWN
     return ",".join(names[:_NAMES_SHOWN]) + (f" and {rest} more" if rest > 0 else "")
 
@@ -61,7 +61,6 @@ def cause_of(problems: Sequence[Problem]) -> Cause:
     fatal = [problem for problem in problems if problem.fatal]
     (first, nodes), *others = grouped(fatal)
     more = f" (and {len(others)} more in the table)" if others else ""
-    fix = first.fix
-    if exclude := ",".join(blamed_nodes(fatal)):
-        fix += f"; or run on other nodes, with --exclude={exclude}"
-    return Cause(first.kind, f"{nodes}: {first.message}{more}", fix, "survey", first.node, tuple(table(fatal)))
+    every = tuple(sorted({problem.node for problem in fatal}, key=natural))
+    cause = Cause(first.kind, f"{nodes}: {first.message}{more}", first.fix, "survey", first.node, tuple(table(fatal)))
+    return replace(cause, nodes=every).blaming(blamed_nodes(fatal))

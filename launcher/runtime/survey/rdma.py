@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -27,6 +27,9 @@ Node = Mapping[str, Any]
 _UP = ("up", "unknown")
 #: ConnectX-8 shows a device for subnet management beside each port. sysfs has no mark for it but its name.
 _MANAGEMENT = re.compile(r"(?:^|[^a-z])smi(?:[^a-z]|$)", re.IGNORECASE)
+#: Mooncake takes an address on these interfaces last, and before that, one in these networks.
+_OVERLAYS = ("flannel", "cni", "calico", "vxlan", "docker", "tunl0")
+_PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "100.64.0.0/10")
 _REPAIR = "have the link repaired"
 _NAMESPACE = "give the container the host's network namespace, or an interface of its own on the fabric"
 
@@ -145,6 +148,12 @@ def is_up(port: Node) -> bool:
     return bool(port["state"] == "ACTIVE" and port["phys_state"] in ("LinkUp", ""))
 
 
+def is_closed(node: Node, device: str) -> bool:
+    """Whether none of a device's files in /dev/infiniband can be opened."""
+    verbs = node["rdma"][device]["verbs"]
+    return bool(verbs) and set(verbs) <= set(node.get("closed_verbs", ()))
+
+
 def _link(node: Node, device: str, number: str, rails: Rails) -> Link | Problem:
     record = node["rdma"][device]
     port = record["ports"][number]
@@ -154,7 +163,7 @@ def _link(node: Node, device: str, number: str, rails: Rails) -> Link | Problem:
         fix = "start a subnet manager" if port["state"] == "INIT" else _REPAIR
         fix += ", or list only the cabled devices in the cluster file's fabric.devices"
         return Problem("rdma_port_down", f"the port of {label} is down ({state})", fix, True)
-    if record["verbs"] and set(record["verbs"]) <= set(node.get("closed_verbs", ())):
+    if is_closed(node, device):
         message = f"{label} cannot be opened: /dev/infiniband/{record['verbs'][0]} is missing or not writable"
         return Problem("rdma_device_missing", message, "mount /dev/infiniband, and let users read and write it", True)
     if port["link_layer"] != "Ethernet":
@@ -235,3 +244,31 @@ def _degradation(node: Node, name: str, link: Link) -> Iterator[Problem]:
     elif link.gbps:
         left = f"{link.gbps * working:g} of {link.gbps * len(members):g} Gb/s is left"
     yield Problem("bond_degraded", f"{name} under {link.device} is degraded: {why}; {left}", _REPAIR)
+
+
+def pinned_for_mooncake(node: Node, choice: RdmaChoice) -> int | None:
+    """Return MC_GID_INDEX. With -1 Mooncake ignores NCCL's index, and follows its address through a failover."""
+
+    def rank(gid: Node) -> tuple[bool, bool, int]:
+        address = ipaddress.ip_address(gid["address"])
+        is_last = address.is_link_local or gid["netdev"].startswith(_OVERLAYS)
+        return is_last, any(address in ipaddress.ip_network(private) for private in _PRIVATE), gid["index"]
+
+    if all(link.gid_index is None for link in choice.links):
+        return None
+    index = _unless_own_choice(node, choice, lambda gids: min(gids, key=rank, default=None))
+    return -1 if index is None else index
+
+
+def pinned_for_libraries(node: Node, choice: RdmaChoice) -> int | None:
+    """Return the GID index that NCCL and UCX must be told. By themselves, both take the first IPv4 address."""
+    return _unless_own_choice(node, choice, lambda gids: next((gid for gid in gids if ":" not in gid["address"]), None))
+
+
+def _unless_own_choice(node: Node, choice: RdmaChoice, own: Callable[[list[Node]], Node | None]) -> int | None:
+    """When a bond fails over, the kernel builds the GID table anew, and a fixed index may then be another address."""
+    for link in (link for link in choice.links if link.gid_index is not None):
+        gid = own([g for g in node["rdma"][link.device]["ports"][link.port]["gids"] if g["type"].lower() == "roce v2"])
+        if not gid or gid["index"] != link.gid_index:
+            return choice.gid_index
+    return None

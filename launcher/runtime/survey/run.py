@@ -10,6 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
+from launcher.files import look_again
 from launcher.plan import Plan
 from launcher.runtime.auto_retry import resubmit
 from launcher.runtime.containers.images import Images
@@ -21,7 +22,7 @@ from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.runtime.survey.facts import LOOPBACK
 from launcher.runtime.survey.node import survey
-from launcher.runtime.survey.problems import Problem, blamed_nodes, cause_of, grouped
+from launcher.runtime.survey.problems import Problem, cause_of, grouped
 from launcher.runtime.survey.verify import files
 from launcher.steps import UNPACK
 from launcher.values import replace
@@ -40,13 +41,19 @@ def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> No
     fatal = [problem for problem in problems if problem.fatal]
     if not fatal:
         return
-    if exclude := blamed_nodes(fatal):
-        supervisor.record.add("blamed", nodes=exclude)
-        # Another attempt helps only if every fatal problem is on a node that it will exclude.
-        if plan.job.retries and all(problem.node in exclude for problem in fatal):
-            resubmit(supervisor.run, supervisor.record, exclude)
-        raise BadNodes(cause_of(fatal))
-    raise Failure(cause_of(fatal))
+    cause = cause_of(fatal)
+    if not cause.blamed:
+        raise Failure(cause)
+    # Another attempt helps only if every fatal problem is on a node that it will exclude.
+    raise give_up_nodes(plan, supervisor, cause, may_retry=set(cause.nodes) <= set(cause.blamed))
+
+
+def give_up_nodes(plan: Plan, supervisor: Supervisor, cause: Cause, may_retry: bool = True) -> BadNodes:
+    """Record the nodes that a cause blames, submit the job again without them if it may be, and return its failure."""
+    supervisor.record.add("blamed", nodes=list(cause.blamed))
+    if plan.job.retries and may_retry:
+        resubmit(supervisor.run, supervisor.record, cause.blamed)
+    return BadNodes(cause)
 
 
 def _request(plan: Plan) -> Record:
@@ -126,7 +133,7 @@ def _tolerating(plan: Plan, problems: Sequence[Problem]) -> list[Problem]:
 
 def _result(run: RunDir, host: str, view: str) -> Record | None:
     try:
-        return dict(json.loads((run.surveys / f"{host}.{view}.json").read_bytes()))
+        return dict(json.loads(look_again(run.surveys / f"{host}.{view}.json").read_bytes()))
     except (OSError, ValueError):
         return None
 

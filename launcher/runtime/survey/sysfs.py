@@ -31,18 +31,22 @@ def number(text: str) -> int | None:
 
 def scan(root: str = "/sys") -> dict[str, Any]:
     rdma, net = os.path.join(root, "class/infiniband"), os.path.join(root, "class/net")
+    # Only a PCI card lists its own files of /dev/infiniband.
+    verbs = os.path.join(root, "class/infiniband_verbs")
+    device_of = {file: read(verbs, file, "ibdev") for file in names(verbs)}
     return {
-        "rdma": {name: _device(os.path.join(rdma, name)) for name in names(rdma)},
+        "rdma": {name: _device(os.path.join(rdma, name), device_of) for name in names(rdma)},
         "net": {name: _interface(os.path.join(net, name)) for name in names(net) if name != "bonding_masters"},
         "numa": _numa(os.path.join(root, "devices/system/node")),
         "peermem": any(os.path.isdir(os.path.join(root, "module", name)) for name in ("nvidia_peermem", "nv_peer_mem")),
     }
 
 
-def _device(path: str) -> dict[str, Any]:
+def _device(path: str, device_of: dict[str, str]) -> dict[str, Any]:
     return {
         "numa": number(read(path, "device/numa_node")),
-        "verbs": names(path, "device/infiniband_verbs"),
+        "verbs": [file for file, name in device_of.items() if name == os.path.basename(path)]
+        or names(path, "device/infiniband_verbs"),
         "ports": {port: _port(os.path.join(path, "ports", port)) for port in names(path, "ports")},
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from launcher.plan import Needs, Port, Rails, Setting
 from launcher.runtime.survey.gpus import granted
 from launcher.runtime.survey.problems import Problem
-from launcher.runtime.survey.rdma import Node, choose, is_up
+from launcher.runtime.survey.rdma import Node, choose, is_closed, is_up
 from launcher.sizes import GIB, MIB, format_size
 from launcher.values import Value, replace
 
@@ -105,7 +105,7 @@ def gpus(wanted: Sequence[int], node: Node) -> Iterator[Problem]:
 def _rdma(needs: Needs, rails: Rails, node: Node) -> Iterator[Problem]:
     if not needs.rdma:
         return
-    ports = [port for device in node["rdma"].values() for port in device["ports"].values()]
+    ports = [port for name, own in node["rdma"].items() if not is_closed(node, name) for port in own["ports"].values()]
     # A program that looks for itself takes any port that is up and has an address, and gets by with one.
     hopeless = not any(is_up(port) and (port["gids"] or port["link_layer"] != "Ethernet") for port in ports)
     vital = needs.rdma == "chosen" or (needs.rdma == "any" and hopeless)

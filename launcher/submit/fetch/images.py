@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from launcher.compiler.setup.containers import nodes_of
+from launcher.files import look_again
 from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedImage
 from launcher.submit import registry
@@ -76,7 +77,7 @@ def _import(missing: Mapping[str, Topology], nodes: str, settings: FetchSettings
         report = reports.get(name) or {"message": f"the job ended early: {answer.printed}"}
         if "digest" in report:
             record = FetchedImage(name, nodes, report["arch"], report["digest"], digests[name])
-            if Path(cache.file_of(record)).is_file():
+            if look_again(Path(cache.file_of(record))).is_file():
                 keep(cache, record)
                 yield _outcome(cache, record, report["is_new"])
                 continue

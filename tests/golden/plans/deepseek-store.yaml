@@ -1,4 +1,4 @@
-diagnostics: ['line 10: note[engine-version]', 'line 9: note[gpu-memory]', 'line 44: note[host-memory]']
+diagnostics: ['line 10: note[engine-version]', 'line 9: note[gpu-memory]', 'line 43: note[host-memory]']
 plan:
   name: deepseek-v4-pro-gb300-store
   nodes: 2
@@ -97,13 +97,13 @@ plan:
     node: 1
     argv: [python3, -m, mooncake.mooncake_store_service, --port, '8800']
     log: service_store.out
-    env: {MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>', MOONCAKE_LOCAL_HOSTNAME: <node1.ip>,
-      MC_TCP_BIND_ADDRESS: <node1.ip>, MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node1.rdma_devices>, MC_GID_INDEX: '<node1.gid_index?>',
+    env: {MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>',
+      MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>, MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node1.rdma_devices>,
       MOONCAKE_GLOBAL_SEGMENT_SIZE: '644245094400', MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata',
       MOONCAKE_LOCAL_BUFFER_SIZE: '1073741824'}
     shell:
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     container:
       image: /images/sglang.sqsh
       mounts:
@@ -111,7 +111,7 @@ plan:
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [mooncake-master]
+    after: [mooncake-master, link-test, link-agent-1-mooncake-store]
     probes:
     - {kind: tcp, target: '<node1.ip>:8800'}
     - {kind: metric, target: 'http://<node0.ip>:8702/metrics', value: 644245094400, name: master_total_capacity_bytes}
@@ -127,19 +127,19 @@ plan:
       --enable-metrics, --hicache-ratio, '2', --hicache-storage-backend, mooncake, --hicache-write-policy, write_through,
       --mem-fraction-static, '0.9', --moe-runner-backend, flashinfer_mxfp4, --tp-size, '4', --trust-remote-code]
     log: <node0.host>_prefill_w0.out
-    env: {MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>',
-      NCCL_IB_GID_INDEX: '<node0.gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
-      HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
-      DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
-      SGLANG_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>, MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
-      MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node0.rdma_devices>, MC_GID_INDEX: '<node0.gid_index?>', MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb,
-      MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
+    env: {MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>',
+      NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>',
+      NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>',
+      UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
+      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
+      DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node0.ip>,
+      GLOO_SOCKET_IFNAME: <node0.interface>, MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>, MOONCAKE_PROTOCOL: rdma,
+      MOONCAKE_DEVICE: <node0.rdma_devices>, MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb, MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -148,7 +148,7 @@ plan:
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, mooncake-master, store, store-check-0]
+    after: [etcd, mooncake-master, store, store-check-0, link-test, link-agent-0-prefill]
     worker: prefill-0
   - name: decode-0
     role: decode
@@ -160,19 +160,19 @@ plan:
       mooncake, --enable-metrics, --max-running-requests, '256', --mem-fraction-static, '0.9', --moe-runner-backend, flashinfer_mxfp4,
       --tp-size, '4', --trust-remote-code]
     log: <node1.host>_decode_w0.out
-    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>',
-      NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>', NCCL_IB_TC: '<node1.traffic_class?>',
-      NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.gid_index?>',
-      UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
-      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>,
-      DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node1.ip>,
-      GLOO_SOCKET_IFNAME: <node1.interface>, MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>, MC_GID_INDEX: '<node1.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>',
+      UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>,
+      DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      SGLANG_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>, MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>,
       MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -181,7 +181,7 @@ plan:
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, mooncake-master, store, store-check-0]
+    after: [etcd, mooncake-master, store, store-check-0, link-test, link-agent-1-decode]
     worker: decode-0
   - name: frontend-0
     role: frontend
@@ -271,9 +271,10 @@ plan:
       store, /logs/service_store.out]
     log: store_check_0.out
     kind: task
-    env: {MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
-      MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>, MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node0.rdma_devices>,
-      MC_GID_INDEX: '<node0.gid_index?>', MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb, MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
+    env: {MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>',
+      NCCL_IB_GID_INDEX: '<node0.library_gid_index?>', MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>,
+      MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node0.rdma_devices>, MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb, MOONCAKE_MASTER: '<node0.ip>:8700',
+      MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
     shell:
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
@@ -284,7 +285,7 @@ plan:
       - {source: /work/deepseek-v4-pro, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [mooncake-master, store]
+    after: [mooncake-master, store, link-test]
     timeout: 3600.0
     stop_seconds: 2
     reports: true
@@ -303,6 +304,105 @@ plan:
     timeout: 3600.0
     stop_seconds: 10
     reports: true
+  - name: link-test
+    role: link-test
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, link_test, <output_dir>/logs, <mark>, <node0.ip>]
+    log: link_test.out
+    kind: check
+    timeout: 3600.0
+    reports: true
+  - name: link-agent-0-prefill
+    role: link-agent
+    stage: link-test
+    node: 0
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-0-prefill, <node0.ip>]
+    log: links/<node0.host>_prefill.out
+    kind: check
+    env: {MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>',
+      NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>',
+      NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>',
+      UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
+      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
+      DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node0.ip>,
+      GLOO_SOCKET_IFNAME: <node0.interface>, MOONCAKE_LOCAL_HOSTNAME: <node0.ip>, MC_TCP_BIND_ADDRESS: <node0.ip>, MOONCAKE_PROTOCOL: rdma,
+      MOONCAKE_DEVICE: <node0.rdma_devices>, MOONCAKE_GLOBAL_SEGMENT_SIZE: 64gb, MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /work/deepseek-v4-pro, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600.0
+    stop_seconds: 2
+  - name: link-agent-1-decode
+    role: link-agent
+    stage: link-test
+    node: 1
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-1-decode, <node1.ip>]
+    log: links/<node1.host>_decode.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>',
+      UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>,
+      DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      SGLANG_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>, MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>,
+      MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata'}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /work/deepseek-v4-pro, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600.0
+    stop_seconds: 2
+  - name: link-agent-1-mooncake-store
+    role: link-agent
+    stage: link-test
+    node: 1
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-1-mooncake-store, <node1.ip>]
+    log: links/<node1.host>_mooncake-store.out
+    kind: check
+    env: {MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>',
+      MOONCAKE_LOCAL_HOSTNAME: <node1.ip>, MC_TCP_BIND_ADDRESS: <node1.ip>, MOONCAKE_PROTOCOL: rdma, MOONCAKE_DEVICE: <node1.rdma_devices>,
+      MOONCAKE_GLOBAL_SEGMENT_SIZE: '644245094400', MOONCAKE_MASTER: '<node0.ip>:8700', MOONCAKE_TE_META_DATA_SERVER: 'http://<node0.ip>:8701/metadata',
+      MOONCAKE_LOCAL_BUFFER_SIZE: '1073741824'}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /work/deepseek-v4-pro, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 3600.0
+    stop_seconds: 2
+  - name: port-watch-0
+    role: port-watch
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, port_watch, <output_dir>/logs]
+    log: port-watch-0.out
+    kind: watcher
+    after: [link-test]
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1]
+    tasks: 2
+    reports: true
   - name: watchdog
     role: watchdog
     stage: workload
@@ -313,7 +413,8 @@ plan:
       '7200', <output_dir>/logs/<node0.host>_prefill_w0.out, --worker, decode-0, 'http://<node1.ip>:7501', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
     kind: watcher
-    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, owners-0]
+    after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, link-test, link-agent-0-prefill,
+      link-agent-1-decode, link-agent-1-mooncake-store, owners-0]
     reports: true
   - name: owners-0
     role: owners
@@ -424,7 +525,8 @@ plan:
     when: needed
     more_nodes: [1]
     tasks: 2
-  ready_after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, owners-0]
+  ready_after: [etcd, mooncake-master, store, prefill-0, decode-0, frontend-0, canary, store-watch, link-test, link-agent-0-prefill,
+    link-agent-1-decode, link-agent-1-mooncake-store, owners-0]
   benchmarks:
   - type: sa-bench
     until: [benchmark]
@@ -468,6 +570,22 @@ plan:
       ,\n        \"4\",\n        \"--rollout-external-router-pd\"\n      ],\n      \"refusals\": [\n        {\n          \"\
       message\": \"miles drives SGLang's own API, which workers behind dynamo do not have\",\n          \"fix\": \"use the\
       \ sglang engine and frontend.type: sglang-router\"\n        }\n      ]\n    }\n  }\n}\n"}
+  - {path: logs/links/networks.json, text: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\"\
+      : \"mooncake\",\n      \"ends\": [\n        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\"\
+      ,\n          \"processes\": [\n            \"prefill-0\"\n          ],\n          \"side\": \"prefill\",\n         \
+      \ \"devices\": \"<node0.rdma_devices?>\",\n          \"gid_index\": \"<node0.mooncake_gid_index?>\"\n        },\n  \
+      \      {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-decode\",\n          \"processes\"\
+      : [\n            \"decode-0\"\n          ],\n          \"side\": \"decode\",\n          \"devices\": \"<node1.rdma_devices?>\"\
+      ,\n          \"gid_index\": \"<node1.mooncake_gid_index?>\"\n        }\n      ],\n      \"is_needed\": true,\n     \
+      \ \"fallback_kind\": \"tcp_fallback\",\n      \"only_if_present\": false\n    },\n    {\n      \"carries\": \"the store\"\
+      ,\n      \"library\": \"mooncake\",\n      \"ends\": [\n        {\n          \"host\": \"<node1.host>\",\n         \
+      \ \"agent\": \"link-agent-1-mooncake-store\",\n          \"processes\": [\n            \"store\"\n          ],\n   \
+      \       \"devices\": \"<node1.rdma_devices?>\",\n          \"gid_index\": \"<node1.mooncake_gid_index?>\"\n        },\n\
+      \        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\",\n          \"processes\"\
+      : [\n            \"prefill-0\"\n          ],\n          \"devices\": \"<node0.rdma_devices?>\",\n          \"gid_index\"\
+      : \"<node0.mooncake_gid_index?>\"\n        }\n      ],\n      \"is_needed\": true,\n      \"fallback_kind\": \"rdma_device_missing\"\
+      ,\n      \"only_if_present\": false\n    }\n  ],\n  \"rails\": {\n    \"devices\": [],\n    \"gid_index\": null,\n \
+      \   \"traffic_class\": null,\n    \"subnet\": \"\",\n    \"netdevs\": \"\"\n  },\n  \"tolerated\": []\n}\n"}
   host_memory:
   - {node: 1, bytes: 644245094400, owner: store, use: store segment}
   - {node: 1, bytes: 1073741824, owner: store, use: store buffer}

@@ -11,13 +11,14 @@ plan:
       180 --hicache-write-policy write_back --kv-cache-dtype fp8_e4m3 --mem-fraction-static 0.85 --moe-a2a-backend megamoe
       --router-mode kv --schedule-policy shortest-prefill-first --speculative-algorithm DSPARK --speculative-draft-kv-cache-dtype
       fp8_e4m3 --speculative-dspark-block-size 7 --tp-size 4 --trust-remote-code', MOONCAKE_DEVICE: '<node0.rdma_devices?>',
-    MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>',
-    NCCL_IB_GID_INDEX: '<node0.gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>,
-    UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
-    HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
-    DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
-    SGLANG_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>, MC_TCP_BIND_ADDRESS: <node0.ip>, MC_FORCE_MNNVL: '1',
-    SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
+    MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node0.peermem?>',
+    NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>', NCCL_IB_TC: '<node0.traffic_class?>',
+    NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>',
+    UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp,
+    DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500',
+    DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>,
+    MC_TCP_BIND_ADDRESS: <node0.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1',
+    NCCL_CUMEM_ENABLE: '1'}
   prefill-1: {run: 'python3 -m dynamo.sglang --model-path /model --served-model-name MiniMaxAI/MiniMax-M3.1-Flash --port 6100
       --nccl-port 17501 --disaggregation-bootstrap-port 7200 --host 0.0.0.0 --disaggregation-mode prefill --dump-config-to
       /logs/<node1.host>_prefill_w1_config.json --kv-events-config {"publisher": "zmq", "topic": "kv-events", "endpoint":
@@ -26,39 +27,42 @@ plan:
       180 --hicache-write-policy write_back --kv-cache-dtype fp8_e4m3 --mem-fraction-static 0.85 --moe-a2a-backend megamoe
       --router-mode kv --schedule-policy shortest-prefill-first --speculative-algorithm DSPARK --speculative-draft-kv-cache-dtype
       fp8_e4m3 --speculative-dspark-block-size 7 --tp-size 4 --trust-remote-code', MOONCAKE_DEVICE: '<node1.rdma_devices?>',
-    MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>',
-    NCCL_IB_GID_INDEX: '<node1.gid_index?>', NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>,
-    UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
-    HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
-    DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
-    SGLANG_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>, MC_TCP_BIND_ADDRESS: <node1.ip>, MC_FORCE_MNNVL: '1',
-    SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
+    MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node1.peermem?>',
+    NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>', NCCL_IB_TC: '<node1.traffic_class?>',
+    NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.library_gid_index?>',
+    UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp,
+    DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501',
+    DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>,
+    MC_TCP_BIND_ADDRESS: <node1.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1',
+    NCCL_CUMEM_ENABLE: '1'}
   decode-0: {run: 'python3 -m dynamo.sglang --model-path /model --served-model-name MiniMaxAI/MiniMax-M3.1-Flash --port 6100
       --nccl-port 17502 --host 0.0.0.0 --disaggregation-mode decode --dist-init-addr <node2.ip>:8300 --nnodes 2 --node-rank
       0 --dump-config-to /logs/<node2.host>_decode_w0_config.json --request-plane tcp --disaggregation-transfer-backend mooncake
       --dp-size 8 --enable-dp-attention --enable-dp-lm-head --enable-metrics --ep-size 8 --kv-cache-dtype fp8_e4m3 --mem-fraction-static
       0.85 --moe-a2a-backend megamoe --router-mode least-loaded --speculative-algorithm DSPARK --speculative-draft-kv-cache-dtype
       fp8_e4m3 --speculative-dspark-block-size 7 --tp-size 8 --trust-remote-code', MOONCAKE_DEVICE: '<node2.rdma_devices?>',
-    MC_GID_INDEX: '<node2.gid_index?>', MC_IB_TC: '<node2.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>',
-    NCCL_IB_GID_INDEX: '<node2.gid_index?>', NCCL_IB_TC: '<node2.traffic_class?>', NCCL_SOCKET_IFNAME: <node2.interface>,
-    UCX_NET_DEVICES: '<node2.rdma_device_ports?>,<node2.interface>', UCX_IB_GID_INDEX: '<node2.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>',
-    HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
-    DYN_TCP_RPC_HOST: <node2.ip>, DYN_EVENT_PLANE_HOST: <node2.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
-    SGLANG_HOST_IP: <node2.ip>, GLOO_SOCKET_IFNAME: <node2.interface>, MC_TCP_BIND_ADDRESS: <node2.ip>, MC_FORCE_MNNVL: '1',
-    SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
+    MC_GID_INDEX: '<node2.mooncake_gid_index?>', MC_IB_TC: '<node2.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node2.peermem?>',
+    NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.library_gid_index?>', NCCL_IB_TC: '<node2.traffic_class?>',
+    NCCL_SOCKET_IFNAME: <node2.interface>, UCX_NET_DEVICES: '<node2.rdma_device_ports?>,<node2.interface>', UCX_IB_GID_INDEX: '<node2.library_gid_index?>',
+    UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp,
+    DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node2.ip>, DYN_EVENT_PLANE_HOST: <node2.ip>, DYN_SYSTEM_PORT: '7502',
+    DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node2.ip>, GLOO_SOCKET_IFNAME: <node2.interface>,
+    MC_TCP_BIND_ADDRESS: <node2.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1',
+    NCCL_CUMEM_ENABLE: '1'}
   decode-0.1: {run: 'python3 -m dynamo.sglang --model-path /model --served-model-name MiniMaxAI/MiniMax-M3.1-Flash --port
       0 --nccl-port 17503 --host 0.0.0.0 --disaggregation-mode decode --dist-init-addr <node2.ip>:8300 --nnodes 2 --node-rank
       1 --dump-config-to /logs/<node3.host>_decode_w0_config.json --request-plane tcp --disaggregation-transfer-backend mooncake
       --dp-size 8 --enable-dp-attention --enable-dp-lm-head --enable-metrics --ep-size 8 --kv-cache-dtype fp8_e4m3 --mem-fraction-static
       0.85 --moe-a2a-backend megamoe --router-mode least-loaded --speculative-algorithm DSPARK --speculative-draft-kv-cache-dtype
       fp8_e4m3 --speculative-dspark-block-size 7 --tp-size 8 --trust-remote-code', MOONCAKE_DEVICE: '<node3.rdma_devices?>',
-    MC_GID_INDEX: '<node3.gid_index?>', MC_IB_TC: '<node3.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>',
-    NCCL_IB_GID_INDEX: '<node3.gid_index?>', NCCL_IB_TC: '<node3.traffic_class?>', NCCL_SOCKET_IFNAME: <node3.interface>,
-    UCX_NET_DEVICES: '<node3.rdma_device_ports?>,<node3.interface>', UCX_IB_GID_INDEX: '<node3.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node3.traffic_class?>',
-    HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
-    DYN_TCP_RPC_HOST: <node3.ip>, DYN_EVENT_PLANE_HOST: <node3.ip>, DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
-    SGLANG_HOST_IP: <node3.ip>, GLOO_SOCKET_IFNAME: <node3.interface>, MC_TCP_BIND_ADDRESS: <node3.ip>, MC_FORCE_MNNVL: '1',
-    SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1', NCCL_CUMEM_ENABLE: '1'}
+    MC_GID_INDEX: '<node3.mooncake_gid_index?>', MC_IB_TC: '<node3.traffic_class?>', WITH_NVIDIA_PEERMEM: '<node3.peermem?>',
+    NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.library_gid_index?>', NCCL_IB_TC: '<node3.traffic_class?>',
+    NCCL_SOCKET_IFNAME: <node3.interface>, UCX_NET_DEVICES: '<node3.rdma_device_ports?>,<node3.interface>', UCX_IB_GID_INDEX: '<node3.library_gid_index?>',
+    UCX_IB_TRAFFIC_CLASS: '<node3.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp,
+    DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node3.ip>, DYN_EVENT_PLANE_HOST: <node3.ip>, DYN_SYSTEM_PORT: '7503',
+    DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', SGLANG_HOST_IP: <node3.ip>, GLOO_SOCKET_IFNAME: <node3.interface>,
+    MC_TCP_BIND_ADDRESS: <node3.ip>, MC_FORCE_MNNVL: '1', SGLANG_MOONCAKE_CUSTOM_MEM_POOL: 'True', NCCL_MNNVL_ENABLE: '1',
+    NCCL_CUMEM_ENABLE: '1'}
   frontend-0: {run: python3 -m dynamo.frontend --http-port=8000 --router-mode kv, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
     DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
     DYN_TOKENIZER: fastokens}

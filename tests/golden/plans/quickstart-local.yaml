@@ -80,6 +80,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1]
     after: [mooncake-master, store, store-check-0]
     worker: prefill-0
@@ -99,6 +100,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [2, 3]
     after: [mooncake-master, store, store-check-0]
     worker: prefill-1
@@ -118,6 +120,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
     after: [mooncake-master, store, store-check-0]
     worker: decode-0

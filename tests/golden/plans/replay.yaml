@@ -27,3 +27,14 @@ plan:
     ,\n        \"<node2.ip>:6100\",\n        \"<node3.ip>:6100\",\n        \"--rollout-num-gpus\",\n        \"16\",\n    \
     \    \"--rollout-num-gpus-per-engine\",\n        \"4\",\n        \"--rollout-external-router-pd\"\n      ],\n      \"\
     refusals\": []\n    }\n  }\n}\n"
+  logs/links/networks.json: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\": \"mooncake\"\
+    ,\n      \"ends\": [\n        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\"\
+    ,\n          \"processes\": [\n            \"prefill-0\"\n          ],\n          \"side\": \"prefill\"\n        },\n\
+    \        {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-decode\",\n          \"processes\"\
+    : [\n            \"decode-0\"\n          ],\n          \"side\": \"decode\"\n        },\n        {\n          \"host\"\
+    : \"<node2.host>\",\n          \"agent\": \"link-agent-2-decode\",\n          \"processes\": [\n            \"decode-1\"\
+    \n          ],\n          \"side\": \"decode\"\n        },\n        {\n          \"host\": \"<node3.host>\",\n       \
+    \   \"agent\": \"link-agent-3-decode\",\n          \"processes\": [\n            \"decode-2\"\n          ],\n        \
+    \  \"side\": \"decode\"\n        }\n      ],\n      \"is_needed\": true,\n      \"fallback_kind\": \"tcp_fallback\",\n\
+    \      \"only_if_present\": true\n    }\n  ],\n  \"rails\": {\n    \"devices\": [],\n    \"gid_index\": null,\n    \"\
+    traffic_class\": null,\n    \"subnet\": \"\",\n    \"netdevs\": \"\"\n  },\n  \"tolerated\": []\n}\n"

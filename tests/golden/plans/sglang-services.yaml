@@ -138,6 +138,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1]
     container:
       image: /images/sglang.sqsh
@@ -146,7 +147,7 @@ plan:
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, ray-0, ray-1, stage-1, stage-2]
+    after: [etcd, ray-0, ray-1, stage-1, stage-2, link-test, link-agent-1-prefill]
     worker: prefill-0
   - name: prefill-1
     role: prefill
@@ -161,6 +162,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [2, 3]
     container:
       image: /images/sglang.sqsh
@@ -169,7 +171,7 @@ plan:
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, ray-0, ray-1, stage-1, stage-2]
+    after: [etcd, ray-0, ray-1, stage-1, stage-2, link-test, link-agent-1-prefill]
     worker: prefill-1
   - name: decode-0
     role: decode
@@ -184,6 +186,7 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/sglang.sqsh
@@ -192,7 +195,7 @@ plan:
       - {source: /raid/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, ray-0, ray-1, stage-1, stage-2]
+    after: [etcd, ray-0, ray-1, stage-1, stage-2, link-test, link-agent-2-decode]
     worker: decode-0
   - name: frontend-0
     role: frontend
@@ -400,6 +403,68 @@ plan:
     owner: benchmark
     when: closing
     reports: true
+  - name: link-test
+    role: link-test
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, link_test, <output_dir>/logs, <mark>, <node0.ip>]
+    log: link_test.out
+    kind: check
+    timeout: 1800
+    reports: true
+  - name: link-agent-1-prefill
+    role: link-agent
+    stage: link-test
+    node: 1
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-1-prefill, <node1.ip>]
+    log: links/<node1.host>_prefill.out
+    kind: check
+    env: {HEAD_NODE_IP: <node1.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
+      DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn'}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-2-decode
+    role: link-agent
+    stage: link-test
+    node: 2
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-2-decode, <node2.ip>]
+    log: links/<node2.host>_decode.out
+    kind: check
+    env: {HEAD_NODE_IP: <node1.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
+      DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn'}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    container:
+      image: /images/sglang.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: port-watch-0
+    role: port-watch
+    stage: link-test
+    node: 1
+    argv: [<python>, <output_dir>/runtime.pyz, port_watch, <output_dir>/logs]
+    log: port-watch-0.out
+    kind: watcher
+    after: [link-test]
+    stop_seconds: 2
+    critical: false
+    more_nodes: [2]
+    tasks: 2
+    reports: true
   - name: watchdog
     role: watchdog
     stage: workload
@@ -413,7 +478,7 @@ plan:
     log: watchdog.out
     kind: watcher
     after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
-      owners-0]
+      link-test, link-agent-1-prefill, link-agent-2-decode, owners-0]
     reports: true
   - name: last-look
     role: last-look
@@ -554,7 +619,7 @@ plan:
     more_nodes: [1, 2]
     tasks: 3
   ready_after: [etcd, ray-0, ray-1, prefill-0, prefill-1, decode-0, frontend-0, gpus-0, gpus-1, sidecar-0, sidecar-1, canary,
-    owners-0]
+    link-test, link-agent-1-prefill, link-agent-2-decode, owners-0]
   benchmarks:
   - type: custom
     until: [benchmark]
@@ -598,6 +663,14 @@ plan:
       \ behind dynamo do not have\",\n          \"fix\": \"use the sglang engine and frontend.type: sglang-router\"\n    \
       \    },\n        {\n          \"message\": \"miles takes one size for all engines, and these have 2 and 4 GPUs\",\n\
       \          \"fix\": \"give prefill and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n}\n"}
+  - {path: logs/links/networks.json, text: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\"\
+      : \"mooncake\",\n      \"ends\": [\n        {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-prefill\"\
+      ,\n          \"processes\": [\n            \"prefill-0\",\n            \"prefill-1\"\n          ],\n          \"side\"\
+      : \"prefill\"\n        },\n        {\n          \"host\": \"<node2.host>\",\n          \"agent\": \"link-agent-2-decode\"\
+      ,\n          \"processes\": [\n            \"decode-0\"\n          ],\n          \"side\": \"decode\"\n        }\n \
+      \     ],\n      \"is_needed\": true,\n      \"fallback_kind\": \"tcp_fallback\",\n      \"only_if_present\": true\n\
+      \    }\n  ],\n  \"rails\": {\n    \"devices\": [],\n    \"gid_index\": null,\n    \"traffic_class\": null,\n    \"subnet\"\
+      : \"\",\n    \"netdevs\": \"\"\n  },\n  \"tolerated\": []\n}\n"}
   host_memory_limit: 901943132160
   env: {ETCD_AUTH_USERNAME: root, ETCD_AUTH_PASSWORD: <secret.PDCTL_SECRET_OF_JOB>, ETCDCTL_USER: 'root:<secret.PDCTL_SECRET_OF_JOB>',
     SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}

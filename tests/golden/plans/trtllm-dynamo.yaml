@@ -87,10 +87,10 @@ plan:
       --served-model-name, m, --disaggregation-mode, prefill, --extra-engine-args, /logs/trtllm_config_prefill.yaml, --request-plane,
       tcp, --publish-metrics]
     log: <node0.host>_prefill_w0.out
-    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
       NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, GLOO_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: prefill, PROFILE_TYPE: nsys, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4', TLLM_PROFILE_START_STOP: 1-4,
@@ -99,9 +99,9 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
-    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1]
     container:
       image: /images/trtllm.sqsh
@@ -110,7 +110,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-0-prefill]
     probes:
     - {kind: http, target: 'http://<node0.ip>:7500/health', value: 200}
     timeout: 1800
@@ -127,10 +127,10 @@ plan:
       --served-model-name, m, --disaggregation-mode, prefill, --extra-engine-args, /logs/trtllm_config_prefill.yaml, --request-plane,
       tcp, --publish-metrics]
     log: <node0.host>_prefill_w1.out
-    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
       NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, GLOO_SOCKET_IFNAME: <node0.interface>,
-      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: prefill, PROFILE_TYPE: nsys, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4', TLLM_PROFILE_START_STOP: 1-4,
@@ -139,9 +139,9 @@ plan:
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
-    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [2, 3]
     container:
       image: /images/trtllm.sqsh
@@ -150,7 +150,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd, prefill-0]
+    after: [etcd, prefill-0, link-test, link-agent-0-prefill]
     probes:
     - {kind: http, target: 'http://<node0.ip>:7501/health', value: 200}
     timeout: 1800
@@ -167,10 +167,10 @@ plan:
       --served-model-name, m, --disaggregation-mode, decode, --extra-engine-args, /logs/trtllm_config_decode.yaml, --request-plane,
       tcp, --publish-metrics]
     log: <node1.host>_decode_w0.out
-    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
       NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, GLOO_SOCKET_IFNAME: <node1.interface>,
-      UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
+      UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
       HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
       DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
       PROFILING_MODE: decode, PROFILE_TYPE: nsys, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6', TLLM_PROFILE_START_STOP: 2-6,
@@ -180,22 +180,23 @@ plan:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
     - {name: fabric, text: 'case "$SLURMD_NODENAME" in ''<node2.host>'') if [ -n ''<node2.rdma_devices?>'' ]; then export
-        MOONCAKE_DEVICE=''<node2.rdma_devices?>''; else unset MOONCAKE_DEVICE; fi; if [ -n ''<node2.gid_index?>'' ]; then
-        export MC_GID_INDEX=''<node2.gid_index?>''; else unset MC_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then
-        export MC_IB_TC=''<node2.traffic_class?>''; else unset MC_IB_TC; fi; if [ -n ''<node2.peermem?>'' ]; then export WITH_NVIDIA_PEERMEM=''<node2.peermem?>'';
-        else unset WITH_NVIDIA_PEERMEM; fi; if [ -n ''<node2.rdma_device_ports?>'' ]; then export NCCL_IB_HCA=''=<node2.rdma_device_ports?>'';
-        else unset NCCL_IB_HCA; fi; if [ -n ''<node2.gid_index?>'' ]; then export NCCL_IB_GID_INDEX=''<node2.gid_index?>'';
-        else unset NCCL_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then export NCCL_IB_TC=''<node2.traffic_class?>'';
-        else unset NCCL_IB_TC; fi; if [ -n ''<node2.interface>'' ]; then export NCCL_SOCKET_IFNAME=''<node2.interface>'';
-        else unset NCCL_SOCKET_IFNAME; fi; if [ -n ''<node2.interface>'' ]; then export GLOO_SOCKET_IFNAME=''<node2.interface>'';
-        else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>'' ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>,<node2.interface>'';
-        else unset UCX_NET_DEVICES; fi; if [ -n ''<node2.gid_index?>'' ]; then export UCX_IB_GID_INDEX=''<node2.gid_index?>'';
-        else unset UCX_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>'' ]; then export UCX_IB_TRAFFIC_CLASS=''<node2.traffic_class?>'';
-        else unset UCX_IB_TRAFFIC_CLASS; fi;; esac'}
+        MOONCAKE_DEVICE=''<node2.rdma_devices?>''; else unset MOONCAKE_DEVICE; fi; if [ -n ''<node2.mooncake_gid_index?>''
+        ]; then export MC_GID_INDEX=''<node2.mooncake_gid_index?>''; else unset MC_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export MC_IB_TC=''<node2.traffic_class?>''; else unset MC_IB_TC; fi; if [ -n ''<node2.peermem?>'' ]; then
+        export WITH_NVIDIA_PEERMEM=''<node2.peermem?>''; else unset WITH_NVIDIA_PEERMEM; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export NCCL_IB_HCA=''=<node2.rdma_device_ports?>''; else unset NCCL_IB_HCA; fi; if [ -n ''<node2.library_gid_index?>''
+        ]; then export NCCL_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset NCCL_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export NCCL_IB_TC=''<node2.traffic_class?>''; else unset NCCL_IB_TC; fi; if [ -n ''<node2.interface>'' ];
+        then export NCCL_SOCKET_IFNAME=''<node2.interface>''; else unset NCCL_SOCKET_IFNAME; fi; if [ -n ''<node2.interface>''
+        ]; then export GLOO_SOCKET_IFNAME=''<node2.interface>''; else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>,<node2.interface>''; else unset UCX_NET_DEVICES; fi; if
+        [ -n ''<node2.library_gid_index?>'' ]; then export UCX_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset UCX_IB_GID_INDEX;
+        fi; if [ -n ''<node2.traffic_class?>'' ]; then export UCX_IB_TRAFFIC_CLASS=''<node2.traffic_class?>''; else unset
+        UCX_IB_TRAFFIC_CLASS; fi;; esac'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     - {name: GPUs, text: 'if [ "$SLURM_PROCID" -ge 4 ]; then export CUDA_VISIBLE_DEVICES=0,1; fi'}
     - {name: cluster preamble, text: module load cuda, first: true}
     - {name: profiles, text: mkdir -p "$PDCTL_PROFILES"}
-    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/trtllm.sqsh
@@ -204,7 +205,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-1-decode, link-agent-2-decode]
     probes:
     - {kind: http, target: 'http://<node1.ip>:7502/health', value: 200}
     timeout: 1800
@@ -349,6 +350,140 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, benchmark-check, benchmark-start, owners-0]
     reports: true
+  - name: link-test
+    role: link-test
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, link_test, <output_dir>/logs, <mark>, <node0.ip>]
+    log: link_test.out
+    kind: check
+    timeout: 1800
+    reports: true
+  - name: link-agent-0-prefill
+    role: link-agent
+    stage: link-test
+    node: 0
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-0-prefill, <node0.ip>]
+    log: links/<node0.host>_prefill.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
+      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, GLOO_SOCKET_IFNAME: <node0.interface>,
+      UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>', UCX_IB_GID_INDEX: '<node0.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>',
+      HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
+      DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      PROFILING_MODE: prefill, PROFILE_TYPE: nsys, PROFILE_PREFILL_START_STEP: '1', PROFILE_PREFILL_STOP_STEP: '4', TLLM_PROFILE_START_STOP: 1-4,
+      TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/prefill, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_prefill_0,
+      TLLM_NUMA_AWARE_WORKER_AFFINITY: '0', MC_TCP_BIND_ADDRESS: <node0.ip>}
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/trtllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-1-decode
+    role: link-agent
+    stage: link-test
+    node: 1
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-1-decode, <node1.ip>]
+    log: links/<node1.host>_decode.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, GLOO_SOCKET_IFNAME: <node1.interface>,
+      UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
+      HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
+      DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      PROFILING_MODE: decode, PROFILE_TYPE: nsys, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6', TLLM_PROFILE_START_STOP: 2-6,
+      TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/decode, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_decode_0,
+      TLLM_NUMA_AWARE_WORKER_AFFINITY: '0'}
+    shell:
+    - {name: fabric, text: 'case "$SLURMD_NODENAME" in ''<node2.host>'') if [ -n ''<node2.rdma_devices?>'' ]; then export
+        MOONCAKE_DEVICE=''<node2.rdma_devices?>''; else unset MOONCAKE_DEVICE; fi; if [ -n ''<node2.mooncake_gid_index?>''
+        ]; then export MC_GID_INDEX=''<node2.mooncake_gid_index?>''; else unset MC_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export MC_IB_TC=''<node2.traffic_class?>''; else unset MC_IB_TC; fi; if [ -n ''<node2.peermem?>'' ]; then
+        export WITH_NVIDIA_PEERMEM=''<node2.peermem?>''; else unset WITH_NVIDIA_PEERMEM; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export NCCL_IB_HCA=''=<node2.rdma_device_ports?>''; else unset NCCL_IB_HCA; fi; if [ -n ''<node2.library_gid_index?>''
+        ]; then export NCCL_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset NCCL_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export NCCL_IB_TC=''<node2.traffic_class?>''; else unset NCCL_IB_TC; fi; if [ -n ''<node2.interface>'' ];
+        then export NCCL_SOCKET_IFNAME=''<node2.interface>''; else unset NCCL_SOCKET_IFNAME; fi; if [ -n ''<node2.interface>''
+        ]; then export GLOO_SOCKET_IFNAME=''<node2.interface>''; else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>,<node2.interface>''; else unset UCX_NET_DEVICES; fi; if
+        [ -n ''<node2.library_gid_index?>'' ]; then export UCX_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset UCX_IB_GID_INDEX;
+        fi; if [ -n ''<node2.traffic_class?>'' ]; then export UCX_IB_TRAFFIC_CLASS=''<node2.traffic_class?>''; else unset
+        UCX_IB_TRAFFIC_CLASS; fi;; esac'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/trtllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-2-decode
+    role: link-agent
+    stage: link-test
+    node: 2
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-2-decode, <node2.ip>]
+    log: links/<node2.host>_decode.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, GLOO_SOCKET_IFNAME: <node1.interface>,
+      UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>', UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>',
+      HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1',
+      DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      PROFILING_MODE: decode, PROFILE_TYPE: nsys, PROFILE_DECODE_START_STEP: '2', PROFILE_DECODE_STOP_STEP: '6', TLLM_PROFILE_START_STOP: 2-6,
+      TLLM_LLMAPI_ENABLE_NVTX: '1', PDCTL_PROFILES: /logs/profiles/decode, TRTLLM_EPLB_SHM_NAME: moe_shared_<job_id>_decode_0,
+      TLLM_NUMA_AWARE_WORKER_AFFINITY: '0'}
+    shell:
+    - {name: fabric, text: 'case "$SLURMD_NODENAME" in ''<node2.host>'') if [ -n ''<node2.rdma_devices?>'' ]; then export
+        MOONCAKE_DEVICE=''<node2.rdma_devices?>''; else unset MOONCAKE_DEVICE; fi; if [ -n ''<node2.mooncake_gid_index?>''
+        ]; then export MC_GID_INDEX=''<node2.mooncake_gid_index?>''; else unset MC_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export MC_IB_TC=''<node2.traffic_class?>''; else unset MC_IB_TC; fi; if [ -n ''<node2.peermem?>'' ]; then
+        export WITH_NVIDIA_PEERMEM=''<node2.peermem?>''; else unset WITH_NVIDIA_PEERMEM; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export NCCL_IB_HCA=''=<node2.rdma_device_ports?>''; else unset NCCL_IB_HCA; fi; if [ -n ''<node2.library_gid_index?>''
+        ]; then export NCCL_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset NCCL_IB_GID_INDEX; fi; if [ -n ''<node2.traffic_class?>''
+        ]; then export NCCL_IB_TC=''<node2.traffic_class?>''; else unset NCCL_IB_TC; fi; if [ -n ''<node2.interface>'' ];
+        then export NCCL_SOCKET_IFNAME=''<node2.interface>''; else unset NCCL_SOCKET_IFNAME; fi; if [ -n ''<node2.interface>''
+        ]; then export GLOO_SOCKET_IFNAME=''<node2.interface>''; else unset GLOO_SOCKET_IFNAME; fi; if [ -n ''<node2.rdma_device_ports?>''
+        ]; then export UCX_NET_DEVICES=''<node2.rdma_device_ports?>,<node2.interface>''; else unset UCX_NET_DEVICES; fi; if
+        [ -n ''<node2.library_gid_index?>'' ]; then export UCX_IB_GID_INDEX=''<node2.library_gid_index?>''; else unset UCX_IB_GID_INDEX;
+        fi; if [ -n ''<node2.traffic_class?>'' ]; then export UCX_IB_TRAFFIC_CLASS=''<node2.traffic_class?>''; else unset
+        UCX_IB_TRAFFIC_CLASS; fi;; esac'}
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/trtllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: port-watch-0
+    role: port-watch
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, port_watch, <output_dir>/logs]
+    log: port-watch-0.out
+    kind: watcher
+    after: [link-test]
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1, 2]
+    tasks: 3
+    reports: true
   - name: watchdog
     role: watchdog
     stage: workload
@@ -360,7 +495,8 @@ plan:
       'http://<node1.ip>:7502', '-', <output_dir>/logs/<node1.host>_decode_w0.out]
     log: watchdog.out
     kind: watcher
-    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
+    after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, link-test, link-agent-0-prefill, link-agent-1-decode,
+      link-agent-2-decode, owners-0]
     reports: true
   - name: last-look
     role: last-look
@@ -489,7 +625,8 @@ plan:
     when: needed
     more_nodes: [1, 2]
     tasks: 3
-  ready_after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, owners-0]
+  ready_after: [etcd, prefill-0, prefill-1, decode-0, frontend-0, canary, link-test, link-agent-0-prefill, link-agent-1-decode,
+    link-agent-2-decode, owners-0]
   benchmarks:
   - type: trace-replay
     until: [benchmark-check, benchmark]
@@ -527,6 +664,19 @@ plan:
       \ sglang-router\"\n        },\n        {\n          \"message\": \"miles takes one size for all engines, and these have\
       \ 2 and 6 GPUs\",\n          \"fix\": \"give prefill and decode the same `gpus`\"\n        }\n      ]\n    }\n  }\n\
       }\n"}
+  - {path: logs/links/networks.json, text: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\"\
+      : \"ucx\",\n      \"ends\": [\n        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\"\
+      ,\n          \"processes\": [\n            \"prefill-0\",\n            \"prefill-1\"\n          ],\n          \"side\"\
+      : \"prefill\",\n          \"devices\": \"<node0.rdma_devices?>\",\n          \"gid_index\": \"<node0.library_gid_index?>\"\
+      \n        },\n        {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-decode\",\n    \
+      \      \"processes\": [\n            \"decode-0\"\n          ],\n          \"side\": \"decode\",\n          \"devices\"\
+      : \"<node1.rdma_devices?>\",\n          \"gid_index\": \"<node1.library_gid_index?>\"\n        },\n        {\n     \
+      \     \"host\": \"<node2.host>\",\n          \"agent\": \"link-agent-2-decode\",\n          \"processes\": [\n     \
+      \       \"decode-0\"\n          ],\n          \"side\": \"decode\",\n          \"devices\": \"<node2.rdma_devices?>\"\
+      ,\n          \"gid_index\": \"<node2.library_gid_index?>\"\n        }\n      ],\n      \"is_needed\": false,\n     \
+      \ \"fallback_kind\": \"\",\n      \"only_if_present\": false\n    }\n  ],\n  \"rails\": {\n    \"devices\": [],\n  \
+      \  \"gid_index\": null,\n    \"traffic_class\": null,\n    \"subnet\": \"\",\n    \"netdevs\": \"\"\n  },\n  \"tolerated\"\
+      : []\n}\n"}
   host_memory:
   - {node: 0, bytes: 20000000000, owner: prefill-0, use: host KV cache}
   - {node: 0, bytes: 20000000000, owner: prefill-1, use: host KV cache}

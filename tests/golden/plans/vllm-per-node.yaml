@@ -82,20 +82,20 @@ plan:
       '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}', --request-plane, tcp, --dump-config-to, /logs/<node0.host>_prefill_w0_config.json,
       --device-ids, '0,1,2,3', --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '0', --tensor-parallel-size, '8']
     log: <node0.host>_prefill_w0.out
-    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
       NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>',
-      UCX_IB_GID_INDEX: '<node0.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
-      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>, DYN_EVENT_PLANE_HOST: <node0.ip>,
-      DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', VLLM_HOST_IP: <node0.ip>,
-      GLOO_SOCKET_IFNAME: <node0.interface>, MC_TCP_BIND_ADDRESS: <node0.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5400', VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>,
-      DYN_VLLM_KV_EVENT_PORT: '5200'}
+      UCX_IB_GID_INDEX: '<node0.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
+      DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>, MC_TCP_BIND_ADDRESS: <node0.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5400',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>, DYN_VLLM_KV_EVENT_PORT: '5200'}
     unset: [VLLM_PORT]
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/vllm.sqsh
@@ -104,7 +104,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-0-prefill]
     worker: prefill-0
   - name: prefill-0.1
     role: prefill
@@ -115,20 +115,20 @@ plan:
       --device-ids, '0,1,2,3', --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '1', --headless, --tensor-parallel-size,
       '8']
     log: <node1.host>_prefill_w0.out
-    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
       NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>',
-      UCX_IB_GID_INDEX: '<node1.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
-      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>, DYN_EVENT_PLANE_HOST: <node1.ip>,
-      DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', VLLM_HOST_IP: <node1.ip>,
-      GLOO_SOCKET_IFNAME: <node1.interface>, MC_TCP_BIND_ADDRESS: <node1.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5401', VLLM_NIXL_SIDE_CHANNEL_HOST: <node1.ip>,
-      DYN_VLLM_KV_EVENT_PORT: '5201'}
+      UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>,
+      DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>, MC_TCP_BIND_ADDRESS: <node1.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5401',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node1.ip>, DYN_VLLM_KV_EVENT_PORT: '5201'}
     unset: [VLLM_PORT]
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/vllm.sqsh
@@ -137,7 +137,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-1-prefill]
     worker: prefill-0
   - name: decode-0
     role: decode
@@ -149,20 +149,20 @@ plan:
         "endpoint": "tcp://*:5202"}', --data-parallel-size-local, '4', --data-parallel-start-rank, '0', --data-parallel-hybrid-lb,
       --data-parallel-address, <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
     log: <node2.host>_decode_w0.out
-    env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.mooncake_gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.library_gid_index?>',
       NCCL_IB_TC: '<node2.traffic_class?>', NCCL_SOCKET_IFNAME: <node2.interface>, UCX_NET_DEVICES: '<node2.rdma_device_ports?>,<node2.interface>',
-      UCX_IB_GID_INDEX: '<node2.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
-      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node2.ip>, DYN_EVENT_PLANE_HOST: <node2.ip>,
-      DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', VLLM_HOST_IP: <node2.ip>,
-      GLOO_SOCKET_IFNAME: <node2.interface>, MC_TCP_BIND_ADDRESS: <node2.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402', VLLM_NIXL_SIDE_CHANNEL_HOST: <node2.ip>,
-      DYN_VLLM_KV_EVENT_PORT: '5202'}
+      UCX_IB_GID_INDEX: '<node2.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node2.ip>,
+      DYN_EVENT_PLANE_HOST: <node2.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node2.ip>, GLOO_SOCKET_IFNAME: <node2.interface>, MC_TCP_BIND_ADDRESS: <node2.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node2.ip>, DYN_VLLM_KV_EVENT_PORT: '5202'}
     unset: [VLLM_PORT]
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/vllm.sqsh
@@ -171,7 +171,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-2-decode]
     worker: decode-0
   - name: decode-0.1
     role: decode
@@ -183,20 +183,20 @@ plan:
         "endpoint": "tcp://*:5206"}', --data-parallel-size-local, '4', --data-parallel-start-rank, '4', --data-parallel-hybrid-lb,
       --data-parallel-address, <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
     log: <node3.host>_decode_w0.out
-    env: {MOONCAKE_DEVICE: '<node3.rdma_devices?>', MC_GID_INDEX: '<node3.gid_index?>', MC_IB_TC: '<node3.traffic_class?>',
-      WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.gid_index?>',
+    env: {MOONCAKE_DEVICE: '<node3.rdma_devices?>', MC_GID_INDEX: '<node3.mooncake_gid_index?>', MC_IB_TC: '<node3.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.library_gid_index?>',
       NCCL_IB_TC: '<node3.traffic_class?>', NCCL_SOCKET_IFNAME: <node3.interface>, UCX_NET_DEVICES: '<node3.rdma_device_ports?>,<node3.interface>',
-      UCX_IB_GID_INDEX: '<node3.gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node3.traffic_class?>', HEAD_NODE_IP: <node0.ip>, ETCD_ENDPOINTS: 'http://<node0.ip>:2379',
-      DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node3.ip>, DYN_EVENT_PLANE_HOST: <node3.ip>,
-      DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn', VLLM_HOST_IP: <node3.ip>,
-      GLOO_SOCKET_IFNAME: <node3.interface>, MC_TCP_BIND_ADDRESS: <node3.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402', VLLM_NIXL_SIDE_CHANNEL_HOST: <node3.ip>,
-      DYN_VLLM_KV_EVENT_PORT: '5206'}
+      UCX_IB_GID_INDEX: '<node3.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node3.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node3.ip>,
+      DYN_EVENT_PLANE_HOST: <node3.ip>, DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node3.ip>, GLOO_SOCKET_IFNAME: <node3.interface>, MC_TCP_BIND_ADDRESS: <node3.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node3.ip>, DYN_VLLM_KV_EVENT_PORT: '5206'}
     unset: [VLLM_PORT]
     shell:
     - {name: open files, text: '[ "$(ulimit -Sn)" -ge 1048576 ] 2>/dev/null || ulimit -Sn 1048576 2>/dev/null || ulimit -Sn
         "$(ulimit -Hn)" || true'}
-    - {name: cluster preamble, text: module load cuda, first: true}
     - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
     gpus: [0, 1, 2, 3]
     container:
       image: /images/vllm.sqsh
@@ -205,7 +205,7 @@ plan:
       - {source: /models/m, target: /model}
       - {source: /work/configs, target: /configs}
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
-    after: [etcd]
+    after: [etcd, link-test, link-agent-3-decode]
     worker: decode-0
   - name: frontend-0
     role: frontend
@@ -304,6 +304,140 @@ plan:
       - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
     after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, benchmark-check, owners-0]
     reports: true
+  - name: link-test
+    role: link-test
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, link_test, <output_dir>/logs, <mark>, <node0.ip>]
+    log: link_test.out
+    kind: check
+    timeout: 1800
+    reports: true
+  - name: link-agent-0-prefill
+    role: link-agent
+    stage: link-test
+    node: 0
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-0-prefill, <node0.ip>]
+    log: links/<node0.host>_prefill.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
+      NCCL_IB_TC: '<node0.traffic_class?>', NCCL_SOCKET_IFNAME: <node0.interface>, UCX_NET_DEVICES: '<node0.rdma_device_ports?>,<node0.interface>',
+      UCX_IB_GID_INDEX: '<node0.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node0.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node0.ip>,
+      DYN_EVENT_PLANE_HOST: <node0.ip>, DYN_SYSTEM_PORT: '7500', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node0.ip>, GLOO_SOCKET_IFNAME: <node0.interface>, MC_TCP_BIND_ADDRESS: <node0.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5400',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>, DYN_VLLM_KV_EVENT_PORT: '5200'}
+    unset: [VLLM_PORT]
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/vllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-1-prefill
+    role: link-agent
+    stage: link-test
+    node: 1
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-1-prefill, <node1.ip>]
+    log: links/<node1.host>_prefill.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
+      NCCL_IB_TC: '<node1.traffic_class?>', NCCL_SOCKET_IFNAME: <node1.interface>, UCX_NET_DEVICES: '<node1.rdma_device_ports?>,<node1.interface>',
+      UCX_IB_GID_INDEX: '<node1.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node1.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node1.ip>,
+      DYN_EVENT_PLANE_HOST: <node1.ip>, DYN_SYSTEM_PORT: '7501', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node1.ip>, GLOO_SOCKET_IFNAME: <node1.interface>, MC_TCP_BIND_ADDRESS: <node1.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5401',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node1.ip>, DYN_VLLM_KV_EVENT_PORT: '5201'}
+    unset: [VLLM_PORT]
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/vllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-2-decode
+    role: link-agent
+    stage: link-test
+    node: 2
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-2-decode, <node2.ip>]
+    log: links/<node2.host>_decode.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.mooncake_gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.library_gid_index?>',
+      NCCL_IB_TC: '<node2.traffic_class?>', NCCL_SOCKET_IFNAME: <node2.interface>, UCX_NET_DEVICES: '<node2.rdma_device_ports?>,<node2.interface>',
+      UCX_IB_GID_INDEX: '<node2.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node2.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node2.ip>,
+      DYN_EVENT_PLANE_HOST: <node2.ip>, DYN_SYSTEM_PORT: '7502', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node2.ip>, GLOO_SOCKET_IFNAME: <node2.interface>, MC_TCP_BIND_ADDRESS: <node2.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node2.ip>, DYN_VLLM_KV_EVENT_PORT: '5202'}
+    unset: [VLLM_PORT]
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/vllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: link-agent-3-decode
+    role: link-agent
+    stage: link-test
+    node: 3
+    argv: [python3, /pdctl/runtime.pyz, link_agent, /logs, <mark>, link-agent-3-decode, <node3.ip>]
+    log: links/<node3.host>_decode.out
+    kind: check
+    env: {MOONCAKE_DEVICE: '<node3.rdma_devices?>', MC_GID_INDEX: '<node3.mooncake_gid_index?>', MC_IB_TC: '<node3.traffic_class?>',
+      WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.library_gid_index?>',
+      NCCL_IB_TC: '<node3.traffic_class?>', NCCL_SOCKET_IFNAME: <node3.interface>, UCX_NET_DEVICES: '<node3.rdma_device_ports?>,<node3.interface>',
+      UCX_IB_GID_INDEX: '<node3.library_gid_index?>', UCX_IB_TRAFFIC_CLASS: '<node3.traffic_class?>', HEAD_NODE_IP: <node0.ip>,
+      ETCD_ENDPOINTS: 'http://<node0.ip>:2379', DYN_REQUEST_PLANE: tcp, DYN_SKIP_SGLANG_LOG_FORMATTING: '1', DYN_TCP_RPC_HOST: <node3.ip>,
+      DYN_EVENT_PLANE_HOST: <node3.ip>, DYN_SYSTEM_PORT: '7503', DYN_LOG: 'info,dynamo_runtime::pipeline::network::ingress::push_handler=warn',
+      VLLM_HOST_IP: <node3.ip>, GLOO_SOCKET_IFNAME: <node3.interface>, MC_TCP_BIND_ADDRESS: <node3.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5402',
+      VLLM_NIXL_SIDE_CHANNEL_HOST: <node3.ip>, DYN_VLLM_KV_EVENT_PORT: '5206'}
+    unset: [VLLM_PORT]
+    shell:
+    - {name: memlock, text: ulimit -l unlimited 2>/dev/null || ulimit -S -l "$(ulimit -H -l)" || true}
+    - {name: cluster preamble, text: module load cuda, first: true}
+    container:
+      image: /images/vllm.sqsh
+      mounts:
+      - {source: <logs>, target: /logs}
+      - {source: /models/m, target: /model}
+      - {source: /work/configs, target: /configs}
+      - {source: <output_dir>/runtime.pyz, target: /pdctl/runtime.pyz, flags: ro}
+    timeout: 1800
+    stop_seconds: 2
+  - name: port-watch-0
+    role: port-watch
+    stage: link-test
+    node: 0
+    argv: [<python>, <output_dir>/runtime.pyz, port_watch, <output_dir>/logs]
+    log: port-watch-0.out
+    kind: watcher
+    after: [link-test]
+    stop_seconds: 2
+    critical: false
+    more_nodes: [1, 2, 3]
+    tasks: 4
+    reports: true
   - name: watchdog
     role: watchdog
     stage: workload
@@ -314,7 +448,8 @@ plan:
       --worker, decode-0, 'http://<node2.ip>:7502', '-', <output_dir>/logs/<node2.host>_decode_w0.out]
     log: watchdog.out
     kind: watcher
-    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
+    after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, link-test, link-agent-0-prefill, link-agent-1-prefill,
+      link-agent-2-decode, link-agent-3-decode, owners-0]
     reports: true
   - name: last-look
     role: last-look
@@ -438,7 +573,8 @@ plan:
     when: needed
     more_nodes: [1, 2, 3]
     tasks: 4
-  ready_after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, owners-0]
+  ready_after: [etcd, prefill-0, prefill-0.1, decode-0, decode-0.1, frontend-0, canary, link-test, link-agent-0-prefill, link-agent-1-prefill,
+    link-agent-2-decode, link-agent-3-decode, owners-0]
   benchmarks:
   - type: gsm8k
     until: [benchmark-check, benchmark]
@@ -476,6 +612,21 @@ plan:
       \      \"--rollout-external-router-pd\"\n      ],\n      \"refusals\": [\n        {\n          \"message\": \"miles\
       \ drives SGLang's own API, which workers behind dynamo do not have\",\n          \"fix\": \"use the sglang engine and\
       \ frontend.type: sglang-router\"\n        }\n      ]\n    }\n  }\n}\n"}
+  - {path: logs/links/networks.json, text: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\"\
+      : \"ucx\",\n      \"ends\": [\n        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\"\
+      ,\n          \"processes\": [\n            \"prefill-0\"\n          ],\n          \"side\": \"prefill\",\n         \
+      \ \"devices\": \"<node0.rdma_devices?>\",\n          \"gid_index\": \"<node0.library_gid_index?>\"\n        },\n   \
+      \     {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-prefill\",\n          \"processes\"\
+      : [\n            \"prefill-0.1\"\n          ],\n          \"side\": \"prefill\",\n          \"devices\": \"<node1.rdma_devices?>\"\
+      ,\n          \"gid_index\": \"<node1.library_gid_index?>\"\n        },\n        {\n          \"host\": \"<node2.host>\"\
+      ,\n          \"agent\": \"link-agent-2-decode\",\n          \"processes\": [\n            \"decode-0\"\n          ],\n\
+      \          \"side\": \"decode\",\n          \"devices\": \"<node2.rdma_devices?>\",\n          \"gid_index\": \"<node2.library_gid_index?>\"\
+      \n        },\n        {\n          \"host\": \"<node3.host>\",\n          \"agent\": \"link-agent-3-decode\",\n    \
+      \      \"processes\": [\n            \"decode-0.1\"\n          ],\n          \"side\": \"decode\",\n          \"devices\"\
+      : \"<node3.rdma_devices?>\",\n          \"gid_index\": \"<node3.library_gid_index?>\"\n        }\n      ],\n      \"\
+      is_needed\": false,\n      \"fallback_kind\": \"\",\n      \"only_if_present\": false\n    }\n  ],\n  \"rails\": {\n\
+      \    \"devices\": [],\n    \"gid_index\": null,\n    \"traffic_class\": null,\n    \"subnet\": \"\",\n    \"netdevs\"\
+      : \"\"\n  },\n  \"tolerated\": []\n}\n"}
   host_memory_limit: 901943132160
   env: {ETCD_AUTH_USERNAME: root, ETCD_AUTH_PASSWORD: <secret.PDCTL_SECRET_OF_JOB>, ETCDCTL_USER: 'root:<secret.PDCTL_SECRET_OF_JOB>',
     SRTCTL_OUTPUT_DIR: <output_dir>, SRTCTL_SOURCE_DIR: /work}

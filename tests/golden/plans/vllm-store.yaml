@@ -67,3 +67,17 @@ plan:
     \ engine and frontend.type: sglang-router\"\n        },\n        {\n          \"message\": \"miles takes one size for\
     \ all engines, and these have 2 and 4 GPUs\",\n          \"fix\": \"give prefill and decode the same `gpus`\"\n      \
     \  }\n      ]\n    }\n  }\n}\n"
+  logs/links/networks.json: "{\n  \"networks\": [\n    {\n      \"carries\": \"the KV cache\",\n      \"library\": \"ucx\"\
+    ,\n      \"ends\": [\n        {\n          \"host\": \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\"\
+    ,\n          \"processes\": [\n            \"prefill-0\"\n          ],\n          \"side\": \"prefill\"\n        },\n\
+    \        {\n          \"host\": \"<node1.host>\",\n          \"agent\": \"link-agent-1-decode\",\n          \"processes\"\
+    : [\n            \"decode-0\",\n            \"decode-0.1\"\n          ],\n          \"side\": \"decode\"\n        }\n\
+    \      ],\n      \"is_needed\": false,\n      \"fallback_kind\": \"\",\n      \"only_if_present\": false\n    },\n   \
+    \ {\n      \"carries\": \"the store\",\n      \"library\": \"mooncake\",\n      \"ends\": [\n        {\n          \"host\"\
+    : \"<node0.host>\",\n          \"agent\": \"link-agent-0-prefill\",\n          \"processes\": [\n            \"prefill-0\"\
+    \n          ],\n          \"devices\": \"<node0.rdma_devices?>\"\n        },\n        {\n          \"host\": \"<node1.host>\"\
+    ,\n          \"agent\": \"link-agent-1-decode\",\n          \"processes\": [\n            \"decode-0\",\n            \"\
+    decode-0.1\"\n          ],\n          \"devices\": \"<node1.rdma_devices?>\"\n        }\n      ],\n      \"is_needed\"\
+    : true,\n      \"fallback_kind\": \"rdma_device_missing\",\n      \"only_if_present\": false\n    }\n  ],\n  \"rails\"\
+    : {\n    \"devices\": [],\n    \"gid_index\": null,\n    \"traffic_class\": null,\n    \"subnet\": \"\",\n    \"netdevs\"\
+    : \"\"\n  },\n  \"tolerated\": []\n}\n"

@@ -18,11 +18,10 @@ _SLURM_STATES = {
     "NODE_FAIL": "node_lost",
     "BOOT_FAIL": "node_lost",
     "PREEMPTED": "preempted",
-    "OUT_OF_MEMORY": "host_memory_exhausted",
 }
 
 
 def slurm_cause(state: str) -> Cause | None:
     """Return the cause that one of Slurm's final states stands for."""
-    signature = BY_KIND.get(_SLURM_STATES.get(state, ""))
+    signature = limits.CGROUP_KILL if state == "OUT_OF_MEMORY" else BY_KIND.get(_SLURM_STATES.get(state, ""))
     return Cause(signature.kind, signature.message, signature.fix) if signature else None

@@ -4,6 +4,19 @@ from launcher.runtime.diagnose.signature import Signature
 
 _SHARED_MEMORY = "make room in the node's /dev/shm, and let the container mount it"
 
+CGROUP_KILL = Signature(
+    "host_memory_exhausted",
+    "a process was killed because the job's cgroup had no memory left",
+    'raise sbatch_directives.mem, where "0" asks for all that the node has; if the job has that already, lower '
+    "hicache-size (it is per rank) or the Mooncake segments",
+    lasting=(
+        r"Detected \d+ oom.kill event",
+        r"tasks? \S+ Out Of Memory",
+        r"Memory cgroup out of memory: Killed process",
+        r"Exceeded (?:job|step) memory limit",
+    ),
+)
+
 SIGNATURES = (
     Signature(
         "host_memory_exhausted",
@@ -24,18 +37,14 @@ SIGNATURES = (
             r"Please check that /dev/shm",
             r"Error while creating shared memory segment",
         ),
-        lasting=(
-            r"Detected \d+ oom.kill event",
-            r"tasks? \S+ Out Of Memory",
-            r"Out of memory: Killed process",
-            r"Exceeded (?:job|step) memory limit",
-        ),
+        lasting=(r"(?<!cgroup )Out of memory: Killed process",),
         advice=(
             (r"mmap failed \(hugepage=yes", "reserve more huge pages on the node, or unset MC_STORE_USE_HUGEPAGE"),
             (r"check that /dev/shm", _SHARED_MEMORY),
             (r"creating shared memory segment", _SHARED_MEMORY),
         ),
     ),
+    CGROUP_KILL,
     Signature(
         "open_files_limit",
         "the process reached its limit of open files",

@@ -37,7 +37,7 @@ _PATH = (
     "rdma_path_unreachable",
     "RDMA packets do not get from one node's device to the other's",
     "if the rails are isolated, set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role or use one rail; "
-    "otherwise check that both nodes have the same MTU",
+    "otherwise run pdctl doctor --links on both nodes, which tells a filtered port from an MTU",
 )
 _PORT_DOWN = (
     "rdma_port_down",
@@ -145,6 +145,13 @@ SIGNATURES = (
         symptoms=(*_NO_DEVICE_LEFT, *_NVLINK_FAILED, r"NIXL_ERR_BACKEND"),
         cleared_by=(_DEVICE_OPENED,),
         general=True,
+    ),
+    Signature(
+        _PATH[0],
+        "the peer refuses RDMA packets of this size, as it does when the two nodes' MTUs differ",
+        "give the fabric's interfaces one MTU, or set MC_MTU=1024 for every role and store",
+        patterns=(r"Process failed for slice.*remote invalid request error",),
+        symptoms=TRANSFER_FAILED,
     ),
     # The GID is no suspect if Mooncake chose it, and it is not one of the two link-local ones that come first.
     Signature(
