@@ -207,7 +207,10 @@ class History:
 
 
 def _ending(event: Event) -> Ending:
-    return Ending(str(event.get("state")), event["cause"] if isinstance(event.get("cause"), dict) else None)
+    cause = event["cause"] if isinstance(event.get("cause"), dict) else None
+    # Earlier releases stored only `node`.
+    nodes = str(cause["node"]).split(",") if cause and cause.get("node") else []
+    return Ending(str(event.get("state")), cause and {**cause, "nodes": cause.get("nodes", nodes)})
 
 
 def worker_of(process: str) -> str:

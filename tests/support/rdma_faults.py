@@ -13,17 +13,24 @@ FILTER += " add rule inet f i %s udp dport 4791 drop"
 #: A client of the store on node01. Once there is the file `go`, it puts an object into node02's segment and gets it.
 #: It connects only then, since Soft-RoCE never gives up a connection that a failover has broken, as a card does.
 CLIENT = """
-import os, sys, time
+import json, os, sys, time
 from mooncake.store import MooncakeDistributedStore, ReplicateConfig
 from urllib.request import urlopen
 
+began = time.time()
+print("waiting", flush=True)
 while not os.path.exists(sys.argv[1]):
     time.sleep(0.5)
 segments = urlopen("http://10.78.0.1:8702/get_all_segments").read().decode().split()
 config, store, value = ReplicateConfig(), MooncakeDistributedStore(), os.urandom(1 << 18)
 (config.preferred_segment,) = [name for name in segments if name.startswith("10.78.0.2:")]
 assert not store.setup("10.78.0.1", "http://10.78.0.1:8701/metadata", 0, 1 << 22, "rdma", "", "10.78.0.1:8700")
-os._exit(store.put("key", value, config) != 0 or store.get("key") != value)
+assert not store.put("key", value, config) and store.get("key") == value
+point = {"max_concurrency": 1, "num_prompts": 1, "completed": 1, "output_throughput": 1, "total_token_throughput": 2}
+os.mkdir(folder := os.environ["PDCTL_LOGS"] + "/own")
+with open(folder + "/results_concurrency_1.json", "w") as file:
+    json.dump(point | {"benchmark_start_time_unix": began, "benchmark_end_time_unix": time.time()}, file)
+os._exit(0)
 """
 
 
@@ -96,6 +103,7 @@ def a_store_moves_its_bytes_over_rdma_and_outlives_a_failover(guests):
         # No packet holds more than 4 KiB.
         least = checks[0]["object_bytes"] // 4096
         assert all(now - before > least for now, before in zip(guests.packets("node02"), packets, strict=True))
+        eventually(lambda: "waiting" in run.log("benchmark.out"), HANG_SECONDS, "the client's start")
         active = guests.on("node02", "cat /sys/class/net/bond0/bonding/active_slave").strip()
         with unplugged(guests, "node02", active):
             lost = run.await_event("link_down", HANG_SECONDS)
@@ -105,7 +113,12 @@ def a_store_moves_its_bytes_over_rdma_and_outlives_a_failover(guests):
             (login.cwd / "go").touch()
             assert run.await_event("ended", HANG_SECONDS)["state"] == "succeeded", run.story()
             assert guests.packets("node02")[1] - received >= (1 << 18) // 4096
-    assert login.status(run)["warnings"] == [f"on node02, bond0 under mlx5_bond_0 lost {active}"]
+    (point,), incident = run.results().values(), f"on node02, bond0 under mlx5_bond_0 lost {active}"
+    assert (point["marks"], point["incidents"], login.status(run)["warnings"]) == (
+        ["disturbed"],
+        [incident],
+        [incident],
+    )
 
 
 def a_filtered_port_stops_the_job_and_both_ends_are_named(guests):

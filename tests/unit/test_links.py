@@ -14,6 +14,7 @@ from launcher.runtime.links.network import End, Network, Networks
 from launcher.runtime.links.watch import PortWatch
 from launcher.step_io import REPORT_PREFIX
 from tests.support import sysfs
+from tests.support.clock import reports
 from tests.support.recipes import BARE, MASTER, MOCKER, SGLANG, STORE, changed, plan_of, process, site
 
 RDMA_STORE = changed(STORE, placement={"node": "decode"}, env={"MOONCAKE_PROTOCOL": "rdma"})
@@ -120,6 +121,14 @@ def test_only_the_ports_that_a_job_uses_count(tmp_path, capsys):
     node = Node(tmp_path, capsys, devices='{"0": "mlx5_1"}')
     assert node.after(port(0, up=False)) == []
     assert [report["event"] for report in node.after(port(1, up=False))] == ["link_down", "suspect"]
+
+
+@pytest.mark.parametrize(("library", "events"), [("mooncake", ["link_down"]), ("ucx", [])])
+def test_a_port_that_is_down_already_counts_only_if_the_survey_would_have_refused_it(tmp_path, capsys, library, events):
+    sysfs.write(tmp_path, port(0, up=False), port(1, up=True))
+    network = Network("the KV cache", library, (End("n1", devices="mlx5_0,mlx5_1"),))
+    PortWatch(Networks((network,), Rails()), "n1", str(tmp_path)).look()
+    assert [report["event"] for report in reports(capsys.readouterr().out, "link_down")] == events
 
 
 @pytest.mark.parametrize(("mode", "is_brief"), [("802.3ad 4", False), ("active-backup 1", True)])

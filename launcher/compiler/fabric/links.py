@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from launcher.compiler.build import Build
+from launcher.compiler.fabric.node_requirements import as_surveyed
 from launcher.compiler.fabric.traffic import (
     StoreClient,
     Variables,
@@ -57,8 +58,10 @@ def _with_test(build: Build, plan: Plan, ends: Sequence[End]) -> Plan:
     for end in ends:
         process = steps[end.processes[0]]
         # The setup script may need what the worker waits for.
-        is_set_up = any(step.name == SETUP_SCRIPT for step in process.shell)
-        after = tuple(name for name in process.after if name not in waiting) if is_set_up else ()
+        if any(step.name == SETUP_SCRIPT for step in process.shell):
+            after = tuple(name for name in process.after if name not in waiting)
+        else:
+            process, after = replace(process, container=as_surveyed(process.container)), ()
         agents[end.agent] = _agent(build, end, process, tuple(dict.fromkeys((*setups, *after))))
         for name in end.processes:
             agents_of.setdefault(name, {_LEADER: None})[end.agent] = None

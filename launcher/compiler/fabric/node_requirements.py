@@ -21,7 +21,7 @@ from launcher.diagnostics import choose_from
 from launcher.holes import Text, refs_in
 from launcher.plan import Needs, Plan, Rails, Setting, Survey
 from launcher.step_io import device_names
-from launcher.steps import Step
+from launcher.steps import Container, Step
 from launcher.values import replace
 
 RDMA_KINDS = ("rdma_devices", "rdma_device_ports", "gid_index", "mooncake_gid_index", "library_gid_index")
@@ -96,12 +96,11 @@ def _needs(build: Build, processes: Sequence[Step], clients: dict[str, StoreClie
     plain = [process for process in vital if process.container == container and _is_plain(process)]
     prepared = any(step.first for process in processes if process.container == container for step in process.shell)
     own = [clients[process.name] for process in vital if process.name in clients]
-    early = container and replace(container, mounts=tuple(m for m in container.mounts if _is_early(m.source, m.target)))
     modules = (str(p.argv[2]).partition(".")[0] for p in plain if p.argv[:2] == ("python3", "-m"))
     settings = (setting for p in vital for setting in _settings(build, p, clients.get(p.name)))
     return Needs(
         nodes=(),
-        container=early,
+        container=as_surveyed(container),
         shell=site_preamble(build) if prepared else (),
         srun=tuple(o for o in (seen.srun if seen and container else ()) if re.match(r"--(no-)?container-(?!save)", o)),
         paths=() if build.mode.local else tuple(dict.fromkeys(_paths(build, vital))),
@@ -112,6 +111,11 @@ def _needs(build: Build, processes: Sequence[Step], clients: dict[str, StoreClie
         settings=() if build.mode.rehearse else tuple(dict.fromkeys(settings)),
         locked_bytes=max((client.locked_bytes for client in own if client.protocol == "rdma"), default=0),
     )
+
+
+def as_surveyed(container: Container | None) -> Container | None:
+    """Return a container less the mounts that depend on its node, which a step of the job may first have to make."""
+    return container and replace(container, mounts=tuple(m for m in container.mounts if _is_early(m.source, m.target)))
 
 
 def _is_early(*texts: Text) -> bool:

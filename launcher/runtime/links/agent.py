@@ -41,17 +41,13 @@ class Agent:
         self._log, self._read = os.memfd_create("mooncake"), 0
 
     def serve(self) -> None:
-        """Return when the leader has finished."""
+        """Return when the leader has gone."""
         commands: dict[str, Callable[..., object]] = {"start": self._start, "move": self._move, "scan": _scan}
-        try:
+        with contextlib.suppress(OSError):
             while True:
-                try:
-                    command, *arguments = self._leader.receive()
-                except OSError:
-                    return
+                command, *arguments = self._leader.receive()
                 self._leader.send(commands[command](*arguments))
-        finally:
-            self._stop()
+        self._stop()
 
     def _start(self, request: Mapping[str, Any]) -> dict[str, Any]:
         self._stop()

@@ -27,10 +27,9 @@ def main(argv: list[str]) -> int:
     address = found["addresses"].get(node.interface_of(found, request["interface"]), "127.0.0.1")
     is_leader = os.environ.get("SLURM_PROCID", "0") == "0"
     if is_leader and (agent := os.fork()):
-        try:
-            _lead(folder, request["mark"], address, rails)
-        finally:
-            os.waitpid(agent, 0)
+        # If the leader fails, srun ends the agents.
+        _lead(folder, request["mark"], address, rails)
+        os.waitpid(agent, 0)
         return 0
     choice = choose(found, rails)
     settings = {"MC_GID_INDEX": pinned_for_mooncake(found, choice), "MC_IB_TC": rails.traffic_class}

@@ -82,6 +82,8 @@ def start(
 
     whole, said = started(devices), log()
     gids = {device: (int(index), _address(gid)) for device, index, gid in _OPENED.findall(said)}
+    if not gids and "Found 0 HCAs" not in said:
+        raise Untestable("Mooncake's log does not say which devices it has opened")
     if not gids:
         transport = "tcp" if "TcpTransport" in said else "nvlink"
         engines = {"": RailEngine(whole, address, slots)} if transport == "tcp" else {}

@@ -40,9 +40,7 @@ def watched_for(end: End, node: Node, rails: Rails, root: str) -> list[list[Watc
     """Return what to watch of each port that an end uses."""
     named = "" if str(end.devices).endswith(".json") else device_names(str(end.devices))
     allowed = os.environ.get("MC_TE_FILTERS", "").replace(",", " ").split()
-    devices = tuple(filter(None, named.split(","))) or rails.devices
-    # A port that the end was given counts even if it has gone down since the survey.
-    links = choose(_with_ports_up(node) if devices else node, replace(rails, devices=devices)).links
+    links = choose(node, replace(rails, devices=tuple(filter(None, named.split(","))) or rails.devices)).links
     return [list(_of_port(link, end, node, root)) for link in links if not allowed or link.device in allowed]
 
 
@@ -72,10 +70,14 @@ def _of_port(link: Link, end: End, node: Node, root: str) -> Iterator[Watched]:
 class PortWatch:
     def __init__(self, planned: Networks, host: str, root: str = "/sys") -> None:
         node, self._host = sysfs.scan(root), host
-        ends = [(end, network.is_needed) for network in planned.networks for end in network.ends if end.host == host]
-        self._ends = [
-            (end.processes if needed else (), watched_for(end, node, planned.rails, root)) for end, needed in ends
-        ]
+        is_strict = "rdma_port_down" not in planned.tolerated
+        #: The ports of each end, and the processes that cannot do without them.
+        self._ends: list[tuple[Sequence[str], list[list[Watched]]]] = []
+        for network, end in [(own, end) for own in planned.networks for end in own.ends if end.host == host]:
+            # The survey has seen the ports that Mooncake is given up, so one that is down now has gone down since.
+            is_surveyed = is_strict and network.library == "mooncake" and end.devices
+            ports = watched_for(end, _with_ports_up(node) if is_surveyed else node, planned.rails, root)
+            self._ends.append((end.processes if is_strict and network.is_needed else (), ports))
         self._all = list(dict.fromkeys(one for _, ports in self._ends for port in ports for one in port))
         self._down: set[Watched] = set()
         self._cut_off: dict[str, float] = {}
