@@ -35,6 +35,7 @@ def command_in(job: Job, name: str, command: Sequence[str], is_terminal: bool) -
     started, process = live.started[name], plan.steps[0]
     entry = started.get("entry") or {}
     shell = entry.get("shell", "bash")
+    process = replace(process, env={**process.env, **started.get("settings", {})})
     own = _as_a_visit(process, plan, command or [shell], entry)
     env = outside_any_job(os.environ)
     if plan.local:

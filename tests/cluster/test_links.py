@@ -97,6 +97,7 @@ def test_a_setting_that_the_test_finds_goes_to_all_workers_or_to_none(login, lab
         for role in ("prefill", "decode"):
             assert given(run, f"*_{role}_*.out")["env"]["MC_ENABLE_DEST_DEVICE_AFFINITY"] == "1"
         update.kill()
+    assert login("exec", run.id, "decode-0", "--", "printenv", "MC_ENABLE_DEST_DEVICE_AFFINITY").out == "1\n"
 
 
 def test_a_port_that_goes_down_shows_in_the_status_and_fails_the_job_with_its_node(login, lab, fake_clock):

@@ -168,7 +168,7 @@ def a_bond_with_no_ipv4_address_is_named(guests):
         assert cause["node"] == "node02" and "IP address" in cause["fix"]
         # Without `fabric`, Mooncake takes the link-local address, and only the link test can tell.
         cause = fails(guests.login(), store_job(), "rdma_path_unreachable")
-    assert "node02 (mlx5_bond_0, fe80:" in cause["message"] and "GID" in cause["message"]
+    assert cause["node"] == "node02" and "IP address" in cause["fix"] and "GID" in cause["message"]
 
 
 def unequal_mtus_are_mended_unless_the_recipe_sets_its_own(guests):

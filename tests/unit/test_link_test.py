@@ -171,6 +171,11 @@ def test_what_a_setting_mends_is_set(fabric, expected):
         assert f"so pdctl sets {mend.name}={mend.value}" in advice.warning_of(mend, "pdctl sets").message
 
 
+def test_a_bad_node_is_found_beside_a_fault_that_is_mended():
+    fabric = Fabric(silent={("n0", "mlx5_0")}, switch_mtu=1024)
+    assert outcome(fabric, ends_of(1, 3))[1].blamed == ("n0",)
+
+
 def test_what_the_user_has_set_stays_and_each_fault_has_its_own_fix():
     dead = {(f"n{n}", "mlx5_1") for n in range(3)}
     causes = [

@@ -65,7 +65,7 @@ def warnings_of(test: LinkTest, cause: Cause | None) -> Iterator[Problem]:
         yield Problem("links_not_tested", message, "a broken link will show only after the weights have loaded")
     if not cause and (lost := failed(test.arrivals)):
         doubt = _lost(test, lost)
-        yield Problem(KIND, f"{doubt.message}; UCX may find another way", doubt.fix, node=doubt.node or "")
+        yield Problem(KIND, f"{doubt.message}; UCX may find another way", doubt.fix, node=doubt.nodes[0])
     for rail, speed in test.slow.items():
         message = f"{_name(test, rail)} moved {format_size(speed)}/s, and the usual rail"
         message += f" {format_size(test.usual_speed)}/s"
@@ -136,6 +136,12 @@ def _cuts_off_a_node(test: LinkTest) -> bool:
     )
 
 
+def _has_no_address(test: LinkTest, rail: Rail) -> bool:
+    """Whether Mooncake, which takes a link-local GID last, has taken one by itself."""
+    address = test.engines[rail.end].gids.get(rail.device, (0, ""))[1]
+    return address.startswith("fe80:") and not test.ends[rail.end].has_own_gid_index
+
+
 def _lost(test: LinkTest, lost: list[Transfer]) -> Cause:
     bad = faulty(test.arrivals)
     lost = sorted(lost, key=lambda transfer: bad.keys().isdisjoint(transfer))
@@ -147,9 +153,14 @@ def _lost(test: LinkTest, lost: list[Transfer]) -> Cause:
         smallest = min(test.mtus.values(), default=0)
         own = f"set {MTU}={rdma_mtu(smallest)}" if len(set(test.mtus.values())) > 1 else f"lower {MTU}"
         fix += f", or {own} for every role and store"
+    unaddressed = [rail for rail in first if _has_no_address(test, rail)] if arrival.symptom == "gid" else []
+    if unaddressed:
+        fix = f"give the interface under {_name(test, unaddressed[0])} an IP address"
     blamed, tried = _hosts(test, bad), _hosts(test, (rail for transfer in test.arrivals for rail in transfer))
     if blamed:
         message += f"; {few(blamed)} {'fails' if len(blamed) == 1 else 'fail'} with nodes that reach others"
+    elif len(unaddressed) == 1:
+        blamed = _hosts(test, unaddressed)
     elif len(tried) == 2 and arrival.symptom in _OF_A_NODE:
         message, blamed = f"{message}; either may be at fault", tried
     elif len(tried) > 2:
@@ -159,7 +170,8 @@ def _lost(test: LinkTest, lost: list[Transfer]) -> Cause:
     nodes = tuple(dict.fromkeys((*_hosts(test, (one, other)), *blamed)))
     # Another attempt helps only if every lost transfer has an end that it will exclude.
     is_whole = all(not set(blamed).isdisjoint(_hosts(test, transfer)) for transfer in lost)
-    return _blaming(Cause(KIND, message, fix, None, nodes[0], evidence, nodes), is_whole, blamed)
+    node = blamed[0] if bad or len(blamed) == 1 else ",".join(nodes)
+    return _blaming(Cause(KIND, message, fix, None, node, evidence, nodes), is_whole and bool(blamed), blamed)
 
 
 def _blaming(cause: Cause, is_blamed: bool, nodes: tuple[str, ...] = ()) -> Cause:

@@ -14,6 +14,7 @@ import re
 import signal
 import socket
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -35,10 +36,11 @@ _LOG_BYTES = 1 << 20
 
 
 class Agent:
-    def __init__(self, address: str, leader: Channel) -> None:
+    def __init__(self, address: str, leader: Channel, log: int) -> None:
+        """`log` is the descriptor of an empty file for what Mooncake logs."""
         self._address, self._leader = address, leader
         self._child: tuple[int, Channel] | None = None
-        self._log, self._read = os.memfd_create("mooncake"), 0
+        self._log, self._read = log, 0
 
     def serve(self) -> None:
         """Return when the leader has gone."""
@@ -149,7 +151,8 @@ def _scan() -> dict[str, Any]:
 
 def join(logs: Path, mark: str, name: str, address: str, **more: str) -> None:
     """Wait for the leader, and serve it. Its file may at first be missing, or be that of an earlier test."""
-    pause = 0.01
+    pause, (log, path) = 0.01, tempfile.mkstemp()
+    os.unlink(path)
     while True:
         with contextlib.suppress(OSError, ValueError):
             host, port = json.loads(look_again(logs / LEADER_FILE).read_bytes())
@@ -160,7 +163,7 @@ def join(logs: Path, mark: str, name: str, address: str, **more: str) -> None:
                 connection.connect((host, port))
                 leader.send({"mark": mark, "name": name, **more})
                 if leader.receive(_START_SECONDS) == name:
-                    return Agent(address, leader).serve()
+                    return Agent(address, leader, log).serve()
         time.sleep(pause := min(pause * 1.5, 1))
 
 

@@ -5,6 +5,7 @@ A sound network takes one round, and one more if it has several rails. Nothing i
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -21,7 +22,7 @@ GID_INDEX, MTU, FILTER, AFFINITY = "MC_GID_INDEX", "MC_MTU", "MC_TE_FILTERS", "M
 QUICK_SECONDS, PATIENT_SECONDS = 5, 20
 #: The MTUs of RDMA, and what RoCE's headers take of an interface's.
 _MTUS, _HEADER_BYTES = (4096, 2048, 1024, 512), 96
-#: A rail is slow if the usual one is this many times faster. So many of the slowest are measured again, one by one.
+#: A rail is slow if the usual one is this many times faster. So many slow ones are measured again, one by one.
 _SLOW_FACTOR, _MOST_SLOW = 3, 8
 
 
@@ -89,7 +90,8 @@ class LinkTest:
         self._find_faulty()
         while (self._has_symptom("mtu") and self._lower_mtu()) or self._leave_out_dead_rails():
             self._cover()
-            self._try_again()
+            if not self._has_symptom("mtu"):
+                self._find_faulty()
         if not failed(self.arrivals):
             self._find_slow()
             self._cross()
@@ -117,11 +119,6 @@ class LinkTest:
         self._start(QUICK_SECONDS)
         self.arrivals = self._move(choice.along_rails(self.ends, self.devices))
 
-    def _try_again(self) -> None:
-        if transfers := failed(self.arrivals):
-            self._start(PATIENT_SECONDS)
-            self.arrivals |= self._move(transfers)
-
     def _has_symptom(self, symptom: str) -> bool:
         return any(arrival.symptom == symptom for arrival in self.arrivals.values())
 
@@ -137,7 +134,9 @@ class LinkTest:
             self.arrivals |= self._move(transfers)
             if choice.working(self.arrivals) == good:
                 break
-        self._try_again()
+        if transfers := failed(self.arrivals):
+            self._start(PATIENT_SECONDS)
+            self.arrivals |= self._move(transfers)
 
     def _find_slow(self) -> None:
         speeds = choice.best_speeds(self.arrivals)
@@ -145,7 +144,9 @@ class LinkTest:
             return
         self.usual_speed = sorted(speeds.values())[len(speeds) // 2]
         fast = {rail for rail, speed in speeds.items() if speed * _SLOW_FACTOR >= self.usual_speed}
-        suspects = sorted(speeds.keys() - fast, key=speeds.__getitem__)[:_MOST_SLOW]
+        # One slow rail makes all of its partners look slow.
+        partners = Counter(rail for transfer in self.arrivals for rail in transfer)
+        suspects = sorted(speeds.keys() - fast, key=lambda rail: (-partners[rail], speeds[rail]))[:_MOST_SLOW]
         # It may have shared its partner with others, or its partner may be the slow one.
         for rail in suspects:
             before = next(transfer for transfer in self.arrivals if rail in transfer)

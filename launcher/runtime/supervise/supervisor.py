@@ -296,8 +296,8 @@ class Supervisor:
     def _spawn(self, process: Step) -> Child:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
-        added = {**self._link_settings.of(node), STEP_MARK: f"{self.mark}/{process.name}"}
-        marked = replace(process, env={**process.env, **added})
+        settings = self._link_settings.of(node)
+        marked = replace(process, env={**process.env, **settings, STEP_MARK: f"{self.mark}/{process.name}"})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
         command = self.spawner.command(self.folder.renamed_in(marked), shell)
         with open(log, "ab") as stream:
@@ -307,8 +307,9 @@ class Supervisor:
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
         child = Child(process, node, handle, log, offset, prober, ready=not process.is_task and not prober)
         self.children[process.name] = child
-        # `pdctl exec` enters the container in the same way.
-        entry = {"entry": entry_of(process, marked, shell)} if process.container else {}
+        # `pdctl exec` enters the container in the same way, and with the same settings.
+        entry: dict[str, object] = {"entry": entry_of(process, marked, shell)} if process.container else {}
+        entry |= {"settings": settings} if settings else {}
         place = {"node": node, "log": str(process.log), "pid": handle.pid}
         self.record.add("started", process=process.name, role=process.role, owner=process.owner, **place, **entry)
         if prober:
