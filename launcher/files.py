@@ -55,14 +55,12 @@ def look_again(path: Path) -> Path:
     For 30 s or more, an NFS client remembers that a file is missing, and its size and time. It asks its server again
     when the folder or the file is opened. A `stat` of either is not enough.
     """
-    for place in (path.parent, path):
-        try:
-            os.close(os.open(place, os.O_RDONLY | os.O_NONBLOCK))
-        except FileNotFoundError:
-            if place != path and place != place.parent:
-                look_again(place)
-        except (OSError, ValueError):
-            break
+    with contextlib.suppress(OSError, ValueError):
+        if path != path.parent and not path.parent.is_dir():
+            look_again(path.parent)
+        os.close(os.open(path.parent, os.O_RDONLY | os.O_DIRECTORY))
+        if path.is_file():
+            os.close(os.open(path, os.O_RDONLY))
     return path
 
 

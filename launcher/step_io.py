@@ -61,3 +61,12 @@ def device_names(text: str) -> str:
         except (ValueError, RecursionError):
             return ""
     return ",".join(dict.fromkeys(text.replace(",", " ").split()))
+
+
+def has_rdma() -> bool:
+    """Whether this node has an RDMA port that is up."""
+    from pathlib import Path
+
+    with contextlib.suppress(OSError):
+        return any("ACTIVE" in port.read_text() for port in Path("/sys/class/infiniband").glob("*/ports/*/state"))
+    return False

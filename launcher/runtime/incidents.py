@@ -96,19 +96,16 @@ def _suspensions(events: Sequence[Event]) -> Iterator[Incident]:
 
 def _links(events: Sequence[Event]) -> Iterator[Incident]:
     """An update starts from the links as they then are, as a new job would."""
-    down: dict[object, Incident] = {}
-    for event in events:
-        kind, time, link = event["event"], event["time"], (event.get("node"), event.get("link"))
-        if kind == "link_down":
-            span = Span(time - _LINK_SECONDS, time + _LINK_SECONDS if event.get("brief") else math.inf)
-            if event.get("brief"):
-                yield Incident(span, event["message"])
-            else:
-                down.setdefault(link, Incident(span, event["message"]))
-        for ended in list(down) if kind == "update_started" else down.keys() & {link} if kind == "link_up" else ():
-            span, sentence = down.pop(ended)
-            yield Incident(Span(span.start, time), sentence)
-    yield from down.values()
+
+    def ends(event: Event, down: Event) -> bool:
+        is_back = event["event"] == "link_up" and all(event.get(key) == down.get(key) for key in ("node", "link"))
+        return is_back or event["event"] == "update_started"
+
+    for index, down in enumerate(events):
+        if down["event"] == "link_down":
+            later = (event["time"] for event in events[index:] if ends(event, down))
+            end = down["time"] + _LINK_SECONDS if down.get("brief") else next(later, math.inf)
+            yield Incident(Span(down["time"] - _LINK_SECONDS, end), str(down.get("message")))
 
 
 def _mixed_models(events: Sequence[Event]) -> Iterator[Incident]:

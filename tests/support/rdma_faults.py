@@ -271,7 +271,7 @@ def on_nfs_every_command_sees_at_once_what_another_client_wrote(guests):
         assert status["state"] == state and (status["cause"] or {}).get("kind") != "supervisor_lost", status
     (run,) = login.launch(store_job(), "--keep", "20m")
     assert "unchanged between 2 nodes over RDMA" in login("wait", run.path, "--ready").out
-    assert login.update(run, options=["--restart", "store-1"])["state"] == "succeeded"
+    assert login.update(run, options=["--restart", "store-1"])["state"] == "ready"
     login("bench", run.path, "--set", "benchmark.command=echo it ran again")
     assert "it ran again" in login("logs", run.path, "benchmark").out
     login("cancel", run.path)

@@ -16,6 +16,7 @@ def ask(guests, url):
     answer = guests(
         "run", "curl", "-sS", f"{url}/v1/completions", "-H", "content-type: application/json", "-d", request
     )
+    assert "choices" in answer, answer
     return json.loads(answer)["choices"][0]["text"], guests.packets("node02")[1] - before
 
 

@@ -158,12 +158,10 @@ class SglangConfig(RoleConfig):
     def transfer_backend(self) -> str:
         return str(self.get(TRANSFER_BACKEND, "mooncake"))
 
-    @property
+    @cached_property
     def kv_transport(self) -> Transport:
-        others: dict[str, Transport] = {"nixl": "ucx", "mooncake_tcp": "tcp"}
-        return (
-            self.mooncakes_transport if self.transfer_backend == "mooncake" else others.get(self.transfer_backend, "")
-        )
+        known: dict[str, Transport] = {"mooncake": self.mooncakes_transport, "nixl": "ucx", "mooncake_tcp": "tcp"}
+        return known.get(self.transfer_backend, "")
 
     @property
     def kv_offload(self) -> str | None:

@@ -122,11 +122,8 @@ class VllmConfig(RoleConfig):
 
     @property
     def kv_transport(self) -> Transport:
-        return (
-            self.mooncakes_transport
-            if self.connector_names & {"MooncakeConnector", "NixlConnector"} == {"MooncakeConnector"}
-            else "ucx"
-        )
+        is_mooncake = "MooncakeConnector" in self.connector_names and "NixlConnector" not in self.connector_names
+        return self.mooncakes_transport if is_mooncake else "ucx"
 
     @property
     def transfer_backend(self) -> str:

@@ -40,7 +40,7 @@ from launcher.programs.health.workers import (
     reading_at,
     workers_of,
 )
-from launcher.step_io import fail, report
+from launcher.step_io import fail, has_rdma, report
 from launcher.web import UNREACHABLE, authorization, fetch
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
@@ -237,7 +237,7 @@ def transport_is_acceptable(args: argparse.Namespace) -> bool:
         return True
     message = f"Mooncake found no RDMA device in {', '.join(slow)}, and sends the KV cache over TCP"
     fix = "run pdctl doctor --nodes 2 --container IMAGE to see why; to measure TCP, set MC_FORCE_TCP=1 in both roles"
-    if args.require_rdma or (args.require_rdma_if_present and _has_rdma()):
+    if args.require_rdma or (args.require_rdma_if_present and has_rdma()):
         report("cause", message, kind="tcp_fallback", fix=fix, culprit=slow[0])
         return False
     report("warning", f"{message}, so the results are marked tcp_fallback; {fix}", kind="tcp_fallback")
@@ -247,11 +247,4 @@ def transport_is_acceptable(args: argparse.Namespace) -> bool:
 def _has_fallen_back(log: Path) -> bool:
     with contextlib.suppress(OSError), open(log, "rb") as stream:
         return bool(_FALLBACK.search(stream.read(_LOG_BYTES)))
-    return False
-
-
-def _has_rdma() -> bool:
-    """Whether this node has an RDMA port that is up."""
-    with contextlib.suppress(OSError):
-        return any("ACTIVE" in port.read_text() for port in Path("/sys/class/infiniband").glob("*/ports/*/state"))
     return False

@@ -76,7 +76,7 @@ def warnings_of(test: LinkTest, cause: Cause | None) -> Iterator[Problem]:
 def warning_of(mend: Mend, verb: str) -> Problem:
     """`verb` says who sets the variable, as `pdctl sets` does."""
     setting = f"{mend.name}={mend.value}" + (f" on {mend.host}" if mend.host else "")
-    fix = "give it to any client of the store outside the job too"
+    fix = "a Mooncake client outside the job needs it too"
     return Problem("fabric_setting", f"{mend.reason}, so {verb} {setting}", fix, node=mend.host)
 
 

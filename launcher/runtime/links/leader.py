@@ -20,9 +20,8 @@ from launcher.runtime.links.channel import Channel
 from launcher.runtime.links.network import RECORD_FILE, Network, Networks
 from launcher.runtime.links.search import GID_INDEX, Engines, LinkTest, Mend
 from launcher.runtime.links.transfers import Arrival, Rail, Transfer
-from launcher.runtime.survey import sysfs
-from launcher.runtime.survey.rdma import Node, is_up
-from launcher.step_io import LEADER_FILE, fail, report
+from launcher.runtime.survey.rdma import Node
+from launcher.step_io import LEADER_FILE, fail, has_rdma, report
 
 LINKS_VERSION = 1
 _HELLO_SECONDS = 30
@@ -133,7 +132,7 @@ def _test(agents: Agents, networks: Sequence[Network], planned: Networks, logs: 
     for network in networks:
         began = time.monotonic()
         test = LinkTest(network, agents, planned.rails, mends).run()
-        cause = advice.cause_of(test, any(e.transport == "tcp" for e in test.engines) and _host_has_rdma())
+        cause = advice.cause_of(test, has_rdma())
         figures = {"seconds": round(time.monotonic() - began, 3), "rounds": test.rounds}
         record["networks"].append({"carries": network.carries, **figures, "transfers": transfers_of(test)})
         if network.library == "mooncake" and not cause:
@@ -153,7 +152,3 @@ def _test(agents: Agents, networks: Sequence[Network], planned: Networks, logs: 
         problem = advice.warning_of(mend, "pdctl sets")
         report("setting", f"{problem.message}; {problem.fix}", name=mend.name, value=mend.value, host=mend.host)
     return 0
-
-
-def _host_has_rdma() -> bool:
-    return any(is_up(port) for device in sysfs.scan()["rdma"].values() for port in device["ports"].values())

@@ -64,7 +64,7 @@ class Prober(threading.Thread):
             return any(re.search(target, line) for line in whole) or any(
                 re.search(target, line) for line in self._tail.unfinished()
             )
-        return look_again(Path(target)).exists()
+        return os.path.exists(look_again(Path(target)))
 
 
 def describe(probe: Probe) -> str:

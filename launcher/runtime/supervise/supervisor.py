@@ -16,7 +16,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
 
 from launcher.files import OUTAGE_SECONDS
 from launcher.holes import T, map_holes
@@ -30,7 +29,7 @@ from launcher.runtime.supervise import blame, probes, restarts
 from launcher.runtime.supervise.blame import Suspects
 from launcher.runtime.supervise.child import Child, SlowPattern, log_of, stop_group, wait_for
 from launcher.runtime.supervise.directory import HeldDirectory
-from launcher.runtime.supervise.link_settings import LinkSettings
+from launcher.runtime.supervise.reports import Reports
 from launcher.runtime.supervise.restarts import Restarts
 from launcher.runtime.supervise.roll_call import with_lost_nodes
 from launcher.runtime.supervise.spawners import Spawner
@@ -82,10 +81,11 @@ class Supervisor:
         self.is_serving = False
         self._progressed = self._next_disk_check = -math.inf
         self._suspects = Suspects()
+        self._reports = Reports(record, self.children, self._suspects)
         self._waiting: list[Step] = []
         self._not_before: dict[str, float] = {}
         self._suspension: blame.Suspension | None = None
-        self._restarts, self._link_settings = Restarts(), LinkSettings()
+        self._restarts = Restarts()
         #: For each step that could not start, since when that has been so.
         self._setbacks: dict[str, float] = {}
         self._is_surveyed = self._only_serves = False
@@ -226,7 +226,7 @@ class Supervisor:
         unread = [child for child in group if not child.gone]
         stop_group(group, self.spawner, self.wakeup, seconds, patience)
         for child in unread:
-            self._relay(child)
+            self._reports.read(child)
         for child in running:
             self.record.add("stopped", process=child.name, status=child.handle.poll())
         self._suspects.forget({child.name for child in group})
@@ -296,7 +296,7 @@ class Supervisor:
     def _spawn(self, process: Step) -> Child:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
-        settings = self._link_settings.of(node)
+        settings = self._reports.link_settings.of(node)
         marked = replace(process, env={**process.env, **settings, STEP_MARK: f"{self.mark}/{process.name}"})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
         command = self.spawner.command(self.folder.renamed_in(marked), shell)
@@ -328,14 +328,14 @@ class Supervisor:
             if child.gone:
                 continue
             status = child.handle.poll()
-            self._relay(child)
+            self._reports.read(child)
             if status is not None:
                 self._exited(child, status)
             elif self._engine_is_well(child) and not child.ready:
                 self._check_progress(child)
             if child.is_behind:
                 self.wakeup.wake()
-        self._link_settings.check()
+        self._reports.link_settings.check()
         for worker in self._restarts.returned(self.children):
             self.record.add("worker_back", worker=worker)
         if suspect := self._suspects.to_blame(self._watch, self._work_ended):
@@ -478,26 +478,3 @@ class Supervisor:
         alive = [child.process for child in self.children.values() if not child.gone] + self._waiting
         peers = [other for other in alive if other.role == process.role and other.worker != process.worker]
         return bool(process.worker) and not (self.is_serving and peers)
-
-    def _relay(self, child: Child) -> None:
-        for report in child.reports(has_ended=child.handle.poll() is not None):
-            with contextlib.suppress(KeyError, TypeError, ValueError):
-                self._take(child, report)
-
-    def _take(self, child: Child, report: dict[str, Any]) -> None:
-        event, culprit = report["event"], self.children.get(report.get("culprit", ""), child)
-        if event == "cause":
-            words = (report["kind"], report["message"], report.get("fix", ""), culprit.name)
-            lists = (tuple(report.get(key, ())) for key in ("evidence", "nodes", "blamed"))
-            child.reported = Cause(*words, report.get("node") or culprit.node, *lists)
-        elif event == "setting":
-            if self._link_settings.take(report, child, self.children.values()):
-                self.record.add("warning", message=report["message"], kind="fabric_setting", process=child.name)
-        elif event == "suspect" and culprit is not child and not culprit.gone:
-            self._suspects.add(culprit, report)
-        elif event == "cleared":
-            self._suspects.clear(culprit.name, report["kind"])
-        elif event in ("progress", "result", "warning", "link_down", "link_up"):
-            self.record.add(**{**report, "process": child.name})
-        elif event == "answer":
-            child.answers.append(report)
