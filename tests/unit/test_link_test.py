@@ -214,6 +214,8 @@ def test_under_ucx_only_a_node_that_is_cut_off_fails_the_job():
     assert outcome(Fabric(1, {("n1", "mlx5_0")}), ends_of(1, 2), "ucx", is_needed=False)[1].blamed == ("n1",)
     both = Fabric(1, {("n0", "mlx5_0"), ("n1", "mlx5_0")})
     assert [bool(outcome(both, ends_of(1, 1), "ucx", is_needed=needed)[1]) for needed in (True, False)] == [True, False]
+    both.starts = dict.fromkeys(("n0", "n1"), Engines("rdma", "", ["mlx5_0"], {"mlx5_0": (0, "fe80::1")}))
+    assert outcome(both, ends_of(1, 1), "ucx")[1] is None
 
 
 def test_nodes_without_mooncake_are_said_to_be_untested_and_the_others_are_tested():

@@ -26,11 +26,13 @@ def test_decode_answers_from_the_kv_cache_that_came_over_rdma_also_after_its_res
     # The default share of memory is negative in so small a guest.
     flags = {"disaggregation-transfer-backend": "mooncake", "skip-server-warmup": True, "mem-fraction-static": 0.5}
     role = {"env": None, "args": flags}
+    # Under emulation, one answer takes minutes.
+    patience = {f"SGLANG_DISAGGREGATION_{wait}_TIMEOUT": "3000" for wait in ("WAITING", "BOOTSTRAP")}
     recipe = changed(
         sglang.cpu_recipe(tmp_path),
         model={"container": "none"},
         extra_mount=None,
-        environment=sglang.variables() | {"PATH": f"{sglang.PYTHON.parent}:/usr/sbin:/usr/bin:/bin"},
+        environment=sglang.variables() | patience | {"PATH": f"{sglang.PYTHON.parent}:/usr/sbin:/usr/bin:/bin"},
         frontend={"type": "sglang-router"},
         health_check={"max_attempts": 400},
         roles={"prefill": role, "decode": role},

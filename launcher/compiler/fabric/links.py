@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from launcher.compiler.build import Build
 from launcher.compiler.fabric.node_requirements import as_surveyed
 from launcher.compiler.fabric.traffic import (
+    UCX_CHOOSES,
     StoreClient,
     Variables,
     named_devices,
@@ -114,7 +115,7 @@ def _of_kv_cache(build: Build, plan: Plan) -> Iterator[Network]:
         yield Network("the KV cache", "mooncake", ends, fallback_kind=kind, only_if_present=cluster.fabric is None)
     processes = [step for step in over["ucx"] if ucx_uses_rdma(variables(build, step))]
     if len({node for step in processes for node in step.nodes}) > 1:
-        is_needed = not any(wants_nvlink(build, step) for step in processes)
+        is_needed = not any(wants_nvlink(build, p) or variables(build, p).keys() & UCX_CHOOSES for p in processes)
         yield Network("the KV cache", "ucx", _ends(build, processes, for_ucx, has_sides=True), is_needed)
 
 

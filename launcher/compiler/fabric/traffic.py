@@ -22,7 +22,7 @@ from launcher.steps import Step
 
 _MOONCAKE_CHOOSES = ("MC_TE_FILTERS", "MC_MS_FILTERS", "MC_MS_AUTO_DISC", "MC_CUSTOM_TOPO_JSON")
 _NCCL_CHOOSES = ("NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_IB_ROCE_VERSION_NUM")
-_UCX_CHOOSES = ("UCX_IB_ROCE_LOCAL_SUBNET", "UCX_IB_ROCE_SUBNETS", "UCX_IB_ROCE_REACHABILITY_MODE", "UCX_IB_ADDR_TYPE")
+UCX_CHOOSES = ("UCX_IB_ROCE_LOCAL_SUBNET", "UCX_IB_ROCE_SUBNETS", "UCX_IB_ROCE_REACHABILITY_MODE", "UCX_IB_ADDR_TYPE")
 #: The names in UCX_TLS of transports that use RDMA devices, such as `rc` and `dc_mlx5`.
 _UCX_RDMA = r"\\?(all|ib|rc|dc|ud)(_\w+)?(:aux)?"
 
@@ -139,7 +139,7 @@ def for_libraries(written: Variables, node: int) -> dict[str, Text]:
     if ucx_uses_rdma(written):
         # The list limits UCX's tcp transport too, which the image or the submitter's shell may have asked for.
         added["UCX_NET_DEVICES"] = cat(_found("rdma_device_ports", node), ",", interface)
-        if written.keys().isdisjoint(_UCX_CHOOSES):
+        if written.keys().isdisjoint(UCX_CHOOSES):
             added["UCX_IB_GID_INDEX"] = _found("library_gid_index", node)
         added["UCX_IB_TRAFFIC_CLASS"] = _found("traffic_class", node)
     return added

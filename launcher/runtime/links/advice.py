@@ -129,17 +129,20 @@ def _fallback(test: LinkTest, host_has_rdma: bool) -> Cause | None:
 def _cuts_off_a_node(test: LinkTest) -> bool:
     """UCX makes its own choices, so only a node that no packet reaches on any rail is sure to fail it."""
     reached, bad = {rail.end for rail in working(test.arrivals)}, faulty(test.arrivals)
+
+    def is_filtered(rail: Rail, symptom: str) -> bool:
+        # On InfiniBand, whose GIDs are link-local, UCX may choose another partition than Mooncake does.
+        return test.network.is_needed and symptom == "silent" and not _is_link_local(test, rail)
+
     return any(
-        rail.end not in reached and (rail in bad or (test.network.is_needed and arrival.symptom == "silent"))
+        rail.end not in reached and (rail in bad or is_filtered(rail, arrival.symptom))
         for transfer, arrival in test.arrivals.items()
         for rail in transfer
     )
 
 
-def _has_no_address(test: LinkTest, rail: Rail) -> bool:
-    """Whether Mooncake, which takes a link-local GID last, has taken one by itself."""
-    address = test.engines[rail.end].gids.get(rail.device, (0, ""))[1]
-    return address.startswith("fe80:") and not test.ends[rail.end].has_own_gid_index
+def _is_link_local(test: LinkTest, rail: Rail) -> bool:
+    return test.engines[rail.end].gids.get(rail.device, (0, ""))[1].startswith("fe80:")
 
 
 def _lost(test: LinkTest, lost: list[Transfer]) -> Cause:
@@ -153,13 +156,15 @@ def _lost(test: LinkTest, lost: list[Transfer]) -> Cause:
         smallest = min(test.mtus.values(), default=0)
         own = f"set {MTU}={rdma_mtu(smallest)}" if len(set(test.mtus.values())) > 1 else f"lower {MTU}"
         fix += f", or {own} for every role and store"
-    unaddressed = [rail for rail in first if _has_no_address(test, rail)] if arrival.symptom == "gid" else []
+    # Mooncake takes a link-local GID only if there is no other.
+    unaddressed = [rail for rail in first if _is_link_local(test, rail) and not test.ends[rail.end].has_own_gid_index]
+    unaddressed = unaddressed if arrival.symptom == "gid" and len(unaddressed) == 1 else []
     if unaddressed:
         fix = f"give the interface under {_name(test, unaddressed[0])} an IP address"
     blamed, tried = _hosts(test, bad), _hosts(test, (rail for transfer in test.arrivals for rail in transfer))
     if blamed:
         message += f"; {few(blamed)} {'fails' if len(blamed) == 1 else 'fail'} with nodes that reach others"
-    elif len(unaddressed) == 1:
+    elif unaddressed:
         blamed = _hosts(test, unaddressed)
     elif len(tried) == 2 and arrival.symptom in _OF_A_NODE:
         message, blamed = f"{message}; either may be at fault", tried

@@ -39,7 +39,7 @@ class Network(Value):
     #: `mooncake`, `ucx` or `nccl`. The test can only stand in for UCX, and NCCL fails by itself before weights load.
     library: str
     ends: tuple[End, ...]
-    #: False if the data may go over NVLink instead.
+    #: False if the data may take another way than the test does, such as NVLink.
     is_needed: bool = True
     #: The kind of failure if Mooncake takes TCP instead, and whether that counts only where the host has RDMA.
     fallback_kind: str = ""
