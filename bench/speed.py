@@ -1,6 +1,6 @@
 """Measures pdctl's speed as ratios to baselines that are timed in the same run. The lab's parts need root.
 
-    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting] [live]
+    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting] [live] [links]
 
 `check` reads the public recipes in $PDCTL_TEST_SHARED. The exit status is 1 if a goal is missed.
 """
@@ -26,6 +26,7 @@ from launcher.plan_file import read_plan
 from tests.support.command import BIN, Pdctl, eventually
 from tests.support.lab import SCRIPT, Lab
 from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, SHORT_BENCHMARK, changed, plan_of
+from tests.support.stand_in_nodes import engine_image
 
 #: A measure, its figure, its goal, and what the figure is made of.
 Row = tuple[str, float, float, str]
@@ -209,16 +210,31 @@ def live() -> Iterator[Row]:
     yield "update, against its worker's start", update / own, 1.3, f"{update:.3f} s against {own:.3f} s, medians of 5"
 
 
+def links() -> Iterator[Row]:
+    """The link test's own time, from Mooncake's start on the nodes to its verdict. The lab has only TCP."""
+    with cluster(18) as (login, lab):
+        model = engine_image(login, has_mooncake=True)
+
+        def seconds(prefill: int, decode: int) -> float:
+            roles = {"prefill": {"workers": prefill}, "decode": {"workers": decode}}
+            (run,) = login.launch(changed(SGLANG, model=model, roles=roles))
+            tested = run.await_event("progress", process="link-test")
+            lab.clear()
+            return float(tested["seconds"])
+
+        yield compared("link test, 18 nodes against 2", 2, partial(seconds, 6, 12), partial(seconds, 1, 1), 5)
+
+
 def main() -> int:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting, live)}
+    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting, live, links)}
     missed = 0
     for name in sys.argv[1:] or list(parts)[: 3 if os.geteuid() else None]:
         for measure, figure, goal, how in parts[name]():
             missed += figure > goal
             print(f"{measure:38} {figure:6.2f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
     if os.geteuid() and not sys.argv[1:]:
-        print("start, serving, submitting, live: left out; the lab needs root")
+        print("start, serving, submitting, live, links: left out; the lab needs root")
     return int(missed > 0)
 
 

@@ -124,12 +124,13 @@ def _show(out: Output, surveys: Sequence[Node], choices: dict[str, RdmaChoice], 
 
 def _show_transfers(out: Output, transfers: Sequence[Mapping[str, Any]]) -> None:
     def row(one: Mapping[str, Any]) -> Sequence[object]:
-        outcome = f"failed: {one['failure']}" if one["failure"] else f"{format_size(one['bytes_per_second'])}/s"
+        speed = f"{format_size(one['bytes_per_second'])}/s" if one["bytes_per_second"] else "arrived"
+        outcome = f"failed: {one['failure']}" if one["failure"] else speed
         return one["from"], one["from_device"] or "TCP", one["to"], one["to_device"] or "TCP", outcome
 
     if transfers:
         out.say()
-        out.table(("from", "over", "to", "over", "came back unchanged at"), map(row, transfers))
+        out.table(("from", "over", "to", "over", "outcome"), map(row, transfers))
 
 
 def _node_row(found: Node, site: Site, domains: list[str]) -> Sequence[object]:

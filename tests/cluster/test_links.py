@@ -68,7 +68,8 @@ def test_a_node_that_mooncake_cannot_reach_is_named_before_any_worker_starts_and
     assert started(first).isdisjoint({"prefill", "decode"})
     assert "node02" not in second.events("surveyed")[0]["nodes"]
     (network,) = json.loads((second.path / "logs/links/result.json").read_text())["networks"]
-    assert [(one["failure"], one["bytes_per_second"] > 0) for one in network["transfers"]] == [(None, True)] * 2
+    assert {one["failure"] for one in network["transfers"]} == {None}
+    assert sum(bool(one["bytes_per_second"]) for one in network["transfers"]) == 3
 
 
 def test_a_fall_back_to_tcp_is_caught_before_any_worker_starts(login, lab):

@@ -1,6 +1,7 @@
 """The link test's search and its words, on a simulated fabric whose faults are those seen on Soft-RoCE."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
@@ -47,8 +48,11 @@ class Fabric:
     def _gid(self, end):
         return int(self.env[end].get("MC_GID_INDEX", 1 if self.hosts[end] in self.misled else 3))
 
-    def move(self, transfers):
-        return list(map(self._move, transfers))
+    def move(self, transfers, seconds=0):
+        """Streams to one device share it."""
+        senders, arrivals = Counter(transfer.target for transfer in transfers), map(self._move, transfers)
+        shares = (bool(seconds) / senders[transfer.target] for transfer in transfers)
+        return [a._replace(bytes_per_second=a.bytes_per_second * n) for a, n in zip(arrivals, shares, strict=True)]
 
     def _move(self, transfer):
         places = {(self.hosts[rail.end], rail.device) for rail in transfer}
@@ -94,13 +98,13 @@ RAILS = st.integers(1, 4)
 
 
 @given(SHAPES, RAILS)
-def test_a_sound_fabric_has_every_rail_covered_in_two_rounds_on_the_paths_that_data_takes(shape, rails):
+def test_a_sound_fabric_has_every_rail_covered_in_three_rounds_on_the_paths_that_data_takes(shape, rails):
     ends = ends_of(*shape)
     test, cause, warnings = outcome(Fabric(rails), ends)
-    assert (cause, warnings, test.mends, test.rounds) == (None, [], [], min(rails, 2))
+    assert (cause, warnings, test.mends, test.rounds) == (None, [], [], 1 + min(rails, 2))
     assert len({rail for transfer in test.arrivals for rail in transfer}) == len(ends) * rails
     assert not shape[1] or all(ends[one.end].side != ends[other.end].side for one, other in test.arrivals)
-    assert f"between {len(ends)} nodes over RDMA, on {len(ends) * rails} devices" in advice.summary_of(test)
+    assert f"between {len(ends)} nodes over RDMA, on {len(ends) * rails} devices: 40 GB/s" in advice.summary_of(test)
 
 
 def test_roles_that_share_nodes_are_paired_across_nodes():

@@ -155,14 +155,11 @@ def _ends(build: Build, processes: Iterable[Step], settings: Settings, has_sides
     ends = []
     for (node, role), own in alike.items():
         devices, index = (_on_node(text, node) for text in settings(own[0]))
-        ends.append(
-            End(
-                *(host(node), f"link-agent-{node}-{role}" if is_spread else ""),
-                *(tuple(process.name for process in own), role if has_sides else "", devices, index),
-                has_own_devices=bool(fabric and fabric.rails.devices) or _is_written(devices),
-                has_own_gid_index=_is_written(index) and index != "-1",
-            )
-        )
+        agent, names = f"link-agent-{node}-{role}" if is_spread else "", tuple(process.name for process in own)
+        end = End(host(node), agent, names, role if has_sides else "", devices, index)
+        has_own_devices = bool(fabric and fabric.rails.devices) or _is_written(devices)
+        has_own_index = _is_written(index) and index != "-1"
+        ends.append(replace(end, has_own_devices=has_own_devices, has_own_gid_index=has_own_index))
     return tuple(ends)
 
 

@@ -82,14 +82,14 @@ def warning_of(mend: Mend, verb: str) -> Problem:
 
 def summary_of(test: LinkTest) -> str:
     """Say what came through, if anything did."""
-    speeds = sorted(arrival.bytes_per_second for arrival in test.arrivals.values() if not arrival.symptom)
-    if not speeds:
+    if not (rails := working(test.arrivals)):
         return ""
-    rails = working(test.arrivals)
+    speeds = sorted(arrival.bytes_per_second for arrival in test.streams.values())
     hosts, count = _hosts(test, rails), len({(test.ends[rail.end].host, rail.device) for rail in rails})
     over = f"RDMA, on {count} devices" if all(rail.device for rail in rails) else "TCP"
-    span = " to ".join(dict.fromkeys(f"{format_size(speed)}/s" for speed in (speeds[0], speeds[-1])))
-    return f"for {test.network.carries}, data came back unchanged between {len(hosts)} nodes over {over}: {span}"
+    span = " to ".join(dict.fromkeys(f"{format_size(speed)}/s" for speed in (*speeds[:1], *speeds[-1:])))
+    moved = f"for {test.network.carries}, data came back unchanged between {len(hosts)} nodes over {over}"
+    return f"{moved}: {span}" if span else moved
 
 
 def _untested(test: LinkTest) -> dict[str, list[str]]:

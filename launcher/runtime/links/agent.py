@@ -88,7 +88,7 @@ class Agent:
             os._exit(0)
 
     def _move(self, orders: Sequence[Sequence[Any]]) -> list[tuple[str, float, list[str]]]:
-        """Each order is a device of this end, and a peer's session, memory and slot."""
+        """Each order is a device of this end; a peer's session, memory and slot; and the seconds of a stream."""
         assert self._child
         try:
             self._child[1].send(orders)

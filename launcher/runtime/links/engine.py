@@ -19,8 +19,8 @@ from launcher.sizes import KIB, MIB
 _BURST_BYTES = MIB
 #: Less than any MTU, and four times the largest.
 _SMALL_BYTES, _SLOT_BYTES = 64, 16 * KIB
-#: A burst is repeated, up to so many times in one transfer, until it takes long enough to be timed.
-_MOST_REPEATS, _TIMED_SECONDS = 64, 0.01
+#: In a stream, one transfer repeats the block, up to so many times, until it takes this long.
+_MOST_REPEATS, _BATCH_SECONDS = 64, 0.01
 _OPENED = re.compile(r"RDMA device: ([^\s,]+),.*GID_Index (\d+)\) ([0-9a-f:]+)")
 
 
@@ -37,10 +37,13 @@ class RailEngine:
         if engine.register_memory(self.start, len(self._memory)):
             raise Untestable("Mooncake cannot register memory there; see the limit on locked memory")
 
-    def stages(self, session: str, start: int, slot: int, is_timed: bool) -> Iterator[str | float]:
-        """Yield each stage as it begins, and at last the bytes a second. It ends early if a stage fails."""
+    def stages(self, session: str, start: int, slot: int, seconds: float) -> Iterator[str | float]:
+        """Yield each stage as it begins, and at last the bytes a second. It ends early if a stage fails.
+
+        With `seconds`, it only streams for that long.
+        """
         engine, own, theirs = self._engine, self.start + _BURST_BYTES, start + _BURST_BYTES + (1 + slot) * _SLOT_BYTES
-        for stage, size in (("small", _SMALL_BYTES), ("full", _SLOT_BYTES)):
+        for stage, size in () if seconds else (("small", _SMALL_BYTES), ("full", _SLOT_BYTES)):
             yield stage
             place, data = slice(_BURST_BYTES, _BURST_BYTES + size), os.urandom(size)
             self._memory[place] = data
@@ -53,16 +56,14 @@ class RailEngine:
                 yield "corrupt"
                 return
         yield "burst"
-        repeats, best = 1, 0.0
-        while repeats <= (_MOST_REPEATS if is_timed else 1):
-            began = time.perf_counter()
+        repeats, sent, began = 1, 0, time.perf_counter()
+        while not sent or time.perf_counter() - began < seconds:
+            before = time.perf_counter()
             if engine.batch_transfer_sync_write(session, *([n] * repeats for n in (self.start, start, _BURST_BYTES))):
                 return
-            seconds = time.perf_counter() - began
-            repeats, best = repeats * 4, max(best, repeats * _BURST_BYTES / seconds)
-            if seconds > _TIMED_SECONDS:
-                break
-        yield best
+            sent += repeats * _BURST_BYTES
+            repeats = min(2 * repeats, _MOST_REPEATS) if time.perf_counter() - before < _BATCH_SECONDS else repeats
+        yield sent / (time.perf_counter() - began) if seconds else 0.0
 
 
 def start(
@@ -118,8 +119,8 @@ def move(engines: Mapping[str, RailEngine], orders: Sequence[Sequence[Any]], sec
     moved = [time.monotonic()]
 
     def work(device: str) -> None:
-        for index, (own, session, address, slot) in enumerate(orders):
-            for stage in engines[own].stages(session, address, slot, bool(own)) if own == device else ():
+        for index, (own, *order) in enumerate(orders):
+            for stage in engines[own].stages(*order) if own == device else ():
                 reached[index], moved[0] = stage, time.monotonic()
 
     threads = [threading.Thread(target=work, args=(device,), daemon=True) for device in engines]

@@ -63,12 +63,13 @@ class Agents:
         self._sessions = [answer.pop("sessions", {}) for answer in answers]
         return [Engines(**answer) for answer in answers]
 
-    def move(self, transfers: Sequence[Transfer]) -> list[Arrival]:
+    def move(self, transfers: Sequence[Transfer], seconds: float = 0) -> list[Arrival]:
         orders: dict[int, list[tuple[Any, ...]]] = {}
         senders: Counter[Rail] = Counter()
         for source, target in transfers:
             session, memory = self._sessions[target.end][target.device]
-            orders.setdefault(source.end, []).append((source.device, session, memory, senders[target] % self._slots))
+            slot = senders[target] % self._slots
+            orders.setdefault(source.end, []).append((source.device, session, memory, slot, seconds))
             senders[target] += 1
         answers = self._ask({end: ("move", own) for end, own in orders.items()})
         return [Arrival(*answers[transfer.source.end].pop(0)) for transfer in transfers]
@@ -106,9 +107,9 @@ def transfers_of(test: LinkTest) -> list[dict[str, Any]]:
             "to": test.ends[target.end].host,
             "to_device": target.device,
             "failure": arrival.symptom or None,
-            "bytes_per_second": round(arrival.bytes_per_second),
+            "bytes_per_second": round(arrival.bytes_per_second) or None,
         }
-        for (source, target), arrival in test.arrivals.items()
+        for (source, target), arrival in (test.arrivals | test.streams).items()
     ]
 
 

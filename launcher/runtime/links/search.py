@@ -1,11 +1,11 @@
 """The test of one network: it covers every rail, tries the settings that may mend it, and finds what is at fault.
 
-A sound network takes one round, and one more if it has several rails. Nothing is given up after one failure.
+A sound network takes a round to compare data, one to time it, and one more if it has several rails.
+Nothing is given up after one failure.
 """
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -22,8 +22,10 @@ GID_INDEX, MTU, FILTER, AFFINITY = "MC_GID_INDEX", "MC_MTU", "MC_TE_FILTERS", "M
 QUICK_SECONDS, PATIENT_SECONDS = 5, 20
 #: The MTUs of RDMA, and what RoCE's headers take of an interface's.
 _MTUS, _HEADER_BYTES = (4096, 2048, 1024, 512), 96
-#: A rail is slow if the usual one is this many times faster. So many slow ones are measured again, one by one.
-_SLOW_FACTOR, _MOST_SLOW = 3, 8
+#: A rail is slow if the usual one is this many times faster.
+_SLOW_FACTOR = 3
+#: A single burst is over in microseconds, and its time says more about the processor than about the link.
+_STREAM_SECONDS = 1
 
 
 class Engines(NamedTuple):
@@ -45,8 +47,8 @@ class Fleet(Protocol):
     def start(self, network: Network, variables: Sequence[Mapping[str, str]], seconds: int) -> list[Engines]:
         """Start Mooncake anew at each end, with more variables and this limit on a transfer."""
 
-    def move(self, transfers: Sequence[Transfer]) -> list[Arrival]:
-        """Make transfers side by side."""
+    def move(self, transfers: Sequence[Transfer], seconds: float = 0) -> list[Arrival]:
+        """Make transfers side by side. With `seconds`, they are streams that are timed for so long."""
 
     def scan(self) -> list[Sysfs]:
         """Return what each end sees in sysfs."""
@@ -74,6 +76,8 @@ class LinkTest:
         self.devices: dict[int, Sequence[str]] = {}
         #: The last outcome of each transfer under the present settings.
         self.arrivals: dict[Transfer, Arrival] = {}
+        #: The streams that were timed.
+        self.streams: dict[Transfer, Arrival] = {}
         #: Each slow rail's speed, and the usual one.
         self.slow: dict[Rail, float] = {}
         self.usual_speed = 0.0
@@ -110,10 +114,10 @@ class LinkTest:
         is_tested = transport == "rdma" or self.network.library == "mooncake"
         self.devices = {n: e.devices for n, e in enumerate(self.engines) if e.transport == transport and is_tested}
 
-    def _move(self, transfers: Sequence[Transfer]) -> dict[Transfer, Arrival]:
+    def _move(self, transfers: Sequence[Transfer], seconds: float = 0) -> dict[Transfer, Arrival]:
         possible = [t for t in transfers if all(rail.device in self.devices.get(rail.end, ()) for rail in t)]
         self.rounds += bool(possible)
-        return dict(zip(possible, self._fleet.move(possible)))
+        return dict(zip(possible, self._fleet.move(possible, seconds)))
 
     def _cover(self) -> None:
         self._start(QUICK_SECONDS)
@@ -139,20 +143,15 @@ class LinkTest:
             self.arrivals |= self._move(transfers)
 
     def _find_slow(self) -> None:
-        speeds = choice.best_speeds(self.arrivals)
-        if not speeds or "" in {rail.device for rail in speeds}:
-            return
-        self.usual_speed = sorted(speeds.values())[len(speeds) // 2]
-        fast = {rail for rail, speed in speeds.items() if speed * _SLOW_FACTOR >= self.usual_speed}
-        # One slow rail makes all of its partners look slow.
-        partners = Counter(rail for transfer in self.arrivals for rail in transfer)
-        suspects = sorted(speeds.keys() - fast, key=lambda rail: (-partners[rail], speeds[rail]))[:_MOST_SLOW]
-        # It may have shared its partner with others, or its partner may be the slow one.
-        for rail in suspects:
-            before = next(transfer for transfer in self.arrivals if rail in transfer)
-            again = self._move([before, *choice.with_witnesses([rail], self.ends, self.devices, self.arrivals, fast)])
-            speeds[rail] = max(speeds[rail], choice.best_speeds(again).get(rail, 0))
-        self.slow = {rail: speeds[rail] for rail in suspects if speeds[rail] * _SLOW_FACTOR < self.usual_speed}
+        """Time a ring of streams, in which no two share a link's direction. A slow rail is timed a second time."""
+        transfers = choice.in_a_ring(self.ends, self.devices)
+        for _ in range(2):
+            # The job's data may never take this path, so its failure is no fault.
+            self.streams |= {t: own for t, own in self._move(transfers, _STREAM_SECONDS).items() if not own.symptom}
+            speeds = {rail: speed for rail, speed in choice.best_speeds(self.streams).items() if rail.device}
+            self.usual_speed = sorted(speeds.values())[len(speeds) // 2] if speeds else 0
+            self.slow = {rail: speed for rail, speed in speeds.items() if speed * _SLOW_FACTOR < self.usual_speed}
+            transfers = [transfer for transfer in self.streams if not self.slow.keys().isdisjoint(transfer)]
 
     def _cross(self) -> None:
         """Mooncake sends from any rail to any other, unless it is told to keep to devices of the same name."""

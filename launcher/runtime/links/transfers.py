@@ -26,6 +26,7 @@ class Transfer(NamedTuple):
 class Arrival(NamedTuple):
     #: How the transfer failed, as a key of `advice.SYMPTOMS`. It is empty if all arrived.
     symptom: str = ""
+    #: Only a stream is timed.
     bytes_per_second: float = 0
     evidence: Sequence[str] = ()
 
@@ -80,6 +81,13 @@ def across_rails(ends: Sequence[End], devices: Devices) -> list[Transfer]:
     return [Transfer(rail, facing(rail, other, devices, 1)) for one, other in wide for rail in rails_of(one, devices)]
 
 
+def in_a_ring(ends: Sequence[End], devices: Devices) -> list[Transfer]:
+    """Return transfers from each node to the next, on every rail, whatever their sides."""
+    ring = list({ends[end].host: end for end in devices}.values())
+    steps = zip(ring, ring[1:] + ring[:1]) if len(ring) > 1 else ()
+    return [Transfer(rail, facing(rail, other, devices)) for one, other in steps for rail in rails_of(one, devices)]
+
+
 def failed(arrivals: Arrivals) -> list[Transfer]:
     return [transfer for transfer, arrival in arrivals.items() if arrival.symptom]
 
@@ -115,9 +123,9 @@ def with_witnesses(
     return transfers
 
 
-def best_speeds(arrivals: Arrivals) -> dict[Rail, float]:
+def best_speeds(streams: Arrivals) -> dict[Rail, float]:
+    """A rail that is fast with one of its neighbours is not what slows it with the other."""
     best: dict[Rail, float] = {}
-    for transfer, arrival in arrivals.items():
-        for rail in transfer if not arrival.symptom else ():
-            best[rail] = max(best.get(rail, 0), arrival.bytes_per_second)
+    for transfer, arrival in streams.items():
+        best |= {rail: max(best.get(rail, 0), arrival.bytes_per_second) for rail in transfer}
     return best
