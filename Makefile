@@ -38,7 +38,8 @@ libraries: $(VENV)/.local
 
 $(VENV)/.local: pyproject.toml
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/system-packages python3-venv
-	$(PYTHON) -m venv $(VENV)
+	@# Made again with another Python, it would mix the two.
+	[ -x $(BIN)/pip ] || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q -e '.[local]'
 	@touch $@
 

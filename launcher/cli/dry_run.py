@@ -66,7 +66,7 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
             part = f" ({rank + 1}/{len(worker.slots)})" if len(worker.slots) > 1 else ""
             workers[slot.node].append((worker.name + part, _span(slot.gpus)))
     for step in plan.at("start"):
-        if not (step.worker or step.owner == "job" or step.benchmark or step.role == "owners"):
+        if not (step.worker or step.owner == "job" or step.benchmark or step.role in ("owners", "link-agent")):
             others[step.node].append(step.name)
     limit = f" of {format_size(plan.host_memory_limit)}" if plan.host_memory_limit else ""
     rows = []

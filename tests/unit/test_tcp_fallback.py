@@ -57,7 +57,7 @@ def test_it_fails_the_job_if_rdma_is_required(judge):
 
 @pytest.mark.parametrize("has_rdma", [True, False])
 def test_with_no_fabric_it_fails_the_job_on_nodes_that_have_rdma(judge, monkeypatch, has_rdma):
-    monkeypatch.setattr("launcher.programs.health.canary._has_rdma", lambda: has_rdma)
+    monkeypatch.setattr("launcher.programs.health.canary.has_rdma", lambda: has_rdma)
     assert judge(SAYS_SO, if_present=True)[0] != has_rdma
 
 

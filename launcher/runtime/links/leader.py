@@ -115,7 +115,7 @@ def transfers_of(test: LinkTest) -> list[dict[str, Any]]:
 
 def main(argv: list[str]) -> int:
     logs, mark, address = Path(argv[0]), argv[1], argv[2]
-    planned = Networks.read(logs)
+    planned = Networks.read(argv[0])
     networks = [network for network in planned.networks if all(end.agent for end in network.ends)]
     agents = Agents(logs, mark, address, len({end.agent for network in networks for end in network.ends}))
     try:

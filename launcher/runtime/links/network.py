@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from pathlib import Path
 
 from launcher.holes import Text
 from launcher.plan import Rails
@@ -57,8 +56,9 @@ class Networks(Value):
         return {"networks": networks, "rails": vars(self.rails), "tolerated": self.tolerated}
 
     @staticmethod
-    def read(logs: Path) -> Networks:
-        stored = json.loads((logs / NETWORKS_FILE).read_bytes())
+    def read(logs: str) -> Networks:
+        with open(f"{logs}/{NETWORKS_FILE}", "rb") as file:
+            stored = json.load(file)
         networks = (Network(**{**own, "ends": tuple(End(**end) for end in own["ends"])}) for own in stored["networks"])
         return Networks(tuple(networks), Rails(**stored["rails"]), tuple(stored["tolerated"]))
 

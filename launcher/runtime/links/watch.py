@@ -10,7 +10,6 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from launcher.plan import Rails
@@ -109,7 +108,7 @@ class PortWatch:
 
 
 def main(argv: list[str]) -> int:
-    watch = PortWatch(Networks.read(Path(argv[0])), os.environ.get("SLURMD_NODENAME", ""))
+    watch = PortWatch(Networks.read(argv[0]), os.environ.get("SLURMD_NODENAME", ""))
     while True:
         watch.look()
         time.sleep(_PERIOD)
