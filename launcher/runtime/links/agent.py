@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 
 from launcher.files import look_again
 from launcher.runtime.links import engine
-from launcher.runtime.links.channel import Channel
+from launcher.runtime.links.channel import JsonLines
 from launcher.step_io import LEADER_FILE, NOTE, device_names
 
 _START_SECONDS, _CONNECT_SECONDS = 300, 10
@@ -36,10 +36,10 @@ _LOG_BYTES = 1 << 20
 
 
 class Agent:
-    def __init__(self, address: str, leader: Channel, log: int) -> None:
+    def __init__(self, address: str, leader: JsonLines, log: int) -> None:
         """`log` is the descriptor of an empty file for what Mooncake logs."""
         self._address, self._leader = address, leader
-        self._child: tuple[int, Channel] | None = None
+        self._child: tuple[int, JsonLines] | None = None
         self._log, self._read = log, 0
 
     def serve(self) -> None:
@@ -57,9 +57,9 @@ class Agent:
         if not (pid := os.fork()):
             ours.close()
             self._leader.close()
-            self._be_engine(Channel(theirs), request)
+            self._be_engine(JsonLines(theirs), request)
         theirs.close()
-        self._child = pid, Channel(ours)
+        self._child = pid, JsonLines(ours)
         try:
             answer = self._child[1].receive(_START_SECONDS)
         except OSError:
@@ -67,7 +67,7 @@ class Agent:
         self._new_lines()
         return {**answer, "variables": [name for name in os.environ if name.startswith("MC_")]}
 
-    def _be_engine(self, agent: Channel, request: Mapping[str, Any]) -> NoReturn:
+    def _be_engine(self, agent: JsonLines, request: Mapping[str, Any]) -> NoReturn:
         try:
             os.dup2(self._log, 2)
             for name in _UNSET:
@@ -157,7 +157,7 @@ def join(logs: Path, mark: str, name: str, address: str, **more: str) -> None:
         with contextlib.suppress(OSError, ValueError):
             host, port = json.loads(look_again(logs / LEADER_FILE).read_bytes())
             connection = socket.socket()
-            leader = Channel(connection)
+            leader = JsonLines(connection)
             with contextlib.closing(leader):
                 connection.settimeout(_CONNECT_SECONDS)
                 connection.connect((host, port))

@@ -9,7 +9,7 @@ from typing import Any
 _LONGEST_LINE = 16 << 20
 
 
-class Channel:
+class JsonLines:
     def __init__(self, connection: socket.socket) -> None:
         self._socket, self._lines = connection, connection.makefile("rb")
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from launcher.files import write_whole
 from launcher.runtime.links import advice
-from launcher.runtime.links.channel import Channel
+from launcher.runtime.links.channel import JsonLines
 from launcher.runtime.links.network import RECORD_FILE, Network, Networks
 from launcher.runtime.links.search import GID_INDEX, Engines, LinkTest, Mend
 from launcher.runtime.links.transfers import Arrival, Rail, Transfer
@@ -38,13 +38,13 @@ class Agents:
     def __init__(self, logs: Path, mark: str, address: str, count: int) -> None:
         """Return once `count` have joined. Each may first have to start a container and run a setup script."""
         self.hellos: dict[str, dict[str, str]] = {}
-        self._channels: dict[str, Channel] = {}
+        self._channels: dict[str, JsonLines] = {}
         self._names: list[str] = []
         self._sessions: list[Mapping[str, Sequence[Any]]] = []
         with socket.create_server((address, 0), backlog=count + 64) as server:
             write_whole(logs / LEADER_FILE, json.dumps(server.getsockname()).encode())
             while len(self._channels) < count:
-                channel = Channel(server.accept()[0])
+                channel = JsonLines(server.accept()[0])
                 with contextlib.suppress(OSError, LookupError, TypeError):
                     if (hello := channel.receive(_HELLO_SECONDS))["mark"] == mark:
                         channel.send(hello["name"])
