@@ -212,6 +212,21 @@ def test_only_the_slow_rail_is_warned_of(shape, rails, data):
     assert "(mlx5_1, 10.0.0.1) moved 3.0 GB/s, and the usual rail 40 GB/s" in warnings[0].message
 
 
+def test_a_rail_too_slow_for_the_first_limit_is_still_timed():
+    class Crawling(Fabric):
+        def start(self, network, variables, seconds):
+            self.limit = seconds
+            return super().start(network, variables, seconds)
+
+        def move(self, transfers, seconds=0):
+            is_late = seconds and self.limit < 20
+            arrivals = super().move(transfers, seconds)
+            return [Arrival("lossy") if is_late and one.bytes_per_second < 4e9 else one for one in arrivals]
+
+    _, cause, warnings = outcome(Crawling(2, slow={("n1", "mlx5_1")}), ends_of(1, 2))
+    assert cause is None and [(problem.kind, problem.node) for problem in warnings] == [("slow_rail", "n1")]
+
+
 def test_under_ucx_only_a_node_that_is_cut_off_fails_the_job():
     _, cause, (warning,) = outcome(Fabric(2, {("n1", "mlx5_0")}), ends_of(1, 2), "ucx")
     assert cause is None and "UCX may find another way" in warning.message

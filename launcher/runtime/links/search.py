@@ -143,15 +143,21 @@ class LinkTest:
             self.arrivals |= self._move(transfers)
 
     def _find_slow(self) -> None:
-        """Time a ring of streams, in which no two share a link's direction. A slow rail is timed a second time."""
-        transfers = choice.in_a_ring(self.ends, self.devices)
-        for _ in range(2):
-            # The job's data may never take this path, so its failure is no fault.
-            self.streams |= {t: own for t, own in self._move(transfers, _STREAM_SECONDS).items() if not own.symptom}
-            speeds = {rail: speed for rail, speed in choice.best_speeds(self.streams).items() if rail.device}
-            self.usual_speed = sorted(speeds.values())[len(speeds) // 2] if speeds else 0
-            self.slow = {rail: speed for rail, speed in speeds.items() if speed * _SLOW_FACTOR < self.usual_speed}
-            transfers = [transfer for transfer in self.streams if not self.slow.keys().isdisjoint(transfer)]
+        """Time a ring of streams, in which no two share a link's direction. One that is slow or lost is timed again."""
+        lost = self._stream(choice.in_a_ring(self.ends, self.devices))
+        if lost:
+            self._start(PATIENT_SECONDS)
+        # The job's data may never take a stream's path, so one that is lost twice is no fault.
+        self._stream([*lost, *(transfer for transfer in self.streams if not self.slow.keys().isdisjoint(transfer))])
+
+    def _stream(self, transfers: Sequence[Transfer]) -> list[Transfer]:
+        """Return those that were lost."""
+        arrivals = self._move(transfers, _STREAM_SECONDS)
+        self.streams |= {transfer: arrival for transfer, arrival in arrivals.items() if not arrival.symptom}
+        speeds = {rail: speed for rail, speed in choice.best_speeds(self.streams).items() if rail.device}
+        self.usual_speed = sorted(speeds.values())[len(speeds) // 2] if speeds else 0
+        self.slow = {rail: speed for rail, speed in speeds.items() if speed * _SLOW_FACTOR < self.usual_speed}
+        return failed(arrivals)
 
     def _cross(self) -> None:
         """Mooncake sends from any rail to any other, unless it is told to keep to devices of the same name."""
