@@ -124,6 +124,8 @@ class Step(Value):
     restart: Restart | None = None
     #: The worker that this process is a part of.
     worker: str = ""
+    #: A role whose restart it does not survive, so that an update restarts it too.
+    restarts_with: str = ""
     #: An MPI step also covers `more_nodes`, with `tasks` tasks in all.
     more_nodes: tuple[int, ...] = ()
     tasks: int = 1

@@ -1,21 +1,18 @@
 """The smallest HiCache and store that carry a number of sessions within the nodes' memory, or else more workers."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from launcher.advice.cache_settings import CacheSettings
 from launcher.advice.settings import Settings, planned_with
 from launcher.checks import Checker
-from launcher.compiler.cache_system import SEGMENTS
 from launcher.compiler.routers.affinity import affinity_of, router_settings, routing_of
 from launcher.diagnostics import plural
-from launcher.engines.interface import SEGMENT
-from launcher.engines.sglang.capacity import host_setting
-from launcher.engines.sglang.config import HICACHE, STORE_BACKEND, SglangConfig
+from launcher.engines.sglang.config import SglangConfig
 from launcher.pipeline import Topology
-from launcher.recipe.document import Path, plain
-from launcher.sizes import GB, GIB, format_size
+from launcher.recipe.document import Path
+from launcher.sizes import GB, format_size
 from launcher.sizing.affinity import Affinity
 from launcher.sizing.capacity import Capacity
 from launcher.sizing.forecast import Forecaster, least
@@ -24,7 +21,6 @@ from launcher.sizing.system import CacheSystem
 #: The simulation is not exact, so sizes get this much more than it needs.
 _HEADROOM = 1.1
 _MOST_WORKERS = 256
-_TRANSPORT = ("MOONCAKE_PROTOCOL", "MOONCAKE_DEVICE")
 
 
 class Advice(NamedTuple):
@@ -41,6 +37,7 @@ class CacheAdviser:
     ) -> None:
         self._topology, self._role, self._own, self._sessions = topology, role, own, sessions
         self._forecaster, self._checker = forecaster, Checker(topology.site)
+        self._settings = CacheSettings(topology, role, own)
         #: No size makes up for a router that scatters sessions, unless a store joins the caches.
         is_scattered = bool(routing_of(topology.build).fix) and not role.has_storage_tier
         self._is_carried = not is_scattered and self._carries(forecaster.system)
@@ -89,7 +86,7 @@ class CacheAdviser:
         guess = max(self._live / (system.ranks * system.local_tokens), system.workers + 1)
         if not (count := least(lambda n: self._carries(system._replace(workers=n)), guess, _MOST_WORKERS)):
             return f"{none}, nor do {_MOST_WORKERS} {role.name} workers.", {}
-        host = self._host_settings(self._most_host) if self._most_host else {}
+        host = self._settings.of_host(self._most_host) if self._most_host else {}
         count, behind = (
             max(count, len(role.workers)),
             ", behind a router that keeps a session with its rank" * needs_router,
@@ -105,19 +102,19 @@ class CacheAdviser:
 
     def _by_host_memory(self) -> tuple[str, Settings] | None:
         host = self._least_host(self._system)
-        return ("The smallest HiCache that does:", self._host_settings(host)) if host else None
+        return ("The smallest HiCache that does:", self._settings.of_host(host)) if host else None
 
     def _by_store(self) -> tuple[str, Settings] | None:
         if not (host := self._least_host(self._system._replace(store=math.inf))):
             return None
-        sentence, settings = "The smallest HiCache that does", self._host_settings(host)
+        sentence, settings = "The smallest HiCache that does", self._settings.of_host(host)
         if self._system.store == math.inf:
             return f"{sentence}, if the store is large enough:", settings
         system, most = self._system._replace(host=host), round(100 * self._live)
         if not (tokens := least(lambda store: self._carries(system._replace(store=store)), 2 * self._live, most)):
             return None
         size = _HEADROOM * tokens * self._own.token_bytes.store
-        fitting = (own for own in self._ways_to_store(size) if self._fits({**settings, **own}))
+        fitting = (own for own in self._settings.of_store(size) if self._fits({**settings, **own}))
         store = next(fitting, None)
         return (f"{sentence}, with a store of {format_size(size)}:", {**settings, **store}) if store else None
 
@@ -136,58 +133,6 @@ class CacheAdviser:
         facts, token = self._role.facts, self._own.token_bytes.gpu
         node = facts.host_memory or facts.hardware.usual_host_memory
         tokens = int(node / self._role.ranks_on_a_node / token)
-        while tokens * token > GB / 100 and not self._fits(self._host_settings(tokens)):
+        while tokens * token > GB / 100 and not self._fits(self._settings.of_host(tokens)):
             tokens = int(0.96 * tokens) if tokens * token > node / 100 else 0
         return tokens
-
-    def _host_settings(self, tokens: int) -> dict[Path, Any]:
-        role = self._role
-        flag, value = host_setting(role, self._topology.model, self._own, tokens)
-        others = (name for name in ("hicache-size", "hicache-ratio") if name != flag and name in role)
-        wanted = {**({} if role.on(HICACHE) else {HICACHE: True}), flag: value, **dict.fromkeys(others)}
-        return {(*role.block, role.key(name)): value for name, value in wanted.items()}
-
-    def _ways_to_store(self, size: float) -> Iterator[dict[Path, Any]]:
-        """Yield settings that give the store so many bytes: by its services, by the workers, or on decode's nodes."""
-        role, recipe, plan = self._role, self._topology.build.recipe, self._topology.plan
-        assert plan
-        segments = [pin for pin in plan.host_memory if pin.use in SEGMENTS]
-        for index, service in enumerate(recipe.services):
-            own = [pin for pin in segments if pin.use == "store segment" and pin.owner.startswith(service.name)]
-            if own:
-                rest = sum(pin.bytes for pin in segments if pin not in own)
-                yield {("services", index, "env", SEGMENT): _whole_gb((size - rest) / len(own))}
-                return
-        env: Path = ("roles", role.name, "env")
-        services = list(plain(self._topology.loaded.source.document.get("services")) or ())
-        settings, transport = dict[Path, Any](), store_transport(role)
-        if not role.uses_store:
-            settings = {(*role.block, STORE_BACKEND): "mooncake", **{(*env, k): v for k, v in transport.items()}}
-        if not any(service.type == "mooncake-master" for service in recipe.services):
-            services.append({"name": "mooncake-master", "type": "mooncake-master"})
-            settings["services",] = list(services)
-        segment = role.store_segment.path if role.store_segment else (*env, SEGMENT)
-        yield settings | {segment: _whole_gb(size / len(role.workers) / role.cache_count)}
-        if nodes := {slot.node for worker in plan.workers if worker.role == "decode" for slot in worker.slots}:
-            lender = store_service(transport, size / len(nodes))
-            yield settings | {segment: "1gb", ("services",): [*services, lender]}
-
-
-def store_transport(role: SglangConfig) -> dict[str, str]:
-    """The store is in host memory, which NVLink cannot reach."""
-    if written := {name: str(role.env[name].value) for name in _TRANSPORT if name in role.env}:
-        return written
-    if role.kv_transport == "tcp" or "MC_FORCE_TCP" in role.env or not role.uses_gpus:
-        return {"MOONCAKE_PROTOCOL": "tcp"}
-    return {"MOONCAKE_PROTOCOL": "rdma", "MOONCAKE_DEVICE": "@fabric.rdma-devices"}
-
-
-def store_service(transport: dict[str, str], size: float) -> dict[str, Any]:
-    """Return the service that lends so many bytes on each of decode's nodes."""
-    env = {**transport, SEGMENT: _whole_gb(size)}
-    return {"name": "store", "type": "mooncake-store", "placement": {"node": "decode"}, "env": env}
-
-
-def _whole_gb(size: float) -> str:
-    """Mooncake's gb is a GiB."""
-    return f"{max(math.ceil(size / GIB), 1)}gb"

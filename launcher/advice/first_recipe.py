@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from launcher.advice.cache_sizes import store_service, store_transport
+from launcher.advice.cache_settings import store_service, store_transport
 from launcher.checks import Checker
 from launcher.compiler.build import Mode
 from launcher.diagnostics import plural, refusal
@@ -39,7 +39,7 @@ _COMMENTS = {
     "roles": "`args` are SGLang's own flags. For a larger worker, raise `gpus` and the parallel sizes together.",
     "benchmark": "To serve until you cancel the job, launch with --serve-only.",
     "tune": "The shapes among which pdctl tune finds the best split. pdctl launch runs `roles` as they are.",
-    "override_store": "pdctl launch and pdctl size take this variant. To tune, give pdctl tune -f recipe.yaml:base.",
+    "override_store": "Sessions on HiCache and a store. Commands take this variant, unless given FILE:base.",
 }
 
 
@@ -169,7 +169,6 @@ class RecipeDrafter:
         # These lie on both sides of what the GPUs alone hold.
         levels = [(1 << max(held, 2).bit_length() - 1) * factor // 2 for factor in (1, 2, 4)]
         return {
-            "tune": None,
             "roles": {"prefill": {"env": transport | {SEGMENT: "1gb"}, "args": args}},
             # Decode keeps some of its nodes' memory for itself.
             "services": [{"name": "mooncake-master", "type": "mooncake-master"}, store_service(transport, 0.8 * room)],

@@ -86,7 +86,7 @@ class EarlierJob:
     def speeds_of(self, role: RoleConfig) -> Speeds | None:
         """Return None if it measured no point."""
         theirs = self.build.reader
-        points = [with_cache_use(run, point) for run in self._runs for point in points_of(run) if point.counts]
+        points = [with_cache_use(run, point) for run in self._runs for point in points_of(run) if point.steers]
         points = [
             point for point in points if point.metrics.get("mean_ttft") and point.result.get("total_input_tokens")
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from launcher.recipe.model_files import Model
 if TYPE_CHECKING:
     from launcher.sizing.capacity import Capacity
     from launcher.sizing.forecast import Forecaster
+    from launcher.sizing.outlook import Outlook
 
 #: Some of a point's requests are always on their way to decode, so it is too large only at this many times its room.
 _CROWDED = 2
@@ -40,6 +42,17 @@ def forecaster_for(build: Build, plan: Plan, model: Model | None, is_quick: bool
     from launcher.compiler.cache_system import forecaster_of
 
     return forecaster_of(build, plan, own, model.shape, traffic)
+
+
+def outlook_for(build: Build, plan: Plan, model: Model | None) -> Outlook | None:
+    """Return what the deployment is expected to carry, if it has a forecaster."""
+    if not (forecaster := forecaster_for(build, plan, model, is_quick=False)):
+        return None
+    from launcher.sizing.outlook import outlook_of
+
+    own = known_capacities(build, model).get("decode") or known_capacities(build, model).get("agg")
+    tokens = len(build.roles[own.role].workers) * own.caches * own.gpu if own and own.gpu else math.inf
+    return outlook_of(forecaster.system, forecaster.traffic, forecaster.speeds, tokens)
 
 
 def pools(build: Build, plan: Plan, model: Model | None, is_quick: bool = True) -> Iterator[Diagnostic]:

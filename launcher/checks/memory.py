@@ -107,7 +107,7 @@ def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
     for pin in plan.host_memory:
         totals[pin.node] += pin.bytes
     limit, named = _limit(build, plan)
-    room = limit - _RESERVE if limit else build.hardware.usual_host_memory
+    room = host_room(build, plan)
     reported = set()
     for node, total in totals.most_common():
         if limit and total <= room:
@@ -134,6 +134,12 @@ def budget(build: Build, plan: Plan) -> Iterator[Diagnostic]:
             message = f"{pinned}, and pdctl does not know how much the node has"
             yield build.source.note("host-memory", path, message, "set host_memory in the cluster file")
             return
+
+
+def host_room(build: Build, plan: Plan) -> int:
+    """Return the bytes that a node's processes may pin, by its kind if the cluster file does not say."""
+    limit, _ = _limit(build, plan)
+    return limit - _RESERVE if limit else build.hardware.usual_host_memory
 
 
 def _limit(build: Build, plan: Plan) -> tuple[int | None, str]:

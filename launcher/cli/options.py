@@ -80,9 +80,8 @@ def add_planning(parser: argparse.ArgumentParser) -> None:
     add_recipes(parser)
     parser.add_argument("--local", action="store_true", help="run on this machine, in the foreground")
     add_mode(parser)
-    seconds = argument(_keep_seconds, "no length of time, such as 90s, 30m, 2h or Slurm's 00:30:00")
     about = "after the benchmark or a failure, keep the allocation until it has been idle for TIME, such as 30m"
-    parser.add_argument("--keep", type=seconds, default=0, metavar="TIME", help=about)
+    parser.add_argument("--keep", type=length_of_time, default=0, metavar="TIME", help=about)
     add_caution(parser)
     parser.add_argument("--sweep", action="store_true", help="accepted for srtctl's sake; a sweep is always expanded")
     parser.add_argument("--mock", action="store_true", help="srtctl's name for --rehearse --local")
@@ -117,6 +116,9 @@ def _keep_seconds(text: str) -> float | None:
     from launcher.checks.slurm import keep_seconds
 
     return keep_seconds(text) or None
+
+
+length_of_time = argument(_keep_seconds, "no length of time, such as 90s, 30m, 2h or Slurm's 00:30:00")
 
 
 def add_allocation(parser: argparse.ArgumentParser) -> None:

@@ -18,6 +18,7 @@ from launcher.cli import options
 from launcher.cli.output import CannotPrint, Output, printable, warn
 from launcher.diagnostics import Diagnostic
 from launcher.tune import command
+from launcher.tune.summary import Summary
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +51,15 @@ def run(args: argparse.Namespace, out: Output) -> int:
     places = args.file, args.resume, args.cluster, args.output
     request = command.TuneOptions(*places, options.edits_of(args), args.local, args.jobid, not args.no_preflight)
     summary = command.preview(request, caution) if args.dry_run else command.tune(request, tell, caution)
+    show_summary(summary, out)
+    return 0 if summary.fields["status"] in ("tuned", "planned") else 1
+
+
+def show_summary(summary: Summary, out: Output) -> None:
     for table in summary.tables:
-        out.say(f"\n{table.title}")
+        out.say(f"\n{table.title}" if table.title else "")
         out.table(table.headings, table.rows, indent="  ")
     out.say()
     for sentence in summary.sentences:
         out.tell(sentence)
     out.object(summary.fields)
-    return 0 if summary.fields["status"] in ("tuned", "planned") else 1

@@ -15,6 +15,7 @@ from launcher.jobs.requests import ask
 from launcher.runtime.events import describe_cause
 from launcher.runtime.live.changes import Changes
 from launcher.submit.live import prepare_update
+from launcher.tune.vary.command import is_varied, refuse_while_varied
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +28,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, out: Output) -> int:
     edits = options.edits_of(args)
     job = settled_job(args, out, "update", waits=not (args.now or args.dry_run))
+    if is_varied(job) and not args.dry_run:
+        refuse_while_varied(job)
     prepared = prepare_update(job, args.file, edits, args.cluster, args.restart, args.now)
     request, changes = prepared.request, prepared.changes
     assert changes is not None

@@ -8,7 +8,7 @@ from __future__ import annotations
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import field
 from functools import cached_property
 from math import prod
@@ -19,6 +19,7 @@ from launcher.engines.interface import Endpoint, RoleFacts, WorkerBuilder
 from launcher.holes import Text
 from launcher.plan import Signals
 from launcher.plugins import ENGINES
+from launcher.recipe.document import Path
 from launcher.recipe.flags import Flags, Written, flags_in
 from launcher.recipe.model_files import Model
 from launcher.recipe.schema import EngineBlock
@@ -452,6 +453,17 @@ RoleRule = Callable[[Any], Iterable[Diagnostic]]
 PairRule = Callable[[Any, Any], Iterable[Diagnostic]]
 
 
+#: Settings by their paths in the recipe. Of several ways to write them, the first that the release knows is taken.
+Ways = Sequence[Mapping[Path, Any]]
+
+
+def following(role: RoleConfig, name: str, value: int) -> Ways:
+    """Give a flag a value, if the recipe has that flag as a key of its own."""
+    found = role.find(name)
+    is_own_key = found and str(found.path[-1]) in (found.key, found.key.rpartition(".")[2])
+    return [{found.path: value}] if found and is_own_key and value and str(found.value) != str(value) else []
+
+
 class Engine(Value, eq=False):
     """Everything that pdctl knows of one engine. One that leaves out a required part cannot be made."""
 
@@ -494,6 +506,9 @@ class Engine(Value, eq=False):
     #: Works out the tokens that a role's pools hold.
     capacity: Callable[[Any, Model | None], Capacity | UnknownCapacity] | None = None
     flag_source: FlagSource | None = None
+    #: For `bench --vary`: flags that prefill and decode must share, and from those that vary to those that follow.
+    shared_flags: tuple[str, ...] = ()
+    followers: tuple[Callable[[Any, Collection[str]], Ways], ...] = ()
     #: Its name for each setting that other engines have too, for when a recipe uses theirs.
     setting_names: Mapping[str, str] = field(default_factory=dict)
 

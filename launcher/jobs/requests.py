@@ -26,8 +26,17 @@ def wait_while_starting(job: Job, tell: Callable[[str], None]) -> Job:
     return one.job
 
 
-def ask(job: Job, request: Request, tell: Callable[[str], None]) -> dict[str, Any] | None:
-    """Return why the request failed, if it did. `tell` gets all news until then. Raises Refusal if it is refused."""
+class GivenUp(Exception):
+    """The wait for an answer has ended, and the job goes on with the request."""
+
+
+def ask(
+    job: Job, request: Request, tell: Callable[[str], None], gives_up: Callable[[], bool] | None = None
+) -> dict[str, Any] | None:
+    """Return why the request failed, if it did. `tell` gets all news until then. Raises Refusal if it is refused.
+
+    Raises GivenUp if `gives_up` says so once the job has begun on it.
+    """
     one, starts = Followed(job, is_past_known=True), len(job.folder.history.spans)
     try:
         send(job.run, request)
@@ -45,6 +54,9 @@ def ask(job: Job, request: Request, tell: Callable[[str], None]) -> dict[str, An
             return answer.get("cause")
         if one.is_over or history.verdict or job.folder.is_lost or len(history.spans) > starts:
             break
+        has_begun = request.id in history.updates or any(own.request == request.id for own in history.benchmarks[-1:])
+        if gives_up and has_begun and gives_up():
+            raise GivenUp
     is_here = job.folder.presence == "here"
     message = f"job {job.id} ended before it had answered" if is_here else f"{job.run.path} is gone"
     raise refusal("not-serving", message, f"run pdctl status {job.id} to see why")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import json
 import re
 from collections import Counter
@@ -35,9 +36,10 @@ class Exchange(NamedTuple):
     full_response_itl: float
 
 
-def agentic_figures(exchanges: Sequence[Exchange]) -> dict[str, Any]:
-    """Return them under the keys of a result. The point lasts from its first request's start to its last one's end."""
-    seconds = max((one.end for one in exchanges), default=0) - min((one.start for one in exchanges), default=0)
+def agentic_figures(exchanges: Sequence[Exchange], seconds: float | None = None) -> dict[str, Any]:
+    """Return them under the keys of a result. By default it lasts from its first request's start to its last's end."""
+    if seconds is None:
+        seconds = max((one.end for one in exchanges), default=0) - min((one.start for one in exchanges), default=0)
     if seconds <= 0:
         return {AGENTIC: True}
     inputs, outputs = sum(one.input_tokens for one in exchanges), sum(one.output_tokens for one in exchanges)
@@ -61,6 +63,12 @@ def agentic_figures(exchanges: Sequence[Exchange]) -> dict[str, Any]:
     return result
 
 
+def corpus_in(hub: str, data_set: str) -> str:
+    """Return the file of a corpus's traces in a cache of Hugging Face's, or nothing."""
+    folder = f"{glob.escape(hub)}/datasets--{data_set.replace('/', '--')}"
+    return next(iter(glob.glob(f"{folder}/snapshots/*/traces.jsonl")), "")
+
+
 def is_of_agentx(export: Mapping[str, Any]) -> bool:
     """Whether aiperf's `profile_export_aiperf.json` is of one of AgentX's scenarios."""
     metadata = export.get("metadata")
@@ -69,7 +77,7 @@ def is_of_agentx(export: Mapping[str, Any]) -> bool:
 
 def from_agentx(export: Mapping[str, Any], requests: Iterable[bytes]) -> dict[str, Any]:
     """Return what AgentX's files add to aiperf's. Raises ValueError, LookupError, TypeError or AttributeError."""
-    metadata, exchanges = export["metadata"], list(_exchanges(requests))
+    metadata, exchanges = export["metadata"], list(exchanges_in(requests))
     result = agentic_figures(exchanges)
     if exchanges:
         result["benchmark_start_time_unix"] = min(one.start for one in exchanges)
@@ -88,7 +96,7 @@ def from_agentx(export: Mapping[str, Any], requests: Iterable[bytes]) -> dict[st
     return result | {"submission_valid": metadata.get("submission_valid")}
 
 
-def _exchanges(lines: Iterable[bytes]) -> Iterator[Exchange]:
+def exchanges_in(lines: Iterable[bytes | str]) -> Iterator[Exchange]:
     for record in (json.loads(line) for line in lines if line.strip()):
         about, metrics = record["metadata"], record.get("metrics") or {}
         if record.get("error") or about.get("benchmark_phase") not in (None, "profiling"):

@@ -16,8 +16,10 @@ from launcher.measure.curves import LATENCY_NOISE, RISE, Measurement, never_fall
 from launcher.measure.limits import CLEARLY_MORE, Contender, Limits, best_of
 from launcher.values import Value
 
-Reason = Literal["limit", "saturated", "most", "points", "unmet"]
+Reason = Literal["limit", "saturated", "collapsed", "most", "points", "unmet", "screened"]
 
+#: The variable in which a client of sessions is told how many `pdctl size` expects the deployment to carry.
+PREDICTED_SESSIONS = "PDCTL_PREDICTED_SESSIONS"
 #: A limit is bracketed when a concurrency this many times the winner's is past it.
 _BRACKET = 1.05
 #: Throughputs count as equal when the lower is at least this share of the higher.
@@ -36,6 +38,9 @@ class Search(Value):
     points: int = 12
     #: For noisy figures: in place of bracketing, spend every point where a line through the readings meets the limit.
     fit: bool = False
+    #: For sessions: the most screens, and the most points of full length. With no screens, `first` stands for theirs.
+    screens: int = 12
+    full_points: int = 3
 
 
 class Conclusion(Value):

@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from launcher.measure.cache_use import HIT_RATE
 from launcher.measure.limits import Limits
-from launcher.measure.point import Point
+from launcher.measure.point import ENDED_EARLY, Point
 from launcher.values import Value
 
 #: The 90th percentile of a published InferenceX point's change from one day to the next. At a fixed concurrency, the
@@ -30,11 +31,21 @@ class Measurement(Value):
     ttft_ms: float | None
     #: None when each answer is one token.
     tpot_ms: float | None
+    #: The rest is of sessions: a whole request's time for each token of its answer, and the share of cached tokens.
+    e2e_ms: float | None = None
+    hit_rate: float | None = None
+    #: The seconds that its figures are of.
+    seconds: float = 0
+    #: A screen is never an answer. A point that ended early, since it had plainly failed, is one too.
+    is_screen: bool = False
+    ended_early: bool = False
 
 
 def measurement_of(point: Point, statistic: str | None) -> Measurement:
-    ttft, tpot = (point.result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot"))
-    return Measurement(point.concurrency or 0, point.result["request_throughput"], ttft, tpot)
+    result = point.result
+    ttft, tpot, whole = (result.get(f"{statistic}_{name}_ms") for name in ("ttft", "tpot", "e2e_norm_tpot"))
+    of_sessions = point.metrics.get(HIT_RATE), result.get("duration", 0), point.is_screen, ENDED_EARLY in result
+    return Measurement(point.concurrency or 0, result["request_throughput"], ttft, tpot, whole, *of_sessions)
 
 
 def mean_at(readings: Sequence[Measurement], concurrency: int) -> Measurement:
@@ -49,6 +60,16 @@ def shares_of_limits(limits: Limits, reading: Measurement) -> tuple[float, float
     ttft = reading.ttft_ms / 1000 / limits.ttft if reading.ttft_ms and limits.ttft else 0.0
     tpot = reading.tpot_ms / 1000 / limits.tpot if reading.tpot_ms and limits.tpot else 0.0
     return ttft, tpot
+
+
+def shares_of_all_limits(limits: Limits, reading: Measurement) -> tuple[float, float, float]:
+    """The third is that of a whole request's time for each token, which only sessions have."""
+    whole = reading.e2e_ms / 1000 / limits.e2e_norm_tpot if reading.e2e_ms and limits.e2e_norm_tpot else 0.0
+    return (*shares_of_limits(limits, reading), whole)
+
+
+def strain(limits: Limits, reading: Measurement) -> float:
+    return max(shares_of_all_limits(limits, reading))
 
 
 def trend(limits: Limits, readings: Sequence[Measurement], concurrency: float, errors: float = 0) -> float:

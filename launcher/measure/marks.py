@@ -18,6 +18,7 @@ SPOILERS = {
     "disturbed": "something happened to the job meanwhile",
     "warm_cache": "a cache that could not be emptied may have held its prompts",
     "client_bottleneck": "the load client could not keep up",
+    "screen": "it is a short screen, which only steered the search",
 }
 #: These are only shown. `drain_unchecked`: no worker says how many requests it holds, so a leak would not be seen.
 #: `not_for_submission`: AgentX's client says that the run breaks a rule for publishing.

@@ -31,6 +31,8 @@ RESULT_FILES = "*results_concurrency_*.json"
 ROLLOUT_FILES = "replay/rollout_*.json"
 #: True in a result whose concurrency `concurrencies: auto` chose.
 SEARCHED = "concurrency_searched"
+#: In the result of a point that a search cut short: why it did.
+ENDED_EARLY = "ended_early"
 AIPERF_FILE = "profile_export_aiperf.json"
 _REQUIRED = ("output_throughput", "total_token_throughput")
 _REQUEST_COUNTS = ("num_prompts", "completed", "failed")
@@ -103,8 +105,18 @@ class Point:
 
     @property
     def counts(self) -> bool:
-        """Whether it may be ranked, steer a search, or pass a gate."""
+        """Whether it may be ranked, or pass a gate."""
         return not (self.reason or self.spoilt_by)
+
+    @property
+    def is_screen(self) -> bool:
+        return "screen" in self.marks
+
+    @property
+    def steers(self) -> bool:
+        """Whether a search may go by it. A screen is for that alone, and one that it ended may have lost requests."""
+        marks = tuple(mark for mark in self.marks if mark != "screen")
+        return replace(self, marks=marks, reason=None if ENDED_EARLY in self.result else self.reason).counts
 
     @property
     def is_searched(self) -> bool:

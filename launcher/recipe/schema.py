@@ -207,6 +207,10 @@ class Auto(Block, frozen=True):
     #: In place of bracketing, spend every point where a line through the results meets the limit.
     fit: bool | None = None
     aim: Aim = Aim()
+    #: For sessions: the length of a screen, the most screens, and the most points of full length.
+    screen: Period | None = None
+    screens: Annotated[int, Meta(ge=0, le=100)] | None = None
+    full_points: Annotated[int, Meta(ge=0, le=100)] | None = None
 
 
 class SessionsBlock(Block, frozen=True):
@@ -462,6 +466,9 @@ class Tune(Block, frozen=True):
     prefill: dict[ShapeName, Role] = {}
     decode: dict[ShapeName, Role] = {}
     agg: dict[ShapeName, Role] = {}
+    #: For sessions: settings of the router to choose from, each laid over `frontend`; and whether it may resize caches.
+    frontend: dict[ShapeName, Frontend] = {}
+    size_caches: bool = True
 
 
 class Recipe(Block, frozen=True):

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -151,6 +151,11 @@ def with_whole_keys(points: Sequence[RunPoint]) -> list[RunPoint]:
         key = WorkloadKey(name, traffic, model or only(models[name, path], path or ""))
         whole.append(point if key == point.key else replace(point, key=key))
     return whole
+
+
+def without_screens(points: Iterable[RunPoint]) -> list[RunPoint]:
+    """Leave out what only steered a search. A screen that ended its search by failing stays."""
+    return [point for point in points if not (point.is_screen and (point.steers or not point.reason))]
 
 
 def _path_of(run: Run) -> str | None:

@@ -68,7 +68,7 @@ def render(
                 "spreads": [*rows.settings(report, group), *rows.spreads(report, group)],
             }
         )
-    notable = {point.run for point in report.found.points if not point.counts}
+    notable = {point.run for point in report.found.points if not point.steers}
     notable.update(point.run for group in report.groups for point in group.front | group.best)
     ranked = sorted(report.runs, key=lambda run: run not in notable)
     points: dict[Run, list[RunPoint]] = defaultdict(list)

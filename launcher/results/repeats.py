@@ -91,9 +91,12 @@ def room_above(sweep: Sequence[Repeats], limits: Limits) -> str | None:
     # A trace that is replayed at its recorded times has no concurrency to raise.
     if not top.concurrency or limits.strain(top.metrics) > 1 or any(_near(sweep[-1], limits)):
         return None
+    # The screens of its search lie above it, and are not ranked.
+    if top.is_searched and top.is_agentic:
+        return None
     lower = [one.mean for one in sweep[:-1] if one.mean.concurrency and one.mean.metrics[_THROUGHPUT]]
     room = f"and it uses only {limits.strain(top.metrics):.0%} of the nearest limit"
-    advice = "measure higher ones" + ", or use concurrencies: auto" * (not top.is_agentic)
+    advice = "measure higher ones, or use concurrencies: auto"
     if not lower:
         return f"{top.concurrency} is its job's only ranked concurrency, {room}; {advice}"
     far = [point for point in lower if (point.concurrency or 0) * _FAR_ENOUGH <= top.concurrency]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from launcher.measure.sessions.script import Script
+from launcher.measure.sessions.script import Script, means_of
 from launcher.sizing.affinity import Affinity
 
 
@@ -61,6 +61,12 @@ class SessionTraffic(NamedTuple):
 
     @property
     def mean_prompt(self) -> float:
-        """That of its first sessions."""
-        turns = [turn for play in range(64) for turn in self.script.session(play).turns]
-        return sum(turn.prompt.tokens for turn in turns) / len(turns)
+        return means_of(self.script).prompt
+
+    @property
+    def mean_output(self) -> float:
+        return means_of(self.script).output
+
+    @property
+    def mean_pause(self) -> float:
+        return means_of(self.script).pause

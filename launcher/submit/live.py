@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 
+from launcher.checks import Checker
 from launcher.compiler.build import Mode, RunningPlan
 from launcher.diagnostics import Diagnostic, choose_from, refusal
 from launcher.holes import T
@@ -32,11 +33,11 @@ from launcher.submit.outputs import with_records
 from launcher.values import Value, replace
 
 #: The keys that `bench` may change, since they leave the deployment as it is.
-_OF_A_BENCHMARK = ("benchmark", "name", "post_eval")
+OF_A_BENCHMARK = ("benchmark", "name", "post_eval")
 #: These are for the next benchmark, or for its record.
-_RECORDED = (*_OF_A_BENCHMARK, "identity", "setup_script")
+_RECORDED = (*OF_A_BENCHMARK, "identity", "setup_script")
 #: Warnings about what to ask of Slurm, which is settled by now.
-_OF_THE_QUEUE = ("idle-nodes", "segment", "time-limit")
+OF_THE_QUEUE = ("idle-nodes", "segment", "time-limit")
 
 
 class Prepared(Value):
@@ -54,16 +55,17 @@ def prepare_update(
     cluster: str | None = None,
     restart: Sequence[str] = (),
     is_urgent: bool = False,
+    base: int | None = None,
 ) -> Prepared:
-    """Raises Refusal, and then nothing has changed."""
+    """Raises Refusal, and then nothing has changed. With a `base` revision, an edit may have no effect."""
     live = running(job, "update")
     current = job.plan()
     # With no good revision, each update builds on the last, so that mistakes can be mended one at a time.
-    base = _Base(job, live, live.good_revision or live.revision, cluster)
-    loaded = base.edited(edits, file)
-    mode = replace(base.mode, serve_only=not job.plan(1).benchmark.until)
-    plan, warnings = base.compile(loaded, mode, current)
-    _refuse_idle_edits(base, file, edits, mode, current)
+    revision = Revision(job, live, base or live.good_revision or live.revision, cluster)
+    loaded = revision.edited(edits, file)
+    mode = replace(revision.mode, serve_only=not job.plan(1).benchmark.until)
+    plan, warnings = revision.compile(loaded, mode, current)
+    _refuse_idle_edits(revision, file, () if base else edits, mode, current)
     known = [label for p in deployment_of(plan) for label in (p.name, p.worker or p.name, p.role)]
     for name in restart:
         if name not in known:
@@ -85,7 +87,7 @@ def prepare_update(
     return Prepared(Request("update", live.revision, plan, tuple(restart), is_urgent), warnings, change, is_needed)
 
 
-def _refuse_idle_edits(base: _Base, file: str | None, edits: Sequence[Edit], mode: Mode, current: Plan) -> None:
+def _refuse_idle_edits(base: Revision, file: str | None, edits: Sequence[Edit], mode: Mode, current: Plan) -> None:
     """Raises Refusal for an edit that changes the recipe, and nothing that the job runs, measures or records."""
 
     def effect(chosen: Sequence[Edit]) -> tuple[object, object]:
@@ -108,10 +110,10 @@ def prepare_bench(job: Job, file: str | None, edits: Sequence[Edit]) -> Prepared
     if live.down:
         message = f"the deployment of job {job.id} is down: {live.down.get('message')}"
         raise refusal("not-serving", message, f"mend it with pdctl update {job.id}")
-    if edit := next((edit for edit in edits if edit.path[0] not in _OF_A_BENCHMARK), None):
+    if edit := next((edit for edit in edits if edit.path[0] not in OF_A_BENCHMARK), None):
         message = f"{dotted(edit.path)} is a setting of the deployment, and bench leaves that as it is"
         raise refusal("edit", message, f"change it with pdctl update {job.id}, and then run bench")
-    base, current = _Base(job, live, live.revision, None), job.plan()
+    base, current = Revision(job, live, live.revision, None), job.plan()
     loaded, notes = base.with_benchmark_of(file, edits) if file else (base.edited(edits), [])
     mode = replace(base.mode, is_later=True)
     plan, warnings = base.compile(loaded, mode, current)
@@ -127,17 +129,23 @@ def prepare_bench(job: Job, file: str | None, edits: Sequence[Edit]) -> Prepared
     return Prepared(Request("bench", live.revision, replace(plan, job=current.job)), warnings)
 
 
-class _Base:
+class Revision:
     """The recipe of one of a job's revisions, and all else that compiling it again needs."""
 
     def __init__(self, job: Job, live: History, revision: int, cluster: str | None) -> None:
         plan = job.plan(revision)
         assert plan.origin
-        self._job, self._site = job, site_of(plan.origin, plan, cluster)
+        self._job, self.site = job, site_of(plan.origin, plan, cluster)
         # The lock file has the same lines, so errors can point into it.
         self._file = yamlfile.parse(plan.origin.recipe, str(job.run.revision(revision).lock_file))
         kept = plan.job.keep_seconds
         self.mode = Mode(plan.local, plan.rehearsal, other_ports=live.has_other_ports, keep_seconds=kept)
+
+    @property
+    def recipe(self) -> Map:
+        """As it is written, with stand-ins for its secrets."""
+        root: Map = self._file.root
+        return root
 
     def edited(self, edits: Sequence[Edit], file: str | None = None) -> Loaded:
         """Return its recipe, or the one in `file`, with the edits."""
@@ -149,41 +157,45 @@ class _Base:
         file = yamlfile.read(name)
         source = Source(name, file.text, file.root if isinstance(file.root, Map) else Map())
         source = replace(source, secrets=find_secrets(source.document))
-        theirs = _only(list(variants.expand(source, selector)[0]), argument).document
+        theirs = _only(list(variants.expand(source, selector)[0]), argument, ", or compare them with --vary").document
         if not theirs.get("benchmark"):
             raise source.refused("benchmark", (), "the file has no benchmark", "add a `benchmark:` block")
         ours = rewritten(self._file.root, lambda value, mark: (value, mark._replace(line=None)))
-        differing = [key for key in theirs if key not in (*_OF_A_BENCHMARK, "schema") and _differs(theirs, ours, key)]
+        differing = [key for key in theirs if key not in (*OF_A_BENCHMARK, "schema") and _differs(theirs, ours, key)]
         message = f"only the file's benchmark is used: its {', '.join(differing)} would change the running deployment"
         fix = f"to run it with those, first run pdctl update {self._job.id} -f {argument}"
         notes = [source.warning("no-effect", (differing[0],), message, fix)] if differing else []
         # A variant is given a name even if its file has none.
         is_named = any("name" in part for part in (source.document, source.document.get("base") or ()))
-        for key in (key for key in _OF_A_BENCHMARK if key in theirs and (key != "name" or is_named)):
+        for key in (key for key in OF_A_BENCHMARK if key in theirs and (key != "name" or is_named)):
             ours.put(key, theirs[key], theirs.marks[key])
         document = apply_edits(ours, edits)
         # The deployment's own `pdctl: ignore` comments still hold.
         text = "\n".join([file.text, *(line for line in self._file.text.split("\n") if line.startswith("# pdctl:"))])
         return load_document(Source(name, text, document, secrets=find_secrets(document))), notes
 
-    def plan(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Topology, Carriers]:
-        carriers = carriers_of(self._job.run, loaded.source, self._site, self._file.text)
-        return plan_one(loaded, self._site, replace(mode, earlier=RunningPlan(current, tuple(carriers)))), carriers
+    def plan(
+        self, loaded: Loaded, mode: Mode, current: Plan, checker: Checker | None = None
+    ) -> tuple[Topology, Carriers]:
+        carriers = carriers_of(self._job.run, loaded.source, self.site, self._file.text)
+        return plan_one(
+            loaded, self.site, replace(mode, earlier=RunningPlan(current, tuple(carriers))), checker=checker
+        ), carriers
 
     def compile(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Plan, list[Diagnostic]]:
         """Run every check that a launch would. Raises Refusal."""
         topology, carriers = self.plan(loaded, mode, current)
-        warnings = [d for d in launchable([topology], look=True, is_queued=False)[1] if d.code not in _OF_THE_QUEUE]
+        warnings = [d for d in launchable([topology], look=True, is_queued=False)[1] if d.code not in OF_THE_QUEUE]
         assert topology.plan
         for directory in topology.plan.directories:
             os.makedirs(directory, exist_ok=True)
         return with_records(topology, topology.plan, carriers, tags_in(self._job.metadata), is_request=True), warnings
 
 
-def _only(found: list[T], name: str) -> T:
+def _only(found: list[T], name: str, other_fix: str = "") -> T:
     if len(found) != 1:
         message = f"it describes {len(found):,} topologies, and a job runs one"
-        raise refusal("selector", message, "choose one with FILE:SELECTOR; pdctl dry-run lists them", name)
+        raise refusal("selector", message, f"choose one with FILE:SELECTOR{other_fix}; pdctl dry-run lists them", name)
     return found[0]
 
 

@@ -10,13 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from launcher.checks.capacity import forecaster_for
+from launcher.checks.capacity import forecaster_for, outlook_for
 from launcher.compiler.assemble import secrets_of
 from launcher.diagnostics import refusal
 from launcher.holes import parts_of
+from launcher.measure.auto import PREDICTED_SESSIONS
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan, PredictedHits
 from launcher.recipe.document import Map
+from launcher.recipe.load import Loaded
 from launcher.recipe.source import ignore_comment
 from launcher.recipe.variants import file_suffix
 from launcher.recipe.writer import write
@@ -55,7 +57,7 @@ def write_outputs(
 ) -> None:
     """Write everything that the job needs, and what it was made from. `run.path` exists and is empty."""
     source, cluster, tags = topology.loaded.source, topology.site.source, topology.tags_with(tags)
-    resolved, record = _resolved(topology), json.loads(plan.provenance)
+    resolved, record = resolved_text(topology.loaded), json.loads(plan.provenance)
     texts = {
         run.config: hide_in_file(topology.retry.config if topology.retry else source.text, source.secrets),
         run.lock_file: with_lock(resolved, record),
@@ -79,15 +81,28 @@ def with_records(
     tags, benchmarks = topology.tags_with(tags), list(plan.benchmarks)
     for index, own in enumerate((topology, *topology.later)[: len(benchmarks)]):
         benchmarks[index] = replace(benchmarks[index], predicted_hits=_predicted_hits(own))
+        plan = _with_predicted_sessions(plan, index, own)
         if index or is_request:
             metadata = json.dumps(_metadata("", own, plan, tags, None))
-            benchmarks[index] = replace(benchmarks[index], lock_file=_resolved(own), metadata=metadata)
+            benchmarks[index] = replace(benchmarks[index], lock_file=resolved_text(own.loaded), metadata=metadata)
     locked = json.dumps(topology.loaded.lock) if topology.loaded.lock else ""
     plan = replace(plan, benchmarks=tuple(benchmarks), provenance=json.dumps(record_of(topology)), locked=locked)
     plan = replace(plan, closed_to=plan.closed_to | closed_to(topology, plan, plan.job.output_root))
     if is_request or plan.job.keep_seconds or not plan.benchmark.until:
         return replace(plan, origin=origin_of(topology, plan, carriers), stamps=stamps_of(topology, plan))
     return plan
+
+
+def _with_predicted_sessions(plan: Plan, index: int, topology: Topology) -> Plan:
+    """Tell a search for sessions where to start."""
+    benchmark = topology.loaded.recipe and topology.loaded.recipe.benchmark
+    if not (topology.plan and benchmark and benchmark.is_auto and not benchmark.auto.first):
+        return plan
+    if not (outlook := outlook_for(topology.build, topology.plan, topology.model)):
+        return plan
+    env = {PREDICTED_SESSIONS: str(outlook.sessions)}
+    steps = (replace(s, env={**s.env, **env}) if s.is_load and s.benchmark == index else s for s in plan.steps)
+    return plan.with_steps(steps)
 
 
 def _predicted_hits(topology: Topology) -> tuple[PredictedHits, ...]:
@@ -98,9 +113,9 @@ def _predicted_hits(topology: Topology) -> tuple[PredictedHits, ...]:
     return tuple(PredictedHits(level, hits.total, hits.low, hits.high) for level, hits in points.items())
 
 
-def _resolved(topology: Topology) -> str:
-    source = topology.loaded.source
-    return redacted(hide(write(topology.loaded.written or Map()), source.secrets)) + ignore_comment(source)
+def resolved_text(loaded: Loaded) -> str:
+    """Return a recipe as one topology, with no secret."""
+    return redacted(hide(write(loaded.written or Map()), loaded.source.secrets)) + ignore_comment(loaded.source)
 
 
 def _metadata(job_id: str, topology: Topology, plan: Plan, tags: Sequence[str], mark: str | None) -> dict[str, Any]:

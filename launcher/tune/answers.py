@@ -3,11 +3,11 @@
 import math
 from statistics import fmean
 
-from launcher.measure.curves import Measurement, mean_at, shares_of_limits, trend
+from launcher.measure.curves import Measurement, mean_at, shares_of_limits, strain, trend
 from launcher.measure.limits import Contender, best_of
 from launcher.tune.history import Dropped, History, counted, dropped, overload, readings_at, spent
 from launcher.tune.trials import SearchProblem, Split, TrialOutcome
-from launcher.values import Value
+from launcher.values import Value, replace
 
 #: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
 _ERRORS, _TOLERANCE = 2.8, 1.01
@@ -32,6 +32,8 @@ class Pick(Value):
     is_safe: bool
     #: The key of the last trial that measured it. One that failed later on is named only if no other did.
     trial: str
+    #: Only screens measured it, so it may be the nearest or the runner-up, and never the best.
+    is_screen: bool = False
 
 
 class LimitAnswer(Value):
@@ -40,6 +42,8 @@ class LimitAnswer(Value):
     best: Pick | None
     #: If nothing met the limits, the point that came nearest.
     nearest: Pick | None
+    #: The best point of any other split.
+    runner_up: Pick | None = None
 
 
 class Answers(Value):
@@ -74,19 +78,29 @@ def answer(problem: SearchProblem, history: History, tpot_ms: float | None) -> L
         gives_way = is_profile and (split.decode in deployed or split in probed)
         (superseded if gives_way else picks).extend(_picks(problem, own, tpot_ms, failed_at.get(split, math.inf)))
     found = _choose(picks, tpot_ms)
-    return found if found.best else _choose(picks + superseded, tpot_ms)
+    found = found if found.best else _choose(picks + superseded, tpot_ms)
+    others = [pick for pick in picks + superseded if found.best and pick.split != found.best.split]
+    # A split's screens are kinder than its full points.
+    in_full = {pick.split for pick in others if not pick.is_screen}
+    within = (pick for pick in others if pick.share_of_limit <= 1 and not (pick.is_screen and pick.split in in_full))
+    return replace(found, runner_up=max(within, key=lambda pick: (pick.is_safe, pick.tokens_per_gpu), default=None))
 
 
 def _choose(picks: list[Pick], tpot_ms: float | None) -> LimitAnswer:
-    if best := best_of({pick: Contender(pick.tokens_per_gpu, pick.share_of_limit) for pick in picks if pick.is_safe}):
+    full = [pick for pick in picks if not pick.is_screen]
+    if best := best_of({pick: Contender(pick.tokens_per_gpu, pick.share_of_limit) for pick in full if pick.is_safe}):
         return LimitAnswer(tpot_ms, best, None)
-    nearest = min(picks, key=lambda pick: pick.share_of_limit, default=None)
+    nearest = min(full or picks, key=lambda pick: pick.share_of_limit, default=None)
+    if nearest and nearest.is_screen and nearest.share_of_limit <= 1:
+        return LimitAnswer(tpot_ms, None, None)
     is_within = nearest and nearest.share_of_limit <= 1
     return LimitAnswer(tpot_ms, nearest, None) if is_within else LimitAnswer(tpot_ms, None, nearest)
 
 
 def _picks(problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float | None, failed_at: float) -> list[Pick]:
     """Return each point of one split that is below the concurrency at which it failed."""
+    if problem.sessions:
+        return _picks_of_sessions(problem, outcomes, tpot_ms, failed_at)
     split, limits = outcomes[0].trial.split, problem.limits(tpot_ms)
     readings = [reading for outcome in outcomes for reading in readings_at(outcome, problem.osl)]
     keys = {
@@ -107,6 +121,21 @@ def _picks(problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float 
         is_safe = share <= 1 and trend(limits, alike, concurrency, _ERRORS) <= _TOLERANCE
         tokens = problem.tokens_per_gpu(split, _throughput(readings, concurrency))
         picks.append(Pick(split, measured, len(own), predicted, tokens, share, is_safe, key))
+    return picks
+
+
+def _picks_of_sessions(
+    problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float | None, failed_at: float
+) -> list[Pick]:
+    """A full point is long, and stands for itself."""
+    picks = []
+    for outcome in outcomes:
+        trial = outcome.trial
+        predicted = dict(zip(trial.tpot_ms, trial.predicted, strict=True)).get(tpot_ms)
+        for one in readings_at(outcome, problem.osl):
+            share, tokens = strain(problem.limits(tpot_ms), one), problem.tokens_per_gpu(trial.split, one.throughput)
+            if one.concurrency < failed_at and (share > 1 or not one.ended_early):
+                picks.append(Pick(trial.split, one, 1, predicted, tokens, share, share <= 1, trial.key, one.is_screen))
     return picks
 
 

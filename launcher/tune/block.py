@@ -12,7 +12,7 @@ from launcher.recipe.source import Source
 from launcher.recipe.variants import merge
 from launcher.tune.trials import Role, WorkerShape
 from launcher.values import Value
-from launcher.workloads.base import BOTH_GIVEN
+from launcher.workloads.base import BOTH_GIVEN, SEARCHING
 
 #: The recipe's name for each of the search's roles.
 ROLE_KEYS: dict[Role, str] = {"prefill": "prefill", "decode": "decode", "aggregated": "agg"}
@@ -32,6 +32,10 @@ class TuneSpec(Value):
     warnings: tuple[Diagnostic, ...]
 
     @property
+    def has_sessions(self) -> bool:
+        return _has_sessions(self.recipe)
+
+    @property
     def ttft_ms(self) -> float | None:
         written = self.recipe.benchmark.limits.ttft
         return (parse_time(written) or 0) * 1000 if written else None
@@ -48,10 +52,25 @@ def read_block(loaded: Loaded) -> TuneSpec:
     if recipe.schema != 2:
         message = "tune lays its shapes over `roles`, which schema 1 does not have"
         raise source.refused("tune", ("tune",), message, f"run pdctl migrate {source.file}")
-    found = [*loaded.diagnostics, *_check_benchmark(loaded, recipe)]
+    found = [*loaded.diagnostics, *_check_benchmark(loaded, recipe), *_check_for_sessions(source, recipe, recipe.tune)]
     roles = dict(_shapes(source, recipe, recipe.tune, found))
     refuse_errors(found)
     return TuneSpec(source, recipe, recipe.tune, roles, _tpot_limits(recipe), tuple(found))
+
+
+def _has_sessions(recipe: Recipe) -> bool:
+    return bool(getattr(WORKLOADS.find(recipe.benchmark.type), "has_sessions", False))
+
+
+def _check_for_sessions(source: Source, recipe: Recipe, tune: Tune) -> Iterator[Diagnostic]:
+    if len(tune.frontend) > MOST_SHAPES:
+        message = f"tune.frontend lists {len(tune.frontend):,} routers, and may list {MOST_SHAPES}"
+        yield source.error("tune", ("tune", "frontend"), message, "remove some, since each costs a job")
+    for key in ("frontend", "size_caches"):
+        if source.has(("tune", key)) and not _has_sessions(recipe):
+            message = f"tune.{key} is for sessions, and the prompts of {recipe.benchmark.type} share nothing"
+            fix = f"remove it; pdctl bench --vary compares {'routers' if key == 'frontend' else 'settings'} on one load"
+            yield source.error("tune", ("tune", key), message, fix)
 
 
 def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
@@ -62,9 +81,12 @@ def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
 
     if loaded.later:
         yield wrong("tune measures one workload, and benchmark is a list", "keep one, and tune each by itself")
-    elif not getattr(WORKLOADS.find(benchmark.type), "can_search", False):
-        message = f"tune measures with sa-bench, and benchmark.type is {benchmark.type}"
-        yield wrong(message, "set benchmark.type to sa-bench, with isl and osl", "type")
+    elif not getattr(WORKLOADS.find(benchmark.type), "search_keys", ""):
+        message = f"tune measures with {SEARCHING}, and benchmark.type is {benchmark.type}"
+        yield wrong(message, "set benchmark.type to one of those", "type")
+    elif _has_sessions(recipe):
+        if benchmark.auto.full_points == 0:
+            yield wrong("tune recommends only a point of full length", "remove full_points", "auto", "full_points")
     elif benchmark.dataset_name != "random":
         message = "tune sets the answers' lengths itself, which it cannot do for a data set"
         yield wrong(message, "remove dataset_name, and give the data set's typical isl and osl", "dataset_name")
@@ -82,7 +104,7 @@ def _check_benchmark(loaded: Loaded, recipe: Recipe) -> Iterator[Diagnostic]:
     if benchmark.concurrencies and not benchmark.is_auto:
         message = "tune picks its own concurrencies, so it does not read benchmark.concurrencies"
         yield source.warning("no-effect", ("benchmark", "concurrencies"), message, "write concurrencies: auto")
-    for key in ("first", "points", "fit"):
+    for key in ("first", "points", "fit", "screens"):
         if getattr(benchmark.auto, key) is not None:
             message = f"tune sets benchmark.auto.{key} for each of its jobs, so it does not read this one"
             yield source.warning("no-effect", ("benchmark", "auto", key), message, f"remove {key}")

@@ -4,6 +4,7 @@ There may be thousands of splits. Each is placed on its nodes, but only the smal
 and checked here. The others are checked when the search asks for them.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -12,16 +13,24 @@ from msgspec import structs
 from launcher.checks import Checker
 from launcher.compiler.build import Mode, shares_nodes
 from launcher.compiler.layout import Layout, place
-from launcher.diagnostics import Diagnostic, Refusal, errors_in, plural
+from launcher.diagnostics import Diagnostic, Refusal, errors_in, plural, refuse_errors
+from launcher.durations import seconds_in
+from launcher.measure.auto import Search
+from launcher.measure.screening import screen_seconds
+from launcher.measure.sessions.script import means_of
 from launcher.pipeline import Topology, plan_one
 from launcher.recipe.cluster import Site
 from launcher.recipe.schema import Recipe
 from launcher.tune.block import ROLE_KEYS, TuneSpec, read_block
 from launcher.tune.recipes import Recipes
-from launcher.tune.trials import SearchProblem, Split, TrialBenchmark, WorkerShape
+from launcher.tune.trials import SearchProblem, SessionTerms, Split, TrialBenchmark, WorkerShape
 from launcher.values import Value, replace
+from launcher.workloads.base import workload_of
 
-MOST_SPLITS = 20_000
+#: For sessions, every split is compiled and sized.
+MOST_SPLITS, MOST_SPLITS_FOR_SESSIONS = 20_000, 2_000
+#: So many splits are tried to find one that compiles.
+_TRIED = 50
 #: A mocker loads no weights.
 _MOCKER_LOAD_MINUTES = 0.5
 
@@ -79,14 +88,18 @@ def find_candidates(
     """`most_nodes` are those of the user's allocation. Raises Refusal if nothing can start."""
     problem, colocated, checker = _problem(block), set[Split](), Checker(site)
     recipes, benchmarks = Recipes(block, colocated), [TrialBenchmark(problem.osl, (1,))]
-    pairs: dict[tuple[WorkerShape, ...], list[Split]] = {}
+    if block.has_sessions:
+        problem = _for_sessions(block, site, local, problem, recipes)
+        # The time limit must hold the winner's full point.
+        benchmarks = [TrialBenchmark(problem.osl, search=Search(problem.limits(problem.tpot_ms[0])))]
+    pairs: dict[tuple[object, ...], list[Split]] = {}
     for split in sorted(problem.every_split(), key=lambda split: split.gpus):
-        pairs.setdefault(split.shapes, []).append(split)
+        pairs.setdefault((*split.shapes, split.frontend), []).append(split)
     charged: dict[Split, int] = {}
     refused: dict[Split, Diagnostic] = {}
     passed, errors, said = [], [], list(block.warnings)
     for splits in pairs.values():
-        loaded = recipes.for_trial(splits[0], benchmarks)
+        loaded = recipes.as_written(splits[0])
         fitting = {}
         for split in splits if loaded.recipe else ():
             try:
@@ -117,6 +130,41 @@ def find_candidates(
     return Candidates(block, site, replace(problem, splits=charged), recipes, discarded, remarks, first)
 
 
+def _for_sessions(block: TuneSpec, site: Site, local: bool, problem: SearchProblem, recipes: Recipes) -> SearchProblem:
+    """Add what the sessions are like, and have `recipes` size the caches. Raises Refusal if the trace is not here."""
+    from launcher.tune.sessions.outlooks import Outlooks
+
+    settings, workload = block.recipe.benchmark, workload_of(block.recipe, block.source, site)
+    planned = (
+        plan_one(recipes.as_written(split), site, Mode(local, only_checks=True)) for split in problem.every_split()
+    )
+    first = next((topology for topology in itertools.islice(planned, _TRIED) if topology.plan), None)
+    roles = first.build.roles if first else {}
+    traffic = workload.session_traffic(next((role.facts.container for role in roles.values()), None), is_quick=False)
+    if not traffic:
+        refuse_errors([*workload.check(roles), *workload.preflight(roles)])
+        key = "corpus" if settings.corpus else "trace_file"
+        message = (
+            f"tune ranks the splits by the sessions themselves, and benchmark.{key} cannot be read on this machine"
+        )
+        fix = (
+            f"run pdctl fetch -f {block.source.file} first"
+            if settings.corpus
+            else "put the trace where this can read it"
+        )
+        raise block.source.refused("tune", ("benchmark", key), message, fix)
+    means, auto, whole = means_of(traffic.script), settings.auto, settings.limits.e2e_intvty
+    outlooks = Outlooks(site, local, recipes.as_written, means, block.tune.size_caches)
+    recipes.cache_sizes = outlooks.cache_sizes
+    short = seconds_in(auto.screen) if auto.screen else screen_seconds(traffic.seconds, means.pause)
+    limits = whole and 1000 / whole, auto.full_points or Search.full_points
+    terms = SessionTerms(outlooks.outlook, traffic.seconds, short, means.pause, *limits)
+    # An answer of one token would be taken for a profile of prefill.
+    return replace(
+        problem, isl=round(means.prompt), osl=max(round(means.output), 2), range_ratio=1, rounds=1, sessions=terms
+    )
+
+
 def _problem(block: TuneSpec) -> SearchProblem:
     tune, benchmark, shapes = block.tune, block.recipe.benchmark, tuple(block.roles)
     sizes = {role: [shape.gpus for shape in shapes if shape.role == role] for role in ROLE_KEYS}
@@ -126,8 +174,9 @@ def _problem(block: TuneSpec) -> SearchProblem:
         for used in range(decode, tune.gpus, decode)
         for prefill in sizes["prefill"]
     )
-    if count > MOST_SPLITS:
-        message = f"these shapes make {count:,} splits of {tune.gpus:,} GPUs, and pdctl's limit is {MOST_SPLITS:,}"
+    count, most = count * (len(tune.frontend) or 1), MOST_SPLITS_FOR_SESSIONS if block.has_sessions else MOST_SPLITS
+    if count > most:
+        message = f"these shapes make {count:,} splits of {tune.gpus:,} GPUs, and pdctl's limit is {most:,}"
         fix = "lower tune.gpus and run several copies of the answer, or remove the smallest shapes"
         raise block.source.refused("tune", ("tune", "gpus"), message, fix)
     return SearchProblem(
@@ -141,6 +190,7 @@ def _problem(block: TuneSpec) -> SearchProblem:
         range_ratio=benchmark.random_range_ratio,
         rounds=benchmark.num_prompts_mult + benchmark.num_warmup_mult,
         most_concurrency=benchmark.auto.most or SearchProblem.most_concurrency,
+        frontends=tuple(tune.frontend) or ("",),
     )
 
 

@@ -13,7 +13,6 @@ from typing import Any
 
 from launcher.diagnostics import Diagnostic, Refusal, plural, refusal
 from launcher.files import close
-from launcher.measure.limits import Limits
 from launcher.recipe import yamlfile
 from launcher.recipe.cluster import Site, earlier_site, load_site
 from launcher.recipe.document import Path as KeyPath
@@ -31,8 +30,9 @@ from launcher.tune.answers import LimitAnswer, answers
 from launcher.tune.block import TuneSpec, read_block
 from launcher.tune.candidates import Candidates, find_candidates
 from launcher.tune.driver import Driver, Tell, allot, remaining_problem
+from launcher.tune.folder import BEST, save
 from launcher.tune.jobs import TrialJobs, refuse_other_model
-from launcher.tune.journal import BEST, PAGE, RECIPE, Journal, held, new_folder, read_journal, save, write_journal
+from launcher.tune.journal import PAGE, RECIPE, Journal, held, new_folder, read_journal, write_journal
 from launcher.tune.recipes import TunedPoint, as_stored
 from launcher.tune.summary import Summary, foresee, summarise
 from launcher.tune.trials import Trial
@@ -86,9 +86,9 @@ def tune(request: TuneOptions, tell: Tell, warn: Warn) -> Summary:
         tell(text, {"status": "started", "folder": str(folder)})
         jobs = TrialJobs(candidates, journal, folder, tell)
         try:
-            save = partial(write_journal, folder, journal)
-            is_out_of_budget = Driver(candidates.problem, journal, jobs, save, tell).run()
-            save()
+            record = partial(write_journal, folder, journal)
+            is_out_of_budget = Driver(candidates.problem, journal, jobs, record, tell).run()
+            record()
         except BaseException:
             running = " ".join(entry.job_id for entry in journal.entries if entry.job_id and not entry.result)
             left = f" These jobs go on: {running}." if running and not journal.is_local else ""
@@ -205,6 +205,7 @@ def _first_trials(candidates: Candidates, journal: Journal) -> list[Trial]:
         f"{budget:g} GPU-hours do not pay for one job: the smallest holds {gpus} GPUs, and is taken to need "
         f"{problem.load_minutes:g} minutes to start, some more to measure, and {jobs.stopping.late_seconds} s to stop"
     )
+    message += ". For sessions it must also pay for a second job, with two full points" * bool(problem.sessions)
     fix = "raise tune.max_gpu_hours; without it, --dry-run shows what to expect"
     raise source.refused("tune", ("tune", "max_gpu_hours"), message, fix)
 
@@ -252,7 +253,7 @@ def store_answer(
     runs = find_runs(paths)
     loosest = max(limit or 0 for limit in problem.tpot_ms)
     statistic = candidates.block.recipe.benchmark.limits.statistic
-    limits = replace(Limits.in_ms(problem.ttft_ms, loosest), statistic=statistic)
+    limits = replace(problem.limits(loosest), statistic=statistic)
     report = make_report([run for run in runs if not _is_prefill_profile(run)], limits, False)
     winners = {(own["job_id"], own["concurrency"]) for own in summary.fields["front"]}
     report = with_winners(report, lambda point: (point.run.job_id, point.concurrency) in winners)

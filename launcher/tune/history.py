@@ -194,11 +194,12 @@ def gpu_hours_left(problem: SearchProblem, history: History) -> float:
 
 
 def cost(problem: SearchProblem, history: History, split: Split, request_seconds: Sequence[float]) -> float:
-    """Return the GPU-hours of a trial, given how long one request takes in each of its points."""
+    """Return a trial's GPU-hours, given the seconds of one request in each point, or for sessions of the point."""
     loads = []
     for outcome in succeeded(history):
         readings = [reading for group in outcome.readings for reading in group if reading.throughput > 0]
-        measuring = _measuring_hours(problem, [reading.concurrency / reading.throughput for reading in readings])
+        seconds = [one.seconds if problem.sessions else one.concurrency / one.throughput for one in readings]
+        measuring = _measuring_hours(problem, seconds)
         loads.append(max(0, outcome.gpu_hours / problem.charged(outcome.trial.split) - measuring))
     load = median(loads) if loads else problem.load_minutes / 60
     return CAUTION * problem.charged(split) * (load + _measuring_hours(problem, request_seconds))

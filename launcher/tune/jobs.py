@@ -251,9 +251,9 @@ def _usable(groups: Sequence[Sequence[Point]]) -> list[list[Point]]:
     for group in groups:
         usable.append([])
         for point in group:
-            if point.reason:
+            if point.reason and not point.steers:
                 return usable
-            if point.counts and "request_throughput" in point.result:
+            if point.steers and "request_throughput" in point.result:
                 usable[-1].append(point)
     return usable
 
@@ -262,7 +262,7 @@ def _failed_point(groups: Sequence[Sequence[Point]], history: History) -> tuple[
     """Return the concurrency at which a job failed, if it failed at one, and the index of that benchmark."""
     points = [(point, index) for index, group in enumerate(groups) for point in group]
     for point, index in points:
-        if point.reason:
+        if point.reason and not point.steers:
             return point.concurrency, index
     # A worker that dies ends the job before the point has a result.
     if points and points[-1][0].incidents:

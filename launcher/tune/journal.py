@@ -5,7 +5,6 @@ is either in the journal or can be found by a tag that is. The file is replaced 
 """
 
 import contextlib
-import fcntl
 import itertools
 import json
 from collections.abc import Iterator
@@ -16,16 +15,16 @@ from typing import Any
 import msgspec
 
 from launcher.diagnostics import refusal
-from launcher.files import write_whole
 from launcher.measure.curves import Measurement
 from launcher.measure.limits import Limits
+from launcher.tune.folder import JOURNAL, open_locked, save, writing
 from launcher.tune.trials import Split, Trial, TrialFailure, TrialOutcome
 from launcher.values import Value
 
 JOURNAL_VERSION = 2
 #: The kinds of failure that are by themselves a sign of too much load.
 _OF_LOAD = ("gpu_memory_exhausted", "host_memory_exhausted", "invalid_benchmark")
-JOURNAL, RECIPE, BEST, PAGE = "journal.json", "recipe.yaml", "best.yaml", "report.html"
+RECIPE, PAGE = "recipe.yaml", "report.html"
 
 
 class Result(Value):
@@ -137,13 +136,8 @@ def read_journal(folder: Path) -> Journal:
         raise refusal("resume", message, "start a new tuning; pdctl report still reads its jobs", path) from None
 
 
-def save(path: Path, text: str) -> None:
-    with _writing(path):
-        write_whole(path, text.encode("utf-8", "backslashreplace"))
-
-
 def new_folder(output_root: str) -> Path:
-    with _writing(Path(output_root)):
+    with writing(Path(output_root)):
         Path(output_root).mkdir(parents=True, exist_ok=True)
         for number in itertools.count(1):
             with contextlib.suppress(FileExistsError):
@@ -155,24 +149,10 @@ def new_folder(output_root: str) -> Path:
 @contextlib.contextmanager
 def held(folder: Path) -> Iterator[bool]:
     """Keep other tunes out of the folder, and yield whether its file system can. The lock ends with this process."""
-    with contextlib.ExitStack() as stack:
-        with _writing(folder):
-            lock = stack.enter_context(open(folder / ".lock", "a"))
-        is_locked = True
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            message = f"another pdctl tune is working in {folder}"
-            raise refusal("resume", message, "wait for it, or stop it with Ctrl-C and resume then") from None
-        except OSError:
-            is_locked = False
-        yield is_locked
-
-
-@contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        fix = "make room there, or choose another folder with -o"
-        raise refusal("output", f"pdctl cannot write {path}: {error.strerror}", fix) from None
+        lock, is_locked = open_locked(folder)
+    except BlockingIOError:
+        message = f"another pdctl tune is working in {folder}"
+        raise refusal("resume", message, "wait for it, or stop it with Ctrl-C and resume then") from None
+    with lock:
+        yield is_locked

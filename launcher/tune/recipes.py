@@ -2,14 +2,16 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from launcher.recipe import yamlfile
 from launcher.recipe.document import Map, Seq, wrap
+from launcher.recipe.edits import Edit, apply_edits
 from launcher.recipe.flags import flag_name
 from launcher.recipe.load import Loaded, load_document
 from launcher.recipe.source import Source, ignore_comment
+from launcher.recipe.variants import merge
 from launcher.recipe.writer import write
 from launcher.secrets import hide_in_file
 from launcher.tune.block import ROLE_KEYS, TuneSpec
@@ -32,6 +34,14 @@ class Recipes:
         self._block = block
         #: The splits that fit only if decode shares a node with prefill.
         self._colocated = colocated
+        #: Returns what sizes a split's caches.
+        self.cache_sizes: Callable[[Split], Sequence[Edit]] = lambda split: ()
+
+    def as_written(self, split: Split) -> Loaded:
+        """Return a split's recipe with the caches and the benchmark that the user wrote."""
+        document = self._unsized(split)
+        document["benchmark"] = self._benchmark([1], {})
+        return load_document(replace(self._block.source, document=document))
 
     def for_trial(
         self,
@@ -64,17 +74,26 @@ class Recipes:
     def front(self, choices: Sequence[TunedPoint]) -> str:
         """Return one recipe with a variant for each choice."""
         base = self._deployment(choices[0].split)
-        del base["roles"], base["schema"]
+        deployments = [self._deployment(choice.split) for choice in choices]
+        # A router or the size of a store may differ too.
+        differing = [
+            key for key in ("frontend", "services") if any(one.get(key) != base.get(key) for one in deployments)
+        ]
+        for key in ("roles", "schema", *differing):
+            base.pop(key, None)
         base["benchmark"] = self._benchmark(None, self._limits(None))
         document = wrap({"schema": 2, "base": base})
-        for choice in choices:
+        for choice, own in zip(choices, deployments, strict=True):
             ((key, value),) = (limit := self._block.tpot_limits[choice.tpot_ms]).items()
             benchmark = {"concurrencies": [choice.concurrency], "limits": dict(limit)}
-            variant = {"roles": self._deployment(choice.split)["roles"], "benchmark": benchmark}
+            variant = {**{name: own[name] for name in ("roles", *differing) if name in own}, "benchmark": benchmark}
             document.put(f"override_{key}_" + re.sub(r"\W+", "_", str(value)), wrap(variant))
         return as_stored(self._block.source, document)
 
     def _deployment(self, split: Split) -> Map:
+        return apply_edits(self._unsized(split), self.cache_sizes(split))
+
+    def _unsized(self, split: Split) -> Map:
         document, roles = self._block.source.document.copy(), Map()
         for shape, workers in ((split.prefill, split.prefill_workers), (split.decode, split.decode_workers)):
             if shape:
@@ -86,12 +105,21 @@ class Recipes:
                     role.put("nodes", "colocate")
                 roles.put(ROLE_KEYS[shape.role], role, own.marks["gpus"]._replace(raw=None))
         document.put("roles", roles, document.marks.get("roles", document.marks["tune"]))
+        if split.frontend:
+            change = document["tune"]["frontend"]
+            own = merge(document.get("frontend") or Map(), change[split.frontend] or Map())
+            document.put("frontend", own, change.marks[split.frontend])
         del document["tune"]
         return document
 
     def _measuring(self, benchmark: TrialBenchmark) -> Map:
         if not (search := benchmark.search):
             entry = self._benchmark(list(benchmark.concurrencies), {})
+        elif self._block.has_sessions:
+            own = min(self._block.tpot_limits, key=lambda ms: abs((ms or 0) - 1000 * (search.limits.tpot or 0)))
+            entry, screen = self._benchmark("auto", self._limits(own)), self._block.recipe.benchmark.auto.screen
+            keys = {key: getattr(search, key) for key in ("first", "most", "screens", "full_points")}
+            entry.put("auto", wrap(keys | ({"screen": screen} if screen else {})))
         else:
             times = {key: search.limits.ms(key) for key in search.limits.seconds if key == "ttft" or benchmark.osl > 1}
             aim = {key: f"{round(max(ms, 0.001), 3):.12g}ms" for key, ms in times.items()}
@@ -102,12 +130,14 @@ class Recipes:
             entry.put(
                 "auto", wrap(auto | ({"aim": aim} if aim else {}) | ({"fit": True} if search.fit and aim else {}))
             )
-        entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
+        if not self._block.has_sessions:
+            entry.put("osl", benchmark.osl, entry.marks["osl"]._replace(raw=None))
         return entry
 
     def _limits(self, tpot_ms: float | None) -> dict[str, Any]:
-        ttft = self._block.recipe.benchmark.limits.ttft
-        return {**({"ttft": ttft} if ttft else {}), **self._block.tpot_limits.get(tpot_ms, {})}
+        limits = self._block.recipe.benchmark.limits
+        given = {key: value for key in ("ttft", "e2e_intvty") if (value := getattr(limits, key))}
+        return {**given, **self._block.tpot_limits.get(tpot_ms, {})}
 
     def _benchmark(self, concurrencies: list[int] | str | None, limits: Mapping[str, Any], aims: bool = False) -> Map:
         entry: Map = self._block.source.document["benchmark"].copy()

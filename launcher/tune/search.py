@@ -30,7 +30,8 @@ from launcher.tune.history import (
     usable_splits,
 )
 from launcher.tune.predict import Predictor
-from launcher.tune.trials import Purpose, SearchProblem, Split, Trial, TrialBenchmark, WorkerShape
+from launcher.tune.sessions import search as for_sessions
+from launcher.tune.trials import Preview, Purpose, SearchProblem, Split, Stop, Trial, TrialBenchmark, WorkerShape
 from launcher.values import Value, replace
 
 #: A split is deployed if it promises this many times the best so far.
@@ -63,16 +64,6 @@ _FIRST_TOKENS = 32768
 _USUAL_TPOT_MS, _USUAL_TTFT_MS = 50, 2000
 
 
-class Preview(Value):
-    """What `--dry-run` shows."""
-
-    candidates: tuple[Split, ...]
-    #: The most trials that can follow the profiles if none fails.
-    most_further_trials: int
-    #: What all of them would cost on the largest split, or `max_gpu_hours` if that is less.
-    most_gpu_hours: float
-
-
 class _Wish(Value):
     """What one TPOT limit wants run."""
 
@@ -90,6 +81,8 @@ def next_trials(problem: SearchProblem, history: History) -> list[Trial]:
 
     Ask again when all of them have an outcome. Together they are expected to fit in the GPU-hours that remain.
     """
+    if problem.sessions:
+        return for_sessions.next_trials(problem, history)
     left = gpu_hours_left(problem, history)
     trials = []
     for trial in profiles(problem, history):
@@ -113,6 +106,8 @@ def next_trials(problem: SearchProblem, history: History) -> list[Trial]:
 
 
 def preview(problem: SearchProblem) -> Preview:
+    if problem.sessions:
+        return for_sessions.preview(problem)
     candidates = tuple(split for split in problem.startable() if split.gpus >= problem.least_gpus)
     first = tuple(next_trials(problem, []))
     if not (first and candidates):
@@ -127,6 +122,20 @@ def preview(problem: SearchProblem) -> Preview:
     total += low * max(trial.gpu_hours for trial in first)
     further = _MOST_TRIALS * len(set(problem.tpot_ms)) + low
     return Preview(candidates, further, min(total, gpu_hours_left(problem, [])))
+
+
+def why_stopped(problem: SearchProblem, history: History) -> Stop:
+    """Return why a search that its budget did not end wants no further trial."""
+    if problem.sessions:
+        return for_sessions.why_stopped(problem, history)
+    deployed = {one.trial.split for one in history if one.trial.purpose == "deploy"}
+    if deployed >= {split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus}:
+        return "exhausted"
+    if any(len(_done(history, tpot_ms)) >= _MOST_TRIALS for tpot_ms in problem.tpot_ms):
+        return "trials"
+    predictor = Predictor(problem, history)
+    is_wanted = any(_wishes(problem, history, predictor, tpot_ms) for tpot_ms in problem.tpot_ms)
+    return "not_worth_it" if is_wanted else "nothing_better"
 
 
 def _allowance(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> float:

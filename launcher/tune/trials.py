@@ -1,18 +1,22 @@
 """What the search is asked, what it asks to have run, and what it is told of each run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from launcher.measure.auto import Search
 from launcher.measure.curves import Measurement
 from launcher.measure.limits import Limits
-from launcher.values import Value
+from launcher.sizing.outlook import Outlook
+from launcher.values import Value, replace
 
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
 #: A low trial is a further profile, from concurrency 1 up, for a limit that nothing has met.
-Purpose = Literal["profile", "low", "probe", "deploy"]
+#: For sessions, a split is only screened, and the winner is then confirmed with full points.
+Purpose = Literal["profile", "low", "probe", "deploy", "screen", "confirm"]
+#: Why a search ended.
+Stop = Literal["nothing_better", "not_worth_it", "exhausted", "trials", "budget"]
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +36,8 @@ class Split(Value):
     prefill_workers: int
     decode: WorkerShape
     decode_workers: int
+    #: One of the names under `tune.frontend`, or nothing for the recipe's own.
+    frontend: str = ""
 
     @property
     def shapes(self) -> tuple[WorkerShape, ...]:
@@ -47,9 +53,22 @@ class Split(Value):
 
     @property
     def name(self) -> str:
-        """Such as `p10xtp4-d1xdep32`, or `a2xtp8` for an aggregated one."""
-        last = f"{self.decode_workers}x{self.decode.name}"
+        """Such as `p10xtp4-d1xdep32`, or `a2xtp8` for an aggregated one. The frontend's name comes last."""
+        last = f"{self.decode_workers}x{self.decode.name}" + (f"-{self.frontend}" if self.frontend else "")
         return f"p{self.prefill_workers}x{self.prefill.name}-d{last}" if self.prefill else f"a{last}"
+
+
+class SessionTerms(Value):
+    """What a search for sessions is told beside the rest. Its `isl` and `osl` are the means of a turn."""
+
+    outlook: Callable[[Split], Outlook]
+    #: The seconds of a full point, of a screen, and of a session's mean pause.
+    full_seconds: float
+    screen_seconds: float
+    pause: float
+    #: The limit on a whole request's time for each token of its answer.
+    e2e_ms: float | None = None
+    full_points: int = Search.full_points
 
 
 class SearchProblem(Value):
@@ -74,6 +93,8 @@ class SearchProblem(Value):
     load_minutes: float = 20
     #: No point is predicted or measured above this concurrency.
     most_concurrency: int = Search.most
+    frontends: tuple[str, ...] = ("",)
+    sessions: SessionTerms | None = None
 
     def every_split(self) -> list[Split]:
         """Return all the splits that fit in `gpus`, whether or not they can start."""
@@ -86,7 +107,7 @@ class SearchProblem(Value):
                 for prefill in prefills if shape.role == "decode" else ():
                     most = (self.gpus - workers * shape.gpus) // prefill.gpus
                     found += [Split(prefill, count, shape, workers) for count in range(1, most + 1)]
-        return found
+        return [replace(split, frontend=name) if name else split for split in found for name in self.frontends]
 
     def startable(self) -> list[Split]:
         return [split for split in self.every_split() if self.splits is None or split in self.splits]
@@ -95,7 +116,8 @@ class SearchProblem(Value):
         return (self.splits or {}).get(split, split.gpus)
 
     def limits(self, tpot_ms: float | None) -> Limits:
-        return Limits.in_ms(self.ttft_ms, tpot_ms)
+        whole = self.sessions and self.sessions.e2e_ms
+        return replace(Limits.in_ms(self.ttft_ms, tpot_ms), e2e_norm_tpot=whole / 1000 if whole else None)
 
     @property
     def mean_osl(self) -> float:
@@ -158,3 +180,13 @@ class TrialOutcome(Value):
     readings: tuple[tuple[Measurement, ...], ...] = ()
     gpu_hours: float = 0
     failure: TrialFailure | None = None
+
+
+class Preview(Value):
+    """What `--dry-run` shows."""
+
+    candidates: tuple[Split, ...]
+    #: The most trials that can follow the first if none fails.
+    most_further_trials: int
+    #: What all of them would cost on the largest split, or `max_gpu_hours` if that is less.
+    most_gpu_hours: float

@@ -1,6 +1,5 @@
 """`agentx`: InferenceX's benchmark of coding agents, by its official client, for points that are to be published."""
 
-import glob
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Mapping
@@ -8,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import RoleConfig
 from launcher.holes import Text
-from launcher.measure.agentic import AGENTX_FAILURE_RATE
+from launcher.measure.agentic import AGENTX_FAILURE_RATE, corpus_in
 from launcher.measure.sessions.traces import Trace
 from launcher.recipe.document import Path
 from launcher.recipe.flags import Flags, flag_name, options
@@ -33,7 +32,7 @@ _OUR_FLAGS |= {"public-dataset": "corpus", "input-file": "trace_file", "failed-r
 
 
 class AgentX(OfSessions):
-    reads = "concurrencies duration corpus trace_file limits seed aiperf_args aiperf_package max_failure_rate"
+    reads = "concurrencies auto duration corpus trace_file limits seed aiperf_args aiperf_package max_failure_rate"
     traffic_keys = "aiperf_args"
     holds_connections, default_duration, client_folder = True, "1h", "agentx"
 
@@ -73,10 +72,8 @@ class AgentX(OfSessions):
         """A corpus is in the cache of `pdctl fetch`, or in the user's own."""
         if not self.corpus:
             return super().recorded_sessions(container)
-        folder = "datasets--" + self.data_set.replace("/", "--")
         hubs = os.path.join(self._home, "huggingface", "hub"), users_hub(self.site)
-        found = (file for hub in hubs for file in glob.glob(f"{glob.escape(hub)}/{folder}/snapshots/*/traces.jsonl"))
-        return next(found, "")
+        return next(filter(None, (corpus_in(hub, self.data_set) for hub in hubs)), "")
 
     @property
     def data_set(self) -> str:
@@ -102,8 +99,15 @@ class AgentX(OfSessions):
             fix = f"remove {taken.key} from aiperf_args" + (f", and set benchmark.{key}" if key else "")
             target.diagnostics.error("benchmark", taken.path, message, fix)
         container = target.client.container
-        argv = [*self.measuring_command(target, "agentx"), "--concurrencies", ",".join(map(str, self.concurrencies()))]
-        argv += [f"--seconds={self.seconds:g}", *self._client_words(container, target.resolve)]
+        argv = [*self.measuring_command(target, "agentx"), *options(self.sweep_options())]
+        argv.append(f"--seconds={self.seconds:g}")
+        if self.settings.is_auto:
+            argv += [
+                "--chat-template",
+                *self.player_options(target),
+                *[f"--data-set={self.data_set}"] * bool(self.corpus),
+            ]
+        argv += self._client_words(container, target.resolve)
         if self.source.has(("benchmark", "aiperf_server_metrics")) and not self.settings.aiperf_server_metrics:
             argv += [] if "server-metrics" in written else ["--no-server-metrics"]
         # Each variable makes the client send that header, with the id of the agent that asks.

@@ -18,6 +18,7 @@ from launcher.plugins import WORKLOADS
 from launcher.programs.bench import EMPTIER_FILE
 from launcher.recipe.cluster import Site
 from launcher.recipe.document import Path
+from launcher.recipe.flags import flag_name
 from launcher.recipe.schema import Aim, BenchmarkBlock, Recipe
 from launcher.recipe.source import Findings, Source
 from launcher.secrets import hide, is_secret_name
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 #: The settings of the benchmark's step, which every type that runs one reads.
 STEP_KEYS = "env container_image stream_output"
+SEARCHING = "sa-bench, sessions and agentx"
 BOTH_GIVEN = "benchmark.limits has both tpot and intvty, which are the same limit: intvty is 1 / tpot"
 
 
@@ -98,8 +100,9 @@ class Workload:
     #: Whether its client is one of pdctl's programs. Any other gets the deployment's variables and the power package's,
     #: and afterwards the job judges its results and sees whether it sent any request.
     is_own_client: ClassVar[bool] = False
-    #: Whether it picks its own concurrencies for `auto`, and whether it holds a connection for each stream.
-    can_search: ClassVar[bool] = False
+    #: The keys under `benchmark.auto` that it reads, if it can pick its own concurrencies.
+    search_keys: ClassVar[str] = ""
+    #: Whether it holds a connection for each stream.
     holds_connections: ClassVar[bool] = False
     #: Whether it may pause an engine, as a trainer does; and whether its success shows that every worker still serves.
     may_pause: ClassVar[bool] = True
@@ -207,13 +210,13 @@ class Workload:
     def concurrencies(self) -> list[int]:
         """Return `levels`. Raises Refusal if the recipe's cannot be used."""
         written = self.settings.concurrencies
-        if self.settings.is_auto and not self.can_search:
+        if self.settings.is_auto and not self.search_keys:
             kind = self.settings.type
-            message = f"benchmark.concurrencies is auto, which only sa-bench can do, and the type is {kind}"
-            raise self.mistake(message, "set benchmark.type: sa-bench, or write a list such as [4, 8]", "concurrencies")
+            message = f"benchmark.concurrencies is auto, which only {SEARCHING} can do, and the type is {kind}"
+            raise self.mistake(message, "write a list such as [4, 8], or use one of those", "concurrencies")
         if written and not (self.levels or self.settings.is_auto):
             message = f"benchmark.concurrencies is {written!r}, which is not a list of positive whole numbers"
-            fix = "write a list such as [4, 8], text such as 4x8, or auto (for sa-bench)"
+            fix = "write a list such as [4, 8], text such as 4x8, or auto"
             raise self.mistake(message, fix, "concurrencies")
         return self.levels
 
@@ -258,6 +261,23 @@ class OwnClient(Workload):
         argv += [f"--limit-statistic={limits.statistic}"] if limits.seconds or limits.statistic != "median" else []
         return argv + self.judging_options(target, target.logs) + ["--rehearsal"] * target.is_rehearsal
 
+    def sweep_options(self) -> dict[str, Text | None]:
+        """Return the client's concurrencies, or how it is to search for them. It has the defaults. Raises Refusal."""
+        if not self.settings.is_auto:
+            return {"concurrencies": ",".join(map(str, self.concurrencies()))}
+        auto = self.settings.auto
+        if auto.first and auto.most and auto.first > auto.most:
+            message = f"benchmark.auto.first is {auto.first:,}, which is above benchmark.auto.most ({auto.most:,})"
+            raise self.mistake(message, "lower first, or raise most", "auto", "first")
+        given = {
+            key: getattr(auto, key) for key in auto.__struct_fields__ if self.source.has(("benchmark", "auto", key))
+        }
+        if unread := next((key for key in given if key not in self.search_keys.split()), None):
+            message = f"the search of {self.settings.type} has no benchmark.auto.{unread}"
+            raise self.mistake(message, f"remove {unread}", "auto", unread)
+        numbers = {f"auto-{flag_name(key)}": str(int(value)) for key, value in given.items() if isinstance(value, int)}
+        return {"concurrencies": "auto", **numbers}
+
     def judging_options(self, target: Target, logs: Text) -> list[Text]:
         """Return what a client must know to tell a valid point from an invalid one. It names its folder `logs`."""
         interval = max(role.tokens("stream-interval") for role in target.roles.values())
@@ -266,7 +286,7 @@ class OwnClient(Workload):
         argv += [f"--stream-interval={interval}"] if interval > 1 else []
         if self.empties_caches and any(role.caches_prefixes for role in target.roles.values()):
             argv += ["--emptier", cat(logs, "/", EMPTIER_FILE)]
-            argv += ["--may-be-warm"] * (target.has_served or target.shares_storage)
+            argv += ["--may-be-warm"] * (self.repeats_prompts and (target.has_served or target.shares_storage))
         return argv + ["--arbitrary-text"] * (not target.has_real_weights) + self.failure_limit
 
     @property

@@ -30,7 +30,8 @@ class SaBench(OwnClient):
         "seed custom_tokenizer tokenizer_mode dataset_name dataset_path reuse_http_connections client_processes "
         "slow_down_sleep_time slow_down_wait_time auto max_failure_rate"
     )
-    can_search = holds_connections = proves_deployment = has_power_windows = True
+    search_keys = "first most points fit aim"
+    holds_connections = proves_deployment = has_power_windows = True
     may_pause = False
 
     def __init__(self, recipe: Recipe, source: Source, site: Site) -> None:
@@ -81,9 +82,8 @@ class SaBench(OwnClient):
                 fix = "set benchmark.dataset_name: custom"
                 _warn(target, "dataset_path", "is ignored, because the prompts are random", fix)
         settings |= {
-            **(
-                self._auto(target) if benchmark.is_auto else {"concurrencies": ",".join(map(str, self.concurrencies()))}
-            ),
+            **self.sweep_options(),
+            **(self._aim(target) if benchmark.is_auto else {}),
             "request-rate": str(benchmark.req_rate),
             "prompts-mult": str(benchmark.num_prompts_mult),
             "warmup-mult": str(benchmark.num_warmup_mult),
@@ -102,12 +102,9 @@ class SaBench(OwnClient):
         can_be_missing = self.repeats_prompts or not is_built_in(benchmark.custom_tokenizer)
         return checked(step) if can_be_missing else [step]
 
-    def _auto(self, target: Target) -> dict[str, str]:
-        """Return the options with which the client picks its own concurrencies. It has the defaults."""
+    def _aim(self, target: Target) -> dict[str, str]:
+        """Return the latencies that a search looks for in place of the limits."""
         auto, rate = self.settings.auto, self.settings.req_rate
-        if auto.first and auto.most and auto.first > auto.most:
-            message = f"benchmark.auto.first is {auto.first:,}, which is above benchmark.auto.most ({auto.most:,})"
-            raise self.mistake(message, "lower first, or raise most", "auto", "first")
         if rate != math.inf:
             what = f"caps the load at {rate:g} requests a second, so auto may stop before the workers are full"
             _warn(target, "req_rate", what, "remove benchmark.req_rate")
@@ -115,10 +112,7 @@ class SaBench(OwnClient):
         if auto.fit and not (aim or self.limits(target).seconds):
             message = "benchmark.auto.fit looks for where a limit is reached, and this benchmark has no limit"
             raise self.mistake(message, "add benchmark.limits, or remove fit", "auto", "fit")
-        given = {
-            f"auto-{name}": str(int(value)) for name, value in structs.asdict(auto).items() if isinstance(value, int)
-        }
-        return {"concurrencies": "auto", **given, **aim}
+        return aim
 
     def _slow_down(self, target: Target) -> list[Text]:
         """SGLang's decode workers can be held back while prefill fills their batches."""

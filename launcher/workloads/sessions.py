@@ -42,6 +42,7 @@ class OfSessions(OwnClient):
     """What the two clients of sessions have in common: a concurrency is a number of sessions, and a point a time."""
 
     has_sessions, may_pause, repeats_prompts = True, False, False
+    search_keys = "first most points screen screens full_points"
     default_duration = "10m"
 
     @property
@@ -50,7 +51,35 @@ class OfSessions(OwnClient):
 
     @property
     def least_seconds(self) -> float:
-        return self.seconds * len(self.levels)
+        settings = self.settings
+        # A search needs a few screens, and a full point.
+        searching = 0.3 * (settings.auto.screens != 0) + (settings.auto.full_points != 0)
+        return self.seconds * (searching if settings.is_auto else len(self.levels))
+
+    @property
+    def empties_caches(self) -> bool:
+        """What a collapsed point leaves in a store would slow the next."""
+        return self.settings.is_auto
+
+    def idle_keys(self) -> Iterator[tuple[str, str]]:
+        if not self.settings.is_auto:
+            yield "auto", "concurrencies is not auto"
+
+    def sweep_options(self) -> dict[str, Text | None]:
+        """Raises Refusal."""
+        screen = self.settings.auto.screen if self.settings.is_auto else None
+        if screen and not 1 <= seconds_in(screen) <= self.seconds:
+            message = f"benchmark.auto.screen is {screen}, and a screen lasts from a second to benchmark.duration"
+            raise self.mistake(message, "write a shorter time, or remove it", "auto", "screen")
+        if self.settings.is_auto and self.settings.auto.screens == 0 and not self.settings.auto.first:
+            message = "benchmark.auto.screens is 0, so nothing says where the full points are to start"
+            raise self.mistake(message, "add benchmark.auto.first, or remove screens", "auto", "screens")
+        return super().sweep_options() | {"screen-seconds": f"{seconds_in(screen):g}" if screen else None}
+
+    def player_options(self, target: Target) -> list[str]:
+        """Return what pdctl's own client must know of the routers and the workers."""
+        headers = dict.fromkeys((*SESSION_HEADERS, self.recipe.frontend.nginx_session_affinity_header))
+        return ["--ask-for-tiers"] * target.has_sglang_api + [f"--header={name}" for name in headers]
 
     def require_points(self) -> None:
         self.require("concurrencies")
@@ -144,8 +173,8 @@ class Sessions(OfSessions):
     """It needs no tokenizer, so it runs on the host, where the trace is."""
 
     reads = (
-        "concurrencies duration warm_start trace_file sessions limits seed use_chat_template reuse_http_connections "
-        "client_processes max_failure_rate"
+        "concurrencies auto duration warm_start trace_file sessions limits seed use_chat_template "
+        "reuse_http_connections client_processes max_failure_rate"
     )
     holds_connections = proves_deployment = True
 
@@ -187,6 +216,7 @@ class Sessions(OfSessions):
         return pair[0], pair[1]
 
     def idle_keys(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle_keys()
         yield "container_image", "it runs on the host"
         if self.settings.trace_file:
             yield "sessions", "trace_file gives the sessions"
@@ -202,7 +232,7 @@ class Sessions(OfSessions):
         client = replace(target.client, container=None, env={**target.client.env, "PDCTL_LOGS": LOGS})
         on_host = structs.replace(target, client=client, python=PYTHON, model="")
         settings: dict[str, Text | None] = {
-            "concurrencies": ",".join(map(str, self.concurrencies())),
+            **self.sweep_options(),
             "seconds": f"{self.seconds:g}",
             "trace": self.trace_on_host(container) if benchmark.trace_file else None,
             "shape": None if benchmark.trace_file else json.dumps(self.shape._asdict(), separators=(",", ":")),
@@ -213,9 +243,7 @@ class Sessions(OfSessions):
             "cold-start": not benchmark.warm_start,
             "chat-template": benchmark.use_chat_template,
             "reuse-connections": benchmark.reuse_http_connections,
-            "ask-for-tiers": target.has_sglang_api,
         }
-        headers = dict.fromkeys((*SESSION_HEADERS, self.recipe.frontend.nginx_session_affinity_header))
         argv = [*self.measuring_command(on_host, "sessions"), *options(settings)]
-        argv += [*(f"--header={name}" for name in headers), *(f"--{name}" for name, on in switches.items() if on)]
+        argv += [*self.player_options(target), *(f"--{name}" for name, on in switches.items() if on)]
         return checked(on_host.step(argv)) if benchmark.trace_file else [on_host.step(argv)]

@@ -5,7 +5,7 @@ import os
 from launcher.checks.parallelism import decode_context
 from launcher.checks.transfer import attention_widths
 from launcher.engines.base import Capture, Engine, FlagSource
-from launcher.engines.sglang import cache, checks, dispatch, parallelism
+from launcher.engines.sglang import cache, checks, dispatch, followers, parallelism
 from launcher.engines.sglang.assertions import ASSERTIONS
 from launcher.engines.sglang.config import SglangConfig
 from launcher.engines.sglang.launch import launch
@@ -148,6 +148,8 @@ ENGINE = Engine(
     capacity=cache.capacity,
     pair_rules=(checks.same_settings, checks.pipeline_stages, checks.staging, attention_widths),
     assertions=ASSERTIONS,
+    shared_flags=("page-size", "kv-cache-dtype", "disaggregation-transfer-backend"),
+    followers=(followers.largest_graph, followers.draft_tokens, followers.prefill_budget, followers.dispatch_buffer),
     flag_source=FlagSource(
         "sglang",
         "SGLang",

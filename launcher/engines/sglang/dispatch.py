@@ -36,7 +36,30 @@ class DispatchStep(Value):
     reason: str
 
 
+class Shortage(Value):
+    """A step that needs more than the experts' buffer holds."""
+
+    variable: str
+    size: int
+    need: int
+    step: DispatchStep
+
+    @property
+    def can_grow(self) -> bool:
+        return self.variable != _DEEPEP or self.need <= 1024
+
+
 def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
+    for one in shortages(role):
+        name, step, written = one.variable, one.step, role.env.get(one.variable)
+        message = f"a {role.name} rank dispatches up to {one.need:,} tokens at once ({step.reason}), "
+        message += f"but {name} is {one.size}{'' if written else ' by default'}"
+        fix = f"lower {role.key(step.flag)}"
+        fix += f", or set {name} to {one.need}" if one.can_grow else ", or use deepep-mode: normal"
+        yield role.source.warning("buffer-too-small", written.path if written else role.path(step.flag), message, fix)
+
+
+def shortages(role: SglangConfig) -> Iterator[Shortage]:
     backend = str(role.get("moe-a2a-backend"))
     if backend not in _BUFFERS or not role.ranks_are_known:
         return
@@ -53,12 +76,7 @@ def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
         # The ranks of an attention group share its tokens out.
         need = -(-step.tokens // role.attention_ranks)
         if need > size:
-            message = f"a {role.name} rank dispatches up to {need:,} tokens at once ({step.reason}), "
-            message += f"but {name} is {size}{'' if written else ' by default'}"
-            fix = f"lower {role.key(step.flag)}"
-            fix += f", or set {name} to {need}" if name != _DEEPEP or need <= 1024 else ", or use deepep-mode: normal"
-            where = written.path if written else role.path(step.flag)
-            yield role.source.warning("buffer-too-small", where, message, fix)
+            yield Shortage(name, size, need, step)
 
 
 def _decode_step(role: SglangConfig) -> DispatchStep | None:

@@ -12,6 +12,7 @@ from launcher.recipe.flags import json_text, options
 from launcher.recipe.source import Findings
 from launcher.sizes import GIB, parse_size
 from launcher.steps import Probe
+from launcher.values import replace
 
 #: Flags whose value in a recipe is replaced by the launcher's.
 OURS = ("model-path", "model", "served-model-name", "nccl-port", "port")
@@ -20,6 +21,8 @@ _RENDEZVOUS_PORTS = 14
 _LOADS, _DELTAS = "load-publish-endpoint", "incremental-streaming-output"
 OUTPUT_CONFIG = f"{OUTPUT_STORE}-extra-config"
 _WRITER_BUFFER = 2 * GIB
+#: No prefill worker is back sooner.
+_SHORTEST_RESTART_SECONDS = 20
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
@@ -84,6 +87,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         # In an image that runs SGLang from its source, it would try to build its gRPC server with cargo.
         env |= {"SGLANG_RUST_BUILD_MODE": "never"} if has_sidecar else {}
         process = builder.process(argv, env, [] if role.facts.under_dynamo or builder.rank else [up])
+        process = replace(process, restarts_with="prefill") if _remembers_prefill(role) else process
         flags: list[Text] = ["--bootstrap-host", ip(node)] if bootstrap and not builder.rank else []
         processes.append(builder.with_sidecar(process, "dynamo.sglang.sidecar", grpc, flags) if grpc else process)
     reads_variables = role.uses_store and not role.store_settings_file_or_flag
@@ -99,6 +103,14 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         store_clients=clients,
         engine_metrics=tuple(url(worker.leader, http, page) for page in pages),
     )
+
+
+def _remembers_prefill(role: SglangConfig) -> bool:
+    """Decode keeps a prefill worker's ports until its heartbeats have failed, and would send to the dead ones."""
+    failures, seconds = (
+        role.count_in(f"SGLANG_DISAGGREGATION_HEARTBEAT_{name}") for name in ("MAX_FAILURE", "INTERVAL")
+    )
+    return role.name == "decode" and (failures or 2) * (seconds or 5) > _SHORTEST_RESTART_SECONDS
 
 
 def _needs_sidecar(role: SglangConfig, builder: ProcessBuilder) -> bool:

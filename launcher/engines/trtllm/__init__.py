@@ -69,6 +69,7 @@ ENGINE = Engine(
     ),
     pair_rules=(checks.same_settings,),
     assertions=ASSERTIONS,
+    followers=(checks.graph_follows,),
     setting_names=_SETTING_NAMES,
     profilers=("nsys", "nsys-time"),
     capture=_capture,

@@ -1,13 +1,13 @@
 """The checks of TensorRT-LLM's settings that look at more than one key."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 
 from launcher.checks.benchmark import batch_fits_graph, must_hold
 from launcher.checks.parallelism import must_divide_tp
 from launcher.checks.transfer import Agreement, settings_agree
 from launcher.diagnostics import Diagnostic, Severity, choose_from, plural
-from launcher.engines.base import TP, Assertion
+from launcher.engines.base import TP, Assertion, Ways, following
 from launcher.engines.trtllm.config import CONTEXT_PARALLEL, HOST_CACHE, TrtllmConfig
 
 _TRANSCEIVERS = ("DEFAULT", "UCX", "NIXL", "MOONCAKE", "MPI")
@@ -63,6 +63,11 @@ def block_size(role: TrtllmConfig) -> Iterator[Diagnostic]:
     if role.integer(_BLOCK).bit_count() > 1:
         message = f"{role.show(_BLOCK)} in {role.name} is not a power of two, which the attention kernels need"
         yield role.source.warning("bad-flag-value", role.path(_BLOCK), message, "use 32, 64 or 128")
+
+
+def graph_follows(role: TrtllmConfig, changed: Collection[str]) -> Ways:
+    is_needed = "max-batch-size" in changed and role.name != "prefill" and not _largest_listed_graph(role)
+    return following(role, _LARGEST_GRAPH, role.integer("max-batch-size", 0)) if is_needed else []
 
 
 def graph_sizes(role: TrtllmConfig) -> Iterator[Diagnostic]:

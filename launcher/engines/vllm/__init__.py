@@ -103,6 +103,8 @@ ENGINE = Engine(
     ),
     pair_rules=(checks.same_settings, checks.same_connector, checks.handshake, attention_widths),
     assertions=ASSERTIONS,
+    shared_flags=("block-size", "kv-cache-dtype"),
+    followers=(checks.graph_follows,),
     flag_source=FlagSource(
         "vllm",
         "vLLM",

@@ -1,13 +1,13 @@
 """The checks that only vLLM needs."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from launcher.checks.benchmark import must_hold
 from launcher.checks.flags.catalogue import release_of
 from launcher.checks.parallelism import ranks_fill_nodes
 from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, segment_size, settings_agree
 from launcher.diagnostics import Diagnostic
-from launcher.engines.base import DP, PP, Assertion
+from launcher.engines.base import DP, PP, Assertion, Ways, following
 from launcher.engines.vllm.config import PREFILL_CP, TRANSFER_CONFIG, VllmConfig
 
 #: vLLM turns these on unless it gets their `no-` form.
@@ -98,6 +98,15 @@ def offload_without_reuse(role: VllmConfig) -> Iterator[Diagnostic]:
 
 def store_segment(role: VllmConfig) -> Iterator[Diagnostic]:
     return segment_size(role, role.store_setting("global_segment_size"), r"[0-9.]+ *([kmg]?b)?", "bytes, KB, MB or GB")
+
+
+def graph_follows(role: VllmConfig, changed: Collection[str]) -> Ways:
+    """Its graphs count tokens, which are requests unless it speculates. A list of sizes has its own largest."""
+    is_listed = role.first("cudagraph-capture-sizes", f"compilation-config.{_SIZES}")
+    if "max-num-seqs" not in changed or role.name == "prefill" or role.speculates or is_listed:
+        return []
+    names = "max-cudagraph-capture-size", f"compilation-config.{_LARGEST}"
+    return [way for name in names for way in following(role, name, role.integer("max-num-seqs", 0))]
 
 
 def graph_sizes(role: VllmConfig) -> Iterator[Diagnostic]:

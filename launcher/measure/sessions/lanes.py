@@ -13,7 +13,7 @@ import random
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from launcher.measure.sessions.script import Script, Turn
+from launcher.measure.sessions.script import IDLE_SECONDS, Script, Turn
 
 #: A warm start is at any turn of a made-up session, and of a recorded one between these shares of its length.
 _EARLIEST, _LATEST = 0.25, 0.75
@@ -21,8 +21,8 @@ _EARLIEST, _LATEST = 0.25, 0.75
 WARM_UP_TURNS = 10
 #: So many requests keep the workers busy. With all of the long first prompts at once, some would time out in a queue.
 MOST_WARMING = 64
-#: The longest that a recorded session stays idle, and that all of them do.
-_IDLE_LANE_SECONDS, _ALL_IDLE_SECONDS = 300.0, 10.0
+#: The longest that all recorded sessions stay idle together.
+_ALL_IDLE_SECONDS = 10.0
 
 
 class Due(NamedTuple):
@@ -63,6 +63,11 @@ class _Play:
             self.end(index, 0)
         latest = {turn.agent: index for index, turn in enumerate(self.turns[:cut])}
         self.primers = sorted({latest[turn.agent] for turn in self.turns[cut:] if turn.agent in latest})
+
+    def rest_of_a_pause(self) -> float:
+        """An instant is more likely to be in a long pause than in a short one."""
+        rng, pauses = random.Random(self.origin), [min(turn.pause, IDLE_SECONDS) for turn in self.turns]
+        return rng.choices(pauses, pauses)[0] * rng.random() if any(pauses) else 0
 
     def end(self, index: int, now: float) -> None:
         if self._has_ended[index]:
@@ -110,11 +115,15 @@ class Lanes:
         """Let each lane go on at its own pace. The first request is due at once.
 
         If it `ramps_up`, as AgentX does, a recorded session first waits out the time of its turns in the warm-up.
+        If not, it waits as long as it would at any instant of a long point, so that the load is steady from the start.
         """
         self._warm_up = None
         for play in self._plays.values():
             since = play.origin if ramps_up and play.origin is not None else play.reached
             play.due = {index: max(play.turns[index].start - since, 0) for index in play.due}
+            if not ramps_up and play.origin is not None:
+                shift = play.rest_of_a_pause() - min(play.due.values())
+                play.due = {index: wait + shift for index, wait in play.due.items()}
         soonest = min(min(play.due.values()) for play in self._plays.values())
         for lane, play in self._plays.items():
             play.due = {index: now + wait - soonest for index, wait in play.due.items()}
@@ -164,7 +173,7 @@ class Lanes:
             at = -math.inf
         elif first is None:
             return
-        elif self._script.is_recorded and not play.in_flight and first[0] > (at := now + _IDLE_LANE_SECONDS):
+        elif self._script.is_recorded and not play.in_flight and first[0] > (at := now + IDLE_SECONDS):
             play.due = {index: due - first[0] + at for index, due in play.due.items()}
         else:
             at = first[0]

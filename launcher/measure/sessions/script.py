@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
+
+#: The longest that a recorded session stays idle.
+IDLE_SECONDS = 300.0
 
 
 class Prompt:
@@ -75,6 +78,23 @@ class Script(Hashable, Protocol):
 
     def round(self, play: int) -> int:
         """Return how often the script has started over. Only the plays of one round share their common tokens."""
+
+
+class Means(NamedTuple):
+    """Of one turn: the tokens of its prompt and of its answer, and the seconds of the pause before it."""
+
+    prompt: float
+    output: float
+    pause: float
+
+
+@lru_cache(maxsize=8)
+def means_of(script: Script) -> Means:
+    """Return those of its first sessions."""
+    longest = IDLE_SECONDS if script.is_recorded else float("inf")
+    turns = [turn for play in range(64) for turn in script.session(play).turns]
+    figures = ((turn.prompt.tokens, turn.output, min(turn.pause, longest)) for turn in turns)
+    return Means._make(sum(values) / len(turns) for values in zip(*figures))
 
 
 def name_of(script: Script, play: int, piece: Prompt) -> tuple[int, int]:

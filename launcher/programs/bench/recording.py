@@ -18,7 +18,7 @@ from typing import Any
 from launcher.measure.cache_use import HIT_RATE, HIT_SOURCE
 from launcher.measure.csv_text import csv_text
 from launcher.measure.limits import LIMIT_KEYS, Limits
-from launcher.measure.point import gpus_in, point_of, why_invalid
+from launcher.measure.point import ENDED_EARLY, gpus_in, point_of, why_invalid
 from launcher.measure.summary import percentile
 from launcher.plan import Signals
 from launcher.programs import ProgramError
@@ -119,18 +119,23 @@ class Points:
         result = self.referee.judge(f"concurrency {level}", folder, result, problems, has_cancelled, also_sent)
         taken = self.logs.names(folder)
         names = [name, *(f"repeat{repeat}_{name}" for repeat in range(2, len(taken) + 2))]
+        # A harness that publishes results must not take a screen for one.
+        names = [f"screen{len(self.results) + 1}_{name}"] if result.get("screen") else names
         self.logs.write_json(f"{folder}/{next(name for name in names if name not in taken)}", result)
         self.results.append(result)
-        write_rollup(self.logs, self._kind, args.name, args.suffix, self.results)
+        if full := [one for one in self.results if not one.get("screen")]:
+            write_rollup(self.logs, self._kind, args.name, args.suffix, full)
         summary = f"{result.get('output_throughput', 0):,.0f} output tokens/s" if not why_invalid(result) else "INVALID"
         about = "about " * (result.get(HIT_SOURCE) == "router")
         hits = f", {about}{result[HIT_RATE]:.0%} of the prompts from a cache" if result.get(HIT_RATE, 0) > 0.05 else ""
-        report("result", f"concurrency {level}: {summary}{hits}")
-        return bool(result.get("completed")) and result["drained"] is not False
+        cut = f"; it ended early, since {result[ENDED_EARLY]}" if ENDED_EARLY in result else ""
+        report("result", f"concurrency {level}{', a screen' * bool(result.get('screen'))}: {summary}{hits}{cut}")
+        return bool(result.get("completed") or cut) and result["drained"] is not False
 
     def status(self) -> int:
-        """Return the client's exit status. The first invalid point is the job's cause."""
-        invalid = [result for result in self.results if why_invalid(result)]
+        """Return the client's exit status. The job's cause is the first invalid point that no search ended."""
+        owed = (result for result in self.results if ENDED_EARLY not in result or result["drained"] is False)
+        invalid = [result for result in owed if why_invalid(result)]
         reasons = [f"concurrency {result['max_concurrency']}: {result['invalid_reason']}" for result in invalid]
         if reasons:
             message, fix = f"the benchmark is invalid at {reasons[0]}", keys.advice(reasons[0]) or _FIX

@@ -57,11 +57,16 @@ class Batch(Value):
     stall: str | None = None
 
 
+def shared_numbers(*first: int) -> Any:
+    """Return an array, with a lock, that the processes which are started later share."""
+    return _CONTEXT.Array("q", first)
+
+
 class Tally:
     """Counts that all of a client's processes share."""
 
     def __init__(self, taken: int = 0) -> None:
-        self._counts = _CONTEXT.Array("q", [taken, 0, 0])
+        self._counts = shared_numbers(taken, 0, 0)
 
     def take(self) -> int:
         """Return the next number that no process has had."""
@@ -195,6 +200,10 @@ class Share:
     async def run(self, origin: float) -> None:
         raise NotImplementedError
 
+    @property
+    def unfinished(self) -> list[Reply]:
+        return [channel.reply for channel in self._in_flight if channel.reply]
+
     async def ask(self, data: bytes, tokens: int) -> Reply:
         channel = self._idle.pop() if self._idle else Channel(self._url, self._reuse)
         self._in_flight.add(channel)
@@ -243,7 +252,7 @@ class Share:
             self._waited += (now - before - _TICK) ** 2 / 2
             if now > due:
                 due = now + min(self._stall_seconds, 5)
-                replies = [channel.reply for channel in self._in_flight if channel.reply]
+                replies = self.unfinished
                 latest = max((reply.chunks[-1] if reply.chunks else reply.sent for reply in replies), default=now)
                 if now - latest > self._stall_seconds:
                     self.stall = f"no token came for {self._stall_seconds:g} s"

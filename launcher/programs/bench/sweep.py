@@ -22,9 +22,19 @@ _SETTINGS = [field.name for field in fields(Search) if field.name != "limits"]
 def add_sweep_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--concurrencies", required=True, help="such as 4,8,16; or auto")
     for name in _SETTINGS:
-        parser.add_argument(f"--auto-{name}", type=int)
+        parser.add_argument(f"--auto-{name.replace('_', '-')}", type=int)
     for latency in ("ttft", "tpot"):
         parser.add_argument(f"--aim-{latency}-seconds", type=float, help="what to search for, in place of the limits")
+
+
+def search_of(args: argparse.Namespace) -> Search:
+    given = {name: value for name in _SETTINGS if (value := getattr(args, f"auto_{name}")) is not None}
+    return Search(limits_of(args), **given)
+
+
+def latencies_of(reading: Measurement, statistic: str) -> str:
+    named = (("TTFT", reading.ttft_ms), ("TPOT", reading.tpot_ms))
+    return f"{statistic} " + ", ".join(f"{name} {ms:,.2f} ms" for name, ms in named if ms is not None)
 
 
 def concurrencies(args: argparse.Namespace, results: Sequence[Mapping[str, Any]], data_set_size: int) -> Iterator[int]:
@@ -37,10 +47,10 @@ def concurrencies(args: argparse.Namespace, results: Sequence[Mapping[str, Any]]
 
 class _Searching:
     def __init__(self, args: argparse.Namespace, data_set_size: int) -> None:
-        given = {name: value for name in _SETTINGS if (value := getattr(args, f"auto_{name}")) is not None}
-        self._limits, self._statistic = limits_of(args), args.limit_statistic
+        search = search_of(args)
+        self._limits, self._statistic = search.limits, args.limit_statistic
         aim = Limits(args.aim_ttft_seconds, args.aim_tpot_seconds, statistic=self._statistic)
-        self._search, self._ceiling = Search(aim if aim.seconds else self._limits, **given), "benchmark.auto.most"
+        self._search, self._ceiling = replace(search, limits=aim) if aim.seconds else search, "benchmark.auto.most"
         self._points = self._search.points
         #: What it searches within, in words. An aim must not read as the user's limit.
         self._goal = f"its aim ({str(aim).replace('<=', 'near')})" if aim.seconds else str(self._limits)
@@ -122,5 +132,4 @@ class _Searching:
         )
 
     def _latencies(self, reading: Measurement) -> str:
-        named = (("TTFT", reading.ttft_ms), ("TPOT", reading.tpot_ms))
-        return f"{self._statistic} " + ", ".join(f"{name} {ms:,.2f} ms" for name, ms in named if ms is not None)
+        return latencies_of(reading, self._statistic)

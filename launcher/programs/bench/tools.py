@@ -70,12 +70,13 @@ def run(
     command: Sequence[Any],
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    on_line: Callable[[str], None] = lambda line: None,
+    on_line: Callable[[str], bool | None] = lambda line: None,
     until: Sequence[str] = (),
 ) -> list[str]:
     """Run a tool with its output shown, and return the last lines of it. Raises ProgramError if it fails.
 
-    With `until`, it is killed with all of its processes once it has printed one of those, and fails if it ends without.
+    If `on_line` returns True, the tool is interrupted as by Ctrl-C. With `until`, it is killed with all of its
+    processes once it has printed one of those, and fails if it ends without.
     """
     words = list(map(str, command))
     name = words[2] if words[1:2] == ["-m"] else os.path.basename(words[0])
@@ -90,7 +91,8 @@ def run(
                 sys.stdout.buffer.flush()
                 if text := keys.without_key(line).decode("utf-8", "replace").strip().rpartition("\r")[2]:
                     last.append(text[:500])
-                    on_line(text)
+                    if on_line(text):
+                        tool.send_signal(signal.SIGINT)
                     if any(sign in text for sign in until):
                         return list(last)
     except OSError as error:

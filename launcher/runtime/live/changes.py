@@ -67,6 +67,8 @@ def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collect
         workers = (broken | {new[name].worker for name in start}) - {""}
         needed = {name for name in start if name in old and (not old[name].is_task or _sets_up(old[name]))}
         more = {name for name, p in new.items() if p.worker in workers or not needed.isdisjoint(p.after)}
+        roles = {old[name].role for name in needed}
+        more |= {name for name, p in new.items() if p.restarts_with in roles}
         if more <= start:
             break
         start |= more
@@ -102,7 +104,16 @@ def fingerprint(plan: Plan, process: Step) -> object:
     is_set_up = any(step.name in SETUP_STEPS for step in process.shell)
     image = process.container and plan.stamps.get(str(process.container.image))
     return (
-        replace(process, after=(), timeout=0, stop_seconds=0, critical=True, may_finish=False, restart=None),
+        replace(
+            process,
+            after=(),
+            restarts_with="",
+            timeout=0,
+            stop_seconds=0,
+            critical=True,
+            may_finish=False,
+            restart=None,
+        ),
         files,
         (plan.env, plan.interface, plan.survey.rails),
         (image, plan.stamps.get("setup") if is_set_up else None),
