@@ -63,7 +63,8 @@ def measure(split: Split, isl: int, osl: int, concurrency: int) -> dict[str, flo
         low, high = (rate, high) if rate * (ttft + steps * min(tpot, 1e9)) <= concurrency else (low, rate)
     ttft, tpot = latencies(low)
     # Requests that do not fit in the KV cache wait for their first token.
-    ttft = max(ttft, concurrency / low - steps * tpot)
+    if high == most_rate or math.isinf(latencies(high)[0]):
+        ttft = max(ttft, concurrency / low - steps * tpot)
     seconds = _ROUNDS * concurrency / low + (0.3 * concurrency / most_rate + 0.1 * steps * tpot if steps else 0)
     return {
         "requests_per_second": _ROUNDS * concurrency / seconds,

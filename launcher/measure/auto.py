@@ -12,7 +12,15 @@ from dataclasses import field
 from statistics import fmean
 from typing import Literal
 
-from launcher.measure.curves import LATENCY_NOISE, RISE, Measurement, never_falling, shares_of_limits, trend
+from launcher.measure.curves import (
+    LATENCY_NOISE,
+    RISE,
+    Measurement,
+    highest_within,
+    never_falling,
+    shares_of_limits,
+    trend,
+)
 from launcher.measure.limits import CLEARLY_MORE, Contender, Limits, best_of
 from launcher.values import Value
 
@@ -214,9 +222,7 @@ def _follow_trend(search: Search, readings: Sequence[Measurement], levels: list[
     low = max([measured[0] / 2, *(level for index, level in enumerate(measured) if doubts[index] < -3)])
     high = min([measured[-1] * 1.5, *(level for index, level in enumerate(measured) if doubts[index] > 3)])
     low, high = low * (high / low) ** 0.05, high / (high / low) ** 0.1
-    for _ in range(12):
-        middle = math.sqrt(low * high)
-        low, high = (middle, high) if trend(search.limits, readings, middle) <= 1 else (low, middle)
+    low = highest_within(search.limits, readings, low, high)
     if len(readings) >= max(4, search.points - 2):
         # Points at the limit may all prove to be past it, so one that is clearly within it is needed before the end.
         lower = (low * 0.995**step for step in range(40))

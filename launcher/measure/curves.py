@@ -19,7 +19,7 @@ LATENCY_NOISE = (DAILY_NOISE["ttft"], DAILY_NOISE["tpot"])
 #: Throughput is still rising if twice the concurrency gives this many times as much, which noise alone does not.
 RISE = 1.07
 #: For TTFT and TPOT on logarithmic scales: the usual slope against concurrency, its doubt, and how fast it may bend.
-_SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (1.5, 0.25), (2.0, 0.15)
+_SLOPE, _SLOPE_DOUBT, _BEND = (0.7, 0.4), (4.0, 0.25), (2.0, 0.15)
 
 
 class Measurement(Value):
@@ -70,6 +70,14 @@ def shares_of_all_limits(limits: Limits, reading: Measurement) -> tuple[float, f
 
 def strain(limits: Limits, reading: Measurement) -> float:
     return max(shares_of_all_limits(limits, reading))
+
+
+def highest_within(limits: Limits, readings: Sequence[Measurement], low: float, high: float) -> float:
+    """Return the concurrency between the two at which the readings' trend meets a limit."""
+    for _ in range(12):
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if trend(limits, readings, middle) <= 1 else (low, middle)
+    return low
 
 
 def trend(limits: Limits, readings: Sequence[Measurement], concurrency: float, errors: float = 0) -> float:

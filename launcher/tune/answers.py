@@ -10,7 +10,7 @@ from launcher.tune.trials import SearchProblem, Split, TrialOutcome
 from launcher.values import Value, replace
 
 #: A point is safe if the readings near it, plus so many standard errors, are at most this share of each limit.
-_ERRORS, _TOLERANCE = 2.8, 1.01
+ERRORS, TOLERANCE = 2.8, 1.01
 #: Readings within this ratio of a concurrency help to estimate its throughput.
 _NEAR = 1.15
 
@@ -118,8 +118,8 @@ def _picks(problem: SearchProblem, outcomes: list[TrialOutcome], tpot_ms: float 
         share = max(shares_of_limits(limits, measured))
         # Readings beyond a cliff, as when the KV cache is full, say nothing of this side of it.
         alike = [one for one in readings if one in own or max(shares_of_limits(limits, one)) <= 2]
-        is_safe = share <= 1 and trend(limits, alike, concurrency, _ERRORS) <= _TOLERANCE
-        tokens = problem.tokens_per_gpu(split, _throughput(readings, concurrency))
+        is_safe = share <= 1 and trend(limits, alike, concurrency, ERRORS) <= TOLERANCE
+        tokens = problem.tokens_per_gpu(split, throughput_at(readings, concurrency))
         picks.append(Pick(split, measured, len(own), predicted, tokens, share, is_safe, key))
     return picks
 
@@ -139,7 +139,7 @@ def _picks_of_sessions(
     return picks
 
 
-def _throughput(readings: list[Measurement], concurrency: int) -> float:
+def throughput_at(readings: list[Measurement], concurrency: int) -> float:
     """Return the mean of the nearby throughputs, each moved to this concurrency along a typical slope."""
     near = [reading for reading in readings if abs(math.log(reading.concurrency / concurrency)) <= math.log(_NEAR)]
     return fmean(reading.throughput * (concurrency / reading.concurrency) ** 0.6 for reading in near)

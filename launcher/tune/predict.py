@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from statistics import fmean, median
 
 from launcher.measure.curves import Measurement, never_falling
@@ -22,6 +22,8 @@ from launcher.values import Value
 _BUSY = 0.65
 #: Requests have piled up when TTFT is so many times a lone request's. Prefill does not cause that below this share.
 _PILED_UP, _FULL = 5, 0.88
+#: They also have when it is so many times what prefill takes at their rate.
+_UNEXPLAINED = 2.5
 #: The throughput that a split loses if prefill has no rate to spare, since bursts then leave decode idle.
 _BURST_LOSS = 0.06
 #: A point's throughput is about this share of its steady rate, since it ramps up and down.
@@ -63,8 +65,12 @@ class _Decode(Value):
     #: TPOT, and the part of TTFT that prefill does not explain, against the batch.
     tpot: Curve
     wait: Curve
+    #: That part beside each prefill shape that it has been deployed with. Some of it may be that shape's doing.
+    waits: Mapping[WorkerShape | None, Curve]
     #: The share by which the profile's TPOT was wrong, as far as deployments have shown.
     error: float
+    #: The batch at which its KV cache was full, if it has been.
+    most_batch: float
 
 
 class Predictor:
@@ -130,10 +136,14 @@ class Predictor:
         """Return the rate, TTFT and TPOT at a batch, or None if that breaks a limit or prefill cannot feed it."""
         decode = self._decode[split.decode]
         discount = 1 if split.decode in self._deployed else 1 + hope
-        tpot, ttft = decode.tpot.extended(batch) / discount, decode.wait.at(batch) / discount
+        if own := decode.waits.get(split.prefill):
+            ttft = own.at(batch)
+        else:
+            ttft = min(curve.at(batch) for curve in (decode.wait, *decode.waits.values())) / discount
+        tpot = decode.tpot.extended(batch) / discount
         rate = 1000 * split.decode_workers * batch / (tpot * self._problem.mean_osl)
         time_left = limits.ms("ttft") * (1 if split.prefill in self._deployed else 1 + hope) - ttft
-        if tpot > limits.ms("tpot") or time_left < 0:
+        if tpot > limits.ms("tpot") or time_left < 0 or batch > decode.most_batch:
             return None
         if split.prefill:
             prefill = self._prefill[split.prefill]
@@ -150,7 +160,9 @@ class Predictor:
         """Return whether requests piled up although prefill had rate to spare, as when the KV cache is full."""
         if sample.is_profile or not sample.split.prefill:
             return False
-        is_piled_up = sample.ttft_ms > _PILED_UP * self._prefill[sample.split.prefill].ttft.ys[0]
+        prefill = self._prefill[sample.split.prefill].ttft
+        explained = prefill.at(sample.rate / sample.split.prefill_workers)
+        is_piled_up = sample.ttft_ms > min(_PILED_UP * prefill.ys[0], _UNEXPLAINED * explained)
         return is_piled_up and self._load(sample.split, sample.rate) < _FULL
 
     def _kept(self, split: Split, rate: float) -> float:
@@ -169,15 +181,22 @@ class Predictor:
             error = median(near or [1.0])
         tpot = _replace_near([(batch, tpot * scale) for batch, tpot in profiled], deployed)
         waits: dict[bool, list[Point]] = {True: [], False: []}
-        for sample in samples:
+        by_partner: dict[WorkerShape | None, list[Point]] = {}
+        full = [sample.batch for sample in samples if self._is_decode_full(sample)]
+        most = max(median(full), *(sample.batch * 0.97 for sample in samples)) if full else math.inf
+        # With a full cache, the wait is that of the requests which do not fit, and says nothing of the batch.
+        for sample in (sample for sample in samples if sample.batch < 0.93 * most):
             if self._load(sample.split, sample.rate) < _BUSY or sample.split in self._decode_bound:
                 prefill, workers = sample.split.prefill, sample.split.prefill_workers
                 explained = self._prefill[prefill].ttft.at(sample.rate / workers) if prefill else 0
                 # A point far past the limit must not outweigh its neighbours.
                 ttft = min(sample.ttft_ms, 1.5 * (self._problem.ttft_ms or math.inf))
                 waits[sample.is_profile].append((sample.batch, max(0, ttft - explained)))
+                if not sample.is_profile:
+                    by_partner.setdefault(prefill, []).append(waits[False][-1])
         wait = _replace_near(waits[True], waits[False])
-        return _Decode(Curve.through(tpot), Curve.through(wait), abs(math.log(error)))
+        own = {shape: Curve.through(_replace_near(wait, points)) for shape, points in by_partner.items()}
+        return _Decode(Curve.through(tpot), Curve.through(wait), own, abs(math.log(error)), most)
 
     def _prefill_correction(self, shape: WorkerShape, samples: list[_Sample]) -> float | None:
         """Return the shape's rate in deployments as a multiple of its profile's, or None if none has shown it."""

@@ -3,7 +3,8 @@
 Once every shape has a profile, each TPOT limit asks for one trial at a time: the split that promises most, while one
 promises clearly more than the best so far. A profile may be wrong, so a decode shape that lost on its profile alone
 gets a short probe if a better profile would have made it win. While nothing has met a limit, the decode shapes are
-measured from concurrency 1 up, the most promising first.
+measured from concurrency 1 up, the most promising first. Where TTFT binds, the leader's neighbours are deployed too,
+and the leader is then refined.
 """
 
 import math
@@ -11,7 +12,7 @@ import math
 from launcher.measure.auto import Search
 from launcher.measure.curves import Measurement, shares_of_limits
 from launcher.measure.limits import Limits
-from launcher.tune.answers import answer
+from launcher.tune.answers import Pick, answer
 from launcher.tune.history import (
     ATTEMPTS,
     CAUTION,
@@ -30,6 +31,7 @@ from launcher.tune.history import (
     usable_splits,
 )
 from launcher.tune.predict import Predictor
+from launcher.tune.refine import Reach, reach_of
 from launcher.tune.sessions import search as for_sessions
 from launcher.tune.trials import Preview, Purpose, SearchProblem, Split, Stop, Trial, TrialBenchmark, WorkerShape
 from launcher.values import Value, replace
@@ -46,13 +48,21 @@ _DOUBT = 0.055
 _HOPE, _HOPE_IN_DOUBT = 0.12, 0.25
 #: Each limit may have the first number of trials, and up to the second while the search is cheap beside a grid.
 _SURE_TRIALS, _MOST_TRIALS = 2, 6
+#: Where TTFT may bind, the most trials, and what counts as cheap.
+_MOST_NEAR_TTFT, _CHEAP_NEAR_TTFT = 12, 0.4
 #: What counts as cheap, while profiles are trusted and once they are in doubt: a share of three points on every split.
 _CHEAP, _CHEAP_IN_DOUBT = 0.094, 0.2
 #: Up to this many trials for each limit are not counted if they fail before their first reading.
 _FAILURES = 4
 #: The points of a deployment. It needs more if TTFT, which is the noisier, may bind.
-_POINTS, _POINTS_FOR_TTFT = 7, 12
+_POINTS, _POINTS_FOR_TTFT = 7, 20
 _FEWEST_POINTS, _PROBE_POINTS = 4, 2
+#: A refinement's points take as long as so many loads, and are no more than so many. Each limit may have two.
+_REFINING_LOADS, _MOST_REFINING_POINTS, _MOST_REFINED = 4, 64, 2
+_WORTH_REFINING = 1.025
+#: TTFT may bind from this share of its limit. Its predictions are then too rough to rule out the leader's neighbours,
+#: which are predicted as if the limit were so many times longer.
+_MAY_BIND, _DOUBT_OF_A_NEIGHBOUR = 0.6, 1.5
 #: A lone request's TTFT is past its limit beyond doubt at this many times the limit.
 _HOPELESS = 1.3
 #: A search aims at these shares of the limits, so that its points are within them by more than noise.
@@ -74,6 +84,8 @@ class _Wish(Value):
     predicted: Measurement
     points: int
     is_worth_any_price: bool = False
+    #: The limits to search for, if they are not the usual ones.
+    aim: Limits | None = None
 
 
 def next_trials(problem: SearchProblem, history: History) -> list[Trial]:
@@ -114,13 +126,16 @@ def preview(problem: SearchProblem) -> Preview:
         return Preview(candidates, 0, sum(trial.gpu_hours for trial in first))
     largest = max(candidates, key=problem.charged)
     total = sum(trial.gpu_hours for trial in first)
+    most, refinements = (_MOST_NEAR_TTFT, _MOST_REFINED) if problem.ttft_ms else (_MOST_TRIALS, 0)
     for tpot_ms in set(problem.tpot_ms):
         slowest = Measurement(1, 0, problem.ttft_ms or 10_000, tpot_ms or 100)
-        total += _MOST_TRIALS * cost(problem, [], largest, [_seconds(problem, slowest)] * _POINTS_FOR_TTFT)
+        seconds = [_seconds(problem, slowest)]
+        total += most * cost(problem, [], largest, seconds * _POINTS_FOR_TTFT)
+        total += refinements * cost(problem, [], largest, seconds * _refining_points(problem, [], largest, tpot_ms))
     # Each decode shape may get a low trial, which is expected to cost no more than the dearest profile.
     low = len({split.decode for split in candidates})
     total += low * max(trial.gpu_hours for trial in first)
-    further = _MOST_TRIALS * len(set(problem.tpot_ms)) + low
+    further = (most + refinements) * len(set(problem.tpot_ms)) + low
     return Preview(candidates, further, min(total, gpu_hours_left(problem, [])))
 
 
@@ -131,7 +146,7 @@ def why_stopped(problem: SearchProblem, history: History) -> Stop:
     deployed = {one.trial.split for one in history if one.trial.purpose == "deploy"}
     if deployed >= {split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus}:
         return "exhausted"
-    if any(len(_done(history, tpot_ms)) >= _MOST_TRIALS for tpot_ms in problem.tpot_ms):
+    if any(len(_done(history, tpot_ms)) >= _most_trials(problem, history, tpot_ms) for tpot_ms in problem.tpot_ms):
         return "trials"
     predictor = Predictor(problem, history)
     is_wanted = any(_wishes(problem, history, predictor, tpot_ms) for tpot_ms in problem.tpot_ms)
@@ -146,7 +161,16 @@ def _allowance(problem: SearchProblem, history: History, predictor: Predictor, t
     splits = [split for split in problem.startable() if split.gpus >= problem.least_gpus]
     each = cost(problem, history, best.split, [_seconds(problem, best.measured)] * 3) / problem.charged(best.split)
     share = _CHEAP_IN_DOUBT if predictor.profile_error > _DOUBT else _CHEAP
+    share = _CHEAP_NEAR_TTFT if _is_near_ttft(problem, best) else share
     return share * len(set(problem.tpot_ms)) * each * sum(map(problem.charged, splits)) - CAUTION * spent(history)
+
+
+def _is_near_ttft(problem: SearchProblem, best: Pick | None) -> bool:
+    return bool(best and (best.measured.ttft_ms or 0) > _MAY_BIND * (problem.ttft_ms or math.inf))
+
+
+def _most_trials(problem: SearchProblem, history: History, tpot_ms: float | None) -> int:
+    return _MOST_NEAR_TTFT if _is_near_ttft(problem, answer(problem, history, tpot_ms).best) else _MOST_TRIALS
 
 
 def _done(history: History, tpot_ms: float | None) -> list[Trial]:
@@ -162,11 +186,45 @@ def _done(history: History, tpot_ms: float | None) -> list[Trial]:
 def _wishes(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
     """Return the trials that are worth running for one limit, the most wanted first."""
     wishes = _promising(problem, history, predictor, tpot_ms)
-    if answer(problem, history, tpot_ms).best:
-        return wishes
+    if best := answer(problem, history, tpot_ms).best:
+        return wishes + _refinements(problem, history, best, tpot_ms)
     low = _low(problem, history, predictor, tpot_ms)
     is_first_deployment = wishes and wishes[0].purpose == "deploy" and not _done(history, tpot_ms)
     return wishes + low if is_first_deployment else low + wishes
+
+
+def _reaches(problem: SearchProblem, history: History, tpot_ms: float | None) -> list[Reach]:
+    """Return what a refinement would make of each deployed split that TTFT holds back, the best first."""
+    deployed = dict.fromkeys(trial.split for trial in _done(history, tpot_ms) if trial.purpose == "deploy")
+    found = (
+        reach_of(problem, history, split, tpot_ms, _refining_points(problem, history, split, tpot_ms))
+        for split in deployed
+    )
+    return sorted(filter(None, found), key=lambda reach: -reach.tokens_per_gpu)
+
+
+def _refining_points(problem: SearchProblem, history: History, split: Split, tpot_ms: float | None) -> int:
+    each = _seconds(problem, Measurement(1, 0, problem.ttft_ms, tpot_ms or _USUAL_TPOT_MS))
+    load, with_one = (cost(problem, history, split, [each] * count) for count in (0, 1))
+    return max(min(round(_REFINING_LOADS * load / (with_one - load)), _MOST_REFINING_POINTS), _POINTS_FOR_TTFT)
+
+
+def _refinements(problem: SearchProblem, history: History, best: Pick, tpot_ms: float | None) -> list[_Wish]:
+    refined = [one.trial.split for one in history if one.trial.purpose == "refine" and tpot_ms in one.trial.tpot_ms]
+    usable = set(usable_splits(problem, history)).difference(refined) if len(refined) < _MOST_REFINED else ()
+    return [
+        _Wish(
+            "refine",
+            one.split,
+            tpot_ms,
+            one.predicted,
+            _refining_points(problem, history, one.split, tpot_ms),
+            True,
+            one.aim,
+        )
+        for one in _reaches(problem, history, tpot_ms)
+        if one.split in usable and one.tokens_per_gpu > _WORTH_REFINING * best.tokens_per_gpu
+    ]
 
 
 def _low(problem: SearchProblem, history: History, predictor: Predictor, tpot_ms: float | None) -> list[_Wish]:
@@ -203,7 +261,8 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
     """Return the deployments, or else the probes, that the predictions call for."""
     done = _done(history, tpot_ms)
     started = sum(tpot_ms in outcome.trial.tpot_ms and not outcome.trial.is_profile for outcome in history)
-    if len(done) >= _MOST_TRIALS or started >= _MOST_TRIALS + _FAILURES:
+    most = _most_trials(problem, history, tpot_ms)
+    if len(done) >= most or started >= most + _FAILURES:
         return []
     deployed = {trial.split for trial in done if trial.purpose == "deploy"}
     splits = [split for split in usable_splits(problem, history) if split.gpus >= problem.least_gpus]
@@ -216,21 +275,28 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
     }
     splits = [split for split in splits if split not in finished]
     limits, best, bar = _aim(problem, tpot_ms), answer(problem, history, tpot_ms).best, 0.0
+    leader = None
     if best and best.is_safe and deployed:
         # Predictions share their errors, so the best split's own prediction is a fairer bar than its noisy figure.
         own = predictor.predict(best.split, limits) if best.split in finished else None
         promised = problem.tokens_per_gpu(best.split, own.throughput) if own else 0
         bar = _WORTH * min(max(promised, best.tokens_per_gpu * 0.97), best.tokens_per_gpu * 1.05)
+        if _is_near_ttft(problem, best):
+            # Each split is held to what it would give after a refinement.
+            limits = replace(limits, ttft=problem.limits(tpot_ms).ttft)
+            reaches = [one for one in _reaches(problem, history, tpot_ms) if one.tokens_per_gpu > best.tokens_per_gpu]
+            bar, leader = max([bar, *(_WORTH * one.tokens_per_gpu for one in reaches)]), reaches[0].split if reaches else best.split
+            splits = [split for split in splits if set(split.shapes) & set(leader.shapes)]
 
     wishes = []
-    for split, predicted in _ranked(problem, predictor, splits, limits, 0, bar):
-        may_bind = (predicted.ttft_ms or 0) > 0.6 * limits.ms("ttft")
+    for split, predicted in _ranked(problem, predictor, splits, limits, 0, bar, leader):
+        may_bind = (predicted.ttft_ms or 0) > _MAY_BIND * limits.ms("ttft")
         is_far_better = problem.tokens_per_gpu(split, predicted.throughput) > bar * _FAR_BETTER
         is_proven = predictor.is_deployed(split.decode)
         points = _POINTS_FOR_TTFT if may_bind else _POINTS
         wishes.append(_Wish("deploy", split, tpot_ms, predicted, points, is_far_better and is_proven))
     # A probe leaves room for the deployment that would follow up its good news.
-    if wishes or len(done) + 2 > _MOST_TRIALS:
+    if wishes or len(done) + 2 > most:
         return wishes
     is_in_doubt = predictor.profile_error > _DOUBT or not best
     hope = _HOPE_IN_DOUBT if is_in_doubt else _HOPE
@@ -247,14 +313,31 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
 
 
 def _ranked(
-    problem: SearchProblem, predictor: Predictor, splits: list[Split], limits: Limits, hope: float, bar: float
+    problem: SearchProblem,
+    predictor: Predictor,
+    splits: list[Split],
+    limits: Limits,
+    hope: float,
+    bar: float,
+    leader: Split | None = None,
 ) -> list[tuple[Split, Measurement]]:
     """Return the splits that promise more tokens for each GPU than `bar`, the most wanted first."""
-    promises = {split: predicted for split in splits if (predicted := predictor.predict(split, limits, hope))}
+
+    looser = replace(limits, ttft=limits.ttft and _DOUBT_OF_A_NEIGHBOUR * limits.ttft)
+    points = (
+        (s, predictor.predict(s, looser if leader and _is_neighbour(s, leader) else limits, hope)) for s in splits
+    )
+    promises = {split: predicted for split, predicted in points if predicted}
     tokens = {split: problem.tokens_per_gpu(split, predicted.throughput) for split, predicted in promises.items()}
     enough = _SAME * max(tokens.values(), default=0)
     order = sorted(tokens, key=lambda split: (-min(tokens[split], enough), problem.charged(split), -tokens[split]))
     return [(split, promises[split]) for split in order if tokens[split] > bar]
+
+
+def _is_neighbour(split: Split, other: Split) -> bool:
+    """Whether the two give each role the same GPUs, and differ in one shape."""
+    gpus = [[one.workers(shape) * shape.gpus for shape in one.shapes] for one in (split, other)]
+    return gpus[0] == gpus[1] and len(set(split.shapes) - set(other.shapes)) == 1
 
 
 def _aim(problem: SearchProblem, tpot_ms: float | None) -> Limits:
@@ -282,7 +365,7 @@ def _trials(problem: SearchProblem, history: History, wishes: list[_Wish]) -> li
         searches = []
         for one in group:
             first = min(one.predicted.concurrency, ceiling.first)
-            searches.append(Search(_aim(problem, one.tpot_ms), first, ceiling.most, one.points, fit=True))
+            searches.append(Search(one.aim or _aim(problem, one.tpot_ms), first, ceiling.most, one.points, fit=True))
         seconds = []
         for wish in group:
             # If the prediction is low, the search climbs until a request takes as long as the limits allow.

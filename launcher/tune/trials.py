@@ -13,8 +13,9 @@ from launcher.values import Value, replace
 Role = Literal["prefill", "decode", "aggregated"]
 #: A profile measures shapes in a small job. A probe checks a runner-up with a few points. A deployment seeks a winner.
 #: A low trial is a further profile, from concurrency 1 up, for a limit that nothing has met.
+#: A refinement measures a leader many times more, where TTFT is too noisy to say how near its limit it may go.
 #: For sessions, a split is only screened, and the winner is then confirmed with full points.
-Purpose = Literal["profile", "low", "probe", "deploy", "screen", "confirm"]
+Purpose = Literal["profile", "low", "probe", "deploy", "refine", "screen", "confirm"]
 #: Why a search ended.
 Stop = Literal["nothing_better", "not_worth_it", "exhausted", "trials", "budget"]
 

@@ -17,13 +17,11 @@ from launcher.tune.vary.standings import Standings
 Array = NDArray[np.float64]
 
 #: The kernels that are tried: over what share of a key's values its effect changes, and how much keys interact.
-_LENGTHS, _INTERACTIONS = (0.35, 0.7, 1.4), (0.1, 0.4, 0.8)
+_LENGTHS, _INTERACTIONS = (0.5, 1.0, 2.0), (0.1, 0.4, 0.8)
 #: The noise of one run on a logarithmic scale, and the least spread that the combinations are taken to have.
 _NOISE, _LEAST_SPREAD = 0.02, 0.08
-#: Only how bad the good ones are matters, so a result counts as no worse than the best by this, on that scale.
-_WORST = 0.5
-#: Past a limit, throughput counts as less by the strain to this power.
-_PENALTY = 2
+#: On that scale, a result counts as no further than this from the best, or past a limit. One that is awful says little.
+_WORST = 1.0
 
 
 def most_promising(variation: Variation, standings: Standings, left: Sequence[int], costs: Sequence[float]) -> int:
@@ -35,17 +33,22 @@ def most_promising(variation: Variation, standings: Standings, left: Sequence[in
     if failed:
         mean, deviation = _fitted(distances, outcomes - 0.15, 0.4, 0.1)
         works = _below((0.35 - mean[known:]) / (deviation[known:] + 0.02))
-    gain = np.ones(len(left))
-    if measured:
-        own = standings.each.values()
-        scores = np.array([math.log(one.runs.mean) - _PENALTY * math.log(max(one.strain, 1)) for one in own])
-        scores = np.maximum(scores, scores.max() - _WORST)
-        mean, deviation = _fitted(
-            distances[:, :count], scores - scores.mean(), max(scores.std(), _LEAST_SPREAD), _NOISE
-        )
-        ahead = (mean[known:] - mean[:count].max()) / deviation[known:]
-        gain = deviation[known:] * (ahead * _below(ahead) + np.exp(-(ahead**2) / 2) / math.sqrt(2 * math.pi))
-    return left[int(np.argmax(gain * works / np.array(costs)))]
+    if not measured:
+        return left[int(np.argmax(works / np.array(costs)))]
+    # Throughput and the share of the limits are each smooth, where a score made of both would not be.
+    own = standings.each.values()
+    rates, strains = np.log([one.runs.mean for one in own]), np.log([max(one.strain, 1e-3) for one in own])
+    mean, deviation = _of_figure(distances[:, :count], np.maximum(rates, rates.max() - _WORST))
+    strain, doubt = _of_figure(distances[:, :count], np.minimum(strains, _WORST))
+    best = mean[:count][strains <= 0].max() if (strains <= 0).any() else mean[:count].min() - _WORST
+    ahead = (mean[known:] - best) / deviation[known:]
+    gain = deviation[known:] * (ahead * _below(ahead) + np.exp(-(ahead**2) / 2) / math.sqrt(2 * math.pi))
+    return left[int(np.argmax(gain * works * _below(-strain[known:] / doubt[known:]) / np.array(costs)))]
+
+
+def _of_figure(distances: Array, values: Array) -> tuple[Array, Array]:
+    mean, deviation = _fitted(distances, values - values.mean(), max(float(values.std()), _LEAST_SPREAD), _NOISE)
+    return mean + values.mean(), deviation
 
 
 def _distances(variation: Variation, rows: Sequence[int], columns: Sequence[int]) -> Array:
