@@ -9,7 +9,7 @@ from typing import Any
 
 from launcher.diagnostics import refusal
 from launcher.recipe import variants, yamlfile
-from launcher.recipe.document import Map, Path, dotted, plain, rewritten
+from launcher.recipe.document import Map, Path, dotted, plain, rewritten, wrap
 from launcher.recipe.edits import Edit, parse_edits
 from launcher.recipe.load import split_selector
 from launcher.recipe.source import Source
@@ -120,4 +120,4 @@ def edit_of(path: Path, value: Any) -> Edit:
     """A value of None removes the key."""
     if value is None:
         return Edit(path)
-    return Edit(path, value, value if isinstance(value, str) else json.dumps(plain(value)))
+    return Edit(path, wrap(value), value if isinstance(value, str) else json.dumps(plain(value)))
