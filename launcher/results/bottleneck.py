@@ -242,7 +242,7 @@ class Bottleneck(Value):
 
 def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottleneck]:
     valid = sorted(
-        (point for point in points if point.steers and not point.reason), key=lambda point: point.concurrency or 0
+        (point for point in points if point.counts), key=lambda point: point.concurrency or 0
     )
     series = read_series(run) if any(stated_span(point.result) for point in valid) else []
     found = {}
@@ -310,7 +310,9 @@ def _in_flight(point: RunPoint) -> float:
     """Little's law: a rate or a small data set may keep a point far below its concurrency."""
     seconds, level = point.result.get("duration"), point.concurrency or 0
     whole = point.metrics.get("mean_e2el") or sum(_phases(point) or ())
-    is_limited = number(point.result.get("request_rate")) or point.result.get("num_prompts", level) < level
+    # Sessions pause by design, and their number is the load.
+    is_few = point.result.get("num_prompts", level) < level and not point.is_agentic
+    is_limited = number(point.result.get("request_rate")) or is_few
     return min(point.result.get("completed", 0) * whole / seconds, level) if is_limited and seconds and whole else level
 
 
