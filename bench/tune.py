@@ -1,5 +1,7 @@
-"""Scores the search behind `pdctl tune` in a simulated world, where the best topology is known.
+"""Scores pdctl's searches in simulated worlds, where the best answer is known.
 
+`splits` and `harder` are `tune` for random prompts. `auto` and `sessions` are `concurrencies: auto` and `tune` for
+sessions, and `flags` is `bench --vary`.
 With --isl and --osl it prints a line of JSON for each seed. Otherwise it scores the world's cases against the goals.
 """
 
@@ -13,11 +15,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from bench import rack
+from bench import rack, tune_sessions
+from bench.goals import Goal, print_goals
 from bench.simulate import Cluster, Optimum, World, brute_force, share_of_limits
 from launcher.tune.answers import Answers, answers
 from launcher.tune.trials import SearchProblem, Split, WorkerShape
 
+#: Cases of Dynamo's mocker in which TTFT binds, or nearly. Each is isl, osl, and the limits on TTFT and TPOT in ms.
+HARDER = (
+    *((8192, 1024, 3000, 15), (8192, 1024, 1000, 12), (4096, 512, 2000, 8)),
+    *((4096, 512, 2000, 20), (16384, 512, 4000, 12), (2048, 2048, 3000, 8)),
+)
 Case = tuple[SearchProblem, Optimum]
 
 
@@ -128,17 +136,18 @@ def score_fronts(world: World, cases: list[Case], seeds: int, runs: list[Run]) -
             )
 
 
-def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool) -> bool:
+def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool, is_hard: bool) -> bool:
     """Print the cases and then the goals, and return whether all were met."""
     runs = score_cases(world, cases, seeds)
     shares, costs = [run.share_of_optimum for run in runs], [run.share_of_grid for run in runs]
-    # Each is a measure, its figure, and the least and the most that the goal allows.
+    past = Goal("Picks more than 1% past a limit", fmean(run.share_of_limit > 1.01 for run in runs), most=0)
     goals = [
-        ("Share of the optimum, mean", fmean(shares), 0.98, None),
-        ("Runs with 95% of the optimum", fmean(share >= 0.95 for share in shares), 0.9, None),
-        ("GPU-hours as a share of the full grid's, mean", fmean(costs), None, 0.07),
-        ("The same, most", max(costs), None, 0.1),
-        ("Picks more than 1% past a limit", fmean(run.share_of_limit > 1.01 for run in runs), None, 0),
+        Goal("Share of the optimum, mean", fmean(shares), 0.97 if is_hard else 0.98),
+        Goal("The same, worst", min(shares), 0.85),
+        Goal("Runs with 95% of the optimum", fmean(share >= 0.95 for share in shares), None if is_hard else 0.9),
+        Goal("GPU-hours as a share of the full grid's, mean", fmean(costs), most=None if is_hard else 0.07),
+        Goal("The same, most", max(costs), most=None if is_hard else 0.1),
+        past,
     ]
     if with_variants:
         score_fronts(world, cases, seeds, runs)
@@ -151,17 +160,12 @@ def score_goals(world: World, cases: list[Case], seeds: int, with_variants: bool
                 misled.append(judge(cluster(world, problem, seed, error=0.1), problem, optimum).share_of_optimum)
                 if remaining.split:
                     failing.append(judge(cluster(world, problem, seed, broken), problem, remaining).share_of_optimum)
-        goals += [("With the best decode shape failing, mean", fmean(failing), 0.97, None)] if failing else []
-        goals += [("With profiles wrong by 10%, mean", fmean(misled), 0.95, None)]
-        goals += [("The same, worst", min(misled), 0.8, None)]
-    print(f"\n| Measure, over {len(runs)} runs | Goal | Figure |\n| --- | --- | --- |")
-    misses = 0
-    for name, figure, least, most in goals:
-        is_met = figure <= most if least is None else figure >= least
-        goal = f"at most {most:.0%}" if least is None else f"at least {least:.0%}"
-        print(f"| {name} | {goal} | {figure:.1%}{'' if is_met else ', missed'} |")
-        misses += not is_met
-    return not misses
+        goals += [Goal("With the best decode shape failing, mean", fmean(failing), 0.97)] if failing else []
+        goals += [
+            Goal("With profiles wrong by 10%, mean", fmean(misled), 0.95),
+            Goal("The same, worst", min(misled), 0.8),
+        ]
+    return print_goals(goals, len(runs))
 
 
 def print_picks(world: World, problem: SearchProblem, seeds: int) -> None:
@@ -175,12 +179,13 @@ def print_picks(world: World, problem: SearchProblem, seeds: int) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.tune", description=__doc__)
+    parser.add_argument("name", nargs="?", default="splits", choices=("splits", "harder", "auto", "sessions", "flags"))
     parser.add_argument("--world", type=Path, help="a folder with world.py and optimum.json (default: bench/rack.py)")
     parser.add_argument("--isl", type=int)
     parser.add_argument("--osl", type=int)
     parser.add_argument("--max-ttft-ms", type=float)
     parser.add_argument("--max-tpot-ms", type=float)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, help="the runs of each case")
     parser.add_argument(
         "--case", action="append", metavar="ISL,OSL,TTFT,TPOT", help="score this case, against a brute-force optimum"
     )
@@ -191,7 +196,7 @@ def main() -> int:
     workload = (args.isl, args.osl, args.max_ttft_ms, args.max_tpot_ms)
     if any(value is not None for value in workload) and not all(value and value > 0 for value in workload):
         parser.error("give all of --isl, --osl, --max-ttft-ms and --max-tpot-ms, each above 0, or none of them")
-    if args.seeds < 1:
+    if args.seeds is not None and args.seeds < 1:
         parser.error("--seeds must be at least 1")
     if args.world and not (args.world / "world.py").is_file():
         parser.error(f"{args.world} has no world.py")
@@ -199,7 +204,17 @@ def main() -> int:
     if not all(len(case) == 4 and all(part.isdigit() and int(part) for part in case) for case in own):
         parser.error("--case takes four whole numbers above 0, such as 4096,512,2000,8")
 
-    world = load_world(args.world) if args.world else rack.RACK
+    if args.name in ("auto", "sessions"):
+        score = tune_sessions.score_auto if args.name == "auto" else tune_sessions.score_tunings
+        return 0 if score(args.seeds or (4 if args.name == "auto" else 2)) else 1
+    if args.name == "flags":
+        from bench.tune_flags import score_flags
+
+        return 0 if score_flags(args.seeds or 40) else 1
+    if args.name == "harder" and not args.world:
+        parser.error("the harder cases need --world")
+    world, is_hard = load_world(args.world) if args.world else rack.RACK, args.name == "harder" or not args.world
+    own, args.seeds = own or (HARDER if args.name == "harder" else ()), args.seeds or 10
     if args.isl:
         print_picks(world, world.problem(*workload), args.seeds)
         return 0
@@ -208,7 +223,7 @@ def main() -> int:
     else:
         problems = [world.problem(*map(int, case)) for case in own or rack.CASES]
         cases = [(problem, brute_force(world, problem)) for problem in problems]
-    return 0 if score_goals(world, cases, args.seeds, not args.no_variants) else 1
+    return 0 if score_goals(world, cases, args.seeds, not args.no_variants, is_hard) else 1
 
 
 if __name__ == "__main__":

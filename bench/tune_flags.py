@@ -9,10 +9,12 @@ from __future__ import annotations
 import itertools
 import math
 import random
+from statistics import fmean
 from typing import NamedTuple
 
 import optuna
 
+from bench.goals import Goal, print_goals
 from launcher.tune.vary.journal import Combination, Figures, Variation, VaryStep
 from launcher.tune.vary.search import VarySearch
 from launcher.tune.vary.standings import Standings
@@ -28,6 +30,8 @@ Values = tuple[str, ...]
 LOAD_SECONDS, RUN_SECONDS, TPE_TRIALS = 20 * 60, 5 * 60, 40
 #: The standard deviations of a run's throughput and TPOT.
 _NOISE = 0.015, 0.01
+#: The optimiser was developed on lower seeds.
+_FIRST_SEED = 100
 _EVERY: list[Values] = list(itertools.product(*FLAGS.values()))
 
 
@@ -59,7 +63,10 @@ class FlagWorld:
 
     def run(self, values: Values) -> tuple[float, float] | None:
         true = self.truth(values)
-        return true and (true[0] * math.exp(self._rng.gauss(0, _NOISE[0])), true[1] * math.exp(self._rng.gauss(0, _NOISE[1])))
+        return true and (
+            true[0] * math.exp(self._rng.gauss(0, _NOISE[0])),
+            true[1] * math.exp(self._rng.gauss(0, _NOISE[1])),
+        )
 
 
 class Outcome(NamedTuple):
@@ -76,7 +83,9 @@ def by_tpe(seed: int, trials: int = TPE_TRIALS) -> Outcome:
     for _ in range(trials):
         trial = study.ask()
         values = tuple(
-            own[trial.suggest_int(key, 0, len(own) - 1)] if own[0][0].isdigit() else str(trial.suggest_categorical(key, own))
+            own[trial.suggest_int(key, 0, len(own) - 1)]
+            if own[0][0].isdigit()
+            else str(trial.suggest_categorical(key, own))
             for key, own in FLAGS.items()
         )
         result = world.run(values)
@@ -104,3 +113,33 @@ def by_vary(seed: int, restart_seconds: float, budget: float | None = None, most
     spent = sum(step.start_seconds + step.run_seconds for step in steps) + restart_seconds * (loaded != world.found)
     best = next((_EVERY[one.combination] for one in Standings(steps).leaders), None)
     return Outcome(world.score(best) / world.optimum, LOAD_SECONDS + spent, len({step.combination for step in steps}))
+
+
+def score_flags(seeds: int) -> bool:
+    worlds, half = range(_FIRST_SEED, _FIRST_SEED + seeds), TPE_TRIALS // 2
+    theirs = [by_tpe(seed) for seed in worlds]
+
+    def for_half(restart_seconds: float) -> list[Outcome]:
+        return [by_vary(seed, restart_seconds, one.seconds / 2) for seed, one in zip(worlds, theirs, strict=True)]
+
+    rows = {
+        f"TPE, {TPE_TRIALS} trials": theirs,
+        "`--vary` with half of those hours": (ours := for_half(LOAD_SECONDS / 2)),
+        "The same, if a restart takes as long as a fresh load": for_half(LOAD_SECONDS),
+        f"TPE, {half} trials": [by_tpe(seed, half) for seed in worlds],
+        f"`--vary`, {half} combinations": [by_vary(seed, LOAD_SECONDS / 2, most_tried=half) for seed in worlds],
+    }
+    print("| Search | Mean share | Worst | Hours | Combinations |\n" + "| --- " * 5 + "|")
+    for name, outcomes in rows.items():
+        shares, seconds, tried = zip(*outcomes, strict=True)
+        print(
+            f"| {name} | {fmean(shares):.1%} | {min(shares):.1%} | {fmean(seconds) / 3600:.1f} | {fmean(tried):.0f} |"
+        )
+    (share, seconds, _), (their_share, their_seconds, _) = (
+        map(fmean, zip(*own, strict=True)) for own in (ours, theirs)
+    )
+    goals = [
+        Goal("Share of the optimum", share, their_share),
+        Goal("Of TPE's hours", seconds / their_seconds, most=0.5),
+    ]
+    return print_goals(goals, seeds)

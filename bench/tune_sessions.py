@@ -5,10 +5,12 @@ from __future__ import annotations
 import functools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean, median
+from typing import NamedTuple
 
+from bench.goals import Goal, print_goals
 from bench.session_world import Deployment, Point, Request, Traffic
 from launcher.measure import screening
 from launcher.measure.auto import Search
@@ -19,6 +21,7 @@ from launcher.measure.sessions.generated import Generated, SessionShape
 from launcher.sizing.affinity import Affinity
 from launcher.sizing.outlook import Outlook, outlook_of
 from launcher.sizing.system import CacheSystem, SessionTraffic, Speeds
+from launcher.tune.answers import answers
 from launcher.tune.search import next_trials
 from launcher.tune.trials import SearchProblem, SessionTerms, Split, Trial, TrialOutcome, WorkerShape
 
@@ -29,6 +32,8 @@ _PAUSE_SECONDS = 45
 _NOISE = 0.02, 0.01
 #: The world's speeds and pools are what `size` assumes, times a factor up to this far from 1.
 _OFF = 0.25
+#: The runs in each world. The searches were developed in the worlds of lower seeds.
+_RUNS, _FIRST_SEED = 3, 10
 #: What `size` assumes. Prefill: tokens a second, and those of its cache. Decode: as `Deployment` has them.
 _PREFILL = {WorkerShape("prefill", "tp2", 2): (17_000, 1.1e6), WorkerShape("prefill", "tp4", 4): (40_000, 3.2e6)}
 _DECODE = {
@@ -50,8 +55,6 @@ class SessionCase:
     gpus: int = 32
     #: It decides how the world differs from what `size` assumes.
     seed: int = 0
-    #: The world prefills so many times faster again.
-    speedup: float = 1
 
     def _off(self, what: str) -> float:
         return random.Random(f"{self.name}/{self.seed}/{what}").uniform(1 - _OFF, 1 + _OFF)
@@ -60,7 +63,7 @@ class SessionCase:
         assert split.prefill
         rate, cache = (own * self._off(f"{split.prefill}{n}") for n, own in enumerate(_PREFILL[split.prefill]))
         decode = (own * self._off(f"{split.decode}{n}") for n, own in enumerate(_DECODE[split.decode]))
-        prefill = split.prefill_workers, rate * self.speedup, cache, self._store(split) * self._off("store")
+        prefill = split.prefill_workers, rate, cache, self._store(split) * self._off("store")
         return Deployment(*prefill, split.frontend != "round_robin", split.decode_workers, *decode)
 
     def outlook(self, split: Split) -> Outlook:
@@ -152,12 +155,12 @@ def truth(case: SessionCase, split: Split, level: int, runs: int = 5) -> tuple[f
     return fmean(one.throughput for one in hours) / split.gpus, median(strain(case.limits, one) for one in hours)
 
 
-def ladder(case: SessionCase, split: Split) -> tuple[Mapping[int, float], float]:
-    """Double the sessions, from one for each GPU, until a limit breaks or throughput falls; or halve them if it has.
+def ladder(case: SessionCase, split: Split, first: int) -> tuple[Mapping[int, float], float]:
+    """Double the sessions, until a limit breaks or throughput stops rising; or halve them if the first is past a limit.
 
     Return each point's rate, which is 0 past a limit, and the GPU-hours of a fresh load and a full hour for each.
     """
-    rates, seconds, level = dict[int, float](), 0.0, 2 ** int(math.log2(split.gpus))
+    rates, seconds, level = dict[int, float](), 0.0, first
     while level and level not in rates:
         rate, share = truth(case, split, level, runs=1)
         rates[level] = rate * (share <= 1)
@@ -167,10 +170,21 @@ def ladder(case: SessionCase, split: Split) -> tuple[Mapping[int, float], float]
     return rates, split.gpus * seconds / 3600
 
 
+def _well_started(split: Split) -> int:
+    """A ladder that starts at about one session for each GPU is near the answer in these worlds."""
+    return int(2 ** int(math.log2(split.gpus)))
+
+
+def ladder_hours(case: SessionCase, split: Split) -> tuple[float, float]:
+    """Return the GPU-hours of a ladder from one session, and of one that is well started."""
+    rates, hours = ladder(case, split, _well_started(split))
+    return hours + int(math.log2(min(rates))) * split.gpus * (LOAD_SECONDS + FULL_SECONDS) / 3600, hours
+
+
 @functools.cache
 def best_level(case: SessionCase, split: Split, runs: int = 5, bar: float = 0) -> tuple[int, float]:
     """Return a split's best concurrency to 1%, and its rate. It gives up once that cannot be above `bar`."""
-    rates = dict(ladder(case, split)[0])
+    rates = dict(ladder(case, split, _well_started(split))[0])
 
     def rate_at(level: int) -> float:
         rate, share = truth(case, split, level, runs)
@@ -215,13 +229,78 @@ def run_tuning(case: SessionCase, problem: SearchProblem, seed: str) -> list[Tri
     return history
 
 
-def best_split(case: SessionCase) -> tuple[Split, float, float]:
-    """Return the best split, its rate, and the GPU-hours of a ladder on every split."""
-    ladders = {split: ladder(case, split) for split in problem_of(case).every_split()}
+def best_split(case: SessionCase) -> tuple[Split, float]:
+    """Return the best split, and its rate."""
+    ladders = {split: ladder(case, split, _well_started(split))[0] for split in problem_of(case).every_split()}
     rough, top = {}, 0.0
-    for split in sorted(ladders, key=lambda split: -max(ladders[split][0].values())):
+    for split in sorted(ladders, key=lambda split: -max(ladders[split].values())):
         rough[split] = best_level(case, split, 1, 0.97 * top)[1]
         top = max(top, rough[split])
     rates = {split: best_level(case, split)[1] for split, rate in rough.items() if rate >= 0.97 * top}
     best = max(rates, key=rates.__getitem__)
-    return best, rates[best], sum(hours for _, hours in ladders.values())
+    return best, rates[best]
+
+
+class Judged(NamedTuple):
+    share_of_optimum: float
+    share_of_limit: float
+    gpu_hours: float
+    #: Those of the ladders from one session, and of those that are well started.
+    ladders: tuple[float, float]
+
+
+def _worlds(case: SessionCase, count: int) -> list[SessionCase]:
+    return [replace(case, seed=_FIRST_SEED + number) for number in range(count)]
+
+
+def _judged(case: SessionCase, split: Split | None, level: int | None, top: float) -> tuple[float, float]:
+    rate, share = truth(case, split, level) if split and level else (0, 0)
+    return rate / top, share
+
+
+def _auto_runs(case: SessionCase) -> Iterator[Judged]:
+    """Each world has one split, of 16 to 32 GPUs."""
+    prefill, decode = list(_PREFILL)[1 - case.seed % 2], list(_DECODE)[1 + case.seed // 2 % 2]
+    workers = random.Random(f"{case.name}/{case.seed}").randint(2, 4) * 4 // prefill.gpus
+    split = Split(prefill, workers, decode, 1, case.routers[case.seed % len(case.routers)])
+    search, top = Search(case.limits, case.outlook(split).sessions, points=100), best_level(case, split)[1]
+    for run in range(_RUNS):
+        readings, seconds = run_search(case, split, search, f"{case.seed}/{run}")
+        judged = _judged(case, split, screening.conclusion(search, readings).concurrency, top)
+        yield Judged(*judged, split.gpus * (LOAD_SECONDS + seconds) / 3600, ladder_hours(case, split))
+
+
+def _tuning_runs(case: SessionCase) -> Iterator[Judged]:
+    problem, top = problem_of(case), best_split(case)[1]
+    from_one, well_started = map(sum, zip(*(ladder_hours(case, one) for one in problem.every_split()), strict=True))
+    for run in range(_RUNS):
+        found = answers(problem, run_tuning(case, problem, f"{case.seed}/{run}"))
+        best = found.by_limit[0].best
+        judged = _judged(case, best and best.split, best and best.measured.concurrency, top)
+        yield Judged(*judged, found.gpu_hours, (from_one, well_started))
+
+
+def _score(runs_of: Callable[[SessionCase], Iterator[Judged]], worlds: int, least: float, most: float) -> bool:
+    print("| Case | Mean share | Worst | GPU-hours | Of the ladder's | Past a limit |\n" + "| --- " * 6 + "|")
+    every: list[Judged] = []
+    for case in CASES:
+        runs = [run for world in _worlds(case, worlds) for run in runs_of(world)]
+        shares, every = [run.share_of_optimum for run in runs], every + runs
+        cost = f"{fmean(run.gpu_hours for run in runs):.0f} | {fmean(r.gpu_hours / r.ladders[0] for r in runs):.1%}"
+        past = sum(run.share_of_limit > 1.01 for run in runs)
+        print(f"| {case.name} | {fmean(shares):.1%} | {min(shares):.1%} | {cost} | {past} of {len(runs)} |", flush=True)
+    goals = [
+        Goal("Share of the optimum, mean", fmean(run.share_of_optimum for run in every), least),
+        Goal("GPU-hours as a share of the ladder's", fmean(run.gpu_hours / run.ladders[0] for run in every), most=most),
+        Goal("The same, if that is well started", fmean(run.gpu_hours / run.ladders[1] for run in every)),
+        Goal("Picks more than 1% past a limit", fmean(run.share_of_limit > 1.01 for run in every)),
+    ]
+    return print_goals(goals, len(every))
+
+
+def score_auto(worlds: int) -> bool:
+    return _score(_auto_runs, worlds, 0.98, 1 / 3)
+
+
+def score_tunings(worlds: int) -> bool:
+    return _score(_tuning_runs, worlds, 0.95, 0.1)

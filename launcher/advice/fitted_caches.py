@@ -1,4 +1,4 @@
-"""Grows the largest cache that a recipe has by a factor, as far as the nodes' memory allows. It turns no tier on."""
+"""Makes a recipe's caches hold some times as much, as far as the nodes' memory allows. It turns no tier on."""
 
 import math
 from collections import Counter
@@ -6,7 +6,7 @@ from collections import Counter
 from launcher.advice.cache_settings import CacheSettings
 from launcher.advice.settings import Settings
 from launcher.checks.memory import host_room
-from launcher.compiler.cache_system import store_bytes
+from launcher.compiler.cache_system import cache_system, store_bytes
 from launcher.engines.sglang.config import SglangConfig
 from launcher.pipeline import Topology
 from launcher.sizing.capacity import Capacity
@@ -39,8 +39,11 @@ def fitted_caches(topology: Topology, factor: float) -> Settings:
         return {}
     most = min(1 + (_HOST_SHARE * room - totals[node][0]) / held for node, held in growing.items() if held)
     fits = all(totals[node][0] <= room for node in growing)
-    wanted = 1 + (factor - 1) * (store / size if store else 1)
-    times = max(min(wanted, most), 1) if fits else most
+    if store and factor > 1:
+        # A store adds room only once it is larger than the workers' own caches.
+        local = cache_system(build, plan, role, own).local_room * own.token_bytes.store
+        factor = 1 + (factor * max(store, local) - store) / size
+    times = max(min(factor, most), 1) if fits else most
     if times <= 0 or (fits and times < 1 + _NOTICEABLE):
         return {}
     return next(settings.of_store(store + (times - 1) * size)) if store else settings.of_host(int(times * own.host))

@@ -34,6 +34,8 @@ KINDNESS = 1.04
 _WORTH = 1.02
 #: It aims at these shares of the concurrency that reaches each limit. Near a cliff, one hour is not like the next.
 _AIMS = (0.975, 0.992, 0.985)
+#: Where the screens do not show how TTFT rises, it goes higher only from under this share of its limit.
+_FAR_FROM_A_CLIFF = 0.3
 #: On logarithmic scales against concurrency: the least, usual and most slope of TTFT, TPOT and the two together.
 _SLOPES = ((0.6, 4.0, 12.0), (0.25, 0.6, 1.5), (0.4, 1.5, 8.0))
 
@@ -194,7 +196,8 @@ def _next_full(search: Search, screens: Sequence[Measurement], full: Sequence[Me
         is_smooth = not above.ended_early and strain(search.limits, above) > 1
         most = _crossing(search, winner, above) * 0.99 if is_smooth else min(most, math.sqrt(own * above.concurrency))
     elif not (_is_held_by_limit(search, screens) or _were_too_harsh(screens, winner)):
-        most = min(most, edge)
+        # A cliff may be anywhere above, and one hour near it passes by luck.
+        most = min(most, edge) if shares_of_all_limits(search.limits, winner)[0] < _FAR_FROM_A_CLIFF else own
     level = min(int(most), search.most)
     return level if level not in tried and (level / own) ** _rise(screens, own) > _WORTH else None
 

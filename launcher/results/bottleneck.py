@@ -241,9 +241,7 @@ class Bottleneck(Value):
 
 
 def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottleneck]:
-    valid = sorted(
-        (point for point in points if point.counts), key=lambda point: point.concurrency or 0
-    )
+    valid = sorted((point for point in points if point.counts), key=lambda point: point.concurrency or 0)
     series = read_series(run) if any(stated_span(point.result) for point in valid) else []
     found = {}
     earlier: dict[WorkloadKey, list[RunPoint]] = defaultdict(list)

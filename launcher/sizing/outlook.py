@@ -41,38 +41,36 @@ class Outlook(NamedTuple):
 def outlook_of(system: CacheSystem, traffic: SessionTraffic, speeds: Speeds, decode_tokens: float) -> Outlook:
     """`decode_tokens` are those of all of decode's pools, and may be infinite."""
     small, times = _scaled_down(system, traffic)
-    carried, missed = _carried(small, traffic, speeds)
+    carried, missed = _carried(small, traffic, speeds.tpot)
     seconds = traffic.mean_prompt * missed / speeds.prefill_rate + speeds.overhead / system.ranks
     decoding = traffic.mean_output * speeds.tpot
     of_decode = decode_tokens / traffic.mean_prompt, decoding, traffic.mean_pause + seconds * system.ranks + decoding
-    return Outlook(times * carried, missed, _BUSY * system.workers / seconds, *of_decode, _is_in_store(system))
-
-
-def _is_in_store(system: CacheSystem) -> bool:
-    return system.store > system.local_tokens * (1 if system.scatters else system.workers * system.ranks)
+    return Outlook(
+        times * carried, missed, _BUSY * system.workers / seconds, *of_decode, system.store > system.local_room
+    )
 
 
 def _scaled_down(system: CacheSystem, traffic: SessionTraffic) -> tuple[CacheSystem, float]:
     """Return a system that is quick to simulate and that many splits share, and how many times more this one holds."""
-    if _is_in_store(system):
+    if system.store > system.local_room:
         # The store joins the caches, so all that matters is its size.
         tokens = round(_MOST_SESSIONS * traffic.mean_prompt)
-        small = system._replace(workers=1, ranks=1, gpu=tokens // 2, host=0, store=tokens, writes_back=False)
-        return small, system.store / tokens
+        return CacheSystem(1, 1, tokens // 2, 0, tokens, system.page, decodes=system.decodes), system.store / tokens
     workers = system.workers if system.scatters else min(system.workers, _MOST_WORKERS)
     share = min(_MOST_SESSIONS * traffic.mean_prompt / (workers * system.ranks * system.local_tokens), 1)
     # A cache must still hold a good number of sessions, or chance would decide.
     share = min(max(share, 16 * traffic.mean_prompt / system.local_tokens), 1)
     small = system._replace(workers=workers, gpu=round(share * system.gpu), host=round(share * system.host))
-    return small._replace(store=system.store * share * workers / system.workers), system.workers / workers / share
+    return small._replace(store=0), system.workers / workers / share
 
 
 @lru_cache(maxsize=256)
-def _carried(system: CacheSystem, traffic: SessionTraffic, speeds: Speeds) -> tuple[float, float]:
-    """It is played so fast that no queue forms, since prefill's speed is a figure of its own."""
-    forecaster = Forecaster(system, traffic, speeds._replace(prefill_rate=math.inf, overhead=0))
-    tokens = max(system.store, system.local_tokens * (1 if system.scatters else system.workers * system.ranks))
-    guess = tokens / traffic.mean_prompt
-    past = least(lambda sessions: forecaster.hits(sessions).lost >= _LOST, guess, math.ceil(20 * guess))
-    carried = max(past - 1, 1) if past else math.inf
-    return carried, max(1 - forecaster.hits(past or math.ceil(guess)).unlimited, 1e-3)
+def _carried(system: CacheSystem, traffic: SessionTraffic, tpot: float) -> tuple[float, float]:
+    """Prefill is so fast here that it keeps up even with misses, since its speed is a figure of its own."""
+    room, cycle = max(system.store, system.local_room), traffic.mean_pause + traffic.mean_output * tpot
+    forecaster = Forecaster(system, traffic, Speeds(2 * room / cycle / system.workers, 0, tpot, 1))
+    guess = room / traffic.mean_prompt
+    # A router may send an evicted session elsewhere, so a loss shows only beside the hits of a light load.
+    light = forecaster.hits(math.ceil(guess / 3)).total
+    past = least(lambda sessions: forecaster.hits(sessions).total <= light - _LOST, 0.7 * guess, math.ceil(20 * guess))
+    return max(past - 1, 1) if past else math.inf, max(1 - light, 1e-3)

@@ -30,6 +30,11 @@ class CacheSystem(NamedTuple):
         return self.gpu + self.host if self.writes_back else max(self.gpu, self.host)
 
     @property
+    def local_room(self) -> int:
+        """What all caches hold together. Where sessions are scattered, each has a copy of the same."""
+        return self.local_tokens * (1 if self.scatters else self.workers * self.ranks)
+
+    @property
     def scatters(self) -> bool:
         """Whether a session's turns go to several caches."""
         misses_ranks = self.ranks > 1 and not self.affinity.picks_ranks

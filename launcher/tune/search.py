@@ -285,7 +285,10 @@ def _promising(problem: SearchProblem, history: History, predictor: Predictor, t
             # Each split is held to what it would give after a refinement.
             limits = replace(limits, ttft=problem.limits(tpot_ms).ttft)
             reaches = [one for one in _reaches(problem, history, tpot_ms) if one.tokens_per_gpu > best.tokens_per_gpu]
-            bar, leader = max([bar, *(_WORTH * one.tokens_per_gpu for one in reaches)]), reaches[0].split if reaches else best.split
+            bar, leader = (
+                max([bar, *(_WORTH * one.tokens_per_gpu for one in reaches)]),
+                reaches[0].split if reaches else best.split,
+            )
             splits = [split for split in splits if set(split.shapes) & set(leader.shapes)]
 
     wishes = []

@@ -144,7 +144,7 @@ def test_limits_with_a_list_of_concurrencies_only_reach_the_results(kind):
 @pytest.mark.parametrize(
     ("change", "severity", "line", "words"),
     [
-        ({"type": "sglang-bench"}, "error", "concurrencies: auto", "set benchmark.type: sa-bench"),
+        ({"type": "sglang-bench"}, "error", "concurrencies: auto", "only sa-bench, sessions and agentx"),
         ({"type": "router"}, "error", "concurrencies: auto", "only sa-bench"),
         ({"type": "custom", "command": "true"}, "error", "concurrencies: auto", "only sa-bench"),
         ({"concurrencies": "atuo"}, "error", "concurrencies: atuo", "or auto"),

@@ -83,7 +83,7 @@ def test_a_limit_is_unmet_only_if_no_shape_meets_it_with_one_request(seed, count
 def test_a_front_scores_as_separate_searches_do_and_costs_less():
     def run(*limits):
         problem = replace(test_search.PROBLEM, tpot_ms=limits)
-        found = [answers(problem, test_search.search(problem, seed)) for seed in range(2)]
+        found = [answers(problem, test_search.search(problem, seed)) for seed in range(6)]
         rates = dict.fromkeys(limits, 0)
         for answer in (answer for one in found for answer in one.by_limit):
             rate = test_search.truth(problem, answer.best)["requests_per_second"]

@@ -169,6 +169,7 @@ TESTED_ELSEWHERE = {
         ("not-kept", "older-job"),
         "tests/local/test_live.py::test_a_job_that_ends_with_its_benchmark_or_is_an_older_pdctls_takes_no_request",
     ),
+    "vary": "tests/tune/test_vary.py::test_a_mistake_is_refused_before_anything_restarts",
     "kv-capacity": "tests/unit/test_capacity.py::test_a_point_that_cannot_fit_is_named",
     "like": "tests/local/test_size.py::test_a_model_of_other_pools_gets_them_and_its_speed_from_a_job",
     "bad-trace": "tests/unit/test_session_recipes.py::test_a_bad_trace_is_found_by_check_or_if_large_before_a_launch",

@@ -79,6 +79,7 @@ VALUES = {
     "tpot": "20ms",
     "duration": "17m",
     "think": "3s",
+    "screen": "2m",
     "prefix_ratios": [0.25],
     "random_range_ratio": 0.5,
 }
@@ -87,6 +88,7 @@ LENGTHS = {"isl": 100, "osl": 10, "concurrencies": [4]}
 BENCHMARKS = {
     **{kind: {"type": kind} for kind in WORKLOADS.built_in},
     "sa-bench": {"type": "sa-bench", **LENGTHS},
+    "sessions that searches": {"type": "sessions", "concurrencies": "auto"},
     "sa-bench that searches": {"type": "sa-bench", **LENGTHS, "concurrencies": "auto", "limits": {"ttft": "1s"}},
     "sa-bench on a data set": {
         "type": "sa-bench",

@@ -45,6 +45,12 @@ ALL = ["etcd", "prefill-0", "decode-0", "frontend-0"]
         (SGLANG, {"roles": {"prefill": {"env": {"A": "1"}}}}, ["prefill-0"]),
         (SGLANG, {"roles": {"decode": {"container": "/images/other.sqsh"}}}, ["decode-0"]),
         (SGLANG, {"frontend": {"args": {"router-mode": "random"}}}, ["frontend-0"]),
+        # With so many heartbeats, decode would never forget the old prefill.
+        (
+            changed(SGLANG, environment={"SGLANG_DISAGGREGATION_HEARTBEAT_MAX_FAILURE": "100000"}),
+            {"roles": {"prefill": {"env": {"A": "1"}}}},
+            ["prefill-0", "decode-0"],
+        ),
         (SGLANG, {"environment": {"A": "1"}}, ALL),
         (SGLANG, {"name": "other", "benchmark": SHORT_BENCHMARK, "health_check": {"max_attempts": 999}}, []),
         (changed(SGLANG, frontend={"type": "sglang-router"}), DECODE_FLAG, ["decode-0", "router-0"]),

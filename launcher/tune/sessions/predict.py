@@ -203,11 +203,13 @@ class SessionPredictor:
         floor = self._floor(split, part)
         if self._has_ended(split, part, blames):
             return _ABOVE_END * floor
-        if ends := [share for one, blamed in blames if blamed == part and (share := self._share(one, part))]:
+        is_known = self._outlook(split).is_known
+        alike = [(one, blamed) for one, blamed in blames if self._outlook(one.split).is_known == is_known]
+        if ends := [share for one, blamed in alike if blamed == part and (share := self._share(one, part))]:
             usual = _HOPE * max(ends)
-        elif self._outlook(split).is_known:
+        elif is_known:
             usual = _HOPE
         else:
-            floors = (self._share(one, part) for one in self.seen)
+            floors = (self._share(one, part) for one, _ in alike)
             usual = math.inf if part == "caches" else _ABOVE_FLOOR * max(floors, default=0)
         return max(_ABOVE_FLOOR * floor, usual)
