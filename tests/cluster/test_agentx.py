@@ -19,7 +19,14 @@ def test_fetch_makes_the_text_and_a_job_runs_the_official_client(login, lab):
     write_folder(login.cwd / "traces", [made_up(number, first=8) for number in range(3)])
     image = fake_image(login.cwd / "client.sqsh", PATH=f"{sglang.ENV}/agentx/bin:/usr/bin:/bin", PYTHONPATH="")
     few = {"workers-max": 1, "record-processors": 1, "warmup-requests-per-lane": 1}
-    benchmark = {"type": "agentx", "trace_file": "traces", "concurrencies": [2], "duration": "10s", "aiperf_args": few}
+    benchmark = {
+        "type": "agentx",
+        "trace_file": "traces",
+        "concurrencies": "auto",
+        "duration": "10s",
+        "aiperf_args": few,
+    }
+    benchmark["auto"] = {"first": 2, "most": 2}
     benchmark |= {"container_image": image, "limits": {"e2e_intvty": 0.01, "statistic": "p90"}}
     frontend = {"args": {"router-mode": "kv"}}
     recipe = changed(MOCKER, model={"path": str(login.cwd / "model")}, frontend=frontend, benchmark=benchmark)
@@ -35,7 +42,13 @@ def test_fetch_makes_the_text_and_a_job_runs_the_official_client(login, lab):
 
     assert "dataset cache HIT" in run.log("benchmark.out")
     assert "into text" not in run.log("benchmark-check.out")
-    (row,) = login("report", run.path, "--json").objects
+    # pdctl's own client played the screen.
+    row, screen = sorted(login("report", run.path, "--json").objects, key=lambda row: row["screen"])
+    assert (screen["ranked"], "submission_valid" in screen, screen["workload_key"]) == (
+        False,
+        False,
+        row["workload_key"],
+    )
     assert (row["valid"], row["best"], row["submission_valid"]) == (True, True, False)
     assert "not_for_submission" in row["marks"]
     assert row["output_tput_per_gpu"] == pytest.approx(row["output_throughput"] / 8)

@@ -137,3 +137,21 @@ def test_one_worker_runs_across_two_nodes_and_its_concurrency_is_searched(login,
     assert {row["concurrency"] for row in rows} == {2, 3}
     assert lab.final_state(run) == "COMPLETED"
     run.assert_nothing_left()
+
+
+def test_a_flag_of_prefill_is_varied_although_decode_never_forgets_a_prefill_worker(login, lab):
+    waits = ("HEARTBEAT_MAX_FAILURE", "BOOTSTRAP_TIMEOUT", "WAITING_TIMEOUT")
+    benchmark = {"type": "sa-bench", "isl": 32, "osl": 4, "concurrencies": [2]} | FEW
+    environment = {f"SGLANG_DISAGGREGATION_{name}": "100000" for name in waits}
+    recipe = changed(sglang.cpu_recipe(login.cwd), environment=environment, benchmark=benchmark)
+    (run,) = login.launch(recipe, "--serve-only")
+    run.await_event("serving", 500)
+    key = "roles.prefill.args.max-running-requests"
+    with login.start("bench", run.id, "--vary", f"{key}=null,3", "--repeats", "1") as terminal:
+        run.await_event("benchmark_ended", 500, number=2, state="succeeded")
+        login("cancel", run.id)
+        said = terminal.communicate(timeout=200)[0]
+    assert run.events("update_started")[0]["start"] == ["prefill-0", "decode-0"]
+    assert "The job ended after 2 of 2 combinations" in said
+    assert (run.path / "vary/1/best.yaml").exists()
+    run.assert_nothing_left()

@@ -4,9 +4,12 @@ import statistics
 
 import pytest
 
+from launcher.compiler.setup.model import tiny_model_files
 from tests.results import clients
 from tests.results.delay_server import serving
 from tests.results.outputs import pdctl_job, pick, put, result
+from tests.support import sglang
+from tests.support.traces import made_up, write_folder
 
 CORPUS = "semianalysis_cc_traces_weka_062126"
 
@@ -133,3 +136,27 @@ def test_text_that_the_client_already_has_counts_as_made(tmp_path):
     env = stand_in(tmp_path, summary(), 0, "Memory-mapped dataset cache HIT (key=1)")
     ran = clients.run(tmp_path, "agentx_prepare", "--model=m", "--tokenizer=a/b", f"--home={tmp_path}/home", env=env)
     assert (ran.status, len(ran.reports("result"))) == (0, 1)
+
+
+@pytest.mark.sglang
+def test_a_search_interrupts_the_official_client_once_a_limit_is_plainly_broken(tmp_path):
+    for file in tiny_model_files():
+        put(tmp_path / file.path, file.text)
+    trace = write_folder(tmp_path / "traces", [made_up(number, first=8, think=0.05) for number in range(3)])
+    search = (
+        "--concurrencies=auto",
+        "--auto-first=8",
+        "--auto-screens=0",
+        "--auto-points=1",
+        "--limit-ttft-seconds=0.05",
+    )
+    ours = "--seconds=300", "--screen-seconds=6", f"--trace={trace}", f"--home={tmp_path / 'home'}", "--arbitrary-text"
+    theirs = "--workers-max=1", "--record-processors=1", "--warmup-requests-per-lane=1", "--stats-interval=2"
+    path = {"PATH": f"{sglang.ENV}/agentx/bin:/usr/bin:/bin"}
+    with serving(counts_words=1, ttft=0.3) as url:
+        ran = clients.measure(
+            tmp_path, "agentx", url, *search, *ours, "--", *theirs, tokenizer=tmp_path / "model", env=path
+        )
+    (result,) = ran.results
+    assert (ran.status, result["screen"], result["valid"], result["submission_valid"]) == (0, True, True, False)
+    assert "past the limit on TTFT" in result["ended_early"]
