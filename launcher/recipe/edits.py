@@ -25,13 +25,13 @@ class Edit(Struct, frozen=True):
         return f"--unset {dotted(self.path)}" if self.raw is None else f"--set {dotted(self.path)}={self.raw}"
 
 
-def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = ()) -> tuple[Edit, ...]:
+def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = (), option: str = "--set") -> tuple[Edit, ...]:
     """Return the edits in the order in which they apply: all sets, then all unsets. Raises Refusal."""
     edits = []
     for text in sets:
-        path, rest = _path(text, "--set")
+        path, rest = _path(text, option)
         if not rest.startswith("="):
-            raise refusal("edit", f"--set {dotted(path)} has no value", f"write --set {dotted(path)}=VALUE")
+            raise refusal("edit", f"{option} {dotted(path)} has no value", f"write {option} {dotted(path)}=VALUE")
         edits.append(Edit(path, _value(rest[1:]), rest[1:]))
     for text in unsets:
         path, rest = _path(text, "--unset")

@@ -1,6 +1,9 @@
 """`bench --vary` in this process: what it reads and checks, the order of its steps, and what it calls a difference."""
 
+import errno
+import fcntl
 import itertools
+import os
 import random
 from statistics import fmean
 
@@ -18,10 +21,11 @@ from launcher.runtime.rundir import RunDir
 from launcher.submit.outputs import with_records, write_outputs
 from launcher.tune.vary import check, command
 from launcher.tune.vary.combinations import combinations_of
-from launcher.tune.vary.journal import Combination, Figures, Variation, VaryJournal, VaryStep
+from launcher.tune.vary.journal import ALIVE, Combination, Figures, Variation, VaryJournal, VaryStep
 from launcher.tune.vary.search import VarySearch
 from launcher.tune.vary.standings import Standings
 from launcher.tune.vary.summary import settings_of, summarise, write_best
+from tests.results.outputs import put
 from tests.support.recipes import SGLANG, SHORT_BENCHMARK, changed, write
 
 DECODE, PREFILL = "roles.decode.args.", "roles.prefill.args."
@@ -275,3 +279,15 @@ def test_the_best_is_an_ordinary_recipe_with_its_followers_and_its_concurrency(c
     write_best(checked.job, tmp_path, journal)
     assert [one["verdict"] for one in summarise(checked.job, tmp_path, journal).fields["combinations"]] == ["best"] * 2
     assert not (tmp_path / "best.yaml").exists()
+
+
+def test_without_locks_a_driver_is_known_by_its_sign_of_life(checked, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    checked(f"{REQUESTS}=8,32")
+    monkeypatch.setattr(fcntl, "flock", flock)
+    alive = put(checked.job.run.path / "vary" / ALIVE, "")
+    assert command.is_varied(checked.job)
+    os.utime(alive, (0, 0))
+    assert not command.is_varied(checked.job)

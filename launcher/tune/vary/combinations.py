@@ -47,7 +47,7 @@ def _is_key(argument: str) -> bool:
 
 
 def _of_key(argument: str) -> list[tuple[Edit, ...]]:
-    (whole,) = parse_edits([argument])
+    (whole,) = parse_edits([argument], option="--vary")
     key, edits = argument[: len(argument) - len(whole.raw or "") - 1], []
     for text in map(str.strip, _split(whole.raw or "")):
         if not text:

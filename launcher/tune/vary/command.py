@@ -23,6 +23,8 @@ from launcher.tune.folder import open_locked, save, writing
 from launcher.tune.summary import Summary
 from launcher.tune.vary.check import Checks
 from launcher.tune.vary.journal import (
+    ALIVE,
+    ALIVE_SECONDS,
     LOG,
     STOP,
     Variation,
@@ -166,9 +168,14 @@ def _lock(job: Job) -> IO[str] | None:
     with writing(folder := variations_in(job.run)):
         folder.mkdir(exist_ok=True)
     try:
-        return open_locked(folder)[0]
+        lock, is_locked = open_locked(folder)
     except BlockingIOError:
         return None
+    with contextlib.suppress(OSError):
+        if not is_locked and time.time() - look_again(folder / ALIVE).stat().st_mtime < ALIVE_SECONDS:
+            lock.close()
+            return None
+    return lock
 
 
 def _results(job: Job, journal: VaryJournal) -> Iterator[dict[str, Any]]:

@@ -8,6 +8,7 @@ It inherits the lock on the job's variations. SIGTERM, which some sites send at 
 import contextlib
 import signal
 import sys
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,7 +27,17 @@ from launcher.runtime.live.requests import Request
 from launcher.runtime.rundir import RunDir
 from launcher.submit.live import OF_A_BENCHMARK, prepare_bench, prepare_update
 from launcher.tune.vary.combinations import edit_of
-from launcher.tune.vary.journal import STOP, End, Figures, VaryJournal, VaryStep, read_vary_journal, write_vary_journal
+from launcher.tune.vary.journal import (
+    ALIVE,
+    ALIVE_SECONDS,
+    STOP,
+    End,
+    Figures,
+    VaryJournal,
+    VaryStep,
+    read_vary_journal,
+    write_vary_journal,
+)
 from launcher.tune.vary.search import VarySearch
 from launcher.tune.vary.summary import label_of, write_best
 
@@ -42,7 +53,7 @@ class _Ended(Exception):
 class VaryDriver:
     def __init__(self, job: Job, folder: Path, journal: VaryJournal) -> None:
         self._job, self._folder, self._journal, self._variation = job, folder, journal, journal.variation
-        self._is_signalled = False
+        self._is_signalled, self._starts = False, len(job.history().spans)
 
     def run(self) -> None:
         signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_is_signalled", True))
@@ -58,14 +69,20 @@ class VaryDriver:
         except _Ended as ended:
             end = ended.end
         finally:
-            journal.steps[:] = [step for step in journal.steps if step.is_done]
             self._restore()
+            journal.steps[:] = [step for step in journal.steps if step.is_done]
             journal.end = end
             self._save()
             write_best(self._job, self._folder, journal)
 
     def _is_stopped(self) -> bool:
         return self._is_signalled or (self._folder / STOP).exists()
+
+    def _is_at_work(self, history: History) -> bool:
+        """Whether the job is busy with one of these steps. The launch's own benchmark is not to be cut short."""
+        ours = {*self._journal.updates, *(step.request for step in self._journal.steps)} - {None}
+        under_way = [*history.updates, *(one.request for one in history.benchmarks)]
+        return any(request in ours and request not in history.answers for request in under_way)
 
     def _adopt(self) -> None:
         """Wait for what a driver that was killed had asked of the job, and keep its benchmark."""
@@ -75,7 +92,7 @@ class VaryDriver:
             is_waiting = queued - history.answers.keys() or any(self._job.run.control.glob("*.request"))
             if history.verdict or one.job.folder.is_lost or not is_waiting:
                 break
-            if self._is_stopped() and (history.is_starting or history.state == "benchmarking") and self._journal.steps:
+            if self._is_stopped() and self._is_at_work(history):
                 raise GivenUp
         step, answers = self._journal.steps[-1] if self._journal.steps else None, self._job.history().answers
         if step and not step.is_done and answers.get(step.request or "", {}).get("state") == "succeeded":
@@ -160,12 +177,14 @@ class VaryDriver:
         return bool(failure or step.points or not spoilt)
 
     def _look(self) -> History:
-        """Raises _Ended if the job has ended, or another update has changed it."""
+        """Raises _Ended if the job has ended or was requeued, or another update has changed it."""
         poll([self._job], at_once=True)
         try:
             history = running(self._job, "update")
         except Refusal:
             raise _Ended("job_ended") from None
+        if len(history.spans) > self._starts:
+            raise _Ended("job_ended")
         updates = history.updates.items()
         if any(
             event["revision"] > self._variation.revision and id not in self._journal.updates for id, event in updates
@@ -179,7 +198,7 @@ class VaryDriver:
         for _ in range(2):
             try:
                 history = self._look()
-                is_busy = history.is_starting or history.state == "benchmarking"
+                is_busy = self._is_at_work(history)
                 prepared = prepare_update(self._job, None, (), is_urgent=is_busy, base=self._variation.revision)
                 journal.unrestored = None
                 if prepared.is_needed or is_busy:
@@ -205,13 +224,23 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
+def _show_life(file: Path) -> None:
+    while True:
+        with contextlib.suppress(OSError):
+            file.touch()
+        time.sleep(ALIVE_SECONDS / 6)
+
+
 def main(folder: Path, job_id: str) -> int:
+    threading.Thread(target=_show_life, args=(folder.parent / ALIVE,), daemon=True).start()
     try:
         poll([job := job_of(RunDir(folder.parent.parent, job_id))])
         VaryDriver(job, folder, read_vary_journal(folder)).run()
     except Refusal as error:
         _say(str(error))
         return 1
+    finally:
+        (folder.parent / ALIVE).unlink(missing_ok=True)
     return 0
 
 

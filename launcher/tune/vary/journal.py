@@ -20,6 +20,8 @@ from launcher.values import Value
 VARIATION_VERSION = 1
 #: What the driver has said, and an empty file that asks it to stop.
 LOG, STOP = "log.txt", "stop"
+#: Beside the lock, for a file system that has none: a file that a driver touches well within so many seconds.
+ALIVE, ALIVE_SECONDS = ".alive", 60
 #: A first run of a combination, another of a contender, and the first combination again at the end.
 StepPurpose = Literal["try", "repeat", "drift"]
 #: Why the steps ended: `done` and `budget` are the search's own reasons.
