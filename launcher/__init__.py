@@ -8,12 +8,25 @@ from typing import TYPE_CHECKING, Any
 from launcher.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from launcher.api import Job, check, gate, launch, load, plan_recipe, plan_retries, report, size, tune_recipe
+    from launcher.api import (
+        Job,
+        attach,
+        check,
+        gate,
+        launch,
+        load,
+        plan_recipe,
+        plan_retries,
+        report,
+        size,
+        tune_recipe,
+    )
     from launcher.diagnostics import Refusal
 
 __all__ = [
     "Job",
     "Refusal",
+    "attach",
     "check",
     "gate",
     "launch",

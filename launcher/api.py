@@ -15,6 +15,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,12 @@ from launcher.advice.like import EarlierJob
 from launcher.advice.size import SizeQuestion, size_all
 from launcher.compiler.build import Mode
 from launcher.diagnostics import Diagnostic, Refusal, choose_from, refusal, refuse_errors
-from launcher.jobs.find import Filter
+from launcher.jobs.addresses import addresses_of
+from launcher.jobs.find import Filter, find_job
 from launcher.jobs.job import Job as LaunchedJob
 from launcher.jobs.job import poll
 from launcher.jobs.status import Status
+from launcher.jobs.watch import watch_one
 from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.pipeline import Topology, plan_all
 from launcher.recipe import load as loading
@@ -49,6 +52,7 @@ from launcher.tune.candidates import with_shapes_checked
 PathLike = str | os.PathLike[str]
 
 _LOG = logging.getLogger("launcher")
+_READY_SECONDS = 0.2
 
 
 def load(recipe: PathLike, *, edits: Sequence[str] = ()) -> list[Recipe]:
@@ -148,6 +152,11 @@ def launch(
             job.cancel()
         raise
     return [Job((here if launching.is_local(topology) else queued).pop(0)) for topology in chosen]
+
+
+def attach(job: PathLike | int, *, cluster: PathLike | None = None) -> Job:
+    """Return a job that was launched earlier, by its id or its output directory."""
+    return Job(find_job(str(job), load_site(_text(cluster)).output_root))
 
 
 def report(
@@ -293,6 +302,29 @@ class Job(submitit.Job[Status]):
         """Return what `pdctl status` shows."""
         self._poll()
         return self._job.status()
+
+    def wait_ready(self, timeout: float = math.inf) -> Status:
+        """Return once the deployment serves with all that can come back, as `pdctl wait --ready` does.
+
+        The Status says whether it is `whole`. Raises FailedJobError if the job has ended or its deployment is down, and
+        TimeoutError after `timeout` seconds.
+        """
+        deadline = time.monotonic() + timeout
+        self._poll()
+        for one in watch_one(self._job, _READY_SECONDS):
+            self._job, status = one.job, one.status
+            if one.is_up_or_down or one.is_over or one.job.folder.is_lost:
+                break
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {status.job_id} is not ready: {status.detail}")
+        if status.cause or not one.is_up_or_down:
+            raise FailedJobError("\n".join([f"job {status.job_id} does not serve", *describe_cause(status.cause)]))
+        return status
+
+    def endpoints(self) -> dict[str, Any]:
+        """Return what `pdctl endpoints --json` prints, with `variables` and the `trainers`' flags. Raises Refusal."""
+        self._poll()
+        return addresses_of(self._job)
 
     @property
     def state(self) -> str:

@@ -262,6 +262,15 @@ class JobSettings(Value):
     max_running: int = 0
 
 
+class Recovery(Value):
+    """How a job outlives a node. Slurm is told not to end it then."""
+
+    #: The nodes that it cannot lose: those of discovery and the store's master, and that of its public address.
+    fixed: tuple[int, ...] = ()
+    #: The nodes that stand by to take another's place.
+    spares: tuple[int, ...] = ()
+
+
 class Routing(Value):
     """How requests are spread over the prefix caches of the workers that read prompts."""
 
@@ -329,6 +338,7 @@ class Plan(Value):
     #: The interface that the nodes' addresses come from (default: their host names).
     interface: str = ""
     survey: Survey = Survey()
+    recovery: Recovery | None = None
     watch: Watch = Watch()
     signals: Signals = Signals()
     routing: Routing = Routing()
@@ -349,6 +359,10 @@ class Plan(Value):
     def benchmark(self) -> PlannedBenchmark:
         """The first, which starts with the deployment."""
         return self.benchmarks[0]
+
+    @property
+    def spares(self) -> tuple[int, ...]:
+        return self.recovery.spares if self.recovery else ()
 
     @property
     def port_window(self) -> int:

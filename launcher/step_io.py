@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ SETUP_ROUND = "PDCTL_SETUP_ROUND"
 API_KEY = "PDCTL_API_KEY"
 #: The variable that names the job's Dynamo namespace, where other jobs may share its discovery.
 NAMESPACE = "PDCTL_NAMESPACE"
+#: The variable that lists what a job is doing without: the names of steps, and the addresses of lost nodes.
+ABSENT = "PDCTL_ABSENT"
+#: The variable that tells a client which is started again when the loss that stopped it began, in seconds since 1970.
+INTERRUPTED_AT = "PDCTL_INTERRUPTED_AT"
 #: In `logs/`, the file that tells the link test's agents where its leader listens.
 LEADER_FILE = "links/leader"
 
@@ -39,6 +44,12 @@ def fail(message: str, **fields: Any) -> int:
     """Report a `cause`, and return the status to exit with."""
     report("cause", message, **fields)
     return 1
+
+
+def is_absent(name_or_url: str) -> bool:
+    """Whether a step, or the server at a URL, went with a node that the job has lost."""
+    host = name_or_url.partition("://")[2].partition(":")[0]
+    return (host or name_or_url) in os.environ.get(ABSENT, "").split()
 
 
 def within_mask(devices: Sequence[dict[str, Any]], mask: str | None) -> list[dict[str, Any]]:

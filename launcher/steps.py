@@ -19,6 +19,8 @@ CLIENTS = "workload"
 BUNDLE = "runtime.pyz"
 BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
 UNPACK = "unpack"
+#: The steps that prove that a deployment serves, that tell its routers of its workers, and that show a node's life.
+CANARY, REROUTE, HEARTBEAT = "canary", "reroute", "heartbeat"
 
 
 class Probe(Value):
@@ -126,6 +128,10 @@ class Step(Value):
     worker: str = ""
     #: A role whose restart it does not survive, so that an update restarts it too.
     restarts_with: str = ""
+    #: Whether a benchmark's client can be stopped and started again, and then keeps the points that it has.
+    resumes: bool = False
+    #: The Plan's file that lists the servers behind it, one to a line. It reads that again on SIGHUP.
+    upstreams: str = ""
     #: An MPI step also covers `more_nodes`, with `tasks` tasks in all.
     more_nodes: tuple[int, ...] = ()
     tasks: int = 1
@@ -146,6 +152,16 @@ class Step(Value):
     def is_load(self) -> bool:
         """Whether it is what a benchmark is for: its client, an evaluation or a trainer."""
         return self.owner == "benchmark" and self.kind == "task"
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether it is one task on each of several nodes, of which none needs the others."""
+        return bool(self.more_nodes) and not self.worker
+
+    @property
+    def follows_plan(self) -> bool:
+        """Whether it runs as its Plan has it. The supervisor completes the others' commands."""
+        return self.when != "needed" or (self.owner, self.kind) == ("deployment", "watcher")
 
     @property
     def nodes(self) -> tuple[int, ...]:

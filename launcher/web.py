@@ -23,15 +23,17 @@ def authorization() -> dict[str, str]:
     return {"Authorization": f"Bearer {key}"} if key else {}
 
 
-def fetch(url: str, body: Any = None, timeout: float = 10, headers: Mapping[str, str] | None = None) -> tuple[int, str]:
-    """GET `url`, or POST `body` to it as JSON. Return the status and the text of the answer."""
+def fetch(
+    url: str, body: Any = None, timeout: float = 10, headers: Mapping[str, str] | None = None, method: str = "GET"
+) -> tuple[int, str]:
+    """Ask for `url`, or POST `body` to it as JSON. Return the status and the text of the answer."""
     parts = urlsplit(url)
     connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
     try:
         path = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
         headers = authorization() if headers is None else headers
         if body is None:
-            connection.request("GET", path, headers=headers)
+            connection.request(method, path, headers=headers)
         else:
             connection.request("POST", path, json.dumps(body), {"Content-Type": "application/json", **headers})
         answer = connection.getresponse()

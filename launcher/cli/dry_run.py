@@ -66,12 +66,12 @@ def _show(out: Output, topology: Topology, plan: Plan) -> None:
             part = f" ({rank + 1}/{len(worker.slots)})" if len(worker.slots) > 1 else ""
             workers[slot.node].append((worker.name + part, _span(slot.gpus)))
     for step in plan.at("start"):
-        if not (step.worker or step.owner == "job" or step.benchmark or step.role in ("owners", "link-agent")):
+        if not (step.worker or step.owner == "job" or step.benchmark or step.role in ("owners", "link-agent", "spare")):
             others[step.node].append(step.name)
     limit = f" of {format_size(plan.host_memory_limit)}" if plan.host_memory_limit else ""
     rows = []
     for node, (size, uncounted) in enumerate(plan.memory_by_node()):
-        first, *more = workers[node] or [("-", "")]
+        first, *more = workers[node] or [("(spare)" if node in plan.spares else "-", "")]
         parts = [*[format_size(size)] * bool(size), *(f"{use} (not counted)" for use in uncounted)]
         held = " + ".join(parts) + limit if parts else "-"
         rows.append((str(node), *first, held, ", ".join(others[node])))

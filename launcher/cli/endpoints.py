@@ -7,16 +7,15 @@ examples:
 """
 
 import argparse
-import json
 import shlex
 from typing import Any
 
 from launcher.cli import options
 from launcher.cli.follow import follow
 from launcher.cli.output import Output, warn
-from launcher.diagnostics import Diagnostic, Refusal, refusal
-from launcher.files import look_again
-from launcher.jobs.job import Job
+from launcher.diagnostics import Diagnostic, Refusal
+from launcher.durations import spoken
+from launcher.jobs.addresses import addresses_of
 from launcher.sizes import format_size
 
 
@@ -32,7 +31,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
     job = options.job_named(args)
     if args.wait:
         (job,) = follow([job], Output(as_json=True), until_ready=True)
-    found = _addresses(job)
+    found = addresses_of(job)
+    if not found["whole"]:
+        warn(f"In job {job.id}, {job.status().detail}.")
     trainers, variables = found.pop("trainers"), found.pop("variables")
     if args.trainer:
         if refusals := trainers[args.trainer]["refusals"]:
@@ -42,36 +43,10 @@ def run(args: argparse.Namespace, out: Output) -> int:
     elif args.env:
         out.either(variables, "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
     elif out.as_json:
-        out.object({"job_id": job.id, **found})
+        out.object(found)
     else:
         _show(found, out)
     return 0
-
-
-def _addresses(job: Job) -> dict[str, Any]:
-    status = job.status()
-    state = status.state
-    if status.cause and not status.has_ended:
-        message = f"job {job.id} is not serving: {status.detail.partition(';')[0]}, as {status.cause['message']}"
-        raise refusal("not-serving", message, f"mend it with pdctl update {job.id}")
-    if state not in ("ready", "benchmarking"):
-        will_serve = state in ("pending", "starting")
-        fix = f"run pdctl endpoints {job.id} --wait" if will_serve else "start a new job with pdctl launch"
-        raise refusal("not-serving", f"job {job.id} is not serving: its state is {state}", fix)
-    try:
-        found: dict[str, Any] = json.loads(look_again(job.run.path / "endpoints.json").read_bytes())
-    except (OSError, ValueError) as error:
-        message = f"cannot read the job's addresses: {error}"
-        raise refusal("unreadable", message, f"run pdctl status {job.id}") from None
-    for holder, key in ((found["router"] or {}, "port"), *((w, "bootstrap_port") for w in found["workers"])):
-        if holder.get(key):
-            holder[key] = int(holder[key])
-    states = job.history().workers
-    for worker in found["workers"]:
-        worker["state"] = states.get(worker["name"], "ready")
-    if status.down:
-        warn(f"In job {job.id}, {status.detail}.")
-    return found
 
 
 def _show(found: dict[str, Any], out: Output) -> None:
@@ -79,8 +54,11 @@ def _show(found: dict[str, Any], out: Output) -> None:
     rows = [("router", router["url"], f"{router['type']}, serving {found['model']}")] if router else []
     for worker in found["workers"]:
         state = "" if worker["state"] == "ready" else f", {worker['state'].upper()}"
-        rows.append((worker["name"], worker["url"] or "-", f"{worker['gpus']} GPUs, {worker['api']} API{state}"))
+        about = f"{worker['gpus']} GPUs on {worker['node'] or 'no node'}, {worker['api']} API{state}"
+        rows.append((worker["name"], worker["url"] or "-", about))
     if store := found["store"]:
         over = f"{format_size(store['capacity_bytes'])} over {store['protocol']} {store['devices']}"
         rows.append(("store", store["master"], over))
     out.table(("what", "address", ""), rows)
+    if found["seconds_left"] is not None:
+        out.say(f"The job has {spoken(found['seconds_left'])} left.")

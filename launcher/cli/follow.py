@@ -40,7 +40,7 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
                 say("Slurm answers again.")
             silent_since = (silent_since or time.monotonic()) if silence else None
             show([one.status for one in followed])
-            if not (left := [one for one in followed if not (one.is_over or (until_ready and _is_up_or_down(one)))]):
+            if not (left := [one for one in followed if not (one.is_over or (until_ready and one.is_up_or_down))]):
                 break
             for one in (one for one in left if one.job.folder.is_lost):
                 _give_up_if_blind(one.job, until_ready, silent_since)
@@ -49,11 +49,6 @@ def follow(jobs: Sequence[Job], out: Output, fail_fast: bool = False, until_read
                 if not (one.status.has_ended or one.job in cancelled) and (_cancel(one.job) or not slurm_failure()):
                     cancelled.add(one.job)
     return [one.job for one in followed]
-
-
-def _is_up_or_down(one: Followed) -> bool:
-    """A kept job whose deployment is down has a cause, and will not get ready by itself."""
-    return one.status.state in ("ready", "benchmarking") or (bool(one.status.cause) and not one.status.has_ended)
 
 
 def _give_up_if_blind(job: Job, until_ready: bool, silent_since: float | None) -> None:
@@ -89,7 +84,7 @@ def summarise(jobs: Sequence[Job], out: Output) -> int:
 
 def show_table(statuses: Sequence[Status], out: Output) -> None:
     rows = [
-        (s.job_id, _name(s), s.state, s.url if s.state == "ready" and s.url and not s.down else s.detail, s.output_dir)
+        (s.job_id, _name(s), s.state, s.url if s.state == "ready" and s.url and s.whole else s.detail, s.output_dir)
         for s in statuses
     ]
     out.table(("job", "name", "state", "detail", "output"), rows)

@@ -23,11 +23,9 @@ from launcher.plan import Plan
 from launcher.results.activity import Activity, activities, store_traffic
 from launcher.results.runs import signals_of
 from launcher.runtime.events import describe
-from launcher.runtime.slurm import job_times
 
 _HEADINGS = ("worker", "state", "running>", "queued>", "KV cache>", "tokens/s>", "GPU use>", "GPU GiB>", "watts>")
 _SECONDS_ON_TERMINAL, _SECONDS_ELSEWHERE = 1, 5
-_ASK_SLURM_SECONDS = 60
 _CLEAR = "\x1b[H\x1b[2J"
 
 
@@ -40,7 +38,6 @@ def run(args: argparse.Namespace, out: Output) -> int:
     job = options.job_named(args)
     is_live = out.is_terminal and not (args.once or out.as_json)
     plans: dict[tuple[int, bool], Plan] = {}
-    end, next_question = None, 0.0
     for one in watch_one(job, _SECONDS_ON_TERMINAL if is_live else _SECONDS_ELSEWHERE):
         job, status, live = one.job, one.status, one.job.folder.history
         if live.retried:
@@ -53,12 +50,9 @@ def run(args: argparse.Namespace, out: Output) -> int:
         if (key := (live.revision, live.has_other_ports)) not in plans:
             plans[key] = job.plan()
         plan = plans[key]
-        if time.monotonic() >= next_question and status.state != "pending" and not plan.local:
-            times = job_times(plan.job.allocation or status.job_id)
-            end, next_question = times[1] if times else end, time.monotonic() + _ASK_SLURM_SECONDS
         workers = activities(plan, live, job.run.logs, signals_of(plan))
         show(_CLEAR if is_live else "", out.prose, end="")
-        for line in _about(status, live, end):
+        for line in _about(status, live):
             out.tell(line)
         for worker in workers:
             out.object(asdict(worker))
@@ -75,12 +69,13 @@ def run(args: argparse.Namespace, out: Output) -> int:
     return 0
 
 
-def _about(status: Status, live: History, end: float | None) -> Iterator[str]:
-    left = f", {spoken(max(end - time.time(), 0))} left" if end else ""
+def _about(status: Status, live: History) -> Iterator[str]:
+    left = "" if status.seconds_left is None else f", {spoken(status.seconds_left)} left"
     yield f"{status.job_id}: {status.name} is {status.state}, at revision {live.revision}{left}"
     if status.state == "benchmarking" and (last := live.progress):
         yield f"{describe(last)} ({spoken(max(time.time() - last.get('time', 0), 0))} ago)"
-    if status.down or status.state not in ("ready", "benchmarking"):
+    yield from live.lost_hosts.values()
+    if not status.whole:
         yield status.detail
 
 

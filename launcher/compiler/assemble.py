@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
+from msgspec import structs
+
 from launcher.compiler import routers, services
 from launcher.compiler.api_key import with_api_key
 from launcher.compiler.benchmark import compile_benchmark
@@ -12,8 +14,9 @@ from launcher.compiler.build import Build, Mode
 from launcher.compiler.deployment import Deployment
 from launcher.compiler.fabric import with_fabric
 from launcher.compiler.job_steps import OWN_NAMES
-from launcher.compiler.layout import Layout, allocation, on_nodes_of, place
+from launcher.compiler.layout import Layout, allocation, place
 from launcher.compiler.layout.ports import Key
+from launcher.compiler.recovery import recovery_of, with_recovery
 from launcher.compiler.rehearsal import rehearsal_of
 from launcher.compiler.routers.affinity import routing_of
 from launcher.compiler.secret_holes import with_secret_holes
@@ -48,9 +51,13 @@ RAISE = Shell(
 
 def compile_plan(recipe: Recipe, source: Source, site: Site, mode: Mode) -> tuple[Plan, Build]:
     """Return the Plan, and how it was built, which has the diagnostics. Raises Refusal if there can be no Plan."""
+    if mode.local and recipe.resources.spare_nodes:
+        recipe = structs.replace(recipe, resources=structs.replace(recipe.resources, spare_nodes=0))
     layout = place(recipe, site.cluster, source)
     if mode.earlier:
-        layout = on_nodes_of(mode.earlier.plan, layout, recipe, source)
+        from launcher.compiler.layout.running import on_nodes_of
+
+        layout = on_nodes_of(mode.earlier.plan, mode.earlier.lost, layout, recipe, source)
     if mode.rehearse:
         recipe = rehearsal_of(recipe, keeps_benchmark=mode.is_later)
     recipe = with_schema1_nats(recipe, site)
@@ -90,7 +97,9 @@ def _compile(
         gate, deployment = (*gate, *tasks), deployment.once_done(tasks)
     workload, benchmark, work = compile_benchmark(build, deployment)
     processes = with_host_setup(build, (*deployment.processes, *gate, *metrics_sampler(build, deployment), *work))
-    components = allocation.components(build, layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1)
+    recovery = recovery_of(build, deployment, only_serves=not benchmark.until)
+    tasks_per_node = layout.gpus_per_node if any(p.tasks > 1 for p in processes) else 1
+    components = allocation.components(build, tasks_per_node, outlives_nodes=recovery is not None)
     tiny = tiny_model_files() if site.model(recipe.model.path) == TINY_MODEL else ()
     of_workers = (file for endpoint in endpoints for file in endpoint.files)
     # Only a secret could make a mistake of this file.
@@ -120,6 +129,7 @@ def _compile(
         env={**offered.credentials, **_job_env(build)},
         directories=(site.configs, *wheels, *clients) if any(process.container for process in processes) else (),
         interface=site.cluster.network_interface,
+        recovery=recovery,
         routing=routing_of(build),
         metrics_file=os.path.normpath(recipe.observability.scrape_output),
     )
@@ -128,6 +138,7 @@ def _compile(
         replace(p, shell=(RAISE, *p.shell)) if p.worker or p.is_load or p.role == "frontend" else p for p in plan.steps
     )
     plan = with_watch(build, plan.with_steps(raised, *host_teardown(build)), deployment, workload)
+    plan = with_recovery(build, plan, deployment, workload)
     _check_names(build, plan)
     return with_api_key(build, with_telemetry(build, plan, workload)), build
 

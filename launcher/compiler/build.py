@@ -5,7 +5,7 @@ A Build does not change. Steps return what they make, and later steps are passed
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
 from msgspec import Struct
@@ -41,6 +41,8 @@ class RunningPlan(Struct, frozen=True):
     plan: Plan
     #: Each text that is one of the job's secrets or stands for one, and the job's variable that carries the secret.
     carriers: tuple[tuple[str, str], ...] = ()
+    #: Its nodes that are lost, each with its host's name.
+    lost: Mapping[int, str] = {}
 
 
 class Mode(Value):

@@ -6,11 +6,13 @@ from typing import Any
 
 from launcher.holes import LOGS, MARK, SCRATCH, SUPERVISOR_PID, Text, cat, host, refs_in
 from launcher.plan import Needs, Plan
-from launcher.steps import UNPACK, Container, Step, own_step, program
+from launcher.steps import CANARY, HEARTBEAT, UNPACK, Container, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
-OWN_NAMES = r"(clear|flag-probe|keeper|owners|pdctl-gpus|ping|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
+OWN_NAMES = (
+    "(clear|flag-probe|heartbeat|keeper|owners|pdctl-gpus|ping|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
+)
 _OWNERS_SECONDS, _HOST_SECONDS = 600, 300
 #: A step in a container may have to import its image from a registry first.
 _IMPORT_SECONDS = 3600
@@ -25,6 +27,8 @@ while read -r _ point _ options _; do
 done </proc/self/mounts
 echo "pdctl: opened on $SLURMD_NODENAME: $shell, $root"
 """
+#: `runtime.supervise.roll_call` listens to this.
+_BEAT = 'while echo "alive $SLURMD_NODENAME"; do sleep 1; done'
 #: One node's failure must not interrupt the others.
 _EACH_BY_ITSELF = ("--kill-on-bad-exit=0", "--wait=0")
 
@@ -36,19 +40,28 @@ def with_job_steps(plan: Plan) -> Plan:
     if owners := list(_owners(plan)):
         # No work is done before the servers are known to be the job's own.
         names = [step.name for step in owners]
-        steps = [*(step.waiting_for(names) if "canary" in step.after else step for step in steps), *owners]
+        steps = [*(step.waiting_for(names) if CANARY in step.after else step for step in steps), *owners]
         plan = replace(plan, ready_after=(*plan.ready_after, *names))
     needed = [*_surveys(plan), *_of_containers(plan)]
     needed += job_watchers(plan, "ports", program("hold_ports")) if not plan.local else ()
     needed += everywhere(plan, own_step("vacate", "check", 0, program("vacate")))
     if plan.nodes > 1 and not plan.local:
         needed += everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
+    if plan.recovery:
+        needed += everywhere(plan, Step(HEARTBEAT, HEARTBEAT, "survey", 0, ("bash", "-c", _BEAT), "", "watcher"))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)
         needed.append(Step("clear-0", "clear", "teardown", 0, remove, "teardown.out", "task", timeout=20))
     owned = (replace(step, when="needed", owner="deployment" if step.kind == "check" else "job") for step in needed)
-    return plan.with_steps(steps, *owned)
+    plan = plan.with_steps(steps, *owned)
+    return plan.with_steps(map(_able_to_lose_a_node, plan.steps)) if plan.recovery else plan
+
+
+def _able_to_lose_a_node(step: Step) -> Step:
+    if not (step.is_spread and step.kind == "watcher"):
+        return step
+    return replace(step, srun=tuple(dict.fromkeys((*step.srun, "--no-kill", *_EACH_BY_ITSELF))))
 
 
 def job_watchers(plan: Plan, name: str, argv: Iterable[Text], **more: Any) -> Iterator[Step]:
@@ -67,7 +80,7 @@ def everywhere(plan: Plan, step: Step, log: str = "", only: Collection[int] = ()
 
 def _owners(plan: Plan) -> Iterator[Step]:
     """Yield the checks of who listens on the ports of the workers and routers, once those have answered."""
-    gate = next((step for step in plan.steps if step.name == "canary"), None)
+    gate = next((step for step in plan.steps if step.name == CANARY), None)
     servers = [step for step in plan.steps if step.worker or step.role in ("frontend", "nginx")]
     probed = [(step, probe) for step in servers for probe in step.probes if probe.kind in ("http", "tcp")]
     if gate and probed:

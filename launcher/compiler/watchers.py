@@ -15,7 +15,7 @@ from launcher.engines.interface import Endpoint
 from launcher.holes import JOB_LOGS, LOGS, Text, cat
 from launcher.plan import Plan, Signals, Watch
 from launcher.step_io import NAMESPACE
-from launcher.steps import Probe, Restart, Step, logs_dir, own_step, program
+from launcher.steps import CANARY, Probe, Restart, Step, logs_dir, own_step, program
 from launcher.values import replace
 from launcher.workloads.base import Workload
 
@@ -45,7 +45,7 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     argv += ["--tally", TALLY] if not (build.workload.is_own_client or build.recipe.benchmark.type == "manual") else []
     argv += ["--exact"] if build.mode.earlier else []
     after = tuple(p.name for p in (*front.processes, *(p for endpoint in endpoints for p in endpoint.processes)))
-    gate = own_step("canary", "check", front.node, (*argv, *worker_arguments(build, endpoints)), after=after)
+    gate = own_step(CANARY, "check", front.node, (*argv, *worker_arguments(build, endpoints)), after=after)
     return (replace(gate, env=_registry_env(build), timeout=build.startup_seconds),)
 
 

@@ -23,6 +23,7 @@ _STATE_AFTER = {
 MILESTONES = (
     *("job_started", "phase", "progress", "result", "warning", "link_down", "link_up", "serving", "verdict"),
     *("benchmark_started", "benchmark_ended", "update_started", "deployment_failed", "kept"),
+    *("node_lost", "worker_back", "healed"),
 )
 
 
@@ -67,6 +68,11 @@ class History:
     plan_version: int = 1
     pid: int | None = None
     hosts: tuple[str, ...] = ()
+    own_host: str | None = None
+    #: When its time limit ends it, in seconds since 1970.
+    ends_at: float | None = None
+    #: What became of each host that it has lost.
+    lost_hosts: dict[str, str] = field(default_factory=dict)
     has_other_ports: bool = False
     #: The id and the directory of the attempt that it has submitted in its place.
     retried: tuple[str, str] | None = None
@@ -78,6 +84,10 @@ class History:
     #: Whether a revision is on its way up, or else why it is down.
     is_starting: bool = False
     down: dict[str, Any] | None = None
+    #: Whether what a lost node had is moving to a spare; the workers that start again; and what is done without.
+    is_healing: bool = False
+    returning: set[str] = field(default_factory=set)
+    absent: set[str] = field(default_factory=set)
     #: The `started` event of each process that has been started, and the processes that run or ended with 0.
     started: dict[str, Event] = field(default_factory=dict)
     running: set[str] = field(default_factory=set)
@@ -105,6 +115,15 @@ class History:
     def down_workers(self) -> list[str]:
         return [name for name, state in self.workers.items() if state == "down"]
 
+    @property
+    def is_mending(self) -> bool:
+        """Whether something that it has lost is coming back by itself."""
+        return bool(self.is_healing or self.returning) and not self.verdict
+
+    @property
+    def lost_nodes(self) -> dict[int, str]:
+        return {node: host for node, host in enumerate(self.hosts) if host in self.lost_hosts}
+
     def alive(self, plan: Plan) -> set[str]:
         """Return the Plan's processes that run, and its tasks that have succeeded."""
         return self.running | {p.name for p in plan.steps if p.is_task and p.name in self.succeeded}
@@ -130,9 +149,11 @@ class History:
     def _take_of_job(self, kind: str, event: Event) -> None:
         if kind == "job_started":
             self.is_starting, self.pid, self.plan_version = True, event.get("pid"), event.get("plan_version", 1)
-            self.can = tuple(event.get("can") or ())
-        if kind in ("job_started", "surveyed"):
+            self.can, self.own_host = tuple(event.get("can") or ()), event.get("host")
+        if kind in ("job_started", "surveyed", "node_lost"):
             self.hosts = tuple(map(str, event["nodes"]))
+        elif kind == "time_limit":
+            self.ends_at = number(event["ends_at"])
         elif kind in ("verdict", "ended"):
             self.verdict, self.has_ended, self.is_starting = _ending(event), kind == "ended", False
         elif kind == "blamed":
@@ -176,16 +197,18 @@ class History:
             if kind == "exited" and event.get("status") == 0:
                 self.succeeded.add(name)
             # An update has said what it stops.
-            if worker_of(name) in self.workers and not (kind == "stopped" and self.is_starting):
+            is_meant = worker_of(name) in self.returning or (kind == "stopped" and self.is_starting)
+            if worker_of(name) in self.workers and not is_meant:
                 self._set_worker(name, "down")
         elif kind == "link_down":
             self.down_links[event["node"], event["link"]] = str(event["message"])
             self.shortfalls.append(str(event["message"]))
         elif kind == "link_up":
             del self.down_links[event["node"], event["link"]]
-        elif kind == "worker_back":
-            self.workers[str(event.get("worker"))] = "ready"
+        elif kind in ("node_lost", "worker_lost", "worker_back", "healed"):
+            self._take_of_loss(kind, event)
         elif kind == "serving":
+            self.is_healing, self.returning = False, set()
             self.is_starting, self.good_revision, self.url = False, self.revision, event.get("url") or None
             self.workers = {w: "ready" if state == "starting" else state for w, state in self.workers.items()}
         elif kind == "update_started":
@@ -196,10 +219,29 @@ class History:
             self.workers = {
                 w: state if w in staying else "starting" for w, state in self.workers.items() if w in remaining
             }
+            self.is_healing, self.returning, self.absent = False, set(), set(event.get("absent", ()))
+            self.workers |= {worker_of(name): "down" for name in self.absent if name.rpartition("-")[0] in ROLES}
         elif kind == "deployment_failed":
             self.is_starting, self.down = False, event["cause"]
+            self.is_healing, self.returning = False, set()
             running = set(map(worker_of, self.running))
             self.workers = {w: state if w in running else "down" for w, state in self.workers.items()}
+
+    def _take_of_loss(self, kind: str, event: Event) -> None:
+        worker = str(event.get("worker"))
+        if kind == "node_lost":
+            self.lost_hosts[event["node"]], self.is_healing = str(event["message"]), event["heals"]
+            self.shortfalls.append(str(event["message"]))
+            self.absent.update(() if event["spare"] else event["processes"])
+            self.down_links = {link: why for link, why in self.down_links.items() if link[0] != event["node"]}
+        elif kind == "healed":
+            self.is_healing = False
+        elif event.get("returns"):
+            self.workers[worker] = "starting"
+            self.returning.add(worker)
+        else:
+            self.workers[worker] = "ready" if kind == "worker_back" else "down"
+            self.returning.discard(worker)
 
     def _set_worker(self, process: str, state: str) -> None:
         if self.started.get(process, {}).get("role") in ROLES:

@@ -21,7 +21,8 @@ def wait_while_starting(job: Job, tell: Callable[[str], None]) -> Job:
         for line in one.lines():
             tell(line)
         history = one.job.folder.history
-        if one.job.folder.is_lost or (history.events and not (history.is_starting or history.retried)):
+        is_busy = history.is_starting or (history.is_healing and not history.verdict)
+        if one.job.folder.is_lost or (history.events and not (is_busy or history.retried)):
             break
     return one.job
 

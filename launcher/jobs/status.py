@@ -2,10 +2,12 @@
 
 import os
 import re
+import time
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from launcher.files import look_again
-from launcher.jobs.history import History
+from launcher.jobs.history import History, worker_of
 from launcher.jobs.metadata import Metadata, tags_in
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.logscan import scan_file
@@ -75,6 +77,10 @@ class Status(Value):
     tags: tuple[str, ...] = ()
     #: What went wrong without failing it.
     warnings: tuple[str, ...] = ()
+    #: Whether it serves with all that its recipe has; the hosts that it has lost; and the time until its limit.
+    whole: bool = False
+    lost_nodes: tuple[str, ...] = ()
+    seconds_left: int | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -102,12 +108,12 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
     state, url, cause = outcome_of(run, history, scheduled)
     down: tuple[str, ...] = ()
     warnings = tuple(dict.fromkeys(history.shortfalls))
+    is_lacking = bool(history.down or history.down_workers or history.absent or history.is_mending)
     if state in FINAL_STATES:
         detail = cause["message"] if cause else "; ".join(warnings[:2])
-    elif state != "pending" and not history.verdict and (history.down or history.down_workers):
+    elif state != "pending" and not history.verdict and is_lacking:
         cause, down = history.down, tuple(history.down_workers)
-        detail = f"{', '.join(down) or 'the deployment'} {'are' if len(down) > 1 else 'is'} down"
-        detail += f"; pdctl update {run.job_id} starts it again" if cause else ""
+        detail = _what_lacks(history) + (f"; pdctl update {run.job_id} starts it again" if cause else "")
     elif history.down_links and not history.verdict:
         detail = "; ".join(list(history.down_links.values())[-2:])
     else:
@@ -116,8 +122,22 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         detail = waits or next((text for text in map(describe, reversed(history.events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    more = down, history.revision, tags_in(metadata), warnings
+    is_whole = state in ("ready", "benchmarking") and not (is_lacking or history.verdict)
+    ends_at = None if state in ("pending", *FINAL_STATES) else history.ends_at
+    left = None if ends_at is None else max(round(ends_at - time.time()), 0)
+    more = down, history.revision, tags_in(metadata), warnings, is_whole, tuple(history.lost_hosts), left
     return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, *more)
+
+
+def _what_lacks(history: History) -> str:
+    def said(names: Collection[str], state: str) -> list[str]:
+        return [f"{', '.join(names)} {'are' if len(names) > 1 else 'is'} {state}"] if names else []
+
+    down = list(dict.fromkeys((*history.down_workers, *map(worker_of, sorted(history.absent)))))
+    parts = said(down or ["the deployment"] * bool(history.down), "down")
+    parts += said(sorted(history.returning) or ["the deployment"] * history.is_healing, "coming back")
+    is_of_a_loss = history.absent or history.is_healing
+    return ", and ".join(parts) + (f" ({', '.join(history.lost_hosts)} lost)" if is_of_a_loss else "")
 
 
 def status_without_folder(
@@ -166,6 +186,11 @@ def outcome_of(run: RunDir, history: History, scheduled: Scheduled) -> Outcome:
     # The supervisor is only signalled, and may not have learnt why; or it was killed, and learnt nothing.
     if scheduled.is_over and (not verdict or state == "cancelled"):
         state, cause = _ended_from_outside(run, scheduled.state, started=bool(history.events), cancelled=bool(verdict))
+    if cause and not verdict and history.own_host and cause["kind"] in ("node_lost", "supervisor_lost"):
+        # Had it been another node, the supervisor would have lived to say so.
+        where = f"{cause['message']}: {history.own_host}, which ran the job's supervisor"
+        message = where if cause["kind"] == "node_lost" else f"{cause['message']} from {history.own_host}"
+        cause |= {"message": message, "node": history.own_host, "nodes": [history.own_host]}
     return Outcome(state, url, cause)
 
 

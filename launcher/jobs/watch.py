@@ -40,6 +40,13 @@ class Followed:
         """Whether it has failed with no other attempt to come."""
         return self.status.state == "failed" and not self.job.folder.history.retried
 
+    @property
+    def is_up_or_down(self) -> bool:
+        """Whether it is as ready as it will get by itself. A kept job whose deployment is down has a cause."""
+        history = self.job.folder.history
+        serves = self.status.state in ("ready", "benchmarking") and not (history.is_mending or history.verdict)
+        return serves or (bool(self.status.cause) and not self.status.has_ended)
+
     def look(self) -> None:
         self.events, self.replaced, self._changes = [], None, []
         if self.is_over:

@@ -33,6 +33,8 @@ ROLLOUT_FILES = "replay/rollout_*.json"
 SEARCHED = "concurrency_searched"
 #: In the result of a point that a search cut short: why it did.
 ENDED_EARLY = "ended_early"
+#: True in a result that a lost node spoilt, and that another takes the place of. Its figures may be anything.
+MEASURED_AGAIN = "measured_again"
 AIPERF_FILE = "profile_export_aiperf.json"
 _REQUIRED = ("output_throughput", "total_token_throughput")
 _REQUEST_COUNTS = ("num_prompts", "completed", "failed")
@@ -119,6 +121,10 @@ class Point:
         return replace(self, marks=marks, reason=None if ENDED_EARLY in self.result else self.reason).counts
 
     @property
+    def is_measured_again(self) -> bool:
+        return self.result.get(MEASURED_AGAIN) is True
+
+    @property
     def is_searched(self) -> bool:
         return self.result.get(SEARCHED) is True
 
@@ -148,7 +154,8 @@ def point_of(result: Mapping[str, Any], name: str = "", max_failure_rate: float 
             metrics[f"{statistic}_{INTERACTIVITIES[timed]}"] = 1000 / result[f"{latency}_ms"]
     metrics |= {name: figure for name in _COPIED if (figure := number(result.get(name))) is not None}
     key = WorkloadKey(name, str(result.get("traffic") or ""), str(result.get(MODEL) or ""))
-    point = Point(key, result.get("max_concurrency", 0), why_invalid(result, max_failure_rate), None, result, metrics)
+    reason = None if result.get(MEASURED_AGAIN) is True else why_invalid(result, max_failure_rate)
+    point = Point(key, result.get("max_concurrency", 0), reason, None, result, metrics)
     marks = tuple(mark for mark in MARKS if result.get(mark) is True)
     return replace(point, marks=marks, incidents=tuple(result.get("incidents", ())))
 

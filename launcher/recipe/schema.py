@@ -55,6 +55,8 @@ class Resources(Block, frozen=True):
     pack_prefill_decode: bool = False
     #: Other jobs may run on its nodes, so its ports are picked from those that are free.
     shared_nodes: bool = False
+    #: Nodes that stand by, to take over from one that is lost.
+    spare_nodes: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 0
 
 
 class EngineBlock(Block, frozen=True):

@@ -153,9 +153,9 @@ def with_whole_keys(points: Sequence[RunPoint]) -> list[RunPoint]:
     return whole
 
 
-def without_screens(points: Iterable[RunPoint]) -> list[RunPoint]:
-    """Leave out what only steered a search. A screen that ended its search by failing stays."""
-    return [point for point in points if not (point.is_screen and (point.steers or not point.reason))]
+def to_be_judged(points: Iterable[RunPoint]) -> list[RunPoint]:
+    """Leave out what only steered a search, or was measured again. A screen that ended its search by failing stays."""
+    return [p for p in points if not (p.is_measured_again or (p.is_screen and (p.steers or not p.reason)))]
 
 
 def _path_of(run: Run) -> str | None:
@@ -191,7 +191,7 @@ def _owed(run: Run, points: list[RunPoint], has_scores: bool) -> Iterator[RunPoi
     benchmark = run.plan.benchmark if run.plan else PlannedBenchmark()
     key = points[0].key if points else WorkloadKey(benchmark.folder, benchmark.traffic, _model_of(run))
     planned, marks = benchmark.concurrencies, points[0].kinds if points else run.marks
-    measured = {point.concurrency for point in points}
+    measured = {point.concurrency for point in points if not point.is_measured_again}
     missing = [level for level in planned if level not in measured]
     owed = RunPoint(key, None, reason, marks=marks, run=run, gpus=run.gpus)
     yield from (replace(owed, concurrency=level) for level in missing)

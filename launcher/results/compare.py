@@ -13,7 +13,7 @@ from launcher.measure.curves import DAILY_NOISE
 from launcher.measure.point import WorkloadKey
 from launcher.plan import Plan
 from launcher.results.caches import is_worth_showing
-from launcher.results.collect import RunPoint, points_of, without_screens
+from launcher.results.collect import RunPoint, points_of, to_be_judged
 from launcher.results.noise import Runs, verdict_on
 from launcher.results.provenance import provenance_changes, provenance_gaps, settings_of
 from launcher.results.ranking import Y, is_plotted, pareto_front, what_differs
@@ -162,7 +162,7 @@ def compare(sides: Sequence[Sequence[Run]], points: Sequence[RunPoint], together
 def _by_workload(points: Sequence[RunPoint], together: bool, notes: list[str]) -> dict[WorkloadKey, list[RunPoint]]:
     """Another model may be what is compared, and other traffic is not. Of several revisions the last counts."""
     found: dict[WorkloadKey, list[RunPoint]] = defaultdict(list)
-    for point in without_screens(points):
+    for point in to_be_judged(points):
         found[WorkloadKey(point.workload, "" if together else point.key.traffic)].append(point)
     for key, own in found.items():
         revisions = {point.run.revision for point in own}

@@ -58,6 +58,7 @@ def records(report: Report) -> Iterator[dict[str, Any]]:
                 "concurrency": point.concurrency,
                 "valid": not (point.reason or point.incidents),
                 "ranked": point.counts,
+                "measured_again": point.is_measured_again,
                 "pareto": point in group.front,
                 "best": point in group.best,
                 "tied": point in group.tied,
@@ -175,6 +176,7 @@ def cells(report: Report, group: Group, point: RunPoint) -> list[str]:
     notes = {
         "INVALID" if point.file else "NO RESULT": bool(point.reason),
         "DISTURBED": bool(point.incidents),
+        "measured again": point.is_measured_again,
         "tied for best" if point in group.tied else "best": point in group.best,
         "front": point in group.front,
         "repeated": point in group.repeats and len(group.repeats[point].points) > 1,

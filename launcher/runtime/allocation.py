@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from functools import partial
 
-from launcher.files import patiently
+from launcher.files import patiently, write_whole
 from launcher.plan import File, Plan
 from launcher.runtime.bind import bind, revealed
 from launcher.runtime.containers.images import Images, find_pyxis
@@ -23,7 +23,7 @@ from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.run import early_survey, judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
 from launcher.step_io import SETUP_ROUND
-from launcher.steps import Step
+from launcher.steps import HEARTBEAT, Step
 from launcher.values import replace
 
 #: A process that the hosts' setup has killed holds its GPU, memory and ports for a while.
@@ -34,35 +34,57 @@ class Allocation:
     def __init__(self, supervisor: Supervisor, scratch: str) -> None:
         self.supervisor = supervisor
         self.ports = HeldPorts(supervisor)
-        self.provenance = Recorder(supervisor, lambda: self._surveys)
+        self.provenance = Recorder(supervisor, lambda: self.surveys)
         #: The tasks that undo what the job's Plans have done to its nodes.
         self.teardown: tuple[Step, ...] = ()
         supervisor.values["scratch"] = scratch
         #: The first surveys, which saw the nodes before anything ran on them.
         self._idle: list[Record] = []
-        self._surveys: list[Record] = []
+        self.surveys: list[Record] = []
         self._answered: object = None
         self._own_ports: set[str] = set()
         self._reported: set[Problem] = set()
+        self._revision = 0
 
     def open(self, plan: Plan) -> Plan:
         """Hold the ports and give each node its host. Return the Plan that the job runs. Raises Failure."""
         supervisor = self.supervisor
         # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
         self.adopt(plan)
+        supervisor.roll.pings = [step.on([node]) for step in plan.at("needed", "ping") for node in step.nodes]
+        supervisor.roll.listen(plan.at("needed", HEARTBEAT))
         self._start_keepers(plan)
-        early = early_survey(self._asking(plan.settled()), supervisor.run)
+        early = early_survey(self.asking(plan.settled()), supervisor.run)
         plan = self.ports.choose(plan, early)
         if plan.port_window:
             supervisor.values["first_port"] = str(self.ports.window.start)
         self._write_known_files(plan)
-        asking = self._asking(plan)
-        surveys, hosts = survey_hosts(asking, supervisor, early), supervisor.spawner.hosts
-        order = range(plan.nodes) if plan.local else seat(asking, surveys)
-        self._idle, hosts[:] = [surveys[host] for host in order], [hosts[host] for host in order]
-        self._surveys = list(self._idle)
-        supervisor.pings = [step.on([node]) for step in plan.at("needed", "ping") for node in step.nodes]
+        asking = self.asking(plan)
+        self._idle = self.surveys = surveys = survey_hosts(asking, supervisor, early)
+        self.reorder(range(plan.nodes) if plan.local else seat(asking, surveys, supervisor.spawner.own_host))
         return plan
+
+    def reorder(self, order: Sequence[int]) -> None:
+        """Give each node the host, and with it the surveys, that the node `order` names had."""
+        spawner = self.supervisor.spawner
+        spawner.binding = spawner.binding.in_order(order)
+        self._idle, self.surveys = ([surveys[node] for node in order] for surveys in (self._idle, self.surveys))
+
+    def note_binding(self, plan: Plan) -> None:
+        """Bring up to date what names the job's hosts, once it has lost one."""
+        if self.surveys:
+            facts = self._facts(plan, ())
+            self.supervisor.lost_addresses = [node["ip"] for node in facts.nodes if "lost" in node and "ip" in node]
+            if self._revision:
+                self.write_facts(facts, self._revision)
+
+    def addresses(self, plan: Plan, steps: Collection[str]) -> set[str]:
+        """Return those of the routers among some steps."""
+        nodes = self._facts(plan, ()).nodes
+        return {nodes[step.node]["ip"] for step in plan.at("start", "frontend") if step.name in steps}
+
+    def problems_if(self, plan: Plan, order: Sequence[int]) -> Sequence[Problem]:
+        return self._facts(plan, (), [self.surveys[node] for node in order]).problems
 
     def adopt(self, plan: Plan, setup_round: int = 1) -> None:
         """Give the steps that start from now on a Plan's variables and containers."""
@@ -74,13 +96,15 @@ class Allocation:
 
     def check_first(self, plan: Plan) -> Facts:
         """Finish the survey of the Plan that `open` returned. Raises Failure if it cannot run on these nodes."""
-        self._set_up_if_needed(plan)
-        facts = self._facts(plan, self._look_inside(plan, self._surveys))
+        if not self._revision:
+            self._set_up_if_needed(plan)
+        facts = self._facts(plan, self._look_inside(plan, self.surveys))
         self.write_facts(facts, 1)
-        self._reported.update(facts.problems)
+        news = [problem for problem in facts.problems if problem.fatal or problem not in self._reported]
+        self._reported.update(news)
         # What was missing may be there by the next update, so that asks again.
         answered, self._answered = self._answered, None
-        judge(plan, self.supervisor, facts.problems)
+        judge(self.supervisor, news)
         self._answered = answered
         self.supervisor.record.add("surveyed", nodes=self.supervisor.spawner.hosts)
         self._own_ports.update(map(str, fixed_numbers(plan)))
@@ -89,28 +113,40 @@ class Allocation:
     def check_next(self, plan: Plan) -> Facts:
         """Survey for another Plan, beside whatever runs now. Raises Failure if it cannot run on these nodes."""
         self.ports.hold_more(plan)
-        before, problems = (self._surveys, self._answered), []
+        before, problems = (self.surveys, self._answered), []
         try:
-            if questions(self._asking(plan)) != self._answered:
+            if questions(self.asking(plan)) != self._answered:
                 self._write_known_files(plan)
-                fresh = survey_hosts(self._asking(plan), self.supervisor)
-                self._surveys = [{**found, "memory": idle["memory"]} for found, idle in zip(fresh, self._idle)]
-                problems = self._look_inside(plan, self._surveys)
+                fresh = survey_hosts(self.asking(plan), self.supervisor)
+                self.surveys = [{**found, "memory": idle["memory"]} for found, idle in zip(fresh, self._idle)]
+                problems = self._look_inside(plan, self.surveys)
             facts = self._facts(plan, problems)
             # The job's own workers hold its GPUs. Whether they let go is seen once they have been stopped.
             news = [p for p in facts.problems if p.kind != "gpu_busy" and (p.fatal or p not in self._reported)]
             news = [replace(p, fatal=False) if p.kind in plan.survey.until_setup else p for p in news]
-            judge(plan, self.supervisor, [replace(problem, blamed=False) for problem in news])
+            judge(self.supervisor, [replace(problem, blamed=False) for problem in news])
         except Failure:
-            self._surveys, self._answered = before
+            self.surveys, self._answered = before
             raise
         self._reported.update(news)
         self._own_ports.update(map(str, fixed_numbers(plan)))
         return facts
 
-    def bound(self, plan: Plan, facts: Facts | None = None) -> Plan:
-        """Return a Plan with its holes filled, by default from the last survey. Raises Failure."""
-        return self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
+    def bound(self, plan: Plan, facts: Facts | None = None, away: Collection[str] = ()) -> Plan:
+        """Return a Plan with its holes filled, by default from the last survey. Raises Failure.
+
+        No proxy is given a router on a lost host, or one of those that are `away`.
+        """
+        bound = self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
+        if not (shunned := [*self.supervisor.lost_addresses, *(self.addresses(plan, away) if away else ())]):
+            return bound
+        lists = {step.upstreams for step in plan.steps}
+
+        def without_them(file: File) -> File:
+            lines = str(file.text).splitlines(keepends=True)
+            return File(file.path, "".join(line for line in lines if not any(f" {ip}:" in line for ip in shunned)))
+
+        return replace(bound, files=tuple(without_them(file) if file.path in lists else file for file in bound.files))
 
     def bound_steps(self, plan: Plan, steps: Sequence[Step]) -> tuple[Step, ...]:
         """Return some of a Plan's steps with their holes filled, even if the others' cannot be. Raises Failure."""
@@ -126,10 +162,10 @@ class Allocation:
         """Get ready to unpack the images of a Plan, if it has any."""
         supervisor = self.supervisor
         if not supervisor.images and self._start_keepers(plan):
-            hosts, storage = supervisor.spawner.hosts, supervisor.keepers.storage()
+            storage = supervisor.keepers.storage()
             if supervisor.wakeup.requests:
                 raise Interrupted
-            supervisor.images = Images(hosts, storage, find_pyxis(), self._prefix, supervisor.run.path)
+            supervisor.images = Images(supervisor.spawner, storage, find_pyxis(), self._prefix, supervisor.run.path)
         if supervisor.images:
             supervisor.images.adopt(plan)
 
@@ -142,13 +178,13 @@ class Allocation:
             path, data = supervisor.folder.path / str(file.path), str(file.text).encode("utf-8", "surrogateescape")
             path.parent.mkdir(parents=True, exist_ok=True)
             if not (path.is_file() and path.read_bytes() == data):
-                path.write_bytes(data)
+                write_whole(path, data, makes_folder=False)
 
         for file in files:
             patiently(partial(write, file), sleep=supervisor.wakeup.sleep, is_passing=supervisor.folder.explains)
 
     def write_facts(self, facts: Facts, revision: int) -> None:
-        run = self.supervisor.run
+        run, self._revision = self.supervisor.run, revision
         path = str(run.revision(revision).facts.relative_to(run.path))
         self.write([File(path, json.dumps({"version": FACTS_VERSION, **asdict(facts)}, indent=1) + "\n")])
 
@@ -178,29 +214,31 @@ class Allocation:
         supervisor.run_tasks(self.bound_steps(plan, plan.at("start", "host-setup")))
         deadline = time.monotonic() + _RELEASE_SECONDS
         while True:
-            self._idle = survey_hosts(self._asking(plan), supervisor)
-            self._surveys = list(self._idle)
+            self._idle = survey_hosts(self.asking(plan), supervisor)
+            self.surveys = list(self._idle)
             if not obstacles() - {"path_missing"} or time.monotonic() >= deadline:
                 return
             supervisor.wakeup.sleep(_RELEASE_SECONDS / 10)
 
     def _look_inside(self, plan: Plan, surveys: list[Record]) -> list[Problem]:
         self.open_containers(plan)
-        asking, images = self._asking(plan), self.supervisor.images
+        asking, images = self.asking(plan), self.supervisor.images
         problems = survey_containers(asking, self.supervisor, images, surveys) if images else []
         self._answered = questions(asking)
         return problems
 
-    def _facts(self, plan: Plan, more: Sequence[Problem]) -> Facts:
+    def _facts(self, plan: Plan, more: Sequence[Problem], surveys: Sequence[Record] = ()) -> Facts:
         def with_ports(found: Record) -> Record:
             busy = {port: holder for port, holder in found["busy_ports"].items() if port not in self._own_ports}
             taken = map(str, self.ports.taken.get(found["node"], ()))
             return {**found, "busy_ports": {**busy, **dict.fromkeys(taken, "another pdctl job")}}
 
-        facts = facts_from(self._asking(plan), list(map(with_ports, self._surveys)))
-        return replace(facts, job=self.supervisor.values, problems=[*facts.problems, *more])
+        facts = facts_from(self.asking(plan), list(map(with_ports, surveys or self.surveys)))
+        lost = self.supervisor.spawner.binding.lost
+        nodes = [{**node, "lost": "true"} if node["host"] in lost else node for node in facts.nodes]
+        return Facts(nodes, self.supervisor.values, [p for p in (*facts.problems, *more) if p.node not in lost])
 
-    def _asking(self, plan: Plan) -> Plan:
+    def asking(self, plan: Plan) -> Plan:
         return replace(plan, survey=self.supervisor.filled(plan.survey))
 
     def _write_known_files(self, plan: Plan) -> None:

@@ -32,7 +32,8 @@ def bind(plan: Plan, facts: Facts) -> Plan:
 
     def may_be_absent(ref: Ref) -> bool:
         # On a fabric that pdctl cannot choose devices from, such as EFA, the programs choose their own.
-        return ref.optional or (ref.kind.startswith("rdma_") and "other_fabric" in facts.nodes[ref.node or 0])
+        is_other_fabric = ref.kind.startswith("rdma_") and "other_fabric" in facts.nodes[ref.node or 0]
+        return ref.optional or is_other_fabric or (ref.node is not None and "lost" in facts.nodes[ref.node])
 
     def filled(part: Ref) -> Text:
         if part.kind == "secret":

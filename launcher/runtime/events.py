@@ -10,7 +10,10 @@ Each line is an object with `time` (seconds since 1970) and `event`:
     serving       url                         benchmarking
     exited        process, status             stopped       process, status
     worker_lost   worker, process, message,   worker_back   worker
-                  seconds (that it had been stuck)
+                  seconds (that it had been stuck), returns
+    node_lost     node, message, spare, processes (that it had), seconds (since it was of use), nodes (as now),
+                  heals (whether `healed` or `serving` is to follow)
+    healed                                    time_limit    ends_at
     link_down     node, link, message, brief  link_up       node, link, message
     suspended     seconds (up to now)
     verdict       state, cause                ended         state, cause
@@ -119,8 +122,9 @@ _SENTENCES = {
     "ready": "{process} is ready",
     "exited": "{process} exited with status {status}",
     **dict.fromkeys(("progress", "phase", "result"), "{process}: {message}"),
-    **dict.fromkeys(("warning", "link_down"), "warning: {message}"),
+    **dict.fromkeys(("warning", "link_down", "node_lost"), "warning: {message}"),
     "link_up": "{message}",
+    "healed": "the deployment has healed",
     "worker_back": "{worker} serves again",
     "suspended": "warning: the job was suspended for {seconds:.0f} s",
     "benchmarking": "the benchmark starts",

@@ -1,4 +1,4 @@
-"""What befell a job while it measured: a worker was lost or restarted, a link went down, or the job was suspended.
+"""What befell a job while it measured: a worker or a node was lost, a link went down, or the job was suspended.
 
 A point that was measured meanwhile is still divided by the GPUs of all workers and by all the time that passed, so it
 cannot be ranked against others.
@@ -56,11 +56,17 @@ class Incidents:
     """Those of one attempt of a job. A benchmark that has a folder of its own is given by its number, in `which`."""
 
     def __init__(self, events: Sequence[Event], plan: Plan | None) -> None:
-        self._all = sorted([*_losses(events, plan), *_suspensions(events), *_mixed_models(events), *_links(events)])
+        others = (incident for kind in (_nodes, _suspensions, _mixed_models, _links) for incident in kind(events))
+        self._all = sorted([*_losses(events, plan), *others])
         self._starts: dict[int | None, float] = {}
         self._ends: list[float] = []
+        has_client_exited = False
         for event in events:
             kind, time = event["event"], event["time"]
+            if (kind, event.get("process")) == ("started", "benchmark") and has_client_exited:
+                self._ends.pop()  # It goes on after a loss.
+            if kind in ("benchmark_started", "benchmark_ended", "verdict") or event.get("process") == "benchmark":
+                has_client_exited = (kind, event.get("process")) == _CLIENT_EXITED
             if kind in ("serving", "benchmark_started") and isinstance(which := event.get("number"), (int, type(None))):
                 self._starts.setdefault(which, time)
             elif kind in ("verdict", "ended", "benchmark_ended") or (kind, event.get("process")) == _CLIENT_EXITED:
@@ -102,12 +108,23 @@ def _suspensions(events: Sequence[Event]) -> Iterator[Incident]:
             yield Incident(Span(event["time"] - seconds, event["time"]), f"the job was suspended for {seconds:,.0f} s")
 
 
+def _nodes(events: Sequence[Event]) -> Iterator[Incident]:
+    """A node's workers have incidents of their own. These are for its stores, routers and other services."""
+    for index, lost in enumerate(events):
+        if lost["event"] == "node_lost" and (names := [n for n in lost.get("processes", ()) if not _is_worker(str(n))]):
+            ending = ("healed", "serving") if lost.get("spare") else ("update_started",)
+            end = next((event["time"] for event in events[index:] if event["event"] in ending), math.inf)
+            span = Span(lost["time"] - (number(lost.get("seconds")) or 0), end)
+            yield Incident(span, f"{', '.join(map(str, names))} went with {lost.get('node')}")
+
+
 def _links(events: Sequence[Event]) -> Iterator[Incident]:
     """An update starts from the links as they then are, as a new job would."""
 
     def ends(event: Event, down: Event) -> bool:
         is_back = event["event"] == "link_up" and all(event.get(key) == down.get(key) for key in ("node", "link"))
-        return is_back or event["event"] == "update_started"
+        is_replaced = event["event"] == "node_lost" and event.get("node") == down.get("node")
+        return is_back or is_replaced or event["event"] == "update_started"
 
     for index, down in enumerate(events):
         if down["event"] == "link_down":

@@ -56,7 +56,7 @@ def main(argv: list[str]) -> int:
         record.add("ended", state="cancelled", cause=None)
         return 1
     versions = {"version": EVENTS_VERSION, "plan_version": PLAN_VERSION, "can": ["exec", *KINDS * bool(plan.origin)]}
-    place = {"job_id": run.job_id, "nodes": spawner.hosts, "pid": os.getpid()}
+    place = {"job_id": run.job_id, "nodes": spawner.hosts, "host": spawner.own_host, "pid": os.getpid()}
     record.add("job_started", **versions, **place, rehearsal=plan.rehearsal)
     return _run(plan, Supervisor(run, record, spawner, wakeup))
 
@@ -104,6 +104,7 @@ def _run(plan: Plan, supervisor: Supervisor) -> int:
         lifecycle.mark_results()
         supervisor.tear_down(allocation.teardown)
         supervisor.keepers.remove_containers(_REMOVE_SECONDS)
+    supervisor.roll.stop()
     shutil.rmtree(scratch, ignore_errors=True)
     record.add("ended", **verdict)
     # Slurm must not call a job completed whose success is written nowhere.

@@ -37,7 +37,7 @@ SUBCOMMANDS = {
         name: f"programs.{package}.{name}"
         for package, names in {
             "bench": "agentperf aiperf echo empty_caches evaluate judge load metrics replay sglang_bench start_profile",
-            "health": "canary last_look leak_probe open_files owners sentinel tally traffic watchdog",
+            "health": "canary last_look leak_probe open_files owners reroute sentinel tally traffic watchdog",
             "setup": "checkout download import_images install keeper near_gpu remember_flags stage",
         }.items()
         for name in names.split()

@@ -75,10 +75,9 @@ def prepare_update(
         warnings.append(loaded.source.warning("no-effect", ("slurm",), message, f"to change them, {NEW_JOB}"))
     plan = replace(plan, job=replace(current.job, retries=0))
     running_record = record_in(job.run.revision(live.revision))
+    of_model = model_change(running_record, json.loads(plan.provenance))
     try:
-        change = of_one_model(
-            current, live.alive(current), plan, restart, model_change(running_record, json.loads(plan.provenance))
-        )
+        change = of_one_model(current, live.alive(current), plan, restart, of_model, live.lost_nodes)
     except Failure as failure:
         raise loaded.source.refused(
             "model-changed", ("model", "path"), failure.cause.message, failure.cause.fix
@@ -135,6 +134,7 @@ class Revision:
     def __init__(self, job: Job, live: History, revision: int, cluster: str | None) -> None:
         plan = job.plan(revision)
         assert plan.origin
+        self._lost = live.lost_nodes
         self._job, self.site = job, site_of(plan.origin, plan, cluster)
         # The lock file has the same lines, so errors can point into it.
         self._file = yamlfile.parse(plan.origin.recipe, str(job.run.revision(revision).lock_file))
@@ -178,9 +178,8 @@ class Revision:
         self, loaded: Loaded, mode: Mode, current: Plan, checker: Checker | None = None
     ) -> tuple[Topology, Carriers]:
         carriers = carriers_of(self._job.run, loaded.source, self.site, self._file.text)
-        return plan_one(
-            loaded, self.site, replace(mode, earlier=RunningPlan(current, tuple(carriers))), checker=checker
-        ), carriers
+        earlier = RunningPlan(current, tuple(carriers), self._lost)
+        return plan_one(loaded, self.site, replace(mode, earlier=earlier), checker=checker), carriers
 
     def compile(self, loaded: Loaded, mode: Mode, current: Plan) -> tuple[Plan, list[Diagnostic]]:
         """Run every check that a launch would. Raises Refusal."""

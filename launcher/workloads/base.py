@@ -100,6 +100,8 @@ class Workload:
     #: Whether its client is one of pdctl's programs. Any other gets the deployment's variables and the power package's,
     #: and afterwards the job judges its results and sees whether it sent any request.
     is_own_client: ClassVar[bool] = False
+    #: Whether its client, if it is stopped and started again, measures only the points that it lacks.
+    resumes: ClassVar[bool] = False
     #: The keys under `benchmark.auto` that it reads, if it can pick its own concurrencies.
     search_keys: ClassVar[str] = ""
     #: Whether it holds a connection for each stream.
@@ -236,7 +238,7 @@ class Workload:
 class OwnClient(Workload):
     """A benchmark that one of pdctl's programs sends, or has another tool send."""
 
-    is_own_client = True
+    is_own_client = resumes = True
 
     def command(self, target: Target, name: str) -> list[Text]:
         """Return the start of the command of one of `launcher.programs`, aimed at the deployment."""

@@ -13,6 +13,7 @@ _WHERE = ("benchmark", "dump")
 
 
 class Replay(OwnClient):
+    resumes = False
     reads = "dump rollouts evaluations offload concurrency max_failure_rate"
     may_pause, proves_deployment = False, True
     folder, empties_caches = "replay", True

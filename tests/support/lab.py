@@ -16,7 +16,7 @@ class Lab:
         self.env = {"SLURM_LAB_DIR": str(directory), "SLURM_LAB_CONF": conf}
         self.directory = Path(directory)
         self.nodes = nodes
-        self._mounts = []
+        self._mounts, self._killed, self._hung = [], set(), set()
 
     def __enter__(self):
         self("up", str(self.nodes))
@@ -49,6 +49,29 @@ class Lab:
         self("mount", node, str(folder), str(path))
         self._mounts.append((node, str(path)))
 
+    def kill(self, node):
+        self._killed.add(node)
+        self("kill-node", node)
+
+    def hang(self, node):
+        self._hung.add(node)
+        self("hang-node", node)
+
+    def give_up(self, node):
+        """Do what Slurm does after SlurmdTimeout. A short timeout would also lose nodes that are only slow."""
+        self._killed.add(node)
+        self.slurm("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=Not responding")
+
+    def revive(self):
+        """Bring back the nodes that were killed or hung."""
+        while self._hung:
+            self("wake-node", self._hung.pop())
+        if self._killed:
+            self._killed.clear()
+            if down := set(self.slurm("sinfo", "-hN", "-t", "down", "-o", "%N").split()):
+                self.slurm("scontrol", "update", f"NodeName={','.join(down)}", "State=RESUME")
+            self("up")
+
     def unpacked(self):
         """Return how often the stand-in has unpacked each (node, image's last part) since the lab was cleared."""
         log = self.directory / "log" / "unpacked.log"
@@ -61,6 +84,7 @@ class Lab:
 
     def clear(self):
         (self.directory / "remove.hold").unlink(missing_ok=True)
+        self.revive()
         while self._mounts:
             self("unmount", *self._mounts.pop())
         if jobs := self.queue():

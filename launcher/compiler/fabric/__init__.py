@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
+from launcher.compiler.fabric import spares
 from launcher.compiler.fabric.links import with_links
 from launcher.compiler.fabric.node_requirements import RDMA_KINDS, survey_of
 from launcher.compiler.fabric.store_checks import with_store_checks
@@ -39,7 +40,13 @@ def with_fabric(build: Build, plan: Plan, deployment: Deployment) -> Plan:
     plan = replace(plan, steps=tuple(_wired(build, process, known.of(process)) for process in plan.steps))
     clients = [client for process in plan.steps if (client := known.of(process))]
     plan, checkers = with_store_checks(build, plan, deployment, clients)
-    return with_links(build, replace(plan, survey=survey_of(build, plan, [*clients, *checkers])), clients)
+    standing_by, more = spares.understudies(plan, clients) if plan.spares else ([], [])
+    plan, clients = plan.with_steps(plan.steps, *standing_by), [*clients, *more]
+    plan = with_links(build, replace(plan, survey=survey_of(build, plan, [*clients, *checkers])), clients)
+    if not plan.spares:
+        return plan
+    names = {step.name for step in standing_by}
+    return plan.with_steps((step for step in plan.steps if step.name not in names), *spares.unpacking(plan))
 
 
 def _optional(text: Text) -> Text:

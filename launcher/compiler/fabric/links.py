@@ -46,7 +46,8 @@ def with_links(build: Build, plan: Plan, clients: Sequence[StoreClient]) -> Plan
     setups = (step.name for step in plan.steps if step.role in ("host-setup", _LEADER) and step.when == "start")
     watcher = own_step(_WATCHER, "watcher", 0, (*program("port_watch"), JOB_LOGS), stage=_LEADER, after=tuple(setups))
     watcher = replace(watcher, critical=False, stop_seconds=2)
-    return plan.with_steps(plan.steps, *everywhere(plan, watcher, only={_node_of(end) for end in ends}))
+    watched = {_node_of(end) for end in ends}.difference(plan.spares)
+    return plan.with_steps(plan.steps, *everywhere(plan, watcher, only=watched))
 
 
 def _with_test(build: Build, plan: Plan, ends: Sequence[End]) -> Plan:

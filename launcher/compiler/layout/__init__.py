@@ -1,17 +1,17 @@
-"""Places workers, routers and the client on nodes and GPUs: for a launch, or on the nodes of a running job."""
+"""Places workers, routers and the client on nodes and GPUs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from math import ceil
 
 from msgspec import Struct
 
 from launcher.diagnostics import plural
 from launcher.engines.base import find_engine
-from launcher.plan import ROLES, Plan, Slot, Worker
+from launcher.plan import ROLES, Slot, Worker
 from launcher.recipe.cluster import Cluster
 from launcher.recipe.schema import MAX_NODES, Recipe, Role
 from launcher.recipe.source import Source
-from launcher.values import Value, replace
+from launcher.values import Value
 
 
 class Layout(Value):
@@ -27,6 +27,7 @@ class Layout(Value):
     infra: int
     frontend: int
     client: int
+    spares: tuple[int, ...] = ()
 
     @property
     def nodes(self) -> int:
@@ -66,12 +67,12 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
         "client": recipe.benchmark.placement.node == "dedicated",
     }
     dedicated = [name for name, asked in asks.items() if asked]
-    spares = [dedicated] if dedicated and recipe.benchmark.colocate_with_frontend else [[name] for name in dedicated]
-    front = [users for users in spares if "client" not in users]
+    own_nodes = [dedicated] if dedicated and recipe.benchmark.colocate_with_frontend else [[one] for one in dedicated]
+    front = [users for users in own_nodes if "client" not in users]
     first = len(front)
 
     total = sum(demand.nodes for demand in demands) + sum(service.nodes or 0 for service in services)
-    if total > MAX_NODES or sum(demand.needs for demand in demands) > MAX_NODES:
+    if total + recipe.resources.spare_nodes > MAX_NODES or sum(demand.needs for demand in demands) > MAX_NODES:
         message = f"the job needs over {MAX_NODES:,} nodes, which is pdctl's limit"
         raise source.refused("too-large", ("roles",), message, "check the counts of nodes, workers and GPUs")
     split = _is_heterogeneous(recipe, cluster, source, demands, dedicated)
@@ -85,6 +86,12 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
     if listed := next((demand.role for demand in demands if demand.indices), None):
         _refuse_shared_gpus(source, workers, listed)
 
+    spares = tuple(range(end, end + recipe.resources.spare_nodes))
+    if spares and not workers:
+        message = "resources.spare_nodes stand by for workers, and the job has none"
+        raise source.refused("placement", ("resources", "spare_nodes"), message, "remove resources.spare_nodes")
+    end += len(spares)
+
     pools = {}
     for service in services:
         if service.nodes:
@@ -92,8 +99,8 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
             end += service.nodes
     end = max(end, first + 1)
     own = {user: node for node, users in enumerate(front) for user in users}
-    own |= {user: end for users in spares if "client" in users for user in users}
-    nodes = end + (len(spares) - len(front))
+    own |= {user: end for users in own_nodes if "client" in users for user in users}
+    nodes = end + (len(own_nodes) - len(front))
     head = own.get("frontend", first)
 
     def beside(where: str, block: str) -> int:
@@ -117,6 +124,7 @@ def place(recipe: Recipe, cluster: Cluster, source: Source) -> Layout:
         infra=own.get("infra", head),
         frontend=beside(recipe.frontend.placement.node, "frontend"),
         client=own.get("client", beside(recipe.benchmark.placement.node, "benchmark")),
+        spares=spares,
     )
 
 
@@ -206,11 +214,11 @@ def _is_heterogeneous(
     asked = recipe.resources.het_jobs
     if recipe.resources.pack_prefill_decode or not (cluster.use_het_jobs if asked is None else asked):
         return False
-    pooled = any(service.enabled and service.nodes for service in recipe.services)
+    pooled = recipe.resources.spare_nodes or any(service.enabled and service.nodes for service in recipe.services)
     possible = len(demands) == 2 and demands[1].nodes > 0 and set(dedicated) <= {"infra"} and not pooled
     if asked and not possible:
         message = "het_jobs needs prefill and decode on separate nodes, "
-        message += "and cannot be used with a service's own nodes or a dedicated frontend or client"
+        message += "and cannot be used with spare nodes, a service's own nodes, or a dedicated frontend or client"
         raise source.refused("placement", ("resources", "het_jobs"), message, "set het_jobs: false")
     engine = find_engine(recipe.engine.type)
     return possible and bool(asked or (engine and engine.follows_het_default))
@@ -281,88 +289,3 @@ def _pack(demands: list[Demand], size: int, first: int, spread: bool, room: int)
                 slots = (Slot(slots[0].node, demand.indices[index]),)
             workers.append(Worker(demand.role, index, slots))
     return workers, node + bool(offset)
-
-
-def on_nodes_of(running: Plan, fresh: Layout, recipe: Recipe, source: Source) -> Layout:
-    """Return `fresh`, which is how a launch would place the recipe, on the job's nodes. Raises Refusal."""
-    has = tuple(component.nodes for component in running.job.components)
-    if len(has) != len(fresh.components) or any(own < n for own, n in zip(has, fresh.components, strict=True)):
-        needed, held = (" + ".join(map(str, counts)) for counts in (fresh.components, has))
-        message = f"the recipe needs {needed} {'node' if needed == '1' else 'nodes'}, and the job has {held}"
-        fix = "use fewer or smaller workers, or start a new job with pdctl launch"
-        raise source.refused("more-nodes", ("roles",), message, fix)
-    if fresh.gpus_per_node > running.gpus_per_node:
-        message = f"the job has {plural(running.gpus_per_node, 'GPU')} on each node, not {fresh.gpus_per_node}"
-        fix = "start a new job with pdctl launch"
-        raise source.refused("more-nodes", ("resources", "gpus_per_node"), message, fix)
-    layout = _stretched(fresh, has)
-    is_dictated = recipe.resources.spread_workers or any(role.gpu_indices for role in recipe.roles.values())
-    workers = None if is_dictated else _left_in_place(layout, running.workers)
-    if not workers:
-        return layout
-    decode = [worker.leader for worker in workers if worker.role == "decode"]
-    beside = {"first_decode": decode[0], "last_decode": decode[-1]} if decode else {}
-    frontend = beside.get(recipe.frontend.placement.node, layout.frontend)
-    client = beside.get(recipe.benchmark.placement.node, layout.client)
-    return replace(layout, workers=workers, frontend=frontend, client=client)
-
-
-def _stretched(layout: Layout, components: tuple[int, ...]) -> Layout:
-    """Give the nodes that the recipe does not ask for to the engines, so that the nodes after those keep their jobs."""
-    if not layout.engine_nodes:
-        return replace(layout, components=components)
-    last, spare = layout.engine_nodes[-1], sum(components) - layout.nodes
-
-    def moved(node: int) -> int:
-        if node > last:
-            return node + spare
-        return node + components[0] - layout.components[0] if node >= layout.components[0] else node
-
-    return replace(
-        layout,
-        workers=tuple(replace(w, slots=tuple(Slot(moved(s.node), s.gpus) for s in w.slots)) for w in layout.workers),
-        components=components,
-        engine_nodes=tuple(range(layout.engine_nodes[0], last + spare + 1)),
-        pools={name: tuple(map(moved, nodes)) for name, nodes in layout.pools.items()},
-        frontend=moved(layout.frontend),
-        client=moved(layout.client),
-    )
-
-
-def _left_in_place(layout: Layout, running: Sequence[Worker]) -> tuple[Worker, ...] | None:
-    """Return the workers with those that run already where they are, unless the others then do not fit."""
-    free = {node: set(range(layout.gpus_per_node)) for node in layout.engine_nodes}
-    placed: dict[str, Worker] = {}
-
-    def take(worker: Worker) -> bool:
-        if not all(free.get(slot.node, set()).issuperset(slot.gpus) for slot in worker.slots):
-            return False
-        for slot in worker.slots:
-            free[slot.node].difference_update(slot.gpus)
-        placed[worker.name] = worker
-        return True
-
-    earlier = {worker.name: worker for worker in running}
-    for worker in layout.workers:
-        if worker.name in earlier and _sizes(earlier[worker.name]) == _sizes(worker):
-            take(earlier[worker.name])
-    for worker in sorted(layout.workers, key=lambda worker: -worker.gpu_count):
-        if worker.name not in placed and not any(map(take, (worker, *_places_for(worker, layout)))):
-            return None
-    return tuple(placed[worker.name] for worker in layout.workers)
-
-
-def _sizes(worker: Worker) -> list[int]:
-    return [len(slot.gpus) for slot in worker.slots]
-
-
-def _places_for(worker: Worker, layout: Layout) -> list[Worker]:
-    """Return the worker on each run of nodes of its component, and on each aligned run of GPUs."""
-    sizes, split = _sizes(worker), layout.components[0]
-    nodes = [node for node in layout.engine_nodes if (node < split) == (worker.leader < split)]
-    starts = range(0, layout.gpus_per_node, sizes[0]) if len(sizes) == 1 else [0]
-    return [
-        replace(worker, slots=tuple(Slot(node + n, tuple(range(gpu, gpu + size))) for n, size in enumerate(sizes)))
-        for node in nodes[: len(nodes) - len(sizes) + 1]
-        for gpu in starts
-    ]

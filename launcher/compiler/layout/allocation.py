@@ -11,7 +11,7 @@ from launcher.runtime.survey.domains import choose_segment
 _OURS = {"output", "array", "wrap", "parsable", "test-only", "wait"}
 
 
-def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
+def components(build: Build, tasks_per_node: int, outlives_nodes: bool) -> tuple[Component, ...]:
     recipe, cluster, environ = build.recipe, build.site.cluster, build.site.environ
     directives = {flag_name(key): value for key, value in cluster.default_sbatch_directives.items()}
     # A cluster file cannot know that some engines run a task for each GPU, so its CPUs are those of a whole node.
@@ -50,12 +50,13 @@ def components(build: Build, tasks_per_node: int) -> tuple[Component, ...]:
             "gpus-per-node": build.layout.gpus_per_node if cluster.use_gpus_per_node_directive and wants_gpus else None,
             "segment": _segment(build, span) if segmented else None,
             "exclusive": "true" if cluster.use_exclusive_sbatch_directive else None,
+            "no-kill": "true" if outlives_nodes else None,
             "account": recipe.slurm.account or cluster.default_account or environ.get("SLURM_ACCOUNT"),
             "time": recipe.slurm.time_limit or cluster.default_time_limit or "01:00:00",
             "partition": recipe.slurm.partition or cluster.default_partition or environ.get("SLURM_PARTITION"),
         }
         texts = ({} if blocks else whole_job) | {key: str(value) for key, value in own.items() if value}
-        switches = ("exclusive", "no-requeue")
+        switches = ("exclusive", "no-requeue", "no-kill")
         ours = [f"--{k}" if k in switches else f"--{k}={v}" for k, v in texts.items() if k not in directives]
         blocks.append(Component(nodes, (*ours, *slurm_options(directives))))
     return tuple(blocks)

@@ -122,8 +122,9 @@ def nginx(build: Build, node: int, port: Text, routers: Sequence[Text]) -> tuple
         probes=(Probe("tcp", address(node, port)),),
         timeout=build.startup_seconds,
         srun=("--container-remap-root",) if image else (),
+        upstreams="logs/nginx.conf",
     )
-    return process, File("logs/nginx.conf", _config(build, port, routers))
+    return process, File(process.upstreams, _config(build, port, routers))
 
 
 def _config(build: Build, port: Text, routers: Sequence[Text]) -> Text:

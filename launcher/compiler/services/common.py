@@ -242,7 +242,7 @@ def _spots(build: Build, entry: ServiceEntry, place: str) -> list[tuple[Slot, Wo
             "infra": [layout.infra],
             "dedicated": [layout.infra],
             "compute": [*layout.engine_nodes, *pooled],
-            "all": range(layout.nodes),
+            "all": [node for node in range(layout.nodes) if node not in layout.spares],
         }
         nodes = layout.pools[pool] if pool else places[place] if place in places else layout.nodes_of(*roles)
         spots = [(Slot(node, ()), None) for node in nodes]

@@ -50,7 +50,7 @@ def _stage(build: Build, staged: str) -> list[Step]:
         fix = "name a folder outside the model, on the nodes' own disks, with no comma or colon in its path"
         build.diagnostics.error("bad-value", ("model", "stage_dir"), f"the model cannot be staged as {staged}", fix)
     argv = (*program("stage"), build.model_source, staged)
-    nodes = build.layout.nodes_of("prefill", "decode", "agg")
+    nodes = [*build.layout.nodes_of("prefill", "decode", "agg"), *build.layout.spares]
     return [
         Step(f"stage-{node}", "model", "model", node, argv, cat(host(node), "_stage_model.out"), "task", reports=True)
         for node in (nodes[:1] if build.mode.local else nodes)

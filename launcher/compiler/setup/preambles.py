@@ -147,7 +147,7 @@ def host_teardown(build: Build) -> tuple[Step, ...]:
 def _host_setup(build: Build) -> tuple[HostSetup, Sequence[int]]:
     default = None if build.mode.local else build.site.cluster.default_host_setup
     setup = (None if build.mode.rehearse else build.recipe.host_setup or default) or HostSetup()
-    nodes = range(build.layout.nodes) if setup.nodes == "all" else build.layout.engine_nodes
+    nodes = range(build.layout.nodes) if setup.nodes == "all" else (*build.layout.engine_nodes, *build.layout.spares)
     return setup, nodes[:1] if build.mode.local else nodes
 
 

@@ -83,6 +83,8 @@ def _measure(args: argparse.Namespace, points: Points, words: list[str], with_ke
         shared += ["--server-metrics", *metrics.split(",")]
     for number, run in enumerate(args.run):
         ending, level, *own = run.split(",")
+        if points.recall(int(level), ending):
+            continue
         own = [word for word in own if word.partition("=")[0] not in given]
         if int(level):
             own.append(f"--concurrency={level}")

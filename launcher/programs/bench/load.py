@@ -8,6 +8,7 @@ import itertools
 import json
 import math
 import multiprocessing
+import os
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -31,7 +32,7 @@ from launcher.programs.bench.stream import encode_completion
 from launcher.programs.bench.sweep import add_sweep_options, concurrencies
 from launcher.programs.bench.tools import guarded
 from launcher.programs.bench.verdict import Referee
-from launcher.step_io import report
+from launcher.step_io import INTERRUPTED_AT, report
 from launcher.values import Value
 from launcher.web import UNREACHABLE, fetch
 
@@ -138,8 +139,10 @@ def _run(args: argparse.Namespace) -> int:
     levels: list[int] = []
     for number, level in enumerate(concurrencies(args, points.results, len(rows))):
         levels.append(level)
+        if points.recall(level):
+            continue
         # A point has the same random requests whatever others the recipe lists, and none that another left in a cache.
-        seed = f"{args.seed}/{level}/{levels[:number].count(level)}"
+        seed = f"{args.seed}/{level}/{levels[:number].count(level)}{os.environ.get(INTERRUPTED_AT, '')}"
         result, problems = _point(source, points.referee, level, seed)
         if not points.add(result | marks, problems=problems, also_sent=level * args.warmup_mult):
             break

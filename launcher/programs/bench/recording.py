@@ -23,6 +23,7 @@ from launcher.measure.summary import percentile
 from launcher.plan import Signals
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys
+from launcher.programs.bench.earlier_points import EarlierPoints
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.bench.verdict import Referee
 from launcher.programs.health.drain import DRAIN_SECONDS
@@ -98,10 +99,28 @@ class Points:
         self.logs = ResultsFolder(args.results.parent)
         self.referee = Referee(args, self.logs)
         self.results: list[dict[str, Any]] = []
+        self._earlier = EarlierPoints(self.logs, args.results.name)
 
     def sends(self, digest: str) -> None:
         """Note what the requests come from. Two files of one name may hold different work."""
         self._traffic = f"{self._traffic} data={digest}".strip()
+
+    def recall(self, level: int, ending: str = "") -> bool:
+        """Call this before each point. Return whether it was measured before a loss stopped the client."""
+        if result := self._earlier.next_if_at(level):
+            self.results.append(result)
+        else:
+            known = {"max_concurrency": level, **self._about()}
+            self._earlier.record_interrupted(self._args.results.name + ending, self._name(level), known)
+        return bool(result)
+
+    def _about(self) -> dict[str, Any]:
+        args = self._args
+        model = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
+        return {**model, "rehearsal": args.rehearsal, "traffic": self._traffic, **limits_of(args).as_keys}
+
+    def _name(self, level: int) -> str:
+        return f"results_concurrency_{level}_{self._args.suffix}.json"
 
     def add(
         self,
@@ -113,9 +132,7 @@ class Points:
     ) -> bool:
         """Judge a point and write it, in the results' folder with `ending`. Return whether another is worth running."""
         args, level = self._args, figures["max_concurrency"]
-        folder, name = args.results.name + ending, f"results_concurrency_{level}_{args.suffix}.json"
-        result = {"date": time.strftime("%Y%m%d-%H%M%S"), "model_id": args.model, "tokenizer_id": args.tokenizer}
-        result |= {**figures, "rehearsal": args.rehearsal, "traffic": self._traffic, **limits_of(args).as_keys}
+        folder, name, result = args.results.name + ending, self._name(level), {**figures, **self._about()}
         result = self.referee.judge(f"concurrency {level}", folder, result, problems, has_cancelled, also_sent)
         taken = self.logs.names(folder)
         names = [name, *(f"repeat{repeat}_{name}" for repeat in range(2, len(taken) + 2))]

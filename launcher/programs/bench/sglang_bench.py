@@ -19,7 +19,7 @@ from launcher.programs.bench import tools
 from launcher.programs.bench.answers import SPOT_CHECKS, spot_check
 from launcher.programs.bench.progress import Progress
 from launcher.programs.bench.recording import Points, measuring_parser, window
-from launcher.step_io import report
+from launcher.step_io import INTERRUPTED_AT, report
 
 #: Newest first: an old name may linger as a stub.
 _NAMES = ("sglang.benchmark.server_traffic", "sglang.benchmark.serving", "sglang.bench_serving")
@@ -45,9 +45,11 @@ def _run(args: argparse.Namespace, theirs: list[str]) -> int:
         return 0
     points = Points(args, "sglang-bench")
     wait_for_inputs = tools.waiter(sys.executable, args.tokenizer)
-    first_seed = zlib.crc32(args.salt.encode()) % (1 << 20) * _SEEDS_APART + 1
+    first_seed = zlib.crc32((args.salt + os.environ.get(INTERRUPTED_AT, "")).encode()) % (1 << 20) * _SEEDS_APART + 1
     with contextlib.nullcontext(args.tokenizer) if args.trust_remote_code else _without_code(args.tokenizer) as model:
         for number, level in enumerate(map(int, args.concurrencies.split(","))):
+            if points.recall(level):
+                continue
             # Fewer requests than streams would not reach the concurrency that the result is filed under.
             count = max(args.requests, level)
             report("progress", f"concurrency {level}: {count} requests")

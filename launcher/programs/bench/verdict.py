@@ -17,7 +17,7 @@ from launcher.programs.bench.cache_meter import CacheMeter
 from launcher.programs.bench.folder import ResultsFolder
 from launcher.programs.health.drain import drain
 from launcher.programs.health.workers import reading_at
-from launcher.step_io import report
+from launcher.step_io import is_absent, report
 
 #: Health checks and pdctl's own probes may add so many requests, beside one for each worker, and this share.
 _STRAY_REQUESTS, _STRAY_SHARE = 3, 0.03
@@ -31,6 +31,7 @@ class Referee:
     def __init__(self, args: argparse.Namespace, logs: ResultsFolder) -> None:
         self._args, self._logs = args, logs
         self._workers: dict[str, str] = dict(word.split("=", 1) for word in args.worker)
+        self._workers = {name: url for name, url in self._workers.items() if not is_absent(name)}
         self._has_sent = self._has_cancelled = self._is_warm = False
         self._served: dict[str, float] = {}
         self._held_before = 0

@@ -40,7 +40,7 @@ from launcher.programs.health.workers import (
     reading_at,
     workers_of,
 )
-from launcher.step_io import fail, has_rdma, report
+from launcher.step_io import fail, has_rdma, is_absent, report
 from launcher.web import UNREACHABLE, authorization, fetch
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
@@ -74,6 +74,7 @@ def main(argv: list[str]) -> int:
     add_workers(parser)
     add_options(parser)
     args = parser.parse_args(argv)
+    _leave_out_the_absent(args)
     try:
         # Otherwise the registration of a worker that was killed could stand in for one that is still loading.
         for worker in workers_of(args) if args.exact and args.registry == "dynamo" else ():
@@ -95,6 +96,14 @@ def main(argv: list[str]) -> int:
     if args.tally:
         tally.write(args.tally, workers_of(args))
     return 0
+
+
+def _leave_out_the_absent(args: argparse.Namespace) -> None:
+    """A worker may register several times, but all of one role do so equally often."""
+    args.router = [router for router in args.router if not is_absent(router)]
+    for role, count in (("prefill", args.prefill), ("decode", args.decode)):
+        names = [name for name, *_ in args.worker if name.startswith("prefill") == (role == "prefill")]
+        setattr(args, role, count - count * sum(map(is_absent, names)) // max(len(names), 1))
 
 
 def _try_out(args: argparse.Namespace) -> None:

@@ -14,7 +14,7 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from launcher.programs.health.sentinel import Census, stat_of
-from launcher.step_io import fail
+from launcher.step_io import fail, is_absent
 
 _LISTENING = "0A"
 _STEP_DAEMON = re.compile(r"slurmstepd: \[([0-9]{1,20})\.")
@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
     args = parser.parse_args(argv)
     here = ("-", os.environ.get("SLURMD_NODENAME"))
     places = ((name, urlsplit("//" + at.rpartition("//")[2])) for name, node, at in args.listener if node in here)
-    wanted = {place.port: name for name, place in places if place.port}
+    wanted = {place.port: name for name, place in places if place.port and not is_absent(name)}
     if not wanted:
         return 0
     marked = {task.pid for task in Census(args.mark).take_all()}

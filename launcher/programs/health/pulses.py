@@ -20,6 +20,7 @@ from launcher.files import look_again
 from launcher.measure.metrics import Reading, read_loads, read_metrics
 from launcher.programs.health.drain import held, refresh_gauges
 from launcher.programs.health.workers import GARBLED, SIGNALS, WorkerAddress, add_workers, workers_of
+from launcher.step_io import is_absent
 from launcher.web import UNREACHABLE, fetch
 
 
@@ -154,7 +155,8 @@ class Pulses:
     def __init__(self, args: argparse.Namespace, period: float) -> None:
         self._pause_file, self._seconds = args.pause_file, args.stall_seconds
         self.workers = [WorkerPulse(worker, period, self._seconds, args.may_pause) for worker in workers_of(args)]
-        self.all = [*self.workers, *(Pulse(name, url, period, self._seconds) for name, url in args.server)]
+        servers = (Pulse(name, url, period, self._seconds) for name, url in args.server if not is_absent(name))
+        self.all = [*self.workers, *servers]
         for pulse in self.all:
             pulse.start()
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from launcher.measure.metrics import Reading, read_metrics
 from launcher.plan import Signals
-from launcher.step_io import NAMESPACE
+from launcher.step_io import NAMESPACE, is_absent
 from launcher.values import Value
 from launcher.web import UNREACHABLE, fetch, parse_metrics
 
@@ -44,7 +44,7 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 
 
 def workers_of(args: argparse.Namespace) -> list[WorkerAddress]:
-    return [WorkerAddress(*words) for words in args.worker]
+    return [WorkerAddress(*words) for words in args.worker if not is_absent(words[0])]
 
 
 def reading_at(page: str) -> Reading:

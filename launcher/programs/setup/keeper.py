@@ -35,6 +35,13 @@ _SITE_ONLY = re.compile(r"ENROOT_(LIBRARY|SYSCONF|RUNTIME|CACHE|DATA|TEMP)_PATH|
 
 
 def main(argv: list[str]) -> int:
+    status = _keep(argv)
+    # While a node of this step is dead, srun does not end, and so cannot say that the others have.
+    _say(f"{os.environ.get('SLURMD_NODENAME')}: done")
+    return status
+
+
+def _keep(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="keeper")
     parser.add_argument("--prefix", required=True, help="the start of the names of the job's containers")
     parser.add_argument("--mark", required=True)

@@ -19,7 +19,7 @@ from launcher.files import look_again
 from launcher.measure.metrics import STORE_COUNTERS
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
-from launcher.step_io import fail, report
+from launcher.step_io import fail, is_absent, report
 from launcher.web import UNREACHABLE, fetch, metric_total
 
 STORE_RECORD_VERSION = 1
@@ -125,7 +125,7 @@ def main(argv: list[str]) -> int:
     parser.add_argument("--simulated", action="store_true", help="the workers keep nothing in a store")
     parser.add_argument("--lender", nargs=4, action="append", default=[], metavar=("PROCESS", "IP", "LOG", "TRAITS"))
     args = parser.parse_args(argv)
-    lenders = [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender]
+    lenders = [Lender(name, ip, log, traits.split(",")) for name, ip, log, traits in args.lender if not is_absent(name)]
     watch = StoreWatch(args.metrics, lenders)
 
     def stop(number: int, frame: object) -> None:

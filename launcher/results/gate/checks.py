@@ -11,7 +11,7 @@ from statistics import fmean
 
 from launcher.measure.limits import Limits
 from launcher.measure.point import is_more_better
-from launcher.results.collect import RunPoint, without_screens
+from launcher.results.collect import RunPoint, to_be_judged
 from launcher.results.gate.matching import Pair, of_last_job, of_like_jobs
 from launcher.results.noise import allowance, standard_of
 from launcher.results.ranking import Y, best_of_sweep
@@ -87,7 +87,7 @@ class Rules(Value):
         check = Check(pair.subject.name, pair.subject.workload)
         if pair.baseline.scores or pair.current.scores:
             yield self._of_score(check, pair)
-        before, now = (without_screens(side.points) for side in (pair.baseline, pair.current))
+        before, now = (to_be_judged(side.points) for side in (pair.baseline, pair.current))
         last = of_last_job(now)
         if any(point.is_searched for point in (*of_last_job(before), *last)):
             yield from self._of_search(check, before, last)

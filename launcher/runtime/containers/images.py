@@ -28,6 +28,7 @@ from launcher.runtime.containers.keepers import NO_SPACE, Storage, space_fix, sp
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.provenance import images_by_digest
 from launcher.runtime.slurm import run_slurm
+from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.survey.problems import Problem
 from launcher.step_io import STEP_BEGAN
 from launcher.steps import UNPACK, Container, Mount, Shell, Step
@@ -68,12 +69,10 @@ class _Image:
 
 
 class Images:
-    """`hosts` is the spawner's own list, which the survey may still reorder."""
-
     def __init__(
-        self, hosts: Sequence[str], storage: Mapping[str, Storage], pyxis: Pyxis, prefix: str, output: Path
+        self, spawner: Spawner, storage: Mapping[str, Storage], pyxis: Pyxis, prefix: str, output: Path
     ) -> None:
-        self._hosts, self._storage, self._pyxis, self._prefix, self._output = hosts, storage, pyxis, prefix, output
+        self._spawner, self._storage, self._pyxis, self._prefix, self._output = spawner, storage, pyxis, prefix, output
         self._images: dict[object, _Image] = {}
         self._numbers = itertools.count()
         self._unpacking: dict[str, _Image] = {}
@@ -128,12 +127,13 @@ class Images:
     def forget(self, step: str) -> None:
         """If an unpacking step has not succeeded, let the next process that needs its image begin anew."""
         image = self._unpacking.get(step)
-        if image and any(name == step and owner not in image.roots for owner, name in image.steps.items()):
+        lost = self._spawner.binding.lost
+        if image and any(name == step and one not in (*image.roots, *lost) for one, name in image.steps.items()):
             self._images = {key: other for key, other in self._images.items() if other is not image}
 
     def failed_hosts(self, step: Step) -> list[str]:
         roots = self._unpacking[step.name].roots
-        return [self._hosts[node] for node in step.nodes if self._owner(node) not in roots]
+        return [self._spawner.hosts[node] for node in step.nodes if self._owner(node) not in roots]
 
     def full_disk(self, step: Step, log: str) -> Cause | None:
         """Return the cause of a step that ran out of space. The usual advice, about the output folder, is wrong."""
@@ -168,7 +168,9 @@ class Images:
         fix += f" default_mounts, and add `survey_tolerates: [{READ_ONLY}]` to the cluster file"
         for node in step.nodes if "--container-readonly" not in step.srun else ():
             if image.roots.get(self._owner(node)) == "read-only":
-                yield Problem(READ_ONLY, message, fix, fatal, self._hosts[node], "writable" in image.roots.values())
+                yield Problem(
+                    READ_ONLY, message, fix, fatal, self._spawner.hosts[node], "writable" in image.roots.values()
+                )
 
     def sharing_problems(self) -> Iterator[Problem]:
         """Yield the nodes on which every step has to unpack its image again."""
@@ -190,7 +192,7 @@ class Images:
         return self._images[key]
 
     def _owner(self, node: int) -> str:
-        return self._storage[self._hosts[node]].owner
+        return self._storage[self._spawner.hosts[node]].owner
 
     def _is_named_by_us(self, process: Step) -> bool:
         assert process.container

@@ -83,13 +83,22 @@ class Keepers:
                 step.stdin.close()
         deadline = time.monotonic() + seconds
         while any(step.poll() is None for step in self._steps) and time.monotonic() < deadline:
+            if self._only_the_dead_are_left():
+                break
             self._wakeup.sleep(0.25)
-        if any(step.poll() != 0 for step in self._steps):
+        if self._steps and (self._spawner.binding.dead or any(step.poll() != 0 for step in self._steps)):
+            for step in self._steps if self._only_the_dead_are_left() else ():
+                step.kill()
             message = (
                 f"some of the job's containers may still be on its nodes (see logs/{LOG}); your next job on a node"
                 " removes them, or run `enroot list` and `enroot remove -f NAME` there"
             )
             self._record.add("warning", message=message)
+
+    def _only_the_dead_are_left(self) -> bool:
+        binding = self._spawner.binding
+        lines = set(Tail(self._run.logs / LOG).to_end() if binding.dead else ())
+        return bool(lines) and all(host in binding.dead or f"{host}: done" in lines for host in binding.hosts)
 
 
 def space_fix(storage: Storage) -> str:

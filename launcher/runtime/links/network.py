@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 from launcher.holes import Text
 from launcher.plan import Rails
+from launcher.step_io import is_absent
 from launcher.values import Value
 
 #: In `logs/`: the networks, and what the test found.
@@ -59,8 +61,14 @@ class Networks(Value):
     def read(logs: str) -> Networks:
         with open(f"{logs}/{NETWORKS_FILE}", "rb") as file:
             stored = json.load(file)
-        networks = (Network(**{**own, "ends": tuple(End(**end) for end in own["ends"])}) for own in stored["networks"])
-        return Networks(tuple(networks), Rails(**stored["rails"]), tuple(stored["tolerated"]))
+        networks = (Network(**{**own, "ends": _present(own["ends"])}) for own in stored["networks"])
+        return Networks(
+            tuple(own for own in networks if own.ends), Rails(**stored["rails"]), tuple(stored["tolerated"])
+        )
+
+
+def _present(ends: list[dict[str, Any]]) -> tuple[End, ...]:
+    return tuple(End(**end) for end in ends if not is_absent(end.get("agent", "")))
 
 
 def _stated(end: End) -> dict[str, object]:

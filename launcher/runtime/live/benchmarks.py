@@ -48,6 +48,8 @@ class Benchmarks:
         #: The deployment's revision, for the record.
         self.revision = 1
         self.is_running = False
+        #: The Plan of the last benchmark that had a folder of its own, with its holes.
+        self.plan: Plan | None = None
 
     def finish_first(self, bound: Plan, is_followed: bool) -> Cause | None:
         """See the launch's own benchmark through, which was started with the deployment. Return why it failed."""
@@ -65,7 +67,8 @@ class Benchmarks:
         """Run one benchmark, and return why it failed. Raises Failure if the deployment did."""
         try:
             own = (in_own_folder(s, self._count + 1) if s.owner == "benchmark" else s for s in plan.steps)
-            bound = self._allocation.bound(plan.with_steps(own))
+            self.plan = plan.with_steps(own)
+            bound = self._allocation.bound(self.plan)
         except Failure as failure:
             self.skip(plan)
             return failure.cause

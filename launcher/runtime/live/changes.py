@@ -8,6 +8,7 @@ from typing import NamedTuple
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.incidents import MODEL_CHANGED
+from launcher.runtime.live.absence import absent_steps
 from launcher.steps import SETUP_STEPS, Step
 from launcher.values import replace
 
@@ -30,10 +31,16 @@ def _of_the_job(plan: Plan) -> dict[str, object]:
 
 
 def of_one_model(
-    current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str], model_change: str | None
+    current: Plan,
+    alive: Collection[str],
+    wanted: Plan,
+    forced: Collection[str],
+    model_change: str | None,
+    lost: Collection[int] = (),
 ) -> Changes:
     """Return `changes`, given how the model's files have changed. Raises Failure if two models would then serve."""
-    found, workers = changes(current, alive, wanted, forced), [step for step in deployment_of(wanted) if step.worker]
+    found = changes(current, alive, wanted, forced, lost)
+    workers = [step for step in deployment_of(wanted) if step.worker]
     if not model_change or not any(step.name in found.start for step in workers):
         return found
     if kept := dict.fromkeys(step.role for step in workers if step.name in found.keep):
@@ -42,16 +49,20 @@ def of_one_model(
         fix = f"put the model back, or have all load the new one with {' '.join(f'--restart {role}' for role in kept)}"
         raise Failure(Cause(MODEL_CHANGED, message, fix))
     # The copies on the nodes' own disks are made again.
-    return changes(current, alive, wanted, (*forced, "model"))
+    return changes(current, alive, wanted, (*forced, "model"), lost)
 
 
-def changes(current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str] = ()) -> Changes:
+def changes(
+    current: Plan, alive: Collection[str], wanted: Plan, forced: Collection[str] = (), lost: Collection[int] = ()
+) -> Changes:
     """`alive` are the processes of `current` that run, and its tasks that have succeeded.
 
-    `forced` names processes, workers or roles that restart even if nothing has changed.
+    `forced` names processes, workers or roles that restart even if nothing has changed. What `wanted` has on `lost`
+    nodes is neither kept nor started.
     """
     old = {process.name: process for process in deployment_of(current)}
-    new = {process.name: process for process in deployment_of(wanted)}
+    absent = absent_steps(wanted, lost)
+    new = {process.name: process for process in deployment_of(wanted) if process.name not in absent}
     start = {
         name
         for name, process in new.items()

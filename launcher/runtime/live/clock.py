@@ -14,7 +14,7 @@ _NOTICE_SECONDS = 10 * 60
 #: An idle job ends this long before its time limit, so that it keeps its verdict.
 _PARTING_SECONDS = 120
 #: A time limit can be changed while the job runs.
-_ASK_SECONDS = 300
+_ASK_SECONDS = 60
 
 
 class Clock:
@@ -39,9 +39,11 @@ class Clock:
             return True
         return left <= 0
 
-    def warn_of_time_limit(self) -> None:
+    def follow_time_limit(self) -> None:
         if time.monotonic() >= self._next_question:
             self._ask()
+
+    def warn_of_time_limit(self) -> None:
         if self._end != self._warned_of_end and self._is_near_end(min(_NOTICE_SECONDS, (self._end - self._start) / 3)):
             self._warned_of_end = self._end
             message = f"the job reaches its time limit in {spoken(max(self._end - time.time(), 0))}"
@@ -55,4 +57,6 @@ class Clock:
 
     def _ask(self) -> None:
         self._next_question = time.monotonic() + _ASK_SECONDS
-        self._start, self._end = self._spawner.times() or (self._start, self._end)
+        before, (self._start, self._end) = self._end, self._spawner.times() or (self._start, self._end)
+        if self._end != before:
+            self._record.add("time_limit", ends_at=self._end)

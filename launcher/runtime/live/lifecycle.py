@@ -17,13 +17,16 @@ from launcher.runtime.allocation import Allocation
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.events import Event
 from launcher.runtime.incidents import MODEL_CHANGED
+from launcher.runtime.live.absence import absent_steps, indispensable
 from launcher.runtime.live.benchmarks import Benchmarks, record_files
 from launcher.runtime.live.changes import of_one_model
 from launcher.runtime.live.clock import KEEP_AFTER_FAILURE, Clock
+from launcher.runtime.live.healing import Healer
 from launcher.runtime.live.redeploy import alive, redeploy, without_work
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.survey.run import BadNodes, give_up_nodes
+from launcher.runtime.survey.facts import Facts
+from launcher.runtime.survey.run import BadNodes, give_up_nodes, is_only_of_blamed
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -54,13 +57,14 @@ class Lifecycle:
         self._used_at = self._next_look = 0.0
         #: The requests to stop the benchmark, which are answered once it has ended.
         self._stops: list[Request] = []
+        self._healer = Healer(allocation, self._running_plan, lambda: bool(self._down)) if plan.recovery else None
         self._record.listeners.append(self._hear)
 
     def run(self) -> None:
         """Return if the job has succeeded. Raises Failure or Interrupted."""
         if self._plan.origin:
             self._inbox = Inbox(lambda: self._directory, partial(self._refuse, fix=_AGAIN))
-            self._supervisor.on_tick = self._look_around
+        self._supervisor.on_tick = self._look_around
         self._plan = self._allocation.open(self._plan)
         self._owed = _benchmarks_of(self._plan)
         self._guard(self._start)
@@ -83,11 +87,18 @@ class Lifecycle:
     def _directory(self) -> RunDir:
         return RunDir(self._supervisor.folder.for_us, self._supervisor.run.job_id)
 
+    def _running_plan(self) -> Plan:
+        """Return the deployment with the steps of the benchmark that runs, or ran last."""
+        work = (step for step in (self._benchmarks.plan or self._plan.with_only(0)).steps if step.owner == "benchmark")
+        return self._plan.with_steps((step for step in self._plan.steps if step.owner != "benchmark"), *work)
+
     def _do_next(self) -> bool:
         """Return whether the job goes on."""
         idle_limit = self._keep_seconds or (KEEP_AFTER_FAILURE if self._down else 0)
         urgent = self._urgent_update()
-        if self._owed and not (self._down or urgent):
+        if self._healer and self._healer.is_healing and not (urgent or self._first):
+            self._guard(self._supervisor.tick)
+        elif self._owed and not (self._down or urgent):
             self._guard(self._run_own_benchmark)
         elif self._inbox and self._inbox.waiting:
             request = urgent or self._inbox.waiting[0]
@@ -96,7 +107,7 @@ class Lifecycle:
         elif self._begun and not self._inbox:
             return False
         elif idle_limit and self._clock.has_run_out(idle_limit):
-            self._supervisor.on_tick = lambda: None
+            self._supervisor.on_tick = self._healer.look if self._healer else lambda: None
             if not self._down:
                 self._supervisor.work((), (), self._allocation.bound(self._plan).at("parting"))
             return False
@@ -126,8 +137,7 @@ class Lifecycle:
             action()
         except Failure as failure:
             is_kept = self._keep_seconds or request or self._down or failure.cause.kind == "stopped"
-            is_final = failure.cause.kind in _FINAL_KINDS or isinstance(failure, BadNodes)
-            if is_final or not (self._inbox and is_kept) or self._supervisor.spawner.ending():
+            if _is_final(failure) or not (self._inbox and is_kept) or self._supervisor.spawner.ending():
                 raise
             is_use |= not self._down
             self._go_down(failure, is_news=bool(request) or not self._down)
@@ -139,19 +149,34 @@ class Lifecycle:
             self._clock.use()
 
     def _start(self) -> None:
-        allocation, self._is_starting = self._allocation, True
-        with allocation.provenance.deploying(self._plan, 1):
-            self._first = bound = allocation.bound(self._plan.with_only(0), allocation.check_first(self._plan))
-            allocation.write(bound.files)
-            allocation.will_undo(bound)
-            # The survey may have had to run the hosts' setup already.
-            done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
+        self._is_starting = True
+        with self._allocation.provenance.deploying(self._plan, 1):
             try:
-                self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
+                self._deploy_first()
             except Failure as failure:
                 if failure.cause.blamed:
                     raise give_up_nodes(self._plan, self._supervisor, failure.cause) from None
                 raise
+
+    def _deploy_first(self) -> None:
+        allocation = self._allocation
+        self._first = bound = allocation.bound(self._plan.with_only(0), self._survey())
+        allocation.write(bound.files)
+        allocation.will_undo(bound)
+        # The survey may have had to run the hosts' setup already.
+        done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
+        self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
+
+    def _survey(self) -> Facts:
+        while True:
+            try:
+                return self._allocation.check_first(self._plan)
+            except Failure as failure:
+                if not (self._healer and failure.cause.blamed and is_only_of_blamed(failure.cause)):
+                    raise
+                self._supervisor.drop_surveys()
+                if not self._healer.replace_blamed(failure.cause):
+                    raise
 
     def _run_own_benchmark(self) -> None:
         plan, first, self._first = self._owed.pop(0), self._first, None
@@ -172,6 +197,8 @@ class Lifecycle:
         """Stop what has failed, and all that waits for the deployment or watches it. The rest runs on."""
         supervisor, self._first, self._is_counting_traffic = self._supervisor, None, False
         supervisor.give_up_serving()
+        if self._healer:
+            self._healer.stop()
         children, living = list(supervisor.children.values()), alive(supervisor)
         broken = [child for child in children if child.name == failure.seen or child.name not in living]
         workers = {child.process.worker for child in broken} - {""}
@@ -188,9 +215,11 @@ class Lifecycle:
             self._record.add("warning", message=failure.cause.message)
 
     def _look_around(self) -> None:
-        """Take in requests, and signs of use. Raises Failure to make way for one."""
-        assert self._inbox
-        if time.monotonic() < self._next_look:
+        """Take in losses, requests, and signs of use. Raises Failure to make way for one."""
+        if self._healer:
+            self._healer.look()
+        self._clock.follow_time_limit()
+        if not self._inbox or time.monotonic() < self._next_look:
             return
         self._next_look = time.monotonic() + _LOOK_SECONDS
         self._clock.warn_of_time_limit()
@@ -254,10 +283,14 @@ class Lifecycle:
             facts = allocation.check_next(plan)
             bound = allocation.bound(without_work(plan), facts)
             model_change = allocation.provenance.model_change()
-            change = of_one_model(self._plan, alive(supervisor), plan, request.restart, model_change)
+            lost, stale = supervisor.spawner.binding.lost_nodes, self._healer.stale if self._healer else set()
+            change = of_one_model(self._plan, alive(supervisor) - stale, plan, request.restart, model_change, lost)
+            if needed := indispensable(plan, absent_steps(plan, lost)):
+                message = f"the job has lost the node of {needed.name} since the update was planned"
+                raise Failure(Cause("node_lost", message, _AGAIN))
         except Failure as failure:
             allocation.adopt(self._plan, self._setup_round)
-            if failure.cause.kind in _FINAL_KINDS or failure.seen in {p.name for p in self._plan.at("start")}:
+            if _is_final(failure) or failure.seen in {p.name for p in self._plan.at("start")}:
                 raise
             supervisor.drop_surveys()
             self._refuse(request.id, failure.cause.message, failure.cause.fix, failure.cause)
@@ -265,10 +298,13 @@ class Lifecycle:
         allocation.write(record_files(allocation, supervisor.run.revision(revision), plan))
         allocation.write_facts(facts, revision)
         allocation.will_undo(bound)
+        if self._healer:
+            self._healer.stop()
         old, self._plan, self._setup_round, self._down = self._plan, plan, setup_round, None
         self._revision = self._benchmarks.revision = revision
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
-        self._record.add("update_started", request=request.id, revision=revision, **change._asdict())
+        absent = sorted(absent_steps(plan, lost))
+        self._record.add("update_started", request=request.id, revision=revision, absent=absent, **change._asdict())
         self._is_starting, self._is_counting_traffic = True, False
         with allocation.provenance.deploying(plan, revision, change.start):
             redeploy(allocation, old, bound, change, revision)
@@ -281,6 +317,10 @@ class Lifecycle:
     def _refuse(self, request_id: str, message: str, fix: str, cause: Cause | None = None) -> None:
         refusal = {"message": message, "fix": fix, "cause": cause and cause.to_json()}
         self._record.add("request_ended", request=request_id, state="refused", **refusal)
+
+
+def _is_final(failure: Failure) -> bool:
+    return failure.cause.kind in _FINAL_KINDS or isinstance(failure, BadNodes)
 
 
 def _stopped_by(command: str) -> Failure:

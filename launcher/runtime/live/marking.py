@@ -25,7 +25,9 @@ from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.values import replace
 
 #: The events after which a point that ends would be marked otherwise.
-_TELLING = ("worker_lost", "worker_back", "suspended", "link_down", "link_up", "warning", "exited")
+_TELLING = (
+    *("worker_lost", "worker_back", "node_lost", "healed", "suspended", "link_down", "link_up", "warning", "exited"),
+)
 _ROLLUP_KEYS = ("valid", "invalid_reason", "marks")
 
 

@@ -45,7 +45,7 @@ def redeploy(allocation: Allocation, old: Plan, bound: Plan, changes: Changes, r
     _set_logs_aside(supervisor, servers, revision)
     # The hosts' setup may be what frees a GPU or a port.
     setups = [step.name for step in servers if step.role == "host-setup"]
-    vacate = [task.waiting_for(setups) for task in _vacate(allocation, bound, servers)]
+    vacate = [task.waiting_for(setups) for task in vacating(allocation, bound, servers)]
     first, held_back = [task.name for task in vacate], {step.name for step in servers}.difference(setups)
     starting = [s.waiting_for(first) if s.name in held_back else s for s in steps if s.name not in staying]
     supervisor.deploy(bound, [*vacate, *starting])
@@ -62,13 +62,13 @@ def _set_logs_aside(supervisor: Supervisor, starting: Sequence[Step], revision: 
                 log.rename(logs / f"before-revision-{revision}" / log.name)
 
 
-def _vacate(allocation: Allocation, plan: Plan, starting: Sequence[Step]) -> list[Step]:
+def vacating(allocation: Allocation, plan: Plan, starting: Sequence[Step]) -> list[Step]:
+    """Return the tasks that wait until the ports and GPUs of some steps are free."""
     supervisor = allocation.supervisor
     hosts = supervisor.spawner.hosts
     wanted: dict[str, dict[str, list[int]]] = {host: {"ports": [], "gpus": []} for host in hosts}
-    owners = {
-        name for process in starting if process.critical or process.worker for name in (process.name, process.worker)
-    }
+    vital = (step for step in starting if (step.critical or step.worker) and supervisor.spawner.binding.narrowed(step))
+    owners = {name for step in vital for name in (step.name, step.worker)}
     for port in (port for port in plan.ports if port.owner in owners):
         first = port.number + (0 if port.pinned else allocation.ports.window.start if plan.port_window else 0)
         wanted[hosts[port.node]]["ports"] += range(first, first + port.count)

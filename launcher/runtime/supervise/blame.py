@@ -52,6 +52,8 @@ class Suspect(Value):
     started: float
     #: The node that it concerns, if the process has several.
     node: str = ""
+    #: The watcher that reported it, and that alone can clear it.
+    reporter: str = ""
 
     @property
     def seconds(self) -> float:
@@ -185,18 +187,18 @@ class Suspects:
     def __bool__(self) -> bool:
         return bool(self._open)
 
-    def add(self, culprit: Child, report: Mapping[str, Any]) -> None:
+    def add(self, culprit: Child, report: Mapping[str, Any], reporter: str = "") -> None:
         """Take a watcher's report. If two watchers suspect the same, the earlier start stands."""
         key = (culprit.name, report["kind"])
         since = max(time.monotonic() - float(report["seconds"]), culprit.started, self._resumed)
         if report["kind"] in SUSPICIONS and (key not in self._open or since < self._open[key].since):
-            self._open[key] = Suspect(*key, report["message"], since, culprit.started, report.get("node", ""))
+            self._open[key] = Suspect(*key, report["message"], since, culprit.started, report.get("node", ""), reporter)
 
     def clear(self, name: str, kind: str) -> None:
         self._open.pop((name, kind), None)
 
     def forget(self, names: Collection[str]) -> None:
-        self._open = {key: suspect for key, suspect in self._open.items() if suspect.culprit not in names}
+        self._open = {key: s for key, s in self._open.items() if s.culprit not in names and s.reporter not in names}
 
     def start_again(self) -> None:
         """Count from now, since the whole job has been suspended."""

@@ -41,7 +41,7 @@ def log_of(process: Step, logs: Path) -> Path:
     return Path(os.path.normpath(logs / str(process.log)))
 
 
-@dataclass
+@dataclass(eq=False)
 class Child:
     process: Step
     node: str
@@ -50,6 +50,8 @@ class Child:
     #: Where this run of the process starts in its log.
     offset: int
     prober: Prober | None = None
+    #: Every host that has a task of it.
+    hosts: tuple[str, ...] = ()
     started: float = field(default_factory=time.monotonic)
     #: Whether what waits for it may start, and whether its end has been dealt with.
     ready: bool = False
@@ -173,6 +175,9 @@ def stop_group(group: Sequence[Child], spawner: Spawner, wakeup: Wakeup, seconds
     """Stop processes side by side. More than `patience` requests to end cut the waiting short."""
     running = [child for child in group if child.handle.poll() is None]
 
+    # srun waits for a dead node until Slurm gives that up.
+    reachable = [child for child in running if set(child.hosts).isdisjoint(spawner.binding.dead)]
+
     def hurried() -> bool:
         return wakeup.requests > patience
 
@@ -180,12 +185,12 @@ def stop_group(group: Sequence[Child], spawner: Spawner, wakeup: Wakeup, seconds
         spawner.send({child.name: child.handle for child in running}, signal.SIGTERM)
         start = time.monotonic()
         limit = min(seconds, max((child.process.stop_seconds for child in running), default=0))
-        leaders = [child for child in running if child.process.worker in ("", child.name)]
+        leaders = [child for child in reachable if child.process.worker in ("", child.name)]
         wait_for(leaders, wakeup, start + limit, hurried)
         wait_for(running, wakeup, min(start + limit, time.monotonic() + _FOLLOWER_SECONDS), hurried)
     # Also for those that have exited: their children may not have.
     spawner.send({child.name: child.handle for child in group if not child.gone}, signal.SIGKILL)
-    wait_for(running, wakeup, time.monotonic() + _KILL_SECONDS)
+    wait_for(reachable, wakeup, time.monotonic() + _KILL_SECONDS)
     for child in group:
         child.handle.kill()
         child.retire()

@@ -33,7 +33,8 @@ class Reports:
             if self.link_settings.take(report, child, self._children.values()):
                 self._record.add("warning", message=report["message"], kind="fabric_setting", process=child.name)
         elif event == "suspect" and culprit is not child and not culprit.gone:
-            self._suspects.add(culprit, report)
+            # What a check has found outlasts it.
+            self._suspects.add(culprit, report, "" if child.process.is_task else child.name)
         elif event == "cleared":
             self._suspects.clear(culprit.name, report["kind"])
         elif event in ("progress", "result", "warning", "link_down", "link_up"):

@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from launcher.plan import Plan
 from launcher.runtime.bind import revealed, script
+from launcher.runtime.binding import Binding
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.slurm import job_times, run_slurm
 from launcher.steps import Container, Step
@@ -29,7 +30,11 @@ class Spawner:
 
     def __init__(self, hosts: Sequence[str], own_host: str) -> None:
         """`hosts` has the name of each of the Plan's nodes. The supervisor runs on `own_host`."""
-        self.hosts, self.own_host = list(hosts), own_host
+        self.binding, self.own_host = Binding(tuple(hosts)), own_host
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.binding.hosts
 
     def command(self, process: Step, shell: str = "bash") -> list[str]:
         return [shell, "-c", script(process)]
@@ -39,6 +44,9 @@ class Spawner:
         for step in steps.values():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(step.pid, number)
+
+    def clear(self, host: str) -> None:
+        """Kill what still runs on a host that was taken for dead, and is back."""
 
     def ending(self) -> str | None:
         """Return Slurm's state of the job, if Slurm is ending it."""
@@ -88,7 +96,7 @@ class SlurmSpawner(Spawner):
         # The job's name comes first on the line and is the user's text, so the last match is the real field.
         line = _ask("scontrol", "-o", "show", "job", self.job_id).partition("\n")[0]
         fields = re.findall(r" JobState=(\w+) Reason=(\S*) .*? Restarts=([0-9]+) ", line)
-        if not fields or fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING"):
+        if not fields or fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING", "RESIZING"):
             return None
         state, reason, restarts = fields[-1]
         if restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
@@ -111,18 +119,28 @@ class SlurmSpawner(Spawner):
         """It goes through Slurm, since SIGTERM to srun would kill its task outright."""
         if not (steps := {name: step for name, step in steps.items() if step.poll() is None}):
             return
+        # A step on a dead node stays listed, under the name that its successor has too.
+        wanted = {self._prefix + name: name for name in steps}
+        ids = {step_id: wanted[name] for step_id, _, name in self._steps() if name in wanted}
+        if ids:
+            # Otherwise scancel itself calls each node of a step, and waits for a dead one.
+            _ask("scancel", *["--ctld"] * bool(self.binding.dead), f"--signal={number.name[3:]}", *ids)
+        for step_name, step in steps.items():
+            # Slurm may not have created a step yet, or may no longer reach it.
+            if number == signal.SIGKILL or (number == signal.SIGTERM and step_name not in ids.values()):
+                step.terminate()
+
+    def clear(self, host: str) -> None:
+        if ids := [one for one, nodes, name in self._steps() if nodes == host and name.startswith(self._prefix)]:
+            _ask("scancel", "--signal=KILL", *ids)
+
+    def _steps(self) -> list[list[str]]:
+        """Return the id, the nodes and the name of each."""
         # Each component of a heterogeneous job has an id of its own, and steps of its own.
         others = [value for key, value in os.environ.items() if key.startswith("SLURM_JOB_ID_HET_GROUP_")]
         jobs = ",".join(dict.fromkeys([self.job_id, *others]))
-        listed = [line.split(" ", 1) for line in _ask("squeue", "-hs", "-j", jobs, "-o", "%i %j").splitlines()]
-        wanted = {self._prefix + step: step for step in steps}
-        ids = {wanted[row[1].strip()]: row[0] for row in listed if len(row) == 2 and row[1].strip() in wanted}
-        if ids:
-            _ask("scancel", f"--signal={number.name[3:]}", *ids.values())
-        for step_name, step in steps.items():
-            # Slurm may not have created a step yet, or may no longer reach it.
-            if step_name not in ids or number == signal.SIGKILL:
-                step.terminate()
+        rows = (line.strip().split(" ", 2) for line in _ask("squeue", "-hs", "-j", jobs, "-o", "%i %N %j").splitlines())
+        return [row for row in rows if len(row) == 3]
 
 
 def host_names(nodelist: str) -> list[str]:

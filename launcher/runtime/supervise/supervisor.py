@@ -24,6 +24,7 @@ from launcher.runtime.containers.images import Images, entry_of
 from launcher.runtime.containers.keepers import Keepers
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.events import EventLog
+from launcher.runtime.live.absence import absent_steps
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.supervise import blame, probes, restarts
 from launcher.runtime.supervise.blame import Suspects
@@ -31,11 +32,11 @@ from launcher.runtime.supervise.child import Child, SlowPattern, log_of, stop_gr
 from launcher.runtime.supervise.directory import HeldDirectory
 from launcher.runtime.supervise.reports import Reports
 from launcher.runtime.supervise.restarts import Restarts
-from launcher.runtime.supervise.roll_call import with_lost_nodes
+from launcher.runtime.supervise.roll_call import RollCall, cause_of, may_be_effect
 from launcher.runtime.supervise.spawners import Spawner
 from launcher.runtime.supervise.wakeup import Wakeup
-from launcher.step_io import STEP_MARK
-from launcher.steps import UNPACK, Step
+from launcher.step_io import ABSENT, STEP_MARK
+from launcher.steps import CANARY, UNPACK, Step
 from launcher.tail import publish, size_of
 from launcher.values import replace
 
@@ -72,16 +73,23 @@ class Supervisor:
         self.keepers = Keepers(run, record, spawner, wakeup)
         #: The survey sets this, in a job that has containers.
         self.images: Images | None = None
-        #: A step for each node, which shows that the node still starts one.
-        self.pings: Sequence[Step] = ()
+        self.roll = RollCall(spawner, wakeup, lambda: self.env)
+        #: The steps that the job does without, which nothing waits for; and the addresses of its lost hosts.
+        self.absent: set[str] = set()
+        self.lost_addresses: Sequence[str] = ()
+        #: A job that can outlive a node has these. `excuse` is given a step that has ended, and why it failed.
+        self.excuse: Callable[[Child, Cause | None], Cause | None] | None = None
+        self.rebound: Callable[[Sequence[Step]], Sequence[Step]] = lambda steps: steps
         #: Called in every round of the loop. It may raise, to end what the loop is waiting for.
         self.on_tick: Callable[[], None] = lambda: None
+        #: Returns the deployment's address, if a spare has changed that since its Plan was bound.
+        self.url: Callable[[], str] = str
         self._stages: list[str] = []
         self._watch = Watch()
-        self.is_serving = False
+        self.is_serving = self.has_served = self.is_healing = False
         self._progressed = self._next_disk_check = -math.inf
-        self._suspects = Suspects()
-        self._reports = Reports(record, self.children, self._suspects)
+        self.suspects = Suspects()
+        self._reports = Reports(record, self.children, self.suspects)
         self._waiting: list[Step] = []
         self._not_before: dict[str, float] = {}
         self._suspension: blame.Suspension | None = None
@@ -97,7 +105,12 @@ class Supervisor:
 
     def needed(self, plan: Plan, role: str) -> list[Step]:
         """Return steps that the Plan has for whenever they are needed."""
-        return list(map(self.filled, plan.at("needed", role)))
+        return list(filter(None, map(self.spawner.binding.narrowed, map(self.filled, plan.at("needed", role)))))
+
+    @property
+    def lacking(self) -> list[str]:
+        """What pdctl's own programs are to leave out."""
+        return [*sorted(self.absent), *self.lost_addresses]
 
     def deploy(self, plan: Plan, starting: Sequence[Step]) -> None:
         """Start processes of a bound Plan, and return once its deployment is ready, or its work is done before that.
@@ -107,14 +120,15 @@ class Supervisor:
         self._stages = list(dict.fromkeys(process.stage for process in plan.at("start")))
         self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.benchmark.until
         self.is_serving, self._work_ended = False, math.inf
-        for process in plan.at("start"):
+        self.absent = absent_steps(plan, self.spawner.binding.lost_nodes)
+        for process in self.rebound(plan.at("start")):
             if process.name in self.children:
                 self.children[process.name].process = process
         until = plan.benchmark.until
         self.run_until(starting, lambda: self.are_ready(plan.ready_after) or bool(until and self.are_ready(until)))
         if self.are_ready(plan.ready_after):
-            self.is_serving = True
-            self.record.add("serving", url=str(plan.url))
+            self.is_serving = self.has_served = True
+            self.record.add("serving", url=self.url() or str(plan.url))
 
     def work(self, starting: Sequence[Step], until: Sequence[str], closing: Sequence[Step]) -> None:
         """Start processes, and return once `until` have ended and the deployment has been seen to outlive them."""
@@ -128,7 +142,7 @@ class Supervisor:
     def tick(self) -> None:
         """Look at every process once, and sleep until there may be more to see."""
         self._observe()
-        if not self._start_what_can():
+        if not self.start_what_can():
             self.wakeup.sleep(_TICK)
 
     def give_up_serving(self) -> None:
@@ -164,7 +178,26 @@ class Supervisor:
         for process in processes:
             # A task that ran before under this name must not pass for this one.
             self.children.pop(process.name, None)
-        self._waiting += processes
+        names = {process.name for process in processes}
+        self._waiting = [*(step for step in self._waiting if step.name not in names), *self._placed(processes)]
+
+    def rebind_waiting(self) -> None:
+        self._waiting = self._placed(self._waiting)
+
+    def _placed(self, steps: Sequence[Step]) -> list[Step]:
+        """Return steps as they can run on the hosts that the job has now. One that cannot fails when it is due."""
+        placed = []
+        for step in self.rebound(steps):
+            if (narrowed := self.spawner.binding.narrowed(step)) or (step.critical and step.owner == "benchmark"):
+                placed += [] if step.name in self.absent else [narrowed or step]
+            else:
+                self.absent.add(step.name)
+        return placed
+
+    def as_it_can_wait(self, step: Step) -> Step:
+        """Return a step that is to start again, less what it waited for and the job has since forgotten."""
+        known = {CANARY, *self.children, *(other.name for other in self._waiting)}
+        return replace(step, after=tuple(name for name in step.after if name in known))
 
     def run_until(self, processes: Sequence[Step], condition: Callable[[], bool], tick: float = _TICK) -> None:
         """Start processes, and watch all that run until `condition` holds."""
@@ -173,7 +206,7 @@ class Supervisor:
             self._observe()
             if condition():
                 return
-            if not self._start_what_can():
+            if not self.start_what_can():
                 self.wakeup.sleep(tick)
 
     def await_folder(self) -> None:
@@ -194,7 +227,7 @@ class Supervisor:
             is_calm = now - child.flooded > _CALM_SECONDS
             return child.gone or is_calm or (has_had_time and child.bytes_read >= sizes.get(child.name, 0))
 
-        self.run_until((), lambda: not self._suspects and all(map(is_read, self.children.values())))
+        self.run_until((), lambda: not self.suspects and all(map(is_read, self.children.values())))
 
     def stop(self, seconds: float = math.inf, in_order: bool = True, only: Collection[str] | None = None) -> None:
         """Stop everything or `only` some, the last stage first, giving each stage at most `seconds`.
@@ -203,7 +236,7 @@ class Supervisor:
         """
         patience = max(self.wakeup.requests, 1)
         # A stopped process cannot act on SIGTERM, and others would wait for it while they stop.
-        frozen = {suspect.culprit for suspect in self._suspects if suspect.kind == "frozen"}
+        frozen = {suspect.culprit for suspect in self.suspects if suspect.kind == "frozen"}
         children = [child for child in self.children.values() if only is None or child.name in only]
         self._stop([child for child in children if child.name in frozen], 0, patience)
         stages = list(dict.fromkeys([*self._stages, *(child.process.stage for child in children)]))
@@ -212,7 +245,7 @@ class Supervisor:
 
     def tear_down(self, tasks: Sequence[Step]) -> None:
         """Run tasks one after another once the job's verdict stands. Their failure is only reported."""
-        for task in tasks:
+        for task in filter(None, map(self.spawner.binding.narrowed, tasks)):
             with contextlib.suppress(Failure, OSError):
                 child = self._spawn(task)
                 wait_for([child], self.wakeup, time.monotonic() + task.timeout)
@@ -229,12 +262,12 @@ class Supervisor:
             self._reports.read(child)
         for child in running:
             self.record.add("stopped", process=child.name, status=child.handle.poll())
-        self._suspects.forget({child.name for child in group})
+        self.suspects.forget({child.name for child in group})
 
     def are_ready(self, names: Iterable[str]) -> bool:
-        return all(name in self.children and self.children[name].ready for name in names)
+        return all(name in self.absent or (name in self.children and self.children[name].ready) for name in names)
 
-    def _start_what_can(self) -> bool:
+    def start_what_can(self) -> bool:
         now = time.monotonic()
         startable = [p for p in self._waiting if self.are_ready(p.after) and self._not_before.get(p.name, 0) <= now]
         started = False
@@ -273,6 +306,10 @@ class Supervisor:
         return self.are_ready(awaited)
 
     def _start(self, process: Step) -> None:
+        if not self.spawner.binding.narrowed(process):
+            node = self.spawner.hosts[process.node]
+            message, fix = f"{process.name} cannot start, since the job has lost {node}", "launch the job again"
+            raise Failure(Cause("node_lost", message, fix, process.name, node))
         try:
             self._spawn(process)
         except (OSError, ValueError) as error:
@@ -297,7 +334,8 @@ class Supervisor:
         log, node = log_of(process, self.folder.path / "logs"), self.spawner.hosts[process.node]
         offset = size_of(log)
         settings = self._reports.link_settings.of(node)
-        marked = replace(process, env={**process.env, **settings, STEP_MARK: f"{self.mark}/{process.name}"})
+        lacking = {ABSENT: " ".join(self.lacking)} if self.lacking and not process.worker else {}
+        marked = replace(process, env={**lacking, **process.env, **settings, STEP_MARK: f"{self.mark}/{process.name}"})
         marked, shell = self.images.entering(marked) if self.images and process.container else (marked, "bash")
         command = self.spawner.command(self.folder.renamed_in(marked), shell)
         with open(log, "ab") as stream:
@@ -305,7 +343,8 @@ class Supervisor:
                 command, stdin=subprocess.DEVNULL, stdout=stream, stderr=stream, env=self.env, start_new_session=True
             )
         prober = probes.Prober(process.probes, log, offset, self.wakeup.wake) if process.probes else None
-        child = Child(process, node, handle, log, offset, prober, ready=not process.is_task and not prober)
+        hosts = tuple(self.spawner.hosts[own] for own in process.nodes)
+        child = Child(process, node, handle, log, offset, prober, hosts, ready=not process.is_task and not prober)
         self.children[process.name] = child
         # `pdctl exec` enters the container in the same way, and with the same settings.
         entry: dict[str, object] = {"entry": entry_of(process, marked, shell)} if process.container else {}
@@ -338,7 +377,7 @@ class Supervisor:
         self._reports.link_settings.check()
         for worker in self._restarts.returned(self.children):
             self.record.add("worker_back", worker=worker)
-        if suspect := self._suspects.to_blame(self._watch, self._work_ended):
+        if suspect := self.suspects.to_blame(self._watch, self._work_ended):
             child = self.children[suspect.culprit]
             # A worker that is found stuck only after the work may have been so during any of it.
             since = self._work_began if suspect.since > self._work_ended else suspect.since
@@ -349,7 +388,7 @@ class Supervisor:
         if seconds := self.wakeup.take_suspension():
             self.record.add("suspended", seconds=round(seconds, 3))
             self._progressed += seconds
-            self._suspects.start_again()
+            self.suspects.start_again()
             self._suspension = blame.Suspension(time.monotonic(), seconds)
             for child in self.children.values():
                 child.started += seconds
@@ -377,10 +416,14 @@ class Supervisor:
         if self.record.is_full or (due and self.folder.is_reachable and blame.is_full(self.folder.path)):
             raise Failure(blame.disk_full(self.folder.path))
 
+    @property
+    def _is_loading(self) -> bool:
+        return self.is_healing or not self.is_serving
+
     def _engine_is_well(self, child: Child) -> bool:
         phase = child.phase
         try:
-            fatal = child.read_engine_log(self._watch, not self.is_serving, self._work_ended < math.inf)
+            fatal = child.read_engine_log(self._watch, self._is_loading, self._work_ended < math.inf)
         except SlowPattern as slow:
             pattern = slow.args[0]
             message = f"the pattern {pattern!r} takes too long on the log of {child.name}, and is no longer looked for"
@@ -402,7 +445,7 @@ class Supervisor:
             publish([child.log])
             self.record.add("ready", process=process.name)
         elif process.timeout and now - child.started > process.timeout:
-            if not self.is_serving and now - self._progressed < self._watch.stall_seconds:
+            if self._is_loading and now - self._progressed < self._watch.stall_seconds:
                 return  # The deadline does not end a job whose model is still making progress.
             late = f"is not ready: {probes.describe(pending)}" if pending else "has not finished"
             message = f"after {now - child.started:.0f} s, {process.name} {late}"
@@ -421,6 +464,10 @@ class Supervisor:
             return
         self._setbacks.pop(process.name, None)
         self.record.add("exited", process=process.name, status=status)
+        if self.excuse and status == 0 and (process.is_task or process.may_finish):
+            self.excuse(child, None)
+            if self.children.get(process.name) is not child:
+                return
         if self.images and process.stage == UNPACK:
             log = child.output()
             if self.images.learn(process, log):
@@ -449,19 +496,27 @@ class Supervisor:
     def _fail(self, child: Child, seen: Cause, stuck_seconds: float = 0) -> None:
         """A worker fails as a unit: all its processes are restarted, or given up, or the job fails."""
         process = child.process
-        worker = process.worker
+        worker, cause = process.worker, None
+        if self.excuse and self.children.get(child.name) is child:
+            cause = self.excuse(child, self._root_cause(seen, child))
+        if self.children.get(child.name) is not child:
+            return  # It went with a lost node, or starts again because of one.
         unit = [c for c in self.children.values() if c is child or (worker and c.process.worker == worker)]
         again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
-            cause = blame.root_cause(seen, child, self.children, self._suspects, self.folder.for_us)
-            if self._suspension and self._suspension.explains(child):
-                cause = self._suspension.cause(seen)
-            cause = with_lost_nodes(cause, self.pings, self.spawner, self.env, self.wakeup)
+            cause = cause or self._root_cause(seen, child)
+            if not self.excuse and may_be_effect(cause) and (losses := self.roll.call()):
+                cause = cause_of(losses, cause)
             raise Failure(self._restarts.explain(child, cause), child.name)
         message = seen.message if again else self._restarts.explain(child, seen).message
         if process.worker:
             self._restarts.forget(process.worker)
-            lost = {"worker": process.worker, "process": process.name, "seconds": round(stuck_seconds, 3)}
+            lost = {
+                "worker": process.worker,
+                "process": process.name,
+                "seconds": round(stuck_seconds, 3),
+                "returns": again,
+            }
             self.record.add("worker_lost", message=message, **lost)
         self._stop(unit, 0, self.wakeup.requests)
         if again:
@@ -470,8 +525,14 @@ class Supervisor:
             self._not_before.update({member.name: time.monotonic() + pause for member in unit})
         else:
             child.ready, words = True, "it is not critical"
+            self.absent.update(member.name for member in unit if process.serves)
         is_missed = not again and (process.worker or process.is_load or process.role == "service")
         self.record.add("warning", message=f"{message}; {words}", **({"kind": "not_critical"} if is_missed else {}))
+
+    def _root_cause(self, seen: Cause, child: Child) -> Cause:
+        if self._suspension and self._suspension.explains(child):
+            return self._suspension.cause(seen)
+        return blame.root_cause(seen, child, self.children, self.suspects, self.folder.for_us)
 
     def _cannot_do_without(self, process: Step) -> bool:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""

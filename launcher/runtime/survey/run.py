@@ -29,31 +29,33 @@ from launcher.values import replace
 
 #: What a container cannot see, or sees wrongly.
 _OF_THE_HOST = ("absent_paths", "busy_ports", "memory")
+#: The view of a survey that follows a worker's failure, and the time that it may take.
+_AGAIN, _AGAIN_SECONDS = "after-failure", 90
 
 
 class BadNodes(Failure):
     """Some of the job's nodes are at fault, so no change to its recipe is a reason to keep them."""
 
 
-def judge(plan: Plan, supervisor: Supervisor, problems: Sequence[Problem]) -> None:
+def judge(supervisor: Supervisor, problems: Sequence[Problem]) -> None:
     for problem, nodes in grouped(problem for problem in problems if not problem.fatal):
         supervisor.record.add("warning", message=f"{nodes}: {problem.message}; {problem.fix}", kind=problem.kind)
-    fatal = [problem for problem in problems if problem.fatal]
-    if not fatal:
-        return
-    cause = cause_of(fatal)
-    if not cause.blamed:
-        raise Failure(cause)
-    # Another attempt helps only if every fatal problem is on a node that it will exclude.
-    raise give_up_nodes(plan, supervisor, cause, may_retry=set(cause.nodes) <= set(cause.blamed))
+    if any(problem.fatal for problem in problems):
+        raise Failure(cause_of(problems))
 
 
-def give_up_nodes(plan: Plan, supervisor: Supervisor, cause: Cause, may_retry: bool = True) -> BadNodes:
+def give_up_nodes(plan: Plan, supervisor: Supervisor, cause: Cause) -> BadNodes:
     """Record the nodes that a cause blames, submit the job again without them if it may be, and return its failure."""
-    supervisor.record.add("blamed", nodes=list(cause.blamed))
-    if plan.job.retries and may_retry:
-        resubmit(supervisor.run, supervisor.record, cause.blamed)
+    blamed = (*supervisor.spawner.binding.lost, *cause.blamed)
+    supervisor.record.add("blamed", nodes=list(blamed))
+    if plan.job.retries and is_only_of_blamed(cause):
+        resubmit(supervisor.run, supervisor.record, blamed)
     return BadNodes(cause)
+
+
+def is_only_of_blamed(cause: Cause) -> bool:
+    """Whether other nodes would help. After a survey they do only if every fatal problem is on one that it blames."""
+    return cause.process != "survey" or set(cause.nodes) <= set(cause.blamed)
 
 
 def _request(plan: Plan) -> Record:
@@ -99,12 +101,24 @@ def survey_hosts(plan: Plan, supervisor: Supervisor, early: Sequence[str] = ()) 
     return [_result(run, host, "host") or _silent(host) for host in supervisor.spawner.hosts]
 
 
+def survey_again(plan: Plan, supervisor: Supervisor, nodes: Sequence[int]) -> dict[int, Record]:
+    """Return a new survey of some hosts, as far as they answer. The supervisor's loop waits meanwhile."""
+    run, hosts, request = supervisor.run, supervisor.spawner.hosts, json.dumps({**_request(plan), "ports": []})
+    planned = next(step for step in supervisor.needed(plan, "survey") if not step.container)
+    argv = (*planned.argv[:-1], _AGAIN, request)
+    for node in nodes:
+        (run.surveys / f"{hosts[node]}.{_AGAIN}.json").unlink(missing_ok=True)
+    supervisor.roll.run([planned.on([node], argv=argv) for node in nodes], _AGAIN_SECONDS)
+    return {node: found for node in nodes if (found := _result(run, hosts[node], _AGAIN))}
+
+
 def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, surveys: list[Record]) -> list[Problem]:
     """Put what each node's container sees into `surveys`, and return what is wrong with the containers themselves."""
     run, hosts = supervisor.run, supervisor.spawner.hosts
     needs, request = plan.node_needs, _request(plan)
-    judge(plan, supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.steps)]))
+    judge(supervisor, _tolerating(plan, [*images.sharing_problems(), *images.space_problems(plan.steps)]))
     inside = [node for node, own in enumerate(needs) if own.container and not any(files(own, surveys[node]))]
+    inside = [node for node in inside if node not in supervisor.spawner.binding.lost_nodes]
     modules = sorted({module for node in inside for module in needs[node].modules})
     request = {"programs": request["programs"], "modules": modules, "mask_variable": request["mask_variable"]}
     entered = ((step, [node for node in step.nodes if node in inside]) for step in supervisor.needed(plan, "survey"))
@@ -115,7 +129,7 @@ def survey_containers(plan: Plan, supervisor: Supervisor, images: Images, survey
     try:
         supervisor.run_tasks(steps)
     except Failure as failure:
-        _blame_for_container(plan, supervisor, images, failure.cause)
+        _blame_for_container(supervisor, images, failure.cause)
         raise
     problems = _tolerating(plan, [p for step in steps for p in images.read_only_problems(step, bool(plan.workers))])
     for node in inside:
@@ -138,7 +152,7 @@ def _result(run: RunDir, host: str, view: str) -> Record | None:
         return None
 
 
-def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cause: Cause) -> None:
+def _blame_for_container(supervisor: Supervisor, images: Images, cause: Cause) -> None:
     """If an image starts on some of a step's nodes, blame the nodes on which it does not."""
     if cause.process not in supervisor.children:
         return
@@ -151,7 +165,7 @@ def _blame_for_container(plan: Plan, supervisor: Supervisor, images: Images, cau
         problem = Problem("container_start_failed", message, f"read logs/{step.log}", fatal=True, blamed=True)
         if cause.kind == NO_SPACE:
             problem = replace(problem, kind=cause.kind, message=cause.message, fix=cause.fix)
-        judge(plan, supervisor, [replace(problem, node=host) for host in failed])
+        judge(supervisor, [replace(problem, node=host) for host in failed])
 
 
 def _silent(host: str) -> Record:

@@ -12,8 +12,21 @@ from launcher.runtime.survey.problems import Problem
 Surveys = Sequence[Mapping[str, Any]]
 
 
-def seat(plan: Plan, surveys: Surveys) -> list[int]:
-    """Return the index of each node's survey. Where no order keeps the workers whole, Slurm's stays."""
+def seat(plan: Plan, surveys: Surveys, own_host: str = "") -> list[int]:
+    """Return the index of each node's survey. The supervisor's host joins what cannot move, if NVLink allows."""
+    order = _by_domain(plan, surveys)
+    own = next((node for node, host in enumerate(order) if surveys[host]["node"] == own_host), None)
+    if not plan.recovery or own is None or own in plan.recovery.fixed:
+        return order
+    fixed, joined = plan.recovery.fixed[0], _worker_nodes(plan)
+    is_alike = domain_of(surveys[order[own]]) == domain_of(surveys[order[fixed]]) or not {own, fixed} & {*joined}
+    if is_alike and any(own in span and fixed in span for span in _spans(plan)):
+        order[own], order[fixed] = order[fixed], order[own]
+    return order
+
+
+def _by_domain(plan: Plan, surveys: Surveys) -> list[int]:
+    """Where no order keeps the workers whole, Slurm's stays."""
     domains = [domain_of(survey) for survey in surveys]
     order = list(range(plan.nodes))
     if not any(domains):

@@ -21,7 +21,7 @@ from launcher.jobs.watch import watch_one
 from launcher.measure.limits import Limits
 from launcher.plan import ROLES
 from launcher.recipe.edits import Edit
-from launcher.results.collect import points_of, without_screens
+from launcher.results.collect import points_of, to_be_judged
 from launcher.results.runs import Run
 from launcher.runtime.live.requests import Request
 from launcher.runtime.rundir import RunDir
@@ -161,7 +161,7 @@ class VaryDriver:
         history = self._job.history()
         own = next((one for one in history.benchmarks if one.request == step.request), None)
         folder = self._job.run.path / own.folder if own else None
-        points = without_screens(points_of(Run(folder, folder / "logs"))) if folder else []
+        points = to_be_judged(points_of(Run(folder, folder / "logs"))) if folder else []
         step.benchmark, step.points = own.number if own else None, ()
         step.run_seconds += history.answers[step.request or ""]["time"] - own.start if own else 0
         for point in (point for point in points if point.counts and "tput_per_gpu" in point.metrics):

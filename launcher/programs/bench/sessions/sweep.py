@@ -44,6 +44,8 @@ def sweep(
         _Screening(args, points, in_full, player).run()
     else:
         for level in map(int, args.concurrencies.split(",")):
+            if points.recall(level):
+                continue
             result, problems, has_cancelled, also_sent = in_full(Wanted(level, args.seconds))
             if not points.add(result, "", problems, has_cancelled, also_sent):
                 break
@@ -73,7 +75,7 @@ class _Screening:
             if self._is_too_late():
                 self._conclude("more may be better, but the job's time limit leaves no room for another point")
                 return
-            goes_on = self._measure(wanted)
+            goes_on = self._points.recall(wanted.concurrency) or self._measure(wanted)
             point = point_of(self._points.results[-1])
             if not goes_on or (point.reason and ENDED_EARLY not in point.result):
                 report("warning", f"the search stops, because the point at concurrency {wanted.concurrency} is invalid")

@@ -1,0 +1,150 @@
+"""Jobs that lose a node, on the lab with mockers."""
+
+import time
+
+import pytest
+
+from tests.support.command import BIN, eventually
+from tests.support.lab import fake_image
+from tests.support.losses import SURVIVOR, WITH_SPARE, Traffic, node_of, starts_on
+from tests.support.recipes import MASTER, SHORT_BENCHMARK, STORE, changed
+
+
+def serving(login, recipe):
+    (run,) = login.launch(recipe, "--serve-only")
+    run.await_event("serving")
+    return run
+
+
+def ready(login, run):
+    return login("wait", run.id, "--ready", "--json").objects[0]
+
+
+def workers(login, run):
+    found = login("endpoints", run.id, "--json").objects[0]
+    return {worker["name"]: (worker["state"], worker["node"]) for worker in found["workers"]}
+
+
+def end(login, lab, run):
+    login("cancel", run.id)
+    run.await_event("ended")
+    lab.revive()
+    assert lab.final_state(run) == "CANCELLED"
+    run.assert_nothing_left()
+
+
+def test_a_job_goes_on_without_a_node_and_an_update_moves_its_worker_or_drops_it(login, lab):
+    roles = {"prefill": {"gpus": 2}, "decode": {"restart": {"policy": "always"}}}
+    run = serving(login, changed(SURVIVOR, roles=roles))
+    dead, prefill, other = node_of(run, "decode-0"), run.pid("prefill-0"), run.pid("decode-1")
+    with Traffic(login, run) as traffic:
+        lab.kill(dead)
+        lab.give_up(dead)
+        lost = run.await_event("node_lost", node=dead, spare=None)
+        traffic.await_answers(8)
+        status = ready(login, run)
+        assert (status["state"], status["url"], status["whole"]) == ("ready", traffic.url, False)
+        assert (status["down"], status["lost_nodes"]) == (["decode-0"], [dead])
+        assert 0 < status["seconds_left"] <= 3600
+        assert f"decode-0 is down ({dead} lost)" in login("top", run.id, "--once").out
+        assert workers(login, run)["decode-0"] == ("down", dead)
+
+        # There is no room for it, so it stays down, and the deployment stays up.
+        changed_one = login.update(run, "roles.prefill.env.ONE=1")
+        assert (changed_one["start"], changed_one["state"]) == (["prefill-0"], "ready")
+        assert login.status(run)["down"] == ["decode-0"] and run.pid("prefill-0") != prefill
+        assert login.refusal("update", run.id, "--set", "roles.decode.critical=true")["code"] == "more-nodes"
+
+        fewer = login.update(run, "roles.decode.workers=1")
+        assert (fewer["stop"], fewer["start"], run.pid("decode-1")) == ([], [], other)
+        assert ready(login, run)["whole"] and set(workers(login, run)) == {"prefill-0", "decode-1"}
+
+        login.update(run, "roles.decode.workers=2", "roles.decode.gpus=2")
+        assert {state for state, _ in workers(login, run).values()} == {"ready"} and len(workers(login, run)) == 3
+        traffic.await_answers(8)
+    assert starts_on(run, dead, lost["time"]) == []
+    end(login, lab, run)
+
+
+def test_a_spare_takes_over_from_a_node_that_hangs_and_the_next_loss_is_named(login, lab):
+    image = fake_image(login.cwd / "one.sqsh", PATH=f"{BIN}:/usr/sbin:/usr/bin:/bin")
+    run = serving(login, changed(WITH_SPARE, model={"container": image}))
+    hung, kept = node_of(run, "prefill-0"), [run.pid(name) for name in ("decode-0", "decode-1", "frontend-0")]
+    spare = run.events("surveyed")[0]["nodes"][-1]
+    eventually(lambda: lab.unpacked()[spare, "one.sqsh"])
+    with Traffic(login, run) as traffic:
+        lab.hang(hung)
+        run.await_event("node_lost", node=hung, spare=spare)
+        status = ready(login, run)
+        assert run.events("healed") and (status["whole"], status["url"]) == (True, traffic.url)
+        traffic.await_answers(8)
+    assert workers(login, run)["prefill-0"] == ("ready", spare) and lab.unpacked()[spare, "one.sqsh"] == 1
+    assert kept == [run.pid(name) for name in ("decode-0", "decode-1", "frontend-0")]
+
+    # What the node still ran must not come back as a second prefill-0.
+    lab.revive()
+    steps = ("squeue", "-hs", "-j", run.id, "-o", "%j %N")
+    eventually(lambda: f"prefill-0 {hung}" not in lab.slurm(*steps))
+    assert login.status(run)["whole"]
+
+    lab.kill(spare)
+    lab.give_up(spare)
+    cause = run.await_event("verdict")["cause"]
+    assert (cause["kind"], cause["node"]) == ("node_lost", spare) and "no spare is left" in cause["message"]
+    run.await_event("ended")
+    lab.revive()
+    run.assert_nothing_left()
+
+
+def test_a_point_that_a_loss_disturbed_is_measured_again(login, lab):
+    slow = {"osl": 200, "concurrencies": [1, 2, 3], "num_prompts_mult": 4, "num_warmup_mult": 0}
+    recipe = changed(WITH_SPARE, benchmark=SHORT_BENCHMARK | slow, engine={"speedup_ratio": 1})
+    (run,) = login.launch(recipe)
+    run.await_event("progress", begins=2)
+    lab.kill(dead := node_of(run, "decode-1"))
+    lab.give_up(dead)
+    assert run.await_event("ended")["state"] == "succeeded", run.story()
+    rows = login("report", run.id, "--json").objects
+    assert sorted(row["concurrency"] for row in rows if row["ranked"]) == [1, 2, 3]
+    assert [(row["concurrency"], row["measured_again"]) for row in rows if not row["ranked"]] == [(2, True)]
+    assert {row["gpus"] for row in rows} == {12}
+    assert [event["begins"] for event in run.events("progress") if "begins" in event].count(1) == 1
+    login("report", run.id, "--baseline", run.id)
+
+
+def test_a_store_moves_to_the_spare(login, lab):
+    store = STORE | {"nodes": 1}
+    run = serving(login, changed(WITH_SPARE, roles={"decode": {"workers": 1}}, services=[MASTER, store]))
+    name = next(event["process"] for event in run.events("started") if event["process"].startswith("store"))
+    kept = [run.pid(name) for name in ("prefill-0", "decode-0")]
+    lab.kill(dead := node_of(run, name))
+    spare = run.await_event("node_lost", node=dead)["spare"]
+    assert ready(login, run)["whole"] and node_of(run, name) == spare
+    assert kept == [run.pid(name) for name in ("prefill-0", "decode-0")]
+    end(login, lab, run)
+
+
+def test_nginx_stops_sending_to_a_lost_router(login, lab):
+    several = {"enable_multiple_frontends": True, "num_additional_frontends": 2, "nginx_container": "none"}
+    run = serving(login, changed(WITH_SPARE, frontend=several))
+    routers = {e["node"] for e in run.events("started") if e["role"] == "frontend"}
+    dead = next(node for node in (node_of(run, "decode-0"), node_of(run, "prefill-0")) if node in routers)
+    with Traffic(login, run) as traffic:
+        lab.hang(dead)
+        run.await_event("healed")
+        traffic.await_answers(12)
+    assert ready(login, run)["url"] == traffic.url
+    end(login, lab, run)
+
+
+@pytest.mark.parametrize("process", ["etcd", "supervisor"])
+def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab, process):
+    run = serving(login, WITH_SPARE)
+    head = run.events("job_started")[0]["host"]
+    assert {node_of(run, name) for name in ("etcd", "frontend-0")} == {head}
+    lab.kill(head)
+    lab.give_up(head)
+    cause = login("wait", run.id, "--json", status=1).objects[0]["cause"]
+    assert (cause["kind"], cause["node"]) == ("node_lost", head)
+    lab.revive()
+    run.assert_nothing_left()
