@@ -4,14 +4,26 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
-from launcher.holes import LOGS, MARK, SCRATCH, SUPERVISOR_PID, Text, cat, host, refs_in
+from launcher.holes import (
+    LOGS,
+    MARK,
+    OUTPUT_DIR,
+    SCRATCH,
+    SPAWNER,
+    SUPERVISOR_PID,
+    Text,
+    cat,
+    host,
+    refs_in,
+)
 from launcher.plan import Needs, Plan
 from launcher.steps import CANARY, HEARTBEAT, UNPACK, Container, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
 OWN_NAMES = (
-    "(clear|flag-probe|heartbeat|keeper|owners|pdctl-gpus|ping|ports|sentinel|survey(-container)?|unpack|vacate)-[0-9]+"
+    "(clear|deputy|flag-probe|heartbeat|keeper|owners|pdctl-gpus|ping|ports|sentinel|survey(-container)?|unpack|vacate)"
+    "-[0-9]+"
 )
 _OWNERS_SECONDS, _HOST_SECONDS = 600, 300
 #: A step in a container may have to import its image from a registry first.
@@ -37,6 +49,8 @@ def with_job_steps(plan: Plan) -> Plan:
     parent = (cat("--parent=", SUPERVISOR_PID),) if plan.local else ()
     argv = (*program("sentinel"), cat("--mark=", MARK), cat("--scratch=", SCRATCH), *parent)
     steps = [*job_watchers(plan, "sentinel", argv), *plan.steps]
+    if plan.recovery:
+        steps += job_watchers(plan, "deputy", (*program("deputy"), SPAWNER, OUTPUT_DIR), stop_seconds=0)
     if owners := list(_owners(plan)):
         # No work is done before the servers are known to be the job's own.
         names = [step.name for step in owners]

@@ -22,6 +22,7 @@ SUBCOMMANDS = {
     "reach": "programs.store.reach",
     "vacate": "runtime.survey.vacate",
     "hold_ports": "runtime.port_locks",
+    "deputy": "runtime.deputy",
     "link_test": "runtime.links.leader",
     "link_agent": "runtime.links.agent",
     "link_doctor": "runtime.links.doctor",

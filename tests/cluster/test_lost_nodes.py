@@ -1,9 +1,5 @@
 """Jobs that lose a node, on the lab with mockers."""
 
-import time
-
-import pytest
-
 from tests.support.command import BIN, eventually
 from tests.support.lab import fake_image
 from tests.support.losses import SURVIVOR, WITH_SPARE, Traffic, node_of, starts_on
@@ -100,13 +96,15 @@ def test_a_point_that_a_loss_disturbed_is_measured_again(login, lab):
     slow = {"osl": 200, "concurrencies": [1, 2, 3], "num_prompts_mult": 4, "num_warmup_mult": 0}
     recipe = changed(WITH_SPARE, benchmark=SHORT_BENCHMARK | slow, engine={"speedup_ratio": 1})
     (run,) = login.launch(recipe)
-    run.await_event("progress", begins=2)
+    run.await_event("progress", begins=3)
     lab.kill(dead := node_of(run, "decode-1"))
     lab.give_up(dead)
     assert run.await_event("ended")["state"] == "succeeded", run.story()
     rows = login("report", run.id, "--json").objects
     assert sorted(row["concurrency"] for row in rows if row["ranked"]) == [1, 2, 3]
-    assert [(row["concurrency"], row["measured_again"]) for row in rows if not row["ranked"]] == [(2, True)]
+    # The loss is dated from the node's last heartbeat, which may have been in the point before.
+    (spoilt,) = (row for row in rows if not row["ranked"])
+    assert spoilt["measured_again"] and spoilt["concurrency"] in (2, 3)
     assert {row["gpus"] for row in rows} == {12}
     assert [event["begins"] for event in run.events("progress") if "begins" in event].count(1) == 1
     login("report", run.id, "--baseline", run.id)
@@ -137,8 +135,7 @@ def test_nginx_stops_sending_to_a_lost_router(login, lab):
     end(login, lab, run)
 
 
-@pytest.mark.parametrize("process", ["etcd", "supervisor"])
-def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab, process):
+def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab):
     run = serving(login, WITH_SPARE)
     head = run.events("job_started")[0]["host"]
     assert {node_of(run, name) for name in ("etcd", "frontend-0")} == {head}
@@ -147,4 +144,5 @@ def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab, proces
     cause = login("wait", run.id, "--json", status=1).objects[0]["cause"]
     assert (cause["kind"], cause["node"]) == ("node_lost", head)
     lab.revive()
+    assert lab.final_state(run) != "COMPLETED"
     run.assert_nothing_left()

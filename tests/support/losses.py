@@ -16,10 +16,10 @@ SURVIVOR = changed(
 WITH_SPARE = changed(SURVIVOR, resources={"spare_nodes": 1})
 
 _CLIENT = """
-import json, sys, threading, time, urllib.request
+import itertools, json, sys, threading, time, urllib.request
 url, body, pause, patience = sys.argv[1:]
 
-def ask():
+def ask(number):
     sent = time.time()
     request = urllib.request.Request(url + "/v1/chat/completions", body.encode(), {"Content-Type": "application/json"})
     try:
@@ -27,11 +27,11 @@ def ask():
     except Exception as error:
         text = None
         sys.stderr.write(f"{sent:.1f} {time.time() - sent:.1f} {error}\\n")
-    sys.stdout.write(json.dumps({"sent": sent, "ended": time.time(), "text": text}) + "\\n")
+    sys.stdout.write(json.dumps({"number": number, "sent": sent, "ended": time.time(), "text": text}) + "\\n")
     sys.stdout.flush()
 
-while True:
-    threading.Thread(target=ask, daemon=True).start()
+for number in itertools.count():
+    threading.Thread(target=ask, args=[number], daemon=True).start()
     time.sleep(float(pause))
 """
 
@@ -62,6 +62,16 @@ class Traffic:
     def requests(self, since=0):
         ended = map(json.loads, self._file.read_text().split("\n")[:-1])
         return sorted((one for one in ended if one["sent"] >= since), key=lambda one: one["sent"])
+
+    def await_end_of(self, moment):
+        """Return once every request that was sent before a moment has been answered or has failed."""
+
+        def has_ended():
+            ended = self.requests()
+            later = [one["number"] for one in ended if one["sent"] >= moment]
+            return later and {one["number"] for one in ended} >= set(range(later[0]))
+
+        eventually(has_ended, 240, "the end of the earlier requests")
 
     def await_answers(self, count):
         """Return the texts of so many requests in a row that are sent from now on, and all answered."""

@@ -66,7 +66,11 @@ class ResultsFolder:
         self._try(name, replace)
 
     def remove(self, name: str) -> None:
-        self._try(name, lambda: os.unlink(name, dir_fd=self._descriptor) if name in self._list(".") else None)
+        def unlink() -> None:
+            if os.path.basename(name) in self._list(os.path.dirname(name) or "."):
+                os.unlink(name, dir_fd=self._descriptor)
+
+        self._try(name, unlink)
 
     def read_from(self, name: str, offset: int, is_patient: bool = True) -> bytes:
         """Return a file from `offset` on. A negative one counts from its end."""

@@ -6,7 +6,6 @@ do its steps' names. A step that must start again is only not ready for a while,
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -39,7 +38,6 @@ class Healer:
         self._allocation, self._supervisor = allocation, allocation.supervisor
         self._plan, self._is_down = plan, is_down
         self._mending: Iterator[None] | None = None
-        self._is_busy = False
         #: The steps that are on their way back, and the routers that still have a lost node's address.
         self._returning: set[str] = set()
         self.stale: set[str] = set()
@@ -55,9 +53,7 @@ class Healer:
 
     def look(self) -> None:
         """Call this in every round of the supervisor's loop. Raises Failure for a loss that cannot be borne."""
-        if self._is_busy:
-            return
-        with self._busy():
+        with self._supervisor.undisturbed():
             if losses := self._supervisor.roll.news(self._can_bear) or self._cut_off():
                 self._lose(losses)
             if self._mending and next(self._mending, True):
@@ -76,24 +72,15 @@ class Healer:
         """Give the places of the nodes that a check blames to spares. Return whether there were enough."""
         if not (cause.blamed and self._can_replace(cause.blamed)):
             return False
-        with self._busy():
+        with self._supervisor.undisturbed():
             self._lose(spares.blamed_by(cause))
         return True
-
-    @contextlib.contextmanager
-    def _busy(self) -> Iterator[None]:
-        """Writing a file runs the supervisor's loop."""
-        before, self._is_busy = self._is_busy, True
-        try:
-            yield
-        finally:
-            self._is_busy = before
 
     def _excuse(self, child: Child, cause: Cause | None) -> Cause | None:
         """Deal with any loss behind a step's end. Return the cause to give if it has failed all the same."""
         roll = self._supervisor.roll
         roll.take_word(child.last_lines())
-        with self._busy():
+        with self._supervisor.undisturbed():
             losses = roll.call() if cause or child.process.is_load else roll.news(lambda hosts: False)
             if losses := losses or (self._unfit(child, cause) if cause else []):
                 self._lose(losses, child, cause)

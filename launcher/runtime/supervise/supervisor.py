@@ -15,7 +15,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from launcher.files import OUTAGE_SECONDS
 from launcher.holes import T, map_holes
@@ -68,7 +68,11 @@ class Supervisor:
         #: The values of the holes that no survey is needed for.
         self.values = {"job_id": run.job_id, "output_dir": str(run.path), "logs": str(run.logs), "mark": self.mark}
         self.values |= {"run_id": f"{run.job_id}_{self.mark[:8]}", "benchmark_number": "0"}
-        self.values |= {"python": sys.executable, "supervisor_pid": str(os.getpid())}
+        self.values |= {
+            "python": sys.executable,
+            "supervisor_pid": str(os.getpid()),
+            "spawner": spawner.identity(),
+        }
         self.children: dict[str, Child] = {}
         self.keepers = Keepers(run, record, spawner, wakeup)
         #: The survey sets this, in a job that has containers.
@@ -96,7 +100,7 @@ class Supervisor:
         self._restarts = Restarts()
         #: For each step that could not start, since when that has been so.
         self._setbacks: dict[str, float] = {}
-        self._is_surveyed = self._only_serves = False
+        self._is_surveyed = self._only_serves = self._is_undisturbed = False
         self._work_began = self._work_ended = math.inf
 
     def filled(self, value: T) -> T:
@@ -144,6 +148,15 @@ class Supervisor:
         self._observe()
         if not self.start_what_can():
             self.wakeup.sleep(_TICK)
+
+    @contextlib.contextmanager
+    def undisturbed(self) -> Iterator[None]:
+        """Look at no process meanwhile. Writing a file runs the loop, which would see a change that is half made."""
+        before, self._is_undisturbed = self._is_undisturbed, True
+        try:
+            yield
+        finally:
+            self._is_undisturbed = before
 
     def give_up_serving(self) -> None:
         """Start nothing more, until the next `deploy`."""
@@ -361,6 +374,8 @@ class Supervisor:
         self._forgive_suspension()
         self._check_folder()
         self._check_disk()
+        if self._is_undisturbed:
+            return
         self.on_tick()
         # Services first: when one dies, the tasks that use it fail too.
         for child in sorted(self.children.values(), key=lambda child: child.process.is_task):
