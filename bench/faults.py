@@ -1,18 +1,22 @@
-"""Runs faults, cancellations, healthy jobs under CPU load and interrupted launches on the lab. Needs root.
+"""Runs faults, cancellations, healthy jobs under CPU load and interrupted launches and lost nodes on the lab. Needs root.
 
-python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts] [rdma]
+python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts] [rdma] [nodes] [sglang_nodes]
 """
 
+import contextlib
+import itertools
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from bench import node_losses
 from bench.interrupts import run as interrupt_launches
-from tests.support import faults, rdma_faults, silent_faults, troubles
+from tests.support import faults, rdma_faults, sglang_losses, silent_faults, troubles
 from tests.support.command import Pdctl
 from tests.support.guests import Guests
 from tests.support.lab import SCRIPT, Lab
@@ -25,6 +29,8 @@ WHOLE_JOB = changed(
     benchmark=SHORT_BENCHMARK,
 )
 SLOW_CANCELLATION_SECONDS = 15
+#: So long after a node is lost, every request is to be answered again.
+ANSWER_SECONDS = 30
 
 
 def matrix(login: Pdctl, lab: Lab) -> int:
@@ -110,8 +116,41 @@ def rdma(login: Pdctl, lab: Lab) -> int:
     return wrong
 
 
+@contextlib.contextmanager
+def _large_lab() -> Iterator[tuple[Pdctl, Lab]]:
+    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 9, "SlurmdTimeout=300") as lab:
+        yield Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env)), lab
+
+
+def nodes(login: Pdctl, lab: Lab) -> int:
+    """This part and the next have a lab of their own."""
+    wrong = 0
+    with _large_lab() as (login, lab):
+        for seed in range(node_losses.RUNS):
+            try:
+                outcome = node_losses.strike(login, lab, seed)
+            except AssertionError as error:
+                outcome, wrong = f"WRONG\n{error}", wrong + 1
+            lab.clear()
+            print(f"seed {seed}: {outcome}", flush=True)
+    return wrong
+
+
+def sglang_nodes(login: Pdctl, lab: Lab) -> int:
+    """Real SGLang loses each kind of node. This needs PDCTL_TEST_ENV, as its tests do."""
+    misses = 0
+    with _large_lab() as (login, lab):
+        for router, fault in itertools.product(("dynamo", "sglang-router"), ("kill", "hang")):
+            healed = sglang_losses.lose_nodes(login, lab, router, decode=fault, prefill=fault, store=fault)
+            for name, seconds in healed.items():
+                misses += seconds.answered > ANSWER_SECONDS
+                times = ", ".join(f"{what} after {value:.0f} s" for what, value in seconds._asdict().items())
+                print(f"{router}, {fault} {name}: {times}", flush=True)
+    return misses
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds, interrupts, rdma)}
+    parts = {part.__name__: part for part in (matrix, cancel, healthy, kinds, interrupts, rdma, nodes, sglang_nodes)}
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder, "lab"), 2) as lab:
         login = Pdctl(Path(folder), [str(SCRIPT), "run"], dict(lab.env))
         return int(sum(parts[name](login, lab) for name in sys.argv[1:] or parts) > 0)

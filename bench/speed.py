@@ -1,6 +1,6 @@
 """Measures pdctl's speed as ratios to baselines that are timed in the same run. The lab's parts need root.
 
-    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting] [live] [links]
+    python -m bench.speed [dry_run] [check] [planning] [start] [serving] [submitting] [live] [healing] [links]
 
 `check` reads the public recipes in $PDCTL_TEST_SHARED. The exit status is 1 if a goal is missed.
 """
@@ -25,6 +25,7 @@ import psutil
 from launcher.plan_file import read_plan
 from tests.support.command import BIN, Pdctl, eventually
 from tests.support.lab import SCRIPT, Lab
+from tests.support.losses import WITH_SPARE, node_of
 from tests.support.recipes import BARE, MOCKER, REPO, SGLANG, SHORT_BENCHMARK, changed, plan_of
 from tests.support.stand_in_nodes import engine_image
 
@@ -210,6 +211,23 @@ def live() -> Iterator[Row]:
     yield "update, against its worker's start", update / own, 1.3, f"{update:.3f} s against {own:.3f} s, medians of 5"
 
 
+def healing() -> Iterator[Row]:
+    """The mockers take 10 s to load. The worker's own start is its first one, in the same job."""
+    healings, starts = [], []
+    with cluster(5) as (login, lab):
+        for _ in range(5):
+            (run,) = login.launch(changed(WITH_SPARE, engine={"startup_time": 10}), "--serve-only")
+            served = run.await_event("serving")["time"]
+            starts.append(served - run.await_event("started", process="decode-0")["time"])
+            lab.kill(node := node_of(run, "decode-0"))
+            told = time.time()
+            lab.give_up(node)
+            healings.append(run.await_event("healed")["time"] - told)
+            lab.clear()
+    whole, own = statistics.median(healings), statistics.median(starts)
+    yield "healing, against its worker's start", whole / own, 1.3, f"{whole:.3f} s against {own:.3f} s, medians of 5"
+
+
 def links() -> Iterator[Row]:
     """The link test's own time, from Mooncake's start on the nodes to its verdict. The lab has only TCP."""
     with cluster(18) as (login, lab):
@@ -227,14 +245,16 @@ def links() -> Iterator[Row]:
 
 def main() -> int:
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    parts = {part.__name__: part for part in (dry_run, check, planning, start, serving, submitting, live, links)}
+    parts = {
+        part.__name__: part for part in (dry_run, check, planning, start, serving, submitting, live, healing, links)
+    }
     missed = 0
     for name in sys.argv[1:] or list(parts)[: 3 if os.geteuid() else None]:
         for measure, figure, goal, how in parts[name]():
             missed += figure > goal
             print(f"{measure:38} {figure:6.2f}  {'MISSES' if figure > goal else 'meets '} {goal:<4g} {how}", flush=True)
     if os.geteuid() and not sys.argv[1:]:
-        print("start, serving, submitting, live, links: left out; the lab needs root")
+        print("start, serving, submitting, live, healing, links: left out; the lab needs root")
     return int(missed > 0)
 
 

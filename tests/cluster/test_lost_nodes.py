@@ -1,9 +1,13 @@
 """Jobs that lose a node, on the lab with mockers."""
 
+from tests.support import sysfs
 from tests.support.command import BIN, eventually
 from tests.support.lab import fake_image
 from tests.support.losses import SURVIVOR, WITH_SPARE, Traffic, node_of, starts_on
-from tests.support.recipes import MASTER, SHORT_BENCHMARK, STORE, changed
+from tests.support.recipes import MASTER, SGLANG, SHORT_BENCHMARK, STORE, changed
+from tests.support.stand_in_nodes import engine_image, give_sysfs, given
+
+WITH_ONE_SPARE = {"frontend": {"placement": {"node": "dedicated"}}, "resources": {"spare_nodes": 1}}
 
 
 def serving(login, recipe):
@@ -19,6 +23,11 @@ def ready(login, run):
 def workers(login, run):
     found = login("endpoints", run.id, "--json").objects[0]
     return {worker["name"]: (worker["state"], worker["node"]) for worker in found["workers"]}
+
+
+def step_of(lab, run, name):
+    rows = map(str.split, lab.slurm("squeue", "-hs", "-j", run.id, "-o", "%j %i").splitlines())
+    return next(step for own, step in rows if own == name)
 
 
 def end(login, lab, run):
@@ -146,3 +155,72 @@ def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab):
     lab.revive()
     assert lab.final_state(run) != "COMPLETED"
     run.assert_nothing_left()
+
+
+def test_a_node_that_the_survey_blames_gives_its_place_to_a_spare(login, lab):
+    rails = [sysfs.infiniband("mlx5_0"), sysfs.infiniband("mlx5_1")]
+    dead = [rails[0], sysfs.infiniband("mlx5_1", up=False)]
+    give_sysfs(login, lab, node01=rails, node02=dead, node03=rails, node04=rails)
+    recipe = changed(SGLANG, WITH_ONE_SPARE, model=engine_image(login), sbatch_directives={"nodelist": "node[01-04]"})
+    (run,) = login.launch(recipe)
+    assert given(run, "node04_prefill_*.out")["env"]["SGLANG_HOST_IP"] == "10.77.0.4"
+    (lost,) = run.events("node_lost")
+    assert (lost["node"], lost["spare"]) == ("node02", "node04") and "mlx5_1" in lost["message"]
+    assert starts_on(run, "node02", lost["time"]) == [] and lab.queue() == [run.id]
+
+
+def test_a_worker_that_loses_a_gpu_moves_within_its_nvlink_domain(login, lab):
+    (tools := login.cwd / "tools").mkdir()
+    (tools / "nvidia-smi").write_text(f'#!/bin/sh\ncat "{tools}/$SLURMD_NODENAME"\n')
+    (tools / "nvidia-smi").chmod(0o755)
+    for number in range(1, 7):
+        (tools / f"node0{number}").write_text(sysfs.smi_listing("b2" if number == 5 else "a1"))
+    login.env["PATH"] = f"{tools}:{login.environment()['PATH']}"
+    more = {"resources": {"spare_nodes": 2}, "sbatch_directives": {"nodelist": "node[01-06]"}}
+    recipe = changed(SGLANG, WITH_ONE_SPARE | more, model=engine_image(login))
+    (run,) = login.launch(changed(recipe, roles={"decode": {"gpus": 8, "args": {"tp-size": 8}}}))
+    for node in ("node02", "node03", "node04"):
+        given(run, f"{node}_*_w0.out")
+    prefill = run.pid("prefill-0")
+
+    (tools / "node03").write_text(sysfs.smi_listing("a1", used=(0, 0, 0)))
+    lab.slurm("scancel", "--signal=KILL", step_of(lab, run, "decode-0"))
+    assert "has lost a GPU" in run.await_event("node_lost", node="node03", spare="node06")["message"]
+    eventually(lambda: "10.77.0.6:" in run.log("node04_decode_w0.out"))
+    assert given(run, "node06_decode_w0.out") and run.pid("prefill-0") == prefill
+
+    # The spare that is left is in another domain.
+    lab.kill("node04")
+    lab.give_up("node04")
+    cause = run.await_event("verdict")["cause"]
+    assert (cause["kind"], cause["node"]) == ("node_lost", "node04") and "no spare is left" in cause["message"]
+
+
+def test_a_program_follows_a_loss_through_the_api(login, lab):
+    run = serving(login, WITH_SPARE)
+    lab.kill(dead := node_of(run, "decode-1"))
+    lab.give_up(dead)
+    spare = run.await_event("node_lost")["spare"]
+    script = f"""
+import json, launcher
+job = launcher.attach({run.id})
+status, found = job.wait_ready(timeout=200), job.endpoints()
+print(json.dumps([status.whole, status.lost_nodes, found["workers"][-1]["node"], 0 < found["seconds_left"] <= 3600]))
+"""
+    assert login.shell(BIN / "python", "-c", script).objects == [[True, [dead], spare, True]]
+
+
+def test_a_run_in_the_users_allocation_heals_and_never_ends_that(login, lab):
+    held = login.shell("salloc", "--no-shell", "--no-kill", "--nodes=5", "--gpus-per-node=4", "--time=30").err.split()
+    held = held[held.index("allocation") + 1]
+    (run,) = login.launch(WITH_SPARE, "--jobid", held, "--serve-only")
+    run.await_event("serving")
+    lab.kill(dead := node_of(run, "decode-0"))
+    lab.give_up(dead)
+    run.await_event("healed")
+
+    lab.kill(head := run.events("job_started")[0]["host"])
+    lab.give_up(head)
+    assert run.await_event("ended")["cause"]["node"] == head == login.status(run)["cause"]["node"]
+    run.assert_nothing_left()
+    assert lab.queue() == [held]

@@ -5,7 +5,7 @@ import json
 
 from tests.support.command import Run, eventually
 from tests.support.guests import HANG_SECONDS
-from tests.support.recipes import BARE, MASTER, STORE, changed
+from tests.support.recipes import BARE, MASTER, MOCKER, STORE, changed
 
 RDMA_STORE = changed(STORE, env={"MOONCAKE_PROTOCOL": "rdma", "MOONCAKE_GLOBAL_SEGMENT_SIZE": "16mb"})
 FILTER = "add table inet f; add chain inet f i { type filter hook input priority 0; };"
@@ -162,6 +162,25 @@ def a_bond_that_goes_down_shows_in_the_status_and_then_fails_the_job(guests):
     assert (cause["kind"], cause["node"]) == ("rdma_port_down", "node02") and "repaired" in cause["fix"]
 
 
+def a_store_whose_bond_goes_down_moves_to_a_spare(guests):
+    login = guests.login(fabric={})
+    store = {"MOONCAKE_GLOBAL_SEGMENT_SIZE": "16mb"}
+    recipe = changed(MOCKER, roles={"prefill": {"gpus": 2}, "decode": {"gpus": 2, "nodes": "colocate"}})
+    services = [MASTER, changed(RDMA_STORE, nodes=2, env=store)]
+    recipe = changed(recipe, resources={"spare_nodes": 1}, services=services, health_check={"max_attempts": 120})
+    (run,) = login.launch(recipe, "--serve-only")
+    spare = run.await_event("surveyed", HANG_SECONDS)["nodes"][1]
+    run.await_event("serving", HANG_SECONDS)
+    kept, packets = run.pid("prefill-0"), guests.packets(spare)
+    assert min(packets) > 0, "the spare's links were not tested"
+    with unplugged(guests, "node04", "eth1", "eth2"):
+        run.await_event("node_lost", HANG_SECONDS, node="node04", spare=spare)
+        assert login("wait", run.id, "--ready", "--json").objects[0]["whole"], run.story()
+    stores = {event["node"] for event in run.events("started") if event["role"] == "mooncake-store"}
+    assert spare in stores and run.pid("prefill-0") == kept
+    guests.clear()
+
+
 def a_bond_with_no_ipv4_address_is_named(guests):
     with broken(guests, "node02", *(f"ip address {verb} 10.80.0.2/24 dev bond0" for verb in ("del", "add"))):
         cause = fails(guests.login(fabric={}), store_job(), "wrong_gid")
@@ -302,6 +321,7 @@ TRIALS = {
     (4, 1): (
         the_node_that_filters_is_found_and_left_out_of_the_next_attempt,
         doctor_finds_the_node_that_filters,
+        a_store_whose_bond_goes_down_moves_to_a_spare,
         on_nfs_every_command_sees_at_once_what_another_client_wrote,
     ),
 }

@@ -17,7 +17,7 @@ from launcher.runtime.live import spares
 from launcher.runtime.live.absence import absent_steps, indispensable
 from launcher.runtime.live.redeploy import vacating
 from launcher.runtime.live.repairs import Repairs, repairs_for
-from launcher.runtime.live.rerouting import tell_routers, until_ready, was_told
+from launcher.runtime.live.rerouting import divert, tell_routers, until_ready, was_told
 from launcher.runtime.supervise.child import Child
 from launcher.runtime.supervise.roll_call import Loss, cause_of, may_be_effect
 from launcher.runtime.survey.run import BadNodes
@@ -38,6 +38,7 @@ class Healer:
         self._allocation, self._supervisor = allocation, allocation.supervisor
         self._plan, self._is_down = plan, is_down
         self._mending: Iterator[None] | None = None
+        self._is_diverted = False
         #: The steps that are on their way back, and the routers that still have a lost node's address.
         self._returning: set[str] = set()
         self.stale: set[str] = set()
@@ -54,8 +55,11 @@ class Healer:
     def look(self) -> None:
         """Call this in every round of the supervisor's loop. Raises Failure for a loss that cannot be borne."""
         with self._supervisor.undisturbed():
-            if losses := self._supervisor.roll.news(self._can_bear) or self._cut_off():
+            self._is_diverted = False
+            if losses := self._supervisor.roll.news(self._before_asking) or self._cut_off():
                 self._lose(losses)
+            if self._is_diverted and not self._mending:
+                self._mending = tell_routers(self._allocation, self._plan(), away=())
             if self._mending and next(self._mending, True):
                 self._mending = None
             for host in list(filter(self._supervisor.roll.is_back, self._uncleared)):
@@ -117,6 +121,13 @@ class Healer:
             return False
         nodes = set(map(binding.hosts.index, hosts)).difference(plan.spares)
         return not nodes & self._fixed(False) and nodes <= spares.spares_for(self._allocation, plan, hosts).keys()
+
+    def _before_asking(self, silent: Sequence[str]) -> bool:
+        """Return whether to ask hosts that have fallen silent. Their requests go elsewhere meanwhile."""
+        if not self._can_bear(silent):
+            return False
+        self._is_diverted = not self._mending and divert(self._allocation, self._plan(), silent)
+        return True
 
     def _can_bear(self, hosts: Sequence[str]) -> bool:
         """A job is not ended on its own word that a node is dead, unless something has failed."""
