@@ -1,4 +1,4 @@
-"""Runs faults, cancellations, healthy jobs under CPU load and interrupted launches and lost nodes on the lab. Needs root.
+"""Runs faults, cancellations, healthy jobs under CPU load, interrupted launches and lost nodes. Needs root.
 
 python -m bench.faults [matrix] [cancel] [healthy] [kinds] [interrupts] [rdma] [nodes] [sglang_nodes]
 """

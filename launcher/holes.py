@@ -59,7 +59,7 @@ RUN_ID, MARK = Ref("run_id"), Ref("mark")
 #: A directory on each node's own disk.
 SCRATCH = Ref("scratch")
 #: The supervisor's interpreter and process id.
-PYTHON, SUPERVISOR_PID, SPAWNER = Ref("python"), Ref("supervisor_pid"), Ref("spawner")
+PYTHON, SUPERVISOR_PID, SUPERVISOR_HOST = Ref("python"), Ref("supervisor_pid"), Ref("supervisor_host")
 #: In a step of a benchmark that has a folder of its own, its `logs/` and its number. Elsewhere the job's, and 0.
 LOGS, BENCHMARK_NUMBER = Ref("logs"), Ref("benchmark_number")
 #: The job's own `logs/` in any step.

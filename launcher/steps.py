@@ -21,6 +21,8 @@ BUNDLE_IN_CONTAINER = f"/pdctl/{BUNDLE}"
 UNPACK = "unpack"
 #: The steps that prove that a deployment serves, that tell its routers of its workers, and that show a node's life.
 CANARY, REROUTE, HEARTBEAT = "canary", "reroute", "heartbeat"
+#: The step that ends a job whose supervisor's node is lost.
+DEPUTY = "deputy"
 
 
 class Probe(Value):

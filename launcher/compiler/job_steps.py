@@ -5,11 +5,12 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from launcher.holes import (
+    JOB_ID,
     LOGS,
     MARK,
     OUTPUT_DIR,
     SCRATCH,
-    SPAWNER,
+    SUPERVISOR_HOST,
     SUPERVISOR_PID,
     Text,
     cat,
@@ -17,7 +18,7 @@ from launcher.holes import (
     refs_in,
 )
 from launcher.plan import Needs, Plan
-from launcher.steps import CANARY, HEARTBEAT, UNPACK, Container, Step, own_step, program
+from launcher.steps import CANARY, DEPUTY, HEARTBEAT, UNPACK, Container, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
@@ -50,7 +51,7 @@ def with_job_steps(plan: Plan) -> Plan:
     argv = (*program("sentinel"), cat("--mark=", MARK), cat("--scratch=", SCRATCH), *parent)
     steps = [*job_watchers(plan, "sentinel", argv), *plan.steps]
     if plan.recovery:
-        steps += job_watchers(plan, "deputy", (*program("deputy"), SPAWNER, OUTPUT_DIR), stop_seconds=0)
+        steps += job_watchers(plan, DEPUTY, (*program(DEPUTY), JOB_ID, SUPERVISOR_HOST, OUTPUT_DIR), stop_seconds=0)
     if owners := list(_owners(plan)):
         # No work is done before the servers are known to be the job's own.
         names = [step.name for step in owners]

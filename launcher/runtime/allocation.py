@@ -23,7 +23,7 @@ from launcher.runtime.survey.problems import Problem
 from launcher.runtime.survey.run import early_survey, judge, questions, survey_containers, survey_hosts
 from launcher.runtime.survey.seating import seat
 from launcher.step_io import SETUP_ROUND
-from launcher.steps import HEARTBEAT, Step
+from launcher.steps import DEPUTY, HEARTBEAT, Step
 from launcher.values import replace
 
 #: A process that the hosts' setup has killed holds its GPU, memory and ports for a while.
@@ -137,6 +137,9 @@ class Allocation:
 
         No proxy is given a router on a lost host, or one of those that are `away`.
         """
+        if plan.job.allocation:
+            # The user's allocation is never cancelled. There, the script that started the supervisor ends its steps.
+            plan = plan.with_steps(step for step in plan.steps if step.role != DEPUTY)
         bound = self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
         if not (shunned := [*self.supervisor.lost_addresses, *(self.addresses(plan, away) if away else ())]):
             return bound

@@ -17,10 +17,6 @@ class Binding(Value):
     dead: tuple[str, ...] = ()
 
     @property
-    def revision(self) -> int:
-        return 1 + len(self.lost)
-
-    @property
     def lost_nodes(self) -> set[int]:
         return set(map(self.hosts.index, self.lost))
 
@@ -28,7 +24,7 @@ class Binding(Value):
         return replace(self, hosts=tuple(self.hosts[place] for place in order))
 
     def without(self, host: str, is_dead: bool) -> Binding:
-        return replace(self, lost=(*self.lost, host), dead=(*self.dead, *[host] * is_dead))
+        return replace(self, lost=tuple(dict.fromkeys((*self.lost, host))), dead=(*self.dead, *[host] * is_dead))
 
     def narrowed(self, step: Step) -> Step | None:
         """Return a step less its lost nodes, or None if it cannot run without them."""

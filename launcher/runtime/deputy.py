@@ -8,17 +8,15 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import itertools
 import os
-import signal
 import time
 from pathlib import Path
 
 from launcher.files import look_again
 from launcher.runtime.events import EventLog, read_events
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.slurm import has_lost_node, run_slurm
 from launcher.runtime.supervise.roll_call import Loss, cause_of
-from launcher.runtime.supervise.spawners import SlurmSpawner
 
 #: The nodes take turns, so that Slurm is asked once in so long, whatever the job's size.
 _ASK_SECONDS = 10
@@ -26,22 +24,19 @@ _ASK_SECONDS = 10
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="deputy")
-    parser.add_argument("spawner", type=SlurmSpawner.from_identity)
+    parser.add_argument("job")
+    parser.add_argument("host", help="the supervisor's")
     parser.add_argument("output", type=Path)
     args = parser.parse_args(argv)
     turn, nodes = int(os.environ.get("SLURM_PROCID", 0)), int(os.environ.get("SLURM_NTASKS", 1))
     time.sleep(_ASK_SECONDS * turn)
-    while not args.spawner.has_lost_own_host():
+    while not has_lost_node(args.job, args.host):
         time.sleep(_ASK_SECONDS * nodes)
     with contextlib.suppress(OSError):
-        _record(RunDir(args.output, "").events, args.spawner.own_host)
-    # In the user's allocation this step is among those that it signals, and must be the last to go.
-    if args.spawner.is_guest:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    for number in itertools.chain([signal.SIGTERM], itertools.repeat(signal.SIGKILL)):
-        args.spawner.end_all(number)
+        _record(RunDir(args.output, args.job).events, args.host)
+    while run_slurm("scancel", args.job).returncode:
         time.sleep(_ASK_SECONDS)
-    return 1
+    return 0
 
 
 def _record(events: Path, host: str) -> None:

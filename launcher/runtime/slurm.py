@@ -134,6 +134,17 @@ def job_times(job_id: str) -> tuple[float, float] | None:
     return (number(words[0]), number(words[1])) if has_limit else None
 
 
+def has_lost_node(job_id: str, host: str) -> bool:
+    """Whether a job runs on without one of its nodes, as it may with --no-kill. The steps there stay listed."""
+
+    def is_running(*options: str) -> bool | None:
+        answer = run_slurm("squeue", "-h", "--all", "-j", job_id, "-t", "RUNNING", "-o", "%A", *options, seconds=60)
+        return None if answer.returncode else bool(answer.stdout.strip())
+
+    # Three questions, so that a job which is suspended or resumed between two of them is not taken for it.
+    return is_running("-w", host) is False and is_running() is True and is_running("-w", host) is False
+
+
 def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
     """Return variables less those of a job or step, which sbatch and srun would take as requests for the next."""
     return {name: value for name, value in environ.items() if not _OF_A_JOB.fullmatch(name)}

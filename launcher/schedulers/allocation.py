@@ -16,7 +16,7 @@ from launcher.jobs.metadata import mark_in
 from launcher.jobs.status import FORGOTTEN, Scheduled
 from launcher.plan import Component
 from launcher.runtime.rundir import RunDir
-from launcher.runtime.slurm import SlurmError, new_mark, outside_any_job, run_slurm
+from launcher.runtime.slurm import SlurmError, has_lost_node, new_mark, outside_any_job, run_slurm
 from launcher.runtime.supervise.spawners import host_names
 from launcher.schedulers import POLL_SECONDS, Launch, Scheduler, detached, numbered_directory, start_each
 from launcher.schedulers.script import choose_python
@@ -42,6 +42,8 @@ class InAllocation(Scheduler):
         self._allocation, self._asked_at = allocation, -math.inf
         #: Each step's id by its name, or None if squeue failed.
         self._listed: dict[str, str] | None = None
+        #: For each supervisor's host: when Slurm was asked whether it is lost, and the answer.
+        self._lost: dict[str, tuple[float, bool]] = {}
 
     def submit(
         self, launches: Sequence[Launch], warn: Callable[[str], None], announce: Callable[[list[JobDirectory]], None]
@@ -90,6 +92,8 @@ class InAllocation(Scheduler):
             steps = self._steps(0.5)
         if steps is None or name not in steps:
             return Scheduled() if steps is None else Scheduled(FORGOTTEN, is_over=True)
+        if history.own_host and self._has_lost(history.own_host):
+            return Scheduled("NODE_FAIL", is_over=True)
         return Scheduled("RUNNING") if history.events else Scheduled("PENDING", "OtherRuns")
 
     def has_leftovers(self, job: JobDirectory) -> bool:
@@ -108,6 +112,12 @@ class InAllocation(Scheduler):
                 return
             message = f"the steps of {job.run.job_id} were not ended: {SlurmError(done)}"
             raise refusal("slurm", message, "run pdctl cancel again when Slurm answers")
+
+    def _has_lost(self, host: str) -> bool:
+        asked_at, answer = self._lost.get(host, (-math.inf, False))
+        if not answer and time.monotonic() - asked_at >= POLL_SECONDS:
+            self._lost[host] = time.monotonic(), (answer := has_lost_node(self._allocation, host))
+        return answer
 
     def _own_steps(self, job: JobDirectory) -> dict[str, str]:
         own = _step_name(mark_in(job.metadata))

@@ -161,12 +161,23 @@ def test_a_node_that_the_survey_blames_gives_its_place_to_a_spare(login, lab):
     rails = [sysfs.infiniband("mlx5_0"), sysfs.infiniband("mlx5_1")]
     dead = [rails[0], sysfs.infiniband("mlx5_1", up=False)]
     give_sysfs(login, lab, node01=rails, node02=dead, node03=rails, node04=rails)
+    login.write("srtslurm.yaml", {"fabric": {}})
     recipe = changed(SGLANG, WITH_ONE_SPARE, model=engine_image(login), sbatch_directives={"nodelist": "node[01-04]"})
     (run,) = login.launch(recipe)
     assert given(run, "node04_prefill_*.out")["env"]["SGLANG_HOST_IP"] == "10.77.0.4"
     (lost,) = run.events("node_lost")
     assert (lost["node"], lost["spare"]) == ("node02", "node04") and "mlx5_1" in lost["message"]
     assert starts_on(run, "node02", lost["time"]) == [] and lab.queue() == [run.id]
+
+
+def test_a_node_that_is_dead_before_slurm_knows_gives_its_place_to_a_spare(login, lab):
+    image = fake_image(login.cwd / "one.sqsh", PATH=f"{BIN}:/usr/sbin:/usr/bin:/bin")
+    lab.kill("node02")
+    recipe = changed(WITH_SPARE, model={"container": image}, sbatch_directives={"nodelist": "node[01-05]"})
+    run = serving(login, recipe)
+    assert [(lost["node"], lost["spare"]) for lost in run.events("node_lost")] == [("node02", "node05")]
+    assert ready(login, run)["whole"] and node_of(run, "prefill-0") == "node05"
+    end(login, lab, run)
 
 
 def test_a_worker_that_loses_a_gpu_moves_within_its_nvlink_domain(login, lab):
@@ -221,6 +232,7 @@ def test_a_run_in_the_users_allocation_heals_and_never_ends_that(login, lab):
 
     lab.kill(head := run.events("job_started")[0]["host"])
     lab.give_up(head)
-    assert run.await_event("ended")["cause"]["node"] == head == login.status(run)["cause"]["node"]
+    cause = login("wait", run.id, "--json", status=1).objects[0]["cause"]
+    assert (cause["kind"], cause["node"]) == ("node_lost", head)
     run.assert_nothing_left()
     assert lab.queue() == [held]

@@ -61,6 +61,11 @@ class Keepers:
                 streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": log, "stderr": log}
                 self._steps.append(subprocess.Popen(command, env=env, start_new_session=True, **streams))
 
+    def abandon(self) -> None:
+        """End them before there is any container, so that they can be started on other nodes."""
+        while self._steps:
+            self._steps.pop().kill()
+
     def storage(self) -> dict[str, Storage]:
         """Wait for each node's answer. A node that gives none is taken to have no enroot."""
         found: dict[str, Storage] = {}
@@ -72,7 +77,12 @@ class Keepers:
                     storage = Storage(**json.loads(line[line.index("{") :]))
                     found[storage.node] = storage
             silent = [host for host in self._spawner.hosts if host not in found]
-            if not silent or has_ended or self._wakeup.requests or time.monotonic() > deadline:
+            if (
+                set(silent) <= set(self._spawner.binding.dead)
+                or has_ended
+                or self._wakeup.requests
+                or time.monotonic() > deadline
+            ):
                 return {**found, **{host: Storage(host, owner=host) for host in silent}}
             self._wakeup.sleep(0.05)
 

@@ -32,6 +32,10 @@ _EFFECT_SECONDS = 60
 _WATCHER_STOP_SECONDS = 3
 
 
+class _StartAgain(Exception):
+    """A host has died before the job had surveyed it."""
+
+
 class Healer:
     def __init__(self, allocation: Allocation, plan: Callable[[], Plan], is_down: Callable[[], bool]) -> None:
         """`plan` returns the deployment's Plan with the steps of the benchmark that runs, and its holes."""
@@ -39,6 +43,7 @@ class Healer:
         self._plan, self._is_down = plan, is_down
         self._mending: Iterator[None] | None = None
         self._is_diverted = False
+        self._unsurveyed: list[Loss] = []
         #: The steps that are on their way back, and the routers that still have a lost node's address.
         self._returning: set[str] = set()
         self.stale: set[str] = set()
@@ -51,6 +56,23 @@ class Healer:
     @property
     def is_healing(self) -> bool:
         return self._mending is not None
+
+    def open(self, plan: Plan) -> Plan:
+        """Do what `Allocation.open` does, even if hosts die meanwhile, as long as there are spares for them."""
+        while True:
+            try:
+                return self._allocation.open(plan)
+            except _StartAgain:
+                self._supervisor.give_up_serving()
+                self._supervisor.drop(list(self._supervisor.children), 0)
+                self._supervisor.keepers.abandon()
+                self._supervisor.roll.stop()
+
+    def replace_the_dead(self) -> None:
+        """Give spares the places of the hosts that died during `open`."""
+        if losses := [loss._replace(is_dead=False) for loss in self._unsurveyed]:
+            with self._supervisor.undisturbed():
+                self._lose(losses)
 
     def look(self) -> None:
         """Call this in every round of the supervisor's loop. Raises Failure for a loss that cannot be borne."""
@@ -133,7 +155,9 @@ class Healer:
         """A job is not ended on its own word that a node is dead, unless something has failed."""
         plan, binding = self._plan(), self._supervisor.spawner.binding
         nodes = set(map(binding.hosts.index, hosts))
-        if not self._allocation.surveys or nodes & self._fixed(True):
+        if not self._allocation.surveys:
+            return len(self._unsurveyed) + len(hosts) <= len(plan.spares)
+        if nodes & self._fixed(True):
             return False
         moved = spares.spares_for(self._allocation, plan, hosts)
         return not self._needed_among(plan, absent_steps(plan, nodes.difference(moved)))
@@ -147,6 +171,12 @@ class Healer:
     def _lose(self, losses: Sequence[Loss], failed: Child | None = None, seen: Cause | None = None) -> None:
         allocation, supervisor, plan = self._allocation, self._supervisor, self._plan()
         spawner, hosts = supervisor.spawner, [loss.host for loss in losses]
+        if not allocation.surveys and len(self._unsurveyed) + len(losses) <= len(plan.spares):
+            for loss in losses:
+                spawner.binding = spawner.binding.without(loss.host, is_dead=True)
+            self._unsurveyed += losses
+            self._uncleared.update(hosts)
+            raise _StartAgain
         fixed = self._fixed(losses[0].is_dead).intersection(map(spawner.hosts.index, hosts))
         is_hopeless = bool(fixed) or not allocation.surveys
         moves = {} if is_hopeless else spares.spares_for(allocation, plan, hosts)
@@ -248,7 +278,7 @@ class Healer:
 
     def _rebound(self, steps: Sequence[Step]) -> Sequence[Step]:
         """Return steps with the addresses of today's Binding. What the supervisor has added to them stays."""
-        if not (self._supervisor.spawner.binding.lost and steps):
+        if not (self._supervisor.spawner.binding.lost and steps and self._allocation.surveys):
             return steps
         try:
             now = {(step.name, step.when): step for step in self._allocation.bound(self._plan()).steps}

@@ -65,7 +65,7 @@ class Lifecycle:
         if self._plan.origin:
             self._inbox = Inbox(lambda: self._directory, partial(self._refuse, fix=_AGAIN))
         self._supervisor.on_tick = self._look_around
-        self._plan = self._allocation.open(self._plan)
+        self._plan = (self._healer or self._allocation).open(self._plan)
         self._owed = _benchmarks_of(self._plan)
         self._guard(self._start)
         while self._do_next():
@@ -168,6 +168,8 @@ class Lifecycle:
         self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
 
     def _survey(self) -> Facts:
+        if self._healer:
+            self._healer.replace_the_dead()
         while True:
             try:
                 return self._allocation.check_first(self._plan)

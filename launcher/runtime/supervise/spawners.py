@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -46,10 +45,6 @@ class Spawner:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(step.pid, number)
 
-    def identity(self) -> str:
-        """Return what lets a process on another node stand in for the supervisor."""
-        return ""
-
     def clear(self, host: str) -> None:
         """Kill what still runs on a host that was taken for dead, and is back."""
 
@@ -73,7 +68,7 @@ class SlurmSpawner(Spawner):
     def __init__(self, job_id: str, components: Sequence[Sequence[str]], own_host: str, prefix: str = "") -> None:
         """`components` are the Plan's hosts. A `prefix` for the steps' names means that the job is not pdctl's own."""
         super().__init__([host for hosts in components for host in hosts], own_host)
-        self.job_id, self._prefix, self.is_guest = job_id, prefix, bool(prefix)
+        self.job_id, self._prefix = job_id, prefix
         # The recipe's `environment` may replace PATH for the steps.
         self._srun = shutil.which("srun") or "srun"
         self._split = len(components) > 1
@@ -134,30 +129,6 @@ class SlurmSpawner(Spawner):
             # Slurm may not have created a step yet, or may no longer reach it.
             if number == signal.SIGKILL or (number == signal.SIGTERM and step_name not in ids.values()):
                 step.terminate()
-
-    def identity(self) -> str:
-        return json.dumps([self.job_id, self.own_host, self._prefix])
-
-    @staticmethod
-    def from_identity(text: str) -> SlurmSpawner:
-        job_id, own_host, prefix = json.loads(text)
-        return SlurmSpawner(job_id, [], own_host, prefix)
-
-    def has_lost_own_host(self) -> bool:
-        def is_running(*options: str) -> bool | None:
-            answer = run_slurm("squeue", "-h", "--all", "-j", self.job_id, "-t", "RUNNING", "-o", "%A", *options)
-            return None if answer.returncode else bool(answer.stdout.strip())
-
-        # Three questions, so that a job which is suspended or resumed between two of them is not taken for it.
-        there = ("-w", self.own_host)
-        return is_running(*there) is False and is_running() is True and is_running(*there) is False
-
-    def end_all(self, number: signal.Signals) -> None:
-        """End the job, or in one that is not pdctl's own, signal this run's steps."""
-        if not self._prefix:
-            _ask("scancel", self.job_id)
-        elif ids := [one for one, _, name in self._steps() if name.startswith(self._prefix)]:
-            _ask("scancel", "--ctld", f"--signal={number.name[3:]}", *ids)
 
     def clear(self, host: str) -> None:
         if ids := [one for one, nodes, name in self._steps() if nodes == host and name.startswith(self._prefix)]:

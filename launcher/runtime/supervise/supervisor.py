@@ -71,7 +71,7 @@ class Supervisor:
         self.values |= {
             "python": sys.executable,
             "supervisor_pid": str(os.getpid()),
-            "spawner": spawner.identity(),
+            "supervisor_host": spawner.own_host,
         }
         self.children: dict[str, Child] = {}
         self.keepers = Keepers(run, record, spawner, wakeup)

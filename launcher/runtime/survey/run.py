@@ -90,7 +90,8 @@ def survey_hosts(plan: Plan, supervisor: Supervisor, early: Sequence[str] = ()) 
         found = {**survey({**request, **wanted}), "node": LOOPBACK["host"]}
         (run.surveys / f"{found['node']}.host.json").write_text(json.dumps(found, indent=1))
         return [found] * plan.nodes
-    if json.dumps(request) in early:
+    dead = supervisor.spawner.binding.dead
+    if json.dumps(request) in early and not dead:
         surveys = [_result(run, host, "host") for host in supervisor.spawner.hosts]
         # A path that it missed may be one of the job's own files, which have been written since.
         if all(found and not found["absent_paths"] for found in surveys):
@@ -98,7 +99,11 @@ def survey_hosts(plan: Plan, supervisor: Supervisor, early: Sequence[str] = ()) 
     steps = [step for step in supervisor.needed(plan, "survey") if not step.container]
     supervisor.run_tasks([replace(step, argv=(*step.argv, json.dumps(request))) for step in steps])
     supervisor.await_folder()
-    return [_result(run, host, "host") or _silent(host) for host in supervisor.spawner.hosts]
+    hosts = supervisor.spawner.hosts
+    living = {host: _result(run, host, "host") or _silent(host) for host in hosts if host not in dead}
+    # Nothing runs on a dead host, but it keeps its place in every list. It may have died before its first survey.
+    stand_in = {**next(iter(living.values())), "addresses": {}}
+    return [living.get(host) or _result(run, host, "host") or {**stand_in, "node": host} for host in hosts]
 
 
 def survey_again(plan: Plan, supervisor: Supervisor, nodes: Sequence[int]) -> dict[int, Record]:
