@@ -1,5 +1,7 @@
 """What a job needs to outlive a node: which of its nodes are fixed, and the steps that only a loss calls for."""
 
+from collections.abc import Mapping
+
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment
 from launcher.holes import Text, address, cat
@@ -33,12 +35,8 @@ def recovery_of(build: Build, deployment: Deployment, only_serves: bool) -> Reco
 def with_recovery(build: Build, plan: Plan, deployment: Deployment, workload: Workload) -> Plan:
     if not plan.recovery:
         return plan
-    lost = build.mode.earlier.lost if build.mode.earlier else {}
-    if lost and not build.mode.is_later and (needed := indispensable(plan, absent_steps(plan, lost))):
-        hosts = ", ".join(lost.values())
-        message = f"the job has lost {hosts}, and has no other room for {needed.worker or needed.name}"
-        fix = "use fewer workers, or set critical: false to go on without it"
-        build.diagnostics.error("more-nodes", ("roles", needed.role) if needed.worker else ("services",), message, fix)
+    if build.mode.earlier and not build.mode.is_later:
+        _check_room(build, plan, build.mode.earlier.lost)
 
     def prepared(step: Step) -> Step:
         if step.name == CANARY and "--exact" not in step.argv:
@@ -46,6 +44,19 @@ def with_recovery(build: Build, plan: Plan, deployment: Deployment, workload: Wo
         return replace(step, resumes=True) if step.name == "benchmark" and workload.resumes else step
 
     return plan.with_steps(map(prepared, plan.steps), *_reroute(build, deployment))
+
+
+def _check_room(build: Build, plan: Plan, lost: Mapping[int, str]) -> None:
+    absent = absent_steps(plan, lost)
+    message = f"the job has lost {', '.join(lost.values())}, and has no other room for"
+    if lost and (needed := indispensable(plan, absent)):
+        where = ("roles", needed.role) if needed.worker else ("services",)
+        fix = "use fewer workers, or set critical: false to go on without it"
+        build.diagnostics.error("more-nodes", where, f"{message} {needed.worker or needed.name}", fix)
+    elif down := [worker for worker in plan.workers if worker.name in absent]:
+        message += f" {', '.join(worker.name for worker in down)}, which will be down"
+        fix = "use fewer workers; until then no point of a benchmark is ranked"
+        build.diagnostics.warning("more-nodes", ("roles", down[0].role), message, fix)
 
 
 def _reroute(build: Build, deployment: Deployment) -> list[Step]:

@@ -113,7 +113,8 @@ def _nodes(events: Sequence[Event]) -> Iterator[Incident]:
     for index, lost in enumerate(events):
         if lost["event"] == "node_lost" and (names := [n for n in lost.get("processes", ()) if not _is_worker(str(n))]):
             ending = ("healed", "serving") if lost.get("spare") else ("update_started",)
-            end = next((event["time"] for event in events[index:] if event["event"] in ending), math.inf)
+            ends = (e for e in events[index:] if e["event"] in ending and set(names).isdisjoint(e.get("absent", ())))
+            end = next((event["time"] for event in ends), math.inf)
             span = Span(lost["time"] - (number(lost.get("seconds")) or 0), end)
             yield Incident(span, f"{', '.join(map(str, names))} went with {lost.get('node')}")
 
@@ -156,15 +157,18 @@ def _losses(events: Sequence[Event], plan: Plan | None) -> Iterator[Incident]:
     # No event says that a process without a probe is ready. A worker that has only such is never known to be back.
     unprobed = {process.name for process in processes if not process.probes}
     away: dict[str, _Loss] = {}
-    is_serving = False
+    is_serving, absent = False, set[str]()
     for event in events:
         kind, time, name = event["event"], event["time"], str(event.get("process"))
         if kind == "verdict":
             break
-        # What an update stops is not lost, and when it is ready every worker is back.
+        # What an update stops is not lost, and when it is ready every worker that has a node is back.
         is_serving = kind == "serving" or (is_serving and kind != "update_started")
-        if kind == "serving":
-            yield from (away.pop(name).until(time) for name in list(away))
+        if kind == "update_started":
+            absent = {str(one).partition(".")[0] for one in event.get("absent", ()) if _is_worker(str(one))}
+            away |= {one: _Loss(one, time, "its node is lost", is_recorded=True) for one in absent.difference(away)}
+        elif kind == "serving":
+            yield from (away.pop(name).until(time) for name in list(away) if name not in absent)
         if kind == "started" and event.get("role") in ROLES:
             worker_of.setdefault(name, name.partition(".")[0])
         worker = str(event.get("worker") or worker_of.get(name, ""))

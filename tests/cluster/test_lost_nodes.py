@@ -40,7 +40,7 @@ def end(login, lab, run):
 
 def test_a_job_goes_on_without_a_node_and_an_update_moves_its_worker_or_drops_it(login, lab):
     roles = {"prefill": {"gpus": 2}, "decode": {"restart": {"policy": "always"}}}
-    run = serving(login, changed(SURVIVOR, roles=roles))
+    run = serving(login, changed(SURVIVOR, roles=roles, benchmark=SHORT_BENCHMARK))
     dead, prefill, other = node_of(run, "decode-0"), run.pid("prefill-0"), run.pid("decode-1")
     with Traffic(login, run) as traffic:
         lab.kill(dead)
@@ -58,6 +58,8 @@ def test_a_job_goes_on_without_a_node_and_an_update_moves_its_worker_or_drops_it
         changed_one = login.update(run, "roles.prefill.env.ONE=1")
         assert (changed_one["start"], changed_one["state"]) == (["prefill-0"], "ready")
         assert login.status(run)["down"] == ["decode-0"] and run.pid("prefill-0") != prefill
+        (point,) = login("bench", run.id, "--json", status=None).objects
+        assert not point["ranked"] and "decode-0 was lost" in point["incidents"][0]
         assert login.refusal("update", run.id, "--set", "roles.decode.critical=true")["code"] == "more-nodes"
 
         fewer = login.update(run, "roles.decode.workers=1")

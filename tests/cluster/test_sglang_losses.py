@@ -2,13 +2,32 @@
 
 import pytest
 
-from tests.support.sglang_losses import lose_nodes
+from tests.support import sglang
+from tests.support.losses import Traffic, node_of
+from tests.support.sglang_losses import lose_nodes, recipe_for
 
 pytestmark = pytest.mark.sglang
 
 
-@pytest.mark.parametrize("router", ["dynamo", "sglang-router"])
-@pytest.mark.parametrize("fault", ["kill", "hang"])
-def test_a_moved_worker_gives_the_right_answer_and_the_others_keep_running(login, lab, router, fault):
-    found = lose_nodes(login, lab, router, decode=fault, prefill=fault, store=fault)
-    open("/tmp/s/healed", "a").write(f"{router} {fault} {found}\n")
+def test_a_decode_worker_that_has_moved_gives_the_right_answer_behind_dynamo(login, lab):
+    lose_nodes(login, lab, "dynamo", decode="kill")
+
+
+def test_sglangs_router_learns_of_a_moved_worker_and_starts_again_without_a_lost_one(login, lab):
+    recipe = recipe_for(login.cwd, "sglang-router", ["decode-0"])
+    (run,) = login.launch(recipe, "--serve-only")
+    run.await_event("serving", 900)
+    kept = run.pid("prefill-0"), run.pid("router-0")
+    with Traffic(login, run, sglang.QUESTION, pause=1.5, patience=60) as traffic:
+        lab.hang(node_of(run, "decode-0"))
+        run.await_event("healed", 900)
+        # No spare is left, so only the worker that has moved can answer.
+        lab.kill(second := node_of(run, "decode-1"))
+        lab.give_up(second)
+        run.await_event("node_lost", node=second, spare=None)
+        assert all(sglang.ANSWER in text for text in traffic.await_answers(4))
+        assert kept == (run.pid("prefill-0"), run.pid("router-0"))
+
+        assert login.update(run, "frontend.args.policy=round_robin")["start"] == ["router-0"]
+        assert all(sglang.ANSWER in text for text in traffic.await_answers(4))
+    assert login.status(run)["down"] == ["decode-1"]

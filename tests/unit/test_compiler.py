@@ -234,6 +234,7 @@ def test_the_exact_script():
 #SBATCH --ntasks=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=4
+#SBATCH --no-kill
 #SBATCH --account=acc
 #SBATCH --time=4:00:00
 #SBATCH --segment=1

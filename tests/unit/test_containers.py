@@ -10,6 +10,7 @@ from launcher.compiler.job_steps import with_job_steps
 from launcher.programs.setup.keeper import claim
 from launcher.runtime.containers.images import Images, Pyxis, find_pyxis
 from launcher.runtime.containers.keepers import Storage, space_problems
+from launcher.runtime.supervise.spawners import Spawner
 from launcher.sizes import GB
 from launcher.steps import Container, Step
 from launcher.values import replace
@@ -26,7 +27,7 @@ def images(tmp_path, pyxis=None, **more):
     storage = {
         host: Storage(**{"node": host, "has_enroot": True, "owner": host, "path": "/data"} | more) for host in HOSTS
     }
-    job = Images(HOSTS, storage, pyxis or Pyxis(), "7_pdctl_00", tmp_path)
+    job = Images(Spawner(HOSTS, HOSTS[0]), storage, pyxis or Pyxis(), "7_pdctl_00", tmp_path)
     job.adopt(with_job_steps(plan_of(MOCKER).with_steps([worker(0), worker(1, "registry#image")])))
     return job
 

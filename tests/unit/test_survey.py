@@ -26,6 +26,7 @@ IPV6 = (roce("mlx5_0", "eth0", ["fe80::1", "fd00::1"]),)
 FABRIC = site(fabric=Fabric())
 JOB = {
     "job_id": "1",
+    "supervisor_host": "n0",
     "output_dir": "/o",
     "scratch": "/s",
     "python": "python3",

@@ -158,10 +158,11 @@ def test_the_time_of_keep(text, seconds):
 def test_a_job_warns_once_before_each_time_limit_and_an_idle_one_ends_before_it(monkeypatch):
     now, times, warned = [0], [0, 3600], []
     monkeypatch.setattr(clock, "time", SimpleNamespace(time=lambda: now[0], monotonic=lambda: now[0]))
-    record = SimpleNamespace(add=lambda event, message, kind: warned.append((now[0], kind)))
+    record = SimpleNamespace(add=lambda event, kind="", **more: kind and warned.append((now[0], kind)))
     own = clock.Clock(record, SimpleNamespace(times=lambda: tuple(times)))
     for now[0] in range(0, 7200, 20):
         times[1] = 7200 if now[0] >= 3300 else 3600
+        own.follow_time_limit()
         own.warn_of_time_limit()
         if own.has_run_out(86400):
             break
