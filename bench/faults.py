@@ -10,7 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -84,16 +85,18 @@ def healthy(login: Pdctl, lab: Lab) -> int:
 def kinds(login: Pdctl, lab: Lab) -> int:
     """Faults that could pass for success, and troubles that could fail a healthy job."""
     trials = [partial(trial, login, ["--wait"]) for trial in silent_faults.ALL]
-    wrong = 0
-    for trial in [*trials, *(partial(trial, login, lab) for trial in troubles.ALL)]:
-        try:
-            trial()
-            outcome = "right"
-        except AssertionError as error:
-            outcome, wrong = f"WRONG\n{error}", wrong + 1
-            lab.clear()
-        print(f"{trial.func.__name__.replace('_', ' ')}: {outcome}", flush=True)
-    return wrong
+    trials += [partial(trial, login, lab) for trial in troubles.ALL]
+    return sum(_is_wrong(trial.func.__name__.replace("_", " "), trial, lab) for trial in trials)
+
+
+def _is_wrong(name: str, trial: Callable[[], str | None], cluster: Lab | Guests) -> bool:
+    try:
+        outcome, is_wrong = trial() or "right", False
+    except AssertionError as error:
+        outcome, is_wrong = f"WRONG\n{error}", True
+        cluster.clear()
+    print(f"{name}: {outcome}", flush=True)
+    return is_wrong
 
 
 def interrupts(login: Pdctl, lab: Lab) -> int:
@@ -106,13 +109,7 @@ def rdma(login: Pdctl, lab: Lab) -> int:
     wrong = 0
     for (count, rails), trials in rdma_faults.TRIALS.items():
         with Guests(count, rails) as guests:
-            for trial in trials:
-                try:
-                    trial(guests)
-                    outcome = "right"
-                except AssertionError as error:
-                    outcome, wrong = f"WRONG\n{error}", wrong + 1
-                print(f"{trial.__name__.replace('_', ' ')}: {outcome}", flush=True)
+            wrong += sum(_is_wrong(one.__name__.replace("_", " "), partial(one, guests), guests) for one in trials)
     return wrong
 
 
@@ -123,17 +120,15 @@ def _large_lab() -> Iterator[tuple[Pdctl, Lab]]:
 
 
 def nodes(login: Pdctl, lab: Lab) -> int:
-    """This part and the next have a lab of their own."""
-    wrong = 0
-    with _large_lab() as (login, lab):
-        for seed in range(node_losses.RUNS):
-            try:
-                outcome = node_losses.strike(login, lab, seed)
-            except AssertionError as error:
-                outcome, wrong = f"WRONG\n{error}", wrong + 1
-            lab.clear()
-            print(f"seed {seed}: {outcome}", flush=True)
-    return wrong
+    """This part and the next have labs of their own. These jobs mostly wait, so three run at once."""
+
+    def every_third(first: int) -> int:
+        with _large_lab() as (login, lab):
+            seeds = range(first, node_losses.RUNS, 3)
+            return sum(_is_wrong(f"seed {seed}", partial(node_losses.strike, login, lab, seed), lab) for seed in seeds)
+
+    with ThreadPoolExecutor(3) as pool:
+        return sum(pool.map(every_third, range(3)))
 
 
 def sglang_nodes(login: Pdctl, lab: Lab) -> int:

@@ -48,6 +48,7 @@ def strike(login: Pdctl, lab: Lab, seed: int) -> str:
     lab.final_state(run)
     run.assert_nothing_left()
     assert [name for name in lab.containers() if not name.startswith(victim)] == [], run.story()
+    lab.clear()
     return f"{phase}, {fault} {victim} of {len(hosts)} with {spares} spare: {outcome}"
 
 

@@ -126,7 +126,9 @@ def test_a_store_moves_to_the_spare(login, lab):
     run = serving(login, changed(WITH_SPARE, roles={"decode": {"workers": 1}}, services=[MASTER, store]))
     name = next(event["process"] for event in run.events("started") if event["process"].startswith("store"))
     kept = [run.pid(name) for name in ("prefill-0", "decode-0")]
-    lab.kill(dead := node_of(run, name))
+    # The master still lists its segment, which must not fail the check of the new one.
+    lab.hang(dead := node_of(run, name))
+    lab.give_up(dead)
     spare = run.await_event("node_lost", node=dead)["spare"]
     assert ready(login, run)["whole"] and node_of(run, name) == spare
     assert kept == [run.pid(name) for name in ("prefill-0", "decode-0")]

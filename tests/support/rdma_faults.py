@@ -162,13 +162,23 @@ def a_bond_that_goes_down_shows_in_the_status_and_then_fails_the_job(guests):
     assert (cause["kind"], cause["node"]) == ("rdma_port_down", "node02") and "repaired" in cause["fix"]
 
 
+def with_a_spare():
+    """The workers share node01, node02 is the spare, and the others have a store each."""
+    roles = {"prefill": {"gpus": 2}, "decode": {"gpus": 2, "nodes": "colocate"}}
+    more = {"services": [MASTER, changed(RDMA_STORE, nodes=2)], "health_check": {"max_attempts": 120}}
+    return changed(MOCKER, more, roles=roles, resources={"spare_nodes": 1})
+
+
+def the_node_that_filters_gives_its_place_to_a_spare(guests):
+    with filtered(guests, "node04"):
+        (run,) = guests.login(fabric={}).launch(with_a_spare(), "--serve-only")
+        run.await_event("serving", HANG_SECONDS)
+        assert [(lost["node"], lost["spare"]) for lost in run.events("node_lost")] == [("node04", "node02")]
+
+
 def a_store_whose_bond_goes_down_moves_to_a_spare(guests):
     login = guests.login(fabric={})
-    store = {"MOONCAKE_GLOBAL_SEGMENT_SIZE": "16mb"}
-    recipe = changed(MOCKER, roles={"prefill": {"gpus": 2}, "decode": {"gpus": 2, "nodes": "colocate"}})
-    services = [MASTER, changed(RDMA_STORE, nodes=2, env=store)]
-    recipe = changed(recipe, resources={"spare_nodes": 1}, services=services, health_check={"max_attempts": 120})
-    (run,) = login.launch(recipe, "--serve-only")
+    (run,) = login.launch(with_a_spare(), "--serve-only")
     spare = run.await_event("surveyed", HANG_SECONDS)["nodes"][1]
     run.await_event("serving", HANG_SECONDS)
     kept, packets = run.pid("prefill-0"), guests.packets(spare)
@@ -321,6 +331,7 @@ TRIALS = {
     (4, 1): (
         the_node_that_filters_is_found_and_left_out_of_the_next_attempt,
         doctor_finds_the_node_that_filters,
+        the_node_that_filters_gives_its_place_to_a_spare,
         a_store_whose_bond_goes_down_moves_to_a_spare,
         on_nfs_every_command_sees_at_once_what_another_client_wrote,
     ),

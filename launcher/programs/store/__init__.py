@@ -2,6 +2,7 @@
 
 import re
 
+from launcher.step_io import is_absent
 from launcher.web import fetch
 
 NO_DEVICE_FIX = (
@@ -26,8 +27,11 @@ def segments_named_in(log: str) -> set[str]:
 
 
 def segments(metrics_url: str) -> list[str]:
-    """Return the names of the mounted segments. A large one is mounted in parts, which share a name."""
+    """Return the names of the mounted segments. A large one is mounted in parts, which share a name.
+
+    The master lists those of a lost node for some seconds more.
+    """
     status, text = fetch(metrics_url.rpartition("/")[0] + "/get_all_segments")
     if status != 200:
         raise OSError(f"the master answers {status} when asked for its segments")
-    return sorted(set(text.split()))
+    return sorted({name for name in text.split() if not is_absent(f"tcp://{name}")})
