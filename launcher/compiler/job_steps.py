@@ -50,8 +50,6 @@ def with_job_steps(plan: Plan) -> Plan:
     parent = (cat("--parent=", SUPERVISOR_PID),) if plan.local else ()
     argv = (*program("sentinel"), cat("--mark=", MARK), cat("--scratch=", SCRATCH), *parent)
     steps = [*job_watchers(plan, "sentinel", argv), *plan.steps]
-    if plan.recovery:
-        steps += job_watchers(plan, DEPUTY, (*program(DEPUTY), JOB_ID, SUPERVISOR_HOST, OUTPUT_DIR), stop_seconds=0)
     if owners := list(_owners(plan)):
         # No work is done before the servers are known to be the job's own.
         names = [step.name for step in owners]
@@ -64,6 +62,7 @@ def with_job_steps(plan: Plan) -> Plan:
         needed += everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
     if plan.recovery:
         needed += everywhere(plan, Step(HEARTBEAT, HEARTBEAT, "survey", 0, ("bash", "-c", _BEAT), "", "watcher"))
+        needed += job_watchers(plan, DEPUTY, (*program(DEPUTY), JOB_ID, SUPERVISOR_HOST, OUTPUT_DIR))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)

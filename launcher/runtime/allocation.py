@@ -52,7 +52,9 @@ class Allocation:
         # Enroot's hooks read the job's variables, and a container may mount the job's files, so both come first.
         self.adopt(plan)
         supervisor.roll.pings = [step.on([node]) for step in plan.at("needed", "ping") for node in step.nodes]
-        supervisor.roll.listen(plan.at("needed", HEARTBEAT))
+        # The user's allocation is never cancelled. There, the script that started the supervisor ends its steps.
+        deputies = () if plan.job.allocation else supervisor.needed(plan, DEPUTY)
+        supervisor.roll.listen((*plan.at("needed", HEARTBEAT), *deputies))
         self._start_keepers(plan)
         early = early_survey(self.asking(plan.settled()), supervisor.run)
         plan = self.ports.choose(plan, early)
@@ -137,9 +139,6 @@ class Allocation:
 
         No proxy is given a router on a lost host, or one of those that are `away`.
         """
-        if plan.job.allocation:
-            # The user's allocation is never cancelled. There, the script that started the supervisor ends its steps.
-            plan = plan.with_steps(step for step in plan.steps if step.role != DEPUTY)
         bound = self.provenance.listing_packages(bind(replace(plan, origin=None), facts or self._facts(plan, ())))
         if not (shunned := [*self.supervisor.lost_addresses, *(self.addresses(plan, away) if away else ())]):
             return bound

@@ -80,7 +80,7 @@ def test_a_spare_takes_over_from_a_node_that_hangs_and_the_next_loss_is_named(lo
     spare = run.events("surveyed")[0]["nodes"][-1]
     eventually(lambda: lab.unpacked()[spare, "one.sqsh"])
     with Traffic(login, run) as traffic:
-        lab.hang(hung)
+        lab.freeze(hung)
         run.await_event("node_lost", node=hung, spare=spare)
         status = ready(login, run)
         assert run.events("healed") and (status["whole"], status["url"]) == (True, traffic.url)
@@ -159,6 +159,18 @@ def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab):
     lab.revive()
     assert lab.final_state(run) != "COMPLETED"
     run.assert_nothing_left()
+
+
+def test_a_job_whose_supervisor_is_lost_before_its_survey_has_ended_gives_its_nodes_back(login, lab):
+    login.write("srtslurm.yaml", {"default_bash_preamble": "sleep 600"})
+    (run,) = login.launch(WITH_SPARE, "--serve-only")
+    head = run.await_event("job_started")["host"]
+    eventually(lambda: "deputy-0" in lab.slurm("squeue", "-hs", "-j", run.id, "-o", "%j"))
+    run.await_event("started", process="survey-0")
+    lab.kill(head)
+    lab.give_up(head)
+    assert run.await_event("ended")["cause"]["node"] == head and not run.events("surveyed")
+    assert lab.final_state(run) == "CANCELLED"
 
 
 def test_a_node_that_the_survey_blames_gives_its_place_to_a_spare(login, lab):

@@ -53,9 +53,15 @@ class Lab:
         self._killed.add(node)
         self("kill-node", node)
 
-    def hang(self, node):
+    def freeze(self, node):
+        """Only for a minute: the nodes share their processes, so the others' sentinels find these stopped."""
         self._hung.add(node)
         self("hang-node", node)
+
+    def hang(self, node):
+        """Let it fall silent for good. No peer sees a socket close."""
+        self.freeze(node)
+        self.kill(node)
 
     def give_up(self, node):
         """Do what Slurm does after SlurmdTimeout. A short timeout would also lose nodes that are only slow."""

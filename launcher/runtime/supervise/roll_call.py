@@ -67,6 +67,7 @@ class RollCall:
         self._asked = -math.inf
 
     def listen(self, heartbeats: Iterable[Step]) -> None:
+        """Run steps beside the supervisor's loop until `stop`, and again if they end."""
         for step in filter(None, map(self._spawner.binding.narrowed, heartbeats)):
             handle = self._start(step, subprocess.PIPE)
             self._heartbeats[step.name] = step, handle, time.monotonic()
