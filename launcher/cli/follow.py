@@ -124,7 +124,8 @@ def _show_points(points: Sequence[Point], out: Output) -> None:
         }
         rows = []
         for p in points:
-            figures = (format(p.result[key], spec) if key in p.result else "-" for key, spec in columns.values())
+            known = p.result if p.has_figures else {"max_concurrency": p.concurrency}
+            figures = (format(known[key], spec) if key in known else "-" for key, spec in columns.values())
             notes = ["INVALID"] * bool(p.reason) + [_NOTES.get(mark, mark) for mark in p.marks if mark not in _OF_JOBS]
             hits, *_, ceiling = cache_cells(p)[:5]
             rows.append([*figures, *[hits, ceiling] * has_hits, ", ".join(notes)])

@@ -125,6 +125,11 @@ class Point:
         return self.result.get(MEASURED_AGAIN) is True
 
     @property
+    def has_figures(self) -> bool:
+        """A point that a lost node cut short has only zeros in their place."""
+        return not self.is_measured_again or bool(self.result.get("duration"))
+
+    @property
     def is_searched(self) -> bool:
         return self.result.get(SEARCHED) is True
 

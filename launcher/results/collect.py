@@ -107,7 +107,7 @@ def points_of(run: Run, skipped: list[tuple[Path, str]] | None = None) -> list[R
         known: dict[str, Any] = {
             "key": key,
             "marks": in_order(point.marks, run.marks, _unstated_marks(point, key), ["disturbed"] * bool(incidents)),
-            "metrics": {**(gpus.rates(point.result) if gpus else {}), **point.metrics},
+            "metrics": {**(gpus.rates(point.result) if gpus and point.has_figures else {}), **point.metrics},
             "incidents": incidents,
         }
         points.append(RunPoint(**vars(point) | known, run=run, gpus=gpus))

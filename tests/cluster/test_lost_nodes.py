@@ -252,3 +252,20 @@ def test_a_run_in_the_users_allocation_heals_and_never_ends_that(login, lab):
     assert (cause["kind"], cause["node"]) == ("node_lost", head)
     run.assert_nothing_left()
     assert lab.queue() == [held]
+
+
+def test_a_kept_job_that_lacks_a_worker_waits_for_an_update_that_finds_it_room(login, lab):
+    roles = {"prefill": {"workers": 2, "gpus": 2}, "decode": {"workers": 1, "gpus": 2, "critical": True}}
+    sessions = {"shared": 64, "first": 64, "turn": 16, "turns": 3, "output": 8, "think": "0.1s"}
+    benchmark = {"type": "sessions", "sessions": sessions, "concurrencies": [2], "duration": "2s"}
+    (run,) = login.launch(changed(SURVIVOR, roles=roles, benchmark=benchmark), "--keep", "10m")
+    run.await_event("kept")
+    lab.kill(dead := node_of(run, "decode-0"))
+    lab.give_up(dead)
+    assert run.await_event("deployment_failed")["cause"]["node"] == dead
+    prefill = run.pid("prefill-0")
+    assert login.refusal("update", run.id)["code"] == "more-nodes"
+    assert login.update(run, "roles.prefill.workers=1")["start"] == ["decode-0"]
+    assert ready(login, run)["whole"] and run.pid("prefill-0") == prefill
+    assert login("bench", run.id, "--json").objects[0]["ranked"]
+    end(login, lab, run)
