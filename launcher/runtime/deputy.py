@@ -16,7 +16,7 @@ from launcher.files import look_again
 from launcher.runtime.events import EventLog, read_events
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import has_lost_node, run_slurm
-from launcher.runtime.supervise.roll_call import Loss, cause_of
+from launcher.runtime.supervise.roll_call import LostHost, cause_of
 
 #: The nodes take turns, so that Slurm is asked once in so long, whatever the job's size.
 _ASK_SECONDS = 10
@@ -41,6 +41,9 @@ def main(argv: list[str]) -> int:
 
 def _record(events: Path, host: str) -> None:
     if not any(event["event"] == "ended" for event in read_events(look_again(events))[-1:]):
-        cause, record = cause_of([Loss(host, "was given up by Slurm, and ran the job's supervisor")]), EventLog(events)
+        cause, record = (
+            cause_of([LostHost(host, "was given up by Slurm, and ran the job's supervisor")]),
+            EventLog(events),
+        )
         for kind in ("verdict", "ended"):
             record.add(kind, state="failed", cause=cause.to_json())

@@ -140,8 +140,19 @@ def test_nginx_stops_sending_to_a_lost_router(login, lab):
     run = serving(login, changed(WITH_SPARE, frontend=several))
     routers = {e["node"] for e in run.events("started") if e["role"] == "frontend"}
     dead = next(node for node in (node_of(run, "decode-0"), node_of(run, "prefill-0")) if node in routers)
+
+    def is_listed():
+        return f" 10.77.0.{int(dead[-2:])}:" in run.log("nginx.conf")
+
     with Traffic(login, run) as traffic:
+        # A node that is only silent for a while gets its requests back.
+        lab.freeze(dead)
+        eventually(lambda: not is_listed())
+        lab.revive()
+        eventually(is_listed)
+        assert run.events("node_lost") == []
         lab.hang(dead)
+        lab.give_up(dead)
         run.await_event("healed")
         traffic.await_answers(12)
     assert ready(login, run)["url"] == traffic.url
@@ -159,6 +170,14 @@ def test_a_job_fails_with_the_name_of_a_node_that_cannot_move(login, lab):
     lab.revive()
     assert lab.final_state(run) != "COMPLETED"
     run.assert_nothing_left()
+
+
+def test_no_spare_can_take_the_jobs_address(login, lab):
+    run = serving(login, changed(WITH_SPARE, frontend={"placement": {"node": "first_decode"}}))
+    lab.kill(dead := node_of(run, "frontend-0"))
+    lab.give_up(dead)
+    cause = run.await_event("ended")["cause"]
+    assert (cause["kind"], cause["node"]) == ("node_lost", dead) and "cannot move" in cause["message"]
 
 
 def test_a_job_whose_supervisor_is_lost_before_its_survey_has_ended_gives_its_nodes_back(login, lab):

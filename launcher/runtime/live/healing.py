@@ -19,7 +19,7 @@ from launcher.runtime.live.redeploy import vacating
 from launcher.runtime.live.repairs import Repairs, repairs_for
 from launcher.runtime.live.rerouting import divert, tell_routers, until_ready, was_told
 from launcher.runtime.supervise.child import Child
-from launcher.runtime.supervise.roll_call import Loss, cause_of, may_be_effect
+from launcher.runtime.supervise.roll_call import LostHost, cause_of, may_be_effect
 from launcher.runtime.survey.run import BadNodes
 from launcher.step_io import INTERRUPTED_AT
 from launcher.steps import CANARY, Step
@@ -43,12 +43,12 @@ class Healer:
         self._plan, self._is_down = plan, is_down
         self._mending: Iterator[None] | None = None
         self._is_diverted = False
-        self._unsurveyed: list[Loss] = []
+        self._unsurveyed: list[LostHost] = []
         #: The steps that are on their way back, and the routers that still have a lost node's address.
         self._returning: set[str] = set()
         self.stale: set[str] = set()
         #: The last losses, and when they were dealt with; and the dead hosts on which steps may still run.
-        self._latest: tuple[Sequence[Loss], float] = (), 0.0
+        self._latest: tuple[Sequence[LostHost], float] = (), 0.0
         self._uncleared: set[str] = set()
         self._supervisor.excuse, self._supervisor.rebound = self._excuse, self._rebound
         self._supervisor.url = lambda: str(allocation.bound(plan()).url) if self._latest[0] else ""
@@ -114,7 +114,7 @@ class Healer:
         is_recent = latest and time.monotonic() - when < _EFFECT_SECONDS and child.started < when
         return cause_of(latest, cause) if cause and is_recent and may_be_effect(cause) else cause
 
-    def _unfit(self, child: Child, cause: Cause) -> list[Loss]:
+    def _unfit(self, child: Child, cause: Cause) -> list[LostHost]:
         """Return the nodes that are alive, are to blame for a failure, and can be replaced."""
         plan, binding = self._plan(), self._supervisor.spawner.binding
         found = spares.blamed_by(cause) or self._cut_off(0)
@@ -123,10 +123,10 @@ class Healer:
             found = list(spares.without_gpus(self._allocation, plan, nodes))
         return found if found and self._can_replace([loss.host for loss in found]) else []
 
-    def _cut_off(self, seconds: float = _PORT_SECONDS) -> list[Loss]:
+    def _cut_off(self, seconds: float = _PORT_SECONDS) -> list[LostHost]:
         for suspect in self._supervisor.suspects:
             if suspect.kind == "rdma_port_down" and suspect.seconds >= seconds and self._can_replace([suspect.node]):
-                return [Loss(suspect.node, "has no RDMA port left", suspect.seconds, is_dead=False)]
+                return [LostHost(suspect.node, "has no RDMA port left", suspect.seconds, is_dead=False)]
         return []
 
     def _fixed(self, is_dead: bool) -> set[int]:
@@ -168,7 +168,7 @@ class Healer:
         workers = (step for step in plan.steps if step.worker and step.name in absent and not supervisor.has_served)
         return indispensable(plan, absent | supervisor.absent) or next(workers, None)
 
-    def _lose(self, losses: Sequence[Loss], failed: Child | None = None, seen: Cause | None = None) -> None:
+    def _lose(self, losses: Sequence[LostHost], failed: Child | None = None, seen: Cause | None = None) -> None:
         allocation, supervisor, plan = self._allocation, self._supervisor, self._plan()
         spawner, hosts = supervisor.spawner, [loss.host for loss in losses]
         if not allocation.surveys and len(self._unsurveyed) + len(losses) <= len(plan.spares):
@@ -201,7 +201,7 @@ class Healer:
             raise BadNodes(replace(cause, message=cause.message + ", and what runs there cannot move" * bool(fixed)))
         self._repair(plan, repairs, time.time() - max(loss.seconds for loss in losses), is_gated)
 
-    def _rebind(self, plan: Plan, loss: Loss, moves: dict[int, int]) -> dict[str, object]:
+    def _rebind(self, plan: Plan, loss: LostHost, moves: dict[int, int]) -> dict[str, object]:
         """Return what the record is to say of the loss."""
         allocation, spawner = self._allocation, self._supervisor.spawner
         node = spawner.hosts.index(loss.host)
@@ -216,7 +216,7 @@ class Healer:
         seconds = round(loss.seconds, 3)
         return {"message": message, "node": loss.host, "spare": spare, "processes": lost, "seconds": seconds}
 
-    def _record_workers(self, losses: Sequence[Loss], repairs: Repairs) -> None:
+    def _record_workers(self, losses: Sequence[LostHost], repairs: Repairs) -> None:
         names = repairs.hit.union(step.name for step in repairs.again)
         steps = (self._supervisor.children[name].process for name in sorted(names))
         seconds, message = round(max(loss.seconds for loss in losses), 3), cause_of(losses).message

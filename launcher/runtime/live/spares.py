@@ -8,7 +8,7 @@ from launcher.plan import Plan
 from launcher.runtime.allocation import Allocation
 from launcher.runtime.binding import swapping
 from launcher.runtime.diagnose import Cause
-from launcher.runtime.supervise.roll_call import Loss
+from launcher.runtime.supervise.roll_call import LostHost
 from launcher.runtime.survey import verify
 from launcher.runtime.survey.gpus import domain_of
 from launcher.runtime.survey.run import survey_again
@@ -46,12 +46,12 @@ def _peers(plan: Plan, node: int) -> set[int]:
     return {peer for group in groups if node in group for peer in group} - {node}
 
 
-def blamed_by(cause: Cause) -> list[Loss]:
+def blamed_by(cause: Cause) -> list[LostHost]:
     why = f"is unfit: {cause.message.removeprefix(','.join(cause.blamed) + ': ')}"
-    return [Loss(host, why, is_dead=False) for host in cause.blamed]
+    return [LostHost(host, why, is_dead=False) for host in cause.blamed]
 
 
-def without_gpus(allocation: Allocation, plan: Plan, nodes: Sequence[int]) -> Iterator[Loss]:
+def without_gpus(allocation: Allocation, plan: Plan, nodes: Sequence[int]) -> Iterator[LostHost]:
     """Survey the nodes of a worker that has failed, and yield those that have lost a GPU or their NVLink domain."""
     needs, before = plan.node_needs, allocation.surveys
     asked = [node for node in nodes if needs[node].gpus]
@@ -62,6 +62,6 @@ def without_gpus(allocation: Allocation, plan: Plan, nodes: Sequence[int]) -> It
         )
         needs_domain = plan.survey.nvlink_transfer or _peers(plan, node)
         if now and not was:
-            yield Loss(found["node"], f"has lost a GPU: {now[0]}", is_dead=False)
+            yield LostHost(found["node"], f"has lost a GPU: {now[0]}", is_dead=False)
         elif needs_domain and found["gpus"] and domain_of(before[node]) not in ("", domain_of(found)):
-            yield Loss(found["node"], "has left its NVLink domain", is_dead=False)
+            yield LostHost(found["node"], "has left its NVLink domain", is_dead=False)

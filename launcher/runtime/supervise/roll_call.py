@@ -35,7 +35,7 @@ _SILENT_SECONDS, _AGAIN_SECONDS = 5, 30
 _SLURMS_WORD = re.compile(r"srun: error: Node failure on ([\w.-]+)")
 
 
-class Loss(NamedTuple):
+class LostHost(NamedTuple):
     """A host that is of no more use to the job."""
 
     host: str
@@ -50,7 +50,7 @@ def may_be_effect(cause: Cause) -> bool:
     return cause.kind in _EFFECTS or (cause.kind in BY_KIND and BY_KIND[cause.kind].may_be_effect)
 
 
-def cause_of(losses: Sequence[Loss], then: Cause | None = None) -> Cause:
+def cause_of(losses: Sequence[LostHost], then: Cause | None = None) -> Cause:
     hosts, evidence = ",".join(loss.host for loss in losses), (f"then {then.message}",) if then else ()
     return Cause("node_lost", f"{hosts} {losses[0].why}", BY_KIND["node_lost"].fix, None, hosts, evidence)
 
@@ -85,7 +85,7 @@ class RollCall:
     def is_back(self, host: str) -> bool:
         return time.monotonic() - self._heard.get(host, -math.inf) < _SILENT_SECONDS
 
-    def news(self, is_worth_asking: Callable[[Sequence[str]], bool]) -> list[Loss]:
+    def news(self, is_worth_asking: Callable[[Sequence[str]], bool]) -> list[LostHost]:
         """Return the hosts that have been lost. For a silent one that `is_worth_asking`, that takes a while."""
         now, heard = time.monotonic(), dict(self._heard)
         beats = list(self._heartbeats.values())
@@ -102,7 +102,7 @@ class RollCall:
         self._asked = self._asked if losses else now
         return losses
 
-    def call(self) -> list[Loss]:
+    def call(self) -> list[LostHost]:
         """Return the hosts that are lost by now. If none is, this takes a heartbeat."""
         if not self._heartbeats:
             return self._ask(self._others())
@@ -127,13 +127,13 @@ class RollCall:
         binding = self._spawner.binding
         return [host for host in binding.hosts if host not in (self._spawner.own_host, *binding.lost)]
 
-    def _slurms(self) -> list[Loss]:
+    def _slurms(self) -> list[LostHost]:
         return [self._loss(host, "was given up by Slurm") for host in self._others() if host in self._given_up]
 
-    def _loss(self, host: str, why: str) -> Loss:
-        return Loss(host, why, time.monotonic() - self._heard.get(host, time.monotonic()))
+    def _loss(self, host: str, why: str) -> LostHost:
+        return LostHost(host, why, time.monotonic() - self._heard.get(host, time.monotonic()))
 
-    def _ask(self, hosts: Sequence[str]) -> list[Loss]:
+    def _ask(self, hosts: Sequence[str]) -> list[LostHost]:
         """If no node answers, then the controller is away or the job is ending, and none is to blame."""
         spawner, began, calls = self._spawner, time.monotonic(), dict[str, subprocess.Popen[bytes]]()
         witness = next((host for host in spawner.hosts if host not in (*hosts, *spawner.binding.dead)), None)
