@@ -73,9 +73,10 @@ class Lab:
         while self._hung:
             self("wake-node", self._hung.pop())
         if self._killed:
+            # Slurm would otherwise take a minute or more to find that their jobs have ended.
+            for state in ("DOWN", "RESUME"):
+                self.slurm("scontrol", "update", f"NodeName={','.join(self._killed)}", f"State={state}", "Reason=Lab")
             self._killed.clear()
-            if down := set(self.slurm("sinfo", "-hN", "-t", "down", "-o", "%N").split()):
-                self.slurm("scontrol", "update", f"NodeName={','.join(down)}", "State=RESUME")
             self("up")
 
     def unpacked(self):

@@ -45,6 +45,7 @@ def lose_nodes(login, lab, router, **faults):
     login("cancel", run.id)
     run.await_event("ended")
     lab.revive()
+    assert lab.final_state(run) == "CANCELLED"
     run.assert_nothing_left()
     return healed
 
