@@ -18,7 +18,7 @@ from launcher.holes import (
     refs_in,
 )
 from launcher.plan import Needs, Plan
-from launcher.steps import CANARY, DEPUTY, HEARTBEAT, UNPACK, Container, Step, own_step, program
+from launcher.steps import CANARY, DEPUTY, HEARTBEAT, UNPACK, Container, Shell, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
@@ -42,6 +42,8 @@ echo "pdctl: opened on $SLURMD_NODENAME: $shell, $root"
 """
 #: `runtime.supervise.roll_call` listens to this.
 _BEAT = 'while echo "alive $SLURMD_NODENAME"; do sleep 1; done'
+#: The deputies take turns, and none starts Python while the job's first steps do.
+_IN_TURN = Shell("its turn", "sleep $((10 * SLURM_PROCID + 5))")
 #: One node's failure must not interrupt the others.
 _EACH_BY_ITSELF = ("--kill-on-bad-exit=0", "--wait=0")
 
@@ -62,7 +64,8 @@ def with_job_steps(plan: Plan) -> Plan:
         needed += everywhere(plan, Step("ping", "ping", "survey", 0, ("true",), "", "task"))
     if plan.recovery:
         needed += everywhere(plan, Step(HEARTBEAT, HEARTBEAT, "survey", 0, ("bash", "-c", _BEAT), "", "watcher"))
-        needed += job_watchers(plan, DEPUTY, (*program(DEPUTY), JOB_ID, SUPERVISOR_HOST, OUTPUT_DIR))
+        deputy = (*program(DEPUTY), JOB_ID, SUPERVISOR_HOST, OUTPUT_DIR)
+        needed += job_watchers(plan, DEPUTY, deputy, shell=(_IN_TURN,))
     # The supervisor clears only its own node's scratch.
     if not plan.local and any(SCRATCH in refs_in(s.argv) for s in plan.steps if s.node == 0 and not s.container):
         remove = ("rm", "-rf", SCRATCH)

@@ -28,10 +28,8 @@ def main(argv: list[str]) -> int:
     parser.add_argument("host", help="the supervisor's")
     parser.add_argument("output", type=Path)
     args = parser.parse_args(argv)
-    turn, nodes = int(os.environ.get("SLURM_PROCID", 0)), int(os.environ.get("SLURM_NTASKS", 1))
-    time.sleep(_ASK_SECONDS * turn)
     while not has_lost_node(args.job, args.host):
-        time.sleep(_ASK_SECONDS * nodes)
+        time.sleep(_ASK_SECONDS * int(os.environ.get("SLURM_NTASKS", 1)))
     with contextlib.suppress(OSError):
         _record(RunDir(args.output, args.job).events, args.host)
     while run_slurm("scancel", args.job).returncode:
