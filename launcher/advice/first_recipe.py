@@ -39,7 +39,7 @@ _COMMENTS = {
     "roles": "`args` are SGLang's own flags. For a larger worker, raise `gpus` and the parallel sizes together.",
     "benchmark": "To serve until you cancel the job, launch with --serve-only.",
     "tune": "The shapes among which pdctl tune finds the best split. pdctl launch runs `roles` as they are.",
-    "override_store": "Sessions on HiCache and a store. Commands take this variant, unless given FILE:base.",
+    "override_store": "Commands take this variant, unless given FILE:base. To tune it, remove its `tune: null`.",
 }
 
 
@@ -174,6 +174,7 @@ class RecipeDrafter:
             "services": [{"name": "mooncake-master", "type": "mooncake-master"}, store_service(transport, 0.8 * room)],
             "benchmark": dict.fromkeys(("isl", "osl", "limits"))
             | {"type": "sessions", "sessions": sessions, "concurrencies": levels},
+            "tune": None,
         }
 
 

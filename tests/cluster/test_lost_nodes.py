@@ -1,5 +1,7 @@
 """Jobs that lose a node, on the lab with mockers."""
 
+import shutil
+
 from tests.support import sysfs
 from tests.support.command import BIN, eventually
 from tests.support.lab import fake_image
@@ -118,7 +120,8 @@ def test_a_point_that_a_loss_disturbed_is_measured_again(login, lab):
     assert spoilt["measured_again"] and spoilt["concurrency"] in (2, 3)
     assert {row["gpus"] for row in rows} == {12}
     assert [event["begins"] for event in run.events("progress") if "begins" in event].count(1) == 1
-    login("report", run.id, "--baseline", run.id)
+    baseline = shutil.copytree(run.path, login.cwd / "earlier" / run.id, symlinks=True)
+    login("report", run.id, "--baseline", baseline, "--fail-if-worse", "3%")
 
 
 def test_a_store_moves_to_the_spare(login, lab):

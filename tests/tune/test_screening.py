@@ -1,6 +1,7 @@
 """`concurrencies: auto` for sessions: its screens and full points, its early ends, and its two clients."""
 
 import json
+import shutil
 from dataclasses import replace
 
 from hypothesis import given
@@ -113,7 +114,8 @@ def test_screens_are_marked_and_kept_from_harnesses_the_ranking_and_the_gate(tmp
         (3, True, False, False),
     ]
     assert not any(row["warnings"] for row in rows)
-    assert launcher.gate(ran.logs, baseline=ran.logs, fail_if_worse="3%")["passed"]
+    baseline = shutil.copytree(ran.logs, tmp_path / "earlier" / tmp_path.name / "logs")
+    assert launcher.gate(ran.logs, baseline=baseline, fail_if_worse="3%")["passed"]
 
 
 def test_a_screen_that_is_plainly_past_a_limit_ends_early_and_fails_nothing(tmp_path):
