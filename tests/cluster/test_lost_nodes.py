@@ -259,6 +259,16 @@ print(json.dumps([status.whole, status.lost_nodes, found["workers"][-1]["node"],
     assert login.shell(BIN / "python", "-c", script).objects == [[True, [dead], spare, True]]
 
 
+def test_a_job_that_has_healed_is_still_whole_after_an_update(login, lab):
+    image = fake_image(login.cwd / "one.sqsh", PATH=f"{BIN}:/usr/sbin:/usr/bin:/bin")
+    run = serving(login, changed(WITH_SPARE, model={"container": image}))
+    lab.kill(dead := node_of(run, "decode-1"))
+    lab.give_up(dead)
+    run.await_event("healed")
+    login.update(run, "roles.decode.env.ONE=1")
+    assert (status := login.status(run))["whole"], status["detail"]
+
+
 def test_a_run_in_the_users_allocation_heals_and_never_ends_that(login, lab):
     held = login.shell("salloc", "--no-shell", "--no-kill", "--nodes=5", "--gpus-per-node=4", "--time=30").err.split()
     held = held[held.index("allocation") + 1]

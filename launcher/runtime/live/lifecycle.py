@@ -305,7 +305,9 @@ class Lifecycle:
         old, self._plan, self._setup_round, self._down = self._plan, plan, setup_round, None
         self._revision = self._benchmarks.revision = revision
         self._owed = _benchmarks_of(plan)[self._begun :] if self._owed else []
-        absent = sorted(absent_steps(plan, lost))
+        # A host that a spare has replaced still has that spare's checks in the Plan, and nothing lacks them.
+        services = {step.name for step in plan.steps if step.serves and not step.is_task}
+        absent = sorted(services & absent_steps(plan, lost))
         self._record.add("update_started", request=request.id, revision=revision, absent=absent, **change._asdict())
         self._is_starting, self._is_counting_traffic = True, False
         with allocation.provenance.deploying(plan, revision, change.start):
