@@ -86,6 +86,9 @@ def main(argv: list[str]) -> int:
         if not transport_is_acceptable(args):
             return 1
         _try_out(args)
+        # A worker can be healthy just before it registers. Now that each has answered, one too many is a dead one.
+        for router in args.router if args.exact and args.registry == "dynamo" else ():
+            _until(_missing_workers, REGISTRIES[args.registry], router, args.prefill, args.decode, args.exact)
     except KeyRefused as refusal:
         sent = "refuses the recipe's API key" if authorization() else "asks for an API key, and the recipe names none"
         fix = "write the same api-key in each role's args, and in frontend.args if the job has a router"
