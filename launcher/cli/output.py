@@ -7,9 +7,11 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
+from launcher.cli.columns import laid_out, wrapped
 from launcher.diagnostics import Diagnostic
 
 _COLOURS = {"error": 31, "warning": 33, "note": 36}
+_NARROWEST = 30
 
 
 class CannotPrint(Exception):
@@ -47,12 +49,25 @@ class Output:
     def is_terminal(self) -> bool:
         return self.prose.isatty() and os.environ.get("TERM") != "dumb"
 
+    @property
+    def width(self) -> int | None:
+        """The columns to fit. A pipe has no limit, so that each row and sentence stays one line for `grep`."""
+        with contextlib.suppress(ValueError, OSError):
+            columns = int(os.environ.get("COLUMNS") or os.get_terminal_size(self.prose.fileno()).columns)
+            return max(columns, _NARROWEST) if columns > 0 else None
+        return None
+
     def say(self, text: str = "") -> None:
         show(text, self.prose)
 
     def tell(self, text: str) -> None:
         """Say one line, which may hold a user's text."""
         self.say(printable(text))
+
+    def paragraph(self, text: str, indent: str = "") -> None:
+        """Say a sentence or more, which may hold a user's text, wrapped to the width."""
+        first, *rest = wrapped(printable(text), self.width and self.width - len(indent), hanging="  ")
+        self.say("\n".join(indent + line for line in (first, *rest)))
 
     def object(self, value: dict[str, Any]) -> None:
         if self.as_json:
@@ -82,18 +97,20 @@ class Output:
                 text = text.replace(tag, f"\x1b[1;{_COLOURS[diagnostic.severity]}m{tag}\x1b[0m", 1)
             show(text, stream)
 
-    def table(self, headings: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "") -> None:
-        """Print aligned columns. A heading that ends in `>` aligns its column to the right."""
-        cells = [
-            [printable(h.removesuffix(">")) for h in headings],
-            *([printable(str(c)) for c in row] for row in rows),
-        ]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for number, row in enumerate(cells):
-            columns = zip(row, widths, headings, strict=True)
-            padded = (c.rjust(w) if h.endswith(">") else c.ljust(w) for c, w, h in columns)
-            line = indent + "  ".join(padded).rstrip()
-            self.say(f"\x1b[1m{line}\x1b[0m" if not number and self.is_terminal else line)
+    def table(
+        self, headings: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "", optional: Sequence[str] = ()
+    ) -> None:
+        """Print aligned columns. A heading that ends in `>` aligns its column to the right.
+
+        To fit the width, the `optional` columns are left out in that order, and then text is wrapped.
+        """
+        cells = [[printable(str(cell)) for cell in row] for row in rows]
+        names = [printable(heading) for heading in headings]
+        head, body = laid_out(names, cells, self.width and self.width - len(indent), optional)
+        for line in head:
+            self.say(f"\x1b[1m{indent}{line}\x1b[0m" if self.is_terminal else indent + line)
+        if body:
+            self.say("\n".join(indent + line for line in body))
 
 
 def printable(text: str) -> str:
