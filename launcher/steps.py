@@ -23,6 +23,8 @@ UNPACK = "unpack"
 CANARY, REROUTE, HEARTBEAT = "canary", "reroute", "heartbeat"
 #: The step that ends a job whose supervisor's node is lost.
 DEPUTY = "deputy"
+#: The step that reports frozen processes, and kills what the job leaves behind. Its stage stops last.
+SENTINEL = "sentinel"
 
 
 class Probe(Value):

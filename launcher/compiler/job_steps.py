@@ -18,7 +18,7 @@ from launcher.holes import (
     refs_in,
 )
 from launcher.plan import Needs, Plan
-from launcher.steps import CANARY, DEPUTY, HEARTBEAT, UNPACK, Container, Shell, Step, own_step, program
+from launcher.steps import CANARY, DEPUTY, HEARTBEAT, SENTINEL, UNPACK, Container, Shell, Step, own_step, program
 from launcher.values import replace
 
 #: The names that a recipe's service cannot have.
@@ -50,8 +50,8 @@ _EACH_BY_ITSELF = ("--kill-on-bad-exit=0", "--wait=0")
 
 def with_job_steps(plan: Plan) -> Plan:
     parent = (cat("--parent=", SUPERVISOR_PID),) if plan.local else ()
-    argv = (*program("sentinel"), cat("--mark=", MARK), cat("--scratch=", SCRATCH), *parent)
-    steps = [*job_watchers(plan, "sentinel", argv), *plan.steps]
+    argv = (*program(SENTINEL), cat("--mark=", MARK), cat("--scratch=", SCRATCH), *parent)
+    steps = [*job_watchers(plan, SENTINEL, argv), *plan.steps]
     if owners := list(_owners(plan)):
         # No work is done before the servers are known to be the job's own.
         names = [step.name for step in owners]
@@ -83,7 +83,7 @@ def _able_to_lose_a_node(step: Step) -> Step:
 
 def job_watchers(plan: Plan, name: str, argv: Iterable[Text], **more: Any) -> Iterator[Step]:
     """Yield steps that run on all nodes for as long as the job does. Their stage comes first, and so stops last."""
-    return everywhere(plan, own_step(name, "watcher", 0, argv, stage="sentinel", owner="job", critical=False, **more))
+    return everywhere(plan, own_step(name, "watcher", 0, argv, stage=SENTINEL, owner="job", critical=False, **more))
 
 
 def everywhere(plan: Plan, step: Step, log: str = "", only: Collection[int] = ()) -> Iterator[Step]:

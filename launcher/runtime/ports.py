@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 from collections.abc import Sequence
 
 from launcher.plan import Plan
@@ -17,8 +16,6 @@ _WINDOWS = range(20000, 32000)
 _TRIES = 50
 #: A job that takes updates holds twice its window, and at least this many more, for the workers that they may add.
 _SPARE_PORTS = 64
-#: A node that does not answer is left to the survey, which says what is wrong with it.
-_ANSWER_SECONDS = 120
 _Taken = dict[str, set[int]]
 
 
@@ -96,18 +93,7 @@ class _Holder:
         lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
         planned = supervisor.needed(plan, "ports")
         self._steps = [replace(step, name=step.name + ending, argv=(*step.argv, *lists, *more)) for step in planned]
-
-        def has_answered(step: Step) -> bool:
-            child = supervisor.children.get(step.name)
-            if not child:
-                return False
-            if child.gone:
-                return child.ready  # If it is not, it will be tried again.
-            is_late = time.monotonic() - child.started > _ANSWER_SECONDS
-            return is_late or sum(answer["is_last"] for answer in child.answers) >= step.tasks
-
-        # A line in a log wakes no one, and the whole job waits for these.
-        supervisor.run_until(self._steps, lambda: all(map(has_answered, self._steps)), tick=0.01)
+        supervisor.await_answers(self._steps)
         taken: dict[str, set[int]] = {}
         for answer in (answer for step in self._steps for answer in supervisor.children[step.name].answers):
             taken.setdefault(answer["node"], set()).update(answer["taken"])

@@ -129,6 +129,19 @@ def test_cancelling_at_random_moments_never_hangs(login, lab):
         run.assert_nothing_left()
 
 
+def test_nothing_starts_before_the_sentinels_can_clear_up_after_it(login, lab, monkeypatch):
+    (hold := login.cwd / "hold").touch()
+    monkeypatch.setenv("PDCTL_TEST_HOLD", str(hold))
+    (run,) = login.launch(SERVING)
+    run.await_event("started", process="sentinel-0")
+    eventually(lambda: sum("sentinel" in process.cmdline() for process in run.processes()) == 2)
+    lab.slurm("scancel", run.id)
+
+    assert lab.final_state(run) == "CANCELLED"
+    assert "service" not in [event["role"] for event in run.events("started")]
+    run.assert_nothing_left()
+
+
 def test_a_killed_supervisor_is_a_failure_and_leaves_nothing(login, lab):
     (run,) = login.launch(SERVING)
     run.await_event("serving")

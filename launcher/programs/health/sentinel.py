@@ -17,7 +17,7 @@ import time
 from typing import NamedTuple
 
 from launcher.programs.health import Suspicions
-from launcher.step_io import STEP_BEGAN, STEP_MARK
+from launcher.step_io import STEP_BEGAN, STEP_MARK, report
 
 _PERIOD = 0.5
 #: Less than the 30 s after which Slurm kills a cancelled job's steps, this one included.
@@ -108,6 +108,7 @@ def main(argv: list[str]) -> int:
     told_to_end, parent = threading.Event(), args.parent
     signal.signal(signal.SIGTERM, lambda number, frame: told_to_end.set())
     census, suspicions = Census(args.mark), Suspicions()
+    report("answer", "", is_last=True)
     while os.getppid() == parent and not told_to_end.wait(_PERIOD):
         stopped = {task.step: task for task in census.take() if task.state in "Tt"}
         said = {(s, "frozen"): (f"{s} ({t.name}, pid {t.pid}) has been stopped", 0) for s, t in stopped.items()}
@@ -132,6 +133,9 @@ def _clear_up(census: Census, orphaned: bool, parent: int) -> None:
         time.sleep(0.1)
         left = census.take_all()
     _signal(left, signal.SIGKILL)
+    # One of them may have forked since it was counted.
+    if left:
+        _signal(census.take_all(), signal.SIGKILL)
 
 
 def _signal(tasks: list[Task], number: int) -> None:

@@ -27,6 +27,7 @@ from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.survey.facts import Facts
 from launcher.runtime.survey.run import BadNodes, give_up_nodes, is_only_of_blamed
+from launcher.steps import SENTINEL
 
 #: No update can mend these.
 _FINAL_KINDS = ("output_deleted", "output_unreachable", "disk_full")
@@ -165,6 +166,10 @@ class Lifecycle:
         allocation.will_undo(bound)
         # The survey may have had to run the hosts' setup already.
         done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
+        # A sentinel that a cancellation finds still starting would not clear up after the others.
+        sentinels = bound.at("start", SENTINEL)
+        self._supervisor.await_answers(sentinels)
+        done.update(step.name for step in sentinels)
         self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
 
     def _survey(self) -> Facts:

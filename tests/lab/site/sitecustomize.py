@@ -1,4 +1,4 @@
-"""Loaded by the Pythons that the tests start: a quicker start, and a job's fake clock."""
+"""Loaded by the Pythons that the tests start: a quicker start, a job's fake clock, and a slow sentinel."""
 
 import gc
 import os
@@ -53,6 +53,9 @@ def obey_the_clock(file):
 
 if WORDS[1:3] == ["-m", "dynamo.mocker"]:
     spare_the_mocker_transformers()
+elif "sentinel" in WORDS and "PDCTL_TEST_HOLD" in os.environ:
+    while os.path.exists(os.environ["PDCTL_TEST_HOLD"]):
+        time.sleep(0.05)
 elif "PDCTL_TEST_CLOCK" in os.environ:
     if "supervise" in WORDS:
         obey_the_clock(os.environ["PDCTL_TEST_CLOCK"])
