@@ -111,6 +111,7 @@ def plan_retries(
     *jobs: PathLike,
     states: Sequence[str] = (),
     tags: Sequence[str] = (),
+    names: Sequence[str] = (),
     cluster: PathLike | None = None,
     output: PathLike | None = None,
     edits: Sequence[str] = (),
@@ -119,7 +120,7 @@ def plan_retries(
 
     The logger `launcher` is told of each job that is passed over.
     """
-    wanted, name = Filter.of(tags, states or (() if jobs else ["failed"])), _text(cluster)
+    wanted, name = Filter.of(tags, states or (() if jobs else ["failed"]), names), _text(cluster)
     chosen = jobs_to_retry(list(map(str, jobs)), load_site(name, _text(output)).output_root, wanted, _LOG.info)
     return [planned_again(job, parse_edits(edits), name, _LOG.info) for job in chosen]
 
@@ -171,6 +172,7 @@ def report(
     cluster: PathLike | None = None,
     tags: Sequence[str] = (),
     states: Sequence[str] = (),
+    names: Sequence[str] = (),
     all_runs: bool = False,
 ) -> list[dict[str, Any]]:
     """Return the results that `pdctl report --json` prints. A time has its unit, as in `2s` or `25ms`.
@@ -181,7 +183,7 @@ def report(
         _limits(max_ttft, max_tpot, max_e2el, min_intvty, min_e2e_intvty, statistic),
         _places(paths, cluster),
     )
-    runs, _, retried, _ = choose_runs(places, Filter.of(tags, states), all_runs)
+    runs, _, retried, _ = choose_runs(places, Filter.of(tags, states, names), all_runs)
     made = make_report(runs, limits, together)
     warnings = (warning for group in made.groups for warning in group.warnings)
     for warning in (*retried, *skipped(made.found), *warnings):
@@ -204,6 +206,7 @@ def gate(
     cluster: PathLike | None = None,
     tags: Sequence[str] = (),
     states: Sequence[str] = (),
+    names: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Return the last object of `pdctl report --baseline --json`, with the others under `settings` and `checks`.
 
@@ -214,7 +217,7 @@ def gate(
     except ValueError as error:
         raise refusal("bad-value", f"fail_if_worse cannot be read: {error}", 'write "3%"') from None
     limits = _limits(max_ttft, max_tpot, max_e2el, min_intvty, min_e2e_intvty, statistic)
-    chosen = choose_runs(_places(paths, cluster), Filter.of(tags, states))
+    chosen = choose_runs(_places(paths, cluster), Filter.of(tags, states, names))
     _, judged, warnings = gated(chosen, _places([baseline], cluster), tolerance, limits)
     for warning in (*chosen.retried, *warnings):
         _LOG.warning("%s", warning)

@@ -18,39 +18,58 @@ from launcher.version import __version__
 
 COMMANDS = {
     "init": "write a recipe and a cluster file to start from",
-    "fetch": "import a recipe's images and download its model, before any GPU is held",
-    "launch": "check and plan everything, then submit one Slurm job per topology",
-    "retry": "submit jobs again as they were, such as all that failed",
-    "dry-run": "show the plan that launch would run",
-    "check": "print the diagnostics of recipes, or of folders of them",
-    "size": "say what fits, and what the caches will hold, with no GPU",
-    "tune": "find the best topology and concurrency by measuring",
-    "status": "show the state of jobs",
-    "wait": "follow jobs until they end",
-    "bench": "run a benchmark on a job that is serving",
-    "update": "change a running job's deployment, restarting only what must be",
-    "top": "show what each worker of a running job is doing",
-    "exec": "open a shell, or run a command, where one of a job's processes runs",
-    "logs": "print a job's logs",
-    "cancel": "stop jobs",
-    "explain": "name the cause of a failure, and its fix",
-    "endpoints": "print the addresses of a running deployment, or a trainer's flags for it",
-    "doctor": "survey this machine, a partition or a copy of sysfs",
-    "report": "compare the results of jobs, as a table, CSV, JSON or a page",
-    "export": "write or check InferenceX's files from a recipe",
-    "preflight": "check recipes, and that their models, images and mounts exist",
-    "render": "print the sbatch script of each topology",
-    "resolve-override": "write each variant of a file as a recipe of its own",
-    "migrate": "rewrite a schema-1 recipe in schema 2",
+    "size": "say what fits and what the caches will hold, with no GPU",
     "schema": "print the JSON Schema of recipes, for editors",
+    "migrate": "rewrite a schema-1 recipe in schema 2",
+    "resolve-override": "write each variant of a file as a recipe of its own",
+    "check": "print the diagnostics of recipes, or of folders of them",
+    "dry-run": "show the plan that launch would run",
+    "preflight": "check recipes, and that their models and images exist",
+    "render": "print the sbatch script of each topology",
+    "doctor": "survey this machine, a partition or a copy of sysfs",
     "setup": "fetch etcd and NATS for the compute nodes",
-    "record-flags": "record the flags of an image's or environment's SGLang, for the checks",
+    "fetch": "import images and download models before any GPU is held",
+    "record-flags": "record the flags of an image's SGLang, for the checks",
     "completion": "print the completion script of a shell",
+    "launch": "check everything, then submit one Slurm job per topology",
+    "status": "show the state and the result of jobs",
+    "wait": "follow jobs until they end",
+    "cancel": "stop jobs",
+    "retry": "submit jobs again as they were, such as all that failed",
+    "clean": "free the disk space that old jobs no longer need",
+    "endpoints": "print a deployment's addresses, or a trainer's flags for it",
+    "bench": "run a benchmark on a job that is serving",
+    "update": "change a deployment, restarting only what must be",
+    "top": "show what each worker of a running job is doing",
+    "exec": "open a shell, or run a command, beside a job's process",
+    "explain": "name the cause of a failure, and its fix",
+    "logs": "print a job's logs",
+    "report": "compare results, as a table, CSV, JSON or a page",
+    "tune": "find the best topology and concurrency by measuring",
+    "export": "write or check InferenceX's files from a recipe",
+}
+#: The commands by task. Each is in one group.
+GROUPS = {
+    "Write a recipe": ("init", "size", "schema", "migrate", "resolve-override"),
+    "Check it before it costs an allocation": ("check", "dry-run", "preflight", "render"),
+    "Run jobs": ("launch", "status", "wait", "cancel", "retry", "clean"),
+    "Use a running job": ("endpoints", "bench", "update", "top", "exec"),
+    "Find out why a job failed": ("explain", "logs"),
+    "Compare and tune": ("report", "tune", "export"),
+    "Prepare a cluster": ("doctor", "setup", "fetch", "record-flags", "completion"),
 }
 ALIASES = {"apply": "launch"}
 #: A full disk, a quota, a limit on file size, and a closed terminal.
 _WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
-_EXAMPLES = """examples:
+_EPILOG = """Which check to use when (launch runs all of the checks itself):
+  check      while you edit, and in CI: only the mistakes, of many files at once
+  dry-run    to see what would run: each worker's nodes, GPUs and command
+  preflight  on the login node: also looks for the model, images and mounts
+  render     only to read the sbatch script, or to call sbatch yourself
+
+pdctl COMMAND --help describes a command.
+
+examples:
   pdctl init
   pdctl dry-run -f recipe.yaml
   pdctl launch -f recipe.yaml --wait"""
@@ -108,7 +127,8 @@ def _cannot_write(what: str | None) -> int:
 
 def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
     """Return the parser of the commands in `configured`, or with none, one that only lists them all."""
-    parser = _Parser(prog="pdctl", description="Launch disaggregated LLM serving on Slurm.", epilog=_EXAMPLES)
+    parser = _Parser(prog="pdctl", description="Launch disaggregated LLM serving on Slurm.", epilog=_EPILOG)
+    parser.lists_commands = True
     parser.add_argument("--version", action="version", version=f"pdctl {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name in configured or COMMANDS:
@@ -129,6 +149,8 @@ def build_parser(configured: Sequence[str]) -> argparse.ArgumentParser:
 class _Parser(argparse.ArgumentParser):
     """Drops nothing in silence: neither an option's earlier value, nor help that it cannot print."""
 
+    lists_commands = False
+
     def __init__(self, **settings: Any) -> None:
         # Asking for the terminal's width imports shutil, so only the help itself does.
         super().__init__(formatter_class=lambda prog: argparse.HelpFormatter(prog, width=78), **settings)
@@ -136,7 +158,15 @@ class _Parser(argparse.ArgumentParser):
             self.register("action", name, _Single)
 
     def format_help(self) -> str:
-        self.formatter_class = argparse.RawDescriptionHelpFormatter
+        if self.lists_commands:
+            width = max(map(len, COMMANDS))
+            groups = (
+                "\n".join([f"{title}:", *(f"  {name:{width}}  {COMMANDS[name]}" for name in names)])
+                for title, names in GROUPS.items()
+            )
+            usage = "usage: pdctl [-h] [--version] COMMAND ..."
+            return "\n\n".join([usage, str(self.description), *groups, str(self.epilog)]) + "\n"
+        self.formatter_class = _Formatter
         return super().format_help()
 
     def _print_message(self, message: str, file: Any = None) -> None:
@@ -144,6 +174,18 @@ class _Parser(argparse.ArgumentParser):
             show(message, file, end="")
         else:
             super()._print_message(message, file)
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    """Wraps each paragraph of a docstring to the terminal. One with indented lines, as of examples, stays as it is."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        import textwrap
+
+        return "\n\n".join(
+            paragraph if "\n " in paragraph else textwrap.fill(paragraph, width, break_on_hyphens=False)
+            for paragraph in text.strip().split("\n\n")
+        )
 
 
 class _Single(argparse.Action):

@@ -15,12 +15,13 @@ import contextlib
 from collections.abc import Iterator
 
 from launcher.cli import options
+from launcher.cli.job_table import show_cause
+from launcher.cli.live_line import listening
 from launcher.cli.output import Output, warn
 from launcher.cli.report import show_results
 from launcher.cli.tune import show_summary
 from launcher.jobs.job import Job
 from launcher.jobs.requests import ask, running, wait_while_starting
-from launcher.runtime.events import describe_cause
 from launcher.runtime.live.requests import Request
 from launcher.submit.live import prepare_bench
 from launcher.tune.vary import command as vary
@@ -64,15 +65,14 @@ def run(args: argparse.Namespace, out: Output) -> int:
     vary.refuse_while_varied(job)
     prepared = prepare_bench(job, args.file, edits)
     out.diagnostics(prepared.warnings)
-    with going_on(job, out, f"pdctl bench {job.id} --stop ends it"):
-        cause = ask(job, prepared.request, out.tell)
+    with going_on(job, out, f"pdctl bench {job.id} --stop ends it"), listening(out) as listener:
+        cause = ask(job, prepared.request, listener)
     folders = [job.run.path / one.folder for one in job.history().benchmarks if one.request == prepared.request.id]
     out.say()
     show_results(folders, out)
     for folder in folders:
         out.tell(f"Its files are in {folder / 'logs'}")
-    for line in describe_cause(cause):
-        out.tell(line)
+    show_cause(cause, out)
     return 1 if cause else 0
 
 
@@ -86,7 +86,7 @@ def _vary(job: Job, args: argparse.Namespace, out: Output) -> int:
         show_summary(foreseen, out)
         return 0
     for sentence in foreseen.sentences:
-        out.tell(sentence)
+        out.paragraph(sentence)
     return _follow(job, vary.start(job, variation), out)
 
 
@@ -111,7 +111,8 @@ def settled_job(args: argparse.Namespace, out: Output, command: str, waits: bool
     job = options.job_named(args)
     if running(job, command).is_starting and waits:
         out.say(f"Job {job.id} is starting its deployment, so this waits for that.")
-        return wait_while_starting(job, out.tell)
+        with listening(out) as listener:
+            return wait_while_starting(job, listener)
     return job
 
 

@@ -1,7 +1,14 @@
-"""Stop jobs. A running job stops its processes in order and keeps its results; cancel it again to hurry it.
+"""Stop jobs, and keep their results.
+
+A running job stops its processes in order; cancel it again to hurry it. Name
+the jobs, or choose them with --tag, --name and --state. Those take only your
+own unfinished jobs in the output folder, and if none matches, the exit status
+is 0. It is 1 if a job could not be cancelled.
 
 examples:
   pdctl cancel 4711 4712
+  pdctl cancel --tag nightly
+  pdctl cancel --name 'qwen-*' --state pending
 """
 
 import argparse
@@ -11,6 +18,7 @@ from dataclasses import asdict
 from launcher.cli import options
 from launcher.cli.output import Output
 from launcher.diagnostics import Refusal
+from launcher.jobs.choice import is_own, matching_jobs
 from launcher.jobs.find import find_job, queued_in_its_place
 from launcher.jobs.job import Job, poll
 from launcher.jobs.watch import Followed, watch
@@ -20,16 +28,20 @@ _REACTION_SECONDS = 10
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    options.add_jobs(parser, "+")
+    options.add_jobs(parser, "*")
+    options.add_filter(parser)
 
 
 def run(args: argparse.Namespace, out: Output) -> int:
-    root = options.site_of(args).output_root
-    jobs = [find_job(name, root) for name in args.jobs]
-    poll(jobs)
-    # An id stands for the job in the queue. A directory stands only for the job that it was written for.
-    named = zip(args.jobs, jobs, strict=True)
-    jobs = [(name.isdecimal() and queued_in_its_place(job, root)) or job for name, job in named]
+    wanted, root = options.required_filter(args), options.site_of(args).output_root
+    if args.jobs:
+        jobs = [job for job in _named(args.jobs, root) if wanted.admits_job(job.status())]
+    else:
+        jobs = [job for job in matching_jobs(root, wanted) if is_own(job, root) and job.can_be_cancelled()]
+    if not jobs:
+        which = "job that you named" if args.jobs else f"unfinished job of yours in {root}"
+        out.paragraph(f"No {which} has {wanted}, so nothing was cancelled.")
+        return 0
     running = [job for job in jobs if job.can_be_cancelled()]
     refused = _cancel(running)
     # One of them may have submitted its next attempt meanwhile.
@@ -42,6 +54,13 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if refused:
         raise Refusal(*(diagnostic for error in refused.values() for diagnostic in error.diagnostics))
     return 0
+
+
+def _named(names: list[str], root: str) -> list[Job]:
+    jobs = [find_job(name, root) for name in names]
+    poll(jobs)
+    # An id stands for the job in the queue. A directory stands only for the job that it was written for.
+    return [(name.isdecimal() and queued_in_its_place(job, root)) or job for name, job in zip(names, jobs, strict=True)]
 
 
 def _cancel(jobs: list[Job]) -> dict[Job, Refusal]:

@@ -19,6 +19,7 @@ from launcher.cli.follow import follow, summarise
 from launcher.cli.output import CannotPrint, Output, printable, warn
 from launcher.diagnostics import plural
 from launcher.jobs.job import Job
+from launcher.jobs.overview import JobSummary
 from launcher.pipeline import Topology
 from launcher.secrets import hide
 from launcher.step_io import API_KEY
@@ -92,7 +93,7 @@ def submit(args: argparse.Namespace, out: Output, topologies: list[Topology]) ->
     if queued and not (args.wait or args.fail_fast):
         out.say(f"Follow with: pdctl wait {' '.join(job.id for job in queued)}")
         return 0
-    return summarise([*follow(queued, out, args.fail_fast), *jobs[len(queued) :]], out)
+    return summarise(list(map(JobSummary, (*follow(queued, out, args.fail_fast), *jobs[len(queued) :]))), out)
 
 
 def _is_open(topology: Topology) -> bool:

@@ -44,7 +44,8 @@ def add_site(parser: argparse.ArgumentParser) -> None:
 
 
 def add_edits(parser: argparse.ArgumentParser) -> None:
-    add_repeated(parser, "--set", "PATH=VALUE", "change a key in every variant")
+    about = "change a key in every variant; a block, as in 'benchmark={type: gsm8k}', is replaced whole"
+    add_repeated(parser, "--set", "PATH=VALUE", about)
     add_repeated(parser, "--unset", "PATH", "remove a key from every variant")
 
 
@@ -94,22 +95,33 @@ def add_caution(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-y", "--yes", action="store_true", help="do not ask before launching many jobs")
 
 
-def add_filter(parser: argparse.ArgumentParser) -> None:
+def add_filter(parser: argparse.ArgumentParser, with_states: bool = True) -> None:
     about = "only jobs with this tag; repeat it to need more"
     parser.add_argument("--tag", dest="with_tags", action="append", metavar="TAG", help=about)
-    about = "only jobs in one of these states, such as failed,cancelled; running is any between pending and the end"
-    parser.add_argument("--state", dest="states", action="append", metavar="STATE", help=about)
+    about = "only jobs whose name matches, such as 'qwen-*'; repeat it to allow more"
+    parser.add_argument("--name", dest="with_names", action="append", metavar="GLOB", help=about)
+    if with_states:
+        about = "only jobs in one of these states, such as failed,cancelled; running is any between pending and the end"
+        parser.add_argument("--state", dest="states", action="append", metavar="STATE", help=about)
 
 
 def filter_of(args: argparse.Namespace) -> Filter:
     from launcher.jobs.find import Filter
 
-    if not all(word.strip(", ") for word in (*(args.with_tags or ()), *(args.states or ()))):
-        args.parser.error("--tag and --state need a value, and one is empty")
+    tags, states, names = args.with_tags or (), getattr(args, "states", None) or (), args.with_names or ()
+    if not all(word.strip(", ") for word in (*tags, *states, *names)):
+        args.parser.error("--tag, --name and --state need a value, and one is empty")
     try:
-        return Filter.of(args.with_tags or (), args.states or ())
+        return Filter.of(tags, states, names)
     except Refusal as error:
         raise args.parser.error(f"{error.diagnostics[0].message}; {error.diagnostics[0].fix}") from None
+
+
+def required_filter(args: argparse.Namespace) -> Filter:
+    """Return the filter of a command that must not take every job by default."""
+    if not (wanted := filter_of(args)) and not args.jobs:
+        args.parser.error("name the jobs, or choose them with --tag or --name")
+    return wanted
 
 
 def _keep_seconds(text: str) -> float | None:

@@ -61,5 +61,5 @@ def show_summary(summary: Summary, out: Output) -> None:
         out.table(table.headings, table.rows, indent="  ")
     out.say()
     for sentence in summary.sentences:
-        out.tell(sentence)
+        out.paragraph(sentence)
     out.object(summary.fields)

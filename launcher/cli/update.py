@@ -10,9 +10,10 @@ import argparse
 
 from launcher.cli import options
 from launcher.cli.bench import add_request, going_on, settled_job
+from launcher.cli.job_table import show_cause
+from launcher.cli.live_line import listening
 from launcher.cli.output import Output
 from launcher.jobs.requests import ask
-from launcher.runtime.events import describe_cause
 from launcher.runtime.live.changes import Changes
 from launcher.submit.live import prepare_update
 from launcher.tune.vary.command import is_varied, refuse_while_varied
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace, out: Output) -> int:
     assert changes is not None
     out.diagnostics(prepared.warnings)
     for verb, names in changes._asdict().items():
-        out.tell(f"{verb:5}  {', '.join(names) or 'nothing'}")
+        out.paragraph(f"{verb:5}  {', '.join(names) or 'nothing'}")
     if args.dry_run:
         out.object(changes._asdict())
         return 0
@@ -43,15 +44,14 @@ def run(args: argparse.Namespace, out: Output) -> int:
         out.say(f"Job {job.id} runs this recipe already, as revision {request.revision}.")
         out.object({**changes._asdict(), "revision": request.revision, "state": "ready", "cause": None})
         return 0
-    with going_on(job, out, f"pdctl status {job.id} shows how it ends"):
-        cause = ask(job, request, out.tell)
+    with going_on(job, out, f"pdctl status {job.id} shows how it ends"), listening(out) as listener:
+        cause = ask(job, request, listener)
     # A worker may have been lost since the lists above were made.
     done = job.history().updates.get(request.id)
     changes = Changes(*(done[key] for key in Changes._fields)) if done else Changes((), (), ())
     revision = done["revision"] if done else request.revision
     out.object({**changes._asdict(), "revision": revision, "state": "failed" if cause else "ready", "cause": cause})
-    for line in describe_cause(cause):
-        out.tell(line)
+    show_cause(cause, out)
     if cause:
         out.say(f"The update failed, and the allocation is kept. Mend it with another pdctl update {job.id}.")
     else:

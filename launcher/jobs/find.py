@@ -6,13 +6,14 @@ import contextlib
 import os
 import shutil
 from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from launcher.diagnostics import choose_from, plural, refusal
 from launcher.jobs.directory import JobDirectory, places_with
 from launcher.jobs.job import Job, job_of, poll
 from launcher.jobs.metadata import JOB_ID_FORM, metadata_in
-from launcher.jobs.status import ENDED, FINAL_STATES
+from launcher.jobs.status import ENDED, FINAL_STATES, Status
 from launcher.runtime.rundir import RunDir
 from launcher.runtime.slurm import Listing, SlurmError
 from launcher.schedulers.ownership import is_own_job_in
@@ -132,30 +133,38 @@ def _index() -> Path:
 
 
 class Filter(Value):
-    """A job must have all of the tags, and one of the states."""
+    """A job must have all of the tags, one of the states, and a name that matches one of the patterns."""
 
     tags: tuple[str, ...] = ()
     states: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
 
     @staticmethod
-    def of(tags: Iterable[str], states: Iterable[str]) -> Filter:
-        """Each entry may be a list with commas. Raises Refusal."""
-        chosen = Filter(_words(tags), _words(states))
+    def of(tags: Iterable[str], states: Iterable[str], names: Iterable[str] = ()) -> Filter:
+        """Each tag or state may be a list with commas. A name may hold one. Raises Refusal."""
+        chosen = Filter(_words(tags), _words(states), (names,) if isinstance(names, str) else tuple(names))
         for state in chosen.states:
             if state not in STATES:
                 raise refusal("bad-value", f"there is no state {state!r}", choose_from(state, STATES))
         return chosen
 
     def __bool__(self) -> bool:
-        return bool(self.tags or self.states)
+        return bool(self.tags or self.states or self.names)
 
     def __str__(self) -> str:
         tags = self.tags and f"the tag{'s' * (len(self.tags) > 1)} {' and '.join(self.tags)}"
-        return " and ".join(filter(None, (tags or "", f"the state {' or '.join(self.states)}" * bool(self.states))))
+        others = (
+            f"the {what} {' or '.join(own)}" for what, own in (("state", self.states), ("name", self.names)) if own
+        )
+        return " and ".join(filter(None, (tags or "", *others)))
 
-    def admits(self, tags: Collection[str], state: str) -> bool:
+    def admits(self, tags: Collection[str], state: str, name: str = "") -> bool:
         is_in_state = not self.states or state in self.states or ("running" in self.states and state in _RUNNING)
-        return is_in_state and set(self.tags) <= set(tags)
+        is_named = not self.names or name in self.names or any(fnmatchcase(name, pattern) for pattern in self.names)
+        return is_in_state and is_named and set(self.tags) <= set(tags)
+
+    def admits_job(self, status: Status) -> bool:
+        return self.admits(status.tags, status.state, status.name)
 
 
 def _words(entries: Iterable[str]) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from launcher.jobs.loading import Loading
 from launcher.measure.point import number
 from launcher.plan import ROLES, Plan
 from launcher.runtime.events import Event, read_events
@@ -21,7 +22,7 @@ _STATE_AFTER = {
 }
 #: The events that are worth a line to someone who waits. The job's own log has them all.
 MILESTONES = (
-    *("job_started", "phase", "progress", "result", "warning", "link_down", "link_up", "serving", "verdict"),
+    *("job_started", "progress", "result", "warning", "link_down", "link_up", "serving", "verdict"),
     *("benchmark_started", "benchmark_ended", "update_started", "deployment_failed", "kept"),
     *("node_lost", "worker_back", "healed"),
 )
@@ -94,6 +95,7 @@ class History:
     succeeded: set[str] = field(default_factory=set)
     #: The phase of loading that each process last logged.
     phases: dict[str, str] = field(default_factory=dict)
+    loading: Loading = field(default_factory=Loading, compare=False)
     #: Each worker that has been started and not removed: `starting`, `ready` or `down`.
     workers: dict[str, str] = field(default_factory=dict)
     #: What is wrong with each port, or member of a bond, that has gone down and is not back.
@@ -138,6 +140,7 @@ class History:
                 self.spans[-1][1] = time
                 self.attempt.append(event)
             self.state = _STATE_AFTER.get(event["event"], self.state)
+            self.loading.take(event)
             # An event that is damaged is passed over.
             with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
                 self._take_of_job(event["event"], event)

@@ -7,7 +7,7 @@ from typing import Any
 from launcher.diagnostics import refusal
 from launcher.jobs.history import History
 from launcher.jobs.job import Job
-from launcher.jobs.watch import Followed, watch, watch_one
+from launcher.jobs.watch import Followed, Listener, watch, watch_one
 from launcher.plan_file import PLAN_VERSION
 from launcher.runtime.live.requests import Request, send
 
@@ -15,11 +15,10 @@ _TICK = 0.05
 NEW_JOB = "start a new job with pdctl launch"
 
 
-def wait_while_starting(job: Job, tell: Callable[[str], None]) -> Job:
+def wait_while_starting(job: Job, listener: Listener) -> Job:
     """Return once the job is not on its way up. Until then it is not known which recipe a request builds on."""
     for one in watch_one(job, _TICK, is_past_known=True):
-        for line in one.lines():
-            tell(line)
+        listener.hear(one)
         history = one.job.folder.history
         is_busy = history.is_starting or (history.is_healing and not history.verdict)
         if one.job.folder.is_lost or (history.events and not (is_busy or history.retried)):
@@ -32,12 +31,16 @@ class GivenUp(Exception):
 
 
 def ask(
-    job: Job, request: Request, tell: Callable[[str], None], gives_up: Callable[[], bool] | None = None
+    job: Job,
+    request: Request,
+    tell: Listener | Callable[[str], None],
+    gives_up: Callable[[], bool] | None = None,
 ) -> dict[str, Any] | None:
     """Return why the request failed, if it did. `tell` gets all news until then. Raises Refusal if it is refused.
 
     Raises GivenUp if `gives_up` says so once the job has begun on it.
     """
+    listener = tell if isinstance(tell, Listener) else Listener(tell)
     one, starts = Followed(job, is_past_known=True), len(job.folder.history.spans)
     try:
         send(job.run, request)
@@ -46,8 +49,7 @@ def ask(
         raise refusal("output", message, "check that folder's file system, and run the command again") from None
     for _ in watch([one], _TICK):
         history = job.folder.history
-        for line in one.lines():
-            tell(line)
+        listener.hear(one)
         if answer := history.answers.get(request.id):
             if answer["state"] == "refused":
                 message = f"job {job.id} refused, and nothing has changed: {answer['message']}"

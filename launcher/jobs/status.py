@@ -1,5 +1,6 @@
 """From a job's history, and what its scheduler says, to its status. Slurm's reasons are put in plain words."""
 
+import math
 import os
 import re
 import time
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 
 from launcher.files import look_again
 from launcher.jobs.history import History, worker_of
-from launcher.jobs.metadata import Metadata, tags_in
+from launcher.jobs.metadata import Metadata, age_of, tags_in
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.logscan import scan_file
 from launcher.runtime.diagnose.signatures import slurm_cause
@@ -81,6 +82,12 @@ class Status(Value):
     whole: bool = False
     lost_nodes: tuple[str, ...] = ()
     seconds_left: int | None = None
+    #: In seconds since 1970. Of a job that was killed before it could record its end, the end is not known.
+    launched_at: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    #: For how long it has run, without its waits in the queue.
+    seconds_run: int | None = None
 
     @property
     def has_ended(self) -> bool:
@@ -114,19 +121,37 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
     elif state != "pending" and not history.verdict and is_lacking:
         cause, down = history.down, tuple(history.down_workers)
         detail = _what_lacks(history) + (f"; pdctl update {run.job_id} starts it again" if cause else "")
+        detail += f"; {history.loading.line}" if history.loading.line else ""
     elif history.down_links and not history.verdict:
         detail = "; ".join(list(history.down_links.values())[-2:])
     else:
         waits = why_pending(scheduled.reason) if scheduled.state == "PENDING" else ""
         if scheduled.state == "PENDING" and os.path.exists(look_again(run.cancel_request)):
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
-        detail = waits or next((text for text in map(describe, reversed(history.events)) if text), "")
+        loads = history.loading.line if state == "starting" else ""
+        detail = waits or loads or next((text for text in map(describe, reversed(history.events)) if text), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
     is_whole = state in ("ready", "benchmarking") and not (is_lacking or history.verdict)
     ends_at = None if state in ("pending", *FINAL_STATES) else history.ends_at
     left = None if ends_at is None else max(round(ends_at - time.time()), 0)
     more = down, history.revision, tags_in(metadata), warnings, is_whole, tuple(history.lost_hosts), left
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, *more)
+    times = _times(metadata, history, state)
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, *more, *times)
+
+
+def _times(
+    metadata: Metadata, history: History, state: str
+) -> tuple[float | None, float | None, float | None, int | None]:
+    launched, spans = age_of(metadata, history.spans)[0] or None, history.spans
+    if not spans:
+        return launched, None, None, None
+    if state in FINAL_STATES and not history.verdict:
+        return launched, spans[0][0], None, None
+    seconds = sum(last - first for first, last in spans)
+    if state not in ("pending", *FINAL_STATES):
+        seconds += max(time.time() - spans[-1][1], 0)
+    ended = spans[-1][1] if state in FINAL_STATES else None
+    return launched, spans[0][0], ended, round(seconds) if 0 <= seconds < math.inf else None
 
 
 def _what_lacks(history: History) -> str:
@@ -163,7 +188,8 @@ def status_without_folder(
             fix = f"launch it again, and leave {run.path} in place until it has ended"
             cause = (slurm_cause(scheduled.state) or Cause("unknown", detail, fix)).to_json()
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
-    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, tags=tags_in(metadata))
+    known: dict[str, Any] = {"tags": tags_in(metadata), "launched_at": age_of(metadata, history.spans)[0] or None}
+    return Status(run.job_id, name, state, url, str(run.path), cause, rehearsal, detail, **known)
 
 
 def outcome_of(run: RunDir, history: History, scheduled: Scheduled) -> Outcome:

@@ -1,23 +1,42 @@
 """The one loop that follows jobs: through their attempts, and while Slurm or their directories are out of reach."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
 
 from launcher.jobs.find import remember
 from launcher.jobs.history import MILESTONES
 from launcher.jobs.job import Job, poll
+from launcher.jobs.loading import Loading
 from launcher.jobs.status import UNKNOWN
+from launcher.measure.point import number
 from launcher.runtime.events import Event, describe
 from launcher.schedulers import POLL_SECONDS
 
 _SLOWEST_POLL = 15.0
 #: How long Slurm usually takes to finish with a job after its last event.
 _EPILOG_SECONDS = 1.0
+#: The time between two lines about the loading of a model. It doubles with each, from the first to the second.
+_LOADING_GAPS = 30.0, 600.0
 _PRESENCE = {
     "here": "its output directory can be read again",
     "unreachable": "its output directory cannot be reached; still waiting for the job",
     "gone": "its output directory is missing, so only the job's exit status will tell how it ended",
 }
+
+
+class Listener(NamedTuple):
+    """Is told a job's news. If it can `redraw` a line, it gets the loading of the model that way."""
+
+    tell: Callable[[str], None]
+    redraw: Callable[[str], None] | None = None
+
+    def hear(self, one: "Followed") -> None:
+        for line in one.lines(with_loading=not self.redraw):
+            self.tell(line)
+        if self.redraw:
+            line = one.job.folder.history.loading.line
+            self.redraw(line and f"[{one.job.id}] {line}")
 
 
 class Followed:
@@ -34,6 +53,12 @@ class Followed:
     def _begin(self, job: Job, seen: int) -> None:
         self.job, self._seen, self._place, self._waits_for = job, seen, (job.run.path, "here"), ""
         job.folder.keep_in_sight()
+        # The history is ahead of the events that are being told.
+        self._loading = Loading()
+        for event in job.folder.history.events[:seen]:
+            self._loading.take(event)
+        #: What was last said of the loading, when more may be said, and how long to wait after that.
+        self._said, self._next_at, self._gap = "", 0.0, _LOADING_GAPS[0]
 
     @property
     def has_failed(self) -> bool:
@@ -68,11 +93,28 @@ class Followed:
             self._changes.append(f"[{job.id}] {_PRESENCE[job.folder.presence]}")
         self._place = job.run.path, job.folder.presence
 
-    def lines(self, kinds: Collection[str] = MILESTONES) -> list[str]:
-        """Return in words what has happened since the look before."""
+    def lines(self, kinds: Collection[str] = MILESTONES, with_loading: bool = False) -> list[str]:
+        """Return in words what has happened since the look before. Call it once for each look."""
         origin = next((span[0] for span in self.job.folder.history.spans), 0)
-        said = ((e.get("time", origin) - origin, describe(e)) for e in self.events if e["event"] in kinds)
-        return [*(f"[{self.job.id} {at:5.1f}s] {text}" for at, text in said if text), *self._changes]
+        said = []
+        for event in self.events:
+            at = number(event.get("time")) or origin
+            if self._loading.take(event):
+                said.append((at, self._news_of_loading(at) if with_loading else ""))
+            elif event["event"] in kinds:
+                said.append((at, describe(event)))
+            if not self._loading.line:
+                self._said, self._next_at, self._gap = "", 0.0, _LOADING_GAPS[0]
+        # A worker that hangs sends no event that would bring out the last phase.
+        if with_loading and self._said and not self.events and not self.status.has_ended:
+            said.append((time.time(), self._news_of_loading(time.time())))
+        return [*(f"[{self.job.id} {at - origin:5.1f}s] {text}" for at, text in said if text), *self._changes]
+
+    def _news_of_loading(self, now: float) -> str:
+        if now < self._next_at or self._loading.line == self._said:
+            return ""
+        self._said, self._next_at, self._gap = self._loading.line, now + self._gap, min(2 * self._gap, _LOADING_GAPS[1])
+        return self._said
 
 
 def watch(followed: Collection[Followed], seconds: float) -> Iterator[None]:

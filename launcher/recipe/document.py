@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +27,9 @@ class Map(dict[str, Any]):
 
     def __init__(self) -> None:
         self.marks: dict[str, Mark] = {}
+
+    def __repr__(self) -> str:
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(value)}" for key, value in self.items()) + "}"
 
     def put(self, key: str, value: Any, mark: Mark = NOWHERE) -> None:
         self[key] = value
@@ -53,6 +58,9 @@ class Seq(list[Any]):
     def __init__(self) -> None:
         self.marks: list[Mark] = []
 
+    def __repr__(self) -> str:
+        return "[" + ", ".join(map(_flow, self)) + "]"
+
     def add(self, value: Any, mark: Mark = NOWHERE) -> None:
         self.append(value)
         self.marks.append(mark)
@@ -65,6 +73,13 @@ class Seq(list[Any]):
 
     def entries(self) -> Iterator[tuple[Any, Mark]]:
         return zip(self, self.marks, strict=True)
+
+
+def _flow(value: Any) -> str:
+    """Return a value as YAML on one line, so that a message quotes a block or a list as a recipe spells it."""
+    if isinstance(value, str) and re.fullmatch(r"(?!(?i:true|false|null|yes|no|on|off)$)[A-Za-z_/][\w./-]*", value):
+        return value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool | None) else repr(wrap(value))
 
 
 def wrap(value: Any, mark: Mark = NOWHERE) -> Any:

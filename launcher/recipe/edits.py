@@ -8,9 +8,13 @@ from msgspec import Struct
 
 from launcher.diagnostics import Refusal, refusal
 from launcher.recipe import yamlfile
-from launcher.recipe.document import Map, Mark, Path, Seq, dotted, plain, wrap
+from launcher.recipe.document import Map, Mark, Path, Seq, dotted, marks_along, plain, rewritten, wrap
+from launcher.recipe.schema import Recipe
+from launcher.recipe.validate import is_block
 
 _STEP = r"""(?:"([^"]*)"|'([^']*)'|([^.\[\]="']+))((?:\[[0-9]{1,9}\])*)"""
+#: In schema 1, the keys that take text: a variable, a program's flag, or a setting of the store.
+_TEXT_IN_SCHEMA_1 = r"backend\.(\w+_environment|\w+_extra_args|\w+_config\.\w+|mooncake_kv_store\.\w+)[.\[].*"
 
 
 class Edit(Struct, frozen=True):
@@ -32,7 +36,8 @@ def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = (), option: st
         path, rest = _path(text, option)
         if not rest.startswith("="):
             raise refusal("edit", f"{option} {dotted(path)} has no value", f"write {option} {dotted(path)}=VALUE")
-        edits.append(Edit(path, _value(rest[1:]), rest[1:]))
+        block = _block(path, rest[1:], option) if rest[1:].lstrip().startswith("{") else None
+        edits.append(Edit(path, _value(rest[1:]) if block is None else block, rest[1:]))
     for text in unsets:
         path, rest = _path(text, "--unset")
         if rest:
@@ -64,8 +69,45 @@ def _path(text: str, option: str) -> tuple[Path, str]:
     raise refusal("edit", f"{option} {text.partition('=')[0]!r} is not the path of a key", fix)
 
 
+def _block(path: Path, text: str, option: str) -> Map | None:
+    """Return a value in braces as a mapping, unless the key takes text, such as JSON for an engine. Raises Refusal."""
+    key = dotted(path)
+    must_be = False if re.fullmatch(_TEXT_IN_SCHEMA_1, key) else is_block(Recipe, path)
+    # `{name}` is a sweep's placeholder.
+    if must_be is False or re.fullmatch(r"\{\w+\}", text):
+        return None
+    try:
+        file = yamlfile.parse(text, option)
+    except Refusal:
+        problem = "is not valid YAML"
+    else:
+        if not isinstance(file.root, Map):
+            problem = "is not one mapping"
+        elif any(value is None and re.search("[:=]", name) for name, value in file.root.items()):
+            problem = "has a key with no colon and space after it"
+        elif file.duplicates:
+            problem = f"has {file.duplicates[0].key} twice"
+        else:
+            block: Map = rewritten(file.root, lambda value, mark: (value, mark._replace(line=None)))
+            return block
+    if must_be is None:
+        return None
+    fix = f"write {option} '{key}={{KEY: VALUE, KEY: VALUE}}', or set one key with {option} {key}.KEY=VALUE"
+    raise refusal("edit", f"the value of {option} {key} {problem}", fix)
+
+
+def dropped_by(edit: Edit, document: Map) -> list[str]:
+    """Return the keys of a block that an edit replaces, and does not give again."""
+    old: Any = document
+    if not isinstance(edit.value, Map) or len(marks_along(document, edit.path)) < len(edit.path):
+        return []
+    for step in edit.path:
+        old = old[step]
+    return [key for key in old if key not in edit.value] if isinstance(old, Map) else []
+
+
 def _value(text: str) -> Any:
-    """Read a value as YAML, except that a mapping stays text: on a command line that is JSON for an engine."""
+    """Read a value as YAML, except that a mapping stays text."""
     try:
         value = yamlfile.parse(text, "--set").root
     except Refusal:

@@ -77,6 +77,26 @@ def _required(cls: type[Struct]) -> list[str]:
     return [key for key, field in _fields(cls).items() if field.required]
 
 
+def is_block(cls: type[Struct], path: Path) -> bool | None:
+    """Whether the key at `path` takes a mapping. Return None if the schema leaves that open, or has no such key."""
+    kinds = _kinds(cls)
+    for step in path:
+        within: list[_Kind] = []
+        for kind in kinds:
+            if kind.shape is Struct and step in _fields(kind.inner):
+                within += _kinds_of(kind.inner, str(step))
+            elif kind.shape is Struct and isinstance(step, int):
+                within.append(kind)  # `benchmark` may be a list.
+            elif kind.shape is dict and kind.inner[1][0].shape is Any:
+                return False  # A program's own flags, which take JSON as text.
+            elif kind.shape in (dict, list):
+                within += kind.inner[-1]
+        kinds = tuple(within)
+    if any(kind.shape in (Struct, dict) for kind in kinds):
+        return True
+    return None if all(kind.shape is Any for kind in kinds) else False
+
+
 class _Walk:
     def __init__(self, source: Source, root: _Kinds, more_keys: Mapping[Path, Sequence[str]]) -> None:
         self.source = source

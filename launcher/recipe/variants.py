@@ -10,8 +10,8 @@ from typing import Any
 from msgspec import Struct
 
 from launcher.diagnostics import Diagnostic, Refusal, choose_from, nearest
-from launcher.recipe.document import Map, Mark, Seq
-from launcher.recipe.edits import Edit, apply_edits
+from launcher.recipe.document import Map, Mark, Seq, dotted, plain
+from launcher.recipe.edits import Edit, apply_edits, dropped_by
 from launcher.recipe.source import Source
 from launcher.values import replace
 
@@ -42,6 +42,7 @@ def expand(
         root = root.copy()
         root.pop("lock", None)
         overrides = [Variant(None, root)]
+    diagnostics += dict.fromkeys(_replaced_blocks(source, overrides, edits))
     overrides = [Variant(variant.label, apply_edits(variant.document, edits)) for variant in overrides]
     sweeps = [_sweep_of(source, variant, diagnostics) for variant in overrides]
     _limit(source, sum(math.prod(map(len, sweep.values())) for sweep in sweeps))
@@ -52,7 +53,7 @@ def expand(
     pattern = selector if selector and ("sweep:" in selector or "base" not in root) else None
     each = zip(overrides, sweeps, strict=True)
     points = [(variant, point, label) for variant, sweep in each for point, label in _points(variant, sweep)]
-    picked = [entry for entry in points if pattern is None or _matches(entry[2] or "", pattern)]
+    picked = [entry for entry in points if pattern is None or _is_selected(*entry, pattern)]
     if not picked:
         raise _no_match(source, str(pattern), [label or "" for _, _, label in points])
     return (_swept(*entry) for entry in picked), diagnostics
@@ -84,6 +85,13 @@ def _matches(label: str, pattern: str) -> bool:
     return label == pattern or fnmatchcase(label, pattern.replace("[", "[[]"))
 
 
+def _is_selected(variant: Variant, point: dict[str, tuple[Any, Mark]], label: str | None, pattern: str) -> bool:
+    """Earlier releases spelt a list or a mapping in a label as Python does, and jobs have recorded those labels."""
+    earlier = "sweep:" + ",".join(f"{name}={plain(value)}" for name, (value, _) in point.items())
+    labels = [label or "", *[":".join(filter(None, (variant.label, earlier)))] * bool(point)]
+    return any(_matches(one, pattern) for one in labels)
+
+
 def _no_match(source: Source, selector: str, labels: list[str]) -> Refusal:
     message = f"the selector {selector} matches no variant"
     return source.refused("selector", (), message, choose_from(selector, labels[:30]))
@@ -103,6 +111,15 @@ def _limit(source: Source, count: int) -> None:
 def _size(value: Any) -> int:
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return 1 + sum(map(_size, items))
+
+
+def _replaced_blocks(source: Source, variants: Sequence[Variant], edits: Sequence[Edit]) -> Iterator[Diagnostic]:
+    """One may expect a block to be merged. Whoever empties it, or gives its `type`, is writing it anew."""
+    for edit in (edit for edit in edits if isinstance(edit.value, Map) and edit.value and "type" not in edit.value):
+        if lost := list(dict.fromkeys(key for variant in variants for key in dropped_by(edit, variant.document))):
+            key, named = dotted(edit.path), ", ".join(lost[:6]) + (f" and {len(lost) - 6} more" if lost[6:] else "")
+            message = f"--set {key} replaces the whole block, and so drops {named}"
+            yield source.warning("edit", (), message, f"to keep the other keys, write --set {key}.KEY=VALUE for each")
 
 
 def _overrides(source: Source, selector: str | None, diagnostics: list[Diagnostic]) -> list[Variant]:
@@ -260,7 +277,7 @@ def _fill(value: Any, mark: Mark, point: dict[str, tuple[Any, Mark]]) -> tuple[A
     def spelt(match: re.Match[str]) -> str:
         if match[1] not in point:
             return match[0]
-        swept = point[match[1]][0]
+        swept = plain(point[match[1]][0])
         return ",".join(map(str, swept)) if isinstance(swept, list) else str(swept)
 
     return _PLACEHOLDER.sub(spelt, value), mark

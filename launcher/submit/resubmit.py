@@ -42,7 +42,7 @@ def jobs_to_retry(names: Sequence[str], root: str, wanted: Filter, tell: Tell) -
     latest = latest_runs({key: job.metadata for key, job in jobs.items()})
     chosen: dict[str, Job] = {}
     for job in named or around:
-        if not wanted.admits(tags_in(job.metadata), job.status().state):
+        if not wanted.admits_job(job.status()):
             continue
         last = jobs[latest.get(key_of(job.metadata), key_of(job.metadata))]
         obstacle = _obstacle(job, last) or (None if named else _launched_anew(last, around))
