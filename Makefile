@@ -4,7 +4,7 @@ BIN := $(abspath $(VENV))/bin
 LAB_PACKAGES := slurm-wlm munge iproute2 procps gcc libc6-dev libslurm-dev libpmix-dev etcd-server nats-server nginx-light squashfs-tools
 GUEST_PACKAGES := qemu-system-x86 busybox-static cpio kmod dropbear-bin openssh-client ibverbs-providers ibverbs-utils nftables
 
-.PHONY: demo test lint bench faults libraries clean
+.PHONY: demo test lint reference bench faults libraries clean
 
 demo: libraries
 	$(BIN)/pdctl launch -f recipes/quickstart.yaml --local
@@ -23,6 +23,9 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 	@scripts/system-packages shellcheck
 	shellcheck .ci/run tests/lab/slurm-lab tests/lab/vm-lab tests/lab/fake-enroot $$(grep -ls '^#!.*bash' scripts/*)
+
+reference: $(VENV)/.local
+	$(BIN)/python -m scripts.reference
 
 bench: $(VENV)/.dev libraries
 	$(BIN)/python -m bench.speed

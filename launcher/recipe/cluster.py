@@ -1,4 +1,7 @@
-"""The cluster file (srtctl's `srtslurm.yaml`), and the Site: what planning may know of the place it runs in."""
+"""The cluster file (srtctl's `srtslurm.yaml`), and the Site: what planning may know of the place it runs in.
+
+The `#:` comment above each key is its meaning for users: `pdctl schema` and `make reference` read it from this file.
+"""
 
 import os
 import re
@@ -31,10 +34,16 @@ TINY_MODEL = "builtin:tiny"
 class Fabric(Block, frozen=True):
     """The site's RDMA fabric. What is left out is chosen on each node."""
 
+    #: The RDMA devices to use, such as `[mlx5_bond_0, mlx5_bond_1]`. Every node that needs RDMA must have them all.
+    #: Default: chosen on each node.
     devices: list[str] | str = []
+    #: One GID index for all RoCE nodes, which the survey verifies on each. Default: chosen on each node.
     gid_index: Annotated[int, Meta(ge=0, le=255)] | None = None
+    #: The traffic class for Mooncake, NCCL and UCX.
     traffic_class: Annotated[int, Meta(ge=0, le=255)] | None = None
+    #: If a device has several addresses, use one in this network, such as `10.2.0.0/16`.
     subnet: str = ""
+    #: If a device has several addresses, use one on an interface that matches this pattern, such as `"bond*.100"`.
     netdevs: str = ""
 
     @property
@@ -47,48 +56,95 @@ class Fabric(Block, frozen=True):
 class Cluster(Block, frozen=True):
     #: The version of this format.
     schema: Annotated[int, Meta(ge=1, le=1)] = 1
+    #: The cluster's name. Jobs record it, and `pdctl export` makes InferenceX's runner label from it.
     cluster: str | None = None
+    #: The account, if a recipe names none. Default: `$SLURM_ACCOUNT`, or else Slurm's own.
     default_account: str | None = None
+    #: The partition, if a recipe names none. Default: `$SLURM_PARTITION`, or else Slurm's own.
     default_partition: str | None = None
+    #: The time limit, if a recipe gives none. Default: one hour.
     default_time_limit: str | None = None
+    #: The type of GPU, if a recipe has no `resources.gpu_type`.
     default_gpu_type: str | None = None
+    #: The GPUs of each node, if a recipe does not say. Default: 4.
     gpus_per_node: GpusPerNode | None = None
+    #: Options of `sbatch` for every job. A recipe's `sbatch_directives` override them key by key. Here, `cpus-per-task`
+    #: means the CPUs of a whole node, and is divided among its tasks: TensorRT-LLM has one for each GPU.
     default_sbatch_directives: Options = {}
+    #: Used if a recipe has no `health_check`. The two are not merged.
     default_health_check: HealthCheck | None = None
+    #: Used if a recipe has no `host_setup`. The two are not merged.
     default_host_setup: HostSetup | None = None
+    #: Mounts for every step, as `host path: container path`.
     default_mounts: dict[str, str] = {}
+    #: Shell text that runs first in every step.
     default_bash_preamble: str | None = None
+    #: Aliases for models, as `name: path`.
     model_paths: dict[str, Name] = {}
+    #: Aliases for images, as `name: image`.
     containers: dict[str, Name] = {}
+    #: The interface whose address a node's processes use. Default: the one that the node's name resolves to.
     network_interface: str = ""
+    #: The variable that limits a process to its GPUs.
     visible_devices_env: Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$", description="a variable name")] = (
         "CUDA_VISIBLE_DEVICES"
     )
+    #: Submit jobs with `--gpus-per-node`.
     use_gpus_per_node_directive: bool = True
+    #: Submit jobs with a `--segment` that keeps each worker within one rack.
     use_segment_sbatch_directive: bool = True
+    #: Submit jobs with `--exclusive`.
     use_exclusive_sbatch_directive: bool = False
+    #: The default for a recipe's `resources.het_jobs`.
     use_het_jobs: bool = False
+    #: The default for a recipe's `frontend.nginx_raise_ulimit`.
     nginx_raise_ulimit: bool = False
+    #: The folder that holds `outputs/` and `configs/`. Containers see the latter as `/configs`. Default: the folder in
+    #: which pdctl found this file; if you named the file or there is none, the working directory.
     srtctl_root: str | None = None
+    #: The folder of the jobs' output directories. `-o` overrides it. Default: `<srtctl_root>/outputs`.
     output_dir: str | None = None
+    #: Whether `pdctl launch` checks that the model, images and mounts exist.
     preflight: bool = True
+    #: Git's `http.version`, such as `HTTP/1.1`, for fetching Dynamo's source.
     git_http_version: str | None = None
+    #: Not implemented.
     reporting: Free = {}
+    #: Not implemented. Use a recipe's `telemetry`.
     telemetry: Any = None
+    #: Not implemented.
     cloud: Any = None
+    #: Not implemented.
     default_gpu_exporter: Any = None
+    #: Not implemented.
     default_reuse_container: bool = False
+    #: Not implemented.
     release_nodes_before_postprocess: bool = False
+    #: Any value but `slurm` gets a warning. To run without Slurm, use `--local`.
     launcher: str = "slurm"
+    #: Not implemented.
     docker_args: Any = None
+    #: Not implemented.
     docker_gpus: Any = None
     # pdctl's own
+    #: Where `pdctl fetch` keeps images and models. Its path cannot have a comma or colon. Default:
+    #: `<srtctl_root>/fetched`.
     cache_dir: Name | None = None
+    #: The RDMA network. With this block, even an empty one, workers and stores are told their node's devices, GID
+    #: index, address and interface, and a job fails if Mooncake's KV transfer falls back to TCP.
     fabric: Fabric | None = None
+    #: How much of a node's memory jobs can use, at least 1 GiB. Units are powers of 1024. Default on GB200 and GB300:
+    #: `860160MiB`.
     host_memory: str | None = None
+    #: Folders that exist only on the compute nodes, so that `pdctl launch` does not look for them on the login node.
     node_local_paths: list[str] = []
+    #: The Python, 3.9 or newer, that runs pdctl's own programs on the nodes. By default a node tries each `python3` on
+    #: `PATH` and in `/usr/bin` and `/usr/local/bin`, then `python3.14` down to `python3.9`. If you set another name or
+    #: a path, only that is tried.
     python: Name = "python3"
+    #: The nodes of one NVLink domain. `--segment` and the checks of NVLink go by it.
     rack_nodes: Annotated[int, Meta(ge=1, le=1024)] = RACK_NODES
+    #: Kinds of problem, such as `gpu_busy`, that give a warning instead of stopping the job.
     survey_tolerates: list[str] = []
 
 

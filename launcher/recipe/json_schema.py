@@ -6,6 +6,7 @@ from msgspec import inspect
 
 from launcher.recipe import schema1
 from launcher.recipe.cluster import Cluster
+from launcher.recipe.meanings import meanings_of
 from launcher.recipe.schema import SHORTHANDS, Recipe
 
 Json = dict[str, Any]
@@ -59,6 +60,8 @@ def _schema_1_from(schema_2: Json) -> Json:
     """Derive schema 1 from where each of its keys went."""
     top = {key: dict(value) for key, value in schema_2["properties"].items() if key not in ("roles", "engine", "tune")}
     role = schema_2["properties"]["roles"]["additionalProperties"]["properties"]
+    # Keys of schema 1 borrow these types, and mean something else.
+    role = {key: {word: value for word, value in kind.items() if word != "description"} for key, kind in role.items()}
     free, switch = {"type": ["object", "null"]}, _json_schema(inspect.BoolType())
     backend = {
         **schema_2["properties"]["engine"]["properties"],
@@ -93,7 +96,8 @@ def _json_schema(kind: inspect.Type) -> Json:
         options = [_json_schema(option) for option in kind.types if not isinstance(option, inspect.NoneType)]
         return options[0] if len(options) == 1 else {"anyOf": options}
     if isinstance(kind, inspect.StructType):
-        block = _block({field.name: _json_schema(field.type) | _default(field) for field in kind.fields})
+        about = {key: {"description": meaning} for key, meaning in meanings_of(kind.cls).items()}
+        block = _block({f.name: _json_schema(f.type) | _default(f) | about.get(f.name, {}) for f in kind.fields})
         block["type"] += ["string"] if kind.cls in SHORTHANDS else []
         return block | ({"description": kind.cls.__doc__} if kind.cls.__doc__ else {})
     if isinstance(kind, inspect.DictType):

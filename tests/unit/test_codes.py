@@ -1,7 +1,7 @@
-"""Every diagnostic code in the source is in docs/diagnostics.md, and has a case that triggers it.
+"""Every diagnostic code in the source has a meaning in launcher/codes.yaml, and a case that triggers it.
 
-To add a code, add a row to the manual and one entry to CASES. A mistake in `test_checks.MISTAKES` counts too. If only
-a cluster or a server can trigger the code, name the test that does so in TESTED_ELSEWHERE.
+To add a code, add its meaning, run `make reference`, and add one entry to CASES. A mistake in `test_checks.MISTAKES`
+counts too. If only a cluster or a server can trigger the code, name the test that does so in TESTED_ELSEWHERE.
 """
 
 import json
@@ -12,6 +12,7 @@ import pytest
 
 from launcher import cli
 from launcher.submit.fetch.binaries import RELEASES, SUMS
+from scripts.reference.markdown import CODES, meanings
 from tests.results.outputs import result
 from tests.support.codes import codes_in
 from tests.support.dumps import write_dump
@@ -194,9 +195,9 @@ def codes():
     return codes_in({str(path): path.read_text() for path in (REPO / "launcher").rglob("*.py")})
 
 
-def test_the_manual_lists_each_code_once_and_no_other(codes):
-    tables = (REPO / "docs/diagnostics.md").read_text().partition("\n## Codes\n")[2]
-    assert sorted(re.findall(r"^\| `([a-z-]+)` \| \S", tables, re.MULTILINE)) == sorted(codes)
+def test_every_code_has_one_meaning_and_every_meaning_a_code(codes):
+    explained = [code for subject in meanings(CODES).values() for code, meaning in subject.items() if meaning]
+    assert sorted(explained) == sorted(codes)
 
 
 def test_every_code_has_a_case_and_every_case_a_code(codes):

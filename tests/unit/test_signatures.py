@@ -209,4 +209,5 @@ def test_a_peer_that_was_reached_on_another_rail_is_no_failure():
 
 
 def test_the_manual_lists_each_kind():
-    assert set(BY_KIND) - set(re.findall(r"`(\w+)`", (REPO / "docs/failures.md").read_text())) == set()
+    section = (REPO / "docs/reference/causes.md").read_text().split("\n## Read from logs\n")[1].split("\n## ")[0]
+    assert set(re.findall(r"^\| `(\w+)` \| \S.* \| \S", section, re.MULTILINE)) == set(BY_KIND)
