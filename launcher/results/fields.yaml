@@ -192,3 +192,18 @@ lost prefixes:
     The sessions would fit in the caches together, but the router spreads each over several. Use a router that follows
     prefixes or sessions.
   small_cache: The caches are too small. Add or enlarge HiCache, add a store, or run fewer sessions.
+
+result files:
+  started_at, ended_at: The measured window, in seconds since 1970.
+  valid, invalid_reason: Whether it may be published, and if not, why. An invalid point is still written.
+  max_failure_rate: The share of its requests that were allowed to fail. It overrides the recipe's.
+  drained: >-
+    Whether the workers held no more requests within 30 s of the last reply. It is null if none says how many it holds,
+    or if aiperf cancelled some.
+  limit_first_token_seconds, limit_per_token_seconds, limit_e2e_per_token_seconds, limit_statistic: The recipe's limits.
+  concurrency_searched: "Whether `concurrencies: auto` chose the point."
+  ended_early: Why a search cut it short.
+  p50_finished_seconds, p90_finished_seconds, p99_finished_seconds: >-
+    For `replay`: when that share of the rollout's requests had finished.
+  tail_seconds: "For `replay`: how long the last tenth of its requests took."
+  cache_flushed: "For `replay`: whether the prefix cache was emptied before this rollout."

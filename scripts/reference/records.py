@@ -80,7 +80,7 @@ def fields_page() -> Iterator[str]:
         "a formula. Times are in seconds, and shares from 0 to 1. A figure that is not known is null or left out. "
         "Later releases may add fields."
     )
-    yield contents([*titled(FIELDS), "Marks", "Bottlenecks"])
+    yield contents([*titled(FIELDS), "Marks", "Bottlenecks", "In a result file"])
     for title, section in titled(FIELDS).items():
         yield f"## {title}"
         yield meanings_table("Field", section)
@@ -91,6 +91,9 @@ def fields_page() -> Iterator[str]:
     yield "It is the first of these that holds. Of the waits for transfer, prefill and decode, the longest counts."
     yield meanings_table("`bottleneck`", fields["bottlenecks"])
     yield meanings_table("`lost_prefixes_cause`", fields["lost prefixes"])
+    yield "## In a result file"
+    yield "A point's file has sa-bench's keys, with latencies in ms. pdctl adds its marks, and these among others."
+    yield meanings_table("Key", fields["result files"])
 
 
 def _mark(mark: str) -> tuple[str, str, str]:

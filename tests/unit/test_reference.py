@@ -19,7 +19,9 @@ from launcher.compiler.telemetry import TelemetrySettings
 from launcher.engines.base import built_in_engines
 from launcher.measure import auto
 from launcher.measure.agentic import AGENTX_FAILURE_RATE, Exchange, agentic_figures
+from launcher.measure.limits import LIMIT_KEYS, LIMIT_STATISTIC
 from launcher.measure.marks import KINDS, MARKS, SPOILERS
+from launcher.measure.point import ENDED_EARLY, SEARCHED
 from launcher.plan import Watch
 from launcher.plugins import WORKLOADS
 from launcher.programs import ProgramError
@@ -219,6 +221,13 @@ def test_every_field_of_a_result_has_a_meaning(tmp_path, capsys):
     found = {field for line in capsys.readouterr().out.splitlines() for field in json.loads(line)}
     found = {re.sub(r"^(mean|median|std|p\d+)_(?!\w+_spread)", "<stat>_", field) for field in found}
     assert named(*titled(FIELDS).values()) == sorted(found - set(MARKS))
+
+
+def test_the_keys_that_are_named_of_a_result_file_are_still_written(of_jobs):
+    clients = "".join(text for file, text in of_jobs.items() if file.startswith("programs/bench/"))
+    written = set(re.findall(r'"([\w{}]+)":', clients))
+    written |= {*LIMIT_KEYS.values(), LIMIT_STATISTIC, SEARCHED, ENDED_EARLY}
+    assert {re.sub(r"^p\d+", "p{share}", key) for key in named(meanings(FIELDS)["result files"])} <= written
 
 
 def test_every_mark_and_bottleneck_has_a_meaning():
