@@ -31,8 +31,8 @@ from launcher.cli.output import Output
 from launcher.diagnostics import plural, refusal
 from launcher.jobs.cleaning import KINDS, Cleaning, SpareFile, delete, plan_cleaning
 from launcher.jobs.find import all_jobs, find_job
+from launcher.jobs.ids import id_ranges
 from launcher.jobs.job import Job, poll
-from launcher.jobs.overview import id_ranges
 from launcher.sizes import format_size
 from launcher.values import replace
 

@@ -9,7 +9,8 @@ from launcher.cli.output import Output
 from launcher.diagnostics import plural
 from launcher.durations import spoken
 from launcher.jobs.achievement import KNOWN_MARKS
-from launcher.jobs.overview import JobSummary, folded, headline, id_ranges, shared_name
+from launcher.jobs.ids import id_ranges
+from launcher.jobs.overview import JobSummary, folded, headline, ids_and_name
 from launcher.measure.point import Point
 from launcher.results.runs import runs_of
 from launcher.runtime.events import describe_cause
@@ -56,8 +57,7 @@ def _row(jobs: Sequence[JobSummary], result: str, is_short: bool) -> tuple[str, 
     if len(jobs) == 1:
         seconds = "" if status.seconds_run is None else spoken(status.seconds_run)
         return status.job_id, jobs[0].name, status.state, date, seconds, result, status.output_dir
-    ids = id_ranges([job.status.job_id for job in jobs])
-    return ids, shared_name(jobs), status.state, date, "", plural(len(jobs), "job") + f": {result}" * bool(result), ""
+    return *ids_and_name(jobs), status.state, date, "", plural(len(jobs), "job") + f": {result}" * bool(result), ""
 
 
 def _date(seconds: float | None, is_short: bool = False) -> str:
@@ -113,7 +113,7 @@ def show_details(jobs: Sequence[JobSummary], out: Output, has_titles: bool = Tru
     if others:
         out.say()
     for (what, first), ids in others.items():
-        subject = f"Job {ids[0]} has" if len(ids) == 1 else f"Jobs {id_ranges(ids, most=None)} have"
+        subject = f"Job {ids[0]} has" if len(ids) == 1 else f"Jobs {id_ranges(ids, longest=None)} have"
         out.paragraph(f"{subject} the same {what} as job {first}.")
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from launcher.cli import options
-from launcher.cli.output import Output
+from launcher.cli.output import Output, printable, warn
 from launcher.diagnostics import choose_from, refusal
 from launcher.files import look_again
 from launcher.jobs.history import worker_of
@@ -44,6 +44,8 @@ def run(args: argparse.Namespace, out: Output) -> int:
             # The directory may be renamed while we follow.
             key = Path(job.id, os.path.relpath(path, job.run.path))
             first = key not in tails
+            if first and one.is_over and not os.path.lexists(look_again(path)):
+                warn(printable(f"There is no log of {name} at {path}. pdctl clean --logs may have deleted it."))
             tail = tails.setdefault(key, Tail(path))
             tail.path = path
             # An update moves a restarted process's log aside, and begins a new one.

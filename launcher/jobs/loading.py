@@ -8,7 +8,9 @@ from launcher.plan import ROLES
 from launcher.runtime.events import Event
 
 _PERCENT = re.compile(r"(.*), ([0-9]{1,3})%")
-_REGISTERED = re.compile(r"[0-9]+ of [0-9]+ .*have registered.*")
+#: What the readiness check says for each worker that it waits for, and once it has them all.
+_AWAITED = re.compile(r"[0-9]+ of [0-9]+ .*have registered|\S+ does not serve yet")
+_ARRIVED = re.compile(r"all [0-9]+ workers have registered|requests come back .*")
 _ENDS = ("job_started", "update_started", "serving", "healed", "deployment_failed", "verdict", "ended")
 #: Up to this many workers in one phase are named.
 _MOST_NAMED = 2
@@ -16,9 +18,9 @@ _MOST_NAMED = 2
 
 class Loading:
     def __init__(self) -> None:
-        #: The last phase of each worker that is on its way up, and how many of them the routers know.
+        #: The last phase of each worker that is on its way up, and what the readiness check waits for.
         self._phases: dict[str, str] = {}
-        self._registered = ""
+        self._awaited = ""
 
     def take(self, event: Event) -> bool:
         """Return whether the event is only a step of the loading, which `line` then stands for."""
@@ -30,15 +32,15 @@ class Loading:
                 self._phases[worker] = message
             return True
         if kind == "progress" and process == "canary":
-            self._registered = message if _REGISTERED.fullmatch(message) else ""
-            self._phases = self._phases if self._registered else {}
-            return bool(self._registered)
+            self._awaited = message if _AWAITED.fullmatch(message) else ""
+            self._phases = {} if _ARRIVED.fullmatch(message) else self._phases
+            return bool(self._awaited)
         if kind == "started" and event.get("role") in ROLES:
             self._phases[worker] = ""
         elif kind == "worker_back":
             self._phases.pop(str(event.get("worker")), None)
         elif kind in _ENDS:
-            self._phases, self._registered = {}, ""
+            self._phases, self._awaited = {}, ""
         return False
 
     @property
@@ -53,8 +55,8 @@ class Loading:
             # What is waited for comes first, since a narrow terminal cuts the line.
             for phase, workers in sorted(by_phase.items(), key=lambda entry: entry[0] == "loaded")
         ]
-        says_more = self._registered and set(by_phase) <= {"loaded"}
-        return "; ".join([*parts, *[self._registered] * bool(says_more)])
+        says_more = self._awaited and set(by_phase) <= {"loaded"}
+        return "; ".join([*parts, *[self._awaited] * bool(says_more)])
 
 
 def _named(workers: Sequence[str]) -> str:

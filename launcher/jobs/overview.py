@@ -1,7 +1,6 @@
 """Many jobs at a glance: how many are in each state, each one's result in words, and which rows say the same."""
 
 import os
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from typing import Any
 
 from launcher.diagnostics import plural
 from launcher.jobs.achievement import Achievement, achievements_of
+from launcher.jobs.ids import id_ranges
 from launcher.jobs.job import Job
 from launcher.jobs.status import FINAL_STATES, Status
 
@@ -17,7 +17,7 @@ from launcher.jobs.status import FINAL_STATES, Status
 _FEWEST_FOLDED = 3
 #: So many of the latest jobs that succeeded have their results read. The earlier ones are one row.
 LATEST = 50
-_MOST_RANGES, _MOST_RESULTS = 3, 2
+_MOST_RESULTS = 2
 
 
 class JobSummary:
@@ -42,7 +42,8 @@ class JobSummary:
             return status.url if status.state == "ready" and status.url and status.whole else status.detail
         if status.cause:
             return status.detail
-        said = [one.summary for one in self.achievements]
+        are_unlike = len({one.workload for one in self.achievements if one.workload}) > 1
+        said = [one.summary + f" ({one.workload})" * bool(are_unlike and one.workload) for one in self.achievements]
         if len(said) > _MOST_RESULTS:
             said[1:] = [f"and {len(said) - 1:,} other results"]
         # The job's own warning that no point met the limits would say that twice.
@@ -86,23 +87,8 @@ def folded(jobs: Sequence[JobSummary]) -> list[tuple[list[JobSummary], str]]:
     return [(row, "--all shows their results" if row[0] in earlier else row[0].result) for row in rows]
 
 
-def id_ranges(ids: Sequence[str], most: int | None = _MOST_RANGES) -> str:
-    """Such as `4-9, 12`. A range holds only these ids. Of more than `most`, only the first and the last are given."""
-    ranges: list[tuple[str, int | None, int | None]] = []
-    numbered = ((re.fullmatch(r"(.*?)([1-9][0-9]{0,18})", job_id), job_id) for job_id in ids)
-    for prefix, number in sorted((found[1], int(found[2])) if found else (name, -1) for found, name in numbered):
-        if ranges and ranges[-1][0] == prefix and ranges[-1][2] == number - 1:
-            ranges[-1] = prefix, ranges[-1][1], number
-        else:
-            ranges.append((prefix, None, None) if number < 0 else (prefix, number, number))
-    words = [
-        f"{prefix}{first or ''}" + (f"{'..' if prefix else '-'}{last}" if last != first else "")
-        for prefix, first, last in ranges
-    ]
-    return ", ".join(words if most is None or len(words) <= most else (words[0], "...", words[-1]))
-
-
-def shared_name(jobs: Sequence[JobSummary]) -> str:
-    """Return the jobs' one name, or a pattern that all of their names match."""
+def ids_and_name(jobs: Sequence[JobSummary]) -> tuple[str, str]:
+    """Return the ids of a row's jobs, and their one name or a pattern that all of their names match."""
     names = list(dict.fromkeys(job.name for job in jobs))
-    return names[0] if len(names) == 1 else os.path.commonprefix(names) + "*"  # noqa: RUF071
+    name = names[0] if len(names) == 1 else os.path.commonprefix(names) + "*"  # noqa: RUF071
+    return id_ranges([job.status.job_id for job in jobs]), name

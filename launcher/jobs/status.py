@@ -129,7 +129,9 @@ def status_of(run: RunDir, metadata: Metadata, history: History, scheduled: Sche
         if scheduled.state == "PENDING" and os.path.exists(look_again(run.cancel_request)):
             waits = f"it was to be cancelled, and is still queued; run pdctl cancel {run.job_id}"
         loads = history.loading.line if state == "starting" else ""
-        detail = waits or loads or next((text for text in map(describe, reversed(history.events)) if text), "")
+        # Once it serves, the start of one of pdctl's own watchers is no news.
+        news = (e for e in reversed(history.events) if state == "starting" or e["event"] not in ("started", "ready"))
+        detail = waits or loads or next(filter(None, map(describe, news)), "")
     name, rehearsal = str(metadata.get("job_name", "")), bool(metadata.get("rehearsal"))
     is_whole = state in ("ready", "benchmarking") and not (is_lacking or history.verdict)
     ends_at = None if state in ("pending", *FINAL_STATES) else history.ends_at

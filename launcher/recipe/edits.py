@@ -36,7 +36,8 @@ def parse_edits(sets: Iterable[str] = (), unsets: Iterable[str] = (), option: st
         path, rest = _path(text, option)
         if not rest.startswith("="):
             raise refusal("edit", f"{option} {dotted(path)} has no value", f"write {option} {dotted(path)}=VALUE")
-        block = _block(path, rest[1:], option) if rest[1:].lstrip().startswith("{") else None
+        # The value of --vary is several, which are read one by one later.
+        block = _block(path, rest[1:]) if option == "--set" and rest[1:].lstrip().startswith("{") else None
         edits.append(Edit(path, _value(rest[1:]) if block is None else block, rest[1:]))
     for text in unsets:
         path, rest = _path(text, "--unset")
@@ -69,7 +70,7 @@ def _path(text: str, option: str) -> tuple[Path, str]:
     raise refusal("edit", f"{option} {text.partition('=')[0]!r} is not the path of a key", fix)
 
 
-def _block(path: Path, text: str, option: str) -> Map | None:
+def _block(path: Path, text: str) -> Map | None:
     """Return a value in braces as a mapping, unless the key takes text, such as JSON for an engine. Raises Refusal."""
     key = dotted(path)
     must_be = False if re.fullmatch(_TEXT_IN_SCHEMA_1, key) else is_block(Recipe, path)
@@ -77,7 +78,7 @@ def _block(path: Path, text: str, option: str) -> Map | None:
     if must_be is False or re.fullmatch(r"\{\w+\}", text):
         return None
     try:
-        file = yamlfile.parse(text, option)
+        file = yamlfile.parse(text, "--set")
     except Refusal:
         problem = "is not valid YAML"
     else:
@@ -92,8 +93,8 @@ def _block(path: Path, text: str, option: str) -> Map | None:
             return block
     if must_be is None:
         return None
-    fix = f"write {option} '{key}={{KEY: VALUE, KEY: VALUE}}', or set one key with {option} {key}.KEY=VALUE"
-    raise refusal("edit", f"the value of {option} {key} {problem}", fix)
+    fix = f"write '{key}={{KEY: VALUE, KEY: VALUE}}', or set one key with {key}.KEY=VALUE"
+    raise refusal("edit", f"the value given for {key} {problem}", fix)
 
 
 def dropped_by(edit: Edit, document: Map) -> list[str]:

@@ -124,5 +124,7 @@ def newly_required(then, now):
 def test_the_commands_and_their_flags_stay(release):
     # The default of --link gave rows that some validators refuse. That of --statistic means the same as before.
     corrected = (".export.--link.", ".report.--statistic.")
+    # A filter may now stand in for the ids.
+    corrected += (".wait.argument 0.takes", ".cancel.argument 0.takes")
     lost = losses(SURFACE[release]["commands"], record.commands())
     assert [loss for loss in lost if not any(flag in loss and "default=None" in loss for flag in corrected)] == []

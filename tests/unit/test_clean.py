@@ -56,6 +56,7 @@ def test_logs_go_only_when_asked_and_only_if_all_went_well(run, tmp_path):
     full_job(tmp_path, 2, cause=OUT_OF_MEMORY)
     gone = ["1/logs/n1_decode_w1.out", "1/logs/n1_frontend_0.out", "1/runtime.pyz", "2/runtime.pyz"]
     assert deleted_by(run, tmp_path, "--logs") == gone
+    assert "pdctl clean --logs may have deleted it" in run("logs", 1, "frontend").err
 
 
 def test_prompts_go_only_if_pdctl_ran_aiperf(run, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from launcher.diagnostics import Refusal
 from launcher.recipe.edits import parse_edits
+from launcher.tune.vary.combinations import _of_key
 from tests.support.recipes import SGLANG, SHORT_BENCHMARK, changed, env, flag, plan_of, said, topologies
 
 RECIPE = changed(SGLANG, benchmark=SHORT_BENCHMARK)
@@ -38,6 +39,10 @@ def test_values_keep_their_spelling_and_json_for_a_program_stays_text():
 def test_the_key_decides_what_braces_mean(key, is_block):
     (edit,) = parse_edits([f"{key}={{a: 1}}"])
     assert edit.value == ({"a": 1} if is_block else "{a: 1}")
+
+
+def test_vary_takes_several_blocks():
+    assert [edit.value for (edit,) in _of_key("environment={A: c},{A: d, B: e}")] == [{"A": "c"}, {"A": "d", "B": "e"}]
 
 
 def test_keys_that_a_block_drops_are_named():

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from launcher.jobs import overview
+from launcher.jobs.ids import id_ranges
 from launcher.jobs.metadata import key_of
 from launcher.measure.limits import Limits
 from launcher.results.ranking import make_report
@@ -81,9 +82,11 @@ def test_the_result_is_the_reports_best(run, tmp_path, points, said):
     folder = job(tmp_path, 1, results=points)
     (status,) = run("status", "--json").objects
     assert status["result"] == said
-    best = [point.concurrency for group in make_report(find_runs([folder]), Limits()).groups for point in group.best]
-    assert best in ([], [one.get("concurrency") for one in status["results"]])
-    assert best or "within limits" not in said
+    verdict = " ".join(line for group in make_report(find_runs([folder]), Limits()).groups for line in group.verdict)
+    best = [
+        (str(one["concurrency"]), f"{one['tput_per_gpu']:,.0f}") for one in status["results"] if "concurrency" in one
+    ]
+    assert re.findall(r"at concurrency (\d+), ([\d,]+) tokens/s", verdict) == best
 
 
 def test_a_score_is_a_result(run, tmp_path):
@@ -100,10 +103,15 @@ def test_only_the_latest_results_are_read_unless_all_are_asked_for(run, tmp_path
 
 @pytest.mark.parametrize(
     ("ids", "said"),
-    [("10 9 8 12", "8-10, 12"), ("2 4 6 8", "2, ..., 8"), ("local-1 local-2 41-1 7_0", "41-1, 7_0, local-1..2")],
+    [
+        ("10 9 8 12", "8-10, 12"),
+        ("2 4 6 8", "2, 4, 6, 8"),
+        ("4702 4704 4706 4708", "4702, ..., 4708"),
+        ("local-1 local-2 7_0", "7_0, local-1..2"),
+    ],
 )
 def test_a_range_holds_only_the_ids_given(ids, said):
-    assert overview.id_ranges(ids.split()) == said
+    assert id_ranges(ids.split()) == said
 
 
 def test_jobs_are_chosen_by_name(run, sweep):
