@@ -1,4 +1,4 @@
-"""Our commands against those that srtctl was recorded to run. Each difference allowed here is in docs/srtctl.md."""
+"""Our commands against those that srtctl was recorded to run. docs/reference/srtctl.md has each difference."""
 
 import json
 import re
