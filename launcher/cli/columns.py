@@ -3,10 +3,11 @@
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 _GAP = "  "
 #: Text is wrapped to the first width before an optional column is left out, and to the second if none is left.
-_READABLE, _NARROWEST = 28, 8
+_READABLE, _NARROWEST = 18, 8
 
 
 def wrapped(text: str, width: int | None, hanging: str = "") -> list[str]:
@@ -23,10 +24,13 @@ def laid_out(
     columns = list(zip(names, *rows, strict=True))
     widths = {at: max(map(len, column)) for at, column in enumerate(columns)}
 
+    @cache
     def least(at: int, of_text: int) -> int:
         if headings[at].endswith(">"):
-            return max(map(len, [*names[at].split(), *columns[at][1:]]), default=0)
-        return min(widths[at], of_text)
+            sizes = range(max(map(len, names[at].split()), default=1), len(names[at]) + 1)
+            in_two_lines = next((size for size in sizes if len(wrapped(names[at], size)) <= 2), 0)
+            return max([in_two_lines, *map(len, columns[at][1:])])
+        return min(max(map(len, columns[at])), of_text)
 
     def excess(sizes: Sequence[int]) -> int:
         return sum(sizes) + len(_GAP) * (len(sizes) - 1) - width if width else 0

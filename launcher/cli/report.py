@@ -4,11 +4,13 @@ A PATH is a job's output directory (srtctl's too), a folder of them, a result fi
 job's benchmarks. Points are compared only with those of the same model, traffic and kind of run. Repeats of a
 concurrency on one revision of a job are judged by their mean.
 If no limit is given, each job's own benchmark.limits apply. A job that was retried gives way to its last run.
+--sort, --front and --top apply to the terminal, --json and --csv. The page has every point, and sorts and filters.
 
 examples:
   pdctl report outputs --html report.html --csv report.csv
   pdctl report outputs --max-ttft 2s --max-tpot 25ms --statistic p99
-  pdctl report outputs --min-intvty 50
+  pdctl report outputs --min-intvty 50 --top 5
+  pdctl report outputs --front --sort ttft
   pdctl report --compare 41 42
   pdctl report outputs --tag nightly --baseline last-release --fail-if-worse 3%
 """
@@ -19,30 +21,27 @@ import argparse
 import contextlib
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from launcher.cli.options import add_filter, add_site, argument, filter_of, site_of
 from launcher.cli.output import Output, printable, warn
+from launcher.cli.report_text import show_comparison, show_report
 from launcher.cli.saving import save_text
 from launcher.jobs.find import Filter
 from launcher.measure.limits import STATISTICS, Limits, parse_time
 from launcher.results import rows
-from launcher.results.caches import cache_notes, cache_record
-from launcher.results.collect import RunPoint
-from launcher.results.gate import gated
+from launcher.results.gate import Gate, gated, tables_of
 from launcher.results.gate.checks import Tolerance
-from launcher.results.ranking import Group, Report, make_report
-from launcher.results.rows import HEADINGS, explained, first_token_cells
+from launcher.results.ranking import Report, make_report
 from launcher.results.runs import Run, find_runs
 from launcher.results.selection import Chosen, choose_runs, no_results, paths_of, skipped
+from launcher.results.shortlist import ORDERS, Shortlist
 
 if TYPE_CHECKING:
     from launcher.results.compare import Comparison
 
 _LATENCIES = {"ttft": "time to first token", "tpot": "time per output token", "e2el": "time for a whole request"}
-_MOST_EXPLAINED = 16
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +57,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     about = "for sessions, the same with the wait for the first token"
     parser.add_argument("--min-e2e-intvty", type=rate, metavar="N", help=about)
     parser.add_argument("--statistic", choices=STATISTICS, help="what the limits apply to (default: median)")
+    parser.add_argument("--sort", choices=ORDERS, metavar="BY", help=f"the best first, by one of {', '.join(ORDERS)}")
+    parser.add_argument("--front", action="store_true", help="only the points on the Pareto front")
+    count = argument(_count, "not a whole number above 0; write one such as 5")
+    parser.add_argument("--top", type=count, metavar="N", help="only the best N points that are within the limits")
     parser.add_argument(
         "--compare", action="store_true", help="show what differed between two jobs, and how sure that is"
     )
@@ -78,12 +81,12 @@ def run(args: argparse.Namespace, out: Output) -> int:
         args.parser.error("--fail-if-worse needs --baseline PATH")
     if args.baseline and (args.compare or args.csv == "-"):
         args.parser.error("--baseline prints its own comparison, so it cannot go with --compare or --csv -")
+    if (args.baseline or args.compare) and _shortlist(args) != Shortlist():
+        args.parser.error("--sort, --front and --top choose among points, which --compare and --baseline do not list")
     wanted, paths = filter_of(args), _paths(args, args.paths) or [Path(site_of(args).output_root)]
     limits = Limits(args.max_ttft, args.max_tpot, args.max_e2el, args.statistic)
     limits = limits.with_interactivity(args.min_intvty, args.min_e2e_intvty)
     runs, _, retried, _ = chosen = choose_runs(paths, wanted, args.all_runs or args.compare)
-    for sentence in retried:
-        (warn if args.csv == "-" else out.say)(printable(sentence))
     if args.baseline:
         return _run_gate(args, out, chosen, limits)
     sides = _sides(args, wanted, runs) if args.compare or args.html else []
@@ -100,11 +103,13 @@ def run(args: argparse.Namespace, out: Output) -> int:
 
         comparison = compare(sides, report.found.points, args.together)
     if args.csv == "-":
-        print(rows.as_csv(report), end="")
+        print(rows.as_csv(report, _shortlist(args).of), end="")
     elif comparison and args.compare:
-        _show_comparison(comparison, out)
+        show_comparison(comparison, out)
     else:
-        _show(report, out)
+        show_report(report, out, _shortlist(args))
+    for sentence in retried:
+        warn(printable(sentence)) if args.csv == "-" else out.paragraph(sentence)
     _save(args, out, report, comparison)
     return 0
 
@@ -123,40 +128,42 @@ def _sides(args: argparse.Namespace, wanted: Filter, runs: list[Run]) -> list[li
 
 
 def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Limits) -> int:
-    from launcher.results.gate import tables_of
-
     report, gate, warnings = gated(chosen, _paths(args, args.baseline), args.fail_if_worse, limits, args.together)
     out.diagnostics(warnings)
     for record in gate.records():
         out.object(record)
-    tables, sentences = list(tables_of(gate)), [*gate.notes, gate.sentence]
-    for table in () if out.as_json else tables:
-        out.table(table.headings, table.rows)
+    tables = [] if out.as_json else list(tables_of(gate))
+    # A gate's tables can be long, and the end of a CI's log is what is read.
+    for sentence in [gate.sentence] * bool(tables):
+        out.paragraph(sentence)
+    for table in tables:
         out.say()
-    for sentence in sentences:
-        out.tell(sentence)
-    _save(args, out, report, None, sentences, tables)
+        out.table(*table.parts, optional=("in", "jobs", "allowed"))
+    for sentence in (*[""] * bool(tables), *chosen.retried, *gate.notes, gate.sentence):
+        out.paragraph(sentence)
+    _save(args, out, report, gate=gate)
     return int(gate.has_passed is False)
+
+
+def _shortlist(args: argparse.Namespace) -> Shortlist:
+    return Shortlist(args.sort, args.front, args.top)
 
 
 def _save(
     args: argparse.Namespace,
     out: Output,
     report: Report,
-    comparison: Comparison | None,
-    conclusions: Sequence[str] = (),
-    tables: Sequence[rows.Table] = (),
+    comparison: Comparison | None = None,
+    gate: Gate | None = None,
 ) -> None:
     if args.csv and args.csv != "-":
-        save_text(args.csv, rows.as_csv(report))
+        save_text(args.csv, rows.as_csv(report, _shortlist(args).of))
     if args.html:
-        from launcher.results.page import render
+        from launcher.results.page import Headline, render
 
-        save_text(args.html, render(report, comparison, conclusions, tables))
+        save_text(args.html, render(report, Headline.of_gate(gate) if gate else None, comparison))
     if args.samples:
-        from launcher.results.rows import sample_lines
-
-        save_text(args.samples, sample_lines(report.runs))
+        save_text(args.samples, rows.sample_lines(report.runs))
     if args.csv != "-" and (written := [name for name in (args.csv, args.html, args.samples) if name]):
         out.tell(f"Wrote {' and '.join(written)}")
 
@@ -174,92 +181,12 @@ def _rate(text: str) -> float | None:
     return None
 
 
-def _conclusions(group: Group) -> list[str]:
-    return [*group.verdict, *(f"warning: {warning}" for warning in group.warnings)]
+def _count(text: str) -> int | None:
+    return int(text) or None if text.isdecimal() and len(text) < 10 else None
 
 
 def show_results(folders: Sequence[Path], out: Output) -> None:
     """Print the report of some benchmarks' folders, if they have anything to report."""
     report = make_report(find_runs(folders), Limits(), False)
     out.diagnostics(skipped(report.found))
-    _show(report, out)
-
-
-def _show(report: Report, out: Output) -> None:
-    if out.as_json:
-        for record in rows.records(report):
-            out.object(record)
-        for sentence in (sentence for group in report.groups for sentence in _conclusions(group)):
-            out.tell(sentence)
-        return
-    for group in report.groups:
-        out.tell(group.title + (f" ({', '.join(group.marks)})" if group.marks else ""))
-        out.table(rows.headings(group), [rows.cells(report, group, point) for point in group.points], indent="  ")
-        _show_caches(group.points, out, "  ")
-        _show_why(report, group, out)
-        notes = (*rows.settings(report, group), *rows.spreads(report, group), *rows.faults(group))
-        for sentence in (*notes, *_conclusions(group)):
-            out.say("  " + printable(sentence))
-        out.say()
-    if scores := report.found.scores:
-        out.say("accuracy")
-        cells = [
-            [
-                s.run.label,
-                s.run.name,
-                s.metric,
-                f"{s.value:.4f}",
-                f"{s.count:,}" if s.count else "?",
-                s.tool,
-                ", ".join(s.run.marks),
-            ]
-            for s in scores
-        ]
-        out.table(["job", "name", "evaluation", "score>", "answers>", "tool", "notes"], cells, indent="  ")
-        out.say()
-    if len(report.groups) > 1:
-        out.say("Each table has a front of its own; --together compares all points.")
-
-
-def _show_caches(points: Sequence[RunPoint], out: Output, indent: str = "") -> None:
-    if table := rows.cache_table(points):
-        out.say()
-        out.table(table.headings, table.rows, indent=indent)
-        for note in cache_notes(points):
-            out.say(indent + note)
-
-
-def _show_why(report: Report, group: Group, out: Output) -> None:
-    points = every = explained(report, group)
-    if len(every) > _MOST_EXPLAINED:
-        points = [one for one in every if one.point in group.front | group.best or one.point.throttled]
-        points = sorted(points, key=lambda one: one.point not in group.best)[:_MOST_EXPLAINED]
-    if cells := first_token_cells(points):
-        out.say()
-        out.table(HEADINGS, cells, indent="  ")
-    for one in points:
-        if one.point.throttled or (one.bottleneck and one.bottleneck.role != "neither"):
-            out.say("  " + printable(f"{one.label}: {' '.join(one.sentences)}"))
-    if len(points) < len(every):
-        out.say("  --html and --json explain every point.")
-
-
-def _show_comparison(comparison: Comparison, out: Output) -> None:
-    for setting in comparison.settings:
-        out.object({"kind": "setting", **asdict(setting)})
-    for figure in comparison.figures:
-        out.object({"kind": "figure", **asdict(figure)})
-    for point in comparison.cached:
-        place = {"job": point.run.label, "workload": point.workload, "concurrency": point.concurrency}
-        out.object({"kind": "cache", **place, "rollout_id": point.rollout, **cache_record(point)})
-    names = [f"{run.label}: {run.name}" for run in (comparison.first, comparison.second)]
-    if comparison.settings:
-        out.table(["what differed", *names], [[s.key, s.first or "-", s.second or "-"] for s in comparison.settings])
-    else:
-        out.say("Nothing differed in their settings.")
-    if comparison.figures:
-        out.say()
-        out.table(comparison.table.headings, comparison.table.rows)
-    _show_caches(comparison.cached, out)
-    for note in comparison.notes:
-        out.tell(note)
+    show_report(report, out, Shortlist())

@@ -168,7 +168,8 @@ def figures_of(role: str, signals: Signals) -> dict[str, Ways]:
     ways: dict[str, Ways] = {
         "in_flight": each(_IN_FLIGHT),
         "running": each(*signals.running),
-        "queued": [(names, 1.0) for names in (signals.decode_queues if role == "decode" else signals.prefill_queues)],
+        # The mocker's decode workers have only the queue that all roles have.
+        "queued": [(names, 1.0) for names in (*signals.decode_queues * (role == "decode"), *signals.prefill_queues)],
         "transferring": each(*signals.transferring) if role == "prefill" else [],
         "kv_usage": each(*signals.kv_usage),
         "tokens": each(*(signals.prompt_tokens if role == "prefill" else signals.output_tokens)),

@@ -41,7 +41,7 @@ _REQUEST_COUNTS = ("num_prompts", "completed", "failed")
 _COUNTS = frozenset((*_REQUEST_COUNTS, "max_concurrency", "rollout_id", "total_input_tokens", "total_output_tokens"))
 _FIGURE_ENDINGS = ("duration", "_ms", "_throughput", "_goodput", "failure_rate", "_time_unix", "_at", "_token_seconds")
 #: A figure outside these is no measurement, and dividing by it or drawing it would overflow.
-_SMALLEST, _LARGEST = 1e-12, 1e18
+_SMALLEST, LARGEST = 1e-12, 1e18
 _LATENCY = re.compile(r"((?:mean|median|std|p[0-9][0-9.]*)_(?:ttft|tpot|itl|e2el|full_response_itl|e2e_norm_tpot))_ms")
 #: The figures that a point takes from its result as they are.
 _COPIED = (*CACHE_FIGURES, *(f"std_{name}" for name in INTERACTIVITIES.values()))
@@ -255,7 +255,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def number(value: Any) -> float | None:
     """Return a figure, or None for anything that cannot be one."""
-    is_figure = isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < _LARGEST
+    is_figure = isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < LARGEST
     return value if is_figure else None
 
 
@@ -336,7 +336,7 @@ def _with_integers(mapping: dict[str, Any]) -> dict[str, Any]:
 
 
 def _whole(value: Any) -> Any:
-    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < _LARGEST else value
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < LARGEST else value
 
 
 def _text(value: str) -> str:

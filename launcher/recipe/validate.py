@@ -204,7 +204,7 @@ def _describe(kind: _Kind) -> str:
     if kind.meta.description or kind.shape is Literal:
         return kind.meta.description or " or ".join(map(str, kind.inner))
     if kind.shape in (int, float):
-        bounds = (("from", kind.meta.ge), ("above", kind.meta.gt), ("up to", kind.meta.le))
+        bounds = (("from", kind.meta.ge), ("above", kind.meta.gt), ("up to", kind.meta.le), ("below", kind.meta.lt))
         limits = "".join(f" {word} {bound:,}" for word, bound in bounds if bound is not None and bound < 10**9)
         return ("a whole number" if kind.shape is int else "a number") + limits
     return {str: "text", bool: "true or false", list: "a list"}.get(kind.shape, "a mapping")
@@ -226,7 +226,7 @@ def _number(value: Any, kind: _Kind, mark: Mark) -> Any:
     except (ValueError, OverflowError):
         return _BAD
     low, high = (-float("inf") if meta.ge is None else meta.ge), (float("inf") if meta.le is None else meta.le)
-    fits = low <= number <= high and (meta.gt is None or number > meta.gt)
+    fits = low <= number <= high and (meta.gt is None or number > meta.gt) and (meta.lt is None or number < meta.lt)
     return kind.shape(number) if fits and (kind.shape is float or number.is_integer()) else _BAD
 
 

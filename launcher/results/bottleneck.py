@@ -235,9 +235,12 @@ class Bottleneck(Value):
         return more * (self.gain >= _WORTH_A_WORKER) + _WORDS[self.role][1]
 
     @property
+    def headline(self) -> str:
+        return _WORDS[self.role][0] if self.is_certain else _WORDS[self.role][0].replace(" is ", " may be ")
+
+    @property
     def sentence(self) -> str:
-        start = _WORDS[self.role][0] if self.is_certain else _WORDS[self.role][0].replace(" is ", " may be ")
-        return f"{start}: {self.evidence}; {self.advice}."
+        return f"{self.headline}: {self.evidence}; {self.advice}."
 
 
 def bottlenecks(run: Run, points: Sequence[RunPoint]) -> dict[RunPoint, Bottleneck]:

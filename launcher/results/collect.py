@@ -24,8 +24,9 @@ from launcher.measure.point import (
 from launcher.plan import PlannedBenchmark
 from launcher.results.caches import with_cache_use, with_prediction
 from launcher.results.power import power_during
-from launcher.results.provenance import record_of, varied_settings
+from launcher.results.provenance import record_of
 from launcher.results.runs import Run
+from launcher.results.settings import Varied, changed_since_launch
 from launcher.runtime.provenance import model_identity, part
 from launcher.values import Value, replace
 
@@ -61,11 +62,11 @@ class Collected:
     #: Each file that was skipped, and why.
     skipped: list[tuple[Path, str]] = field(default_factory=list)
     #: For the benchmarks of a job that has had several: the value that each had of the settings that varied.
-    settings: dict[Run, dict[str, str | None]] = field(default_factory=dict)
+    settings: Varied = field(default_factory=dict)
 
 
 def collect(runs: Sequence[Run]) -> Collected:
-    found = Collected(settings=varied_settings(runs))
+    found = Collected(settings=changed_since_launch(runs))
     for run in runs:
         scores, points = scores_of(run, found.skipped), []
         for point in points_of(run, found.skipped):

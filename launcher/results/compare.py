@@ -15,11 +15,13 @@ from launcher.plan import Plan
 from launcher.results.caches import is_worth_showing
 from launcher.results.collect import RunPoint, points_of, to_be_judged
 from launcher.results.noise import Runs, verdict_on
-from launcher.results.provenance import provenance_changes, provenance_gaps, settings_of
+from launcher.results.notes import disturbance
+from launcher.results.provenance import provenance_changes, provenance_gaps
 from launcher.results.ranking import Y, is_plotted, pareto_front, what_differs
 from launcher.results.repeats import Repeats, as_repeats, find_repeats, of_two_jobs
-from launcher.results.rows import Table, disturbance
+from launcher.results.rows import Table
 from launcher.results.runs import Run, runs_of
+from launcher.results.settings import settings_of
 from launcher.steps import CLIENTS
 from launcher.values import Value, replace
 
@@ -87,6 +89,12 @@ class Comparison(Value):
     notes: list[str]
     #: The points of both sides whose caches are worth showing.
     cached: list[RunPoint]
+
+    @property
+    def differences(self) -> Table:
+        names = [f"{run.label}: {run.name}".rstrip(">") for run in (self.first, self.second)]
+        rows = [[one.key, one.first or "-", one.second or "-"] for one in self.settings]
+        return Table("What differed", ["what differed", *names], rows)
 
     @cached_property
     def table(self) -> Table:

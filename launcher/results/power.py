@@ -1,6 +1,5 @@
 """What the workers' GPUs drew during a point, and which of them were throttled more than their peers."""
 
-import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -9,17 +8,13 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from launcher.measure.conditions import Span, stated_span
+from launcher.measure.conditions import stated_span
 from launcher.plan import Plan, Worker
 from launcher.programs.gpus.package import is_one_stretch
-from launcher.programs.gpus.samples import SLOWDOWNS, GpuSample, read_node, readings
+from launcher.programs.gpus.samples import GpuSample, read_node, readings
 from launcher.results.runs import Run
 from launcher.values import Value
 
-#: The driver's figure for power is the mean of the second before it was read.
-_AVERAGING_SECONDS = 1.0
-#: Power is not guessed over a gap of more than this many intervals.
-_LONGEST_GAP = 3
 #: A GPU stands out if it is throttled this much more of the time than its peers, or its clock is this much lower.
 _MORE_OFTEN, _SLOWER = 0.25, 0.05
 _FEWEST_READINGS = 4
@@ -66,49 +61,19 @@ def power_during(run: Run, result: Mapping[str, Any]) -> Power:
     for number in dict.fromkeys(place.node for place in owners):
         if not (node := read_node(logs, number)):
             continue
-        by_gpu: dict[GpuPlace, list[GpuSample]] = defaultdict(list)
-        for reading in readings(logs, number, *span):
-            by_gpu[GpuPlace(number, reading.gpu)].append(reading)
-        for place in by_gpu.keys() & owners.keys():
-            joules[place], worker = energy(by_gpu[place], span, node.interval_seconds), owners[place][0]
-            if len(by_gpu[place]) >= _FEWEST_READINGS:
-                index = node.devices[place.gpu]["index"] if place.gpu < len(node.devices) else place.gpu
-                slowed[worker.role].append(_slowed(f"GPU {index} of {node.host} ({worker.name})", by_gpu[place]))
+        # This needs NumPy, which a job with no GPU's samples is spared.
+        from launcher.results.gpu_readings import readings_by_gpu
+
+        for gpu, own in readings_by_gpu(logs, number, span).items():
+            if (place := GpuPlace(number, gpu)) in owners:
+                joules[place], worker = own.energy(span, node.interval_seconds), owners[place][0]
+                index = node.devices[gpu]["index"] if gpu < len(node.devices) else gpu
+                name = f"GPU {index} of {node.host} ({worker.name})"
+                if len(own) >= _FEWEST_READINGS:
+                    slowed[worker.role].append(_Slowed(name, own.slowdowns(), own.mean("sm_clock_mhz")))
     roles = {place: {worker.role for worker in workers} for place, workers in owners.items()}
     throttled = sorted(sentence for peers in slowed.values() for sentence in _outliers(peers))
     return Power(_figures(joules, roles, span.length, result), tuple(throttled))
-
-
-def energy(own: Sequence[GpuSample], span: Span, interval: float) -> float | None:
-    """Return the joules that one GPU used in `span`, from its readings in it. None if they leave too much out.
-
-    The driver's counter gives what lies between its first and last reading. The rest is integrated from the power.
-    """
-    counted = [(reading.time, reading.energy_j) for reading in own if reading.energy_j is not None]
-    # A reading from the first second is in part of the time before the point.
-    watts = [(r.time, r.power_w) for r in own if r.power_w is not None and r.time >= span.start + _AVERAGING_SECONDS]
-    longest = _LONGEST_GAP * max(interval, 1)
-    if len(counted) < 2 or any(later < earlier for (_, earlier), (_, later) in itertools.pairwise(counted)):
-        return _integral(watts, span, longest)
-    (first, before), (last, after) = counted[0], counted[-1]
-    ends = [_integral(watts, end, longest) for end in (Span(span.start, first), Span(last, span.end))]
-    return None if None in ends else after - before + math.fsum(end or 0 for end in ends)
-
-
-def _integral(watts: Sequence[tuple[float, float]], span: Span, longest: float) -> float | None:
-    """Join the readings by straight lines, and hold the first and the last level to the ends of the span."""
-    if not watts or watts[0][0] - span.start > longest + _AVERAGING_SECONDS or span.end - watts[-1][0] > longest:
-        return None
-    before, after = [(span.start, watts[0][1])], [(span.end, watts[-1][1])]
-    line = [*(before if span.start < watts[0][0] else ()), *watts, *(after if watts[-1][0] < span.end else ())]
-    joules = 0.0
-    for (left, low), (right, high) in itertools.pairwise(line):
-        start, end = max(left, span.start), min(right, span.end)
-        if start < end:
-            if right - left > longest + _AVERAGING_SECONDS:
-                return None
-            joules += (end - start) * (low + (high - low) * ((start + end) / 2 - left) / (right - left))
-    return joules
 
 
 def _figures(
@@ -139,13 +104,6 @@ class _Slowed(NamedTuple):
     #: The share of the time for which each reason held.
     shares: dict[str, float]
     clock: float | None
-
-
-def _slowed(name: str, own: Sequence[GpuSample]) -> _Slowed:
-    masks = [int(reading.throttle_reasons) for reading in own if reading.throttle_reasons is not None]
-    clocks = [reading.sm_clock_mhz for reading in own if reading.sm_clock_mhz is not None]
-    shares = {why: sum(bool(mask & bit) for mask in masks) / len(masks) for bit, why in SLOWDOWNS.items() if masks}
-    return _Slowed(name, shares, statistics.fmean(clocks) if clocks else None)
 
 
 def _outliers(gpus: Sequence[_Slowed]) -> Iterator[str]:

@@ -1,13 +1,8 @@
-"""What a run was measured on and under: the `provenance.json` and the recipe of its own revision."""
+"""What a run was measured on: the `provenance.json` of its own revision."""
 
 import contextlib
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
-
-import msgspec
 
 from launcher.measure.point import Unreadable, read_json
 from launcher.results.runs import Run
@@ -15,12 +10,9 @@ from launcher.runtime import provenance as records
 from launcher.runtime.provenance import Change, Record, image_fact, model_fact, of_roles, part
 from launcher.runtime.provenance.identity import mismatches
 from launcher.runtime.rundir import RunDir
-from launcher.secrets import hide
 
 #: Two images may differ in hundreds of packages.
 _MOST_OTHER_PACKAGES = 10
-#: A report has these in its titles and columns.
-_SHOWN_ELSEWHERE = ("benchmark.type", "benchmark.isl", "benchmark.osl", "benchmark.concurrencies")
 
 
 @lru_cache(maxsize=16)
@@ -85,41 +77,3 @@ def provenance_gaps(first: Run, second: Run) -> list[str]:
         if part(record, "models") and not set(records.versions_in(record)) - {"driver"}:
             gaps.append(f"The packages of job {run.label} are not known.")
     return gaps
-
-
-def settings_of(run: Run) -> dict[str, str]:
-    """Return each key of its recipe by its path, with its value as text."""
-    if not run.loaded:
-        return {}
-    secrets = run.loaded.source.secrets
-
-    def leaves(value: Any, key: str) -> Iterator[tuple[str, str]]:
-        if isinstance(value, dict):
-            for name, item in value.items():
-                yield from leaves(item, f"{key}.{name}".lstrip("."))
-        elif value is not None and key not in ("name", "schema"):
-            yield key, hide(str(value), secrets)
-
-    return dict(leaves(msgspec.to_builtins(run.loaded.recipe), ""))
-
-
-def varied_settings(runs: Sequence[Run]) -> dict[Run, dict[str, str | None]]:
-    """For each run of a job with later benchmarks, return its value of every key that is not always as at launch."""
-    by_job: dict[Path, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_job[run.job_path].append(run)
-    varied: dict[Run, dict[str, str | None]] = {}
-    for own in by_job.values():
-        if not any(run.number for run in own):
-            continue
-        launch, each = settings_of(own[0].job_run), {run: settings_of(run) for run in own}
-        keys = {
-            key: None
-            for settings in each.values()
-            for key in launch | settings
-            if settings and launch.get(key) != settings.get(key) and key not in _SHOWN_ELSEWHERE
-            # Another type of benchmark has other keys altogether.
-            if not key.startswith("benchmark.") or launch.get("benchmark.type") == settings.get("benchmark.type")
-        }
-        varied |= {run: {key: settings.get(key) for key in keys} for run, settings in each.items() if settings}
-    return varied

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import field
 from functools import cached_property
 
 from launcher.diagnostics import plural
@@ -14,6 +15,7 @@ from launcher.results.collect import Collected, RunPoint, collect
 from launcher.results.noise import Runs, are_apart
 from launcher.results.repeats import Caveat, Repeats, caveats_about, find_repeats, of_two_jobs, room_above, sweep_of
 from launcher.results.runs import Run
+from launcher.results.settings import Varied, differing, settings_of
 from launcher.values import Value, replace
 
 #: One axis of the front: tokens a second for one GPU. The other is `Point.speed`.
@@ -21,12 +23,29 @@ Y = "tput_per_gpu"
 _MOST_TIED, _WIDEST_TIE = 4, 1.07
 
 
-class _Decision(Value):
+class Decision(Value):
+    """What is best under one set of limits. The first sentence is the answer."""
+
     best: Sequence[RunPoint] = ()
     sentences: Sequence[str] = ()
     #: The reasons not to trust each of the best.
-    caveats: Mapping[RunPoint, Sequence[Caveat]] = {}
+    caveats: Mapping[RunPoint, Sequence[Caveat]] = field(default_factory=dict)
     is_tie: bool = False
+    limits: Limits | None = None
+    #: The answer, and what comes next. With no limits it is the most throughput, which is not called `best`.
+    winner: Repeats | None = None
+    runner_up: Repeats | None = None
+
+    @property
+    def lead(self) -> float | None:
+        """The winner's throughput over the runner-up's, less 1."""
+        if not (self.winner and self.runner_up and self.runner_up.mean.metrics[Y]):
+            return None
+        return self.winner.mean.metrics[Y] / self.runner_up.mean.metrics[Y] - 1
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(caveat.message for own in self.caveats.values() for caveat in own))
 
 
 class Group(Value):
@@ -37,8 +56,9 @@ class Group(Value):
     points: tuple[RunPoint, ...]
     front: frozenset[RunPoint]
     best: frozenset[RunPoint]
-    #: The decision, in sentences.
-    verdict: tuple[str, ...]
+    decisions: tuple[Decision, ...]
+    #: What else a reader of the decisions must know, in sentences.
+    notes: tuple[str, ...]
     is_rollouts: bool
     #: For each comparable point, itself and its repeats. They are best, or on the front, all together or not at all.
     repeats: Mapping[RunPoint, Repeats]
@@ -46,6 +66,10 @@ class Group(Value):
     caveats: Mapping[RunPoint, Sequence[Caveat]]
     #: The best points that another job's cannot be told from.
     tied: frozenset[RunPoint] = frozenset()
+
+    @cached_property
+    def shared_marks(self) -> tuple[str, ...]:
+        return tuple(mark for mark in self.marks if all(mark in point.marks for point in self.points))
 
     @cached_property
     def has_power(self) -> bool:
@@ -56,9 +80,13 @@ class Group(Value):
         return any(point.is_agentic for point in self.points)
 
     @property
-    def statistic(self) -> str:
-        """That of the latencies which are shown. InferenceX judges sessions by their slow tail."""
-        return "p90" if self.is_agentic else "median"
+    def limits(self) -> list[Limits]:
+        """Each set of limits that some of its points are held to."""
+        return [decision.limits for decision in self.decisions if decision.limits]
+
+    @property
+    def verdict(self) -> list[str]:
+        return [*(sentence for decision in self.decisions for sentence in decision.sentences), *self.notes]
 
     @property
     def warnings(self) -> list[str]:
@@ -73,6 +101,19 @@ class Report(Value):
     limits: Limits
     bottlenecks: Mapping[RunPoint, Bottleneck]
 
+    @cached_property
+    def varied(self) -> Varied:
+        """The settings in which its runs differ."""
+        return differing({run: settings_of(run) for run in self.runs}) if self.runs[1:] else {}
+
+    def limits_broken(self, group: Group, point: RunPoint) -> list[str]:
+        """Return the keys of the figures that are past a limit. Repeats are judged by their mean."""
+        limits, repeats = self.limits.or_own(point.result), group.repeats.get(point)
+        if not (limits and repeats) or group.is_rollouts:
+            return []
+        judged = {limits.metric(name): most for name, most in limits.seconds.items()}
+        return [key for key, most in judged.items() if repeats.mean.metrics.get(key, math.inf) > most]
+
 
 def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> Report:
     found = collect(runs)
@@ -86,10 +127,11 @@ def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> 
 
 def with_winners(report: Report, is_winner: Callable[[RunPoint], bool]) -> Report:
     """Return a report whose best points something else has chosen, and explains."""
-    groups = [
-        replace(group, best=frozenset(filter(is_winner, group.repeats)), verdict=(), caveats={}, tied=frozenset())
-        for group in report.groups
-    ]
+    groups = []
+    for group in report.groups:
+        best = frozenset(filter(is_winner, group.repeats))
+        decisions = tuple(Decision(limits=limits) for limits in group.limits)
+        groups.append(replace(group, best=best, decisions=decisions, notes=(), caveats={}, tied=frozenset()))
     return replace(report, groups=groups)
 
 
@@ -170,31 +212,32 @@ def _group(title: str, points: list[RunPoint], limits: Limits) -> Group:
     marks = tuple(dict.fromkeys(mark for point in points for mark in point.kinds))
     is_rollouts = any(point.rollout is not None for point in points)
     comparable = [point for point in points if point.counts]
-    repeats = find_repeats(comparable)
+    repeats = find_repeats(comparable, (point for point in points if point.file and point.reason))
     decisions = [_soonest(points)] if is_rollouts else _decisions(repeats, limits)
-    verdict = [sentence for decision in decisions for sentence in decision.sentences]
-    verdict += [] if is_rollouts else _missing_figures(comparable)
+    notes = [] if is_rollouts else _missing_figures(comparable)
     if len({point.kinds for point in points}) > 1:
-        verdict.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
+        notes.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
     leading = set(() if is_rollouts else pareto_front([one.mean for one in repeats]))
     front = frozenset(point for one in repeats if one.mean in leading for point in one.points)
     caveats = {point: decision.caveats.get(point, ()) for decision in decisions for point in decision.best}
     by_point = {point: one for one in repeats for point in one.points}
     tied = frozenset(point for decision in decisions if decision.is_tie for point in decision.best)
-    best = frozenset(caveats)
-    return Group(title, marks, tuple(points), front, best, tuple(verdict), is_rollouts, by_point, caveats, tied)
+    best, said = frozenset(caveats), (tuple(decisions), tuple(notes))
+    return Group(title, marks, tuple(points), front, best, *said, is_rollouts, by_point, caveats, tied)
 
 
-def _decisions(repeats: list[Repeats], given: Limits) -> list[_Decision]:
+def _decisions(repeats: list[Repeats], given: Limits) -> list[Decision]:
     """Return one decision for each set of limits. Jobs that have the same limits compete."""
     held_to: dict[Limits | None, list[Repeats]] = defaultdict(list)
     for one in repeats:
         if _is_ranked(one.mean):
             held_to[given.or_own(one.mean.result)].append(one)
     decisions = [_best(own, limits) for limits, own in held_to.items() if limits]
-    if decisions and (free := held_to.get(None)):
+    if (free := held_to.get(None)) and not decisions:
+        decisions.append(_most_throughput(free))
+    elif free:
         sentence = f"No limits are set for {_jobs([one.mean for one in free])}, so only the others can be best."
-        decisions.append(_Decision(sentences=[f"{sentence} Give --max-ttft or --max-tpot to compare them all."]))
+        decisions.append(Decision(sentences=[f"{sentence} Give --max-ttft or --max-tpot to compare them all."]))
     return decisions
 
 
@@ -209,33 +252,63 @@ def best_of_sweep(sweep: Sequence[Repeats], limits: Limits) -> Repeats | None:
     return best_of({one: contender(one) for one in sweep if _is_ranked(one.mean)})
 
 
-def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
-    named = f"{limits} (the recipe's benchmark.limits)" if limits.is_own else str(limits)
+def _sweeps(ranked: list[Repeats]) -> dict[Hashable, list[Repeats]]:
     sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
     for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
         sweeps[sweep_of(one.mean)].append(one)
+    return sweeps
+
+
+def _contest(sweeps: Mapping[Hashable, list[Repeats]], limits: Limits) -> tuple[Decision, list[Repeats]]:
+    """Return the winner with its runner-up, and those of other sweeps that cannot be told from it.
+
+    The runner-up is the next sweep's best, or else the next concurrency of the winner's own.
+    """
     winners = [own for sweep in sweeps.values() if (own := best_of_sweep(sweep, limits))]
     if not (best := best_of({one: Contender(one.mean.metrics[Y], limits.strain(one.mean.metrics)) for one in winners})):
-        nearest = min((one.mean for one in ranked), key=lambda point: limits.strain(point.metrics))
-        if math.isinf(over := limits.strain(nearest.metrics)):
-            return _Decision(sentences=[f"No point has the figures to hold against {named}."])
-        where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
-        return _Decision(sentences=[f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."])
+        return Decision(), []
     others = sorted((one for one in winners if one is not best), key=lambda one: -one.mean.metrics[Y])
     # However erratic its runs, one that is far behind is not recommended.
     near = (one for one in others if one.mean.metrics[Y] * _WIDEST_TIE >= best.mean.metrics[Y])
-    tied = [best, *(one for one in near if not are_apart(best.runs(Y), one.runs(Y), of_two_jobs(best, one)))]
-    if tied[1:]:
+    tied = [one for one in near if not are_apart(best.runs(Y), one.runs(Y), of_two_jobs(best, one))]
+    behind = [one for one in sweeps[sweep_of(best.mean)] if one.mean.metrics[Y] < best.mean.metrics[Y]]
+    second = next(iter(tied or others), None) or best_of_sweep(behind, limits)
+    return Decision(is_tie=bool(tied), winner=best, runner_up=second), tied
+
+
+def _lead(decision: Decision) -> str:
+    best, second = decision.winner, decision.runner_up
+    if not (best and second and decision.lead is not None):
+        return ""
+    whom = describe(second.mean) if second.mean.run != best.mean.run else f"concurrency {second.mean.concurrency}"
+    runs = f"{plural(len(best.points), 'run')} against {len(second.points)}"
+    return f" It leads {whom} by {decision.lead:.1%}, on {runs}{', which is within the noise' * decision.is_tie}."
+
+
+def _most_throughput(ranked: list[Repeats]) -> Decision:
+    decision, _ = _contest(_sweeps(ranked), Limits())
+    assert decision.winner
+    sentence = f"Most throughput, at any latency: {_with_figure(decision.winner)}.{_lead(decision)}"
+    return replace(decision, sentences=[sentence])
+
+
+def _best(ranked: list[Repeats], limits: Limits) -> Decision:
+    named = f"{limits} (the recipe's benchmark.limits)" if limits.is_own else str(limits)
+    decision, rivals = _contest(sweeps := _sweeps(ranked), limits)
+    if not (best := decision.winner):
+        nearest = min((one.mean for one in ranked), key=lambda point: limits.strain(point.metrics))
+        if math.isinf(over := limits.strain(nearest.metrics)):
+            return Decision(sentences=[f"No point has the figures to hold against {named}."], limits=limits)
+        where = f"{describe(nearest)} at concurrency {nearest.concurrency}"
+        sentence = f"No point meets {named}. The nearest is {where}, {over - 1:.0%} over."
+        return Decision(sentences=[sentence], limits=limits)
+    tied = [best, *rivals]
+    if rivals:
         named_ones = "; ".join(map(_with_figure, tied[:_MOST_TIED])) + "; and others" * (len(tied) > _MOST_TIED)
-        lead = best.mean.metrics[Y] / tied[1].mean.metrics[Y] - 1
-        sentences = [f"A tie with {named}: {named_ones}. The first leads by {lead:.1%}, which is within the noise."]
+        lead = f"The first leads by {decision.lead or 0:.1%}, which is within the noise."
+        sentences = [f"A tie with {named}: {named_ones}. {lead}"]
     else:
-        sentences = [f"Best with {named}: {_with_figure(best)}."]
-        if others and others[0].mean.metrics[Y]:
-            lead, runs = best.mean.metrics[Y] / others[0].mean.metrics[Y] - 1, plural(len(best.points), "run")
-            sentences[0] += (
-                f" It leads {describe(others[0].mean)} by {lead:.1%}, on {runs} against {len(others[0].points)}."
-            )
+        sentences = [f"Best with {named}: {_with_figure(best)}.{_lead(decision)}"]
     caveats: dict[RunPoint, Sequence[Caveat]] = {}
     for one in tied:
         caveats |= dict.fromkeys(one.points, caveats_about(one, sweeps.pop(sweep_of(one.mean)), limits))
@@ -245,7 +318,7 @@ def _best(ranked: list[Repeats], limits: Limits) -> _Decision:
             f"Higher concurrencies may do better for {_jobs(unfinished)}: "
             "throughput was still rising, and no limit was reached."
         )
-    return _Decision(list(caveats), sentences, caveats, len(tied) > 1)
+    return replace(decision, best=list(caveats), sentences=sentences, caveats=caveats, limits=limits)
 
 
 def _with_figure(one: Repeats) -> str:
@@ -259,7 +332,7 @@ def _jobs(points: Sequence[RunPoint]) -> str:
     return describe(points[0]) + (f" and {plural(others, 'other job')}" if others else "")
 
 
-def _soonest(points: list[RunPoint]) -> _Decision:
+def _soonest(points: list[RunPoint]) -> Decision:
     """Rollouts differ in length, so jobs are compared on those that count in all of them, and had the same samples."""
     failed = {point.run for point in points if point.reason or point.run.verdict[0] == "failed"}
     by_run: dict[Run, dict[Hashable, RunPoint]] = defaultdict(dict)
@@ -269,9 +342,9 @@ def _soonest(points: list[RunPoint]) -> _Decision:
         if point.counts and point.run not in failed:
             by_run[point.run][point.rollout, is_stated and point.result["samples"]] = point
     if not by_run:
-        return _Decision()
+        return Decision()
     if not (shared := set.intersection(*map(set, by_run.values()))):
-        return _Decision(sentences=["These jobs replayed no rollout in common, so they are not ranked."])
+        return Decision(sentences=["These jobs replayed no rollout in common, so they are not ranked."])
 
     def mean(run: Run, key: str) -> float:
         return statistics.fmean(by_run[run][rollout].result.get(key, 0) for rollout in shared)
@@ -285,4 +358,4 @@ def _soonest(points: list[RunPoint]) -> _Decision:
     sentence += f"; next is {others[0].name}, {seconds[others[0]].mean:,.1f} s." if others else "."
     tokens = [mean(run, "total_output_tokens") for run in by_run]
     unlike = "The same rollouts had different numbers of tokens: these jobs may have replayed different dumps."
-    return _Decision(best, [sentence, *[unlike] * (max(tokens) > 1.05 * min(tokens))], is_tie=len(tied) > 1)
+    return Decision(best, [sentence, *[unlike] * (max(tokens) > 1.05 * min(tokens))], is_tie=len(tied) > 1)

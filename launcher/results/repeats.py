@@ -15,6 +15,8 @@ from launcher.values import Value, replace
 _THROUGHPUT = "tput_per_gpu"
 #: Between concurrencies that are closer than this ratio, noise hides whether throughput rises.
 _FAR_ENOUGH = 1.4
+#: A point that uses more than this share of a limit leaves no room for a higher concurrency.
+_AT_LIMIT = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +26,8 @@ class Repeats:
     points: tuple[RunPoint, ...]
     #: A point that stands for them all. It has the mean of each figure that all of them have.
     mean: RunPoint
+    #: Whether its deployment was given a higher concurrency, and that point was invalid.
+    is_below_failure: bool = False
 
     def runs(self, metric: str) -> Runs:
         """Return a figure that the mean has, or the `duration`."""
@@ -43,11 +47,16 @@ def sweep_of(point: RunPoint) -> Hashable:
     return place, point.key, point.kinds, point.gpus, point.result.get("model_id"), Limits().or_own(point.result)
 
 
-def find_repeats(points: Iterable[RunPoint]) -> list[Repeats]:
+def find_repeats(points: Iterable[RunPoint], invalid: Iterable[RunPoint] = ()) -> list[Repeats]:
     alike: dict[Hashable, list[RunPoint]] = defaultdict(list)
     for point in points:
         alike[sweep_of(point), point.concurrency, point.rollout].append(point)
-    return [as_repeats(own) for own in alike.values()]
+    highest: dict[Hashable, int] = defaultdict(int)
+    for point in invalid:
+        highest[sweep_of(point)] = max(highest[sweep_of(point)], point.concurrency or 0)
+    return [
+        Repeats(tuple(own), _mean(own), highest[sweep_of(own[0])] > (own[0].concurrency or 0)) for own in alike.values()
+    ]
 
 
 def as_repeats(points: Sequence[RunPoint]) -> Repeats:
@@ -89,10 +98,10 @@ def room_above(sweep: Sequence[Repeats], limits: Limits) -> str | None:
     """Say why a concurrency above the sweep's highest may do better, or return None if it would not."""
     top = sweep[-1].mean
     # A trace that is replayed at its recorded times has no concurrency to raise.
-    if not top.concurrency or limits.strain(top.metrics) > 1 or any(_near(sweep[-1], limits)):
+    if not top.concurrency or limits.strain(top.metrics) > _AT_LIMIT or any(_near(sweep[-1], limits)):
         return None
-    # The screens of its search lie above it, and are not ranked.
-    if top.is_searched and top.is_agentic:
+    # What lies above it is not ranked: points that failed, or the screens of its search.
+    if sweep[-1].is_below_failure or (top.is_searched and top.is_agentic):
         return None
     lower = [one.mean for one in sweep[:-1] if one.mean.concurrency and one.mean.metrics[_THROUGHPUT]]
     room = f"and it uses only {limits.strain(top.metrics):.0%} of the nearest limit"

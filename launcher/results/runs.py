@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Collection, Hashable, Iterable, Iterator
+from datetime import datetime, timezone
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from launcher.diagnostics import Refusal
 from launcher.jobs.history import BenchmarkRun, History, read_history
 from launcher.jobs.job import Job, job_of, poll
-from launcher.jobs.metadata import age_of, metadata_in
+from launcher.jobs.metadata import age_of, metadata_in, tags_in
 from launcher.jobs.status import FINAL_STATES, Outcome, Scheduled, outcome_of
 from launcher.measure.point import RESULT_FILES, ROLLOUT_FILES, Gpus, number
 from launcher.plan import ROLES, Plan, Signals, Worker
@@ -97,6 +98,17 @@ class Run:
         """A key that sorts runs by the launch of their jobs."""
         return self.job_run.launched_at if self.number else age_of(self.metadata, self.history.spans)
 
+    @property
+    def launched(self) -> datetime | None:
+        """When its job was launched."""
+        with contextlib.suppress(ValueError, OverflowError, OSError):
+            return datetime.fromtimestamp(self.launched_at[0], timezone.utc) if self.launched_at[0] else None
+        return None
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return tags_in(self.job_run.metadata)
+
     @cached_property
     def traffic(self) -> str:
         """What its benchmark sends, less the digest of its data. Older plans and srtctl leave that to the recipe."""
@@ -122,10 +134,15 @@ class Run:
             return False
         return any(one.is_own for one in self.history.benchmarks) or bool(self.plan and not self.plan.benchmark.until)
 
+    @property
+    def ending(self) -> tuple[str, dict[str, Any] | None]:
+        """Its own state and cause if it has ended, or else its job's."""
+        return (self._benchmark and self._benchmark.ending) or (self.outcome.state, self.outcome.cause)
+
     @cached_property
     def verdict(self) -> tuple[str, str | None]:
         """Its state, and why it failed."""
-        state, cause = (self._benchmark and self._benchmark.ending) or (self.outcome.state, self.outcome.cause)
+        state, cause = self.ending
         message = str(cause.get("message")) if cause else None
         return state if state in (*FINAL_STATES, "unknown") else "unfinished", message
 

@@ -19,7 +19,7 @@ from launcher.recipe.document import Path as KeyPath
 from launcher.recipe.document import dotted, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
-from launcher.results.page import render
+from launcher.results.page import Headline, render
 from launcher.results.ranking import make_report, with_winners
 from launcher.results.runs import Run, find_runs
 from launcher.schedulers.allocation import hosts_of
@@ -257,7 +257,9 @@ def store_answer(
     report = make_report([run for run in runs if not _is_prefill_profile(run)], limits, False)
     winners = {(own["job_id"], own["concurrency"]) for own in summary.fields["front"]}
     report = with_winners(report, lambda point: (point.run.job_id, point.concurrency) in winners)
-    save(folder / PAGE, render(report, None, summary.sentences, summary.tables))
+    command = shlex.join(["pdctl", "launch", "-f", str(folder / BEST)]) if chosen else None
+    headline = Headline("answer" if chosen else "failed", summary.sentences, summary.tables, command)
+    save(folder / PAGE, render(report, headline))
     files = {"recipe": str(folder / BEST) if chosen else None, "report": str(folder / PAGE), "folder": str(folder)}
     written = f"Wrote {folder / BEST} and {folder / PAGE}" if chosen else f"Wrote {folder / PAGE}"
     return replace(summary, sentences=[*summary.sentences, written], fields=summary.fields | files)

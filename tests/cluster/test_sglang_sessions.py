@@ -4,9 +4,10 @@ import pytest
 
 from launcher.measure.cache_use import TIERS
 from tests.support import sglang
+from tests.support.browser import HOSTILE, explore, opened, rename
 from tests.support.recipes import MASTER, changed
 
-pytestmark = pytest.mark.sglang
+pytestmark = [pytest.mark.sglang, pytest.mark.browser]
 
 #: The GPU's pool holds about three of the sessions below, and host memory six.
 CACHES = {"max-total-tokens": 2048, "page-size": 16, **sglang.HICACHE, **sglang.STORE_FLAGS}
@@ -39,3 +40,10 @@ def test_each_tiers_hits_are_those_that_the_engine_told_the_client(login, lab):
     assert sized["kv_tokens"]["host"] == crowded["cache_pool_tokens"]
     assert f"as in job {run.path.name}" in " ".join(sized["notes"])
     run.assert_nothing_left()
+
+    rename(run.path, HOSTILE)
+    login("report", run.path, "--max-ttft", "100s", "--statistic", "p90", "--html", "report.html")
+    with opened(login.cwd / "report.html") as page:
+        explore(page, HOSTILE)
+        assert f"{crowded['cache_hit_rate_store']:.1%}" in page.inner_text(".group")
+        page.locator("figure", has_text="hits in the store").wait_for()

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.browser import HOSTILE, explore, opened, rename
 from tests.support.command import Run, eventually
 from tests.support.recipes import MOCKER, changed
 
-pytestmark = pytest.mark.stack
+pytestmark = [pytest.mark.stack, pytest.mark.browser]
 
 #: The mockers are slow and have small batches, so that their simulated time decides the figures, and not the CPU.
 #: With bootstrap ports, a mocker refuses the requests that its batch cannot hold.
@@ -69,7 +70,14 @@ def test_a_tuning_survives_a_broken_shape_and_a_kill_and_its_answer_reproduces(l
     assert [job["name"] for job in jobs if job["state"] != "succeeded"] == ["test-tune-1-profile-p1xbase-d1xbroken"]
     seconds = sum(events[-1]["time"] - events[0]["time"] for job in jobs if (events := _events(job)))
     assert 8 * seconds / 3600 <= last["gpu_hours"] + 0.0001 <= 10
-    assert "Predicted / measured" in (folder / "report.html").read_text()
+    rename(login.cwd / "outputs" / last["job_id"], HOSTILE)
+    login("tune", "--resume", folder)
+    with opened(folder / "report.html") as page:
+        assert all(
+            said in page.inner_text("#headline") for said in ("Best within", f"pdctl launch -f {last['recipe']}")
+        )
+        assert "Predicted / measured" in page.inner_text("body") and "no-such-flag" in page.inner_text(".failure")
+        explore(page, HOSTILE)
 
     (best,) = login.launch(Path(last["recipe"]), "--wait")
     (result,) = login("report", best.path, "--json").objects

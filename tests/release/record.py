@@ -82,7 +82,7 @@ def printed(folder, command):
     found = {"status": done.returncode, "objects": list(map(json.loads, relative(done.stdout).splitlines()))}
     if "--csv" in command:
         found["csv"] = list(csv.DictReader(io.StringIO(relative((folder / "report.csv").read_text()))))
-        cells = re.findall(r"<td[^>]*>([-0-9,.]+(?: s)?)</td>", (folder / "report.html").read_text())
+        cells = re.findall(r"<td[^>]*>(?:<a [^>]*>)?([-0-9,.]+(?: s)?)</", (folder / "report.html").read_text())
         found["figures_in_the_page"] = dict.fromkeys(cells, True)
     return found
 

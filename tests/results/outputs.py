@@ -4,6 +4,8 @@ import json
 from html.parser import HTMLParser
 from pathlib import Path
 
+import yaml
+
 from launcher.plan_file import dumps
 from tests.support.recipes import SGLANG, changed, plan_of
 
@@ -56,7 +58,17 @@ def pdctl_job(root, number, name, results, change=None, cause=None, **metadata):
     return folder
 
 
+def with_recipe(folder, change=None):
+    """Store the recipe that a job was launched from."""
+    name = json.loads((folder / f"{folder.name}.json").read_text())["job_name"]
+    put(folder / "sbatch_script.sh", "")
+    put(folder / "recipe.lock.yaml", yaml.safe_dump(changed(changed(SGLANG, name=name, benchmark=BENCHMARK), change)))
+    return folder
+
+
 class Page(HTMLParser):
+    """What reads without scripts."""
+
     def __init__(self, path):
         super().__init__()
         self.tags, self.text = [], ""
@@ -66,7 +78,7 @@ class Page(HTMLParser):
         self.tags.append((tag, dict(attrs)))
 
     def handle_data(self, data):
-        self.text += data
+        self.text += "" if self.cdata_elem else data
 
 
 def pick(rows, *keys):

@@ -99,7 +99,7 @@ def test_the_front_is_at_p90_and_a_limit_may_be_on_the_whole_request(report, tmp
     rows = report(job, "--json", "--min-e2e-intvty", 10, "--statistic", "p90").rows
     assert pick(rows, "pareto", "best") == [(False, False), (True, True), (True, False)]
     assert "P90 tok/s/user" in report(job, "--html", "r.html").out
-    assert "P90 interactivity" in (tmp_path / "r.html").read_text()
+    assert "P90 tok/s/user" in (tmp_path / "r.html").read_text()
 
 
 def stand_in(folder, export, status, said="Dataset configured in 1 seconds"):

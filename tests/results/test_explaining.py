@@ -131,7 +131,7 @@ LINE = st.fixed_dictionaries(
 @given(st.lists(LINE, max_size=12))
 def test_no_file_of_samples_breaks_the_report(tmp_path_factory, lines):
     from launcher.measure.limits import Limits
-    from launcher.results.charts import timeline
+    from launcher.results.page.timeline import timeline
     from launcher.results.ranking import make_report
     from launcher.results.rows import records
 
@@ -140,7 +140,7 @@ def test_no_file_of_samples_breaks_the_report(tmp_path_factory, lines):
         pdctl_job(folder.parent, 1, "a", [result(16, **WINDOW)])
     put(folder / "logs/raw_prometheus.jsonl", lines)
     made = make_report(runs := find_runs([folder]), Limits())
-    timeline(runs[0], made.found.points)
+    json.dumps(timeline(runs[0], made.found.points), allow_nan=False)
     assert json.loads(json.dumps(list(records(made)), allow_nan=False))[0]["valid"]
 
 

@@ -67,9 +67,8 @@ def test_a_loss_fails_with_its_provenance_first_in_the_terminal_json_and_page(ol
     status, text = report("--fail-if-worse", "3%", "--html", str(tmp_path / "page.html"))
     assert status == 1
     for shown in (text, Page(tmp_path / "page.html").text):
-        order = [
-            shown.index(words) for words in ("image fingerprint", "0.5.21", "transformers", "--page-size", "-67.0%")
-        ]
+        order = [shown.index(words) for words in ("image fingerprint", "0.5.21", "transformers", "--page-size")]
+        order.append(shown.rindex("-67.0%"))
         assert order == sorted(order)
         assert "The gate FAILED at 3%: 8 figures compared, 2 worse." in shown
     objects = [json.loads(line) for line in report("--fail-if-worse", "3%", "--json")[1].splitlines()]

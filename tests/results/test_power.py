@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from launcher.measure.conditions import Span
 from launcher.programs.gpus.samples import GpuSample, readings
-from launcher.results.power import energy
+from launcher.results.gpu_readings import GpuReadings
 from tests.results.outputs import pdctl_job, pick, put, result
 from tests.support.gpus import put_samples
 
@@ -88,13 +88,13 @@ def test_energy_is_within_3_percent_whenever_the_samples_fall(phase, seconds, co
         )
         for n, time in enumerate(times)
     ]
-    assert energy(own, span, 1) == pytest.approx(used(span.end) - used(span.start), rel=0.03)
+    assert GpuReadings(own).energy(span, 1) == pytest.approx(used(span.end) - used(span.start), rel=0.03)
 
 
 def test_the_counter_bridges_a_gap_and_one_that_was_reset_is_not_used():
     span, times = Span(0, 20), [*range(1, 5), *range(15, 21)]
-    assert energy([GpuSample(t, 0, 100, 100 * t + (3000 if t > 10 else 0)) for t in times], span, 1) == 5000
-    assert energy([GpuSample(t, 0, 100, 100 * (t % 10)) for t in range(1, 21)], span, 1) == 2000
+    assert GpuReadings([GpuSample(t, 0, 100, 100 * t + 3000 * (t > 10)) for t in times]).energy(span, 1) == 5000
+    assert GpuReadings([GpuSample(t, 0, 100, 100 * (t % 10)) for t in range(1, 21)]).energy(span, 1) == 2000
 
 
 @pytest.mark.parametrize(

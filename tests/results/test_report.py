@@ -13,7 +13,7 @@ from launcher.programs.bench.figures import figures
 from launcher.programs.bench.stream import Reply
 from launcher.results.ranking import Y, pareto_front
 from tests.results.outputs import AIPERF, Page, pdctl_job, pick, put, result, srtctl_job
-from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed
+from tests.support.recipes import MOCKER, SHORT_BENCHMARK, changed, said
 
 
 def test_inferencexs_published_figures(report, tmp_path):
@@ -201,8 +201,9 @@ def test_names_stay_text_in_the_page_and_the_csv(report, tmp_path):
     srtctl_job(tmp_path, 2, names[1], [result(4, model_id="m")])
     report(tmp_path, "--html", "r.html", "--csv", "r.csv", "--max-ttft", "1s")
     page = Page(tmp_path / "r.html")
-    assert all(text in page.text for text in (*names, "<img src=x>", "Pareto front", "tray08", "42.5 s"))
-    assert not {tag for tag, _ in page.tags} & {"script", "img", "link", "iframe"}
+    assert all(text in page.text for text in (*names, "<img src=x>", "tray08", "42.5 s"))
+    assert not {tag for tag, _ in page.tags} & {"img", "link", "iframe"}
+    assert [attrs for tag, attrs in page.tags if tag == "script" and attrs.get("type") != "application/gzip"] == [{}]
     assert all(v.startswith("#") for _, attrs in page.tags for k, v in attrs.items() if k.endswith(("href", "src")))
     assert [row["name"] for row in csv.DictReader((tmp_path / "r.csv").open())] == [names[0], names[0], "'" + names[1]]
 
@@ -227,6 +228,10 @@ def test_the_share_of_failed_requests_is_given_and_shown_unless_it_is_0(report, 
     assert pick(rows, "valid", "failure_rate") == [(True, 0), (True, 0.025)]
     assert [float(row["failure_rate"]) for row in csv.DictReader((tmp_path / "r.csv").open())] == [0, 0.025]
     assert re.findall(r"\S+ failed", report(tmp_path).out) == ["2.5% failed"]
+
+
+def test_a_failure_rate_written_in_percent_is_refused():
+    assert "a number from 0 below 1" in str(said(changed(MOCKER, benchmark=SHORT_BENCHMARK | {"max_failure_rate": 5})))
 
 
 def test_a_thousand_results(report, tmp_path):

@@ -1,5 +1,6 @@
 """The report's work grows in step with its points. Work is counted in lines of pdctl that run, and is not timed."""
 
+import random
 import shutil
 import sys
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import launcher
-from tests.results.outputs import pdctl_job, put, result, srtctl_job
+from tests.results.outputs import Page, pdctl_job, put, result, srtctl_job, with_recipe
 from tests.results.sampled import sampled_job
 
 SOURCE = str(Path(launcher.__file__).parent)
@@ -83,12 +84,25 @@ def test_each_further_point_costs_the_same(report, tmp_path, fill, options):
     assert (large - medium) / 160 <= 1.05 * (medium - small) / 20
 
 
-@pytest.mark.parametrize(("workers", "seconds"), [(5, 330), (36, 60), (72, 30)])
-def test_the_page_of_20_jobs_is_under_5_mb(report, tmp_path, workers, seconds):
-    """A page grows with its jobs until their charts have all the steps that they can have, as these have."""
-    job = sampled_job(tmp_path, 1, [{}] * workers, [{}] * workers, seconds, tuple(range(1, 13)), gpus=1)
-    sizes = []
-    for paths in ([job], [job, shutil.copytree(job, tmp_path / "2")]):
-        report(*paths, "--html", "r.html")
-        sizes.append((tmp_path / "r.html").stat().st_size)
-    assert sizes[0] + 19 * (sizes[1] - sizes[0]) < 4_500_000
+def test_the_page_of_200_jobs_is_under_5_mb_and_the_best_have_their_charts(report, tmp_path, monkeypatch):
+    """Each is a rack's job, and has lines that are as hard to pack as any."""
+    rng = random.Random(1)
+
+    def noise(run, points, jobs):
+        lines = {f"decode-{n}": [round(rng.uniform(1, 99), 1) for _ in range(20)] for n in range(18)}
+        return {"charts": {str(n): {name: rng.sample(line, 20) for name, line in lines.items()} for n in range(12)}}
+
+    monkeypatch.setattr("launcher.results.page.timeline", noise)
+    roles = {"prefill": {"workers": 10}, "decode": {"workers": 8}}
+    points = [result(2**n, 900 * (n + 1), 90 * 2**n, 8 + n) for n in range(10)]
+    job = with_recipe(pdctl_job(tmp_path, 0, "deepseek-v4-fp4-gb300-10p8d", points, {"roles": roles}), {"roles": roles})
+    for number in range(1, 200):
+        copy = shutil.copytree(job, tmp_path / str(number))
+        (copy / "0.json").rename(copy / f"{number}.json")
+    put(next(copy.glob("logs/*/*_512_*")), result(512, 20_000))
+    report(tmp_path, "--html", "r.html")
+    assert (tmp_path / "r.html").stat().st_size < 5_000_000
+    blocks = [attrs.get("id", "") for tag, attrs in Page(tmp_path / "r.html").tags if tag == "script"]
+    timelines = [name for name in blocks if name.endswith("-timeline")]
+    assert sum(name.endswith("-details") for name in blocks) == 200 - 12
+    assert timelines[0] == "job199-timeline" and len(timelines) >= 50

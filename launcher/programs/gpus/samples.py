@@ -96,6 +96,17 @@ def readings(logs: Path, node: int, since: float = 0, until: float = math.inf) -
                     yield reading
 
 
+def lines_around(logs: Path, node: int, since: float, until: float) -> bytes:
+    """Return the whole lines that hold a stretch of time, and a few more."""
+    with contextlib.suppress(OSError), open(look_again(logs / file_of(node, "csv")), "rb") as stream:
+        _seek(stream, math.nextafter(until, math.inf))
+        end = stream.tell() + 2 * _SEEK_BYTES
+        _seek(stream, since)
+        text = stream.read(max(end - stream.tell(), 0))
+        return text[: text.rfind(b"\n") + 1]
+    return b""
+
+
 def _seek(stream: BinaryIO, time: float) -> None:
     """Go to the start of a line that is before `time`, and not long before."""
     low, high = 0, stream.seek(0, os.SEEK_END)

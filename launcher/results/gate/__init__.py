@@ -50,6 +50,10 @@ class Gate(Value):
             return f"Against the baseline: {', '.join(counts)}. Add --fail-if-worse 3% to fail on a regression."
         return f"The gate {'passed' if self.has_passed else 'FAILED'} at {self.tolerance}: {', '.join(counts)}."
 
+    @property
+    def failing_table(self) -> Table:
+        return _table_of("What failed", [check for check in self.checks if check.outcome in FAILING])
+
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield what `--json` prints. The verdict is last."""
         for difference, names in self.differences.items():
@@ -116,8 +120,12 @@ def tables_of(gate: Gate) -> Iterator[Table]:
         rows = [[d.key, d.first or "-", d.second or "-", _few(names)] for d, names in gate.differences.items()]
         yield Table("What differed from the baseline", ["what differed", "baseline", "current", "in"], rows)
     if gate.checks:
-        headings = ["name", "jobs", "point", "figure", "baseline>", "current>", "change>", "allowed>", "outcome"]
-        yield Table("Against the baseline", headings, [_cells(check) for check in gate.checks])
+        yield _table_of("Against the baseline", gate.checks)
+
+
+def _table_of(title: str, checks: Sequence[Check]) -> Table:
+    headings = ["name", "jobs", "point", "figure", "baseline>", "current>", "change>", "allowed>", "outcome"]
+    return Table(title, headings, [_cells(check) for check in checks])
 
 
 def _few(names: list[str]) -> str:

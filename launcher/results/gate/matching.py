@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from launcher.measure.marks import KINDS
 from launcher.results.collect import Collected, RunPoint, Score, with_whole_keys
-from launcher.results.provenance import provenance_changes, settings_of
+from launcher.results.provenance import provenance_changes
 from launcher.results.runs import Run
 from launcher.results.selection import Chosen
+from launcher.results.settings import settings_of
 from launcher.runtime.provenance import part
 
 

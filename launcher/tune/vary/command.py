@@ -18,6 +18,7 @@ from launcher.recipe.edits import Edit
 from launcher.results.ranking import make_report
 from launcher.results.rows import Table, records
 from launcher.results.runs import runs_of
+from launcher.results.settings import short_names
 from launcher.tail import Tail, size_of
 from launcher.tune.folder import open_locked, save, writing
 from launcher.tune.summary import Summary
@@ -36,7 +37,7 @@ from launcher.tune.vary.journal import (
     write_vary_journal,
 )
 from launcher.tune.vary.search import MOST_WITHOUT_BUDGET, VarySearch, reloaded
-from launcher.tune.vary.summary import refusals, settings_of, short_names, summarise
+from launcher.tune.vary.summary import refusals, settings_of, summarise
 from launcher.values import Value, replace
 
 _TICK_SECONDS = 0.2

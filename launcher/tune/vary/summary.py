@@ -1,7 +1,6 @@
 """What a variation says at its end: one table, some sentences, the last JSON object, and the best as a recipe."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -12,6 +11,7 @@ from launcher.jobs.job import Job
 from launcher.recipe.document import dotted
 from launcher.recipe.edits import Edit
 from launcher.results.rows import Table
+from launcher.results.settings import short_names, short_value
 from launcher.submit.live import Revision
 from launcher.submit.outputs import resolved_text
 from launcher.tune.folder import BEST, save
@@ -34,17 +34,9 @@ def settings_of(variation: Variation, number: int) -> dict[str, str | None]:
     return {dotted(edit.path): edit.raw for edit in variation.combinations[number].edits}
 
 
-def short_names(keys: Sequence[str]) -> dict[str, str]:
-    """Leave out the parts of each key that all recipes have, and its role unless another key needs that."""
-    parts = {key: [part for part in key.split(".") if part not in ("roles", "args", "env")] or [key] for key in keys}
-    lasts = Counter(own[-1] for own in parts.values())
-    is_plain = {key: lasts[own[-1]] == 1 and len(own[-1]) > 8 and not own[-1].isdecimal() for key, own in parts.items()}
-    return {key: own[-1] if is_plain[key] else ".".join(own) for key, own in parts.items()}
-
-
 def label_of(variation: Variation, number: int) -> str:
     names, values = short_names(variation.keys), variation.combinations[number].values
-    return ", ".join(f"{names[key]}={_shown(value)}" for key, value in zip(variation.keys, values, strict=True))
+    return ", ".join(f"{names[key]}={short_value(value)}" for key, value in zip(variation.keys, values, strict=True))
 
 
 def refusals(variation: Variation) -> Iterator[str]:
@@ -88,7 +80,7 @@ def summarise(job: Job, folder: Path, journal: VaryJournal) -> Summary:
         "behind>",
         "verdict",
     ]
-    rows = [[*(_shown(one["settings"].get(key, "-")) for key in names), *_cells(one)] for one in found]
+    rows = [[*(short_value(one["settings"].get(key, "-")) for key in names), *_cells(one)] for one in found]
     best = next((one for one in found if one["verdict"] == "best"), None) if len(standings.leaders) == 1 else None
     recipe = str(folder / BEST) if best and (folder / BEST).exists() else None
     sentences = [*_conclusion(variation, standings), *refusals(variation)]
@@ -163,7 +155,3 @@ def _conclusion(variation: Variation, standings: Standings) -> Iterator[str]:
         yield f"Best: {point(leader)}.{lead}"
     if standings.leaders[1:]:
         yield "The settings change what is sent, so each traffic has a best of its own, and no recipe is written."
-
-
-def _shown(value: str | None) -> str:
-    return "unset" if value is None else value if len(value) <= 40 else value[:37] + "..."
