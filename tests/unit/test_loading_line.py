@@ -4,6 +4,10 @@ import time
 
 import pytest
 
+from launcher.cli.live_line import listening
+from launcher.cli.output import Output
+from launcher.jobs.find import find_job
+from launcher.jobs.watch import Followed
 from tests.results.outputs import put
 from tests.support.job_folders import in_process, job
 
@@ -38,3 +42,17 @@ def test_status_says_which_workers_are_waited_for(run, tmp_path):
     done = [{"time": time.time(), "event": "phase", "process": name, "message": "loaded"} for name in WORKERS[:-1]]
     put(job(tmp_path, 1) / "events.jsonl", loading(time.time() - 1300) + done)
     assert run("status", "--json").objects[0]["detail"] == "decode-3: loading weights, 49%; 7 workers: loaded"
+
+
+def test_on_a_terminal_it_is_one_line_that_is_drawn_over_and_then_cleared(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(Output, "is_terminal", True)
+    events, file = loading(time.time()), job(tmp_path, 1) / "events.jsonl"
+    put(file, events[:9])
+    one = Followed(find_job("1", "outputs"), is_past_known=True)
+    with listening(Output(as_json=False)) as listener:
+        for count in (17, len(events)):
+            put(file, events[:count])
+            one.look()
+            listener.hear(one)
+    drawn = capsys.readouterr().out.split("\r\x1b[K")
+    assert drawn == ["", "[1] 8 workers: loading weights, 0%", "[1] 8 workers: loading weights, 49-99%", ""]
