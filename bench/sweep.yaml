@@ -1,4 +1,4 @@
-# The sweep behind docs/report.png: three topologies, with Dynamo's mocker in each worker's place.
+# The sweep behind docs/report.png: three topologies and one more setting, with Dynamo's mocker in each worker's place.
 # Its figures say nothing about any GPU.
 schema: 2
 base:
@@ -22,3 +22,9 @@ override_1p2d:
   roles:
     prefill: {workers: 1, gpus: 4}
     decode: {workers: 2, gpus: 4}
+
+override_1p1d_chunked:
+  engine: {max_num_batched_tokens: 2048}
+  roles:
+    prefill: {workers: 1, gpus: 4}
+    decode: {workers: 1, gpus: 4}

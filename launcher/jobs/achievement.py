@@ -7,17 +7,17 @@ import contextlib
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from launcher.diagnostics import plural
 from launcher.jobs.job import Job
-from launcher.measure.limits import Contender, Limits, best_of
+from launcher.measure.limits import Limits
 from launcher.measure.point import find_results
 from launcher.plan_file import loads
 from launcher.results.collect import RunPoint, points_of, scores_of, with_whole_keys
-from launcher.results.ranking import Y, best_of_sweep
-from launcher.results.repeats import Repeats, find_repeats, sweep_of
+from launcher.results.ranking import Y, best_within
+from launcher.results.repeats import find_repeats
 from launcher.results.runs import runs_of
 from launcher.values import Value
 
@@ -78,18 +78,10 @@ def _of_points(points: Sequence[RunPoint]) -> Achievement:
         return Achievement("unranked", f"{plural(len(counted), 'point')}, on an unknown number of GPUs", workload)
     own = Limits().or_own(points[0].result)
     limits, named = own or Limits(), str(own) if own else None
-    winners = {one: Contender(one.mean.metrics[Y], limits.strain(one.mean.metrics)) for one in _winners(ranked, limits)}
-    if not (best := best_of(winners)):
+    if not (best := best_within(ranked, limits)):
         is_judged = any(math.isfinite(limits.strain(one.mean.metrics)) for one in ranked)
         summary = "no point met the limits" if is_judged else "no point has the figures that the limits need"
         return Achievement("unmet", summary + marked, workload, limits=named)
     figure, concurrency = best.mean.metrics[Y], best.mean.concurrency
     summary = f"{figure:,.0f} tok/s/GPU" + (f" at concurrency {concurrency}" if concurrency else "")
     return Achievement("best", summary + ", within limits" * bool(own) + marked, workload, figure, concurrency, named)
-
-
-def _winners(ranked: Sequence[Repeats], limits: Limits) -> Iterator[Repeats]:
-    sweeps: dict[Hashable, list[Repeats]] = defaultdict(list)
-    for one in sorted(ranked, key=lambda one: one.mean.concurrency or 0):
-        sweeps[sweep_of(one.mean)].append(one)
-    return filter(None, (best_of_sweep(sweep, limits) for sweep in sweeps.values()))

@@ -158,7 +158,7 @@ class Filter(Value):
         )
         return " and ".join(filter(None, (tags or "", *others)))
 
-    def admits(self, tags: Collection[str], state: str, name: str = "") -> bool:
+    def admits(self, tags: Collection[str], state: str, name: str) -> bool:
         is_in_state = not self.states or state in self.states or ("running" in self.states and state in _RUNNING)
         is_named = not self.names or name in self.names or any(fnmatchcase(name, pattern) for pattern in self.names)
         return is_in_state and is_named and set(self.tags) <= set(tags)

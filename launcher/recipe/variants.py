@@ -53,7 +53,7 @@ def expand(
     pattern = selector if selector and ("sweep:" in selector or "base" not in root) else None
     each = zip(overrides, sweeps, strict=True)
     points = [(variant, point, label) for variant, sweep in each for point, label in _points(variant, sweep)]
-    picked = [entry for entry in points if pattern is None or _is_selected(*entry, pattern)]
+    picked = [entry for entry in points if pattern is None or _matches(entry[2] or "", pattern)]
     if not picked:
         raise _no_match(source, str(pattern), [label or "" for _, _, label in points])
     return (_swept(*entry) for entry in picked), diagnostics
@@ -83,13 +83,6 @@ def file_suffix(label: str) -> str:
 
 def _matches(label: str, pattern: str) -> bool:
     return label == pattern or fnmatchcase(label, pattern.replace("[", "[[]"))
-
-
-def _is_selected(variant: Variant, point: dict[str, tuple[Any, Mark]], label: str | None, pattern: str) -> bool:
-    """Earlier releases spelt a list or a mapping in a label as Python does, and jobs have recorded those labels."""
-    earlier = "sweep:" + ",".join(f"{name}={plain(value)}" for name, (value, _) in point.items())
-    labels = [label or "", *[":".join(filter(None, (variant.label, earlier)))] * bool(point)]
-    return any(_matches(one, pattern) for one in labels)
 
 
 def _no_match(source: Source, selector: str, labels: list[str]) -> Refusal:
@@ -239,7 +232,7 @@ def _points(variant: Variant, sweep: Map) -> Iterator[tuple[dict[str, tuple[Any,
         return
     for values in itertools.product(*(list(axis.entries()) for axis in sweep.values())):
         point = dict(zip(sweep, values, strict=True))
-        label = "sweep:" + ",".join(f"{name}={value}" for name, (value, _) in point.items())
+        label = "sweep:" + ",".join(f"{name}={plain(value)}" for name, (value, _) in point.items())
         yield point, f"{variant.label}:{label}" if variant.label else label
 
 
@@ -250,7 +243,9 @@ def _swept(variant: Variant, point: dict[str, tuple[Any, Mark]], label: str | No
         return Variant(label, document)
     document, _ = _fill(document, Mark(), point)
     if document.get("name") is not None:
-        document["name"] = "_".join([str(document["name"]), *(f"{name}{value}" for name, (value, _) in point.items())])
+        document["name"] = "_".join(
+            [str(document["name"]), *(f"{name}{plain(value)}" for name, (value, _) in point.items())]
+        )
     return Variant(label, document, swept=True)
 
 

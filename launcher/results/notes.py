@@ -41,9 +41,13 @@ def command_for(run: Run, concurrency: int | None = None) -> str | None:
 
 def named(runs: Sequence[Run]) -> str:
     """Such as `wide (job 41)`, or `26 jobs (12-30, 33-39)`."""
-    if len(runs) == 1:
-        return f"{runs[0].name} (job {runs[0].label})"
-    return f"{plural(len(runs), 'job')} ({id_ranges([run.label for run in runs])})"
+    if len({run.job_path for run in runs}) == 1:
+        return f"{runs[0].name} (job {runs[0].job_id if runs[1:] else runs[0].label})"
+    return f"{count_jobs(runs)} ({id_ranges(list(dict.fromkeys(run.job_id for run in runs)))})"
+
+
+def count_jobs(runs: Iterable[Run]) -> str:
+    return plural(len({run.job_path for run in runs}), "job")
 
 
 class Failure(NamedTuple):

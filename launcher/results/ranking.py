@@ -276,6 +276,10 @@ def _contest(sweeps: Mapping[Hashable, list[Repeats]], limits: Limits) -> tuple[
     return Decision(is_tie=bool(tied), winner=best, runner_up=second), tied
 
 
+def best_within(ranked: list[Repeats], limits: Limits) -> Repeats | None:
+    return _contest(_sweeps(ranked), limits)[0].winner
+
+
 def _lead(decision: Decision) -> str:
     best, second = decision.winner, decision.runner_up
     if not (best and second and decision.lead is not None):

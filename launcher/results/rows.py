@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from launcher.measure.csv_text import csv_text
@@ -38,6 +38,8 @@ class Table(Value):
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
+    #: The rows that the page shows in red.
+    faulty: Collection[int] = ()
 
     @property
     def parts(self) -> tuple[Sequence[str], Sequence[Sequence[str]]]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from launcher.diagnostics import Diagnostic, Refusal, refusal
 from launcher.jobs.find import Filter, find_job, open_run
 from launcher.jobs.job import job_of
-from launcher.jobs.metadata import JOB_ID_FORM, age_of, key_of, latest_runs, tags_in
+from launcher.jobs.metadata import JOB_ID_FORM, age_of, key_of, latest_runs
 from launcher.measure.point import find_results, find_scores
 from launcher.results.collect import Collected, points_of, scores_of
 from launcher.results.runs import Run, find_runs
@@ -91,7 +91,7 @@ class Chosen(NamedTuple):
 def choose_runs(paths: Sequence[Path], wanted: Filter, all_runs: bool = False) -> Chosen:
     """A job gives way to its retry only if the filter lets both through. Raises Refusal if it lets none."""
     found = find_runs(paths)
-    unwanted = {run: None for run in found if not wanted.admits(tags_in(run.metadata), run.outcome.state)}
+    unwanted = {run: None for run in found if not wanted.admits(run.tags, run.outcome.state, run.job_run.name)}
     if not (runs := [run for run in found if run not in unwanted]) and unwanted:
         message = f"no job in {', '.join(map(str, paths))} has {wanted}"
         raise refusal("no-results", message, "run pdctl status --json to see the jobs' tags and states")

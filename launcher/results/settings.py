@@ -18,6 +18,8 @@ _OF_WORKLOADS = ("benchmark.type", "benchmark.isl", "benchmark.osl", "benchmark.
 _OF_TOPOLOGIES = re.compile(r"roles\.\w+\.(workers|gpus|nodes)")
 #: The role or service that a key belongs to. A service's type stands for the service itself.
 _OWNER = re.compile(r"roles\.\w+\.|services\.[^.]+\.(?!type$)|")
+#: These say how a job was queued, steered or labelled, and explain no figure.
+_NO_EFFECT = ("slurm.", "sbatch_directives.", "identity.", "benchmark.auto.", "benchmark.limits.", "health_check.")
 _LONGEST_VALUE = 40
 
 
@@ -90,7 +92,8 @@ def _owner(key: str) -> str:
 
 def telling_keys(varied: Varied, most: int) -> list[str]:
     """Return up to `most` keys: first those that tell apart runs of one topology, and then the others."""
-    left, chosen = list(next(iter(varied.values()), ())), list[str]()
+    left = [key for key in next(iter(varied.values()), ()) if not key.startswith(_NO_EFFECT)]
+    chosen: list[str] = []
 
     def kinds(*more: str) -> int:
         return len({(run.topology, *map(own.get, (*chosen, *more))) for run, own in varied.items()})

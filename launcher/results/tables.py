@@ -15,6 +15,8 @@ LEGEND = (
     "tok/s/GPU is input and output tokens over all workers' GPUs; out/GPU is output alone.",
     "Latencies are medians unless their heading says otherwise.",
 )
+#: More columns of settings than these come after the figures, so as not to push those out of sight.
+_LEADING_SETTINGS = 3
 
 
 class Latency(Value):
@@ -68,13 +70,14 @@ def columns(report: Report, group: Group, most_settings: int) -> list[Column]:
     if group.is_rollouts:
         seconds = Column("seconds>", lambda point: _formatted(point.result.get("duration"), ",.1f"))
         which = [Column("rollout>", lambda point: _formatted(point.rollout, "d")), seconds]
+    settings = _of_settings(report, group, most_settings)
     speed = f"{'P90 ' * group.is_agentic}tok/s/user>"
     power = [figure("W/GPU", "avg_power_w", ",.0f"), figure("J/out tok", "joules_per_output_token", ",.3g")]
     return [
         Column("job", lambda point: point.run.label),
         Column("name", lambda point: point.run.name),
         Column("workers", lambda point: point.run.topology or "-"),
-        *_of_settings(report, group, most_settings),
+        *settings[:_LEADING_SETTINGS],
         Column("GPUs>", lambda point: str(point.gpus.total) if point.gpus else "?"),
         *which,
         figure("tok/s/GPU", Y, ",.0f"),
@@ -82,6 +85,7 @@ def columns(report: Report, group: Group, most_settings: int) -> list[Column]:
         Column(speed, lambda point: _formatted(point.metrics.get(point.speed_key), ",.1f")),
         *_of_latencies(report, group),
         *power * group.has_power,
+        *settings[_LEADING_SETTINGS:],
         Column("bottleneck", lambda point: str(report.bottlenecks.get(point) or "-")),
         Column("notes", lambda point: ", ".join([*standing(report, group, point), *remarks(group, point)])),
     ]

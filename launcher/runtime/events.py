@@ -1,33 +1,6 @@
 """The job's one record, `events.jsonl`: the supervisor appends to it, and status and progress are read from it.
 
-Each line is an object with `time` (seconds since 1970) and `event`:
-
-    job_started   version, job_id, nodes, can surveyed      nodes, in the Plan's order
-    blamed        nodes                       retried       job_id, output_dir, exclude
-    started       process, role, node, log    ready         process
-    phase         process, message            progress      process, message
-    result        process, message            warning       message
-    serving       url                         benchmarking
-    exited        process, status             stopped       process, status
-    worker_lost   worker, process, message,   worker_back   worker
-                  seconds (that it had been stuck), returns
-    node_lost     node, message, spare, processes (that it had), seconds (since it was of use), nodes (as now),
-                  heals (whether `healed` or `serving` is to follow)
-    healed                                    time_limit    ends_at
-    link_down     node, link, message, brief  link_up       node, link, message
-    suspended     seconds (up to now)
-    verdict       state, cause                ended         state, cause
-
-A job that is kept, takes requests or has several benchmarks adds these, and `serving` again after each update:
-
-    benchmark_started   number, revision, type, folder (empty for `logs/`), is_own, request
-    benchmark_ended     number, state, cause
-    update_started      request, revision, keep, stop, start
-    deployment_failed   revision, cause, seconds (for which the job is kept)
-    request_queued      request, kind
-    request_ended       request, state (succeeded, failed or refused), cause, and for a refusal message and fix
-    kept                seconds
-
+Each line is an object with `time` (seconds since 1970) and `event`. `events.yaml` describes each event.
 A reader skips events and fields that it does not know.
 """
 

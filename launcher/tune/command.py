@@ -20,7 +20,7 @@ from launcher.recipe.document import dotted, plain
 from launcher.recipe.edits import Edit
 from launcher.recipe.load import load, load_file
 from launcher.results.page import Headline, render
-from launcher.results.ranking import make_report, with_winners
+from launcher.results.ranking import Report, make_report, with_winners
 from launcher.results.runs import Run, find_runs
 from launcher.schedulers.allocation import hosts_of
 from launcher.submit.launch import launchable
@@ -258,11 +258,26 @@ def store_answer(
     winners = {(own["job_id"], own["concurrency"]) for own in summary.fields["front"]}
     report = with_winners(report, lambda point: (point.run.job_id, point.concurrency) in winners)
     command = shlex.join(["pdctl", "launch", "-f", str(folder / BEST)]) if chosen else None
-    headline = Headline("answer" if chosen else "failed", summary.sentences, summary.tables, command)
+    headline = Headline(
+        "answer" if chosen else "failed", summary.sentences, summary.tables, command, _figures(summary, report)
+    )
     save(folder / PAGE, render(report, headline))
     files = {"recipe": str(folder / BEST) if chosen else None, "report": str(folder / PAGE), "folder": str(folder)}
     written = f"Wrote {folder / BEST} and {folder / PAGE}" if chosen else f"Wrote {folder / PAGE}"
     return replace(summary, sentences=[*summary.sentences, written], fields=summary.fields | files)
+
+
+def _figures(summary: Summary, report: Report) -> dict[str, str]:
+    """Return the first answer's throughput, its lead, and the runs that it rests on."""
+    best, second = summary.fields, summary.fields["runner_up"]
+    if best["status"] != "tuned":
+        return {}
+    figures = {"tokens/s per GPU": f"{best['tput_per_gpu']:,.0f}"}
+    if second and second["tput_per_gpu"]:
+        figures["over the runner-up"] = f"{best['tput_per_gpu'] / second['tput_per_gpu'] - 1:+.1%}"
+    places = [(point.run.job_id, point.concurrency) for group in report.groups for point in group.best]
+    runs = places.count((best["job_id"], best["concurrency"]))
+    return figures | ({"measured": plural(runs, "run")} if runs else {})
 
 
 def _is_prefill_profile(run: Run) -> bool:

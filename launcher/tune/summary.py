@@ -88,7 +88,9 @@ def foresee(candidates: Candidates, journal: Journal, trials: Sequence[Trial]) -
         sentences.append(f"{plural(len(journal.entries), 'job')} used {journal.gpu_hours:,.2f} GPU-hours so far.")
     minutes = problem.load_minutes
     expected = f"about {seen.most_gpu_hours:,.1f} GPU-hours at most, if a job starts in {minutes:g} minutes"
-    cap = f"It never uses more than {budget:,g}." if budget else "Nothing caps that: set tune.max_gpu_hours."
+    cap = (
+        f"Its jobs' time limits keep it within {budget:,g}." if budget else "Nothing caps that: set tune.max_gpu_hours."
+    )
     sentences.append(f"The tuning is expected to cost {expected}. {cap}")
     fields = {"status": "planned", "candidates": [split.name for split in seen.candidates], "first_jobs": first}
     costs = {"expected_gpu_hours": round(seen.most_gpu_hours, 4), "max_gpu_hours": budget}

@@ -70,12 +70,15 @@ def test_a_tuning_survives_a_broken_shape_and_a_kill_and_its_answer_reproduces(l
     assert [job["name"] for job in jobs if job["state"] != "succeeded"] == ["test-tune-1-profile-p1xbase-d1xbroken"]
     seconds = sum(events[-1]["time"] - events[0]["time"] for job in jobs if (events := _events(job)))
     assert 8 * seconds / 3600 <= last["gpu_hours"] + 0.0001 <= 10
-    rename(login.cwd / "outputs" / last["job_id"], HOSTILE)
+    # The winner's profile lies at the same place in the chart.
+    for job in jobs:
+        rename(Path(job["output_dir"]), HOSTILE)
     login("tune", "--resume", folder)
     with opened(folder / "report.html") as page:
         assert all(
-            said in page.inner_text("#headline") for said in ("Best within", f"pdctl launch -f {last['recipe']}")
+            said in page.inner_text("#headline") for said in ("over the runner-up", f"pdctl launch -f {last['recipe']}")
         )
+        assert page.inner_text(".badge") == "1 job failed"
         assert "Predicted / measured" in page.inner_text("body") and "no-such-flag" in page.inner_text(".failure")
         explore(page, HOSTILE)
 

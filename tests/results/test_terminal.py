@@ -80,6 +80,11 @@ def test_points_are_sorted_and_chosen_alike_in_every_form(report, tmp_path, opti
     assert f"{9 - len(shown)} other points left out" in report(tmp_path, *options).out
 
 
+def test_jobs_are_chosen_by_name(report, tmp_path):
+    sweep(tmp_path)
+    assert {row["job_id"] for row in report(tmp_path, "--json", "--name", "*curve-[12]").rows} == {"1", "2"}
+
+
 def test_the_csv_has_dates_tags_and_a_column_for_each_setting_that_varied(report, tmp_path):
     sweep(tmp_path)
     store = {"name": "store", "command": ["sleep", "9"], "env": {"API_TOKEN": "s3cr3t-0123456789"}}

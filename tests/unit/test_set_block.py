@@ -64,5 +64,5 @@ def test_a_block_that_cannot_be_read_says_why(value, problem):
 def test_lists_and_mappings_are_quoted_as_a_recipe_spells_them():
     assert "schema is {a: [b, true, null]}," in said(changed(RECIPE, schema={"a": ["b", True, None]}))[0].message
     swept = changed(RECIPE, sweep={"x": [["a", "1"], ["b"]]}, roles={"decode": {"extra_args": "{x}"}})
-    assert [one.loaded.source.variant for one in topologies(swept)] == ['sweep:x=[a, "1"]', "sweep:x=[b]"]
-    assert [one.loaded.name for one in topologies(swept, "sweep:x=['b']")] == ["test_x[b]"]
+    assert [one.loaded.source.variant for one in topologies(swept)] == ["sweep:x=['a', '1']", "sweep:x=['b']"]
+    assert [one.loaded.name for one in topologies(swept, "sweep:x=['b']")] == ["test_x['b']"]

@@ -125,7 +125,8 @@ def tables_of(gate: Gate) -> Iterator[Table]:
 
 def _table_of(title: str, checks: Sequence[Check]) -> Table:
     headings = ["name", "jobs", "point", "figure", "baseline>", "current>", "change>", "allowed>", "outcome"]
-    return Table(title, headings, [_cells(check) for check in checks])
+    failing = {row for row, check in enumerate(checks) if check.outcome in FAILING}
+    return Table(title, headings, [_cells(check) for check in checks], failing)
 
 
 def _few(names: list[str]) -> str:

@@ -10,7 +10,8 @@ import base64
 import gzip
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import field
 from datetime import datetime, timezone
 from functools import cache
 from pathlib import Path
@@ -22,6 +23,7 @@ from launcher.diagnostics import plural
 from launcher.measure.marks import KINDS
 from launcher.results import notes, tables
 from launcher.results.bottleneck import PARTS
+from launcher.results.collect import RunPoint
 from launcher.results.compare import Comparison
 from launcher.results.gate import Gate, tables_of
 from launcher.results.page.jobs import details_of
@@ -48,6 +50,8 @@ class Headline(Value):
     sentences: Sequence[str]
     tables: Sequence[Table] = ()
     command: str | None = None
+    #: A few figures that stand out, by their labels.
+    figures: Mapping[str, str] = field(default_factory=dict)
     #: What made a gate fail.
     faults: Table | None = None
 
@@ -112,7 +116,7 @@ def _of_jobs(report: Report, runs: Sequence[Run], anchors: dict[Run, str], libra
     """Yield what matters most first, since the page may have no room for all."""
     for run in runs[_PLAIN_JOBS:]:
         yield _packed(f"{anchors[run]}-details", str(library.details(details_of(run), report.varied.get(run))))
-    points: dict[Run, list[Any]] = {run: [] for run in runs}
+    points: dict[Run, list[RunPoint]] = {run: [] for run in runs}
     for point in report.found.points:
         points[point.run].append(point)
     for run in runs:

@@ -1,5 +1,6 @@
 /** What all charts share. Their text takes its colour from the style sheet, and so follows the theme. */
 const GRID = "rgba(128, 136, 150, 0.25)";
+const GREY = "#808896";
 const LIMIT = "#e5484d";
 /** Told apart by most people who see colours differently, on white and on black. Shapes tell more jobs apart. */
 const COLOURS = ["#1f83c7", "#e06a10", "#0fa67b", "#cc79a7", "#d9a400", "#56b4e9", "#9468d6", "#a8705a", "#7f9c1e"];

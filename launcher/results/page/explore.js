@@ -201,7 +201,7 @@ class Explorer {
     return [
       ...lines.map(({ dots, ...line }) => line),
       { ...places(repeats), ...aside, marker: { size: 3, color: repeats.map((row) => row.job.color) } },
-      { ...places(dots.filter((dot) => dot.isBestNow)), ...aside, name: "best", marker: { symbol: "circle-open", size: 2.6 * size, color: "#8891a0", line: { width: 2.5 } } },
+      { ...places(dots.filter((dot) => dot.isBestNow)), ...aside, name: "best", marker: { symbol: "circle-open", size: 2.6 * size, color: GREY, line: { width: 2.5 } } },
     ];
   }
 
@@ -247,7 +247,7 @@ function spacedOut(dots) {
 function limitLine(axisName, at, text) {
   const other = axisName === "x" ? "y" : "x";
   const ends = { [`${axisName}0`]: at, [`${axisName}1`]: at, [`${other}0`]: 0, [`${other}1`]: 1, [`${other}ref`]: "paper" };
-  const label = { text, textposition: "start", yanchor: axisName === "x" ? undefined : "bottom", font: { color: LIMIT, size: 11 } };
+  const label = { text, textposition: "start", ...(axisName === "x" ? { xanchor: "left" } : { xanchor: "left", yanchor: "top" }), font: { color: LIMIT, size: 11 } };
   return { type: "line", ...ends, line: { color: LIMIT, width: 1.5, dash: "dash" }, label };
 }
 

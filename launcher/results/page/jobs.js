@@ -34,7 +34,7 @@ function drawOverTime(plot, { seconds, steps, colours, bands }, title, lines) {
   for (const trace of traces) if (!trace.marker.size.some((size, at) => size && trace.y[at] != null)) trace.mode = "lines";
   const shapes = bands.map((band) => ({
     type: "rect", x0: band.from / size, x1: band.to / size, y0: 0, y1: 1, yref: "paper", layer: "below", fillcolor: "rgba(128, 136, 150, 0.16)", line: { width: 0 },
-    label: { text: band.to - band.from > seconds / 24 ? String(band.label) : "", textposition: "top center", yanchor: "bottom", padding: 0, font: { size: 11 } },
+    label: { text: band.to - band.from > seconds / 24 ? String(band.label) : "", textposition: "top center", yanchor: "bottom", padding: 0, font: { size: 11, color: GREY } },
   }));
   const isEmpty = traces.every((trace) => !trace.y.some(Boolean));
   const range = title.includes("%") ? { range: [0, 102] } : isEmpty ? { range: [0, 1] } : {};

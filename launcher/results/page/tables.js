@@ -28,7 +28,7 @@ function filterRows(table) {
 
 for (const table of document.querySelectorAll("table:not(.answer table)")) {
   for (const heading of table.tHead.rows[0].cells) {
-    heading.replaceChildren(element("button", { onclick: () => sortBy(table, heading) }, heading.textContent));
+    heading.replaceChildren(element("button", { onclick: () => sortBy(table, heading) }, ...heading.childNodes));
   }
   if (table.matches(".ranking") || table.tBodies[0].rows.length >= FEWEST_ROWS_TO_FILTER) {
     const about = { placeholder: "Filter the rows", ariaLabel: "Filter the rows" };
