@@ -173,7 +173,7 @@ def samples(folder, repeats):
         job = sampled_job(folder, hours, [{}] * 10, [{}] * 8, hours * 3600, [2**n for n in range(10)])
         size = sum(path.stat().st_size for path in job.rglob("*")) / 1e6
         runs = [timed(BIN / "pdctl", "report", job, "--html", folder / "r.html") for _ in range(repeats)]
-        seconds, memory = (spread(values, ",.0f") for values in zip(*runs, strict=True))
+        seconds, memory = (spread(values, ",.1f") for values in zip(*runs, strict=True))
         page = (folder / "r.html").stat().st_size / 1e3
         print(f"{hours} hours, {size:,.0f} MB of samples: {seconds} s, {memory} MB, a page of {page:,.0f} kB")
 

@@ -16,6 +16,15 @@ def wrapped(text: str, width: int | None, hanging: str = "") -> list[str]:
     return textwrap.wrap(text, width, subsequent_indent=hanging, break_on_hyphens=False) or [""]
 
 
+def without_repeats(rows: Sequence[list[str]], columns: Sequence[int]) -> list[list[str]]:
+    alike = itertools.groupby(rows, key=lambda row: [row[at] for at in columns])
+    return [
+        ["" if n and at in columns else cell for at, cell in enumerate(row)]
+        for _, own in alike
+        for n, row in enumerate(own)
+    ]
+
+
 def laid_out(
     headings: Sequence[str], rows: Sequence[Sequence[str]], width: int | None, optional: Sequence[str] = ()
 ) -> tuple[list[str], list[str]]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from launcher.cli.columns import laid_out, wrapped
+from launcher.cli.columns import laid_out, without_repeats, wrapped
 from launcher.diagnostics import Diagnostic
 
 _COLOURS = {"error": 31, "warning": 33, "note": 36}
@@ -98,13 +98,21 @@ class Output:
             show(text, stream)
 
     def table(
-        self, headings: Sequence[str], rows: Iterable[Sequence[Any]], indent: str = "", optional: Sequence[str] = ()
+        self,
+        headings: Sequence[str],
+        rows: Iterable[Sequence[Any]],
+        indent: str = "",
+        optional: Sequence[str] = (),
+        once: Sequence[str] = (),
     ) -> None:
         """Print aligned columns. A heading that ends in `>` aligns its column to the right.
 
-        To fit the width, the `optional` columns are left out in that order, and then text is wrapped.
+        To fit the width, the `optional` columns are left out in that order, and then text is wrapped. The cells of
+        the columns in `once` are then also left empty where they all repeat the row above.
         """
         cells = [[printable(str(cell)) for cell in row] for row in rows]
+        if self.width:
+            cells = without_repeats(cells, [at for at, heading in enumerate(headings) if heading in once])
         names = [printable(heading) for heading in headings]
         head, body = laid_out(names, cells, self.width and self.width - len(indent), optional)
         for line in head:

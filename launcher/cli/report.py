@@ -138,7 +138,7 @@ def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Lim
         out.paragraph(sentence)
     for table in tables:
         out.say()
-        out.table(*table.parts, optional=("in", "jobs", "allowed"))
+        out.table(*table.parts, optional=("in", "jobs", "allowed"), once=("name", "jobs", "point"))
     for sentence in (*[""] * bool(tables), *chosen.retried, *gate.notes, gate.sentence):
         out.paragraph(sentence)
     _save(args, out, report, gate=gate)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _INDENT = "  "
 _MOST_SETTINGS, _MOST_FIRST_TOKENS, _MOST_EXAMPLES, _MOST_LINES = 3, 8, 2, 10
-#: What a narrow terminal does without, in this order, and then the settings and the name.
+#: What a narrow terminal does without, in this order, and then the settings and the workers.
 _OPTIONAL = ("J/out tok", "W/GPU", "out/GPU", "GPUs", "bottleneck")
 
 
@@ -76,16 +76,11 @@ def _show_answers(report: Report, out: Output) -> None:
 def _show_group(report: Report, group: Group, chosen: Sequence[RunPoint], out: Output) -> None:
     points, columns = [point for point in chosen if point.file], tables.columns(report, group, _MOST_SETTINGS)
     cells = {column.heading: [column.cell(point) for point in points] for column in columns}
-    # A job's facts are given in the first of its rows.
-    is_repeat = [at > 0 and point.run is points[at - 1].run for at, point in enumerate(points)]
-    for column in (column for column in columns if column.setting or column.heading in ("name", "workers")):
-        cells[column.heading] = [
-            cell * (not again) for cell, again in zip(cells[column.heading], is_repeat, strict=True)
-        ]
     shown = {heading: own for heading, own in cells.items() if set(own) - {"", "-"} or heading.endswith(">")}
-    optional = (*_OPTIONAL, *(column.heading for column in reversed(columns) if column.setting), "workers")
+    settings = [column.heading for column in columns if column.setting]
+    optional, once = (*_OPTIONAL, *reversed(settings), "workers"), ("job", "name", "workers", *settings)
     if points:
-        out.table(list(shown), zip(*shown.values(), strict=True), indent=_INDENT, optional=optional)
+        out.table(list(shown), zip(*shown.values(), strict=True), indent=_INDENT, optional=optional, once=once)
     if left_out := sum(bool(point.file) for point in group.points) - len(points):
         out.paragraph(f"{plural(left_out, 'other point')} left out.", _INDENT)
     show_caches(points, out, _INDENT)
@@ -151,7 +146,7 @@ def show_comparison(comparison: Comparison, out: Output) -> None:
         out.say("Nothing differed in their settings.")
     if comparison.figures:
         out.say()
-        out.table(*comparison.table.parts, optional=("spread", "runs"))
+        out.table(*comparison.table.parts, optional=("spread", "runs"), once=("point",))
     show_caches(comparison.cached, out)
     for note in comparison.notes:
         out.paragraph(note)

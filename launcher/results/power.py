@@ -68,7 +68,7 @@ def power_during(run: Run, result: Mapping[str, Any]) -> Power:
             if (place := GpuPlace(number, gpu)) in owners:
                 joules[place], worker = own.energy(span, node.interval_seconds), owners[place][0]
                 index = node.devices[gpu]["index"] if gpu < len(node.devices) else gpu
-                name = f"GPU {index} of {node.host} ({worker.name})"
+                name = f"GPU {index} of {node.host_at(span.start)} ({worker.name})"
                 if len(own) >= _FEWEST_READINGS:
                     slowed[worker.role].append(_Slowed(name, own.slowdowns(), own.mean("sm_clock_mhz")))
     roles = {place: {worker.role for worker in workers} for place, workers in owners.items()}

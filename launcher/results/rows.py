@@ -176,11 +176,14 @@ def _gpu_lines(runs: list[Run]) -> Iterator[str]:
         if not (node := read_node(logs, number)):
             continue
         starts = {}
-        for gpu, device in enumerate(node.devices):
-            where = (runs[0].job_id, " ".join(owners[GpuPlace(number, gpu)]), node.host, device["index"])
-            starts[gpu] = [_start(*where, f"gpu_{name}") for name in GpuSample._fields[2:]]
+        for host in (node.host, *dict(node.earlier_hosts)):
+            for gpu, device in enumerate(node.devices):
+                where = (runs[0].job_id, " ".join(owners[GpuPlace(number, gpu)]), host, device["index"])
+                starts[host, gpu] = [_start(*where, f"gpu_{name}") for name in GpuSample._fields[2:]]
         for reading in readings(logs, number):
-            for start, value in zip(starts.get(reading.gpu, ()), reading[2:], strict=False):
+            for start, value in zip(
+                starts.get((node.host_at(reading.time), reading.gpu), ()), reading[2:], strict=False
+            ):
                 if value is not None:
                     yield f"{start},{reading.time:.3f},{value:.15g}\n"
 

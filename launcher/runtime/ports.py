@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from launcher.plan import Plan
 from launcher.runtime.diagnose import Cause, Failure
 from launcher.runtime.port_locks import Locks
+from launcher.runtime.supervise.answers import await_answers
 from launcher.runtime.supervise.supervisor import Supervisor
 from launcher.steps import Step
 from launcher.values import replace
@@ -93,7 +94,7 @@ class _Holder:
         lists = (json.dumps(ports, separators=(",", ":")), json.dumps([window.start, window.stop]))
         planned = supervisor.needed(plan, "ports")
         self._steps = [replace(step, name=step.name + ending, argv=(*step.argv, *lists, *more)) for step in planned]
-        supervisor.await_answers(self._steps)
+        await_answers(supervisor, self._steps)
         taken: dict[str, set[int]] = {}
         for answer in (answer for step in self._steps for answer in supervisor.children[step.name].answers):
             taken.setdefault(answer["node"], set()).update(answer["taken"])

@@ -103,12 +103,18 @@ def _refuse_idle_edits(base: Revision, file: str | None, edits: Sequence[Edit], 
             raise refusal("no-effect", message, f"leave it out, or {NEW_JOB}")
 
 
-def prepare_bench(job: Job, file: str | None, edits: Sequence[Edit]) -> Prepared:
-    """Raises Refusal, and then nothing has changed."""
-    live = running(job, "bench")
+def serving(job: Job, command: str) -> History:
+    """Return the history of a job that takes `command`, and whose deployment is up. Raises Refusal."""
+    live = running(job, command)
     if live.down:
         message = f"the deployment of job {job.id} is down: {live.down.get('message')}"
         raise refusal("not-serving", message, f"mend it with pdctl update {job.id}")
+    return live
+
+
+def prepare_bench(job: Job, file: str | None, edits: Sequence[Edit]) -> Prepared:
+    """Raises Refusal, and then nothing has changed."""
+    live = serving(job, "bench")
     if edit := next((edit for edit in edits if edit.path[0] not in OF_A_BENCHMARK), None):
         message = f"{dotted(edit.path)} is a setting of the deployment, and bench leaves that as it is"
         raise refusal("edit", message, f"change it with pdctl update {job.id}, and then run bench")

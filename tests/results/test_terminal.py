@@ -44,8 +44,8 @@ def test_the_table_shows_what_was_judged_and_what_varied(report, tmp_path):
     assert next(line for line in lines if line.startswith("job name")).endswith(
         "workers max-running-requests GPUs conc tok/s/GPU out/GPU tok/s/user P99 TTFT ms P99 TPOT ms bottleneck notes"
     )
-    assert "1 8 16 1,200 240.0 90.9 1,200.0 11.00" in "\n".join(lines)
-    assert [line.split()[:3:2] for line in lines if "breaks TTFT" in line] == [["1", "16"], ["1", "64"], ["2", "64"]]
+    assert "curve-1 1Px4 + 1Dx4 64 8 16 1,200 240.0 90.9 1,200.0 11.00" in "\n".join(lines)
+    assert [line.split()[:8:7] for line in lines if "breaks TTFT" in line] == [["1", "16"], ["1", "64"], ["2", "64"]]
 
 
 def test_with_no_limits_there_is_an_answer_and_a_hint_but_no_best(report, tmp_path):

@@ -27,12 +27,12 @@ echo '1, [N/A], 97, 70213, 1980, 2619, [Not Supported], 0x0000000000000004'
 
 
 @contextlib.contextmanager
-def sampling(logs, **env):
+def sampling(logs, host="tray0", **env):
     code = "import sys; from launcher.programs.gpus.sampler import main; main(sys.argv[1:])"
-    command = [sys.executable, "-c", code, f"--logs={logs}", "--interval=0.1", "tray0"]
+    command = [sys.executable, "-c", code, f"--logs={logs}", "--interval=0.1", host]
     sampler = subprocess.Popen(command, env=os.environ | {"PATH": str(logs)} | env, start_new_session=True)
     try:
-        yield eventually(lambda: read_node(logs, 0))
+        yield eventually(lambda: (node := read_node(logs, 0)) and node.host == host and node)
         assert sampler.poll() is None
     finally:
         os.killpg(sampler.pid, 15)
@@ -49,6 +49,16 @@ def test_nvml_gives_the_granted_gpus_in_the_masks_order_and_nothing_for_one_that
     assert (node.source, [device["index"] for device in node.devices]) == ("nvml", [3, 1])
     assert hot._replace(time=0, energy_j=0) == (0, 0, 600, 0, 0.8, 150 * 1024, 1000, 4000, 90, 0x20)
     assert lost[1:] == (1, *[None] * 8)
+
+
+def test_the_readings_of_a_node_that_a_spare_replaced_keep_their_host(tmp_path):
+    env, counts = fake_nvml(tmp_path, "old"), [0]
+    for host in ("tray0", "spare"):
+        with sampling(tmp_path, host, **env) as node:
+            first(tmp_path, counts[-1] + 2)
+        counts.append(len(list(readings(tmp_path, 0))))
+    hosts = [node.host_at(reading.time) for reading in readings(tmp_path, 0)]
+    assert hosts == ["tray0"] * counts[1] + ["spare"] * (counts[2] - counts[1])
 
 
 def test_a_driver_with_no_energy_counter_still_gives_the_power(tmp_path):

@@ -52,6 +52,9 @@ def main(argv: list[str]) -> int:
 def _sample(args: argparse.Namespace) -> None:
     number = args.hosts.index(os.environ["SLURMD_NODENAME"]) if len(args.hosts) > 1 else 0
     node, follower = SampledNode(args.hosts[number], interval_seconds=args.interval), None
+    if before := read_node(args.logs, number):
+        replaced = ((before.host, time.time()),) if before.host != node.host else ()
+        node = replace(node, earlier_hosts=before.earlier_hosts + replaced)
     if number == args.clock_node:
         port = tell_time(args.clock_address) if len(args.hosts) > 1 else None
         node = replace(node, clock_ahead_seconds=0, clock_port=port)

@@ -60,7 +60,12 @@ class SampledNode(Value):
     clock_ahead_seconds: float | None = None
     #: Where the benchmark's node tells the time.
     clock_port: int | None = None
+    #: The hosts that a spare has replaced as this node, the first first, each with the time at which that happened.
+    earlier_hosts: tuple[tuple[str, float], ...] = ()
     version: int = SAMPLES_VERSION
+
+    def host_at(self, time: float) -> str:
+        return next((host for host, until in self.earlier_hosts if time < until), self.host)
 
 
 def file_of(node: int, ending: str) -> str:
@@ -80,7 +85,8 @@ def read_node(logs: Path, node: int) -> SampledNode | None:
             host, source, problem = (text.encode("utf-8", "replace").decode() for text in texts)
             interval = number(stored["interval_seconds"]) or 1
             ahead = stored["clock_ahead_seconds"]
-            return SampledNode(host, source, problem, interval, devices, ahead, stored["clock_port"])
+            earlier = tuple((str(name), float(until)) for name, until in stored.get("earlier_hosts", ()))
+            return SampledNode(host, source, problem, interval, devices, ahead, stored["clock_port"], earlier)
     return None
 
 

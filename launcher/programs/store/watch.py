@@ -17,6 +17,7 @@ from pathlib import Path
 
 from launcher.files import look_again
 from launcher.measure.metrics import STORE_COUNTERS
+from launcher.measure.point import Unreadable, read_json
 from launcher.programs.store import NO_DEVICE_FIX, fallback_in, segments, segments_named_in
 from launcher.sizes import MIB, format_size
 from launcher.step_io import fail, is_absent, report
@@ -158,14 +159,21 @@ def _watch(watch: StoreWatch) -> None:
 
 
 def _record(use: dict[str, int], path: str, is_simulated: bool, sound: bool) -> None:
+    is_short = use["capacity_bytes"] < 0.99 * use["planned_bytes"]
+    sizes = [format_size(use[key]) for key in ("capacity_bytes", "planned_bytes")]
+    # An update or a lost node ends the watch, and starts another.
+    with contextlib.suppress(Unreadable, KeyError, TypeError):
+        earlier = read_json(look_again(Path(path)))
+        use |= {key: use[key] + earlier[key] for key in _COUNTERS} | {
+            key: max(use[key], earlier[key]) for key in _PEAKS
+        }
     with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:
         json.dump({"version": STORE_RECORD_VERSION, **use}, file, indent=1)
     message = f"the store held up to {format_size(use['peak_bytes'])} of {format_size(use['capacity_bytes'])}: "
     message += f"{use['puts']:,} puts, {use['gets']:,} gets, {use['evicted_keys']:,} evictions"
     report("progress", message, **use)
     # Workers mount theirs as they load, and round the size down.
-    if sound and use["capacity_bytes"] < 0.99 * use["planned_bytes"]:
-        sizes = (format_size(use[key]) for key in ("capacity_bytes", "planned_bytes"))
+    if sound and is_short:
         report("warning", "the store reached only {} of the {} planned; see the workers' logs".format(*sizes))
     if sound and not (use["puts"] or is_simulated):
         why = "SGLang uses it only with enable-hierarchical-cache and hicache-storage-backend: mooncake"

@@ -25,6 +25,7 @@ from launcher.runtime.live.healing import Healer
 from launcher.runtime.live.redeploy import alive, redeploy, without_work
 from launcher.runtime.live.requests import Inbox, Request
 from launcher.runtime.rundir import RunDir
+from launcher.runtime.supervise.answers import await_answers
 from launcher.runtime.survey.facts import Facts
 from launcher.runtime.survey.run import BadNodes, give_up_nodes, is_only_of_blamed
 from launcher.steps import SENTINEL
@@ -168,7 +169,7 @@ class Lifecycle:
         done = {child.name for child in self._supervisor.children.values() if child.process.role == "host-setup"}
         # A sentinel that a cancellation finds still starting would not clear up after the others.
         sentinels = bound.at("start", SENTINEL)
-        self._supervisor.await_answers(sentinels)
+        await_answers(self._supervisor, sentinels)
         done.update(step.name for step in sentinels)
         self._supervisor.deploy(bound, [step for step in bound.at("start") if step.name not in done])
 

@@ -49,8 +49,6 @@ _BLAME_SECONDS = 1.0
 _TRACEBACK_SECONDS = 0.3
 #: A log that has been growing fast is read to its end once it has been calm for this long.
 _CALM_SECONDS = 1.0
-#: A node that does not answer is left to the steps that follow, which say what is wrong with it.
-_ANSWER_SECONDS = 120
 
 
 class Interrupted(Exception):
@@ -187,22 +185,6 @@ class Supervisor:
     def run_tasks(self, tasks: Sequence[Step]) -> None:
         """Run tasks side by side, and return when all have ended."""
         self.run_until(tasks, lambda: self.are_ready(task.name for task in tasks))
-
-    def await_answers(self, steps: Sequence[Step]) -> None:
-        """Start steps that go on running, and return once each has given its last answer on each of its nodes."""
-
-        def has_answered(step: Step) -> bool:
-            child = self.children.get(step.name)
-            if not child:
-                return step.name in self.absent
-            if child.gone:
-                return child.ready  # If it is not, it will be tried again.
-            is_late = time.monotonic() - child.started > _ANSWER_SECONDS
-            expected = len(set(child.hosts).difference(self.spawner.binding.lost))
-            return is_late or sum(answer["is_last"] for answer in child.answers) >= expected
-
-        # A line in a log wakes no one, and the whole job waits for these.
-        self.run_until(steps, lambda: all(map(has_answered, steps)), tick=0.01)
 
     def start_soon(self, processes: Sequence[Step]) -> None:
         """Have the loop start processes, each once what it waits for is ready."""

@@ -9,14 +9,13 @@ from launcher.checks import Checker
 from launcher.diagnostics import Diagnostic, Refusal, errors_in, refusal
 from launcher.engines.base import RoleConfig, Ways
 from launcher.jobs.job import Job
-from launcher.jobs.requests import running
 from launcher.pipeline import Topology
 from launcher.plan import Plan
 from launcher.recipe.document import Path, dotted
 from launcher.recipe.edits import Edit
 from launcher.runtime.live.changes import deployment_of, fingerprint
 from launcher.secrets import find_secrets
-from launcher.submit.live import OF_A_BENCHMARK, OF_THE_QUEUE, Revision
+from launcher.submit.live import OF_A_BENCHMARK, OF_THE_QUEUE, Revision, serving
 from launcher.submit.origin import stand_ins_in
 from launcher.submit.preflight import obstacles
 from launcher.tune.vary.combinations import combinations_of, edit_of
@@ -31,10 +30,7 @@ _NOT_A_FLAG = ("unknown-flag", "removed-flag")
 class Checks:
     def __init__(self, job: Job, file: str | None, edits: Sequence[Edit]) -> None:
         """`file` and `edits` give the benchmark. Raises Refusal."""
-        live = running(job, "update")
-        if live.down:
-            message = f"the deployment of job {job.id} is down: {live.down.get('message')}"
-            raise refusal("not-serving", message, f"mend it with pdctl update {job.id}")
+        live = serving(job, "update")
         if edit := next((edit for edit in edits if edit.path[0] not in OF_A_BENCHMARK), None):
             message = f"{dotted(edit.path)} is a setting of the deployment, and --set takes those of the benchmark"
             raise refusal("edit", message, f"give it with --vary, or change it with pdctl update {job.id}")
