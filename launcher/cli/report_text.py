@@ -40,7 +40,7 @@ def show_report(report: Report, out: Output, shortlist: Shortlist) -> None:
             out.paragraph(_title(group))
         _show_group(report, group, shortlist.of(report, group), out)
     if report.found.scores:
-        out.say()
+        out.say("\nAccuracy" if measured else "Accuracy")
         out.table(*tables.score_table(report).parts, indent=_INDENT, optional=("tool", "answers"))
     if missing := notes.faults(point for point in report.found.points if not point.file):
         out.say("\nNo result")

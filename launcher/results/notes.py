@@ -50,14 +50,14 @@ def count_jobs(runs: Iterable[Run]) -> str:
     return plural(len({run.job_path for run in runs}), "job")
 
 
-class Failure(NamedTuple):
+class FailedJobs(NamedTuple):
     """Jobs that failed in one way. The first one's cause stands for all."""
 
     runs: Sequence[Run]
     cause: dict[str, Any]
 
 
-def failures(report: Report) -> list[Failure]:
+def failures(report: Report) -> list[FailedJobs]:
     alike: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in report.runs:
         if run.verdict[0] == "failed":
@@ -67,7 +67,7 @@ def failures(report: Report) -> list[Failure]:
         cause = {"kind": "unknown", "message": "no cause was recorded", **(runs[0].ending[1] or {})}
         cause["message"] = hide(str(cause["message"]), secrets)
         cause["evidence"] = [hide(str(line), secrets) for line in cause.get("evidence") or ()]
-        found.append(Failure(runs, cause))
+        found.append(FailedJobs(runs, cause))
     return found
 
 
@@ -88,7 +88,7 @@ def faults(points: Iterable[RunPoint]) -> list[str]:
     return lines
 
 
-class Finding(NamedTuple):
+class SharedBottleneck(NamedTuple):
     """Points that one thing held back, and for which the advice is the same."""
 
     points: dict[RunPoint, Bottleneck]
@@ -99,14 +99,14 @@ class Finding(NamedTuple):
         return f"{first.headline}; {first.advice}." if others else first.sentence
 
 
-def findings(report: Report, points: Iterable[RunPoint]) -> list[Finding]:
+def findings(report: Report, points: Iterable[RunPoint]) -> list[SharedBottleneck]:
     """Return the commonest first, and last the points that nothing held back."""
     alike: dict[tuple[str, str], dict[RunPoint, Bottleneck]] = defaultdict(dict)
     for point in points:
         if held := report.bottlenecks.get(point):
             alike[held.headline, held.advice][point] = held
     in_order = sorted(alike.values(), key=lambda own: (next(iter(own.values())).role == "neither", -len(own)))
-    return list(map(Finding, in_order))
+    return list(map(SharedBottleneck, in_order))
 
 
 def label_of(point: RunPoint) -> str:

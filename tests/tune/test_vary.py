@@ -38,7 +38,7 @@ def checked(tmp_path, monkeypatch):
     """Check a variation of a job that is only a directory."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("SRTSLURM_CONFIG", raising=False)
-    monkeypatch.setattr(check, "running", lambda job, command: History())
+    monkeypatch.setattr(check, "serving", lambda job, command: History())
     write(tmp_path / "srtslurm.yaml", {"preflight": False})
     numbers = itertools.count(1)
 

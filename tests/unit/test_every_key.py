@@ -66,6 +66,7 @@ BLOCKS = (
     "default_h",
 )
 VALUES = {
+    "max_failure_rate": 0.5,
     "min_score": 0.5,
     "survey_tolerates": ["gpu_busy"],
     "default_gpu_type": "gb300",

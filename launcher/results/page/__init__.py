@@ -66,7 +66,7 @@ def render(report: Report, headline: Headline | None = None, comparison: Compari
     measured = (group for group in report.groups if any(point.file for point in group.points))
     sections = [Section(report, group, f"g{number}", anchors) for number, group in enumerate(measured)]
     by_interest, dates = _by_interest(report), sorted(filter(None, (run.launched for run in report.runs)))
-    library, (packed_library, library_hash) = _environment().get_template("parts.html.j2").module, _plotly()
+    macros, (packed_library, library_hash) = _environment().get_template("parts.html.j2").module, _plotly()
     script = "\n".join(['"use strict";', *((_HERE / name).read_text(encoding="utf-8") for name in _SCRIPTS)])
     page = (
         _environment()
@@ -95,7 +95,7 @@ def render(report: Report, headline: Headline | None = None, comparison: Compari
         _packed("groups", [section.data() for section in sections if section.is_drawn]),
     ]
     room = MOST_BYTES - len("".join([page, *blocks, end]).encode("utf-8", "backslashreplace"))
-    for block in _of_jobs(report, by_interest, anchors, library):
+    for block in _of_jobs(report, by_interest, anchors, macros):
         if (room := room - len(block)) < 0:
             break
         blocks.append(block)
@@ -112,10 +112,10 @@ def _by_interest(report: Report) -> list[Run]:
     return list(dict.fromkeys([*(point.run for point in best), *failed, *others, *report.runs]))
 
 
-def _of_jobs(report: Report, runs: Sequence[Run], anchors: dict[Run, str], library: Any) -> Iterator[str]:
+def _of_jobs(report: Report, runs: Sequence[Run], anchors: dict[Run, str], macros: Any) -> Iterator[str]:
     """Yield what matters most first, since the page may have no room for all."""
     for run in runs[_PLAIN_JOBS:]:
-        yield _packed(f"{anchors[run]}-details", str(library.details(details_of(run), report.varied.get(run))))
+        yield _packed(f"{anchors[run]}-details", str(macros.details(details_of(run), report.varied.get(run))))
     points: dict[Run, list[RunPoint]] = {run: [] for run in runs}
     for point in report.found.points:
         points[point.run].append(point)

@@ -156,7 +156,9 @@ class Explorer {
     this.resetButton.disabled = !isChanged;
     for (const row of this.rows) row.tr.isOfHiddenJob = !row.job.box.checked;
     filterRows(this.table);
-    if (this.isDrawn) this.draw();
+    // Many jobs take longer to draw than a slider takes to move.
+    clearTimeout(this.drawing);
+    if (this.isDrawn) this.drawing = setTimeout(() => this.draw(), this.jobs.length);
   }
 
   figures(dot) {

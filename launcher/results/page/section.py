@@ -30,7 +30,7 @@ class Section:
         self.is_drawn = not group.is_rollouts and any(map(is_plotted, self.points))
 
     @cached_property
-    def findings(self) -> list[tuple[notes.Finding, list[RunPoint]]]:
+    def findings(self) -> list[tuple[notes.SharedBottleneck, list[RunPoint]]]:
         """Each finding, with those of its points that are listed: the best, those on the front, and then any."""
         found, group = notes.findings(self.report, self.points), self.group
         explained = (point for finding in found for point in finding.points)
