@@ -22,7 +22,7 @@ from launcher.step_io import STEP_BEGAN, STEP_MARK, report
 _PERIOD = 0.5
 #: Less than the 30 s after which Slurm kills a cancelled job's steps, this one included.
 _GRACE_SECONDS = 25
-#: A step that Slurm is starting as it ends the job still runs for a moment. So long after its daemon began, it has.
+#: A step that Slurm is just starting when it ends the job still runs briefly. By this age, its processes can be seen.
 _STARTING_SECONDS = 2
 
 
@@ -131,8 +131,8 @@ def _clear_up(census: Census, orphaned: bool, parent: int) -> None:
     if orphaned:  # The supervisor of a local run was killed, so no one else will ask them.
         _signal(census.take_all(), signal.SIGTERM)
     deadline = time.monotonic() + _GRACE_SECONDS
-    while time.monotonic() < deadline and _is_a_step_starting():
-        time.sleep(0.1)
+    if "SLURM_STEP_ID" in os.environ:
+        time.sleep(max(_STARTING_SECONDS - _age_of_newest_step(), 0))
     left = census.take_all()
     while time.monotonic() < deadline and any(is_step(t) and not t.step.startswith("sentinel") for t in left):
         time.sleep(0.1)
@@ -143,15 +143,13 @@ def _clear_up(census: Census, orphaned: bool, parent: int) -> None:
         _signal(census.take_all(), signal.SIGKILL)
 
 
-def _is_a_step_starting() -> bool:
-    if "SLURM_STEP_ID" not in os.environ:
-        return False
-    since = (time.clock_gettime(time.CLOCK_BOOTTIME) - _STARTING_SECONDS) * os.sysconf("SC_CLK_TCK")
+def _age_of_newest_step() -> float:
+    ticks = 0
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, ValueError):
-            if (stat := stat_of(int(name))).name == "slurmstepd" and stat.state != "Z" and stat.started > since:
-                return True
-    return False
+            if (stat := stat_of(int(name))).name == "slurmstepd" and stat.state != "Z":
+                ticks = max(ticks, stat.started)
+    return max(time.clock_gettime(time.CLOCK_BOOTTIME) - ticks / os.sysconf("SC_CLK_TCK"), 0)
 
 
 def _signal(tasks: list[Task], number: int) -> None:
