@@ -34,6 +34,7 @@ def command_for(run: Run, concurrency: int | None = None) -> str | None:
     planned = run.loaded.recipe.benchmark.concurrencies
     if concurrency and planned and planned != [concurrency] and not run.loaded.later:
         words += ["--set", f"benchmark.concurrencies=[{concurrency}]"]
+        words += ["--unset", "benchmark.auto"] * run.loaded.source.has(("benchmark", "auto"))
     return shlex.join(
         [*words, *["--rehearse"] * ("rehearsal" in run.marks), *["--local"] * bool(run.plan and run.plan.local)]
     )

@@ -53,19 +53,18 @@ def column(page, heading):
 
 def point_at_best(page):
     """Move the mouse to the ring in the first chart, and return where that is."""
-    page.locator(".charts .chart").first.scroll_into_view_if_needed()
-    ring = page.locator(".charts .chart").first.locator(".trace .point").last
-    box = ring.bounding_box()
-    place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    chart = page.locator(".charts .chart").first
+    chart.scroll_into_view_if_needed()
 
-    def is_told():
-        # Plotly takes no more than one move in 50 ms.
-        page.mouse.move(place[0] + 1, place[1])
-        page.mouse.move(*place)
-        return page.locator(".hovertext").count()
+    def labelled_place():
+        # The chart may be drawn again meanwhile, and Plotly takes no more than one move in 50 ms.
+        if box := chart.locator(".trace .point").last.bounding_box():
+            place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+            page.mouse.move(place[0] + 1, place[1])
+            page.mouse.move(*place)
+        return box and page.locator(".hovertext").count() and place
 
-    eventually(is_told, what="the point's label")
-    return place
+    return eventually(labelled_place, what="the point's label")
 
 
 def explore(page, name):
@@ -83,7 +82,7 @@ def explore(page, name):
             page.evaluate(_BRIGHTNESS, what) for what in (["body", "backgroundColor"], [".xtick text", "fill"])
         )
         assert (paper > 0.9 and ink < 0.45) if theme == "light" else (paper < 0.2 and ink > 0.6)
-        assert page.locator(".xtick text").first.bounding_box()["height"] >= 12
+        assert page.evaluate("document.querySelector('.xtick text').getBoundingClientRect().height") >= 12
 
         page.mouse.click(*point_at_best(page))
         assert name[:20] in page.locator(".hovertext").text_content()
