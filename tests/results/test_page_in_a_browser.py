@@ -7,7 +7,7 @@ import pytest
 
 from tests.results.outputs import pdctl_job, result, with_recipe
 from tests.results.sampled import sampled_job
-from tests.support.browser import HOSTILE, column, explore, opened, point_at_best, rename
+from tests.support.browser import HOSTILE, choose_best, column, explore, opened, rename
 from tests.support.command import eventually
 
 pytestmark = pytest.mark.browser
@@ -120,7 +120,7 @@ def test_a_point_leads_to_its_workers_over_time(report, tmp_path):
 
         job = page.locator(".job").nth(1)
         job.locator("summary").first.click()
-        page.mouse.click(*point_at_best(page))
+        choose_best(page)
         page.get_by_role("link", name="Its row").click()
         assert page.locator("tr:target td").all_text_contents()[:5] == ["2", "a", "1Px4 + 1Dx4", "8", "32"]
         page.get_by_role("link", name="Its workers over time").click()

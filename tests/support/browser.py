@@ -51,20 +51,24 @@ def column(page, heading):
     return table.locator(f"tbody tr:visible td:nth-child({at + 1})").all_text_contents()
 
 
-def point_at_best(page):
-    """Move the mouse to the ring in the first chart, and return where that is."""
+def choose_best(page):
+    """Hover over the ring in the first chart and click it. Return the label that the hovering showed."""
     chart = page.locator(".charts .chart").first
-    chart.scroll_into_view_if_needed()
+    page.locator(".chosen-point").first.evaluate("panel => panel.replaceChildren()")
 
-    def labelled_place():
-        # The chart may be drawn again meanwhile, and Plotly takes no more than one move in 50 ms.
-        if box := chart.locator(".trace .point").last.bounding_box():
-            place = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-            page.mouse.move(place[0] + 1, place[1])
-            page.mouse.move(*place)
-        return box and page.locator(".hovertext").count() and place
+    def label():
+        # A change of size draws the chart again, which takes the label away. Plotly takes one move in 50 ms.
+        chart.scroll_into_view_if_needed()
+        if not (box := chart.locator(".trace .point").last.bounding_box()):
+            return None
+        x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+        page.mouse.move(x + 1, y)
+        page.mouse.move(x, y)
+        if shown := "".join(page.locator(".hovertext").all_text_contents()):
+            page.mouse.click(x, y)
+        return page.locator(".chosen-point").first.text_content() and shown
 
-    return eventually(labelled_place, what="the point's label")
+    return eventually(label, what="the point's label")
 
 
 def explore(page, name):
@@ -84,8 +88,7 @@ def explore(page, name):
         assert (paper > 0.9 and ink < 0.45) if theme == "light" else (paper < 0.2 and ink > 0.6)
         assert page.evaluate("document.querySelector('.xtick text').getBoundingClientRect().height") >= 12
 
-        page.mouse.click(*point_at_best(page))
-        assert name[:20] in page.locator(".hovertext").text_content()
+        assert name[:20] in choose_best(page)
         expect(page.locator(".chosen-point").first).to_contain_text(name)
         chosen = page.locator("tr.chosen").first
         assert name in chosen.text_content()

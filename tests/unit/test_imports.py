@@ -6,7 +6,7 @@ import sys
 from tests.support.recipes import REPO
 
 SCRIPT = "import sys; from launcher.cli import main; main(['dry-run', '-f', sys.argv[1]]); print(*sys.modules)"
-SLOW = {"asyncio", "hashlib", "http", "jinja2", "logging", "matplotlib", "psutil", "rich", "ssl", "submitit"}
+SLOW = {"asyncio", "hashlib", "http", "jinja2", "logging", "plotly", "psutil", "rich", "ssl", "submitit"}
 
 
 def test_a_dry_run_imports_nothing_slow(tmp_path):
