@@ -40,7 +40,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # No test asks a real registry about an image.
 os.environ["PDCTL_OFFLINE"] = "1"
 # readline exports the width of a terminal behind Python's back, and pdctl would wrap its lines to that.
-os.environ["COLUMNS"] = "0"
+os.environ.pop("COLUMNS", None)
+os.unsetenv("COLUMNS")
 
 SHARED = Path(os.environ.get("PDCTL_TEST_SHARED", "/nonexistent"))
 _LAB_PROGRAMS = ("slurmctld", "slurmd", "munged", "ip", "cc", "etcd", "nats-server", "nginx")

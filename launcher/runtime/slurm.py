@@ -80,6 +80,8 @@ def run_slurm(
     """
     deadline, given = time.monotonic() + seconds, os.environ if env is None else env
     own = {name: value for name, value in given.items() if not (name.startswith(_PREFERENCES) or name in _CONFLICTING)}
+    if "--help" in command:
+        own.pop("COLUMNS", None)  # With a small one, Slurm garbles its plugins' options or crashes.
     streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     try:
         process = subprocess.Popen(command, errors="replace", env=own, start_new_session=bool(is_abandoned), **streams)

@@ -223,6 +223,7 @@ def test_an_optional_services_missing_image_does_not_fail_the_job(login):
 
 
 def test_an_old_pyxis_gets_no_names_and_says_what_that_costs(login, lab):
+    login.env["COLUMNS"] = "0"
     lab("pyxis", "before_0.14=1")
     (run,) = login.launch(two_nodes(login, "touch /x"), "--wait")
 
