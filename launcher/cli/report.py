@@ -132,14 +132,14 @@ def _run_gate(args: argparse.Namespace, out: Output, chosen: Chosen, limits: Lim
     out.diagnostics(warnings)
     for record in gate.records():
         out.object(record)
-    tables = [] if out.as_json else list(tables_of(gate))
-    # A gate's tables can be long, and the end of a CI's log is what is read.
-    for sentence in [gate.sentence] * bool(tables):
-        out.paragraph(sentence)
-    for table in tables:
+    if not out.as_json and (tables := list(tables_of(gate))):
+        # The verdict leads, and is said again since the end of a CI's log is what is read.
+        out.paragraph(gate.sentence)
+        for table in tables:
+            out.say()
+            out.table(*table.parts, optional=("in", "jobs", "allowed"), once=("name", "jobs", "point"))
         out.say()
-        out.table(*table.parts, optional=("in", "jobs", "allowed"), once=("name", "jobs", "point"))
-    for sentence in (*[""] * bool(tables), *chosen.retried, *gate.notes, gate.sentence):
+    for sentence in (*chosen.retried, *gate.notes, gate.sentence):
         out.paragraph(sentence)
     _save(args, out, report, gate=gate)
     return int(gate.has_passed is False)

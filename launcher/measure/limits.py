@@ -55,8 +55,15 @@ class Limits(Value):
 
     def strain(self, latencies: Mapping[str, float]) -> float:
         """Return the largest share of a limit that a point uses. A latency that was not measured meets no limit."""
-        shares = (latencies.get(self.metric(name), math.inf) / most for name, most in self.seconds.items())
-        return max(shares, default=0)
+        return max(self._shares(latencies).values(), default=0)
+
+    def broken(self, latencies: Mapping[str, float]) -> list[str]:
+        """Return the keys of the figures that are past their limit."""
+        return [key for key, share in self._shares(latencies).items() if share > 1]
+
+    def _shares(self, latencies: Mapping[str, float]) -> dict[str, float]:
+        judged = ((self.metric(name), most) for name, most in self.seconds.items())
+        return {key: latencies.get(key, math.inf) / most for key, most in judged}
 
     @property
     def as_keys(self) -> dict[str, Any]:

@@ -136,7 +136,7 @@ def spreads(report: Report, group: Group, points: Iterable[RunPoint]) -> list[st
             if (spread := repeats.spread(key)) is not None:
                 label = f"{limits.statistic or 'median'} {label}" if label else ""
                 figures.append(f"{label}{mean.metrics[key] * scale:{spec}} {unit} (spread {spread:.1%})")
-        which = f"{mean.run.name} (job {mean.run.label}), concurrency {mean.concurrency}"
+        which = f"{named([mean.run])}, concurrency {mean.concurrency}"
         lines.append(f"{which}, mean of {len(repeats.points)} repeats: {', '.join(figures) or 'no figures'}")
     return lines
 

@@ -62,10 +62,16 @@ class Group(Value):
     is_rollouts: bool
     #: For each comparable point, itself and its repeats. They are best, or on the front, all together or not at all.
     repeats: Mapping[RunPoint, Repeats]
-    #: For each best point, the reasons not to trust it.
-    caveats: Mapping[RunPoint, Sequence[Caveat]]
-    #: The best points that another job's cannot be told from.
-    tied: frozenset[RunPoint] = frozenset()
+
+    @cached_property
+    def caveats(self) -> dict[RunPoint, Sequence[Caveat]]:
+        """For each best point, the reasons not to trust it."""
+        return {point: own for decision in self.decisions for point, own in decision.caveats.items()}
+
+    @cached_property
+    def tied(self) -> frozenset[RunPoint]:
+        """The best points that another job's cannot be told from."""
+        return frozenset(point for decision in self.decisions if decision.is_tie for point in decision.best)
 
     @cached_property
     def shared_marks(self) -> tuple[str, ...]:
@@ -90,7 +96,7 @@ class Group(Value):
 
     @property
     def warnings(self) -> list[str]:
-        return list(dict.fromkeys(caveat.message for own in self.caveats.values() for caveat in own))
+        return list(dict.fromkeys(warning for decision in self.decisions for warning in decision.warnings))
 
 
 class Report(Value):
@@ -109,10 +115,7 @@ class Report(Value):
     def limits_broken(self, group: Group, point: RunPoint) -> list[str]:
         """Return the keys of the figures that are past a limit. Repeats are judged by their mean."""
         limits, repeats = self.limits.or_own(point.result), group.repeats.get(point)
-        if not (limits and repeats) or group.is_rollouts:
-            return []
-        judged = {limits.metric(name): most for name, most in limits.seconds.items()}
-        return [key for key, most in judged.items() if repeats.mean.metrics.get(key, math.inf) > most]
+        return limits.broken(repeats.mean.metrics) if limits and repeats and not group.is_rollouts else []
 
 
 def make_report(runs: Sequence[Run], limits: Limits, together: bool = False) -> Report:
@@ -131,7 +134,7 @@ def with_winners(report: Report, is_winner: Callable[[RunPoint], bool]) -> Repor
     for group in report.groups:
         best = frozenset(filter(is_winner, group.repeats))
         decisions = tuple(Decision(limits=limits) for limits in group.limits)
-        groups.append(replace(group, best=best, decisions=decisions, notes=(), caveats={}, tied=frozenset()))
+        groups.append(replace(group, best=best, decisions=decisions, notes=()))
     return replace(report, groups=groups)
 
 
@@ -219,11 +222,9 @@ def _group(title: str, points: list[RunPoint], limits: Limits) -> Group:
         notes.append(f"Only some of these runs are marked {' or '.join(marks)}: they do not measure the same thing.")
     leading = set(() if is_rollouts else pareto_front([one.mean for one in repeats]))
     front = frozenset(point for one in repeats if one.mean in leading for point in one.points)
-    caveats = {point: decision.caveats.get(point, ()) for decision in decisions for point in decision.best}
+    best = frozenset(point for decision in decisions for point in decision.best)
     by_point = {point: one for one in repeats for point in one.points}
-    tied = frozenset(point for decision in decisions if decision.is_tie for point in decision.best)
-    best, said = frozenset(caveats), (tuple(decisions), tuple(notes))
-    return Group(title, marks, tuple(points), front, best, *said, is_rollouts, by_point, caveats, tied)
+    return Group(title, marks, tuple(points), front, best, tuple(decisions), tuple(notes), is_rollouts, by_point)
 
 
 def _decisions(repeats: list[Repeats], given: Limits) -> list[Decision]:
