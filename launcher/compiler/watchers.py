@@ -9,6 +9,7 @@ from launcher.compiler.benchmark import TALLY
 from launcher.compiler.build import Build
 from launcher.compiler.deployment import Deployment, metric_pages, worker_arguments
 from launcher.compiler.fabric.traffic import transport
+from launcher.compiler.routers.dynamo import registrations
 from launcher.compiler.services.discovery import namespace
 from launcher.compiler.workers import sidecar
 from launcher.engines.interface import Endpoint
@@ -35,8 +36,8 @@ def readiness_gate(build: Build, deployment: Deployment) -> tuple[Step, ...]:
     front, endpoints = deployment.front, deployment.endpoints
     if not endpoints:
         return ()
-    prefill = sum(endpoint.instances for endpoint in endpoints if endpoint.worker.role == "prefill")
-    decode = sum(endpoint.instances for endpoint in endpoints) - prefill
+    prefill = sum(registrations(build, endpoint) for endpoint in endpoints if endpoint.worker.role == "prefill")
+    decode = sum(registrations(build, endpoint) for endpoint in endpoints) - prefill
     argv: list[Text] = [*program("canary"), f"--model={build.served_name}", "--url", front.url]
     argv += ["--registry", front.registry, "--prefill", str(prefill), "--decode", str(decode)]
     argv += [word for router in front.routers for word in ("--router", router)]
@@ -97,6 +98,8 @@ def with_watch(build: Build, plan: Plan, deployment: Deployment, workload: Workl
         # An engine can be silent for minutes while it writes its trace.
         watch = replace(watch, settle_seconds=watch.stall_seconds)
     restarts = {role: restart for role in roles if (restart := _restart(build, role))}
+    # A role that restarts only with another needs the probes, and no attempts of its own.
+    restarts = {step.role: Restart(False, 0, 0, 0) for step in plan.steps if step.restarts_with in restarts} | restarts
     # Under Dynamo a worker's process has no probe, and its own port tells when it serves.
     health_urls = {e.worker.name: cat(e.url, "/health") for e in endpoints if e.system and e.url}
 

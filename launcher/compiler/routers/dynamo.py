@@ -9,6 +9,7 @@ from launcher.compiler.services.discovery import dynamo_env
 from launcher.compiler.setup.model import frontend_variables
 from launcher.compiler.setup.preambles import prepare
 from launcher.compiler.values import resolve_env
+from launcher.compiler.workers import sidecar
 from launcher.engines.interface import Endpoint
 from launcher.holes import SCRATCH, Text, cat
 from launcher.plan import File
@@ -45,6 +46,15 @@ def route(build: Build, endpoints: Sequence[Endpoint], services: Services) -> Fr
     front = front_of(build, "frontend", "dynamo", make)
     metrics = tuple((f"frontend-{index}", cat(router, "/metrics")) for index, router in enumerate(front.routers))
     return replace(front, files=(*files, *front.files), metrics=metrics)
+
+
+def registrations(build: Build, endpoint: Endpoint) -> int:
+    """Return how often a worker registers. Dynamo runs each of SGLang's tokenizer workers as an instance of its own."""
+    role = build.roles[endpoint.worker.role]
+    if not (build.under_dynamo and role.engine.has_sglang_api) or sidecar.is_wanted(build):
+        return endpoint.instances
+    gateways = role.integer("gateway-workers", default=role.count_in("DYN_SGL_GATEWAY_WORKERS") or 1)
+    return max(gateways, role.integer("tokenizer-worker-num"))
 
 
 def _policy(build: Build, image: Container | None) -> tuple[list[Text], list[File]]:

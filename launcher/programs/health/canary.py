@@ -18,6 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from launcher.measure.metrics import read_metrics
 from launcher.programs import ProgramError
 from launcher.programs.health import tally
 from launcher.programs.health.answers import (
@@ -34,10 +35,10 @@ from launcher.programs.health.answers import (
 from launcher.programs.health.workers import (
     GARBLED,
     REGISTRIES,
+    SIGNALS,
     Listing,
     WorkerAddress,
     add_workers,
-    reading_at,
     workers_of,
 )
 from launcher.step_io import fail, has_rdma, is_absent, report
@@ -45,7 +46,7 @@ from launcher.web import UNREACHABLE, authorization, fetch
 
 #: A router that has all its workers and still refuses requests after this long is not going to stop.
 _REFUSAL_SECONDS = 60
-_BURSTS = 6
+_BURSTS, _MOST_AT_ONCE = 6, 256
 #: The most tokens of the answer to a recipe's own prompt.
 _OWN_TOKENS = 128
 
@@ -113,7 +114,9 @@ def _try_out(args: argparse.Namespace) -> None:
     workers, repeats = workers_of(args), RepeatedAnswers()
     front = partial(ask_router, args.url, args.model)
     is_single = args.prefill + args.decode <= 1 + bool(args.prefill)
-    everyone: list[Route] = [front] if is_single else _pairs(workers) if args.direct else _burst(front, workers, 1)
+    # Requests that are sent side by side, which every routing policy spreads.
+    burst: list[Route] = [front] * min(2 * max(len(workers), args.prefill, args.decode, 2), _MOST_AT_ONCE)
+    everyone: list[Route] = [front] if is_single else _pairs(workers) if args.direct else burst
 
     def fault_in(routes: Sequence[Route], prompt: str = PROMPTS[0]) -> str | None:
         answers = _side_by_side(routes, lambda: varied(prompt))
@@ -124,7 +127,7 @@ def _try_out(args: argparse.Namespace) -> None:
     for url in dict.fromkeys([*args.router, args.url]):
         _insist(fault_in, [partial(ask_router, url, args.model)])
     if not is_single:
-        _insist(partial(fault_in, everyone) if args.direct else partial(_a_burst_fails, fault_in, front, workers))
+        _insist(partial(fault_in, everyone) if args.direct else partial(_a_burst_fails, fault_in, burst, workers))
     if args.check_answers and repeats:
         for prompt in PROMPTS[1:]:
             _insist(fault_in, everyone, prompt)
@@ -153,7 +156,7 @@ def _own_prompt_fails(routes: Sequence[Route], prompt: str, wanted: str) -> str 
 
 
 def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> list[Completion]:
-    with ThreadPoolExecutor(min(len(routes), 256)) as pool:
+    with ThreadPoolExecutor(min(len(routes), _MOST_AT_ONCE)) as pool:
         return list(pool.map(lambda route: route(question()), routes))
 
 
@@ -200,18 +203,13 @@ def _missing_workers(listing: Callable[[str], Listing], url: str, prefill: int, 
     return f"{has_prefill} of {prefill} prefill and {has_decode} of {decode} decode workers have registered"
 
 
-def _burst(front: Route, workers: Sequence[WorkerAddress], number: int) -> list[Route]:
-    """Requests that are sent side by side, which every routing policy spreads."""
-    return [front] * min(number * 2 * max(len(workers), 2), 256)
-
-
 def _a_burst_fails(
-    fault_in: Callable[[Sequence[Route]], str | None], front: Route, workers: Sequence[WorkerAddress]
+    fault_in: Callable[[Sequence[Route]], str | None], burst: list[Route], workers: Sequence[WorkerAddress]
 ) -> str | None:
     """Send ever larger bursts until each worker has counted a request."""
     idle = list(workers)
     for number in range(1, _BURSTS + 1):
-        if fault := fault_in(_burst(front, workers, number)):
+        if fault := fault_in((burst * number)[:_MOST_AT_ONCE]):
             return fault
         with ThreadPoolExecutor(32) as pool:
             idle = [worker for worker, count in zip(idle, pool.map(_requests_served, idle)) if count == 0]
@@ -223,7 +221,12 @@ def _a_burst_fails(
 
 
 def _requests_served(worker: WorkerAddress) -> float | None:
-    return reading_at(worker.url + "/metrics").requests_served
+    """Return None if it does not count them. Raises ConnectionError if it does not answer."""
+    try:
+        reading = read_metrics(worker.url + "/metrics", SIGNALS)
+    except UNREACHABLE as error:
+        raise ConnectionError(f"{worker.name} cannot be reached ({error})") from None
+    return reading.requests_served if reading else None
 
 
 def _pairs(workers: Sequence[WorkerAddress]) -> list[Route]:

@@ -73,12 +73,15 @@ def changes(
         or not {name, process.worker, process.role}.isdisjoint(forced)
     }
     broken = {process.worker for name, process in old.items() if name not in new}
+    # A later update may put another worker at the address of one that is removed, unless its node is lost.
+    planned = {step.name for step in wanted.steps} | absent_steps(current, lost)
+    removed = {name for name in old if name not in planned}
     while True:
         # A worker restarts as a whole. What depends on a service restarts with it, but not when one is added.
         workers = (broken | {new[name].worker for name in start}) - {""}
         needed = {name for name in start if name in old and (not old[name].is_task or _sets_up(old[name]))}
         more = {name for name, p in new.items() if p.worker in workers or not needed.isdisjoint(p.after)}
-        roles = {old[name].role for name in needed}
+        roles = {old[name].role for name in needed | removed}
         more |= {name for name, p in new.items() if p.restarts_with in roles}
         if more <= start:
             break

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.supervise.child import Child
@@ -47,7 +47,7 @@ class Restarts:
     def explain(self, child: Child, cause: Cause) -> Cause:
         """Add to a cause why the worker's `restart` did not save it."""
         policy, role = child.process.restart, child.process.role
-        if not policy:
+        if not policy or (child.process.restarts_with and not policy.attempts):
             return cause
         if self._count(child) >= policy.attempts:
             message = f"{cause.message}; its restarts are used up (max_restarts: {policy.attempts})"
@@ -63,6 +63,17 @@ class Restarts:
         self._returning[worker] = unit
         pause = min(policy.pause * 2 ** min(attempt, 30), policy.longest_pause)
         return pause, f"restart {attempt + 1} of {policy.attempts} in {pause:g} s"
+
+    def follow(self, child: Child, children: Iterable[Child]) -> list[list[Child]]:
+        """Return the processes of each running worker that must restart with `child`. That costs them no attempt."""
+        units: dict[str, list[Child]] = {}
+        for other in children:
+            if other.process.restarts_with == child.process.role and not other.gone:
+                units.setdefault(other.process.worker, []).append(other)
+        for worker, unit in units.items():
+            self.forget(worker)
+            self._returning[worker] = unit
+        return list(units.values())
 
     def forget(self, worker: str) -> None:
         self._returning.pop(worker, None)

@@ -89,7 +89,7 @@ class Supervisor:
         #: Returns the deployment's address, if a spare has changed that since its Plan was bound.
         self.url: Callable[[], str] = str
         self._stages: list[str] = []
-        self._watch = Watch()
+        self._watch, self._settings = Watch(), ""
         self.is_serving = self.has_served = self.is_healing = False
         self._progressed = self._next_disk_check = -math.inf
         self.suspects = Suspects()
@@ -123,6 +123,7 @@ class Supervisor:
         """
         self._stages = list(dict.fromkeys(process.stage for process in plan.at("start")))
         self._watch, self._is_surveyed, self._only_serves = plan.watch, True, not plan.benchmark.until
+        self._settings = plan.settings
         self.is_serving, self._work_ended = False, math.inf
         self.absent = absent_steps(plan, self.spawner.binding.lost_nodes)
         for process in self.rebound(plan.at("start")):
@@ -517,6 +518,7 @@ class Supervisor:
         if self.children.get(child.name) is not child:
             return  # It went with a lost node, or starts again because of one.
         unit = [c for c in self.children.values() if c is child or (worker and c.process.worker == worker)]
+        followers: list[Child] = []
         again = self._restarts.is_due(child)
         if not again and (process.critical or self._cannot_do_without(process)):
             cause = cause or self._root_cause(seen, child)
@@ -533,11 +535,16 @@ class Supervisor:
                 "returns": again,
             }
             self.record.add("worker_lost", message=message, **lost)
-        self._stop(unit, 0, self.wakeup.requests)
+        for leader, *others in self._restarts.follow(child, self.children.values()) if again else ():
+            lost = {"worker": leader.process.worker, "process": leader.name, "seconds": 0, "returns": True}
+            why = f"{leader.process.worker} restarts with {worker}, whose old ports it would go on using"
+            self.record.add("worker_lost", message=why, **lost)
+            followers += [leader, *others]
+        self._stop([*unit, *followers], 0, self.wakeup.requests)
         if again:
             pause, words = self._restarts.begin(child, unit)
-            self._waiting += [member.process for member in unit]
-            self._not_before.update({member.name: time.monotonic() + pause for member in unit})
+            self._waiting += [member.process for member in (*unit, *followers)]
+            self._not_before.update({member.name: time.monotonic() + pause for member in (*unit, *followers)})
         else:
             child.ready, words = True, "it is not critical"
             self.absent.update(member.name for member in unit if process.serves)
@@ -547,7 +554,7 @@ class Supervisor:
     def _root_cause(self, seen: Cause, child: Child) -> Cause:
         if self._suspension and self._suspension.explains(child):
             return self._suspension.cause(seen)
-        return blame.root_cause(seen, child, self.children, self.suspects, self.folder.for_us)
+        return blame.root_cause(seen, child, self.children, self.suspects, self.folder.for_us, self._settings)
 
     def _cannot_do_without(self, process: Step) -> bool:
         """Whether losing an optional worker fails the job: before the job is ready, or if it is its role's last."""
