@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import asyncio
+import contextlib
 import json
 import multiprocessing
 import os
@@ -24,7 +25,7 @@ from launcher.files import replacing
 from launcher.programs import ProgramError
 from launcher.programs.bench import EMPTIER_LISTENS
 from launcher.programs.bench.folder import ResultsFolder
-from launcher.programs.health.workers import WorkerAddress, add_workers, workers_of
+from launcher.programs.health.workers import GARBLED, WorkerAddress, add_workers, workers_of
 from launcher.step_io import report
 from launcher.web import UNREACHABLE, fetch
 
@@ -122,7 +123,7 @@ def _directly(workers: Sequence[WorkerAddress], paths: Sequence[str]) -> str | N
         for path in paths:
             status, text = fetch(worker.url + path, {}, _ANSWER_SECONDS)
             answer = f"{worker.name} answered {path} with {status} {text[:120]}".strip()
-            if status == 400:
+            if status == 400 or (status == 200 and _says_no(text)):
                 raise Busy(answer)
             if status != 200:
                 return answer
@@ -132,6 +133,17 @@ def _directly(workers: Sequence[WorkerAddress], paths: Sequence[str]) -> str | N
         return "its engine has no request for that"
     with ThreadPoolExecutor(32) as pool:
         return next(filter(None, list(pool.map(ask, workers))), None)
+
+
+def _says_no(text: str) -> bool:
+    """vLLM refuses with the status 200, and says so only in the body."""
+    with contextlib.suppress(*GARBLED):
+        return _is_refusal(json.loads(text))
+    return False
+
+
+def _is_refusal(answer: dict[str, Any]) -> bool:
+    return answer.get("success") is False or answer.get("status") == "error"
 
 
 def _through_dynamo(frontend: str, role: str) -> str | None:
@@ -149,8 +161,8 @@ def _through_dynamo(frontend: str, role: str) -> str | None:
         answers = asyncio.run(asyncio.wait_for(_ask_dynamo(instances), _ANSWER_SECONDS))
     except Exception as error:  # Dynamo's client raises bare Exceptions, and its API changes between releases.
         return f"Dynamo's client failed ({type(error).__name__}: {error})"
-    if refusal := next((answer for answer in answers if answer.get("status") == "error"), None):
-        raise Busy(f"a worker answered: {refusal.get('message')}")
+    if refusal := next(filter(_is_refusal, answers), None):
+        raise Busy(f"a worker answered: {refusal.get('message', refusal)}")
     return None
 
 
