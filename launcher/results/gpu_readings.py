@@ -17,6 +17,8 @@ from launcher.programs.gpus.samples import HEADER, SLOWDOWNS, GpuSample, lines_a
 _AVERAGING_SECONDS = 1.0
 #: Power is not guessed over a gap of more than this many intervals.
 _LONGEST_GAP = 3
+#: On a GH200 the counter also covers the CPU and its memory. So it is used only if it is this near to the power.
+_AGREEMENT = 0.05
 _Column = NDArray[numpy.float64]
 
 
@@ -52,18 +54,33 @@ class GpuReadings:
     def energy(self, span: Span, interval: float) -> float | None:
         """Return the joules used in `span`, which all readings lie in. None if they leave too much out.
 
-        The driver's counter gives what lies between its first and last reading. The rest is integrated from the power.
+        The driver's counter gives what lies between its first and last reading, if it agrees with the power. The rest
+        is integrated from the power.
         """
         (counted_at, counted), (times, watts) = self.known("energy_j"), self.known("power_w")
         # A reading from the first second is in part of the time before the point.
         is_own = times >= span.start + _AVERAGING_SECONDS
         power, longest = (times[is_own], watts[is_own]), _LONGEST_GAP * max(interval, 1)
-        if len(counted) < 2 or (numpy.diff(counted) < 0).any():
+        if (numpy.diff(counted) < 0).any() or not _agrees(counted_at, counted, *power, longest):
             return _integral(*power, span, longest)
         ends = [
             _integral(*power, end, longest) for end in (Span(span.start, counted_at[0]), Span(counted_at[-1], span.end))
         ]
         return None if None in ends else float(counted[-1] - counted[0]) + math.fsum(end or 0 for end in ends)
+
+
+def _agrees(counted_at: _Column, counted: _Column, times: _Column, watts: _Column, longest: float) -> bool:
+    """Whether the counter grew as the power says, wherever that was read without a gap between two of its readings."""
+    if len(times) < 2:
+        return False
+    steps, is_inside = numpy.diff(times), (times[0] <= counted_at) & (counted_at <= times[-1])
+
+    def between_counts(each_step: NDArray[Any]) -> _Column:
+        return numpy.diff(numpy.interp(counted_at[is_inside], times, numpy.cumsum(numpy.append(0, each_step))))
+
+    is_whole = between_counts(steps > longest + _AVERAGING_SECONDS) == 0
+    drawn = between_counts(steps * (watts[:-1] + watts[1:]) / 2)[is_whole].sum()
+    return bool(drawn and abs(numpy.diff(counted[is_inside])[is_whole].sum() - drawn) <= _AGREEMENT * drawn)
 
 
 def _integral(times: _Column, watts: _Column, span: Span, longest: float) -> float | None:

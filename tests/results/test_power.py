@@ -91,6 +91,13 @@ def test_energy_is_within_3_percent_whenever_the_samples_fall(phase, seconds, co
     assert GpuReadings(own).energy(span, 1) == pytest.approx(used(span.end) - used(span.start), rel=0.03)
 
 
+@pytest.mark.parametrize(("joules", "every"), [(2300, 1), (2300, 7), (1100, 1), (0, 1), (2300, 19)])
+def test_a_counter_that_disagrees_with_the_power_is_not_used(joules, every):
+    own = [GpuSample(t + 0.5, 0, 1000, None if t % every else joules * t) for t in range(20)]
+    assert GpuReadings(own).energy(Span(0, 20), 1) == pytest.approx(20_000)
+    assert GpuReadings(own[:4] + own[12:]).energy(Span(0, 20), 1) is None
+
+
 def test_the_counter_bridges_a_gap_and_one_that_was_reset_is_not_used():
     span, times = Span(0, 20), [*range(1, 5), *range(15, 21)]
     assert GpuReadings([GpuSample(t, 0, 100, 100 * t + 3000 * (t > 10)) for t in times]).energy(span, 1) == 5000
