@@ -19,10 +19,12 @@ _WORK = "tokens_total$|response_bytes_total$|usage|latency_seconds_count$"
 _ROUTED = "(?:frontend|router)_requests_total$"
 #: Older releases of SGLang add the backend's name to `storage`.
 _PART = re.compile(r'[{,](?:mode|stage|cache_source|reason)="(storage(?=_[A-Z])|\w{1,99})')
+#: The ranks of one data-parallel group handle the same requests, and each node of a worker has its own `worker_id`.
+_RANK = re.compile(r'(?<=[{,])(?:(?:tp|pp|moe_ep|attn_cp)_rank|worker_id)="\w{0,99}",?')
 #: Each is two counters: `<name>_seconds` and `<name>_count`.
 TIMERS = ("request", "queue", "prefill", "transfer", "allocation", "token")
 
-#: For each name as `Signals` writes it: the sum of its series over their labels, and their number.
+#: For each name as `Signals` writes it: the sum of its series over their labels, and their number. See `group_of`.
 Totals = Mapping[str, Sequence[float]]
 #: The ways to get a figure, of which the first that a worker has is used: the totals to add up, and a factor.
 Ways = list[tuple[Sequence[str], float]]
@@ -124,8 +126,12 @@ def read_loads(url: str, signals: Signals, timeout: float = 5) -> Reading | None
 
 
 def added_up(values: Mapping[str, float]) -> Totals:
-    totals: dict[str, Sequence[float]] = {}
+    groups: dict[str, float] = {}
     for series, value in values.items():
+        group = group_of(series) or series
+        groups[group] = max(value, groups.get(group, value))
+    totals: dict[str, Sequence[float]] = {}
+    for series, value in groups.items():
         for name in totals_of(series):
             total, count = totals.get(name, (0, 0))
             totals[name] = total + value, count + 1
@@ -144,6 +150,11 @@ def joined(pages: Iterable[Totals]) -> Totals:
 def role_of(source: str) -> str:
     """Return the role of a source of metrics, such as `prefill-0`, its second node `prefill-0.1` or `frontend-0`."""
     return source.partition("-")[0]
+
+
+def group_of(series: str) -> str | None:
+    """Return a series without its rank, if tensor and pipeline ranks repeat it. Only the largest of a group counts."""
+    return _RANK.sub("", series) if 'tp_rank="' in series else None
 
 
 def totals_of(series: str) -> list[str]:
