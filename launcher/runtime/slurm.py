@@ -9,7 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, NamedTuple
 
 from launcher.plan import Plan
@@ -27,6 +27,7 @@ _NO_ANSWER = re.compile(
 )
 #: Those that locate Slurm must stay.
 _OF_A_JOB = re.compile(r"(SLURM_(?!CONF|JWT|CLUSTERS$)|SLURMD_).*|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
+_OF_A_TASK = re.compile(r"(SLURM|SRUN)_(CPUS|TRES)_PER_TASK(_HET_GROUP_[0-9]+)?")
 #: Paths may hold any printable character.
 _SEPARATOR = "\x1f"
 _COLUMNS = "JobID,State,Reason,PriorityLong,UserId,SubmitTime,RestartCnt,Command,StdOut,Name"
@@ -150,6 +151,19 @@ def has_lost_node(job_id: str, host: str) -> bool:
 def outside_any_job(environ: Mapping[str, str]) -> dict[str, str]:
     """Return variables less those of a job or step, which sbatch and srun would take as requests for the next."""
     return {name: value for name, value in environ.items() if not _OF_A_JOB.fullmatch(name)}
+
+
+def share_all_cpus(environ: MutableMapping[str, str]) -> None:
+    """Let every step of a job with several tasks on a node use all of the job's CPUs there.
+
+    From Slurm 23.11 srun inherits the CPUs of one task, which implies --exact, and overlapping steps get the same ones.
+    """
+    for name in filter(_OF_A_TASK.fullmatch, list(environ)):
+        others = [tres for tres in environ.pop(name).split(",") if not re.match("cpu[:=]", tres)]
+        if "TRES" in name and others:
+            environ[name] = ",".join(others)
+    # A site's default binding would now hold each task to one core.
+    environ.setdefault("SLURM_CPU_BIND", "none")
 
 
 def number(text: str) -> int:

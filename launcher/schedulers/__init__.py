@@ -46,7 +46,10 @@ class Scheduler(ABC):
     def submit(
         self, launches: Sequence[Launch], warn: Callable[[str], None], announce: Callable[[list[JobDirectory]], None]
     ) -> list[JobDirectory]:
-        """Start all or none. If `announce` raises, none goes on. `warn` is told of any that could not be stopped."""
+        """Start all or none. If `announce` raises, none goes on. `warn` is told of any that could not be stopped.
+
+        If the queue has no room for all, this waits, and the same holds for each batch that fits.
+        """
 
     @abstractmethod
     def describe(self, job: JobDirectory) -> Scheduled:

@@ -17,6 +17,7 @@ from launcher.plan import Component, Plan
 from launcher.recipe.source import unsilenced
 from launcher.runtime.slurm import SlurmError, run_sbatch, run_slurm
 from launcher.schedulers.script import render_script
+from launcher.schedulers.submit_limit import submit_limit_in
 from launcher.sizes import MIB, parse_size
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _try(plan: Plan) -> tuple[Severity, str, str] | None:
     output = str(SlurmError(done))
     if "\n#SBATCH --segment" in script and lacks_segments(output):
         return _try(without_segments(plan))
-    if _UNDECIDED.search(output):
+    if _UNDECIDED.search(output) or submit_limit_in(output):
         return None
     if _NO_NODES.search(output):
         out_of_service = 0
@@ -128,6 +129,10 @@ def lacks_segments(output: str) -> bool:
 
 def sbatch_fix(output: str) -> str:
     fixes = {
+        # Slurm's sentence for every limit of a QOS names the account, the size and the time. Its reason comes before.
+        "maxwall": "lower slurm.time_limit",
+        "qosmin": "ask for more GPUs or nodes, or set sbatch_directives.qos to a QOS with a lower minimum",
+        "qos policy": "compare the job with the limits that sacctmgr show qos lists, or set sbatch_directives.qos",
         "segment": "correct sbatch_directives.segment, or set use_segment_sbatch_directive: false in the cluster file",
         "topology configuration": "set sbatch_directives.segment to a divisor of the node count, 18 or less",
         "partition": "set slurm.partition, or default_partition in the cluster file",

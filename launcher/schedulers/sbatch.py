@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from launcher.diagnostics import refusal
+from launcher.diagnostics import plural, refusal
 from launcher.jobs.directory import JobDirectory
 from launcher.jobs.status import ENDED, FORGOTTEN, UNKNOWN, Scheduled
 from launcher.plan import Plan
@@ -30,6 +30,7 @@ from launcher.schedulers import POLL_SECONDS, Launch, Scheduler
 from launcher.schedulers.admission import lacks_segments, without_segments
 from launcher.schedulers.ownership import is_job_of, is_own_job_in, is_same_listing
 from launcher.schedulers.script import render_script
+from launcher.schedulers.submit_limit import RoomInQueue, submit_limit_in
 
 
 class Sbatch(Scheduler):
@@ -49,16 +50,42 @@ class Sbatch(Scheduler):
     def submit(
         self, launches: Sequence[Launch], warn: Callable[[str], None], announce: Callable[[list[JobDirectory]], None]
     ) -> list[JobDirectory]:
+        """Held jobs count towards a limit on submitted jobs, so at such a limit those that fit are let go."""
         jobs: list[JobDirectory] = []
-        with submitting(warn) as submission:
-            for launch in launches:
-                ahead = ahead_of_next([job.run.job_id for job in jobs], launch.plan.job.max_running)
-                options = [dependency_on(ahead, own_dependency(launch.plan))] if ahead else []
-                with launch.errors():
-                    jobs.append(self._hold(submission, launch, launch.plan, options))
-            announce(jobs)
-            submission.release()
-        return jobs
+        room = RoomInQueue(warn)
+        try:
+            while True:
+                with submitting(warn) as submission:
+                    held, limit = self._hold_what_fits(submission, launches[len(jobs) :], jobs)
+                    if held:
+                        announce(held)
+                        submission.release()
+                        jobs, room = [*jobs, *held], RoomInQueue(warn)
+                if not limit:
+                    return jobs
+                room.wait(limit, f"{len(jobs):,} of {len(launches):,} are submitted. " * bool(jobs))
+        except BaseException:
+            if 0 < len(jobs) < len(launches):
+                ids, left = " ".join(job.run.job_id for job in jobs), plural(len(launches) - len(jobs), "job")
+                warn(f"The launch ended with {left} not submitted. These were, and go on: {ids}.")
+            raise
+
+    def _hold_what_fits(
+        self, submission: Submission, launches: Sequence[Launch], earlier: Sequence[JobDirectory]
+    ) -> tuple[list[JobDirectory], str | None]:
+        """Return the jobs, and the limit that kept the next from being submitted."""
+        held: list[JobDirectory] = []
+        for launch in launches:
+            ahead = ahead_of_next([job.run.job_id for job in (*earlier, *held)], launch.plan.job.max_running)
+            options = [dependency_on(ahead, own_dependency(launch.plan))] if ahead else []
+            with launch.errors():
+                try:
+                    held.append(self._hold(submission, launch, launch.plan, options))
+                except SlurmError as error:
+                    if limit := submit_limit_in(str(error)):
+                        return held, limit
+                    raise
+        return held, None
 
     def _hold(self, submission: Submission, launch: Launch, plan: Plan, options: Sequence[str]) -> JobDirectory:
         script, env = render_script(plan), {**os.environ, **launch.secrets}

@@ -63,6 +63,7 @@ def start(
 
     `announce` is given the first before it is too late to take them back. If its survey blames some of its nodes, a job
     submits itself again without them, up to `retries` times. Slurm runs no more than `max_running` of them at once.
+    At a limit on submitted jobs this waits for room, and those that were submitted before the wait go on in any case.
     """
     if not topologies:
         return []
@@ -82,8 +83,12 @@ def start(
         plan = plan.with_job(retries=retries or inherited, max_running=max_running)
         return Launch(plan, secrets, write, partial(launch_errors, topology), **in_allocation)
 
+    noted: list[JobDirectory] = []
+
     def note(folders: list[JobDirectory]) -> None:
-        announce(Job(folders[0]))
+        if not noted:
+            announce(Job(folders[0]))
+        noted.extend(folders)
         for folder, name in itertools.product(folders, {None, allocation or None}):
             remember(folder.run, name)
 

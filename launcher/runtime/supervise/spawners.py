@@ -14,7 +14,7 @@ from launcher.plan import Plan
 from launcher.runtime.bind import revealed, script
 from launcher.runtime.binding import Binding
 from launcher.runtime.diagnose import Cause, Failure
-from launcher.runtime.slurm import job_times, run_slurm
+from launcher.runtime.slurm import job_times, run_slurm, share_all_cpus
 from launcher.steps import Container, Step
 from launcher.values import replace
 
@@ -84,6 +84,8 @@ class SlurmSpawner(Spawner):
                 message = f"the plan has {component.nodes} nodes, and Slurm gave {len(names)}"
                 raise Failure(Cause("allocation", message, "submit the job with pdctl launch, and leave --nodes alone"))
             components.append(names[: component.nodes])
+        if any(component.values.get("ntasks-per-node", "1") != "1" for component in plan.job.components):
+            share_all_cpus(os.environ)
         return SlurmSpawner(job_id, components, os.environ.get("SLURMD_NODENAME", components[0][0]))
 
     def command(self, process: Step, shell: str = "bash") -> list[str]:
@@ -96,13 +98,20 @@ class SlurmSpawner(Spawner):
         # The job's name comes first on the line and is the user's text, so the last match is the real field.
         line = _ask("scontrol", "-o", "show", "job", self.job_id).partition("\n")[0]
         fields = re.findall(r" JobState=(\w+) Reason=(\S*) .*? Restarts=([0-9]+) ", line)
-        if not fields or fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING", "RESIZING"):
+        if not fields:
             return None
+        if fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING", "RESIZING"):
+            return "PREEMPTED" if self._is_in_grace_time() else None
         state, reason, restarts = fields[-1]
         if restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
             return REQUEUED
         # Until its steps have ended a job is COMPLETING, and only the reason says why.
         return _STATE_BY_REASON.get(reason, str(state))
+
+    def _is_in_grace_time(self) -> bool:
+        """With GraceTime, Slurm signals the steps of a job that it preempts, and lists the job as running."""
+        times = _ask("squeue", "-h", "--all", "-j", self.job_id, "-O", "PreemptTime")
+        return any(map(str.isdecimal, times))
 
     def lost_nodes(self) -> str:
         down = _ask("sinfo", "-hN", "-n", ",".join(self.hosts), "-t", "down,no_respond", "-o", "%N")
