@@ -76,7 +76,8 @@ def _agrees(counted_at: _Column, counted: _Column, times: _Column, watts: _Colum
     steps, is_inside = numpy.diff(times), (times[0] <= counted_at) & (counted_at <= times[-1])
 
     def between_counts(each_step: NDArray[Any]) -> _Column:
-        return numpy.diff(numpy.interp(counted_at[is_inside], times, numpy.cumsum(numpy.append(0, each_step))))
+        so_far = numpy.interp(counted_at[is_inside], times, numpy.cumsum(numpy.append(0, each_step)))
+        return numpy.asarray(numpy.diff(so_far), float)
 
     is_whole = between_counts(steps > longest + _AVERAGING_SECONDS) == 0
     drawn = between_counts(steps * (watts[:-1] + watts[1:]) / 2)[is_whole].sum()

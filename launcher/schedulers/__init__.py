@@ -34,6 +34,8 @@ class Launch(Value):
     #: In an allocation: when it cancels itself, and the nodes that it uses only if it cannot do without.
     most_seconds: float | None = None
     avoid: Collection[str] = ()
+    #: Called again and again while the queue has no room for it.
+    while_waiting: Callable[[], None] = lambda: None
 
 
 class Scheduler(ABC):

@@ -64,6 +64,7 @@ class Sbatch(Scheduler):
                 if not limit:
                     return jobs
                 room.wait(limit, f"{len(jobs):,} of {len(launches):,} are submitted. " * bool(jobs))
+                launches[len(jobs)].while_waiting()
         except BaseException:
             if 0 < len(jobs) < len(launches):
                 ids, left = " ".join(job.run.job_id for job in jobs), plural(len(launches) - len(jobs), "job")

@@ -57,7 +57,7 @@ def start(
     retries: int = 0,
     max_running: int = 0,
     announce: Callable[[Job], None] = lambda job: None,
-    **in_allocation: Any,
+    **of_each_launch: Any,
 ) -> list[Job]:
     """Return a job for each topology. They must all be local runs, or none. Raises Refusal, and then no job runs.
 
@@ -81,7 +81,7 @@ def start(
             plan = with_records(topology, plan, [(value, name) for name, value in secrets.items()], tags)
         inherited, write = topology.retry.retries if topology.retry else 0, partial(write_outputs, topology, tags)
         plan = plan.with_job(retries=retries or inherited, max_running=max_running)
-        return Launch(plan, secrets, write, partial(launch_errors, topology), **in_allocation)
+        return Launch(plan, secrets, write, partial(launch_errors, topology), **of_each_launch)
 
     noted: list[JobDirectory] = []
 

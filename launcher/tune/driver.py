@@ -28,8 +28,8 @@ class Jobs(Protocol):
     def obstacle(self, trial: Trial) -> Diagnostic | None:
         """Return why a trial's job cannot start."""
 
-    def start(self, entry: JournalEntry, excluded: Collection[str]) -> None:
-        """Start the entry's job on other nodes than these, and fill in its id and directory."""
+    def start(self, entry: JournalEntry, excluded: Collection[str], while_waiting: Callable[[], None]) -> None:
+        """Start the entry's job on other nodes than these, once the queue has room, and fill in its id and folder."""
 
     def adopt(self, entry: JournalEntry) -> bool:
         """Take over the job of an entry that an earlier process made. Return False if it was never launched."""
@@ -116,13 +116,18 @@ class Driver:
         excluded = {node for old in self._journal.entries if old.result for node in old.result.blamed_nodes}
         self._journal.entries.append(entry)
         self._save()
-        self._jobs.start(entry, excluded)
+        # The tuning's own jobs may be what fills the queue, and one that can never start must be taken out of it.
+        self._jobs.start(entry, excluded, lambda: self._look_at(self._journal.entries[:-1]))
         self._save()
         self._announce(entry, "submitted", "Started")
         return entry
 
     def _finish(self, entries: list[JournalEntry], were_adopted: bool = False) -> None:
-        while running := [entry for entry in entries if not entry.result]:
+        while not all(entry.result for entry in entries):
+            self._look_at(entries, were_adopted)
+
+    def _look_at(self, entries: list[JournalEntry], were_adopted: bool = False) -> None:
+        if running := [entry for entry in entries if not entry.result]:
             self._jobs.pause(running)
             for entry in running:
                 if result := self._jobs.result(entry):

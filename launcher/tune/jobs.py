@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ class TrialJobs:
                 found += try_all([topology])
         return next((d for d in found if d.severity == "error"), None)
 
-    def start(self, entry: JournalEntry, excluded: Collection[str]) -> None:
+    def start(self, entry: JournalEntry, excluded: Collection[str], while_waiting: Callable[[], None]) -> None:
         refuse_other_model(self._candidates, self._journal)
         topology = self._plan(entry.trial, {})
         if not self.is_in_turn and (directives := _directives(topology, entry.most_seconds, excluded)):
@@ -89,7 +89,9 @@ class TrialJobs:
         source = replace(loaded.source, text=as_stored(loaded.source, loaded.written or Map()), variant=None)
         topology, tags = replace(topology, loaded=replace(loaded, source=source)), ("tune", entry.tag)
         within: dict[str, Any] = {"allocation": self._allocation or "", "most_seconds": entry.most_seconds}
-        self._follow(entry, start([topology], self._tell, tags, avoid=excluded, **within)[0])
+        self._follow(
+            entry, start([topology], self._tell, tags, avoid=excluded, while_waiting=while_waiting, **within)[0]
+        )
 
     def adopt(self, entry: JournalEntry) -> bool:
         if entry.job_id and entry.output_dir:

@@ -56,9 +56,9 @@ def here(tmp_path, monkeypatch, capfd):
     class Imagined(jobs.TrialJobs):
         adopt, pause, seconds, result = cluster.adopt, cluster.pause, cluster.seconds, cluster.result
 
-        def start(self, entry, excluded):
-            super().start(entry, excluded | {"node09"})
-            cluster.start(entry, excluded)
+        def start(self, entry, excluded, while_waiting):
+            super().start(entry, excluded | {"node09"}, while_waiting)
+            cluster.start(entry, excluded, while_waiting)
 
         def _follow(self, entry, job):
             run.submitted.append(job)

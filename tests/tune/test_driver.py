@@ -67,7 +67,7 @@ class Cluster:
     def obstacle(self, trial):
         return None
 
-    def start(self, entry, excluded):
+    def start(self, entry, excluded, while_waiting):
         self.step()
         assert not (self.is_in_turn and any(job.end > self.now for job in self.jobs.values()))
         job = Imagined(entry.trial, entry.gpus, excluded, self.now, self.now + self.length, self.fate(entry.trial))
@@ -126,6 +126,22 @@ def drive(cluster, folder, problem=PROBLEM):
 
 def best(journal):
     return answers(PROBLEM, journal.history).by_limit[0].best
+
+
+def test_trials_are_followed_while_the_next_waits_for_room_in_the_queue(tmp_path):
+    class OneAtATime(Cluster):
+        def start(self, entry, excluded, while_waiting):
+            waits.append(0)
+            while any(job.end > self.now for job in self.jobs.values()):
+                waits[-1] += 1
+                assert waits[-1] < 100
+                while_waiting()
+            super().start(entry, excluded, while_waiting)
+
+    waits = []
+    limited, free = OneAtATime(seconds=10), Cluster(seconds=10)
+    assert best(drive(limited, tmp_path / "limited")[0]) == best(drive(free, tmp_path / "free")[0])
+    assert any(waits) and limited.keys == free.keys
 
 
 @pytest.mark.parametrize("is_in_turn", [False, True])
