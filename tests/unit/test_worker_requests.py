@@ -5,6 +5,7 @@ import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -67,6 +68,18 @@ def test_a_worker_that_cannot_be_reached_has_not_served(monkeypatch, capsys):
         assert canary.main([*args, url, "-", "log"]) == 0
         assert canary.main([*args, f"http://127.0.0.1:{deaf.getsockname()[1]}", "-", "log"]) == 1
     assert "agg-1 cannot be reached" in last_report(capsys)["message"]
+
+
+def test_the_gate_keeps_a_routers_first_reason(monkeypatch, capsys):
+    left = ["", COMPLETION.replace("8", "1")]
+    # The time runs out with the second request.
+    clock = SimpleNamespace(monotonic=lambda: -100 * len(left), sleep=lambda seconds: None)
+    monkeypatch.setattr(canary, "time", clock)
+    with answering(lambda path: left.pop()) as url:
+        assert canary.main(["--model=m", f"--url={url}"]) == 1
+    cause = last_report(capsys)
+    assert "no usable answer" in cause["message"]
+    assert cause["evidence"] == ["before that, a request for 8 tokens came back with 1"]
 
 
 @pytest.mark.parametrize(

@@ -161,26 +161,30 @@ def _side_by_side(routes: Sequence[Route], question: Callable[[], Question]) -> 
 
 
 def _insist(obstacle: Callable[..., str | None], *args: Any) -> None:
-    if last := _until(obstacle, *args, seconds=_REFUSAL_SECONDS):
+    if met := _until(obstacle, *args, seconds=_REFUSAL_SECONDS):
+        # A router soon stops using workers that fail, and then no longer says why they did.
+        earlier = [f"before that, {one}" for one in dict.fromkeys(met) if one != met[-1]][:3]
         fix = "read the logs of the router and the workers"
-        raise ProgramError(f"the workers have started, but {last}", fix, kind="not_serving")
+        raise ProgramError(f"the workers have started, but {met[-1]}", fix, earlier, "not_serving")
 
 
-def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = math.inf) -> str | None:
-    """Try until nothing is in the way, and report each new obstacle. Return the last one if the time runs out."""
-    last, pause, deadline = None, 0.05, math.inf
+def _until(obstacle: Callable[..., str | None], *args: Any, seconds: float = math.inf) -> list[str]:
+    """Try until nothing is in the way, and report each new obstacle. Return them all if the time runs out."""
+    met: list[str] = []
+    pause, deadline = 0.05, math.inf
     while time.monotonic() < deadline:
         try:
             now = obstacle(*args)
         except (*UNREACHABLE, *GARBLED) as error:
             now = f"there is no usable answer: {error}"
         if now is None:
-            return None
+            return []
         deadline = min(deadline, time.monotonic() + seconds)
-        if now != last:
-            report("progress", last := now)
+        if [now] != met[-1:]:
+            met.append(now)
+            report("progress", now)
         time.sleep(pause := min(pause * 1.03, 2))
-    return last
+    return met
 
 
 def _not_serving(worker: WorkerAddress) -> str | None:
