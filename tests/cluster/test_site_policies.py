@@ -14,7 +14,8 @@ from tests.support.recipes import BARE, MOCKER, changed
 PREEMPTION = """
 PreemptType=preempt/partition_prio
 PreemptMode=CANCEL
-PartitionName=low Nodes=ALL State=UP PriorityTier=1 GraceTime=600
+PartitionName=plain Nodes=ALL State=UP PriorityTier=1
+PartitionName=grace Nodes=ALL State=UP PriorityTier=1 GraceTime=600
 PartitionName=high Nodes=ALL State=UP PriorityTier=10 PreemptMode=OFF
 """
 _FULL = """#!/bin/sh
@@ -36,16 +37,18 @@ def test_steps_have_all_cores_although_srun_would_inherit_one_tasks_share(login)
 
 
 @pytest.mark.lab
-def test_a_job_whose_steps_are_signalled_at_the_start_of_its_grace_time_was_preempted(tmp_path):
-    with Lab(tempfile.mkdtemp(prefix="pdctl-lab-"), nodes=1, conf=PREEMPTION) as lab:
+def test_a_preempted_job_records_that_with_and_without_a_grace_time(tmp_path):
+    with Lab(tempfile.mkdtemp(prefix="pdctl-lab-"), nodes=2, conf=PREEMPTION) as lab:
         login = Pdctl(tmp_path, [str(SCRIPT), "run"], dict(lab.env))
         service = {"name": "waits", "command": ["sleep", "600"]}
         benchmark = {"command": "echo begun; sleep 600"}
-        (run,) = login.launch(changed(BARE, slurm={"partition": "low"}, services=[service], benchmark=benchmark))
-        eventually(lambda: "begun" in run.log("benchmark.out"))
-        lab.slurm("sbatch", "--partition=high", "--exclusive", "--output=/dev/null", "--wrap=true")
-        (status,) = login("wait", run.id, "--json", status=1).objects
-    assert (status["state"], status["cause"]["kind"]) == ("failed", "preempted")
+        base = changed(BARE, sbatch_directives={"exclusive": True}, services=[service], benchmark=benchmark)
+        variants = {f"override_{name}": {"slurm": {"partition": name}} for name in ("plain", "grace")}
+        runs = login.launch({"base": base, **variants})
+        eventually(lambda: all("begun" in run.log("benchmark.out") for run in runs))
+        lab.slurm("sbatch", "--partition=high", "--nodes=2", "--exclusive", "--output=/dev/null", "--wrap=true")
+        verdicts = [run.await_event("verdict") for run in runs]
+    assert [(verdict["state"], verdict["cause"]["kind"]) for verdict in verdicts] == [("failed", "preempted")] * 2
 
 
 def limit_submissions(login, most):

@@ -100,16 +100,17 @@ class SlurmSpawner(Spawner):
         fields = re.findall(r" JobState=(\w+) Reason=(\S*) .*? Restarts=([0-9]+) ", line)
         if not fields:
             return None
-        if fields[-1][0] in ("RUNNING", "SUSPENDED", "SIGNALING", "RESIZING"):
-            return "PREEMPTED" if self._is_in_grace_time() else None
         state, reason, restarts = fields[-1]
-        if restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
+        goes_on = state in ("RUNNING", "SUSPENDED", "SIGNALING", "RESIZING")
+        if not goes_on and restarts != os.environ.get("SLURM_RESTART_COUNT", "0"):
             return REQUEUED
+        if self._is_preempted():
+            return "PREEMPTED"
         # Until its steps have ended a job is COMPLETING, and only the reason says why.
-        return _STATE_BY_REASON.get(reason, str(state))
+        return None if goes_on else _STATE_BY_REASON.get(reason, str(state))
 
-    def _is_in_grace_time(self) -> bool:
-        """With GraceTime, Slurm signals the steps of a job that it preempts, and lists the job as running."""
+    def _is_preempted(self) -> bool:
+        """Its state does not say so yet. With GraceTime, Slurm signals only the steps, and the job is RUNNING."""
         times = _ask("squeue", "-h", "--all", "-j", self.job_id, "-O", "PreemptTime")
         return any(map(str.isdecimal, times))
 
