@@ -192,7 +192,8 @@ class Role(Block, frozen=True):
     engine: EngineBlock | None = None
     #: Run Dynamo's sidecar, as `dynamo.sidecar` does. Set it on every role or on none.
     sidecar: bool = False
-    #: Which GPUs to use, for workers that take part of a node. Give one list for all workers, or a list for each.
+    #: Which GPUs to use, for workers that take part of a node. Give one list for all workers, a list for each, or a
+    #: list for each of the workers that share a node, which every node then repeats.
     gpu_indices: list[Any] | None = None
     #: vLLM and TensorRT-LLM: overrides keys of the Mooncake master's `options.store_config` for this role.
     mooncake_store_config: Free = {}

@@ -24,6 +24,10 @@ S = TypeVar("S", bound=Struct)
 
 #: Nobody reads more errors than this, and each one costs a search for the nearest key.
 MAX_ERRORS = 50
+_FRAGMENT = (
+    ". InferenceX's recipes leave it out, since its harness fills it in: "
+    "for one of those, add --set model.path=PATH --set model.container=IMAGE"
+)
 _BAD = object()
 #: The blocks to which the plug-in that their `type` names may add keys.
 _OPEN_TO_PLUGINS: dict[type, Plugins] = {EngineBlock: ENGINES, BenchmarkBlock: WORKLOADS}
@@ -148,6 +152,7 @@ class _Walk:
                     name, kind = self.source.spell((*path, key)), _kinds_of(cls, key)[0]
                     inner = _required(kind.inner) if kind.shape is Struct else ()
                     fix = f"add {name}" + (f", with {' and '.join(inner)}" if inner else "")
+                    fix += _FRAGMENT if (*path, key) == ("model",) else ""
                     self.refuse("missing-key", path, f"{name} is missing", fix)
         return cls(**given)
 

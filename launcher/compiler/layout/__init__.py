@@ -168,20 +168,20 @@ def _demands(recipe: Recipe, source: Source, size: int) -> list[Demand]:
 
 
 def _indices(source: Source, name: str, role: Role, gpus: int, size: int) -> tuple[tuple[int, ...], ...]:
-    """Read `gpu_indices`: one list for every worker of the role, or a list for each."""
+    """Read `gpu_indices`: one list for every worker of the role, a list for each, or one for each on a node."""
     written = role.gpu_indices
     if not written:
         return ()
-    lists = written if isinstance(written[0], list) else [written] * (role.workers or 0)
+    lists = written if isinstance(written[0], list) else [written]
 
     def fits(own: object) -> bool:
         return isinstance(own, list) and len(own) == gpus == len({n for n in own if type(n) is int and 0 <= n < size})
 
-    if len(lists) != role.workers or not all(map(fits, lists)):
+    if not all(map(fits, lists)) or (len(lists) != role.workers and len(lists) * gpus > size):
         message = f"gpu_indices must give each of {plural(role.workers or 0, name + ' worker')} {plural(gpus, 'GPU')}"
-        fix = f"write one list of {gpus} different numbers below {size}, or one such list for each worker"
+        fix = f"write one list of {gpus} different numbers below {size}, or such a list for each worker of a node"
         raise source.refused("placement", ("roles", name, "gpu_indices"), message, fix)
-    return tuple(map(tuple, lists))
+    return tuple(tuple(lists[index % len(lists)]) for index in range(min(role.workers or 0, MAX_NODES * size)))
 
 
 def _check_packing(recipe: Recipe, source: Source, demands: list[Demand]) -> None:
