@@ -45,6 +45,12 @@ Engines:
   conflicting-flags: >-
     The engine refuses these settings together, or one without another. It is only a warning if the image's release may
     not have that rule.
+  engine-fault: >-
+    The engine's release is known to fail with these settings, with this Dynamo, or with its CUDA on these GPUs. It is
+    only a warning if the image may be patched, or the fault depends on the model or the load.
+  image-refuses: >-
+    Asked by `pdctl fetch` or by an earlier job, the image's own parser refused a worker's command, or Dynamo's worker
+    could not be imported there. It is only a warning if the next job may get other code.
   buffer-too-small: >-
     A buffer, such as DeepEP's dispatch buffer or TensorRT-LLM's `max_tokens_in_buffer`, cannot hold the tokens that the
     other settings or the benchmark's prompts put into it.

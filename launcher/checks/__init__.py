@@ -6,9 +6,11 @@ The rules here hold for every engine, and a new one is one entry below. An engin
 from collections.abc import Callable, Iterable, Iterator
 
 from launcher.checks import (
+    answers,
     assertions,
     benchmark,
     capacity,
+    faults,
     flags,
     ignored_keys,
     labels,
@@ -119,6 +121,11 @@ class Checker:
             *(diagnostic for rule in JOB_RULES for diagnostic in rule(build)),
             *(diagnostic for rule in PLAN_RULES for diagnostic in rule(build, plan)),
         ]
+        for role in build.roles.values():
+            if image := self._image(build, role):
+                # The catalogue of the image's flags has said more of the same mistake.
+                lines = {d.line for d in found if d.code in answers.FLAG_CODES and d.severity != "note"}
+                found += (d for d in answers.refused_command(image, plan) if d.line not in lines)
         # The pools of a worker that cannot start say nothing more.
         return found if errors_in(found) else [*found, *capacity.pools(build, plan, self.model(build))]
 
@@ -140,6 +147,15 @@ class Checker:
             for rule in FLAG_RULES:
                 yield from rule(role, release)
         yield from assertions.broken(role, shipped_release(role, source, record) if source else None)
+        if image := self._image(build, role):
+            yield from faults.known_faults(image, build.roles, self.model(build))
+            yield from answers.broken_dynamo(image)
+
+    def _image(self, build: Build, role: RoleConfig) -> faults.Image | None:
+        source, records = role.engine.flag_source, self._records
+        if not source:
+            return None
+        return faults.Image(role, source, records.get(build, role, source), records.seen(build, role, source))
 
     def model(self, build: Build) -> Model | None:
         return self._models.get(build.model_source) if isinstance(build.model_source, str) else None

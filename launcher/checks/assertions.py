@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from launcher.checks.flags.catalogue import Catalogue, Release
+from launcher.checks.flags.catalogue import Catalogue, Release, narrowed
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.engines.base import Assertion, RoleConfig
 from launcher.recipe.flags import Written
 
 _TERM = re.compile(r"([@\w.-]+)(?:(!=|=|>|~)(\S+))?")
 _OFF = ("false", "0", "no", "off", "none", "")
+#: The releases that a nightly build may lie between. A recipe whose flags leave no more has said as much as a date.
+_FEW_RELEASES = 3
+#: Settings that a fix does not offer to change.
+_GIVEN = ("role", "gpu_type", "frontend.type")
 
 
 class Term(NamedTuple):
@@ -39,7 +43,7 @@ class Term(NamedTuple):
         return [found] if verdicts[self.operator] else []
 
     def __str__(self) -> str:
-        wording = {"": "", "=": ": {}", ">": " above {}"}[self.operator]
+        wording = {"": "", "=": " to {}", ">": " above {}"}[self.operator]
         return self.name.lstrip("@") + wording.format(self.operand.replace("|", " or "))
 
 
@@ -59,26 +63,32 @@ def terms_of(text: str) -> tuple[Term, ...]:
 def broken(role: RoleConfig, release: Release | None) -> Iterator[Diagnostic]:
     """`release` is of the shipped catalogue, if the engine has one."""
     for assertion in role.engine.assertions:
-        settings = _breaking(role, assertion)
+        settings = meeting(role, assertion.when, assertion.unless)
         if settings and (verdict := _verdict(role, assertion, release)):
             severity, who = verdict
-            message, fix = _explained(role, assertion, settings, who)
+            message, fix = _explained(role, assertion, settings, who, release)
             yield role.source.say(severity, "conflicting-flags", settings[0].path, message, assertion.fix or fix)
 
 
-def _breaking(role: RoleConfig, assertion: Assertion) -> list[Written]:
+def meeting(role: RoleConfig, when: str, unless: str) -> list[Written] | None:
+    """Return the settings that make all the terms of `when` true, or None if one is false or one of `unless` true."""
     settings: list[Written] = []
-    for term in terms_of(assertion.when):
+    for term in terms_of(when):
         if not (met := term.met_by(role)):
-            return []
+            return None
         settings += met
     # What is missing may be in a file that only the engine reads, or be written as a prefix, which argparse takes.
-    others = role.passed.keys() - {term.name for term in terms_of(assertion.when)}
-    for term in terms_of(assertion.unless):
+    others = role.passed.keys() - {term.name for term in terms_of(when)}
+    for term in terms_of(unless):
         is_shortened = any(term.name.startswith(name) and "-" in name for name in others)
         if role.has_settings_file or term.met_by(role) or (is_shortened and not role.setting(term.name)):
-            return []
+            return None
     return settings
+
+
+def shown(settings: list[Written]) -> list[str]:
+    texts = [s.key if s.value is True or isinstance(s.value, dict) else f"{s.key}: {s.value}" for s in settings]
+    return [text[:120] for text in texts if not text.startswith("role: ")]
 
 
 def releases_with(assertion: Assertion, catalogue: Catalogue) -> int | None:
@@ -97,7 +107,8 @@ def _verdict(role: RoleConfig, assertion: Assertion, release: Release | None) ->
     having = releases_with(assertion, catalogue)
     if having is None:
         return "warning", f"some releases of {catalogue.source.title} refuse"
-    if not having & release.bits:
+    bits = narrowed(release, role).bits
+    if not having & bits:
         return None
     if having == catalogue.everything and not role.may_be_patched:
         return "error", f"{release.title} refuses"
@@ -105,17 +116,31 @@ def _verdict(role: RoleConfig, assertion: Assertion, release: Release | None) ->
         return "error" if release.stock else "warning", f"{release.title} refuses"
     versions = catalogue.versions(having)
     span = " to ".join(dict.fromkeys((versions[0], versions[-1])))
-    return "warning", f"{catalogue.source.title} {span}, which the image may be, refuses"
+    # Whoever writes the flags of the latest releases has most likely tried them on the latest.
+    is_lifted = bits.bit_count() <= _FEW_RELEASES and (having & bits).bit_length() < bits.bit_length()
+    return "note" if is_lifted else "warning", f"{catalogue.source.title} {span}, which the image may be, refuses"
 
 
-def _explained(role: RoleConfig, assertion: Assertion, settings: list[Written], who: str) -> tuple[str, str]:
-    shown = [s.key if s.value is True or isinstance(s.value, dict) else f"{s.key}: {s.value}" for s in settings]
-    shown = [text[:120] for text in shown if not text.startswith("role: ")]
-    needs = terms_of(assertion.unless)
-    wanted = " or ".join(str(term._replace(name=role.key(term.name))) for term in needs)
-    message = f"in {role.name}, {who} {shown[0]}"
-    message += f" together with {' and '.join(shown[1:])}" if shown[1:] else ""
-    message += f" without {wanted}" if wanted else ""
+def _explained(
+    role: RoleConfig, assertion: Assertion, settings: list[Written], who: str, release: Release | None
+) -> tuple[str, str]:
+    def is_offered(term: Term) -> bool:
+        name = term.name.partition(".")[0]
+        return not (release and name.islower()) or bool(release.catalogue.matches(name, release.bits))
+
+    first, *others = shown(settings)
+    needs = [term._replace(name=role.key(term.name)) for term in terms_of(assertion.unless) if is_offered(term)]
+    message = f"in {role.name}, {who} {first}"
+    message += f" together with {' and '.join(others)}" if others else ""
+    message += f" without {' or '.join(map(str, needs)).replace(' to ', ': ')}" if needs else ""
     message += f": {assertion.why}" if assertion.why else ""
-    keys = " or ".join(dict.fromkeys(s.key for s in settings if s.key != "role"))
-    return message, f"set {wanted}, or remove {settings[0].key}" if wanted else f"change or remove {keys}"
+    if needs:
+        return message, ", or ".join([*(_setting(role, term) for term in needs), f"remove {settings[0].key}"])
+    return message, f"change or remove {' or '.join(dict.fromkeys(s.key for s in settings if s.key not in _GIVEN))}"
+
+
+def _setting(role: RoleConfig, term: Term) -> str:
+    """Say how to make a term true, with whatever that needs in its turn."""
+    rows = (row for row in role.engine.assertions if row.when == term.name and row.unless)
+    lacking = (terms_of(row.unless)[0] for row in rows if meeting(role, "", row.unless) is not None)
+    return " and ".join([f"set {term}", *(_setting(role, other) for other in lacking)])

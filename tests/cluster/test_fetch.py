@@ -50,9 +50,10 @@ def requests(lab, login):
 def test_jobs_without_gpus_fetch_and_a_launch_uses_the_cache(login, lab, image):
     hubs.publish(login.cwd / "served", "main", {"config.json": "{}"})
     login.write("recipe.yaml", changed(SGLANG, model={"path": "hf:org/model", "container": image}))
-    imported, model = login(*FETCH).objects
+    imported, model, answer = login(*FETCH).objects
+    assert (answer["kind"], answer["status"]) == ("answer", "skipped")
     assert Path(model["path"], "config.json").read_text() == "{}"
-    assert requests(lab, login) == ["no gpu", "no gpu"]
+    assert requests(lab, login) == ["no gpu"] * 3
 
     recipe = changed(BARE, model={"container": image}, benchmark={"command": 'echo "saw $BUILD"'})
     (login.cwd / "srtslurm.yaml").unlink()

@@ -3,7 +3,7 @@
 from launcher.checks.assertions import terms_of
 
 #: What stands for a term that has no value of its own to offer.
-_EXAMPLES = {
+EXAMPLES = {
     "speculative-algorithm": "EAGLE",
     "speculative-num-draft-tokens": 4,
     "speculative-num-steps": 3,
@@ -13,6 +13,15 @@ _EXAMPLES = {
     "moe-a2a-backend": "deepep",
     "cp-strategy": "zigzag",
     "export-metrics-to-file-dir": "metrics",
+    "tool-call-parser": "hermes",
+    "cuda-graph-max-bs": 64,
+    "cuda-graph-bs": [8, 64],
+    "piecewise-cuda-graph-compiler": "eager",
+    "piecewise-cuda-graph-max-tokens": 4096,
+    "piecewise-cuda-graph-tokens": [4096],
+    "mamba-scheduler-strategy": "no_buffer",
+    "nsa-decode-backend": "trtllm",
+    "nsa-prefill-backend": "trtllm",
 }
 #: What a row with these words also needs, so that SGLang does not refuse it for another reason first.
 _CONTEXT = {
@@ -21,6 +30,7 @@ _CONTEXT = {
     "write_back": {"hicache-storage-backend": "file"},
     "host_pool disaggregation-decode-enable-offload": {"hicache-storage-backend": "file"},
     "flashinfer_cutedsl": {"quantization": "modelopt_fp4"},
+    "dcp-comm-backend": {"tensor-parallel-size": 4},
     "dwdp-size": {"tensor-parallel-size": 2},
     "a2a-backend=flashinfer": {"tensor-parallel-size": 2, "data-parallel-size": 2},
 }
@@ -36,10 +46,14 @@ _OTHERS = {
 
 def breaking(assertion):
     """Return the names and values. Those of `@role`, `@gpu`, `@frontend` and `@connector` are left to the caller."""
+    return meeting_all(assertion.when)
+
+
+def meeting_all(terms):
     settings = {}
-    for term in terms_of(assertion.when):
+    for term in terms_of(terms):
         settings |= _meeting(term, settings)
-    context = (more for words, more in _CONTEXT.items() if words in assertion.when)
+    context = (more for words, more in _CONTEXT.items() if words in terms)
     return settings | {name: value for more in context for name, value in more.items()}
 
 
@@ -63,4 +77,4 @@ def _meeting(term, earlier):
         return {name: 2 * earlier.get(operand, 64), operand: earlier.get(operand, 64)}
     if operator == "!=":
         return {name: next(other for other in _OTHERS.get(name, ("OTHER",)) if other not in operand.split("|"))}
-    return {name: operand.split("|")[0] or _EXAMPLES.get(name, True)}
+    return {name: operand.split("|")[0] or EXAMPLES.get(name, True)}

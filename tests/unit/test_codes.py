@@ -184,6 +184,8 @@ TESTED_ELSEWHERE = {
     "shared-namespace": "tests/unit/test_keeping_apart.py::test_a_fixed_namespace_on_a_shared_etcd_is_warned_of",
     "missing-image": "tests/unit/test_registry.py::test_a_deleted_tag_stops_the_launch",
     "fetch": "tests/local/test_fetch.py::test_one_bad_image_does_not_stop_the_others",
+    "engine-fault": "tests/unit/test_faults.py::test_a_row_holds_from_its_first_release_to_its_last",
+    "image-refuses": "tests/cluster/test_asking_images.py::test_an_answer_counts_until_something_changes",
     "not-fetched": "tests/local/test_fetch.py::test_an_image_is_imported_once_and_again_when_its_tag_moves",
     "moved-tag": "tests/local/test_fetch.py::test_an_image_is_imported_once_and_again_when_its_tag_moves",
     "old-dynamo": "tests/unit/test_fetched.py::test_the_default_dynamo_beside_a_recent_engine",

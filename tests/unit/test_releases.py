@@ -14,6 +14,10 @@ from tests.unit.test_checks import job
 NIGHTLY = "lmsysorg/sglang:nightly-dev-cu13-{}-314bce7c"
 #: In releases up to 0.5.19, from 0.5.14 on, and in none.
 OLD, NEW, NONE = "enable-breakable-cuda-graph", "disable-decode-cuda-graph", "go-faster"
+_OURS = (
+    "model-path served-model-name port nccl-port host enable-metrics disaggregation-mode disaggregation-bootstrap-port"
+)
+FEW_FLAGS = [{"names": [name], "values": 1} for name in ("tp-size", *_OURS.split())]
 
 
 def said(recipe, **options):
@@ -27,7 +31,10 @@ def said(recipe, **options):
         (NIGHTLY.format(20261111), OLD, "error removed-flag"),
         (NIGHTLY.format(20270301), OLD, "error removed-flag"),
         ("/images/lmsysorg_sglang_nightly-dev-20261111-314bce7c.sqsh", OLD, "error removed-flag"),
-        (NIGHTLY.format(20260910), OLD, None),
+        (NIGHTLY.format(20260908), OLD, None),
+        (NIGHTLY.format(20260910), OLD, "warning engine-fault"),
+        ("lmsysorg/sglang:dev-cu13-20261111", OLD, "error removed-flag"),
+        ("lmsysorg/sglang:some-model-20261111", OLD, None),
         (NIGHTLY.format(20260520), NEW, "warning unknown-flag"),
         # 0.5.13 came out two days later, from a branch that may have been cut by then.
         (NIGHTLY.format(20260609), NEW, None),
@@ -42,6 +49,20 @@ def said(recipe, **options):
 )
 def test_a_tag_says_which_flags_an_image_has(image, flag, what):
     assert said(job({flag: True}, image=image)) == ([what] if what else [])
+
+
+@pytest.mark.parametrize(
+    ("version", "what"),
+    [
+        ("nightly-dev-cu13-20261111-314bce7c", ["error removed-flag"]),
+        ("0.5.24.dev20261111+g314bce7c", ["error removed-flag"]),
+        ("0.0.0.dev1+g314bce7c.d20261111", ["error removed-flag"]),
+        ("0.0.0.dev1+g314bce7c.d20260801", []),
+        ("0.0.0.dev1+g20261111", []),
+    ],
+)
+def test_a_date_in_identity_says_so_too(version, what):
+    assert said(job({OLD: True}, identity={"frameworks": {"sglang": version}})) == what
 
 
 def test_a_release_with_no_catalogue_lies_between_two_that_have_one():
@@ -73,10 +94,10 @@ def probes(recipe, at, **mode):
 
 
 def remember(recipe, at, **more):
-    """Write what the recipe's probe would, in an image whose engine has only tp-size."""
+    """Write what the recipe's probe would, in an image whose engine has only tp-size and pdctl's own flags."""
     (probe,) = probes(recipe, at)
     options = dict(word[2:].split("=", 1) for word in probe.argv if word.startswith("--"))
-    record = {"releases": ["9"], "flags": [{"names": ["tp-size"], "values": 1}], "folders": ["/opt/code"]}
+    record = {"releases": ["9"], "flags": FEW_FLAGS, "folders": ["/opt/code"]}
     path = at.root + options["file"]
     os.makedirs(os.path.dirname(path), exist_ok=True)
     with open(path, "w") as file:
@@ -129,7 +150,7 @@ def test_a_record_made_by_hand_ends_with_its_images_file(at):
     recipe, path = job({NEW: True}, image=image), record_path(at, "sglang", image)
     os.makedirs(os.path.dirname(path))
     with open(path, "w") as file:
-        json.dump({"releases": ["9"], "flags": [{"names": ["tp-size"], "values": 1}], "stamp": stamp_of(image)}, file)
+        json.dump({"releases": ["9"], "flags": FEW_FLAGS, "stamp": stamp_of(image)}, file)
     assert (said(recipe, at=at), probes(recipe, at)) == (["error unknown-flag"], [])
     assert said(changed(recipe, setup_script="patch.sh"), at=at) == ["warning unknown-flag"]
     os.utime(image, (1, 1))

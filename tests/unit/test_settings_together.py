@@ -16,8 +16,10 @@ IMAGES = {"sglang": "lmsysorg/sglang:v{}", "vllm": "vllm/vllm-openai:v{}"}
 DISPATCH = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
 DEEPEP = DPA | {"moe-a2a-backend": "deepep"}
 DRAFTS = {"speculative-algorithm": "EAGLE", "speculative-num-steps": 3, "speculative-num-draft-tokens": 4}
+DFLASH = {"speculative-algorithm": "DFLASH", "speculative-draft-model-path": "/draft"}
 RADIX = {"disaggregation-decode-enable-radix-cache": True, "speculative-algorithm": "EAGLE"}
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:64,expandable_segments:True"}
+STAGING = {"SGLANG_DISAGG_STAGING_BUFFER": "1"}
 TWO_NODES = {"nodes": 2}
 VLLM = IMAGES["vllm"]
 NO_MANAGER = {"disable-hybrid-kv-cache-manager": True}
@@ -115,7 +117,7 @@ MISTAKES = [
     ("warning buffer-too-small", "chunked", job(DPA | {"moe-a2a-backend": "megamoe", "chunked-prefill-size": 65536})),
     ("warning buffer-too-small", "QP_DEPTH", decoding(DEEPEP, NVSHMEM_QP_DEPTH="1024", **{DISPATCH: "512"})),
     ("error prefill-decode-mismatch", "pp-size", job(d={"tp-size": 2, "pp-size": 2})),
-    ("warning prefill-decode-mismatch", "STAGING", job(env={"SGLANG_DISAGG_STAGING_BUFFER": "1"})),
+    ("warning prefill-decode-mismatch", "STAGING", job(d=DPA, env=STAGING)),
     ("warning prefill-decode-mismatch", "AFFINITY", decoding({}, MC_ENABLE_DEST_DEVICE_AFFINITY="1")),
     ("warning prefill-decode-mismatch", "MNNVL", job(env=NVLINK)),
     ("warning prefill-decode-mismatch", "QP_PER_EP", job(env={"MC_NUM_QP_PER_EP": "4"})),
@@ -194,6 +196,9 @@ LOOK_ALIKES = [
     job(DEEPEP | {"chunked-prefill-size": 65536}),
     job({"tp-size": 2, "pp-size": 2}),
     job(d={"enable-hisparse": True}),
+    job(env=STAGING),
+    job(d=DFLASH | {"attn-dp-size": 2, "enable-dp-lm-head": True}),
+    job(DFLASH | {"tp-size": 2, "pp-size": 2}, identity={"frameworks": {"sglang": "0.0.0.dev1+g0a1b2c3.d20261104"}}),
     job(d={"speculative-algorithm": "DFLASH", "speculative-draft-model": "draft"}),
     job(environment=NVLINK | {"MC_ENABLE_DEST_DEVICE_AFFINITY": "1", "GLOO_SOCKET_IFNAME": "lo"}),
     job(*[{"disaggregation-transfer-backend": "nixl"}] * 2, env={"MC_FORCE_MNNVL": "1"}),

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import date, timedelta
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from launcher.engines.base import FlagSource, RoleConfig
+from launcher.recipe.document import Path
 from launcher.values import Value
 
 #: The catalogue of each frontend type that has one.
@@ -26,9 +27,12 @@ _STOCK_SUFFIX = re.compile(
     r"(\.post\d+)?([-_](cu\d+|runtime|amd64|arm64|aarch64|x86_64|ubuntu\d+))*(@sha256:\w+)?(\.sqsh)?"
 )
 _VERSION = re.compile(r"v?(\d+\.\d+\.\d+)(\.post\d+)?(\+.*)?")
-_NIGHTLY = r"nightly(?:[-_.][\w.]+)*?[-_.](20[0-9]{2})-?([0-9]{2})-?([0-9]{2})(?![0-9A-Za-z])"
+#: As in `nightly-dev-20260909-0a1b2c3d`, `0.5.20.dev20260909` and `0.0.0.dev1+g0a1b2c3.d20260909`.
+_DAY = r"(?:^|[-_.:+]|\.dev|\.d)(20[0-9]{2})-?([0-9]{2})-?([0-9]{2})(?![0-9A-Za-z])"
+#: A version has this if it was built from a checkout with changes of its own.
+_CHANGED = r"\.d20[0-9]{6}"
 #: A release's branch is cut up to this long before it is published, so a nightly of those days may be ahead of it.
-_BRANCH_TIME = timedelta(days=10)
+BRANCH_TIME = timedelta(days=10)
 
 
 class Flag(msgspec.Struct, frozen=True):
@@ -57,6 +61,13 @@ class Stored(msgspec.Struct, frozen=True):
     #: Of a record: the state of the image's file, and the folders of the engine's code in the image.
     stamp: str = ""
     folders: tuple[str, ...] = ()
+    #: Of a record: the CUDA of the image's torch, and its Dynamo. Each is empty if there is none.
+    cuda: str = ""
+    dynamo_version: str = ""
+    #: Of a record: why Dynamo's worker cannot be imported. It is empty if it can be, and None if that is not known.
+    dynamo_error: str | None = None
+    #: Of a record: by the key of each command that the parser was given, why it refuses it. It is empty if it does not.
+    parsed: dict[str, str] = {}
 
 
 class Catalogue:
@@ -82,12 +93,12 @@ class Catalogue:
     def around_day(self, day: date) -> int:
         """Return the releases that a nightly build lies between, or 0 if it is older than all."""
         dates = self.stored.dates
-        first, last = (sum(released < limit for released in dates) for limit in (day, day + _BRANCH_TIME))
+        first, last = (sum(released < limit for released in dates) for limit in (day, day + BRANCH_TIME))
         return self._span(first - 1, last) if first else 0
 
     def around_version(self, version: str) -> int:
         """Return the two releases on either side of one that has no catalogue, or 0."""
-        before = sum(_numbers(release) < _numbers(version) for release in self.stored.releases)
+        before = sum(numbers_of(release) < numbers_of(version) for release in self.stored.releases)
         return self._span(before - 1, before) if 0 < before < len(self.stored.releases) else 0
 
     def _span(self, first: int, last: int) -> int:
@@ -111,8 +122,20 @@ class Catalogue:
         return [name for flag in flags for name in flag.names]
 
 
-def _numbers(version: str) -> list[int]:
-    return [int(part[:9]) for part in version.split(".")[:3]]
+def numbers_of(version: str) -> tuple[int, ...]:
+    """A post-release, such as 0.5.5.post1, counts as 0.5.5."""
+    return tuple(int(part[:9]) for part in version.split(".")[:3])
+
+
+class Claim(NamedTuple):
+    """What a name says of an image's engine: its release, or the day of its build."""
+
+    version: str = ""
+    day: date | None = None
+    #: Whether the name says that it is the engine's own code, with nothing added.
+    is_plain: bool = False
+    #: Whether the name is that of the image itself, and not the recipe's word for it.
+    is_tag: bool = False
 
 
 class FlagRecord(Value):
@@ -163,17 +186,16 @@ def image_of(role: RoleConfig) -> str:
     return role.spec.container or role.facts.recipe.model.container
 
 
+def images_line(role: RoleConfig) -> Path:
+    return ("roles", role.name, "container") if role.spec.container else ("model", "container")
+
+
 def release_of(role: RoleConfig, source: FlagSource, record: FlagRecord | None) -> Release:
     """Choose by a record of the image if there is one, else by the image's tag, else by the recipe's `identity`."""
     if record:
         return Release(record.catalogue, 1, record.catalogue.stored.releases[0], record.is_certain, recorded=True)
-    recipe, catalogue = role.facts.recipe, shipped(source)
-    release = _named(catalogue, role.facts.image)
-    if not release and not role.spec.container:
-        stated = _VERSION.fullmatch(recipe.identity.frameworks.get(source.name, ""))
-        image = recipe.identity.container.image or ""
-        release = _numbered(catalogue, stated[1]) if stated else _named(catalogue, image)
-        release = release and release._replace(stock=False)
+    catalogue = shipped(source)
+    release = next(filter(None, (_claimed(catalogue, claim) for claim in claims(role, source))), None)
     if not release:
         return Release(catalogue, catalogue.everything)
     return release._replace(stock=False) if role.may_be_patched else release
@@ -189,31 +211,76 @@ def shipped_release(role: RoleConfig, source: FlagSource, record: FlagRecord | N
     return release_of(role, source, None)
 
 
-@lru_cache(maxsize=1024)
-def _named(catalogue: Catalogue, image: str) -> Release | None:
-    source = catalogue.source
-    if source.official_image and re.search(source.official_image, image) and (dated := re.search(_NIGHTLY, image)):
+def narrowed(release: Release, role: RoleConfig) -> Release:
+    """Return those of the releases that take a role's flags. A flag that none of them has says nothing."""
+    bits = release.bits
+    for name in role.passed:
+        bits &= bits_of(flag for flag in release.catalogue.matches(name, bits) if flag.status != "removed") or bits
+    return release._replace(bits=bits)
+
+
+def claims(role: RoleConfig, source: FlagSource) -> Iterator[Claim]:
+    """Yield what the image's tag and the recipe's `identity` say, the surest first."""
+    if tagged := _named(source, role.facts.image):
+        yield tagged._replace(is_tag=True)
+    if role.spec.container:
+        return
+    identity = role.facts.recipe.identity
+    image = identity.container.image or ""
+    if stated := claim_in(identity.frameworks.get(source.name, "")):
+        # A build for one model has the version of the release that it began from.
+        yield stated._replace(is_plain=False) if _is_special(source, role.facts.image, image) else stated
+    if named := _named(source, image):
+        yield named
+
+
+def claim_in(version: str) -> Claim | None:
+    """Read a package's version."""
+    if day := _day_in(version):
+        return Claim(day=day, is_plain=not re.search(_CHANGED, version))
+    # A build that could not tell its version has this one.
+    found = None if version.startswith("0.0.0") else _VERSION.fullmatch(version)
+    return Claim(found[1], is_plain=bool(re.fullmatch(r"(\+cu\d+)?", found[3] or ""))) if found else None
+
+
+def _day_in(text: str) -> date | None:
+    for found in re.finditer(_DAY, text):
         with contextlib.suppress(ValueError):
-            day = date(*map(int, dated.groups()))
-            bits = catalogue.around_day(day)
-            return Release(catalogue, bits, f"nightly of {day}", is_between=True) if bits else None
-    version, stock = _tagged(source, image)
-    return _numbered(catalogue, version, stock) if version else None
+            return date(*map(int, found.groups()))
+    return None
 
 
-def _numbered(catalogue: Catalogue, version: str, stock: bool = False) -> Release | None:
-    if bit := catalogue.bit_of(version):
-        return Release(catalogue, bit, version, stock)
-    bits = catalogue.around_version(version)
-    return Release(catalogue, bits, version, is_between=True) if bits else None
+def _is_special(source: FlagSource, *images: str) -> bool:
+    """Whether one is the engine's own image, with a tag that is neither a release's, a nightly's nor a moving one."""
+    tags = (tag for image in images if (tag := _official_tag(source, image)))
+    return any(not _STOCK_SUFFIX.fullmatch(re.sub(r"^(latest|dev|nightly.*|v?\d+\.\d+\.\d+)", "", tag)) for tag in tags)
 
 
-def _tagged(source: FlagSource, image: str) -> tuple[str, bool]:
-    """Return the engine's version in an image's name, and whether the image is the engine's own."""
-    official = re.search(rf"(?:^|[/#+]){source.official_image}[:+_-]v?(\d+\.\d+\.\d+)(.*)$", image)
-    if official and source.official_image:
-        plain = bool(_STOCK_SUFFIX.fullmatch(official[2]))
-        return ("", False) if official[2].startswith(("rc", ".dev")) else (official[1], plain)
+def _official_tag(source: FlagSource, image: str) -> str:
+    found = source.official_image and re.search(rf"(?:^|[/#+]){source.official_image}[:+_-](.*)$", image)
+    return found[1] if found else ""
+
+
+@lru_cache(maxsize=1024)
+def _named(source: FlagSource, image: str) -> Claim | None:
+    tag = _official_tag(source, image)
+    if numbered := re.fullmatch(r"v?(\d+\.\d+\.\d+)(?!\d|rc|\.dev)(.*)", tag):
+        return Claim(numbered[1], is_plain=bool(_STOCK_SUFFIX.fullmatch(numbered[2])))
+    # Any other dated tag is a branch's, which may have left the main one long before.
+    main = rf"{source.official_image}(?:.*[-_.:+]nightly|[-_:+](?:dev|main)[-_]|[-_:+]v?[0-9.]+(?=\.dev))"
+    found = re.search(main, image) if source.official_image else None
+    if found and (day := _day_in(image[found.end() :])):
+        return Claim(day=day, is_plain=True)
     # The tags of Dynamo's images are Dynamo's own versions.
     named = re.search(rf"(?:^|[/#+_-]){re.escape(source.name)}[:+_-]v(\d+\.\d+\.\d+)", image)
-    return (named[1] if named and "dynamo" not in image else ""), False
+    return Claim(named[1]) if named and not tag and "dynamo" not in image else None
+
+
+def _claimed(catalogue: Catalogue, claim: Claim) -> Release | None:
+    if claim.day:
+        bits = catalogue.around_day(claim.day)
+        return Release(catalogue, bits, f"nightly of {claim.day}", is_between=True) if bits else None
+    if bit := catalogue.bit_of(claim.version):
+        return Release(catalogue, bit, claim.version, claim.is_plain and claim.is_tag)
+    bits = catalogue.around_version(claim.version)
+    return Release(catalogue, bits, claim.version, is_between=True) if bits else None

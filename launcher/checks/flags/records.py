@@ -119,7 +119,7 @@ class FlagRecords:
         revision = dynamo.source.sha or dynamo.source.rev or ""
         follows_branch = dynamo.top_of_tree or not re.fullmatch(r"([0-9a-f]{7,40})?", revision)
         is_fixed = bool(stamp or re.search(_PINNED, image)) and not script and not (installs and follows_branch)
-        plain, mounted = f"{stem}-{_digest(setup, variables)}.json", f"{stem}-{_digest(setup, variables, mounts)}.json"
+        plain, mounted = f"{stem}-{digest(setup, variables)}.json", f"{stem}-{digest(setup, variables, mounts)}.json"
         return RecordPlace(plain, mounted, tuple(hide(target, secrets) for target, _ in mounts), stamp, is_fixed)
 
     def _stamp(self, image: str | None) -> str:
@@ -151,10 +151,10 @@ def stamp_of_script(name: str | None, configs: str) -> str:
     for path in setup_script_paths(name, configs) if name else ():
         with contextlib.suppress(OSError, ValueError):
             texts.append(_contents(path))
-    return _digest(name, *texts)
+    return digest(name, *texts)
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return f"{zlib.crc32(repr(parts).encode(errors='replace')):08x}"
 
 
@@ -186,17 +186,25 @@ def with_flag_probes(build: Build, plan: Plan, records: FlagRecords) -> Plan:
             continue
         known = records.get(build, role, source)
         if not (known and known.is_certain):
-            worker = next(process for process in plan.steps if process.worker == role.worker.name)
-            options = [f"--engine={source.name}", *([] if build.under_dynamo else ["--without-dynamo"])]
-            probes[place.mounted_file] = _probe(f"{FLAG_PROBE}-{len(probes)}", worker, options, place)
+            worker, options = first_step(plan, role), probe_options(role, source, place)
+            probes[place.mounted_file] = _probe(f"{FLAG_PROBE}-{len(probes)}", worker, options)
     return replace(plan, steps=(*plan.steps, *probes.values())) if probes else plan
 
 
-def _probe(name: str, worker: Step, options: list[str], place: RecordPlace) -> Step:
+def first_step(plan: Plan, role: RoleConfig) -> Step:
+    return next(process for process in plan.steps if process.worker == role.worker.name)
+
+
+def probe_options(role: RoleConfig, source: FlagSource, place: RecordPlace) -> list[str]:
+    """Return the options of the program `remember_flags`."""
+    options = [f"--engine={source.name}", *([] if role.facts.under_dynamo else ["--without-dynamo"])]
+    options += [f"--file=/configs/{place.file}", f"--mounted-file=/configs/{place.mounted_file}"]
+    return [*options, f"--stamp={place.stamp}", *(f"--mount={target}" for target in place.mounts)]
+
+
+def _probe(name: str, worker: Step, options: list[str]) -> Step:
     """Nothing waits for it."""
-    argv = [*program("remember_flags", worker.container), *options, f"--file=/configs/{place.file}"]
-    argv += [f"--mounted-file=/configs/{place.mounted_file}", f"--stamp={place.stamp}"]
-    argv += [f"--mount={target}" for target in place.mounts]
+    argv = [*program("remember_flags", worker.container), *options]
     probe = Step(name, FLAG_PROBE, worker.stage, worker.node, tuple(argv), f"{name}.out", "check", critical=False)
     as_worker: dict[str, Any] = {key: getattr(worker, key) for key in ("env", "container", "after", "srun")}
     return replace(probe, shell=behind_workers(worker.shell), stop_seconds=_STOP_SECONDS, **as_worker)

@@ -12,6 +12,8 @@ _HOST_POOL = "disaggregation-decode-retraction-backup=host_pool"
 _BUFFER_ONLY = f"hicache-host-memory-mode=buffer_only {HICACHE}"
 _DCP = "decode-context-parallel-size>1"
 _A2A, _RUNNER, _TBO = "moe-a2a-backend", "moe-runner-backend", "enable-two-batch-overlap"
+_CUTEDSL = f"{_RUNNER}=flashinfer_cutedsl"
+_WITHOUT_CUTEDSL = f"remove {_A2A} and set {_RUNNER} to flashinfer_cutlass"
 _EXPANDABLE = "PYTORCH_CUDA_ALLOC_CONF~expandable_segments:True"
 
 _DISAGGREGATION = (
@@ -59,7 +61,7 @@ _CACHES = (
         "mamba-radix-cache-strategy=extra_buffer_lazy @role=prefill",
         "disable-radix-cache",
         "extra_buffer_lazy unsupported under PD",
-        fix="use extra_buffer",
+        fix="set mamba-radix-cache-strategy to extra_buffer",
     ),
     Assertion(
         "enable-mamba-cache-stochastic-rounding", "mamba-ssm-dtype=float16", "SSM cache requires --mamba-ssm-dtype"
@@ -101,24 +103,29 @@ _EXPERTS = (
         fix=f"set {_A2A}, or remove {_TBO}",
     ),
     Assertion(f"{_TBO} enable-dp-attention", _A2A, "When enabling two batch overlap", until="0.5.14"),
-    Assertion(f"{_TBO} {_A2A}=deepep_v2", quote="has not implemented the TBO/SBO"),
-    Assertion(f"{_TBO} {_A2A}=megamoe", quote="megamoe has no two-batch"),
+    Assertion(f"{_TBO} {_A2A}=deepep_v2", quote="has not implemented the TBO/SBO", fix=f"remove {_TBO}"),
+    Assertion(f"{_TBO} {_A2A}=megamoe", quote="megamoe has no two-batch", fix=f"remove {_TBO}"),
     Assertion(f"enable-eplb {TP}>1", f"{EP}>1 {_A2A}", "ep_size > 1"),
     Assertion(f"{_A2A}=flashinfer", "enable-dp-attention attn-dp-size>1", "MoE A2A is only supported with dp_size"),
     Assertion(f"{_A2A}=pplx deepep-mode=normal", quote="'pplx' only supports low-latency"),
-    Assertion(
-        f"deepep-mode=normal {_A2A}=deepep {_RUNNER}=flashinfer_cutedsl", quote="only supports DeepEP low_latency"
+    # In low-latency mode a prefill's chunks outgrow DeepEP's buffer.
+    *(
+        Assertion(
+            f"deepep-mode=normal {_A2A}=deepep {_CUTEDSL} {role}", quote="only supports DeepEP low_latency", fix=fix
+        )
+        for role, fix in (("@role=decode", "set deepep-mode to low_latency"), ("@role!=decode", _WITHOUT_CUTEDSL))
     ),
     Assertion(
-        f"{_A2A}!=none|deepep|flashinfer|flashinfer_nvlink_one_sided {_RUNNER}=flashinfer_cutedsl",
+        f"{_A2A}!=none|deepep|flashinfer|flashinfer_nvlink_one_sided {_CUTEDSL}",
         quote="cutedsl supports moe_a2a_backend=",
+        fix=_WITHOUT_CUTEDSL,
     ),
     *(
         Assertion(
             f"{EP}>1 {TP}>{EP} {_RUNNER}={name}",
             quote="expert parallel size must be 1 or the same",
             since=first,
-            fix=f"set {EP} to 1, or to {TP}",
+            fix=f"set {EP} to 1, or set {EP} to {TP}",
         )
         for name, first in (("flashinfer_cutlass", ""), ("flashinfer_cutedsl", "0.5.11"))
     ),
@@ -128,7 +135,7 @@ _EXPERTS = (
         f"{_RUNNER}=flashinfer_trtllm|flashinfer_trtllm_routed|flashinfer_mxfp4|marlin",
         by="SGLang's MoE runner",
         why="that runner has no kernel for this dispatcher",
-        fix=f"remove {_A2A}, or set {_RUNNER} to deep_gemm, or to flashinfer_cutedsl for FP4",
+        fix=f"remove {_A2A}",
     ),
     Assertion(f"{_RUNNER}=cutlass quantization=fp8|mxfp8 {EP}>1", quote="Cutlass MoE is only supported with ep_size"),
     Assertion(

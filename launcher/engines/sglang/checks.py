@@ -99,11 +99,14 @@ def pipeline_stages(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Dia
 
 
 def staging(prefill: SglangConfig, decode: SglangConfig) -> Iterator[Diagnostic]:
+    """Only a transfer between attention groups of different widths goes through the buffer."""
+
     def is_on(value: str | None) -> bool:
         return str(value).lower() in ("1", "true", "yes", "y")
 
     effect = "only one end of a transfer has a staging buffer"
-    return variables_agree(prefill, decode, "SGLANG_DISAGG_STAGING_BUFFER", effect, is_on)
+    if prefill.attention_width != decode.attention_width:
+        yield from variables_agree(prefill, decode, "SGLANG_DISAGG_STAGING_BUFFER", effect, is_on)
 
 
 def nvlink_pool(role: SglangConfig) -> Iterator[Diagnostic]:
@@ -118,11 +121,13 @@ def nvlink_pool(role: SglangConfig) -> Iterator[Diagnostic]:
             yield role.source.warning("no-effect", pool.path, message, f'set MC_FORCE_MNNVL to "1", or remove {POOL}')
         return
     force = role.env["MC_FORCE_MNNVL"]
+    is_in_both = all(force.key in spec.env for spec in role.facts.recipe.roles.values())
+    remove = f"remove {force.key}{' from both roles' * is_in_both}"
     if hardware.gpu_memory and not hardware.has_nvlink_racks and role.facts.spans_nodes:
         message = f"MC_FORCE_MNNVL sends the KV cache over NVLink, which does not join {role.facts.gpu_type} nodes"
-        yield role.source.warning("nvlink-domain", force.path, message, "remove MC_FORCE_MNNVL")
+        yield role.source.warning("nvlink-domain", force.path, message, remove)
     elif not is_for_nvlink:
         state = f"is {pool.value!r}, not NVLINK or true" if pool else "is not set"
         message = f"{role.name} has MC_FORCE_MNNVL, but {POOL} {state}, so the KV cache cannot be sent over NVLink"
-        fix = f"set {POOL} to NVLINK, or remove MC_FORCE_MNNVL"
+        fix = f"set {POOL} to NVLINK, or {remove}"
         yield role.source.warning("bad-variable", (pool or force).path, message, fix)

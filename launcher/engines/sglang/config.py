@@ -23,6 +23,8 @@ DECODE_OFFLOAD = "disaggregation-decode-enable-offload-kvcache"
 
 #: All-to-all backends with which SGLang sets ep to tp, whatever the recipe says.
 _EP_FOLLOWS_TP = ("deepep", "deepep_v2", "mooncake", "nixl", "mori", "megamoe", "pplx", "ascend_fuseep", "flashinfer")
+#: The default of max-running-requests with speculation.
+SPECULATING_REQUESTS = 48
 #: What each rank takes for the store, unless it is told otherwise.
 _DEFAULT_SEGMENT, _BUFFER = 4 * GIB, 16 * MIB
 
@@ -133,7 +135,20 @@ class SglangConfig(RoleConfig):
     def setting(self, name: str) -> Written | None:
         if name == "@decode-attention":
             return self.first("decode-attention-backend", "attention-backend")
+        if name == "@mamba-slots":
+            return Written("Mamba slots for each request", self._mamba_slots(), self.block)
         return super().setting(name)
+
+    def _mamba_slots(self) -> int:
+        """Return decode's slots for each of the benchmark's requests, if it has one for each request that it may hold.
+
+        It is 0 if the load or the pool is not known.
+        """
+        groups = max(self.attention_dp, self.integer(DP))
+        running = self.integer("max-running-requests", SPECULATING_REQUESTS if self.speculates else 0) // groups
+        load = -(-self.facts.traffic.concurrency // (groups * len(self.workers)))
+        # A small pool also has room for twice as many requests that wait for their KV cache.
+        return load and running * (3 if running <= 32 else 1) // load
 
     def explain_extra_ranks(self) -> tuple[str, str, str] | None:
         if not self.has_replicas or self.tp * self.pp > self.gpus:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from launcher.checks.benchmark import batch_fits_graph
+from launcher.checks.flags.catalogue import release_of
 from launcher.diagnostics import Diagnostic
 from launcher.engines.base import DP
-from launcher.engines.sglang.config import SglangConfig
+from launcher.engines.sglang.config import SPECULATING_REQUESTS, SglangConfig
 from launcher.values import Value
 
 _DEEPEP = "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
@@ -24,8 +25,8 @@ _HAVE_MODES = ("deepep", "nixl")
 _DEFAULT_GRAPH, _DEFAULT_CHUNK = 160, 8192
 #: The least that max-running-requests is by default, without speculation.
 _DEFAULT_REQUESTS = 2048
-#: The default of max-running-requests with speculation.
-SPECULATING_REQUESTS = 48
+#: From this release on, CuteDSL's experts turn DeepEP's `auto` into `low_latency`. They can take no other.
+_FORCES_LOW_LATENCY = "0.5.17"
 
 
 class DispatchStep(Value):
@@ -55,8 +56,23 @@ def buffers(role: SglangConfig) -> Iterator[Diagnostic]:
         message = f"a {role.name} rank dispatches up to {one.need:,} tokens at once ({step.reason}), "
         message += f"but {name} is {one.size}{'' if written else ' by default'}"
         fix = f"lower {role.key(step.flag)}"
-        fix += f", or set {name} to {one.need}" if one.can_grow else ", or use deepep-mode: normal"
+        if one.can_grow:
+            fix += f", or set {name} to {one.need}"
+        elif not _has_cutedsl(role):
+            fix += ", or set deepep-mode to normal"
         yield role.source.warning("buffer-too-small", written.path if written else role.path(step.flag), message, fix)
+
+
+def _has_cutedsl(role: SglangConfig) -> bool:
+    return bool(role.get("moe-runner-backend") == "flashinfer_cutedsl")
+
+
+def _mode(role: SglangConfig) -> str:
+    mode = str(role.get("deepep-mode", "auto"))
+    if mode == "auto" and _has_cutedsl(role) and role.engine.flag_source:
+        release = release_of(role, role.engine.flag_source, None)
+        return "low_latency" if release.bits >= release.catalogue.bit_of(_FORCES_LOW_LATENCY) else mode
+    return mode
 
 
 def shortages(role: SglangConfig) -> Iterator[Shortage]:
@@ -64,7 +80,7 @@ def shortages(role: SglangConfig) -> Iterator[Shortage]:
     if backend not in _BUFFERS or not role.ranks_are_known:
         return
     name, default = _BUFFERS[backend]
-    written, mode = role.env.get(name), role.get("deepep-mode", "auto")
+    written, mode = role.env.get(name), _mode(role)
     size = role.count_in(name) if written else default
     # Before it was a backend, MegaMoE was a variable that took DeepEP's place.
     if not size or (backend == "deepep" and role.setting("SGLANG_OPT_USE_DEEPGEMM_MEGA_MOE")):

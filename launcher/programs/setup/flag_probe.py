@@ -1,5 +1,8 @@
 """Prints the flags that this interpreter's SGLang or vLLM takes, and Dynamo's worker for it, from their own parsers.
 
+It also says which CUDA there is, whether Dynamo's worker can be imported, and what the parsers make of some commands.
+There may be no GPU, model or network here, so a failure counts only if it has nothing to do with those.
+
 `pdctl record-flags` and jobs send this file's text to `python3 -c` in the image, so it imports nothing of pdctl.
 """
 
@@ -13,16 +16,23 @@ import inspect
 import io
 import json
 import os
+import re
 import site
 import sys
+import traceback
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
-#: Engines log on standard output while they are imported, so the record is the line that starts with this.
+#: Engines log on standard output while they are imported, so the record is the last line that starts with this.
 MARK = "@pdctl-flags "
 #: The option for a job that does not run Dynamo's worker, which takes seconds to import.
 WITHOUT_DYNAMO = "--without-dynamo"
+#: The option that names a JSON file of commands by key. Each is a module or `vllm`, and then its arguments.
+COMMANDS = "--commands="
+#: argparse's complaints about the words themselves, and what shows that another is about this machine.
+_OF_WORDS = r"unrecognized arguments|ambiguous option|invalid choice|invalid (int|float) value|expected .*argument"
+_OF_MACHINE = r"(?i)cuda|gpu|nvml|driver|device|platform|file|director|path|exist|found|install|connect|download"
 #: The routers, by their distributions' names, and where each one parses.
 _ROUTERS = {
     "ai-dynamo": ("dynamo.frontend.main", "parse_args"),
@@ -35,7 +45,14 @@ class _Caught(BaseException):
     """Carries a parser out of a program that was about to use it."""
 
 
+class _Answer(BaseException):
+    """Carries a parser's verdict out of a program that would go on to start an engine."""
+
+
 def sglang_parser() -> argparse.ArgumentParser:
+    # A plugin may add flags and choices.
+    with contextlib.suppress(ImportError, AttributeError):
+        importlib.import_module("sglang.srt.plugins").load_plugins()
     parser = argparse.ArgumentParser(add_help=False)
     importlib.import_module("sglang.srt.server_args").ServerArgs.add_cli_args(parser)
     return parser
@@ -65,15 +82,92 @@ def caught_parser(module: str, function: str) -> argparse.ArgumentParser:
     parse, original = getattr(importlib.import_module(module), function), argparse.ArgumentParser.parse_known_args
     argparse.ArgumentParser.parse_known_args = catch  # type: ignore[assignment, method-assign]
     try:
-        result = parse([]) if inspect.signature(parse).parameters else parse()
-        if inspect.iscoroutine(result):
-            asyncio.run(result)
+        _call(parse, [])
     except _Caught as caught:
         found: argparse.ArgumentParser = caught.args[0]
         return found
     finally:
         argparse.ArgumentParser.parse_known_args = original  # type: ignore[method-assign]
     raise RuntimeError(f"{module}.{function} parsed nothing")
+
+
+def _call(parse: Callable[..., Any], words: list[str]) -> None:
+    """A program's function takes its arguments or reads them itself, and may be a coroutine."""
+    own, sys.argv = sys.argv, [sys.argv[0], *words]
+    try:
+        result = parse(words) if inspect.signature(parse).parameters else parse()
+        if inspect.iscoroutine(result):
+            asyncio.run(result)
+    finally:
+        sys.argv = own
+
+
+def complaint_about(command: list[str]) -> str | None:
+    """Return why a command's parser refuses it, "" if it does not, and None if that cannot be told here.
+
+    The program is stopped once it has parsed. What an engine checks after that depends on its GPUs and its model.
+    """
+    kind, parse_args = argparse.ArgumentParser, argparse.ArgumentParser.parse_args
+
+    def refuse(parser: argparse.ArgumentParser, message: str) -> Any:
+        said = re.sub(r"--[\w.-]+", "", message)
+        raise _Answer(message if re.search(_OF_WORDS, said) or not re.search(_OF_MACHINE, said) else None)
+
+    def accept(*args: Any, **options: Any) -> Any:
+        parse_args(*args, **options)
+        raise _Answer("")
+
+    program, *words = command
+    original = kind.error
+    try:
+        if program.startswith("dynamo."):
+            parse = importlib.import_module(f"{program}.args").parse_args
+        else:
+            parser, words = (vllm_parser(), words[1:]) if program == "vllm" else (sglang_parser(), words)
+            # The method is looked up at the call, by when it has been replaced.
+            parse = lambda given: parser.parse_args(given)  # noqa: E731
+        kind.error, kind.parse_args = refuse, accept  # type: ignore[assignment, method-assign]
+        _call(parse, words)
+    except _Answer as answer:
+        verdict: str | None = answer.args[0]
+        return verdict
+    except (Exception, SystemExit):
+        traceback.print_exc()
+    finally:
+        kind.error, kind.parse_args = original, parse_args  # type: ignore[method-assign]
+    return None
+
+
+def dynamo_error(engine: str) -> str | None:
+    """Return why Dynamo's worker cannot be imported, "" if it can, and None if that cannot be told here."""
+    worker = f"dynamo.{engine}.main"
+    try:
+        importlib.import_module(worker)
+    except ImportError as error:
+        traceback.print_exc()
+        return re.sub(r" \(/.*\)$", "", str(error)) if _is_absent(error, engine, worker) else None
+    except (Exception, SystemExit):
+        traceback.print_exc()
+        return None
+    return ""
+
+
+def _is_absent(error: ImportError, engine: str, worker: str) -> bool:
+    """Whether Dynamo is missing, or asks for a part of the engine that is not in its source on any machine."""
+    name = error.name or ""
+    if isinstance(error, ModuleNotFoundError) and f"{worker}.".startswith(f"{name}.") and name != worker:
+        return True
+    importer = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][-1].f_globals.get("__name__", "")
+    if not (importer.startswith("dynamo.") and f"{name}.".startswith(f"{engine}.")):
+        return False
+    if isinstance(error, ModuleNotFoundError):
+        return True
+    wanted = re.match(r"cannot import name '(\w+)'", str(error))
+    with contextlib.suppress(OSError, ValueError):
+        if wanted and error.path and error.path.endswith(".py"):
+            with open(error.path, encoding="utf-8") as file:
+                return not re.search(rf"\b{wanted[1]}\b|import \*", file.read())
+    return False
 
 
 def dynamo_parser(engine: str) -> argparse.ArgumentParser | None:
@@ -166,5 +260,25 @@ def record(engine: str, with_dynamo: bool) -> dict[str, Any]:
     }
 
 
+def _tell(found: dict[str, Any]) -> None:
+    print("\n" + MARK + json.dumps(found), flush=True)
+
+
+def main(engine: str, *options: str) -> None:
+    """Each part is printed as soon as it is known, since the next may crash the interpreter."""
+    found = record(engine, WITHOUT_DYNAMO not in options)
+    found["cuda"] = getattr(getattr(sys.modules.get("torch"), "version", None), "cuda", None) or ""
+    _tell(found)
+    for name in (option[len(COMMANDS) :] for option in options if option.startswith(COMMANDS)):
+        with open(name, encoding="utf-8") as file:
+            verdicts = {key: complaint_about(command) for key, command in json.load(file).items()}
+        found["parsed"] = {key: verdict for key, verdict in verdicts.items() if verdict is not None}
+        _tell(found)
+    if engine not in _ROUTERS and WITHOUT_DYNAMO not in options:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found["dynamo_version"] = metadata.version("ai-dynamo")
+        _tell(found | {"dynamo_error": dynamo_error(engine)})
+
+
 if __name__ == "__main__":
-    print("\n" + MARK + json.dumps(record(sys.argv[1], WITHOUT_DYNAMO not in sys.argv)), flush=True)
+    main(*sys.argv[1:])

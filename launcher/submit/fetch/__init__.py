@@ -1,4 +1,4 @@
-"""`pdctl fetch`: imports images, downloads models and prepares clients before a job holds any GPU.
+"""`pdctl fetch`: imports images, downloads models, prepares clients and asks images before a job holds any GPU.
 
 The login node works out what is missing, a small job fetches it and reports back, and the login node then writes a
 record of it (see `launcher.recipe.fetched`). A fetch that is killed therefore leaves no record.
@@ -23,16 +23,20 @@ from launcher.diagnostics import Diagnostic, plural, refusal
 from launcher.files import write_whole
 from launcher.pipeline import Topology
 from launcher.recipe.fetched import Fetched, FetchedImage, FetchedModel
+from launcher.runtime.bind import script
 from launcher.schedulers.run_once import SITE_OPTIONS, run_once
 from launcher.schedulers.script import python_command
 from launcher.secrets import hide, secrets_in_environment
 from launcher.step_io import REPORT_PREFIX
-from launcher.steps import BUNDLE_IN_CONTAINER, Container, Mount
+from launcher.steps import BUNDLE_IN_CONTAINER, Container, Mount, Step
 from launcher.submit.bundle import bundle
 from launcher.values import Value, replace
 
 #: The fix for a job that reported nothing.
 ENDED_EARLY = "correct that and fetch again; for more time or memory, add --slurm time=04:00:00 or --slurm mem=128G"
+
+#: With one of these options, the job's node may be of another architecture than the recipe's nodes.
+OTHER_NODES = ("partition", "constraint", "nodelist", "clusters")
 
 #: sbatch reads these variables, and srun does not.
 _VARIABLES = ("account", "partition", "qos", "constraint", "reservation")
@@ -42,7 +46,7 @@ _GPU_OPTIONS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 
 
 class FetchOutcome(Value):
-    kind: Literal["image", "model", "client"]
+    kind: Literal["image", "model", "client", "answer"]
     name: str
     status: Literal["fetched", "cached", "skipped", "failed"]
     path: str | None = None
@@ -89,8 +93,11 @@ def run_program(
     python: str,
     env: Mapping[str, str] | None = None,
     container: Container | None = None,
+    setup: Step | None = None,
 ) -> ProgramOutput:
     """Run a subcommand of `runtime.pyz`. In a job, it is run by `python`, in `container` if there is one.
+
+    There it comes after the variables and the shell steps of `setup`.
 
     Raises Refusal if Slurm accepts no such job, and OSError if the cache cannot be written.
     """
@@ -105,6 +112,7 @@ def run_program(
         if container:
             container = replace(container, mounts=(*container.mounts, Mount(program, BUNDLE_IN_CONTAINER, "ro")))
             command = [python, BUNDLE_IN_CONTAINER, *words]
+            command = ["bash", "-c", script(replace(setup, argv=tuple(command)))] if setup else command
             # Otherwise enroot's hook looks for the GPUs that the image asks for.
             environ["NVIDIA_VISIBLE_DEVICES"] = "void"
         done = _in_job(topology, settings, command, container, environ)
