@@ -30,6 +30,8 @@ _FEW_WAITING, _MANY_WAITING = 0.03, 0.25
 _STEPS = (1.3, 1.7, 3.0, 4.0)
 #: A screen ends before its sessions are as long, and its caches as full, as they become. So its edge is too high.
 KINDNESS = 1.04
+#: For the same reason, its throughput may be this share above that of a healthy full point.
+_SCREENS_LEAD = 0.1
 #: Another full point is measured if it promises this many times the throughput.
 _WORTH = 1.02
 #: It aims at these shares of the concurrency that reaches each limit. Near a cliff, one hour is not like the next.
@@ -81,7 +83,8 @@ def conclusion(search: Search, readings: Sequence[Measurement]) -> Conclusion:
     if above:
         has_collapsed = above.throughput < COLLAPSED_RATE * winner.throughput
         reason = "limit" if strain(search.limits, above) > 1 else "collapsed" if has_collapsed else "saturated"
-    return Conclusion(winner.concurrency, reason)
+    is_lowest = all(one.concurrency >= winner.concurrency for one in full)
+    return Conclusion(winner.concurrency, "points" if is_lowest and _outdone_by(search, screens, winner) else reason)
 
 
 def best_within(search: Search, readings: Sequence[Measurement]) -> Measurement | None:
@@ -112,9 +115,13 @@ def sessions_at_edge(search: Search, screens: Sequence[Measurement]) -> float:
 
 def _gains_nothing(lower: Measurement, higher: Measurement) -> bool:
     """Whether throughput has stopped rising between the two, by more than chance."""
-    chance = max(0.02, 1.5 / math.sqrt(max(lower.throughput * lower.seconds, 1)))
     wanted = lower.throughput * RISE ** math.log2(higher.concurrency / lower.concurrency)
-    return bool(higher.throughput * (1 + chance) < wanted)
+    return bool(higher.throughput * (1 + _chance(lower)) < wanted)
+
+
+def _chance(reading: Measurement) -> float:
+    """Return the share by which its count of requests may be off."""
+    return max(0.02, 1.5 / math.sqrt(max(reading.throughput * reading.seconds, 1)))
 
 
 def _stages(search: Search, readings: Sequence[Measurement]) -> tuple[Sequence[Measurement], Sequence[Measurement]]:
@@ -189,6 +196,10 @@ def _next_full(search: Search, screens: Sequence[Measurement], full: Sequence[Me
         step = 0.92 ** len(full) if lowest.ended_early else min(max(_room(search, screens, lowest), 0.8), 0.985)
         return max(int(lowest.concurrency * step * caution), 1) if lowest.concurrency > 1 else None
     own, tried = winner.concurrency, sorted(one.concurrency for one in full)
+    if own == tried[0] and (better := _outdone_by(search, screens, winner)):
+        # The last full point must be safe, and an earlier one may look for the cliff.
+        safe = better.concurrency / KINDNESS
+        return max(int(min(safe if left == 1 else math.sqrt(safe * own), own / _BRACKET)), 1)
     if own == tried[0] and own > 1 and not search.limits.ttft and _has_sagged(screens, winner):
         return int(own / _BRACKET) or 1
     most = own * min(_room(search, screens, winner), _STEPS[0])
@@ -212,6 +223,12 @@ def _were_too_harsh(screens: Sequence[Measurement], reading: Measurement) -> boo
     """Whether a full point's requests waited far less than those of the screens near it, as after a first wave."""
     near = [one.ttft_ms or 0 for one in screens if 1 / _STEPS[0] <= one.concurrency / reading.concurrency <= _BRACKET]
     return (reading.ttft_ms or math.inf) < 0.5 * min(near, default=0)
+
+
+def _outdone_by(search: Search, screens: Sequence[Measurement], reading: Measurement) -> Measurement | None:
+    """Return the best screen of fewer sessions, if a full point fell so far short of it that it is past a cliff."""
+    best = best_within(search, [one for one in screens if one.concurrency < reading.concurrency])
+    return best if best and reading.throughput * (1 + max(_chance(best), _SCREENS_LEAD)) < best.throughput else None
 
 
 def _has_sagged(screens: Sequence[Measurement], reading: Measurement) -> bool:

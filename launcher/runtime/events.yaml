@@ -207,7 +207,7 @@ reason:
   saturated: Throughput no longer rises. The winner is the lowest concurrency that gives about the most.
   collapsed: >-
     For sessions: throughput collapses with more of them.
-  most, points: That key of `benchmark.auto` ended the search, so more concurrency may be better.
+  most, points: That key of `benchmark.auto` ended the search, so another concurrency may be better.
   unmet: No point met the limits. The job still succeeds.
   screened: >-
     For sessions: only screens were asked for, so there is no winner.

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,8 @@ from launcher.measure.early_end import Answered, EarlyEnd
 from launcher.measure.limits import Limits
 from launcher.measure.screening import conclusion, next_point
 from launcher.measure.sessions.generated import SessionShape
+from launcher.programs.bench.figures import rates_within
+from launcher.programs.bench.stream import Reply
 from launcher.submit.outputs import with_records
 from tests.results import clients
 from tests.results.delay_server import serving
@@ -46,6 +49,26 @@ def test_the_winner_is_a_full_point_near_the_edge(cliff, tpot_at, off, kindness,
     assert 0.85 * best <= winner <= best
     full = [one.concurrency for one in readings if not one.is_screen]
     assert winner in full and len(full) <= 3
+
+
+def test_a_full_point_that_fewer_sessions_outdid_is_not_the_answer():
+    """As measured on an H100, where a lucky screen hid that the cache had collapsed."""
+    measured = [(20, 5.85, 243), (26, 6.6, 1680), (45, 3.3, 1237), (34, 3.3, 1504), (30, 3.45, 1099), (28, 3.3, 877)]
+    readings = [Measurement(*one, 24, seconds=6.7, is_screen=True) for one in measured]
+    readings.append(Measurement(25, 3.99, 1607, 29, seconds=64))
+    search = Search(Limits(), 20, points=100)
+    assert next_point(search, readings)[:2] == (21, False)
+    assert next_point(replace(search, full_points=2), readings)[:2] == (19, False)
+    assert conclusion(replace(search, full_points=1), readings).reason == "points"
+    found = conclusion(search, [*readings, Measurement(19, 5.7, 150, 21, seconds=62)])
+    assert (found.concurrency, found.reason) == (19, "collapsed")
+
+
+@given(st.floats(4, 20), st.floats(1, 9))
+def test_a_screens_throughput_does_not_depend_on_where_its_waves_fall(start, seconds):
+    waves = [Reply(sent, input_tokens=90, output_tokens=10, ended=sent + 4) for sent in range(0, 40, 4)] * 24
+    rates = rates_within(waves, start, start + seconds)
+    assert list(rates.values()) == pytest.approx([6, 60, 600])
 
 
 def test_the_keys_of_auto_bound_it_and_screens_alone_give_no_answer():

@@ -52,3 +52,18 @@ def figures(replies: Sequence[Reply], duration: float) -> dict[str, Any]:
             if value or name != "tpot":
                 result[f"{statistic}_{name}_ms"] = value * 1000
     return result
+
+
+def rates_within(answered: Sequence[Reply], start: float, end: float) -> dict[str, float]:
+    """Return the throughput of a short stretch. A request counts by the share of its time that lies in the stretch.
+
+    An engine ends requests in waves, so a count of those that end in a stretch may be a whole wave off.
+    """
+    requests = inputs = outputs = 0.0
+    for reply in answered:
+        within = min(reply.ended, end) - max(reply.sent, start)
+        rate = within / (reply.ended - reply.sent) / (end - start) if within > 0 else 0
+        requests += rate
+        inputs += rate * reply.input_tokens
+        outputs += rate * reply.output_tokens
+    return {"request_throughput": requests, "output_throughput": outputs, "total_token_throughput": inputs + outputs}

@@ -17,7 +17,7 @@ from launcher.measure.sessions.script import Script, Turn, reusable_tokens
 from launcher.measure.sessions.traces import Trace, read_trace
 from launcher.programs import ProgramError
 from launcher.programs.bench.answers import degenerate, fail_miscounted
-from launcher.programs.bench.figures import figures
+from launcher.programs.bench.figures import figures, rates_within
 from launcher.programs.bench.progress import Progress
 from launcher.programs.bench.recording import window
 from launcher.programs.bench.sender import STALL_SECONDS, LoadRequest, Tally, process_count, run_shares, strain
@@ -130,6 +130,9 @@ class Player:
             CEILING: _ceiling(self.script, sent, turns),
             "no_chat_template": args.chat_template and not self._writer.is_chat,
         }
+        if span and not cancelled:
+            answered = [reply for key, reply in sent.items() if key.is_measured and not reply.error]
+            result |= rates_within(answered, origin + start, origin + end)
         if has_begun and load.warm_up.failed:
             report("warning", f"at {label}, {load.warm_up.failed:,} requests of the warm-up failed")
         if cancelled > _FEW_CANCELLED * len(replies) and not is_short:

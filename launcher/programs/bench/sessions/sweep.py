@@ -135,7 +135,7 @@ class _Screening:
             "collapsed": "throughput collapses with more sessions",
             "saturated": "throughput no longer rises beyond it",
             "most": f"more may be better, but {self._ceiling} allows only {search.most:,}",
-            "points": "more may be better, but benchmark.auto allows no further point",
+            "points": "another may be better, but benchmark.auto allows no further point",
         }
         figures = f"{winner.throughput:,.2f} requests/s and {latencies_of(winner, statistic)}"
         message = f"the search chose concurrency {found.concurrency}, with {figures}; {why or reasons[found.reason]}"
