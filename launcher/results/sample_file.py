@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import re
@@ -17,7 +18,7 @@ import numpy
 from numpy.typing import NDArray
 
 from launcher.jobs.history import worker_of
-from launcher.measure.metrics import EXPECTED_HITS, MEANS, ROUTER, STORE, figures_of, role_of, totals_of
+from launcher.measure.metrics import EXPECTED_HITS, MEANS, ROUTER, STORE, figures_of, group_of, role_of, totals_of
 from launcher.measure.point import LARGEST, number
 from launcher.plan import ROLES, Signals
 
@@ -107,13 +108,22 @@ class _Changes:
         ends = numpy.cumsum([0, *numpy.bincount(numpy.asarray(self._numbers))])
         sums: dict[str, Any] = defaultdict(float)
         counts: dict[str, Any] = defaultdict(int)
+
+        def column(at: int) -> _Column:
+            """Return a series' value at each line, or -1."""
+            changes = order[ends[at] : ends[at + 1]]
+            latest = numpy.searchsorted(lines[changes], every, side="right") - 1
+            held, since = values[changes[latest]], lines[changes[latest]]
+            is_there = (latest >= 0) & (samplers[since] == samplers) & (held >= 0) & (held < LARGEST)
+            return numpy.where(is_there, held, -1)
+
+        groups: dict[object, list[tuple[str, int]]] = defaultdict(list)
         for series, at in (pair for own in self._named.values() for pair in own.items()):
-            if totals := wanted.intersection(totals_of(series)):
-                changes = order[ends[at] : ends[at + 1]]
-                latest = numpy.searchsorted(lines[changes], every, side="right") - 1
-                held, since = values[changes[latest]], lines[changes[latest]]
-                is_there = (latest >= 0) & (samplers[since] == samplers) & (held >= 0) & (held < LARGEST)
-                for total in totals if is_there.any() else ():
-                    sums[total] += numpy.where(is_there, held, 0)
+            groups[group_of(series) or at].append((series, at))
+        for group in groups.values():
+            if totals := wanted.intersection(totals_of(group[0][0])):
+                largest = functools.reduce(numpy.maximum, (column(at) for _, at in group))
+                for total in totals if (is_there := largest >= 0).any() else ():
+                    sums[total] += numpy.maximum(largest, 0)
                     counts[total] += is_there.astype(int)
         return sums, counts

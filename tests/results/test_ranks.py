@@ -4,6 +4,8 @@ import pytest
 
 from launcher.engines.sglang import SIGNALS
 from launcher.measure.metrics import Reading, added_up, joined
+from launcher.results.sample_file import read_samples
+from tests.results.outputs import put
 
 
 def rank(seconds, tp, pp=0, dp=None, node=0):
@@ -31,3 +33,12 @@ WORKERS = [
 def test_a_reading_counts_each_group_of_ranks_once(pages, expected):
     reading = Reading(joined(map(added_up, pages)), SIGNALS)
     assert [reading.figure("prefill", name) for name in FIGURES] == expected
+
+
+@pytest.mark.parametrize(
+    ("pages", "expected"), [*WORKERS, ([rank(4, 0, dp=0), rank(4.5, 1, dp=0, node=1)], [4.5, 10, 3, 0.5])]
+)
+def test_so_does_the_report_even_if_a_group_spans_nodes(tmp_path, pages, expected):
+    lines = [{"time": 1, "source": f"prefill-0.{node}", "values": page} for node, page in enumerate(pages)]
+    ((_, _, figures),) = read_samples(put(tmp_path / "samples.jsonl", lines), (), SIGNALS)
+    assert [figures[name][-1] for name in FIGURES] == expected
