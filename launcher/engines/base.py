@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.engines.interface import Endpoint, RoleFacts, WorkerBuilder
 from launcher.holes import Text
-from launcher.plan import Signals
+from launcher.plan import Signals, Worker
 from launcher.plugins import ENGINES
 from launcher.recipe.document import Path
 from launcher.recipe.flags import Flags, Written, flags_in
@@ -78,6 +78,8 @@ class RoleConfig(Flags, ABC):
     #: The flag that makes a role a client of a Mooncake store, and what to type to turn it on.
     store_flag: ClassVar[str] = ""
     how_to_use_store: ClassVar[str] = "make a role use the store"
+    #: For flags that pdctl adds and only some releases have: what to type so that it does not.
+    ways_without: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, name: str, engine: Engine, facts: RoleFacts) -> None:
         self.name, self.engine, self.facts, self.source = name, engine, facts, facts.source
@@ -90,6 +92,17 @@ class RoleConfig(Flags, ABC):
         self.gpus, self.nodes = self.worker.gpu_count, len(self.worker.slots)
         extra = flags_in(self.spec.extra_args, ("roles", name, "extra_args")) if self.takes_extra_args else ()
         super().__init__(self.spec.args, ("roles", name, "args"), extra)
+        #: The flags that pdctl adds to the recipe's, with their values. It is empty until the role has been launched.
+        self.added: dict[str, list[Text]] = {}
+
+    def note_added(self, worker: Worker, argv: Iterable[Text]) -> None:
+        """Have the checks hold pdctl's own part of a command to the image's release, as they do the recipe's flags."""
+        values: list[Text] = []
+        for word in argv if worker is self.worker else ():
+            if isinstance(word, str) and word.startswith("--"):
+                values = self.added[word[2:]] = []
+            else:
+                values.append(word)
 
     # What every engine must say. A plain class attribute will do for a property.
 
@@ -355,6 +368,16 @@ class RoleConfig(Flags, ABC):
         return False
 
     # The rest of the role's block
+
+    @property
+    def runs_dynamos_worker(self) -> bool:
+        """Whether Dynamo's worker parses its flags. Beside a sidecar, the engine's own server does."""
+        return self.facts.under_dynamo and not (self.facts.recipe.dynamo.sidecar or self.spec.sidecar)
+
+    @property
+    def fits_default_dynamo(self) -> bool:
+        """Whether the Dynamo that is installed if the recipe names none takes the command that pdctl gives it."""
+        return True
 
     @property
     def takes_extra_args(self) -> bool:

@@ -92,6 +92,8 @@ class Endpoint(Struct, frozen=True):
     ranks_of_a_server: int = 1
     #: The engine's own pages of metrics, if `url` is a sidecar's.
     engine_metrics: tuple[Text, ...] = ()
+    #: Whether its peers would take it for the same process after a restart, and keep what they know of the old one.
+    has_fixed_id: bool = False
 
     @property
     def servers(self) -> tuple[Server, ...]:

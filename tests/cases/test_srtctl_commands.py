@@ -86,6 +86,10 @@ def test_the_same_commands_as_srtctl(shared, index):
             assert flags.pop("--dump-config-to")[0].startswith("/logs/")
         if process.role == "prefill" and "sglang" in " ".join(program):
             their_flags["--enable-metrics"] = []
+        if "--device-ids" in their_flags and "--device-ids" not in flags:
+            # The image's release lacks the flag, and a worker that has its whole node needs no mask.
+            assert their_flags.pop("--device-ids") == [",".join(map(str, process.gpus))]
+            assert len(process.gpus) == plan.gpus_per_node
         if "--prefill" in their_flags:
             # srtctl tells the router a bootstrap port that this recipe has moved.
             their_program[0], their_flags["--prefill"][1] = "python3", "31000"

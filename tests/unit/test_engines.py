@@ -61,13 +61,17 @@ def test_vllm_replicas_that_fit_a_node_register_node_by_node():
 
 
 def test_a_vllm_replica_over_two_nodes_has_one_head():
-    plan = plan_of(changed(vllm(16, dp=2, tp=8), roles={"decode": {"args": {"api-server-count": 2}}}))
+    plan = plan_of(vllm(16, dp=2, tp=8))
     names = parts(plan, "decode-0")
     assert [flag(plan, name, "--node-rank") for name in names] == ["0", "1", "2", "3"]
     assert ["--headless" in argv(plan, name) for name in names] == [False, True, True, True]
-    assert ["--api-server-count" in argv(plan, name) for name in names] == [True, False, False, False]
     assert "VLLM_PORT" in process(plan, "decode-0").unset
     assert flag(plan, "canary", "--decode") == "1"
+
+
+def test_only_the_head_of_vllms_own_server_gets_a_count_of_api_servers():
+    plan = plan_of(aggregated("vllm", "vllm", {"gpus": 8, "args": {"tensor-parallel-size": 8, "api-server-count": 2}}))
+    assert ["--api-server-count" in argv(plan, name) for name in parts(plan, "agg-0")] == [True, False]
 
 
 def test_vllm_per_gpu_gives_each_rank_a_process_and_a_log():

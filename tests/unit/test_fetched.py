@@ -166,7 +166,7 @@ def test_a_job_that_waits_below_a_qos_minimum_is_replaced(monkeypatch, tmp_path)
 def test_the_install_warns_of_the_engine_that_it_finds(monkeypatch, capsys, tmp_path, sglang, warns):
     monkeypatch.setattr(install, "_installed", {"sglang": sglang}.get)
     monkeypatch.setattr(install, "_pip", lambda *_, **__: True)
-    install._release(Namespace(version=None, wheel=None, staged=tmp_path, cache=tmp_path))
+    install._release(Namespace(version=None, wheel=None, no_default=False, staged=tmp_path, cache=tmp_path))
     assert (f"beside {sglang}" in capsys.readouterr().out) == warns
 
 

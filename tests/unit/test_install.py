@@ -121,7 +121,9 @@ def test_racing_steps_fetch_a_release_once_and_install_it_once_in_each_container
     assert statuses == [0] * 4, output
     assert (output.count("Successfully downloaded"), output.count("Successfully installed")) == (1, 2)
     assert containers.has("a") == containers.has("b") == "nightly\nnightly\n"
-    assert "the image has Dynamo 1.2.0.dev1" in containers.install("a")[1]
+    assert "the image has Dynamo 1.2.0.dev1" in containers.install("a", "--no-default")[1]
+    statuses, output = containers.install("c", "--no-default")
+    assert (statuses, "name a version in the recipe's dynamo.source.pypi" in output) == ([1], True)
 
     statuses, output = containers.install("a", "--version=7.7")
     assert (statuses, "could not be installed" in output) == ([1], True)

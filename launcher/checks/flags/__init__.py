@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
+from launcher.checks.flags.added import added_flags
 from launcher.checks.flags.catalogue import ROUTERS, Flag, Release, bits_of, image_of, shipped
+from launcher.checks.flags.dynamo import without_server, worker_release
 from launcher.compiler.build import Build
 from launcher.diagnostics import Diagnostic, Severity, choose_from, nearest
 from launcher.engines.base import DP, EP, PP, TP, Engine, RoleConfig, built_in_engines
@@ -46,11 +48,14 @@ def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
     dynamo, install = role.facts.under_dynamo, role.facts.recipe.dynamo
     # No catalogue has the flags of a Dynamo that is not a release.
     is_open = dynamo and install.install and (install.ref or install.source.wheel)
+    worker = worker_release(role, release)
+    parsed = release._replace(catalogue=without_server(release.catalogue)) if worker else release
     for setting in role.written:
         value = setting.value
         if value is None or value is False:
             continue
-        finding = _judge(role.engine, release, dynamo, setting.key, words_of(value))
+        finding = _judge(role.engine, parsed, dynamo, setting.key, words_of(value))
+        finding = _in_worker(release, worker, setting.key, finding) if worker else finding
         if finding and finding.code == "unknown-flag" and (elsewhere := misplaced(role, setting)):
             yield elsewhere
         elif finding:
@@ -58,6 +63,30 @@ def flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
                 finding = finding._replace(severity="warning")
             message = finding.message.replace("{key}", f"{setting.key} in {role.name}", 1)
             yield role.source.say(finding.severity, finding.code, setting.path, message, finding.fix)
+    yield from added_flags(role, release)
+
+
+@lru_cache(maxsize=16384)
+def _in_worker(release: Release, worker: Release, key: str, otherwise: FlagFinding | None) -> FlagFinding | None:
+    """Judge again for Dynamo's worker, which has flags of its own by its release, and lacks the engine's server's."""
+    name, own = flag_name(key).partition(".")[0], worker.catalogue.names(worker.bits)
+    is_unknown = otherwise and otherwise.code in ("unknown-flag", "removed-flag")
+    if name in own:
+        return None if is_unknown else otherwise
+    if without_server(release.catalogue).matches(name, release.bits):
+        return otherwise
+    if found := release.catalogue.matches(name, release.bits):
+        title, instead = release.catalogue.source.title, f"dyn-{found[0].names[0]}"
+        message = f"{{key}} is a flag of {title}'s own server, but the workers run Dynamo's, which exits on it"
+        fix = f"use {instead}" if instead in own else f"remove {key}, or use another frontend.type than dynamo"
+        return FlagFinding("error", "unknown-flag", message, fix)
+    is_recorded = any(name in flag.names for flag in release.catalogue.stored.dynamo) and release.recorded
+    if is_unknown or is_recorded or name not in worker.catalogue.by_name:
+        return otherwise
+    had = worker.catalogue.versions(bits_of(worker.catalogue.by_name[name]))
+    fix = f"remove {key}, or use a release of Dynamo from {had[0]} to {had[-1]}"
+    severity: Severity = "error" if worker.stock and worker.is_exact else "warning"
+    return FlagFinding(severity, "unknown-flag", f"{{key}} is not a flag of {worker.title}", fix)
 
 
 def router_flags(build: Build) -> Iterator[Diagnostic]:

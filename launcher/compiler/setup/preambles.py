@@ -48,7 +48,8 @@ def prepare(build: Build, container: Container | None) -> tuple[tuple[Shell, ...
     version = build.site.cluster.git_http_version
     setting = ["GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=http.version", f"GIT_CONFIG_VALUE_0={version}"]
     git = ["env", *setting] if version else []
-    command = [*git, *map(str, program("install", container)), *dynamo_origin(build)]
+    fits = all(role.fits_default_dynamo for role in build.roles.values())
+    command = [*git, *map(str, program("install", container)), *(dynamo_origin(build) or ["--no-default"] * (not fits))]
     return (*steps, Shell(DYNAMO_INSTALL, shlex.join(command))), (REMAP_ROOT,)
 
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from launcher.checks.flags.catalogue import release_of
 from launcher.engines.base import RoleConfig
 from launcher.engines.interface import OUTPUT_STORE, Endpoint, ProcessBuilder, WorkerBuilder
 from launcher.engines.sglang.config import BOOTSTRAP, METRICS, SglangConfig
@@ -23,6 +24,7 @@ OUTPUT_CONFIG = f"{OUTPUT_STORE}-extra-config"
 _WRITER_BUFFER = 2 * GIB
 #: No prefill worker is back sooner.
 _SHORTEST_RESTART_SECONDS = 20
+_ADMIN_KEY = "admin-api-key"
 
 
 def launch(owner: WorkerBuilder) -> Endpoint:
@@ -37,6 +39,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     for name in ("model-path", "model", "nccl-port", *(["port"] if owner.serves_directly else [])):
         if name in role and str(role.get(name)).rstrip("/") not in (leader.model, str(http)):
             leader.overrule(role.path(name))
+    _check_profilers_key(role, owner.diagnostics)
     ours = (*OURS, *([BOOTSTRAP] if bootstrap else []), *([OUTPUT_CONFIG] if role.writes_output_store else []))
     picks_load_port = role.spec.kv_events is not False and str(role.get(_LOADS)).lower() == "auto"
     ours += (*([_LOADS] if picks_load_port else []), *(["grpc-port"] if has_sidecar else []))
@@ -74,6 +77,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         # The sidecar passes on each chunk of a stream as new tokens.
         argv += [f"--{_DELTAS}"] if has_sidecar and _DELTAS not in role else []
         argv += [f"--{METRICS}"] * role.gets_metrics
+        role.note_added(worker, [*argv, *[f"--{OUTPUT_CONFIG}"] * role.writes_output_store])
         argv += builder.role_flags(without=ours)
         if role.writes_output_store:
             settings, buffer = output_store_settings(builder)
@@ -103,6 +107,20 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         store_clients=clients,
         engine_metrics=tuple(url(worker.leader, http, page) for page in pages),
     )
+
+
+def _check_profilers_key(role: SglangConfig, diagnostics: Findings) -> None:
+    """From 1.0 on, its own server starts a profiler only for the administrator's key, and pdctl sends `api-key`."""
+    if role.facts.recipe.profiling.type not in ("nsys", "torch") or role.facts.under_dynamo or role.has_settings_file:
+        return
+    assert role.engine.flag_source
+    release = release_of(role, role.engine.flag_source, None)
+    is_recent = not release.catalogue.versions(release.bits)[0].startswith("0.")
+    if (is_recent or _ADMIN_KEY in role) and not (role.api_key and role.get(_ADMIN_KEY) == role.api_key.value):
+        message = f"{release.title} starts a profiler only for a request that has its {_ADMIN_KEY}, "
+        message += "and pdctl sends the api-key"
+        fix = f"set {_ADMIN_KEY} and api-key to the same key in every role's args"
+        diagnostics.once("error", "api-key", ("profiling", "type"), message, fix)
 
 
 def _remembers_prefill(role: SglangConfig) -> bool:

@@ -100,6 +100,7 @@ ENGINE = Engine(
         checks.token_budget,
         checks.graph_sizes,
         checks.has_connector,
+        checks.default_dynamo,
     ),
     pair_rules=(checks.same_settings, checks.same_connector, checks.handshake, attention_widths),
     assertions=ASSERTIONS,

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from launcher.checks.benchmark import must_hold
 from launcher.checks.flags.catalogue import release_of
+from launcher.checks.flags.dynamo import gets_default
 from launcher.checks.parallelism import ranks_fill_nodes
 from launcher.checks.transfer import KV_DTYPE, QUANTIZATION, SERVED_NAME, Agreement, segment_size, settings_agree
 from launcher.diagnostics import Diagnostic
@@ -128,6 +129,19 @@ def has_connector(role: VllmConfig) -> Iterator[Diagnostic]:
         message = f"{role.name} has no KV connector, so no KV cache can move from prefill to decode"
         where = role.path("connector") if "connector" in role else ("engine", "connector")
         yield role.source.warning("connector", where, message, "set connector: nixl, or write kv-transfer-config")
+
+
+def default_dynamo(role: VllmConfig) -> Iterator[Diagnostic]:
+    assert role.engine.flag_source
+    if not role.fits_default_dynamo and gets_default(role, role.engine.flag_source):
+        # Few recipes come this far, and the installer's imports would slow every dry run.
+        from launcher.programs.setup.install import DEFAULT_VERSION
+
+        message = f"the recipe names no version of Dynamo, so the job would install {DEFAULT_VERSION}, "
+        message += "which refuses the flags that pdctl gives vLLM's workers"
+        key = role.source.spell(("dynamo", "source", "pypi"))
+        fix = f"set {key} to a release of Dynamo that supports the image's vLLM"
+        yield role.source.error("old-dynamo", ("model", "container"), message, fix)
 
 
 def same_settings(prefill: VllmConfig, decode: VllmConfig) -> Iterator[Diagnostic]:

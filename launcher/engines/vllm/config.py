@@ -12,6 +12,7 @@ from launcher.values import replace
 
 PREFILL_CP = "prefill-context-parallel-size"
 TRANSFER_CONFIG = "kv-transfer-config"
+BOOTSTRAP_PORT = "VLLM_MOONCAKE_BOOTSTRAP_PORT"
 #: The short names that `connector` takes.
 CONNECTORS: dict[str, dict[str, str]] = {
     "nixl": {"kv_connector": "NixlConnector"},
@@ -32,6 +33,9 @@ class VllmConfig(RoleConfig):
         PREFILL_CP: ("pcp",),
         "max-model-len": (),
         "gpu-memory-utilization": (),
+        "no-enable-prefix-caching": ("disable-prefix-caching",),
+        "no-enable-chunked-prefill": ("disable-chunked-prefill",),
+        "no-disable-hybrid-kv-cache-manager": ("enable-hybrid-kv-cache-manager",),
     }
     rank_factors = (TP, PP, DP, PREFILL_CP)
     context_flag = "max-model-len"
@@ -42,13 +46,18 @@ class VllmConfig(RoleConfig):
     model_override_flags = ("hf-overrides",)
     count_flags = ("block-size", "max-num-seqs")
     address_flags = {"kv-events-config": KV_EVENTS_PORT, "master-port": r"^(\d{1,5})$"}
-    port_variables = ("VLLM_NIXL_SIDE_CHANNEL_PORT", "DYN_VLLM_KV_EVENT_PORT", "VLLM_MOONCAKE_BOOTSTRAP_PORT")
+    port_variables = ("VLLM_NIXL_SIDE_CHANNEL_PORT", "DYN_VLLM_KV_EVENT_PORT", BOOTSTRAP_PORT)
     store_flag = TRANSFER_CONFIG
     how_to_use_store = f"add MooncakeStoreConnector to {TRANSFER_CONFIG}"
+    ways_without = {
+        "device-ids": "set engine.set_visible_devices: true",
+        "grpc-port": "run the workers with no sidecar",
+        "profiler-config": "remove profiling",
+    }
 
     def long_name(self, name: str) -> str:
         # vLLM has `-dp` and the other short names only with one dash, and refuses `--dp`.
-        return next((usual for usual, short in self.spellings.items() if name in short), name)
+        return next((usual for usual, others in self.spellings.items() if name in others and len(name) <= 3), name)
 
     @property
     def caches_prefixes(self) -> bool:
@@ -116,6 +125,16 @@ class VllmConfig(RoleConfig):
         """Only under Dynamo does pdctl turn `connector` into a flag."""
         is_passed = self.facts.under_dynamo and str(self.spec.args.get("connector", self.connector)).lower()
         return any(name.startswith(TRANSFER_CONFIG) for name in self.passed) or is_passed not in _NO_CONNECTOR
+
+    @property
+    def has_fixed_id(self) -> bool:
+        """Otherwise vLLM draws a new `engine_id` at each start."""
+        return f"{TRANSFER_CONFIG}.engine_id" in self or any(config.get("engine_id") for config in self.connectors)
+
+    @property
+    def fits_default_dynamo(self) -> bool:
+        """It refuses `--disaggregation-mode`, `--kv-transfer-config` and `--headless`, and has no sidecar."""
+        return self.name == "agg" and self.nodes == 1 and not self.has_connector and self.runs_dynamos_worker
 
     def setting(self, name: str) -> Written | None:
         if name == "@connector":

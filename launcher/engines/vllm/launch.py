@@ -6,11 +6,14 @@ headless.
 """
 
 import json
+from collections.abc import Sequence
 
+from launcher.checks.flags.added import is_known_to_have
+from launcher.checks.flags.dynamo import version_of
 from launcher.diagnostics import choose_from
 from launcher.engines.base import DP, RoleConfig
 from launcher.engines.interface import PORT_CYCLE, Endpoint, ProcessBuilder, Server, WorkerBuilder
-from launcher.engines.vllm.config import CONNECTORS
+from launcher.engines.vllm.config import BOOTSTRAP_PORT, CONNECTORS, TRANSFER_CONFIG
 from launcher.holes import Ref, Text, ip, url
 from launcher.plan import File, Slot, Worker
 from launcher.recipe.flags import options
@@ -23,6 +26,7 @@ _DP_FLAGS = tuple(
     f"data-parallel-{x}" for x in ("size-local", "start-rank", "rank", "address", "rpc-port", "hybrid-lb")
 )
 _PORTS_APART = 50
+_MOONCAKE_PORT = 8998
 _LMCACHE_CONNECTOR = "lmcache.integration.vllm.lmcache_mp_connector"
 
 
@@ -51,6 +55,12 @@ def launch(owner: WorkerBuilder) -> Endpoint:
     # Each rank listens on the side channel's port plus its data-parallel rank.
     first_channel = 5400 + owner.count("NIXL", step=size if size > 1 else len(group)) % PORT_CYCLE
     channels: dict[int, Text] = {}
+    bootstraps = _bootstrap_ports(group, balanced)
+    # Beside a mask, vLLM would read `--device-ids` as places in it.
+    names_gpus = "device-ids" in role or is_known_to_have(role, "device-ids")
+    masks_gpus = engine.set_visible_devices or has_sidecar or not names_gpus
+    # Decode shakes hands once with each `engine_id`, and would go on sending to a restarted prefill's old ports.
+    is_tied = worker.role == "decode" and any(endpoint.has_fixed_id for endpoint in owner.earlier)
     processes, files, clients = [], list[File](), {}
     for builder in group:
         node = builder.slot.node
@@ -64,7 +74,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if has_sidecar:
             place |= _for_sidecar(builder, http, size, balanced)
         store = builder.store_config(always=True, own_files=files)
-        env = dict(store.env)
+        env = dict(store.env) | ({BOOTSTRAP_PORT: bootstraps[builder.rank]} if bootstraps else {})
         files += store.files
         if store.settings and role.uses_store:
             clients[builder.name] = store.settings
@@ -79,15 +89,17 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         if len(worker.slots) == 1:
             forced["VLLM_PORT"] = builder.port(20000 + _PORTS_APART * builder.serial, "vLLM", _PORTS_APART)
         probes = [Probe("http", url(node, http, "/health"), 200)] if http and not dynamo else []
-        argv = _command(builder, place, http, events, first_rank + local)
-        process = builder.process(argv, env, probes, mask_gpus=engine.set_visible_devices or has_sidecar, forced=forced)
+        argv = _command(builder, place, http, events, first_rank + local, masks_gpus)
+        process = builder.process(argv, env, probes, mask_gpus=masks_gpus, forced=forced)
+        process = replace(process, restarts_with="prefill") if is_tied else process
         if grpc := place.get("grpc-port"):
             flags = options({"disaggregation-mode": owner.disaggregation_mode})
             flags += ["--component", "prefill"] if worker.role == "prefill" else []
             process = builder.with_sidecar(process, "dynamo.vllm.sidecar", grpc, flags)
         processes.append(process if "VLLM_PORT" in forced else replace(process, unset=("VLLM_PORT",)))
+    told = bootstraps or [channels[builder.slot.node] for builder in group if picks_ranks]
     servers = [
-        Server(b.slot.node, ports[b.rank], channels[b.slot.node] if picks_ranks and worker.role == "prefill" else None)
+        Server(b.slot.node, ports[b.rank], told[b.rank] if told and worker.role == "prefill" else None)
         for b in ([] if dynamo else serving)
     ]
     return Endpoint(
@@ -101,7 +113,23 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         store_clients=clients,
         more_servers=tuple(servers[1:]),
         ranks_of_a_server=local if balanced else size,
+        has_fixed_id=worker.role == "prefill" and role.has_fixed_id,
     )
+
+
+def _bootstrap_ports(group: Sequence[ProcessBuilder], balanced: bool) -> list[Text]:
+    """Return the port of MooncakeConnector's server for each process. A headless one registers with its leader's."""
+    role = group[0].role
+    kinds = {
+        str(config.get("kv_role")) for config in role.connectors if config.get("kv_connector") == "MooncakeConnector"
+    }
+    if kinds <= {"kv_consumer"}:
+        return []
+    if role.count_in(BOOTSTRAP_PORT):
+        return [role.env[BOOTSTRAP_PORT].value] * len(group)
+    if balanced:
+        return [builder.port(_MOONCAKE_PORT, "bootstrap") for builder in group]
+    return [group[0].port(_MOONCAKE_PORT, "bootstrap")] * len(group)
 
 
 def _refuse_other_layouts(role: RoleConfig, user: str, can_place_replicas: bool) -> None:
@@ -151,7 +179,12 @@ def _place(builder: ProcessBuilder, count: int, local: int, per_replica: bool) -
 
 
 def _command(
-    builder: ProcessBuilder, place: dict[str, Text | None], http: Text | None, events: Text, publishers: int
+    builder: ProcessBuilder,
+    place: dict[str, Text | None],
+    http: Text | None,
+    events: Text,
+    publishers: int,
+    masks_gpus: bool,
 ) -> list[Text]:
     role, engine, model = builder.role, builder.role.engine_spec, builder.model
     defaults: dict[str, Text | None] = {"served-model-name": builder.owner.served_name}
@@ -177,18 +210,36 @@ def _command(
             "request-plane": role.facts.recipe.dynamo.request_plane,
             "dump-config-to": builder.config_dump,
         }
-    if not (engine.set_visible_devices or has_sidecar):
+        if version_of(role).text.startswith("0."):
+            argv += _for_dynamo_0(role, defaults)
+    if not masks_gpus:
         defaults["device-ids"] = ",".join(map(str, builder.slot.gpus))
     if role.spec.kv_events is not False:
         defaults["kv-events-config"] = builder.kv_events(events, publishers, enable_kv_cache_events=True)
     defaults |= builder.profiler.flags
     argv += options(defaults, unless=role)
     argv += [word for word in options(place) if word != ""]
+    # The Rust program has a parser of its own.
+    role.note_added(builder.worker, () if str(argv[0]).endswith("vllm-rs") else argv)
     for name in ours:
         if name != "connector" and name in role and not (place.get(name) == "" and role.get(name) is True):
             builder.overrule(role.path(name))
     # A headless process has no API servers, and refuses a count of them.
     return argv + builder.role_flags(without=[*ours, *(["api-server-count"] if place.get("headless") == "" else [])])
+
+
+def _for_dynamo_0(role: RoleConfig, defaults: dict[str, Text | None]) -> list[str]:
+    """Take from `defaults` what Dynamo refuses before 1.0, and return its own words for that."""
+    mode = defaults.pop("disaggregation-mode")
+    words = [f"--is-{mode}-worker"] if mode and f"is-{mode}-worker" not in role else []
+    # It sets up NIXL by itself, and refuses `--kv-transfer-config` unless it is told not to.
+    if (
+        str(role.spec.args.get("connector", role.engine_spec.connector)).lower() == "nixl"
+        and TRANSFER_CONFIG not in role
+    ):
+        del defaults[TRANSFER_CONFIG]
+        return words
+    return [*words, "--connector", "none"]
 
 
 def _connector(builder: ProcessBuilder) -> str | None:

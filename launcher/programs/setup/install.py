@@ -36,6 +36,7 @@ def main(argv: list[str]) -> int:
     for name in ("version", "wheel", "git", "rev"):
         parser.add_argument(f"--{name}")
     parser.add_argument("--patch", action="append", default=[], help="a line that replaces a crate's in Cargo.toml")
+    parser.add_argument("--no-default", action="store_true", help="the workers cannot start with the default release")
     parser.add_argument("--cache", type=Path, default=Path("/configs/dynamo-wheels"))
     parser.add_argument("--staged", type=Path, default=Path("/srtctl-wheels"))
     about = "where a job keeps --rev's commit"
@@ -63,6 +64,9 @@ def _release(args: argparse.Namespace) -> None:
     if all(version and wanted in (None, version) for version in present):
         print(f"pdctl: the image has Dynamo {present[1]}")
         return
+    if args.no_default and not wanted:
+        reason = f"the image has none, and the default, {DEFAULT_VERSION}, refuses the workers' flags"
+        raise ValueError(f"{reason}; name a version in the recipe's dynamo.source.pypi")
     version = wanted or DEFAULT_VERSION
     for engine, newest in () if wanted else DEFAULT_ENGINES.items():
         if is_newer(found := _installed(engine) or "", newest):

@@ -1,7 +1,7 @@
 diagnostics: ['line 4: note[engine-version]', 'line 4: note[gpu-memory]']
 plan:
-  agg-0: {run: 'vllm serve /model --host 0.0.0.0 --port 8000 --served-model-name m --device-ids 0,1,2,3 --tensor-parallel-size
-      4', HEAD_NODE_IP: <node0.ip>, VLLM_NIXL_SIDE_CHANNEL_PORT: '5400', VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>, VLLM_PORT: '20000'}
+  agg-0: {run: vllm serve /model --host 0.0.0.0 --port 8000 --served-model-name m --tensor-parallel-size 4, HEAD_NODE_IP: <node0.ip>,
+    VLLM_NIXL_SIDE_CHANNEL_PORT: '5400', VLLM_NIXL_SIDE_CHANNEL_HOST: <node0.ip>, VLLM_PORT: '20000'}
   endpoints.json: "{\n  \"version\": 1,\n  \"model\": \"m\",\n  \"router\": {\n    \"type\": \"vllm\",\n    \"url\": \"http://<node0.ip>:8000\"\
     ,\n    \"host\": \"<node0.ip>\",\n    \"port\": \"8000\"\n  },\n  \"workers\": [\n    {\n      \"name\": \"agg-0\",\n\
     \      \"role\": \"agg\",\n      \"gpus\": 4,\n      \"api\": \"native\",\n      \"url\": \"http://<node0.ip>:8000\",\n\

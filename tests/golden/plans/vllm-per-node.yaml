@@ -80,7 +80,7 @@ plan:
     node: 0
     argv: [python3, -m, dynamo.vllm, --model, /model, --served-model-name, m, --disaggregation-mode, prefill, --kv-transfer-config,
       '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}', --request-plane, tcp, --dump-config-to, /logs/<node0.host>_prefill_w0_config.json,
-      --device-ids, '0,1,2,3', --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '0', --tensor-parallel-size, '8']
+      --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '0', --tensor-parallel-size, '8']
     log: <node0.host>_prefill_w0.out
     env: {MOONCAKE_DEVICE: '<node0.rdma_devices?>', MC_GID_INDEX: '<node0.mooncake_gid_index?>', MC_IB_TC: '<node0.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node0.peermem?>', NCCL_IB_HCA: '=<node0.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node0.library_gid_index?>',
@@ -112,8 +112,7 @@ plan:
     node: 1
     argv: [python3, -m, dynamo.vllm, --model, /model, --served-model-name, m, --disaggregation-mode, prefill, --kv-transfer-config,
       '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}', --request-plane, tcp, --dump-config-to, /logs/<node1.host>_prefill_w0_config.json,
-      --device-ids, '0,1,2,3', --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '1', --headless, --tensor-parallel-size,
-      '8']
+      --master-addr, <node0.ip>, --nnodes, '2', --node-rank, '1', --headless, --tensor-parallel-size, '8']
     log: <node1.host>_prefill_w0.out
     env: {MOONCAKE_DEVICE: '<node1.rdma_devices?>', MC_GID_INDEX: '<node1.mooncake_gid_index?>', MC_IB_TC: '<node1.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node1.peermem?>', NCCL_IB_HCA: '=<node1.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node1.library_gid_index?>',
@@ -145,9 +144,9 @@ plan:
     node: 2
     argv: [python3, -m, dynamo.vllm, --model, /model, --served-model-name, m, --disaggregation-mode, decode, --kv-transfer-config,
       '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}', --request-plane, tcp, --dump-config-to, /logs/<node2.host>_decode_w0_config.json,
-      --device-ids, '0,1,2,3', --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "enable_kv_cache_events": true,
-        "endpoint": "tcp://*:5202"}', --data-parallel-size-local, '4', --data-parallel-start-rank, '0', --data-parallel-hybrid-lb,
-      --data-parallel-address, <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
+      --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "enable_kv_cache_events": true, "endpoint": "tcp://*:5202"}',
+      --data-parallel-size-local, '4', --data-parallel-start-rank, '0', --data-parallel-hybrid-lb, --data-parallel-address,
+      <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
     log: <node2.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node2.rdma_devices?>', MC_GID_INDEX: '<node2.mooncake_gid_index?>', MC_IB_TC: '<node2.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node2.peermem?>', NCCL_IB_HCA: '=<node2.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node2.library_gid_index?>',
@@ -179,9 +178,9 @@ plan:
     node: 3
     argv: [python3, -m, dynamo.vllm, --model, /model, --served-model-name, m, --disaggregation-mode, decode, --kv-transfer-config,
       '{"kv_connector": "NixlConnector", "kv_role": "kv_both"}', --request-plane, tcp, --dump-config-to, /logs/<node3.host>_decode_w0_config.json,
-      --device-ids, '0,1,2,3', --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "enable_kv_cache_events": true,
-        "endpoint": "tcp://*:5206"}', --data-parallel-size-local, '4', --data-parallel-start-rank, '4', --data-parallel-hybrid-lb,
-      --data-parallel-address, <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
+      --kv-events-config, '{"publisher": "zmq", "topic": "kv-events", "enable_kv_cache_events": true, "endpoint": "tcp://*:5206"}',
+      --data-parallel-size-local, '4', --data-parallel-start-rank, '4', --data-parallel-hybrid-lb, --data-parallel-address,
+      <node2.ip>, --data-parallel-rpc-port, '8400', --data-parallel-size, '8', --enable-expert-parallel]
     log: <node3.host>_decode_w0.out
     env: {MOONCAKE_DEVICE: '<node3.rdma_devices?>', MC_GID_INDEX: '<node3.mooncake_gid_index?>', MC_IB_TC: '<node3.traffic_class?>',
       WITH_NVIDIA_PEERMEM: '<node3.peermem?>', NCCL_IB_HCA: '=<node3.rdma_device_ports?>', NCCL_IB_GID_INDEX: '<node3.library_gid_index?>',
