@@ -12,7 +12,7 @@ from tests.support.lab import fake_image
 def test_an_images_flags_are_recorded_in_a_job(login, tmp_path):
     image = fake_image(tmp_path / "sglang.sqsh", PATH=f"{sglang.PYTHON.parent}:/usr/bin:/bin", **sglang.VARIABLES)
     (record,) = login("record-flags", image, "--json").objects
-    assert record["version"] == "0.5.21"
+    assert record["version"] == sglang.RELEASE
     assert record["flags"] > 500
 
 

@@ -43,7 +43,7 @@ def test_a_flag_that_real_sglang_refuses_costs_one_job_and_no_load(login, lab):
     assert "Load weight" not in run.log("*_agg_w0.out")
     assert "are remembered" in run.log("flag-probe-0.out"), run.story()
     refusal = login.refusal("launch", "-f", "recipe.yaml")
-    assert (refusal["code"], "the recorded SGLang 0.5.21" in refusal["message"]) == ("unknown-flag", True)
+    assert (refusal["code"], f"the recorded SGLang {sglang.RELEASE}" in refusal["message"]) == ("unknown-flag", True)
     assert flags_said(login, alone(recipe, sglang.FLAGS)) == []
     run.assert_nothing_left()
 

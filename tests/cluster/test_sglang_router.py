@@ -18,6 +18,7 @@ messages = [{"role": "user", "content": os.environ["QUESTION"]}]
 body = {"model": "gpt2", "messages": messages, "max_tokens": 6, "temperature": 0}
 url = "http://{SRT_FRONTEND_HOST}:{SRT_FRONTEND_PORT}/v1/chat/completions".format(**os.environ)
 request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+request.add_header("Authorization", "Bearer " + os.environ["OPENAI_API_KEY"])
 print(json.load(urllib.request.urlopen(request, timeout=300))["choices"][0]["message"]["content"])
 """
 PARSE = """
@@ -44,18 +45,21 @@ for module, *words in json.load(sys.stdin):
 """
 
 
-def test_the_router_serves_prefill_and_decode_and_the_profiler_writes_traces(login, lab):
+def test_the_router_serves_the_newest_sglang_and_the_profiler_writes_traces(login, lab):
     steps = {"start_step": 1, "stop_step": 2}
+    keys = {"args": {"api-key": "sesame", "admin-api-key": "sesame"}}
     variables = {"SCRIPT": ASK, "QUESTION": sglang.QUESTION}
     recipe = changed(
-        sglang.cpu_recipe(login.cwd),
-        frontend={"type": "sglang-router"},
+        sglang.cpu_recipe(login.cwd, newest=True),
+        frontend={"type": "sglang-router", "args": {"api-key": "sesame"}},
+        roles={"prefill": keys, "decode": keys},
         profiling={"type": "torch", "prefill": steps, "decode": steps},
         benchmark={"type": "custom", "command": 'python3 -c "$SCRIPT"', "env": variables},
     )
     (run,) = login.launch(recipe, "--wait", timeout=600)
 
     assert sglang.ANSWER in run.log("benchmark.out")
+    assert f"sglang-{sglang.NEWEST}/" in run.log("*_prefill_w0.out")
     assert "Prefill batch" in run.log("*_prefill_w0.out")
     assert "etcd" not in [event["process"] for event in run.events("started")]
     assert list(run.path.glob("logs/profiles/decode/*.trace.json.gz")), run.log("*_decode_w0.out")[-3000:]

@@ -59,7 +59,7 @@ def command(settings, model):
 def test_sglang_refuses_what_each_row_says_and_not_once_it_is_mended(tmp_path):
     (tmp_path / "config.json").write_text((sglang.SHIM / "tiny-qwen3-config.json").read_text())
     catalogue = shipped(ENGINE.flag_source)
-    rows = [row for row in ENGINE.assertions if (releases_with(row, catalogue) or 0) & catalogue.bit_of("0.5.21")]
+    rows = [row for row in ENGINE.assertions if (releases_with(row, catalogue) or 0) & catalogue.bit_of(sglang.RELEASE)]
     rows = [row for row in rows if not any(word in row.when for word in OUT_OF_REACH)]
     lines = [command(settings(row), tmp_path) for row in rows for settings in (breaking, mended)]
     done = subprocess.run(

@@ -44,7 +44,10 @@ def layouts(count):
         extras = [{}, {"enable-dp-lm-head": True}, {"moe-dense-tp-size": pick([1, 2, tp])}, {"attn-cp-size": 2}]
         extras += [{"moe-dp-size": 2, "attn-cp-size": pick([1, 2, 2])}]
         extras += [{"page-size": 64, "chunked-prefill-size": pick([128, 192, 768])}]
-        yield pick([1, 1, 2]), flags | pick(extras)
+        nodes, flags = pick([1, 1, 2]), flags | pick(extras)
+        # Releases differ on whether replicas, with no DP attention, count against attn-cp-size.
+        if "enable-dp-attention" in flags or flags["dp-size"] == 1 or "attn-cp-size" not in flags:
+            yield nodes, flags
 
 
 def test_parallelism_rules_agree_with_sglangs_validation(tmp_path):
@@ -101,6 +104,6 @@ def test_a_recorded_fork_is_held_to_its_own_flags(pdctl, tmp_path):
         record = json.load(file)
     catalogue = shipped(find_engine("sglang").flag_source)
     assert {name for flag in record["flags"] for name in flag["names"]} == set(
-        catalogue.names(catalogue.bit_of("0.5.21"))
+        catalogue.names(catalogue.bit_of(sglang.RELEASE))
     )
     assert any("router-mode" in flag["names"] for flag in record["dynamo"])

@@ -8,7 +8,6 @@ import random
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -224,13 +223,11 @@ def test_the_sampler_keeps_only_changes_and_survives_a_bad_source(tmp_path):
 
 
 @pytest.mark.sglang
-def test_the_deepseek_v4_template_is_sglangs():
+def test_the_deepseek_v4_template_is_vllms():
     from launcher.programs.bench.prompts import _DEEPSEEK_V4
     from tests.support import sglang
 
-    (path,) = {
-        p.resolve() for p in Path(sglang.PYTHON).parents[1].glob("lib/*/site-packages/sglang/**/encoding_dsv4.py")
-    }
+    path = min(sglang.RELEASES.glob("vllm-*/vllm/tokenizers/deepseek_v4_encoding.py"))
     script = (
         "import runpy, sys; print(ascii(runpy.run_path(sys.argv[1])['encode_messages'](eval(sys.argv[2]), 'chat')))"
     )

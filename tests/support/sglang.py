@@ -10,6 +10,11 @@ from tests.support.recipes import changed
 ENV = Path(os.environ.get("PDCTL_TEST_ENV") or Path.home() / ".cache" / "pdctl-test")
 PYTHON = ENV / "sglang" / "bin" / "python3"
 MODEL = ENV / "gpt2"
+#: The release that it has. No release of Dynamo runs beside a newer one.
+RELEASE = "0.5.23"
+#: Other releases of the engines and of Dynamo, each unpacked in a folder to put before the environment's own.
+RELEASES = ENV / "releases"
+NEWEST = "1.0.1"
 SHIM = Path(__file__).parents[1] / "lab" / "cpu-shim"
 
 VARIABLES = {
@@ -57,7 +62,7 @@ QUESTION = "The cat is called Marmalade Jones. " * 2 + "The cat is"
 ANSWER = "Marmalade Jones"
 
 
-def cpu_recipe(folder, probe_flags=False):
+def cpu_recipe(folder, probe_flags=False, newest=False):
     """Return a recipe with one prefill and one decode worker, each on its own node, in a stand-in container."""
     # The stand-in drops writes, so the image gets a mounted cache for compiled extensions.
     cache = ENV / "cache"
@@ -65,6 +70,7 @@ def cpu_recipe(folder, probe_flags=False):
     caches = {"TORCH_EXTENSIONS_DIR": "/cache/extensions"}
     own = variables() | caches
     own |= {} if probe_flags else {"PDCTL_TEST_NO_FLAG_PROBE": "1"}
+    own |= {"PYTHONPATH": f"{RELEASES / f'sglang-{NEWEST}'}:{SHIM}"} if newest else {}
     image = fake_image(folder / "sglang.sqsh", PATH=f"{PYTHON.parent}:/usr/sbin:/usr/bin:/bin", **own)
     # The lab has no default route for the programs to guess their addresses from.
     env = {
@@ -91,7 +97,8 @@ def cpu_recipe(folder, probe_flags=False):
 
 def variables():
     """Each worker would spend seconds on importing the models that no test uses."""
-    modules = ENV.glob("sglang/lib/python3.11/site-packages/sglang/srt/models/*.py")
+    homes = (ENV / "sglang/lib/python3.11/site-packages", RELEASES / f"sglang-{NEWEST}")
+    modules = (module for home in homes for module in home.glob("sglang/srt/models/*.py"))
     unused = sorted({module.stem for module in modules} - {"gpt2", "qwen3"})
     return VARIABLES | {"SGLANG_DISABLED_MODEL_ARCHS": ",".join(unused)}
 
