@@ -31,6 +31,7 @@ from launcher.jobs.addresses import addresses_of
 from launcher.jobs.find import Filter, find_job
 from launcher.jobs.job import Job as LaunchedJob
 from launcher.jobs.job import poll
+from launcher.jobs.overview import JobSummary
 from launcher.jobs.status import Status
 from launcher.jobs.watch import watch_one
 from launcher.measure.limits import STATISTICS, Limits, parse_time
@@ -356,7 +357,8 @@ class Job(submitit.Job[Status]):
         status = self._job.status()
         if status.state == "succeeded":
             return None
-        return FailedJobError("\n".join([f"job {status.job_id} {status.state}", *describe_cause(status.cause)]))
+        cause = JobSummary(self._job, status).cause
+        return FailedJobError("\n".join([f"job {status.job_id} {status.state}", *describe_cause(cause)]))
 
     def results(self) -> list[Status]:
         if error := self.exception():

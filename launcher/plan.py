@@ -354,6 +354,8 @@ class Plan(Value):
     #: As JSON: what the login node knew of the job's provenance, and the `lock` block that it was launched from.
     provenance: str = ""
     locked: str = ""
+    #: As JSON: the recipe's settings with their lines, for the advice in a cause.
+    settings: str = ""
 
     @property
     def benchmark(self) -> PlannedBenchmark:

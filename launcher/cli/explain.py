@@ -7,7 +7,6 @@ examples:
 """
 
 import argparse
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,14 @@ from typing import Any
 from launcher.cli import options
 from launcher.cli.output import Output, printable
 from launcher.diagnostics import refusal
+from launcher.recipe.lines import settings_in
+from launcher.results.causes import shown_cause
+from launcher.results.runs import Run
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.finding import Finding
 from launcher.runtime.diagnose.logscan import scan_file
+from launcher.runtime.diagnose.settings import Settings
 from launcher.runtime.events import describe_cause
-from launcher.secrets import hide, secrets_in_environment
 
 _STEP_LOG = re.compile(r"(?P<node>.+)_(?P<role>prefill|decode|agg|frontend|router|nginx)(?:_w?(?P<index>[0-9]+))?\.out")
 _CLOCK = re.compile(r"(?<![0-9:])([0-2][0-9]):([0-5][0-9]):([0-5][0-9])(?![0-9:])")
@@ -41,9 +43,6 @@ def run(args: argparse.Namespace, out: Output) -> int:
     if cause is None:
         out.say(otherwise)
         return 0
-    secrets = secrets_in_environment(os.environ)
-    cause["message"] = hide(str(cause.get("message", "")), secrets)
-    cause["evidence"] = [hide(line, secrets) for line in cause.get("evidence") or ()]
     out.either(cause, "\n".join(map(printable, describe_cause(cause))))
     return 0
 
@@ -53,15 +52,17 @@ def _find(args: argparse.Namespace) -> tuple[dict[str, Any] | None, str]:
     path = Path(args.what)
     if path.exists() and not path.is_dir():
         found = cause_in_file(path)
-        return found.to_json() if found else None, "The log shows no failure."
+        return shown_cause(found.to_json()) if found else None, "The log shows no failure."
     if not path.is_dir() or (path / "plan.json").exists():
         job = options.job_named(args, args.what)
         path = job.run.path
         if job.run.plan.exists():
             status = job.status()
-            return status.cause, f"The job has not failed: its state is {status.state}."
+            return status.cause and shown_cause(
+                status.cause, path
+            ), f"The job has not failed: its state is {status.state}."
     found = cause_in_folder(path)
-    return found.to_json() if found else None, "The logs show no failure."
+    return shown_cause(found.to_json(), path) if found else None, "The logs show no failure."
 
 
 def cause_in_file(path: Path) -> Cause | None:
@@ -100,6 +101,21 @@ def _time_of_day(finding: Finding) -> int | None:
 
 
 def _cause(path: Path, finding: Finding) -> Cause:
+    settings = _settings_beside(path)
     if step := _STEP_LOG.fullmatch(path.name):
-        return finding.cause("-".join(filter(None, (step["role"], step["index"]))), step["node"])
-    return finding.cause(None if _is_job_log(path) else path.stem)
+        role = step["role"]
+        return finding.cause(
+            "-".join(filter(None, (role, step["index"]))), step["node"], settings and settings.of(role)
+        )
+    return finding.cause(None if _is_job_log(path) else path.stem, None, settings)
+
+
+def _settings_beside(log: Path) -> Settings | None:
+    """Return those of the job whose log it is. A `config.yaml` in any other folder may be of anything."""
+    logs = log.resolve().parent
+    if logs.name != "logs" and not (logs / "config.yaml").is_file():
+        return None
+    job = Run(logs.parent, logs)
+    if job.plan and job.plan.settings:
+        return Settings.from_text(job.plan.settings)
+    return settings_in(job.loaded.source) if job.loaded and (job.metadata or logs.name == "logs") else None

@@ -109,7 +109,7 @@ def show_details(jobs: Sequence[JobSummary], out: Output, has_titles: bool = Tru
                     out.paragraph(note, "  ")
         for note in notes:
             out.paragraph(note, "  ")
-        show_cause(cause, out, "  ")
+        show_cause(cause and job.cause, out, "  ")
     if others:
         out.say()
     for (what, first), ids in others.items():

@@ -30,6 +30,12 @@ class JobSummary:
     def achievements(self) -> list[Achievement]:
         return achievements_of(self.job)
 
+    @cached_property
+    def cause(self) -> dict[str, Any] | None:
+        from launcher.results.causes import shown_cause
+
+        return self.status.cause and shown_cause(self.status.cause, self.job.run.path)
+
     @property
     def name(self) -> str:
         return self.status.name + (" (rehearsal)" if self.status.rehearsal else "")
@@ -52,7 +58,8 @@ class JobSummary:
         return "; ".join(filter(None, (*said, "" if is_said and status.warnings else status.detail)))
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self.status), "result": self.result, "results": [one.to_json() for one in self.achievements]}
+        results = [one.to_json() for one in self.achievements]
+        return {**asdict(self.status), "cause": self.cause, "result": self.result, "results": results}
 
 
 def headline(jobs: Sequence[JobSummary]) -> str:

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from launcher.measure.cache_use import CEILING, TOLD_HITS
+from launcher.measure.failed_requests import failure_keys
 
 _STATISTICS = {"mean": "avg", "median": "p50", "std": "std", "p90": "p90", "p99": "p99"}
 # What aiperf calls inter-token latency is each request's mean, which is TPOT.
@@ -37,7 +38,8 @@ def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> di
         if details.get("type") == "RequestCancellationError":
             cancelled += round(entry.get("count") or 0)
         else:
-            errors.append((f"HTTP {details['code']}: " if details.get("code") else "") + str(details.get("message")))
+            error = (f"HTTP {details['code']}: " if details.get("code") else "") + str(details.get("message"))
+            errors.append((error[:300], round(entry.get("count") or 1)))
     result: dict[str, Any] = {
         "backend": "aiperf",
         "max_concurrency": _concurrency(export.get("input_config")) if concurrency is None else concurrency,
@@ -45,7 +47,7 @@ def from_aiperf(export: Mapping[str, Any], concurrency: int | None = None) -> di
         "completed": completed,
         "failed": max(round(figure("error_request_count")) - cancelled, 0),
         "cancelled": cancelled,
-        "first_error": errors[0][:300] if errors else None,
+        **failure_keys(errors),
         "total_input_tokens": round(inputs),
         "total_output_tokens": round(figure("total_osl") or figure("output_sequence_length") * completed),
         "request_throughput": figure("request_throughput"),

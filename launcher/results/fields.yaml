@@ -196,6 +196,8 @@ lost prefixes:
 result files:
   started_at, ended_at: The measured window, in seconds since 1970.
   valid, invalid_reason: Whether it may be published, and if not, why. An invalid point is still written.
+  first_error, failure_reasons: >-
+    What the first failed request said; and the ten commonest reasons, each with its `count` and one `error` like it.
   max_failure_rate: The share of its requests that were allowed to fail. It overrides the recipe's.
   drained: >-
     Whether the workers held no more requests within 30 s of the last reply. It is null if none says how many it holds,

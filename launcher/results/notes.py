@@ -10,11 +10,12 @@ from launcher.diagnostics import plural
 from launcher.jobs.ids import id_ranges
 from launcher.measure.limits import Limits
 from launcher.results.bottleneck import Bottleneck
+from launcher.results.causes import shown_cause
 from launcher.results.collect import RunPoint
 from launcher.results.ranking import Group, Report, Y
 from launcher.results.runs import Run
 from launcher.results.settings import spelt
-from launcher.secrets import hide, secrets_in_environment
+from launcher.runtime.events import describe_settings
 
 NO_LIMITS = "No latency limit is set. Give --max-ttft 2s or --max-tpot 25ms to find the best point within yours."
 #: The figures whose spread over repeats is shown: a name, a unit, a factor and a format.
@@ -57,18 +58,20 @@ class FailedJobs(NamedTuple):
     runs: Sequence[Run]
     cause: dict[str, Any]
 
+    @property
+    def settings(self) -> list[str]:
+        return describe_settings(self.cause)
+
 
 def failures(report: Report) -> list[FailedJobs]:
     alike: dict[tuple[str, str], list[Run]] = defaultdict(list)
     for run in report.runs:
         if run.verdict[0] == "failed":
             alike[str((run.ending[1] or {}).get("kind")), str(run.verdict[1])].append(run)
-    secrets, found = secrets_in_environment(os.environ), []
+    found = []
     for runs in alike.values():
         cause = {"kind": "unknown", "message": "no cause was recorded", **(runs[0].ending[1] or {})}
-        cause["message"] = hide(str(cause["message"]), secrets)
-        cause["evidence"] = [hide(str(line), secrets) for line in cause.get("evidence") or ()]
-        found.append(FailedJobs(runs, cause))
+        found.append(FailedJobs(runs, shown_cause(cause, runs[0].job_path)))
     return found
 
 

@@ -136,12 +136,37 @@ def _words(kind: str, event: Event, cause: str | None) -> str:
 
 
 _PAST = {"succeeded": "succeeded", "failed": "failed", "cancelled": "was cancelled", "requeued": "was requeued"}
+_PHASES = {
+    "starting": "before it began to load",
+    "loading": "while loading",
+    "first_request": "at its first request",
+    "serving": "after it had served requests",
+}
+_MOST_CHANGES = 12
 
 
 def describe_cause(cause: dict[str, Any] | None) -> list[str]:
     if not cause:
         return []
     place = " on ".join(str(cause[key]) for key in ("process", "node") if cause.get(key))
+    frame = cause.get("raised_in") and f"at {cause['raised_in']}"
+    place = ", ".join(filter(None, (place, _PHASES.get(str(cause.get("phase"))), frame)))
     lines = [f"cause[{cause['kind']}]: {cause['message']}", *([f"   in: {place}"] if place else [])]
     lines += [f"   | {line}" for line in cause.get("evidence") or ()]
-    return lines + ([f"   fix: {cause['fix']}"] if cause.get("fix") else [])
+    lines += [f"   fix: {cause['fix']}"] if cause.get("fix") else []
+    return lines + [f"   {line}" for line in describe_settings(cause)]
+
+
+def describe_settings(cause: dict[str, Any]) -> list[str]:
+    """Return the recipe's lines that a cause names, and what has changed since the job last succeeded."""
+    lines = []
+    for one in cause.get("recipe") or ():
+        where = f"{one['file']}:{one['line']}" if one["line"] else "the command line"
+        lines.append(f"{where}: {one['key']} is {one['value']}")
+    if earlier := cause.get("last_success"):
+        changes = earlier["changes"]
+        lines.append(f"job {earlier['job_id']} succeeded under this name, and since then:")
+        lines += [f"  {c['what']}: {c['before']} -> {c['after']}" for c in changes[:_MOST_CHANGES]]
+        lines += [f"  and {len(changes) - _MOST_CHANGES} more, which --json lists"] * (len(changes) > _MOST_CHANGES)
+        lines += ["  nothing that is recorded has changed"] * (not changes)
+    return lines

@@ -201,6 +201,14 @@ cause:
   process, node: The process that failed first and its node, or null.
   nodes: All nodes that it concerns, such as both ends of a link.
   evidence: The lines that show it, usually from a log.
+  phase: >-
+    How far the process had come, if its log shows that: `starting` (before it began to load), `loading`,
+    `first_request` or `serving`.
+  raised_in: The last frame of its traceback, as `file:function`, or null.
+  recipe: The settings that the fix or the error names, each with its `file`, `line`, `key` and `value`.
+  last_success: >-
+    Added by `explain`, `status`, `wait` and `report` if an earlier job of that name in the same folder succeeded: its
+    `job_id`, and the `changes` since, each with `what`, `before` and `after`.
 
 reason:
   limit: A little more concurrency breaks a limit.

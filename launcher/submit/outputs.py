@@ -18,6 +18,7 @@ from launcher.measure.auto import PREDICTED_SESSIONS
 from launcher.pipeline import Topology
 from launcher.plan import ROLES, Plan, PredictedHits
 from launcher.recipe.document import Map
+from launcher.recipe.lines import settings_in
 from launcher.recipe.load import Loaded
 from launcher.recipe.source import ignore_comment
 from launcher.recipe.variants import file_suffix
@@ -88,6 +89,7 @@ def with_records(
     locked = json.dumps(topology.loaded.lock) if topology.loaded.lock else ""
     plan = replace(plan, benchmarks=tuple(benchmarks), provenance=json.dumps(record_of(topology)), locked=locked)
     plan = replace(plan, closed_to=plan.closed_to | closed_to(topology, plan, plan.job.output_root))
+    plan = replace(plan, settings=settings_in(topology.loaded.source).to_text())
     if is_request or plan.job.keep_seconds or not plan.benchmark.until:
         return replace(plan, origin=origin_of(topology, plan, carriers), stamps=stamps_of(topology, plan))
     return plan

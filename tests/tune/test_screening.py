@@ -64,11 +64,12 @@ def test_a_full_point_that_fewer_sessions_outdid_is_not_the_answer():
     assert (found.concurrency, found.reason) == (19, "collapsed")
 
 
-@given(st.floats(4, 20), st.floats(1, 9))
+@given(st.floats(4, 20), st.floats(4.1, 9))
 def test_a_screens_throughput_does_not_depend_on_where_its_waves_fall(start, seconds):
     waves = [Reply(sent, input_tokens=90, output_tokens=10, ended=sent + 4) for sent in range(0, 40, 4)] * 24
     rates = rates_within(waves, start, start + seconds)
     assert list(rates.values()) == pytest.approx([6, 60, 600])
+    assert not rates_within(waves, start, start + 3)
 
 
 def test_the_keys_of_auto_bound_it_and_screens_alone_give_no_answer():

@@ -5,9 +5,11 @@ from __future__ import annotations
 import operator
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from launcher.measure.cache_use import TIERS, TOLD_HITS
+from launcher.measure.failed_requests import failure_keys
 from launcher.measure.summary import summary
 from launcher.programs.bench.stream import Reply
 
@@ -28,7 +30,7 @@ def figures(replies: Sequence[Reply], duration: float) -> dict[str, Any]:
         "duration": duration,
         "completed": len(good),
         "failed": len(replies) - len(good),
-        "first_error": next((reply.error for reply in replies if reply.error), None),
+        **failure_keys((reply.error, 1) for reply in replies if reply.error),
         "total_input_tokens": inputs,
         "total_output_tokens": outputs,
         "request_throughput": len(good) / duration,
@@ -57,8 +59,11 @@ def figures(replies: Sequence[Reply], duration: float) -> dict[str, Any]:
 def rates_within(answered: Sequence[Reply], start: float, end: float) -> dict[str, float]:
     """Return the throughput of a short stretch. A request counts by the share of its time that lies in the stretch.
 
-    An engine ends requests in waves, so a count of those that end in a stretch may be a whole wave off.
+    An engine ends requests in waves, so a count of those that end in a stretch may be a whole wave off. But if the
+    requests outlast the stretch, their shares are those of a queue that is still growing, and nothing is returned.
     """
+    if not answered or fmean(reply.ended - reply.sent for reply in answered) > end - start:
+        return {}
     requests = inputs = outputs = 0.0
     for reply in answered:
         within = min(reply.ended, end) - max(reply.sent, start)

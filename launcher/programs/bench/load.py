@@ -189,7 +189,8 @@ def _failed_warm_up(args: argparse.Namespace, requests: list[LoadRequest], level
         message = f"at concurrency {level}, {len(failed):,} of {len(requests):,} requests of the warm-up failed"
         report("warning", f"{message} (the first: {failed[0].error})")
         return None
-    failed[0].error = f"in the warm-up, {failed[0].error}"
+    for reply in failed:
+        reply.error = f"in the warm-up, {reply.error}"
     return batch
 
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from launcher.measure.conditions import CONDITIONS_FILE, Conditions, marking_keys, stated_span
+from launcher.measure.failed_requests import spoken_reasons
 from launcher.measure.point import failure_rate, point_of, why_invalid
 from launcher.programs import ProgramError
 from launcher.programs.bench import keys
@@ -82,8 +83,8 @@ class Referee:
         result does not count, or None if their number is not known.
         """
         self._has_cancelled = has_cancelled
-        args, limit, error = self._args, self._args.max_failure_rate, str(result.get("first_error") or "")
-        first = f" (the first: {error if 'API key' in error else keys.with_advice(error)})" if error else ""
+        args, limit, error = self._args, self._args.max_failure_rate, spoken_reasons(result)
+        first = f" ({error if 'API key' in error else keys.with_advice(error)})" if error else ""
         reasons = [reason + first] if (reason := why_invalid(result, limit)) else []
         if (failed := round(result.get("failed", 0))) and not reasons:
             failures = f"{failed:,} of {round(result.get('completed', 0)) + failed:,} requests failed"

@@ -4,9 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, Literal
 
 from launcher.values import Value, replace
+
+#: How far a worker had come: it had not begun to load, was loading, was up but had served nothing, or had served.
+Phase = Literal["starting", "loading", "first_request", "serving"]
+
+
+class RecipeLine(Value):
+    file: str
+    #: None if only the command line set it.
+    line: int | None
+    key: str
+    value: str
 
 
 class Cause(Value):
@@ -19,6 +30,11 @@ class Cause(Value):
     #: All nodes that it concerns, such as both ends of a link; and those without which another attempt may succeed.
     nodes: tuple[str, ...] = ()
     blamed: tuple[str, ...] = ()
+    phase: Phase | None = None
+    #: The last frame of its traceback, as `file:function`.
+    raised_in: str | None = None
+    #: The settings that the fix or the error names.
+    recipe: tuple[RecipeLine, ...] = ()
 
     def blaming(self, nodes: Sequence[str]) -> Cause:
         fix = f"{self.fix}; or run on other nodes, with --exclude={','.join(nodes)}"
@@ -27,7 +43,7 @@ class Cause(Value):
     def to_json(self) -> dict[str, Any]:
         fields = {name: value for name, value in asdict(self).items() if name != "blamed"}
         nodes = self.nodes or (self.node.split(",") if self.node else ())
-        return {**fields, "evidence": list(self.evidence), "nodes": list(nodes)}
+        return {**fields, "evidence": list(self.evidence), "nodes": list(nodes), "recipe": list(fields["recipe"])}
 
 
 class Failure(Exception):

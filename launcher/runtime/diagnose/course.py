@@ -3,28 +3,36 @@
 #: A new run begins. A worker that is started again appends to its log.
 STARTING = (r"server_args=", r"Load weight begin", r"Initializing a V\d LLM engine", r"Starting nats-server")
 
+#: A worker is up, and waits for requests.
+READY = (r"The server is fired up", r"Application startup complete", r"Model registration succeeded")
+#: It has answered a request. One batch of prefill is less than that, since the request may have died in the next step.
+PREFILLING = r"Prefill batch[.,]"
+SERVED = (
+    r"Decode batch[.,]",
+    r"Avg generation throughput: (?!0\.0 )",
+    r'"POST /\S+ HTTP/[\d.]+" 200',
+    r"request completed.*status=\W?success",
+)
+
 #: The program has got further, so it has survived whatever it logged before.
 WORKING = (
+    *READY,
+    PREFILLING,
+    # Of servers on uvicorn only a POST counts. A health check is answered even by one whose engine has died.
+    *SERVED,
     # SGLang
     r"Load weight end",
     r"KV Cache is allocated",
     r"Capture [\w ]+graph end",
-    r"The server is fired up",
-    r"(?:Prefill|Decode) batch[.,]",
     # vLLM and TensorRT-LLM
     r"Model loading took",
     r"Graph capturing finished",
     r"Avg prompt throughput",
     r"Model init total",
     r"num_scheduled_requests",
-    # Any server on uvicorn. A health check is answered even by one whose engine has died.
-    r"Application startup complete",
-    r'"POST /\S+ HTTP/[\d.]+" 200',
     # Dynamo, NATS, etcd and the Mooncake master
-    r"request completed.*status=\W?success",
     r"Chat completions is ready",
     r"added model model_name",
-    r"Model registration succeeded",
     r"Server is ready",
     r"ready to serve client requests",
     r"Master service started",

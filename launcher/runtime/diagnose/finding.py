@@ -6,13 +6,16 @@ import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from launcher.runtime.diagnose import Cause, course
+from launcher.runtime.diagnose import Cause, RecipeLine, course
+from launcher.runtime.diagnose.advice import Scene, advise
 from launcher.runtime.diagnose.history import LAST_WORDS, LogHistory
+from launcher.runtime.diagnose.parts import within_package
 from launcher.runtime.diagnose.records import Level, LogRecord
+from launcher.runtime.diagnose.settings import Settings
 from launcher.runtime.diagnose.signature import Signature, matches
 from launcher.runtime.diagnose.signatures import SIGNATURES
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
-from launcher.values import Value
+from launcher.values import Value, replace
 
 #: Lines that are further apart than this are not about the same thing.
 _NEAR = 60
@@ -47,8 +50,10 @@ class Finding(Value):
     signature: Signature
     weight: Weight
     message: str
+    #: The signature's. `cause` adds what follows from the scene and the recipe.
     fix: str
     evidence: tuple[str, ...]
+    scene: Scene
     #: Whether the log shows that the program has died, and that it killed itself to do so.
     has_died: bool = False
     has_ended_itself: bool = False
@@ -68,8 +73,14 @@ class Finding(Value):
             return Weight.OUTLIVED, 1
         return self.weight, 0
 
-    def cause(self, process: str | None = None, node: str | None = None) -> Cause:
-        return Cause(self.signature.kind, self.message, self.fix, process, node, self.evidence)
+    def cause(self, process: str | None = None, node: str | None = None, settings: Settings | None = None) -> Cause:
+        """`settings` are those of the process's recipe, if that is known."""
+        scene, (fix, part, named) = self.scene, advise(self.signature, self.fix, self.scene, settings)
+        message = f"{self.message.rstrip('.')}, in {part}" if part else self.message
+        lines = tuple(RecipeLine(settings.file, one.line, one.key, one.value) for one in named if settings)
+        frame = within_package(scene.frames[-1]).lstrip("/") if scene.frames else None
+        cause = Cause(self.signature.kind, message, fix, process, node, self.evidence)
+        return replace(cause, phase=scene.phase, raised_in=frame, recipe=lines)
 
 
 class _Candidate(Value):
@@ -108,7 +119,8 @@ def _candidates(signature: Signature, history: LogHistory) -> Iterator[_Candidat
     seen = [current[p] for p in signature.patterns if p in current]
     direct = [r for r in seen if r.level > Level.WARNING] + [current[p] for p in signature.lasting if p in current]
     if direct:
-        own_weight = Weight.CONSEQUENCE if signature.consequence else weight
+        own_weight = Weight.OUTLIVED if signature.costs_requests else weight
+        own_weight = Weight.CONSEQUENCE if signature.consequence else own_weight
         yield _Candidate(signature, own_weight, _first(direct), (*hints, *direct))
     elif seen and (history.ending or _is_stuck(signature, history)):
         yield _Candidate(signature, Weight.WARNING, _first(seen), tuple(seen))
@@ -161,8 +173,14 @@ def _unrecognised(history: LogHistory, known: Sequence[_Candidate]) -> Iterator[
 
 def _finding(best: _Candidate, history: LogHistory) -> Finding:
     signature, record = best.signature, best.record
+    around = history.surroundings
+    phase = around.phase_at(record)
+    if signature.only_before_ready and phase in ("first_request", "serving"):
+        signature = UNKNOWN
     message, fix = signature.message, signature.fix
-    records = [record, *sorted(best.others, key=lambda other: other.place)]
+    # Of a failure that says little, the lines before may say more.
+    before = around.complaints_before(record) if signature.consequence else []
+    records = [record, *sorted(best.others, key=lambda other: other.place), *before]
     if signature is UNKNOWN:
         message = _shortened(record.message or record.text)
     has_ended_itself = any(pattern in history.current for pattern in course.ENDING_ITSELF)
@@ -181,7 +199,9 @@ def _finding(best: _Candidate, history: LogHistory) -> Finding:
     kept = [r for r in dict.fromkeys(records) if by_message[r.message] == r][:4]
     evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
     has_died = bool(history.ending) or record.level is Level.FATAL
-    return Finding(signature, best.weight, message, fix, evidence, has_died, has_ended_itself)
+    suggestions = tuple(dict.fromkeys(around.suggestions_at(record)))[:2]
+    scene = Scene(tuple(one.message for one in (record, *before)), record.frames, suggestions, phase)
+    return Finding(signature, best.weight, message, fix, evidence, scene, has_died, has_ended_itself)
 
 
 def _first(records: Sequence[LogRecord]) -> LogRecord:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 from launcher.runtime.diagnose import course
 from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.signatures import SIGNATURES
+from launcher.runtime.diagnose.surroundings import COMPLAINT, Surroundings
 from launcher.values import replace
 
 _FAILURES = frozenset(p for s in SIGNATURES for p in (*s.patterns, *s.lasting))
@@ -27,8 +28,6 @@ PATTERNS = SIGNATURE_PATTERNS.union(
     *(course.QUOTING, course.HARMLESS, course.RECOVERING),
 )
 
-#: A line with no level that sounds like an error.
-_COMPLAINT = re.compile(r"(?i)\b(?:error|failed|cannot|unable to|could not|denied|no such|not found|invalid)\b")
 #: A line with one of these is no sign that a program is well, though its level is INFO.
 _WINDING_DOWN = re.compile(r"(?i)shut|exit|stop|terminat|closing|cleanup|dropp")
 
@@ -60,6 +59,7 @@ class LogHistory:
         self.retries: Counter[str] = Counter()
         self.retried_at = 0
         self.has_worked = self._is_stopping = self._is_closing = False
+        self.surroundings = Surroundings()
 
     def add(self, record: LogRecord, found: Collection[str]) -> None:
         """Take the next record, with those of PATTERNS that it matches."""
@@ -70,6 +70,7 @@ class LogHistory:
         self.end = record.place
         if has(course.STARTING):
             self._is_stopping = self._is_closing = False
+            self.surroundings.add(record, found)
         if has(course.QUOTING):
             return
         if has(course.STOPPING):
@@ -82,6 +83,7 @@ class LogHistory:
         if self._is_stopping:
             self._note(record, _BEYOND_A_STOP.intersection(found))
             return
+        self.surroundings.add(record, found)
         if has(course.WORKING) and record.level <= Level.UNSTATED:
             self._survive()
         for pattern in _CLEARING.intersection(found):
@@ -118,7 +120,7 @@ class LogHistory:
         elif record.level is Level.ERROR and not self._is_closing:
             self.errors = [record] if self.calm else [*self.errors, record][:_MOST_ERRORS]
             self.errors_end, self.calm = record.place, 0
-        elif record.level is Level.ERROR or (record.level is Level.UNSTATED and _COMPLAINT.search(record.message)):
+        elif record.level is Level.ERROR or (record.level is Level.UNSTATED and COMPLAINT.search(record.message)):
             # Healthy programs log these too, so one counts only if the program dies, and has logged no better.
             if not self.errors or (self.calm and record.place > self.errors_end + LAST_WORDS):
                 self.errors, self.errors_end, self.calm = [record], record.place, 1

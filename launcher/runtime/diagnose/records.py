@@ -140,6 +140,8 @@ class LogRecord(Value):
     thread: str = ""
     #: Of a traceback, each as `file:function`. The last one raised the exception.
     frames: tuple[str, ...] = ()
+    #: The number of its traceback's first line.
+    began: int = 0
 
 
 def read_records(lines: Iterable[tuple[int, str]]) -> Iterator[LogRecord]:
@@ -257,7 +259,7 @@ class _Reader:
             # With no words of its own, the condition is all that it says.
             said = f": {self._source}"
             record = replace(record, message=record.message + said, text=record.text + said)
-        self._open, self._frames = None, []
+        began, self._open, self._frames = (self._open or record).place, None, []
         # What was said of a fatal exception holds for those that are chained to it, and for the other ranks'.
         self._foretold = (level, record.place) if level is Level.FATAL else None
-        return replace(record, level=level, frames=frames)
+        return replace(record, level=level, frames=frames, began=began)

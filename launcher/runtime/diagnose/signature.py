@@ -44,6 +44,14 @@ class Signature(Value):
     may_be_effect: bool = False
     #: These lines do not count once the program has been seen to work.
     only_at_start: bool = False
+    #: These lines do not count once the program has been up for requests. Its exception is then an unknown one.
+    only_before_ready: bool = False
+    #: Only single requests fail of this, so it explains no crash.
+    costs_requests: bool = False
+    #: Whether it helps to turn off the part of the engine that the frames, or the lines before, point to.
+    depends_on_part: bool = False
+    #: Whether the fix lies in the workers' settings, whichever process shows these lines.
+    concerns_workers: bool = False
     #: These lines always follow another failure, so they are named only if that one is not found.
     consequence: bool = False
 

@@ -8,6 +8,7 @@ frozen, silent or stalled, and looks at them and at the other logs before it set
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import os
 import time
@@ -18,7 +19,8 @@ from typing import Any
 from launcher.plan import Watch
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.finding import Finding, Weight
-from launcher.runtime.diagnose.logscan import scan_file
+from launcher.runtime.diagnose.logscan import scan, scan_file
+from launcher.runtime.diagnose.settings import Settings
 from launcher.runtime.diagnose.signatures import BY_KIND
 from launcher.runtime.supervise.child import Child
 from launcher.values import Value, replace
@@ -89,9 +91,14 @@ def likeliest(suspects: Iterable[Suspect]) -> Suspect | None:
 
 
 def root_cause(
-    seen: Cause, failed: Child, children: Mapping[str, Child], suspects: Iterable[Suspect], output: Path
+    seen: Cause,
+    failed: Child,
+    children: Mapping[str, Child],
+    suspects: Iterable[Suspect],
+    output: Path,
+    settings: str = "",
 ) -> Cause:
-    """Return the cause behind `seen`, which is how `failed` was seen to fail."""
+    """Return the cause behind `seen`, which is how `failed` was seen to fail. `settings` are the Plan's."""
     if is_full(output):
         return replace(disk_full(output), evidence=(seen.message,))
     if seen.kind in SUSPICIONS:
@@ -107,17 +114,19 @@ def root_cause(
     if failed.reported and failed.reported.kind not in ("invalid_benchmark", "not_serving"):
         return failed.reported
     if own and own.is_cause and own.weight <= Weight.GENERAL and not own.signature.may_be_effect:
-        return _explained(own, failed, seen, failed)
+        return _explained(own, failed, seen, failed, settings)
     if suspect and not killed and not (own and own.weight is Weight.EXCEPTION and own.has_ended_itself):
         return replace(suspect.cause(children[suspect.culprit]), evidence=(f"then {seen.message}",))
     found = [(own, failed)] if own and _adds_to(own, seen, failed) else []
     # A worker that exited with no error in its log was killed from outside, so other logs are not searched.
     if own or not failed.process.worker or seen.kind != "process_exited":
         found += _in_other_logs(failed, children)
+    if answer := failed.reported and _in_answers(failed.reported):
+        found.append((answer, failed))
     if found:
         finding, child = min(found, key=lambda entry: entry[0].standing)
         if finding.is_cause or child is not failed or not failed.reported:
-            return _explained(finding, child, seen, failed)
+            return _explained(finding, child, seen, failed, settings)
     return failed.reported or seen
 
 
@@ -139,6 +148,12 @@ def _in_other_logs(failed: Child, children: Mapping[str, Child]) -> Iterator[tup
             yield found, other
             if found.standing[0] is Weight.SPECIFIC:
                 return
+
+
+def _in_answers(reported: Cause) -> Finding | None:
+    """A client's evidence quotes what the server said to the requests that failed."""
+    finding = scan(io.BytesIO("\n".join(reported.evidence).encode("utf-8", "replace")))
+    return finding if finding and finding.signature.costs_requests else None
 
 
 def is_full(directory: Path) -> bool:
@@ -164,16 +179,18 @@ def _finding(child: Child) -> Finding | None:
     return None
 
 
-def _explained(finding: Finding, child: Child, seen: Cause, failed: Child) -> Cause:
+def _explained(finding: Finding, child: Child, seen: Cause, failed: Child, settings: str) -> Cause:
     """Return what `child`'s log shows, with how `failed` was seen to fail."""
-    cause, how = finding.cause(child.name, child.node), seen.message
+    known = Settings.from_text(settings)
+    cause = finding.cause(child.name, child.node, known and known.of(child.process.role))
+    how = (failed.reported if finding.signature.costs_requests and failed.reported else seen).message
     if seen.kind == "fatal_log_line" and (child is not failed or finding.has_died):
         how = f"{failed.name} logged a fatal error"
     elif child is failed and finding.has_ended_itself and failed.handle.returncode in (-9, 137):
         how = f"{failed.name} then ended itself"
-    if cause.fix == BY_KIND["unknown"].fix:
-        cause = replace(cause, fix=f"read {os.path.normpath(f'logs/{child.process.log}')} around these lines")
-    return replace(cause, message=f"{cause.message} ({how})")
+    log = os.path.normpath(f"logs/{child.process.log}")
+    fix = cause.fix.replace(BY_KIND["unknown"].fix, f"read {log} around these lines")
+    return replace(cause, message=f"{cause.message} ({how})", fix=fix)
 
 
 class Suspects:

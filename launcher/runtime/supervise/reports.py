@@ -27,8 +27,8 @@ class Reports:
         event, culprit = report["event"], self._children.get(report.get("culprit", ""), child)
         if event == "cause":
             words = (report["kind"], report["message"], report.get("fix", ""), culprit.name)
-            lists = (tuple(report.get(key, ())) for key in ("evidence", "nodes", "blamed"))
-            child.reported = Cause(*words, report.get("node") or culprit.node, *lists)
+            evidence, nodes, blamed = (tuple(report.get(key, ())) for key in ("evidence", "nodes", "blamed"))
+            child.reported = Cause(*words, report.get("node") or culprit.node, evidence, nodes, blamed)
         elif event == "setting":
             if self.link_settings.take(report, child, self._children.values()):
                 self._record.add("warning", message=report["message"], kind="fabric_setting", process=child.name)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from launcher.runtime.diagnose import Cause
 from launcher.runtime.diagnose.signature import Signature
-from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, slurm, software, transports
+from launcher.runtime.diagnose.signatures import effects, gpus, limits, rdma, requests, slurm, software, transports
 
-_SUBJECTS = (slurm, rdma, gpus, limits, transports, software, effects)
+_SUBJECTS = (slurm, rdma, gpus, limits, transports, requests, software, effects)
 SIGNATURES: tuple[Signature, ...] = tuple(signature for subject in _SUBJECTS for signature in subject.SIGNATURES)
 
 #: The first signature of each kind.

@@ -53,6 +53,7 @@ SIGNATURES = (
                 "or raise SGLANG_DISAGGREGATION_WAITING_TIMEOUT on decode",
             ),
         ),
+        depends_on_part=True,
         consequence=True,
     ),
     Signature(

@@ -63,6 +63,13 @@ def _sizes(pattern: str, text: str) -> list[float]:
 
 
 SIGNATURES = (
+    # NCCL calls this `out of memory`, but it is the switches' multicast groups that have run out.
+    Signature(
+        "nvls_unavailable",
+        "NCCL could not set up NVLink SHARP",
+        "set NCCL_NVLS_ENABLE=0; or have the site look at the Fabric Manager",
+        (r"nvls\.cc:\d+ .*NCCL WARN (?:Cuda failure|Failed)", r"Failed to bind NVLink SHARP"),
+    ),
     Signature(
         "gpu_memory_exhausted",
         "a GPU ran out of memory",

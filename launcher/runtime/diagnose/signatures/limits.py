@@ -21,7 +21,7 @@ SIGNATURES = (
     Signature(
         "host_memory_exhausted",
         "the node ran out of host memory",
-        'lower hicache-size (it is per rank) or the Mooncake segments, and set sbatch_directives.mem: "0"',
+        'lower hicache-size (it is per rank) or the Mooncake segments; and set sbatch_directives.mem: "0"',
         patterns=(
             r"Not enough host memory (?!for request)",
             r"host memory exhausted",
@@ -39,7 +39,7 @@ SIGNATURES = (
         ),
         lasting=(r"(?<!cgroup )Out of memory: Killed process",),
         advice=(
-            (r"mmap failed \(hugepage=yes", "reserve more huge pages on the node, or unset MC_STORE_USE_HUGEPAGE"),
+            (r"mmap failed \(hugepage=yes", "reserve more huge pages on the node; or unset MC_STORE_USE_HUGEPAGE"),
             (r"check that /dev/shm", _SHARED_MEMORY),
             (r"creating shared memory segment", _SHARED_MEMORY),
         ),
@@ -73,7 +73,7 @@ SIGNATURES = (
     Signature(
         "read_only_container",
         "the process cannot write where it needs to: the file system is read-only",
-        "remove container-readonly from srun_options, or mount a writable folder at the path in the evidence; "
+        "remove container-readonly from srun_options; or mount a writable folder at the path in the evidence; "
         "a launcher other than pdctl must give srun --container-writable",
         patterns=(r"Read-only file system",),
         symptoms=(r"Error adding model from discovery",),

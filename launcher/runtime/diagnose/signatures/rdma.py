@@ -30,8 +30,8 @@ _NOT_REGISTERED = (
 _GID = (
     "wrong_gid",
     "the RDMA GID in use does not exist on this node, or does not route to its peer",
-    "unset MC_GID_INDEX, NCCL_IB_GID_INDEX and UCX_IB_GID_INDEX, "
-    "or set them to @fabric.rdma-gid-index (pdctl doctor shows the right index)",
+    "unset MC_GID_INDEX, NCCL_IB_GID_INDEX and UCX_IB_GID_INDEX, or give them @fabric.rdma-gid-index; "
+    "pdctl doctor --links shows the right index, and whether it routes",
 )
 _PATH = (
     "rdma_path_unreachable",
@@ -100,7 +100,7 @@ SIGNATURES = (
     Signature(
         "gpudirect_unavailable",
         "GPU memory could not be registered for RDMA",
-        "load nvidia_peermem on the nodes, or set WITH_NVIDIA_PEERMEM=0 to use DMA-BUF",
+        "load nvidia_peermem on the nodes; or set WITH_NVIDIA_PEERMEM=0 to use DMA-BUF",
         patterns=(
             r"Failed to register (?:local )?memory.*Bad address",
             r"ibv_reg_\w+.* failed.*Bad address",
@@ -149,7 +149,7 @@ SIGNATURES = (
     Signature(
         _PATH[0],
         "the peer refuses RDMA packets of this size, as it does when the two nodes' MTUs differ",
-        "give the fabric's interfaces one MTU, or set MC_MTU=1024 for every role and store",
+        "give the fabric's interfaces one MTU; or set MC_MTU=1024 for every role and store",
         patterns=(r"Process failed for slice.*remote invalid request error",),
         symptoms=TRANSFER_FAILED,
     ),

@@ -9,6 +9,10 @@ _CONTAINER = (
     "check the image's name and the mounts' paths, and that enroot's data directory has room on that node",
 )
 _CONTAINER_ADVICE = (
+    (
+        r"--container-image is not set",
+        "a named container is only on the node and in the job that made it: give container-image beside container-name",
+    ),
     (r"No space left on device", _ROOM),
     (r"Disk quota exceeded", _ROOM),
     (r"returned error code: 40[13]", "check the image's name, and put a login in enroot's .credentials file"),

@@ -5,6 +5,7 @@ from launcher.runtime.diagnose.signature import Signature
 _ARGUMENTS = "engine_arguments", "the program refused its arguments"
 _MODEL = "model_unavailable", "the model's files cannot be read"
 _SAME_TP = "give prefill and decode the same attention TP size (tp-size, divided by dp-size with DP attention)"
+_ADJUSTED = "and look in each log for a backend that has chosen its own, as attention-backend may"
 _FRONTEND_MODEL = (
     "the frontend reads the model's tokenizer and configuration too: let it see model.path, "
     "or set HF_HOME in frontend.env to a cache that has the model"
@@ -14,7 +15,8 @@ SIGNATURES = (
     Signature(
         "prefill_decode_mismatch",
         "prefill and decode disagree on the layout of the KV cache",
-        "give both roles the same model, image, page-size, kv-cache-dtype and speculative settings",
+        "give both roles the same page-size and kv-cache-dtype; or give both roles the same speculative-algorithm; "
+        "or check that they run the same model and image, with a TP size that the engine can convert between",
         # The worker runs on, and fails each request.
         lasting=(
             r"Page size mismatch",
@@ -55,20 +57,25 @@ SIGNATURES = (
             (r"tensor parallel size \d+ is not divisible", _SAME_TP),
             (r"exceeds target token slot size", _SAME_TP),
             (r"Decode pp size", "give decode the same pp-size as prefill, or 1"),
-            (r"Page size mismatch", "set page-size to the same value on both roles"),
-            (r"dtype mismatch", "set kv-cache-dtype to the same value on both roles"),
+            (r"Page size mismatch", f"give both roles the same page-size; {_ADJUSTED}"),
+            (r"dtype mismatch", f"give both roles the same kv-cache-dtype; {_ADJUSTED}"),
         ),
+        depends_on_part=True,
     ),
     Signature(
         "slot_leak",
         "the engine leaks request slots",
-        "use SGLang 0.5.10 or newer, copy its fix of merge_batch into your fork, or set disable-overlap-schedule: true",
+        "if the image is older than SGLang 0.5.10, use a newer one or copy its fix of merge_batch into your fork; "
+        "or set disable-overlap-schedule: true",
         (r"req_to_token_pool memory leak detected",),
     ),
     Signature(
         "slot_leak",
         "the engine's count of its cache's slots does not add up",
-        "this is a bug in SGLang: try another release, or leave out HiCache or speculative decoding; "
+        # Each of these keeps slots beyond a request's own steps.
+        "this is a bug in SGLang, so try another release; or run without disaggregation-decode-enable-offload-kvcache; "
+        "or run without disaggregation-decode-enable-radix-cache; or run without enable-hierarchical-cache; "
+        "or run without speculative-algorithm; "
         "SGLANG_ENABLE_STRICT_MEM_CHECK_DURING_IDLE=0 makes it a warning",
         (r"memory leak detected!",),
     ),
@@ -143,6 +150,7 @@ SIGNATURES = (
                 "add that site-packages to PYTHONPATH, since enroot runs as you",
             ),
         ),
+        depends_on_part=True,
     ),
     Signature(
         "program_missing",
@@ -177,6 +185,7 @@ SIGNATURES = (
             r"LLM got invalid argument",
             r"Error: .*--[\w-]+.*(?:was removed|has been removed|no longer supported)",
         ),
+        only_before_ready=True,
     ),
     Signature(
         *_ARGUMENTS,
@@ -207,6 +216,7 @@ SIGNATURES = (
             ),
             (r"trust_remote_code=True", "set trust-remote-code: true, if you trust the model's code"),
         ),
+        only_before_ready=True,
         general=True,
     ),
     Signature(

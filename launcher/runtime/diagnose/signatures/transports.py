@@ -18,7 +18,8 @@ _NVSHMEM_FAILED = (
 _MASTER = (
     "mooncake_master_down",
     "nothing answers at the Mooncake master's address",
-    "declare a mooncake-master service, remove MOONCAKE_MASTER from the recipe, and read logs/mooncake_master.out",
+    "remove MOONCAKE_MASTER from the recipe; read logs/mooncake_master.out, "
+    "and if there is none, declare a service of the type `mooncake-master`",
 )
 
 
@@ -56,7 +57,7 @@ SIGNATURES = (
         symptoms=(*_NVSHMEM_FAILED, r"DeepEP.* timeout"),
         advice=(
             (r"neither nv_peer_mem", "load nvidia_peermem on the nodes: NVSHMEM skips RDMA without it"),
-            (r"ibv_modify_qp failed", "set NVSHMEM_IB_GID_INDEX to @fabric.rdma-gid-index, and check NVSHMEM_HCA_LIST"),
+            (r"ibv_modify_qp failed", "set NVSHMEM_IB_GID_INDEX to @fabric.rdma-gid-index; and check NVSHMEM_HCA_LIST"),
             (r"bootstrap\S* .*failed", "set NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME to @fabric.socket-ifname"),
             (r"same number of PEs", "give the worker the same number of GPUs on each of its nodes"),
         ),
@@ -73,8 +74,8 @@ SIGNATURES = (
     Signature(
         "ucx_no_transport",
         "UCX has no transport that reaches its peer, or that can use the GPU's memory",
-        "unset UCX_TLS and UCX_NET_DEVICES, or make them agree: rc needs RDMA devices, tcp needs an interface, "
-        "and GPU memory needs cuda_copy",
+        "unset UCX_TLS and UCX_NET_DEVICES; check that UCX has what it needs: rc needs RDMA devices, tcp needs an "
+        "interface, and GPU memory needs cuda_copy",
         patterns=(
             r"UCX +ERROR +no [\w /-]+ transport to ",
             r"no active messages transport to",
@@ -91,7 +92,7 @@ SIGNATURES = (
     Signature(
         "wrong_address",
         "a process gave its peers an address or an interface that they cannot reach",
-        "set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to @fabric.socket-ifname, "
+        "set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME to @fabric.socket-ifname; "
         "and check that all nodes reach the cluster file's network_interface",
         (
             r"connectFullMesh failed",
@@ -185,7 +186,7 @@ SIGNATURES = (
     Signature(
         "nats_payload_limit",
         "a request is larger than NATS allows a message to be",
-        "raise options.max_payload_mb of the nats service, or set dynamo.request_plane: tcp",
+        "raise options.max_payload_mb of the nats service; or set dynamo.request_plane: tcp",
         lasting=(
             r"max(?:imum)?[ _]payload[ _](?:size )?(?:exceeded|violation)",
             r"payload exceeds server max_payload",
@@ -196,7 +197,7 @@ SIGNATURES = (
     Signature(
         "discovery_unavailable",
         "Dynamo cannot reach etcd or NATS",
-        "remove ETCD_ENDPOINTS and NATS_SERVER from the recipe, read logs/infra.out, "
+        "remove ETCD_ENDPOINTS and NATS_SERVER from the recipe; read logs/infra.out, "
         "and add a nats service if Dynamo needs it",
         (
             r"Unable to create (?:a )?(?:primary )?lease",
