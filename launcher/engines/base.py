@@ -424,8 +424,8 @@ class RoleConfig(Flags, ABC):
 class Capture(Value):
     """What a worker needs in order to be profiled."""
 
-    env: Mapping[str, Text] = {}
-    flags: Mapping[str, Text] = {}
+    env: Mapping[str, Text] = field(default_factory=dict)
+    flags: Mapping[str, Text] = field(default_factory=dict)
     #: The body of the request that starts the capture, or None if the engine starts it by itself.
     request: Mapping[str, Any] | None = None
 
