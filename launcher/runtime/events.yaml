@@ -204,7 +204,7 @@ cause:
   phase: >-
     How far the process had come, if its log shows that: `starting` (before it began to load), `loading`,
     `first_request` or `serving`.
-  raised_in: The last frame of its traceback, as `file:function`, or null.
+  raised_in: The last frame of its traceback, or the last in the engine's own code, as `file:function`.
   recipe: The settings that the fix or the error names, each with its `file`, `line`, `key` and `value`.
   last_success: >-
     Added by `explain`, `status`, `wait` and `report` if an earlier job of that name in the same folder succeeded: its

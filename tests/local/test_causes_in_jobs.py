@@ -39,6 +39,26 @@ def test_the_headline_of_a_crash_is_its_exception(pdctl):
     assert log.name in of_job["fix"]
 
 
+def test_a_cause_lists_what_has_changed_since_that_name_last_succeeded(pdctl):
+    (pdctl.cwd / "engine/sglang").mkdir(parents=True)
+    (pdctl.cwd / "engine/sglang/launch_server.py").write_text("raise KeyError('no_such_kernel')")
+    (good,) = pdctl.launch(faulty_recipe(), "--local")
+    role = {"env": {"PYTHONPATH": str(pdctl.cwd / "engine")}, "args": {"attention-backend": "no_such_kernel"}}
+    recipe = changed(faulty_recipe(), roles={"agg": role})
+    (bad,) = pdctl.launch(recipe, "--local", status=1)
+    (other,) = pdctl.launch(changed(recipe, name="other"), "--local", status=1)
+
+    cause = pdctl("explain", bad.id, "--json").objects[0]
+    assert cause == pdctl("status", bad.id, "--json").objects[0]["cause"]
+    changes = {change["what"]: (change["before"], change["after"]) for change in cause["last_success"]["changes"]}
+    assert cause["last_success"]["job_id"] == good.id
+    assert changes["roles.agg.args.attention-backend"] == ("unset", "no_such_kernel")
+    (line,) = cause["recipe"]
+    assert "attention-backend" in (bad.path / "config.yaml").read_text().splitlines()[line["line"] - 1]
+    assert "unset -> no_such_kernel" in pdctl("status", bad.id).out
+    assert "last_success" not in pdctl("explain", other.id, "--json").objects[0]
+
+
 @pytest.mark.lab
 def test_what_nats_logs_of_a_long_prompt(tmp_path):
     log = tmp_path / "nats.out"

@@ -31,7 +31,7 @@ class Cause(Value):
     nodes: tuple[str, ...] = ()
     blamed: tuple[str, ...] = ()
     phase: Phase | None = None
-    #: The last frame of its traceback, as `file:function`.
+    #: The last frame of its traceback in the engine's own code, as `file:function`.
     raised_in: str | None = None
     #: The settings that the fix or the error names.
     recipe: tuple[RecipeLine, ...] = ()

@@ -14,6 +14,7 @@ from launcher.runtime.diagnose.signatures.effects import UNKNOWN
 from launcher.values import Value
 
 _MOST_PARTS = 2
+_MOST_QUOTED = 3
 _MOST_LINES = 8
 _FOLLOWED = f"the recipe already does what usually mends this, so {UNKNOWN.fix}"
 #: A module that is missing from a package that is there, or a name that its code no longer has.
@@ -43,40 +44,42 @@ class Advice(NamedTuple):
 
 def advise(signature: Signature, fix: str, scene: Scene, settings: Settings | None) -> Advice:
     """`fix` is the signature's own for this failure."""
-    parts = parts_at(scene.frames, scene.said, settings) if signature is UNKNOWN or signature.depends_on_part else []
-    if signature is not UNKNOWN:
-        # The signature says more than that a part which always runs was running.
-        parts = [part for part in parts if part.switches]
     if misfit := _dynamo_misfit(scene):
-        steps, part = [misfit], "Dynamo's worker"
-    else:
-        steps, part = (
-            list(_steps(signature, fix, scene, parts[:_MOST_PARTS], settings)),
-            parts[0].title if parts else "",
-        )
-    fix = "; or ".join(dict.fromkeys(steps))
+        return Advice(misfit, "Dynamo's worker", settings.named(["dynamo.*", "model.container"]) if settings else [])
+    parts = parts_at(scene.frames, scene.said, settings) if signature is UNKNOWN or signature.depends_on_part else []
+    # A signature says more than that a part which always runs was running.
+    parts = [part for part in parts if part.switches or signature is UNKNOWN][:_MOST_PARTS]
+    is_open = signature is UNKNOWN or (signature.general and signature.depends_on_part)
+    quoted = settings.quoted_by(scene.said[0])[:_MOST_QUOTED] if settings and is_open else []
+    # The signature of an effect, or of no known error, has the least to say.
+    first, last = ([], [fix]) if signature.consequence else ([fix], [])
+    remedies = (remedy for part in parts for remedy in part.remedies(settings))
+    steps = [*_from_the_error(signature, scene, quoted, settings), *first, *remedies]
+    steps += [*_for_any_bug(scene, bool(parts))] * (signature is UNKNOWN) + last
+    fix, title = "; or ".join(dict.fromkeys(steps)), parts[0].title if parts else ""
     if not settings:
-        return Advice(fix, part, [])
+        return Advice(fix, title, [])
     fix = settings.without_followed(fix) or _FOLLOWED
     whose = settings.of("") if "both roles" in fix or signature.concerns_workers else settings
-    return Advice(fix, part, whose.mentioned_in(" ".join((fix, *scene.said)))[:_MOST_LINES])
+    named = dict.fromkeys((*quoted, *whose.mentioned_in(" ".join((fix, *scene.said)))))
+    return Advice(fix, title, list(named)[:_MOST_LINES])
 
 
-def _steps(signature: Signature, fix: str, scene: Scene, parts: list[Part], settings: Settings | None) -> Iterator[str]:
-    is_vague = signature.consequence or signature.general
-    for sentence in scene.suggestions if is_vague else ():
+def _from_the_error(
+    signature: Signature, scene: Scene, quoted: list[Setting], settings: Settings | None
+) -> Iterator[str]:
+    for sentence in scene.suggestions if signature.consequence or signature.general else ():
         if not (settings and settings.follow(sentence)):
             yield f'do as the program says: "{sentence.replace("; ", ", ")}"'
-    if not signature.consequence:
-        yield fix
-    for part in parts:
-        yield from part.remedies(settings)
-    if signature is UNKNOWN and (engine := engine_in(scene.frames)):
-        if scene.phase == "serving" and not parts:
+    if quoted:
+        yield f"change {' or '.join(dict.fromkeys(one.name for one in quoted))}, which the error names"
+
+
+def _for_any_bug(scene: Scene, is_located: bool) -> Iterator[str]:
+    if engine := engine_in(scene.frames):
+        if scene.phase == "serving" and not is_located:
             yield "lower the concurrency, to see whether load brings it about"
         yield f"try another release of {title_of(engine)}"
-    if signature.consequence:
-        yield fix
 
 
 def _dynamo_misfit(scene: Scene) -> str | None:

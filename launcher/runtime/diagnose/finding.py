@@ -9,7 +9,7 @@ from enum import IntEnum
 from launcher.runtime.diagnose import Cause, RecipeLine, course
 from launcher.runtime.diagnose.advice import Scene, advise
 from launcher.runtime.diagnose.history import LAST_WORDS, LogHistory
-from launcher.runtime.diagnose.parts import within_package
+from launcher.runtime.diagnose.parts import last_own_frame
 from launcher.runtime.diagnose.records import Level, LogRecord
 from launcher.runtime.diagnose.settings import Settings
 from launcher.runtime.diagnose.signature import Signature, matches
@@ -78,9 +78,8 @@ class Finding(Value):
         scene, (fix, part, named) = self.scene, advise(self.signature, self.fix, self.scene, settings)
         message = f"{self.message.rstrip('.')}, in {part}" if part else self.message
         lines = tuple(RecipeLine(settings.file, one.line, one.key, one.value) for one in named if settings)
-        frame = within_package(scene.frames[-1]).lstrip("/") if scene.frames else None
         cause = Cause(self.signature.kind, message, fix, process, node, self.evidence)
-        return replace(cause, phase=scene.phase, raised_in=frame, recipe=lines)
+        return replace(cause, phase=scene.phase, raised_in=last_own_frame(scene.frames), recipe=lines)
 
 
 class _Candidate(Value):

@@ -87,7 +87,12 @@ _SGLANG = (
     Part("the balancing of experts", r"/eplb/", "enable-eplb init-expert-location ep-num-redundant-experts"),
     Part("pipeline parallelism", r"scheduler_pp_mixin", "pp-size pipeline-parallel-size"),
     Part("the memory saver", r"memory_saver", "enable-memory-saver", is_spoken=True),
-    Part("deterministic inference", r"batch_invariant", "enable-deterministic-inference rl-on-policy-target"),
+    Part(
+        "deterministic inference",
+        r"batch_invariant|deterministic.(?:inference|attention|sampling)",
+        "enable-deterministic-inference rl-on-policy-target",
+        is_spoken=True,
+    ),
     Part("the offload of weights", r"/offloader\.py", "cpu-offload-gb offload-*"),
     Part("the publisher of KV events", r"kv_events", "kv-events-config kv-events"),
     Part(
@@ -200,6 +205,12 @@ def engine_in(frames: Sequence[str]) -> str:
     return next((package for package in map(package_of, reversed(frames)) if package in _ENGINES), "")
 
 
+def last_own_frame(frames: Sequence[str]) -> str | None:
+    """Return the last one in an engine's or Dynamo's code, or else the very last."""
+    last = next(filter(package_of, reversed(frames)), frames[-1] if frames else None)
+    return last and within_package(last).lstrip("/")
+
+
 def title_of(engine: str) -> str:
     return _ENGINES.get(engine, "the engine")
 
@@ -209,7 +220,7 @@ def within_package(frame: str) -> str:
     package = package_of(frame)
     if package:
         return frame[frame.rindex(f"/{package}/") :]
-    return "/" + frame.rpartition("-packages/")[2] if "-packages/" in frame else frame[frame.rfind("/") :]
+    return "/" + frame.rpartition("-packages/")[2] if "-packages/" in frame else "/" + frame.rpartition("/")[2]
 
 
 def parts_at(frames: Sequence[str], said: Sequence[str], settings: Settings | None) -> list[Part]:
@@ -222,7 +233,7 @@ def parts_at(frames: Sequence[str], said: Sequence[str], settings: Settings | No
         return []
     table = PARTS.get(engine or (stated[0].value if stated else "sglang"), ())
     known = [part for part in table if not part.is_off(settings)]
-    switches = [_part_named_by(one) for one in settings.own if one.owner and ".args." in one.key] if settings else []
+    switches = [_part_named_by(one) for one in settings.own if one.is_of_a_program] if settings else []
     found = [part for part in known if part.is_spoken and any(matches(part.pattern, text) for text in said)]
     for frame in map(within_package, reversed(frames)):
         inside = [part for part in known if matches(part.pattern, frame)]
@@ -235,5 +246,7 @@ def _part_named_by(flag: Setting) -> Part | None:
     stem = _AFFIXES.sub("", flag.name)
     if flag.name.startswith(("disable-", "no-")) or not re.fullmatch(r"[a-z0-9]+(?:-[a-z0-9]+)+|[a-z]{7,}", stem):
         return None
-    title, pattern = f"the code for {flag.name}", _word(stem.replace("-", "_"))
+    # One word is the name of many things, unless a file's name starts with it.
+    pattern = _word(stem.replace("-", "_")) if "-" in stem else rf"\A{stem}[_.]"
+    title = f"the code for {flag.name}"
     return Part(title, pattern, flag.name) if flag.value == "true" else Part(title, pattern, choices=flag.name)

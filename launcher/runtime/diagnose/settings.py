@@ -21,6 +21,10 @@ _ASSIGNMENT = re.compile(rf"({_NAME})(?: and ({_NAME}))?(?:=|: | to )\"?([\w@/.:
 _SWITCHING_ON = re.compile(r"(?i)\b(?:enable|add|use|pass|set|try) [`'\"]?--([a-z][\w-]{1,80})[`'\"]?(?:[.,]|$| to )")
 _REMOVAL = re.compile(r"(?:remove|unset|run without) ")
 _CONNECTIVE = re.compile(r"\A(?:or|otherwise|and) ")
+#: A path, or a word with capitals, or with a digit or an underscore after a letter.
+_UNUSUAL = re.compile(r"/\w|[A-Z]{3}|[a-z][0-9_]")
+#: Errors hold these whatever has gone wrong.
+_LABELS = ("served-model-name", "model-path", "tokenizer-path", "model")
 _PAIR = ("prefill", "decode")
 
 
@@ -33,6 +37,11 @@ class Setting(NamedTuple):
     value: str
     #: None if only the command line gave it.
     line: int | None
+
+    @property
+    def is_of_a_program(self) -> bool:
+        """Whether it is a flag or a variable, which pdctl only passes on."""
+        return bool(re.search(r"\.(?:args\.|extra_args\[|env\.)|\Aenvironment\.", self.key))
 
 
 class Settings(Value):
@@ -73,6 +82,13 @@ class Settings(Value):
 
     def mentioned_in(self, text: str) -> list[Setting]:
         return self.named(dict.fromkeys(_names_in(text)))
+
+    def quoted_by(self, error: str) -> list[Setting]:
+        """Return the flags and variables that an error names, or whose value it holds if that is no ordinary word."""
+        words = set(re.findall(r"[\w/-]+", error)) | set(re.findall(r"[\w/.:-]*\w", error))
+        own = [one for one in self.own if one.is_of_a_program and one.name not in _LABELS]
+        named = self.mentioned_in(error)
+        return [one for one in own if one in named or (one.value in words and _UNUSUAL.search(one.value))]
 
     def without_followed(self, fix: str) -> str:
         left = [clause for clause in fix.split("; ") if not self.follow(clause)]

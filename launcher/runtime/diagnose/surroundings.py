@@ -66,7 +66,7 @@ class Surroundings:
         phase = next((phase for place, phase in reversed(self._phases) if place < record.place), None)
         last = next((frame for frame in reversed(record.frames) if "importlib" not in frame), "")
         is_starting = (last.endswith(":<module>") and "Import" in record.message) or "ModuleNotFound" in record.message
-        return phase or ("starting" if last and (is_starting or "args.py:" in last) else None)
+        return phase or ("starting" if last and (is_starting or re.search(r"args\.py:|/arg_", last)) else None)
 
     def complaints_before(self, record: LogRecord) -> list[LogRecord]:
         """Return those just before it, or before its traceback, the nearest first."""

@@ -9,7 +9,7 @@ from launcher.runtime.diagnose.signature import Signature
 
 _TOO_LONG = "prompt_too_long", "a request is longer than the worker takes"
 _PARAMETER = re.compile(
-    r"""(?i)(?:parameters?(?:\(s\))?|fields?|["']param\\?["']|["']loc\\?["']):? [\[(]?(?:\\?["']body\\?["'], ?)?"""
+    r"""(?i)(?:parameters?(?:\(s\))?|fields?|["']param\\?["']|["']loc\\?["']):? ?[\[(]?(?:\\?["']body\\?["'], ?)?"""
     r"""\\?[`"']([\w.]{1,60})"""
 )
 

@@ -189,7 +189,7 @@ SIGNATURES = (
     ),
     Signature(
         *_ARGUMENTS,
-        "change the settings that the evidence names: the engine does not allow these values together",
+        "look in the evidence for settings that the engine does not allow together",
         (
             r"(?:Value|Assertion|NotImplemented)Error: .*(?<![\w-])--[a-z]+-?[a-z]",
             r"Error: .*(?:are mutually exclusive|must be divisible by|is not divisible by)",
@@ -217,6 +217,7 @@ SIGNATURES = (
             (r"trust_remote_code=True", "set trust-remote-code: true, if you trust the model's code"),
         ),
         only_before_ready=True,
+        depends_on_part=True,
         general=True,
     ),
     Signature(
