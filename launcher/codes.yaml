@@ -166,7 +166,9 @@ Launching:
   drift: Something has changed since the lock file was written. As a note, it names what the lock file pins.
   identity: The image or the model is not what the recipe's `identity` says.
   fetch: An image or model could not be fetched, or Slurm refused the job for it.
-  old-dynamo: The default Dynamo 0.8.0 would be installed beside a newer engine than it was made for.
+  old-dynamo: >-
+    The default Dynamo 0.8.0 would be installed beside a newer engine than it was made for, or would refuse the flags
+    of vLLM's workers.
   rehearsal: >-
     `-f` names a rehearsal's directory, and the job would run for real.
   bad-mount: >-

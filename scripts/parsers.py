@@ -140,12 +140,6 @@ def record(engine):
     if engine == "vllm":
         from vllm.engine.arg_utils import AsyncEngineArgs, FlexibleArgumentParser
 
-        # It takes some spellings that it hides from its actions, such as --no-enable-prefix-caching.
-        actions = probe.vllm_parser()._option_string_actions
-        for flag in found["flags"]:
-            action = actions.get(f"--{flag['names'][0]}")
-            spellings = (name.lstrip("-") for name, other in actions.items() if other is action)
-            flag["names"] = list(dict.fromkeys([*flag["names"], *spellings]))
         own = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser())._option_string_actions
         names = {name for flag in found["flags"] for name in flag["names"]}
         found["server_only"] = sorted(names - {name.lstrip("-") for name in own})

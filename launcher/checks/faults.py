@@ -58,6 +58,8 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     days: tuple[date, date | None] | None = None
     #: The releases of the Dynamo whose worker runs the engine.
     dynamo: tuple[str | None, str | None] | None = None
+    #: Whether that worker can still be imported, so that asking the image does not settle it.
+    imports: bool = False
     cuda_below: str = ""
     #: Whether a model with latent attention is free of it.
     spares_mla: bool = False
@@ -193,7 +195,7 @@ def dynamo_fix(image: Image, failed: str = "") -> str:
 def known_faults(image: Image, roles: Mapping[str, RoleConfig], model: Model | None) -> Iterator[Diagnostic]:
     role = image.role
     for fault in _rows(image.source.name):
-        if fault.dynamo and image.has_tried_dynamo:
+        if fault.dynamo and image.has_tried_dynamo and not fault.imports:
             continue
         for when in fault.triggers:
             settings = meeting(role, when, fault.unless)

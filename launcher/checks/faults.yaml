@@ -24,35 +24,43 @@ faults:
     severity: error
     effect: every worker dies as it imports sglang.srt.utils.network, which SGLang does not have yet
     fixes: ["{dynamo}", "{upgrade}"]
-    source: https://pypi.org/project/ai-dynamo/1.2.1/
+    source: https://github.com/ai-dynamo/dynamo/tree/v1.2.1/components/src/dynamo/sglang
+  - engine: sglang
+    dynamo: [1.5.0, 1.6.1]
+    imports: true
+    releases: [1.0.1, null]
+    severity: error
+    effect: every worker dies once it has loaded, as it reads TokenizerManager.context_len, which SGLang has removed
+    fixes: [use an image of SGLang 0.5.23]
+    source: https://github.com/ai-dynamo/dynamo/tree/v1.6.1/components/src/dynamo/sglang
   - engine: vllm
     dynamo: [0.7.0, 0.8.1]
     releases: [0.13.0, 0.18.1]
     severity: error
     effect: every worker dies as it imports RequestPrompt, which vLLM has removed
     fixes: ["{dynamo}"]
-    source: https://pypi.org/project/ai-dynamo/0.8.1/
+    source: https://github.com/ai-dynamo/dynamo/tree/v0.8.1/components/src/dynamo/vllm
   - engine: vllm
     dynamo: [0.7.0, 1.0.2]
     releases: [0.19.0, null]
     severity: error
     effect: every worker dies as it imports vllm.inputs.data, which vLLM has removed
     fixes: ["{dynamo}"]
-    source: https://pypi.org/project/ai-dynamo/1.0.2/
+    source: https://github.com/ai-dynamo/dynamo/tree/v1.0.2/components/src/dynamo/vllm
   - engine: vllm
     dynamo: [1.1.0, 1.2.1]
     releases: [0.12.0, 0.18.1]
     severity: error
     effect: every worker dies as it imports MultiModalUUIDDict from vllm.inputs, which does not have it yet
     fixes: ["{dynamo}", "{upgrade}"]
-    source: https://pypi.org/project/ai-dynamo/1.1.1/
+    source: https://github.com/ai-dynamo/dynamo/tree/v1.1.1/components/src/dynamo/vllm
   - engine: vllm
     dynamo: [1.5.0, 1.6.1]
     releases: [0.32.0, null]
     severity: error
     effect: every worker dies as it imports get_engine_zmq_addresses from vllm.v1.engine.utils, which no longer has it
     fixes: [use an image of vLLM 0.31.0]
-    source: https://pypi.org/project/ai-dynamo/1.6.1/
+    source: https://github.com/ai-dynamo/dynamo/tree/v1.6.1/components/src/dynamo/vllm
 
   # The image's CUDA
   - engine: [sglang, vllm]
@@ -192,7 +200,6 @@ faults:
     source: https://github.com/sgl-project/sglang/pull/19002
 
 # The release of each engine that a release of Dynamo was made for, and that Dynamo's own image has, oldest first.
-# Before 1.0.0 its worker for vLLM refuses the flags that pdctl gives it.
 dynamo:
   0.8.0: {sglang: 0.5.6}
   0.8.1: {sglang: 0.5.6}

@@ -94,6 +94,8 @@ class Endpoint(Struct, frozen=True):
     engine_metrics: tuple[Text, ...] = ()
     #: Whether its peers would take it for the same process after a restart, and keep what they know of the old one.
     has_fixed_id: bool = False
+    #: The KV connector that a static router must be told of, if it is not that router's default.
+    connector: str | None = None
 
     @property
     def servers(self) -> tuple[Server, ...]:

@@ -89,7 +89,8 @@ class EngineBlock(Block, frozen=True):
     #: With data parallelism behind `dynamo` or `vllm-router`, and replicas that fit on a node: start one process for
     #: each node, or with `per_gpu` one for each replica.
     dp_launch_mode: Literal["per_node", "per_gpu"] = "per_node"
-    #: Give a worker its GPUs with `CUDA_VISIBLE_DEVICES` instead of `--device-ids`.
+    #: Always give a worker its GPUs with `CUDA_VISIBLE_DEVICES`. Otherwise `--device-ids` is used, if vLLM is known to
+    #: be 0.24 or later.
     set_visible_devices: bool = False
     #: Put both roles on one node if they fit.
     allow_prefill_decode_colocation: bool = False

@@ -44,10 +44,7 @@ def layouts(count):
         extras = [{}, {"enable-dp-lm-head": True}, {"moe-dense-tp-size": pick([1, 2, tp])}, {"attn-cp-size": 2}]
         extras += [{"moe-dp-size": 2, "attn-cp-size": pick([1, 2, 2])}]
         extras += [{"page-size": 64, "chunked-prefill-size": pick([128, 192, 768])}]
-        nodes, flags = pick([1, 1, 2]), flags | pick(extras)
-        # Releases differ on whether replicas, with no DP attention, count against attn-cp-size.
-        if "enable-dp-attention" in flags or flags["dp-size"] == 1 or "attn-cp-size" not in flags:
-            yield nodes, flags
+        yield pick([1, 1, 2]), flags | pick(extras)
 
 
 def test_parallelism_rules_agree_with_sglangs_validation(tmp_path):

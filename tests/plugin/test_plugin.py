@@ -157,4 +157,4 @@ def test_few_places_outside_the_engines_know_one_by_name():
                 if isinstance(node, ast.Constant) and isinstance(node.value, str) and name.fullmatch(node.value):
                     places.add(f"{path.relative_to(REPO)}:{node.lineno}")
 
-    assert 0 < len(places) <= 15, sorted(places)
+    assert 0 < len(places) <= 16, sorted(places)

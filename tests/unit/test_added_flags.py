@@ -173,6 +173,7 @@ def test_each_mooncake_prefill_has_a_bootstrap_port_and_the_router_is_told():
     words = argv(plan, "router-0")
     assert [words[at + 2] for at, word in enumerate(words) if word == "--prefill"] == ["8998", "8999"]
     assert "VLLM_MOONCAKE_BOOTSTRAP_PORT" not in env(plan, "decode-0")
+    assert "--kv-connector mooncake" in " ".join(map(str, next(s for s in plan.steps if s.name == "router-0").argv))
 
 
 def test_a_headless_node_has_its_leaders_bootstrap_port_and_a_replica_its_own():

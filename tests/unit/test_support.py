@@ -42,3 +42,8 @@ def test_a_whole_run_fails_for_what_pdctl_never_emitted(tmp_path, options, is_wh
         "FAILED: pdctl did not emit the code unreadable in test_it.py::test_demands",
         "FAILED: pdctl did not emit the kind made_up in any test",
     ]
+
+
+def test_no_installed_plug_in_hides_test_files(pytestconfig):
+    hiding = {hook.function.__module__ for hook in pytestconfig.hook.pytest_ignore_collect.get_hookimpls()}
+    assert all(module.startswith("_pytest.") for module in hiding), hiding

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from launcher.checks.flags.catalogue import Release, bits_of, release_of, shipped
+from launcher.checks.flags.catalogue import Release, bits_of, images_line, release_of, shipped
 from launcher.checks.flags.dynamo import shipped_worker, worker_release
 from launcher.diagnostics import Diagnostic, Severity
 from launcher.engines.base import RoleConfig
@@ -38,7 +38,7 @@ def added_flags(role: RoleConfig, release: Release) -> Iterator[Diagnostic]:
             had = shipped(source).versions(bits_of(usable))
             fix = f"use an image with {source.title} " + (f"{had[0]} to {had[-1]}" if had else f"that has --{name}")
             fix = f"{role.ways_without[name]}, or {fix}" if name in role.ways_without else fix
-            yield from _judged(role, release, name, words, _images_line(role), fix)
+            yield from _judged(role, release, name, words, images_line(role), fix)
 
 
 def _judged(
@@ -57,11 +57,7 @@ def _judged(
         yield role.source.say(severity, "bad-flag-value" if release.stock else "unknown-choice", where, message, fix)
 
 
-def _images_line(role: RoleConfig) -> Path:
-    return ("roles", role.name, "container") if role.spec.container else ("model", "container")
-
-
 def _dynamos_line(role: RoleConfig) -> Path:
     dynamo = role.facts.recipe.dynamo
     key = next((key for key in ("pypi", "wheel") if dynamo.install and getattr(dynamo.source, key)), None)
-    return ("dynamo", "source", key) if key else _images_line(role)
+    return ("dynamo", "source", key) if key else images_line(role)

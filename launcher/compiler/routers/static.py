@@ -41,6 +41,7 @@ def vllm_router(build: Build, endpoints: Sequence[Endpoint], services: Services)
     ranks = _ranks_of_a_server(build, endpoints)
     defaults = {
         _RANKS: str(ranks) if ranks > 1 else None,
+        "kv-connector": next((endpoint.connector for endpoint in endpoints if endpoint.connector), None),
         "worker-startup-timeout-secs": f"{build.startup_seconds:.0f}",
     }
     front = _front(build, endpoints, command, "vllm-router", defaults)

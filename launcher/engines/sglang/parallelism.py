@@ -26,8 +26,9 @@ def attention_groups(role: SglangConfig) -> Iterator[Diagnostic]:
     context = role.integer(ATTENTION_CP)
     if role.tp % role.attention_dp:
         yield from must_divide_tp(role, role.attention_dp_flag, "with DP attention (enable-dp-attention), ")
-    elif context > 1 and role.tp % (context * role.integer(role.attention_dp_flag)):
-        sizes = " x ".join(role.show(name) for name in (role.attention_dp_flag, ATTENTION_CP) if name in role)
+    elif context > 1 and role.tp % (context * role.attention_dp):
+        # Up to 0.5.21 plain replicas counted too.
+        sizes = " x ".join(map(role.show, [role.attention_dp_flag] * (role.attention_dp > 1) + [ATTENTION_CP]))
         message = f"in {role.name}, {sizes} must divide {role.key(TP)} {role.tp}"
         yield role.source.error("parallelism", role.path(ATTENTION_CP), message, f"lower {role.key(ATTENTION_CP)}")
     if role.integer(ATTENTION_DP) > 1 and role.integer(DP) > 1:

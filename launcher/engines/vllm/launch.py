@@ -114,6 +114,7 @@ def launch(owner: WorkerBuilder) -> Endpoint:
         more_servers=tuple(servers[1:]),
         ranks_of_a_server=local if balanced else size,
         has_fixed_id=worker.role == "prefill" and role.has_fixed_id,
+        connector="mooncake" if bootstraps and worker.role == "prefill" else None,
     )
 
 

@@ -73,6 +73,10 @@ def vllm_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def server_parser(engine: str) -> argparse.ArgumentParser:
+    return vllm_parser() if engine == "vllm" else sglang_parser()
+
+
 def caught_parser(module: str, function: str) -> argparse.ArgumentParser:
     """Return the parser that a program builds inside `function`, which is stopped where it first parses."""
 
@@ -123,7 +127,7 @@ def complaint_about(command: list[str]) -> str | None:
         if program.startswith("dynamo."):
             parse = importlib.import_module(f"{program}.args").parse_args
         else:
-            parser, words = (vllm_parser(), words[1:]) if program == "vllm" else (sglang_parser(), words)
+            parser, words = server_parser(program.partition(".")[0]), words[1:] if words[:1] == ["serve"] else words
             # The method is looked up at the call, by when it has been replaced.
             parse = lambda given: parser.parse_args(given)  # noqa: E731
         kind.error, kind.parse_args = refuse, accept  # type: ignore[assignment, method-assign]
@@ -236,14 +240,19 @@ def describe(action: argparse.Action) -> dict[str, Any]:
 def _flags(parser: argparse.ArgumentParser) -> list[dict[str, Any]]:
     # A group may list actions that another parser owns, as Dynamo's router flags are.
     actions = {id(action): action for group in parser._action_groups for action in group._group_actions}
-    return [describe(a) for a in actions.values() if a.option_strings and "--help" not in a.option_strings]
+    flags = {key: describe(a) for key, a in actions.items() if a.option_strings and "--help" not in a.option_strings}
+    # vLLM takes some spellings that it hides from its actions, such as --no-enable-prefix-caching.
+    for spelling, action in parser._option_string_actions.items():
+        if (flag := flags.get(id(action))) and spelling.lstrip("-") not in flag["names"]:
+            flag["names"].append(spelling.lstrip("-"))
+    return list(flags.values())
 
 
 def record(engine: str, with_dynamo: bool) -> dict[str, Any]:
     if engine in _ROUTERS:
         flags = _flags(caught_parser(*_ROUTERS[engine]))
         return {"engine": engine, "version": metadata.version(engine), "flags": flags, "dynamo": [], "variables": []}
-    flags = _flags(sglang_parser() if engine == "sglang" else vllm_parser())
+    flags = _flags(server_parser(engine))
     dynamo = dynamo_parser(engine) if with_dynamo else None
     known = {name for flag in flags for name in flag["names"]}
     try:

@@ -9,7 +9,6 @@ from launcher.runtime.diagnose.settings import Setting, Settings
 from launcher.runtime.diagnose.signature import matches
 from launcher.values import Value
 
-_ENGINES = {"sglang": "SGLang", "vllm": "vLLM", "tensorrt_llm": "TensorRT-LLM"}
 _PACKAGE = re.compile(r"/(sglang|vllm|tensorrt_llm|dynamo)/(?!python/)")
 #: What a flag's name has besides the name of its feature.
 _AFFIXES = re.compile(r"\Aenable-|-(?:backend|config|path|size|policy|class|cls)\Z")
@@ -192,7 +191,9 @@ _TRTLLM = (
     Part("the CUDA graphs", r"cuda_graph_runner", choices="cuda-graph-config"),
     Part("the tuning of kernels", r"autotuner", other="set enable_autotuner: false"),
 )
+#: By the name of each engine's package. With no frame and no recipe, the first is taken.
 PARTS = {"sglang": _SGLANG, "vllm": _VLLM, "tensorrt_llm": _TRTLLM}
+_TITLES = dict(zip(PARTS, ("SGLang", "vLLM", "TensorRT-LLM")))
 
 
 def package_of(frame: str) -> str:
@@ -202,7 +203,7 @@ def package_of(frame: str) -> str:
 
 
 def engine_in(frames: Sequence[str]) -> str:
-    return next((package for package in map(package_of, reversed(frames)) if package in _ENGINES), "")
+    return next((package for package in map(package_of, reversed(frames)) if package in PARTS), "")
 
 
 def last_own_frame(frames: Sequence[str]) -> str | None:
@@ -212,7 +213,7 @@ def last_own_frame(frames: Sequence[str]) -> str | None:
 
 
 def title_of(engine: str) -> str:
-    return _ENGINES.get(engine, "the engine")
+    return _TITLES.get(engine, "the engine")
 
 
 def within_package(frame: str) -> str:
@@ -231,7 +232,7 @@ def parts_at(frames: Sequence[str], said: Sequence[str], settings: Settings | No
     engine, stated = engine_in(frames), settings.named(["engine", "engine.type"]) if settings else []
     if frames and not engine:
         return []
-    table = PARTS.get(engine or (stated[0].value if stated else "sglang"), ())
+    table = PARTS.get(engine or (stated[0].value if stated else next(iter(PARTS))), ())
     known = [part for part in table if not part.is_off(settings)]
     switches = [_part_named_by(one) for one in settings.own if one.is_of_a_program] if settings else []
     found = [part for part in known if part.is_spoken and any(matches(part.pattern, text) for text in said)]
