@@ -165,6 +165,25 @@ def test_no_signature_tells_a_recipe_to_set_what_it_has_set(cause_of, tmp_path):
         assert f"set {name}" not in settings.without_followed(fix), fix
 
 
+def test_a_recipe_that_sets_nothing_loses_only_the_advice_to_take_a_named_setting_out():
+    nothing = Settings("r.yaml", ())
+    for clause in (one for s in SIGNATURES for fix in (s.fix, *dict(s.advice).values()) for one in fix.split("; ")):
+        is_moot = re.match(r"(or )?((remove|unset|run without) \w+[-_]|give both roles the same \w+-)", clause)
+        assert nothing.follow(clause) == bool(is_moot), clause
+
+
+def test_with_no_frames_the_errors_words_count_and_then_what_had_just_begun(cause_of):
+    assert "disable-custom-all-reduce" in cause_of(LOADING + "Fatal Python error: in custom_all_reduce.cuh:9").fix
+    begun = LOADING + "[10:00:09] Capture cuda graph begin.\n"
+    assert "disable-cuda-graph" in cause_of(begun + "TypeError: no").fix
+    assert "disable-cuda-graph" not in cause_of(begun + DECODE * 9 + "TypeError: no").fix
+
+
+def test_with_no_clue_the_optional_features_are_offered_as_such(cause_of):
+    fix = cause_of(READY + "TypeError: no", speculative_algorithm="EAGLE", pp_size=1, page_size=64).fix
+    assert "to narrow it down, run without each of these in turn: speculative-algorithm; " in fix
+
+
 def test_a_refused_request_is_explained_by_the_servers_answer(cause_of):
     for answer in (
         '{"message":"Validation: Unsupported parameter(s): `min_p`"}',

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launcher.runtime.diagnose import Phase
-from launcher.runtime.diagnose.parts import engine_in, package_of, parts_at, title_of
+from launcher.runtime.diagnose.parts import engine_in, package_of, parts_at, switched_on, title_of
 from launcher.runtime.diagnose.settings import Setting, Settings
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
@@ -27,7 +27,7 @@ _MISFIT = re.compile(
 class Scene(Value):
     """What a log shows around a failure."""
 
-    #: The error, and then the complaints just before it.
+    #: The error; then the complaints just before it, and what the program had last begun.
     said: tuple[str, ...] = ()
     frames: tuple[str, ...] = ()
     #: The sentences in or beside it that say what to set.
@@ -55,13 +55,13 @@ def advise(signature: Signature, fix: str, scene: Scene, settings: Settings | No
     first, last = ([], [fix]) if signature.consequence else ([fix], [])
     remedies = (remedy for part in parts for remedy in part.remedies(settings))
     steps = [*_from_the_error(signature, scene, quoted, settings), *first, *remedies]
-    steps += [*_for_any_bug(scene, bool(parts))] * (signature is UNKNOWN) + last
+    steps += [*_for_any_bug(scene, parts, settings)] * (fix == UNKNOWN.fix) + last
     fix, title = "; or ".join(dict.fromkeys(steps)), parts[0].title if parts else ""
     if not settings:
         return Advice(fix, title, [])
     fix = settings.without_followed(fix) or _FOLLOWED
     whose = settings.of("") if "both roles" in fix or signature.concerns_workers else settings
-    named = dict.fromkeys((*quoted, *whose.mentioned_in(" ".join((fix, *scene.said)))))
+    named = dict.fromkeys((*quoted, *whose.mentioned_in(f"{fix} {scene.said[0]}")))
     return Advice(fix, title, list(named)[:_MOST_LINES])
 
 
@@ -75,11 +75,17 @@ def _from_the_error(
         yield f"change {' or '.join(dict.fromkeys(one.name for one in quoted))}, which the error names"
 
 
-def _for_any_bug(scene: Scene, is_located: bool) -> Iterator[str]:
-    if engine := engine_in(scene.frames):
-        if scene.phase == "serving" and not is_located:
-            yield "lower the concurrency, to see whether load brings it about"
-        yield f"try another release of {title_of(engine)}"
+def _for_any_bug(scene: Scene, parts: list[Part], settings: Settings | None) -> Iterator[str]:
+    engine = engine_in(scene.frames)
+    if not (engine or (scene.phase and "Error" in scene.said[0])):
+        return
+    # A part that always runs may fail only beside one that is optional.
+    is_open = not any(part.switches for part in parts)
+    if is_open and settings and settings.owner and (flags := switched_on(scene.frames, settings)):
+        yield f"to narrow it down, run without each of these in turn: {', '.join(one.name for one in flags)}"
+    if scene.phase == "serving" and not parts:
+        yield "lower the concurrency, to see whether load brings it about"
+    yield f"try another release of {title_of(engine)}"
 
 
 def _dynamo_misfit(scene: Scene) -> str | None:

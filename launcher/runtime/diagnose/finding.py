@@ -199,7 +199,12 @@ def _finding(best: _Candidate, history: LogHistory) -> Finding:
     evidence = tuple(_shortened(r.text) for r in sorted(kept, key=lambda r: r.place))
     has_died = bool(history.ending) or record.level is Level.FATAL
     suggestions = tuple(dict.fromkeys(around.suggestions_at(record)))[:2]
-    scene = Scene(tuple(one.message for one in (record, *before)), record.frames, suggestions, phase)
+    scene = Scene(
+        tuple(one.message for one in (record, *before, *around.activity_before(record))),
+        record.frames,
+        suggestions,
+        phase,
+    )
     return Finding(signature, best.weight, message, fix, evidence, scene, has_died, has_ended_itself)
 
 

@@ -16,7 +16,7 @@ _AFFIXES = re.compile(r"\Aenable-|-(?:backend|config|path|size|policy|class|cls)
 
 class Part(Value):
     title: str
-    #: Its frames match this, as `file:function`.
+    #: Its frames match this, as `file:function`, and so do the messages that name it.
     pattern: str
     #: It runs only if one of these flags is set. The first is the usual one.
     switches: str = ""
@@ -24,8 +24,6 @@ class Part(Value):
     choices: str = ""
     #: Something else to try.
     other: str = ""
-    #: Whether the pattern is so plain a word that it shows the part in a message too.
-    is_spoken: bool = False
 
     def is_off(self, settings: Settings | None) -> bool:
         return bool(self.switches and settings and settings.are_whole and not settings.named(self.switches.split()))
@@ -52,24 +50,22 @@ _MOE = "moe-runner-backend moe-a2a-backend deepep-mode"
 #: Of two that have a frame, the earlier is the narrower.
 _SGLANG = (
     Part("decode's offload to host memory", r"kvcache_offload", _DECODE_OFFLOAD),
-    Part("the cache's split by layers", r"layer.split", "enable-dsa-cache-layer-split", is_spoken=True),
-    Part("HiSparse", r"hisparse", "enable-hisparse", is_spoken=True),
-    Part("LMCache", r"lmcache", "enable-lmcache", is_spoken=True),
+    Part("the cache's split by layers", r"layer.split", "enable-dsa-cache-layer-split"),
+    Part("HiSparse", r"hisparse", "enable-hisparse"),
+    Part("LMCache", r"lmcache", "enable-lmcache"),
     Part(
         "HiCache's store",
         r"mem_cache/storage/|mooncake.store|hicache_storage|storage_(?:backend|prefetch)",
         f"hicache-storage-backend {_DECODE_OFFLOAD}",
         other="if the store was only out of reach, read logs/mooncake_master.out and launch again",
-        is_spoken=True,
     ),
     Part(
         "HiCache",
         r"hicache|hiradix|hi_mamba|cache_controller|pool_host|l2_transfer",
         f"{_HICACHE} {_DECODE_OFFLOAD}",
         "hicache-io-backend hicache-mem-layout hicache-write-policy",
-        is_spoken=True,
     ),
-    Part("decode's context parallelism", _word("dcp"), "dcp-size decode-context-parallel-size", is_spoken=True),
+    Part("decode's context parallelism", _word("dcp"), "dcp-size decode-context-parallel-size"),
     Part(
         "prefill's context parallelism",
         r"layers/cp/|" + _word("(?:nsa|dsa|attn|prefill)_cp|cp_utils"),
@@ -79,18 +75,17 @@ _SGLANG = (
         "speculative decoding",
         r"speculative|_(?:nextn|mtp)\.py|" + _word("eagle3?|dflash|dspark|draft"),
         "speculative-algorithm speculative-algo",
-        is_spoken=True,
     ),
-    Part("LoRA", _word("lora"), "enable-lora lora-paths", is_spoken=True),
+    Part("LoRA", _word("lora"), "enable-lora lora-paths"),
     Part("the overlap of two batches", r"two_batch_overlap|" + _word("tbo"), "enable-two-batch-overlap"),
+    Part("the overlap within a batch", r"single_batch_overlap|" + _word("sbo"), "enable-single-batch-overlap"),
     Part("the balancing of experts", r"/eplb/", "enable-eplb init-expert-location ep-num-redundant-experts"),
     Part("pipeline parallelism", r"scheduler_pp_mixin", "pp-size pipeline-parallel-size"),
-    Part("the memory saver", r"memory_saver", "enable-memory-saver", is_spoken=True),
+    Part("the memory saver", r"memory_saver", "enable-memory-saver"),
     Part(
         "deterministic inference",
         r"batch_invariant|deterministic.(?:inference|attention|sampling)",
         "enable-deterministic-inference rl-on-policy-target",
-        is_spoken=True,
     ),
     Part("the offload of weights", r"/offloader\.py", "cpu-offload-gb offload-*"),
     Part("the publisher of KV events", r"kv_events", "kv-events-config kv-events"),
@@ -104,16 +99,20 @@ _SGLANG = (
         r"mamba.(?:radix|pool|cache|slot|checkpoint)",
         choices="max-mamba-cache-size mamba-scheduler-strategy mamba-radix-cache-strategy mamba-full-memory-ratio",
         other="lower max-running-requests",
-        is_spoken=True,
     ),
     Part("linear attention", r"attention/(?:linear|mamba|fla)/|linear_attn", choices="linear-attn-backend"),
     Part(
         "the dispatch to experts",
-        r"token_dispatcher/(?!standard)|/deep_ep/",
-        choices="moe-a2a-backend deepep-mode",
+        r"token_dispatcher/(?!standard)|deep_?ep(?!_to_)",
+        choices=_MOE,
     ),
-    Part("the experts' kernels", r"layers/moe/|/fused_moe|_moe\.py:(?!forward)", choices=_MOE),
-    Part("DeepGEMM", r"deep_gemm", other="set SGLANG_ENABLE_JIT_DEEPGEMM=0"),
+    Part("the experts' kernels", r"layers/moe/|moe_?runner|/fused_moe|_moe\.py:(?!forward)", choices=_MOE),
+    Part(
+        "DeepGEMM's compiling ahead",
+        r"deep_gemm_wrapper/compile_utils\.py:(?:_compile|_maybe_compile|execute)|DeepGEMM (?:JIT |warm)",
+        other="set SGLANG_JIT_DEEPGEMM_PRECOMPILE=0",
+    ),
+    Part("DeepGEMM", r"deep_?gemm", other="set SGLANG_ENABLE_JIT_DEEPGEMM=0"),
     Part("FlashInfer's tuning of kernels", r"flashinfer_autotune", other="set disable-flashinfer-autotune: true"),
     Part(
         "the fused all-reduce",
@@ -140,13 +139,14 @@ _SGLANG = (
         r"piecewise|prefill_cuda_graph",
         other="set disable-prefill-cuda-graph: true (in older releases disable-piecewise-cuda-graph)",
     ),
-    Part("the CUDA graphs", r"(?:cuda|cpu)_graph_runner", other="set disable-cuda-graph: true"),
+    Part("the CUDA graphs", r"(?:cuda|cpu)_graph_runner|captur\w+ cuda graph", other="set disable-cuda-graph: true"),
     Part(
         "the transfer of KV", r"disaggregation/\w+/(?:conn|staging\w*)\.py", choices="disaggregation-transfer-backend"
     ),
     Part("the radix cache", r"radix_cache\.py|/unified_cache/", other="set disable-radix-cache: true"),
     Part("the pools for sliding windows", r"/swa_\w+\.py", other="set disable-hybrid-swa-memory: true"),
     Part("the overlap of scheduling", r"overlap_utils|overlap_thread", other="set disable-overlap-schedule: true"),
+    Part("the server's own warm-up", r"server_warmup|disaggregation warmup", other="set skip-server-warmup: true"),
     Part("structured output", r"/constrained/", choices="grammar-backend"),
     Part("the parser of tool calls", r"/function_call/", choices="tool-call-parser"),
     Part("sampling", r"layers/sampler\.py", choices="sampling-backend"),
@@ -156,7 +156,7 @@ _VLLM = (
     Part("speculative decoding", r"spec_decode|_(?:mtp|eagle3?)\.py", "speculative-config* spec-*"),
     Part("the offload of KV", r"kv_offload|offloading", choices="kv-transfer-config kv-offloading-*"),
     Part("the KV connector", r"kv_transfer/|kv_connector", choices="kv-transfer-config connector engine.connector"),
-    Part("decode's context parallelism", _word("dcp"), "decode-context-parallel-size dcp", is_spoken=True),
+    Part("decode's context parallelism", _word("dcp"), "decode-context-parallel-size dcp"),
     Part("LoRA", _word("lora"), "enable-lora"),
     Part("the overlap of two batches", r"ubatch", "enable-dbo ubatch-size"),
     Part("the balancing of experts", _word("eplb"), "enable-eplb"),
@@ -166,6 +166,11 @@ _VLLM = (
     Part("the experts' kernels", r"fused_moe", choices="moe-backend all2all-backend enable-expert-parallel"),
     Part("DeepGEMM", r"deep_gemm", other="set VLLM_USE_DEEP_GEMM=0"),
     Part("the custom all-reduce", r"custom_all_reduce", other="set disable-custom-all-reduce: true"),
+    Part(
+        "the fusion of kernels",
+        r"/compilation/.*fusion",
+        other="turn that fusion off, in compilation-config's pass_config",
+    ),
     Part("Mamba's layers", r"mamba", choices="mamba-cache-mode mamba-backend"),
     Part(
         "the attention backend", r"attention/", choices="attention-backend kv-cache-dtype attention-config* block-size"
@@ -227,19 +232,33 @@ def within_package(frame: str) -> str:
 def parts_at(frames: Sequence[str], said: Sequence[str], settings: Settings | None) -> list[Part]:
     """Return the parts that a failure is in, the likeliest first. Those that the recipe leaves off are not.
 
-    `said` is the error, and the complaints just before it.
+    `said` is the error, and then the lines beside it.
     """
-    engine, stated = engine_in(frames), settings.named(["engine", "engine.type"]) if settings else []
-    if frames and not engine:
+    if frames and not engine_in(frames):
         return []
-    table = PARTS.get(engine or (stated[0].value if stated else next(iter(PARTS))), ())
-    known = [part for part in table if not part.is_off(settings)]
-    switches = [_part_named_by(one) for one in settings.own if one.is_of_a_program] if settings else []
-    found = [part for part in known if part.is_spoken and any(matches(part.pattern, text) for text in said)]
+    known = _parts_of(frames, settings)
+    flags = [_part_named_by(one) for one in settings.own if one.is_of_a_program] if settings else []
+
+    def named_in(text: str) -> list[Part]:
+        return [part for part in known if matches(part.pattern, text)]
+
+    found = named_in(said[0])
     for frame in map(within_package, reversed(frames)):
-        inside = [part for part in known if matches(part.pattern, frame)]
-        found += inside or [part for part in switches if part and matches(part.pattern, frame.rpartition("/")[2])]
-    return list(dict.fromkeys(found))
+        name = frame.rpartition("/")[2]
+        found += named_in(frame) or [part for part in flags if part and matches(part.pattern, name)]
+    return list(dict.fromkeys([*found, *(part for text in said[1:] for part in named_in(text))]))
+
+
+def switched_on(frames: Sequence[str], settings: Settings) -> list[Setting]:
+    """Return a flag for each optional part that the recipe turns on."""
+    flags = (settings.named(part.switches.split()) for part in _parts_of(frames, settings))
+    return list(dict.fromkeys(one for own in flags for one in own[:1] if one.value != "1"))
+
+
+def _parts_of(frames: Sequence[str], settings: Settings | None) -> list[Part]:
+    stated = settings.named(["engine", "engine.type"]) if settings else []
+    table = PARTS.get(engine_in(frames) or (stated[0].value if stated else next(iter(PARTS))), ())
+    return [part for part in table if not part.is_off(settings)]
 
 
 def _part_named_by(flag: Setting) -> Part | None:

@@ -19,7 +19,7 @@ _NAME = r"(?<![\w@/.])(?<!\w-)(?:[A-Z][A-Z0-9]{0,30}_\w{1,80}|[a-z][a-z0-9]{0,30
 _NAMES = re.compile(_NAME)
 _ASSIGNMENT = re.compile(rf"({_NAME})(?: and ({_NAME}))?(?:=|: | to )\"?([\w@/.:-]{{0,80}}\w)")
 _SWITCHING_ON = re.compile(r"(?i)\b(?:enable|add|use|pass|set|try) [`'\"]?--([a-z][\w-]{1,80})[`'\"]?(?:[.,]|$| to )")
-_REMOVAL = re.compile(r"(?:remove|unset|run without) ")
+_REMOVAL = re.compile(rf"\A(?:remove|unset|run without) ({_NAME}(?:(?:, | and ){_NAME}){{0,9}})")
 _CONNECTIVE = re.compile(r"\A(?:or|otherwise|and) ")
 #: A path, or a word with capitals, or with a digit or an underscore after a letter.
 _UNUSUAL = re.compile(r"/\w|[A-Z]{3}|[a-z][0-9_]")
@@ -100,8 +100,8 @@ class Settings(Value):
         if "both roles the same" in clause and names:
             values = [[{one.value for one in self.of(role).named([name])} for name in names] for role in _PAIR]
             return self.of("").are_whole and values[0] == values[1]
-        if _REMOVAL.match(clause) and names:
-            return self.are_whole and not self.named(names)
+        if removal := _REMOVAL.match(clause):
+            return self.are_whole and not self.named(_names_in(removal[1]))
         wanted = [(name, value) for *both, value in _ASSIGNMENT.findall(clause) for name in both if name]
         wanted += [(name, "true") for name in _SWITCHING_ON.findall(clause)]
         return bool(wanted) and all(self._has(plain_name(name), value) for name, value in wanted)

@@ -11,10 +11,13 @@ from launcher.runtime.diagnose.signature import shape_of
 
 #: A line with no level that sounds like an error.
 COMPLAINT = re.compile(r"(?i)\b(?:error|failed|cannot|unable to|could not|denied|no such|not found|invalid)\b")
+_BEGINNING = re.compile(r"(?i)\b(?:begin|start of|compiling|capturing|warm.?up)\b")
 _URGING = re.compile(
     r"(?i)\b(?:set|setting|unset|disable|enable|try|use|add|pass|export|specify|increas\w{1,3}|raise|reduc\w{1,3}|lower"
     r"|decreas\w{1,3}|consider|remove)\b"
 )
+#: A sentence that starts so is advice, even if it names no flag.
+_ORDER = re.compile(r"\A(?:Please |Try (?:to )?)?(?:[Ii]ncrease|[Dd]ecrease|[Rr]educe|[Uu]pgrade|[Dd]owngrade) [a-z]")
 _SETTING = re.compile(r"(?<![\w-])--[a-z]{1,30}-?[a-z]|\b[A-Z][A-Z0-9]{1,30}_[A-Z]\w{0,80}\b")
 #: These only make a program say more. The last is advised in every error of torch's allocator, and breaks RDMA.
 _BOILERPLATE = re.compile(r"DEBUG|VERBOSE|TORCH_LOGS|TRACE|CUDA_LAUNCH_BLOCKING|CUDA_DSA|_LOG\b|ALLOC_CONF")
@@ -38,7 +41,7 @@ class Surroundings:
         if found and record.level <= Level.UNSTATED and any(p in found for p in (*course.STARTING, *course.WORKING)):
             self._worked_at = record.place
             self._advance(record, found)
-        elif record.level > Level.INFO and (_is_complaint(record) or _SETTING.search(record.message)):
+        elif _is_complaint(record) or _BEGINNING.search(record.message) or _is_suggestion(record):
             shape = shape_of(record.message.encode("utf-8", "replace"))
             first, latest = self._remarks.pop(shape, (record, record))
             self._remarks[shape] = first, latest if latest.place > self._worked_at else record
@@ -74,17 +77,29 @@ class Surroundings:
         near = self._between(start - _BEFORE, start - 1)
         return [other for other in reversed(near) if _is_complaint(other) and other.level < Level.EXCEPTION]
 
+    def activity_before(self, record: LogRecord) -> list[LogRecord]:
+        """Return the line that says what the program had just begun, if the error has no frames to say so."""
+        near = () if record.frames else self._between(record.place - _BEFORE, record.place - 1)
+        return [other for other in near if _BEGINNING.search(other.message)][-1:]
+
     def suggestions_at(self, record: LogRecord) -> Iterator[str]:
         """Yield the sentences that say what to set, in an error or in the lines that go on from it."""
         for one in (record, *self._between(record.place + 1, record.place + _AFTER)):
             for sentence in re.split(r"(?<=[.!]) ", one.message):
-                is_advice = _URGING.search(sentence) and _SETTING.search(sentence) and not _BOILERPLATE.search(sentence)
-                if is_advice and len(sentence) <= _LONGEST_SENTENCE:
+                if _suggests(sentence) and not _BOILERPLATE.search(sentence) and len(sentence) <= _LONGEST_SENTENCE:
                     yield re.sub(r"\A[\w.]{0,80}(?:Error|Exception): ", "", sentence).rstrip(".")
 
     def _between(self, first: int, last: int) -> list[LogRecord]:
         near = {one.place: one for pair in self._remarks.values() for one in pair if first <= one.place <= last}
         return [near[place] for place in sorted(near)]
+
+
+def _suggests(sentence: str) -> bool:
+    return bool(_ORDER.match(sentence) or (_URGING.search(sentence) and _SETTING.search(sentence)))
+
+
+def _is_suggestion(record: LogRecord) -> bool:
+    return record.level > Level.INFO and _suggests(record.message)
 
 
 def _is_complaint(record: LogRecord) -> bool:

@@ -150,9 +150,11 @@ SIGNATURES = (
         (
             r"an illegal (?:memory access|instruction) was encountered",
             r"CUDA error: (?:an illegal|misaligned|device-side assert)",
+            r"Assertion `[^`]+` failed",
             r"unspecified launch failure",
             r"CUDA_ERROR_(?:ILLEGAL_ADDRESS|LAUNCH_FAILED)",
         ),
+        depends_on_part=True,
         # DeepEP's kernels crash on purpose when a peer does not answer.
         general=True,
     ),

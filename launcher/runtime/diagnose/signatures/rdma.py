@@ -4,6 +4,9 @@ Mooncake skips a device that it cannot use, says why, and fails only if none is 
 another rail, and serves with memory that it could not register. So its lines count only with what follows them.
 """
 
+from __future__ import annotations
+
+from launcher.runtime.diagnose.records import LogRecord
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import NCCL_FAILED, TRANSFER_FAILED
 
@@ -45,6 +48,16 @@ _PORT_DOWN = (
     "set the device list to @fabric.rdma-devices, which has only active ports, "
     "or exclude the node and have its link repaired",
 )
+
+
+def read_queue_pairs(record: LogRecord) -> tuple[str, str] | None:
+    """The driver gives the same error when a card has run out of them."""
+    if "create QP" not in record.text:
+        return None
+    fix = "set MC_ENABLE_DEST_DEVICE_AFFINITY=1 on every role, so that fewer are made; "
+    fix += "or if `ulimit -l` is not unlimited on the nodes, ask the site to raise slurmd's own limit"
+    return "no RDMA queue pair could be made: the card has none left, or the locked-memory limit is too low", fix
+
 
 SIGNATURES = (
     Signature(
@@ -95,6 +108,7 @@ SIGNATURES = (
             r"mlock.* failed.*(?:Cannot allocate memory|not permitted)",
         ),
         hints=(r"RLIMIT_MEMLOCK is \d+",),
+        reading=read_queue_pairs,
         symptoms=(*TRANSFER_FAILED, *_NOT_REGISTERED, *_NO_DEVICE_LEFT, r"Failed to create (?:completion queue|QP)"),
     ),
     Signature(

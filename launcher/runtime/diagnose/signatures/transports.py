@@ -120,6 +120,12 @@ SIGNATURES = (
             r"Unable to determine a routable host IP",
             r"(?:ZMQError|bind).*Cannot assign requested address",
         ),
+        advice=(
+            (
+                r"UCX +ERROR +connect\(",
+                "UCX has chosen an interface that does not reach its peer: name the right ones in UCX_NET_DEVICES",
+            ),
+        ),
         symptoms=TRANSFER_FAILED,
     ),
     Signature(
