@@ -182,11 +182,16 @@ def dynamo_fix(image: Image, failed: str = "") -> str:
     older = [version for version, engine in made_for.items() if numbers_of(engine) <= numbers_of(image.earliest)]
     faults = [fault for fault in _rows(name) if fault.dynamo and _severity(fault, image)]
     sound = [v for v in (*reversed(older), *made_for) if not any(_has_dynamo(fault, v) for fault in faults)]
+    steps = []
+    if image.claim and not sound:
+        # No Dynamo serves this release, so the image must change too.
+        sound = [list(made_for)[-1]]
+        steps += [fault.fixes[0] for fault in faults if _has_dynamo(fault, sound[0])][:1]
     # With a fork, or a release that is newer than the table, no version is known to be right.
     is_known = sound and (image.claim or not failed) and not failed.startswith(tuple(sound))
     version = sound[0] if is_known else f"a release that was made for the image's {image.source.title}"
     others = [("dynamo", "source", key) for key in ("sha", "rev", "wheel") if getattr(dynamo.source, key)]
-    steps = [f"remove {spell(path)}" for path in others + [("dynamo", "top_of_tree")] * dynamo.top_of_tree]
+    steps += [f"remove {spell(path)}" for path in others + [("dynamo", "top_of_tree")] * dynamo.top_of_tree]
     steps += [] if dynamo.install else ["set dynamo.install to true"]
     key = "dynamo.version" if image.role.facts.recipe.schema == 1 else "dynamo.source.pypi"
     return " and ".join([*steps, f"set {key} to {version}"])

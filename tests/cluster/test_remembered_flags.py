@@ -15,7 +15,8 @@ if "CRASH" in os.environ:
 class ServerArgs:
     def add_cli_args(parser):
         files = (pathlib.Path(__file__).with_name("added"), pathlib.Path("/added"))
-        for name in ["tp-size", *(file.read_text().strip() for file in files if file.exists())]:
+        ours = "model-path served-model-name port nccl-port host".split()
+        for name in ["tp-size", *ours, *(file.read_text().strip() for file in files if file.exists())]:
             parser.add_argument(f"--{name}")
 """
 SERVER = "import time\ntime.sleep(600)\n"

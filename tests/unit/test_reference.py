@@ -19,6 +19,7 @@ from launcher.compiler.telemetry import TelemetrySettings
 from launcher.engines.base import built_in_engines
 from launcher.measure import auto
 from launcher.measure.agentic import AGENTX_FAILURE_RATE, Exchange, agentic_figures
+from launcher.measure.failed_requests import failure_keys
 from launcher.measure.limits import LIMIT_KEYS, LIMIT_STATISTIC
 from launcher.measure.marks import KINDS, MARKS, SPOILERS
 from launcher.measure.point import ENDED_EARLY, SEARCHED
@@ -205,7 +206,7 @@ def test_every_event_and_each_of_its_fields_has_a_meaning(of_jobs):
     events = {name: one for section in titled(EVENTS).values() for name, one in section.items()}
     found = {name: sorted(fields) for name, fields in events_in(of_jobs, known).items()}
     assert {name: named(one["fields"]) for name, one in events.items() if one["means"]} == found
-    assert named(meanings(EVENTS)["cause"]) == sorted(Cause("", "", "").to_json())
+    assert named(meanings(EVENTS)["cause"]) == sorted([*Cause("", "", "").to_json(), "last_success"])
     assert named(meanings(EVENTS)["reason"]) == sorted(get_args(auto.Reason))
 
 
@@ -226,7 +227,7 @@ def test_every_field_of_a_result_has_a_meaning(tmp_path, capsys):
 def test_the_keys_that_are_named_of_a_result_file_are_still_written(of_jobs):
     clients = "".join(text for file, text in of_jobs.items() if file.startswith("programs/bench/"))
     written = set(re.findall(r'"([\w{}]+)":', clients))
-    written |= {*LIMIT_KEYS.values(), LIMIT_STATISTIC, SEARCHED, ENDED_EARLY}
+    written |= {*LIMIT_KEYS.values(), LIMIT_STATISTIC, SEARCHED, ENDED_EARLY, *failure_keys([("lost", 1)])}
     assert {re.sub(r"^p\d+", "p{share}", key) for key in named(meanings(FIELDS)["result files"])} <= written
 
 

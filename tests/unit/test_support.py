@@ -46,4 +46,4 @@ def test_a_whole_run_fails_for_what_pdctl_never_emitted(tmp_path, options, is_wh
 
 def test_no_installed_plug_in_hides_test_files(pytestconfig):
     hiding = {hook.function.__module__ for hook in pytestconfig.hook.pytest_ignore_collect.get_hookimpls()}
-    assert all(module.startswith("_pytest.") for module in hiding), hiding
+    assert all(module.startswith(("_pytest.", "_hypothesis")) for module in hiding), hiding

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from launcher.runtime.diagnose import Phase
-from launcher.runtime.diagnose.parts import engine_in, package_of, parts_at, switched_on, title_of
+from launcher.runtime.diagnose.parts import Part, engine_in, package_of, parts_at, switched_on, title_of
 from launcher.runtime.diagnose.settings import Setting, Settings
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
