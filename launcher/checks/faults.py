@@ -12,9 +12,9 @@ import yaml
 from launcher.checks.assertions import meeting, shown
 from launcher.checks.flags.catalogue import (
     BRANCH_TIME,
-    Claim,
     FlagRecord,
     Release,
+    ReleaseClaim,
     claim_in,
     claims,
     images_line,
@@ -73,16 +73,16 @@ class Fault(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return (self.when,) if isinstance(self.when, str) else self.when
 
 
-class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class FaultTable(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     faults: tuple[Fault, ...]
     dynamo: dict[str, dict[str, str]]
     last_with_cuda_12: dict[str, str]
 
 
 @cache
-def table() -> Table:
+def table() -> FaultTable:
     with open(os.path.join(os.path.dirname(__file__), "faults.yaml"), "rb") as file:
-        return msgspec.convert(yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), Table)
+        return msgspec.convert(yaml.load(file, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), FaultTable)
 
 
 class Image:
@@ -103,7 +103,7 @@ class Image:
         return shipped_release(self.role, self.source, self.record)
 
     @cached_property
-    def claim(self) -> Claim | None:
+    def claim(self) -> ReleaseClaim | None:
         recorded = self.record and claim_in(self.record.catalogue.stored.releases[0])
         if recorded and self.release.is_exact and numbers_of(self.release.version) == _numbers(recorded):
             return recorded._replace(is_plain=self.release.stock)
@@ -114,7 +114,7 @@ class Image:
         runtime = rf"dynamo[/+_-]{self.source.name}-runtime[:+_-]({_RELEASE})(\.post\d+)?(-cuda\d+)?(@.*|\.sqsh)?$"
         tag = re.search(runtime, self.role.facts.image)
         version = table().dynamo.get(tag[1], {}).get(self.source.name) if tag else None
-        return Claim(version, is_plain=True) if version else None
+        return ReleaseClaim(version, is_plain=True) if version else None
 
     @property
     def title(self) -> str:
@@ -229,7 +229,7 @@ def _is_mla(role: RoleConfig, model: Model | None) -> bool:
     return any(re.search(_MLA, str(name)) for name in names)
 
 
-def _numbers(claim: Claim | None) -> tuple[int, ...]:
+def _numbers(claim: ReleaseClaim | None) -> tuple[int, ...]:
     return numbers_of(claim.version) if claim and claim.version else ()
 
 

@@ -127,7 +127,7 @@ def numbers_of(version: str) -> tuple[int, ...]:
     return tuple(int(part[:9]) for part in version.split(".")[:3])
 
 
-class Claim(NamedTuple):
+class ReleaseClaim(NamedTuple):
     """What a name says of an image's engine: its release, or the day of its build."""
 
     version: str = ""
@@ -219,7 +219,7 @@ def narrowed(release: Release, role: RoleConfig) -> Release:
     return release._replace(bits=bits)
 
 
-def claims(role: RoleConfig, source: FlagSource) -> Iterator[Claim]:
+def claims(role: RoleConfig, source: FlagSource) -> Iterator[ReleaseClaim]:
     """Yield what the image's tag and the recipe's `identity` say, the surest first."""
     if tagged := _named(source, role.facts.image):
         yield tagged._replace(is_tag=True)
@@ -234,13 +234,13 @@ def claims(role: RoleConfig, source: FlagSource) -> Iterator[Claim]:
         yield named
 
 
-def claim_in(version: str) -> Claim | None:
+def claim_in(version: str) -> ReleaseClaim | None:
     """Read a package's version."""
     if day := _day_in(version):
-        return Claim(day=day, is_plain=not re.search(_CHANGED, version))
+        return ReleaseClaim(day=day, is_plain=not re.search(_CHANGED, version))
     # A build that could not tell its version has this one.
     found = None if version.startswith("0.0.0") else _VERSION.fullmatch(version)
-    return Claim(found[1], is_plain=bool(re.fullmatch(r"(\+cu\d+)?", found[3] or ""))) if found else None
+    return ReleaseClaim(found[1], is_plain=bool(re.fullmatch(r"(\+cu\d+)?", found[3] or ""))) if found else None
 
 
 def _day_in(text: str) -> date | None:
@@ -262,21 +262,21 @@ def _official_tag(source: FlagSource, image: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _named(source: FlagSource, image: str) -> Claim | None:
+def _named(source: FlagSource, image: str) -> ReleaseClaim | None:
     tag = _official_tag(source, image)
     if numbered := re.fullmatch(r"v?(\d+\.\d+\.\d+)(?!\d|rc|\.dev)(.*)", tag):
-        return Claim(numbered[1], is_plain=bool(_STOCK_SUFFIX.fullmatch(numbered[2])))
+        return ReleaseClaim(numbered[1], is_plain=bool(_STOCK_SUFFIX.fullmatch(numbered[2])))
     # Any other dated tag is a branch's, which may have left the main one long before.
     main = rf"{source.official_image}(?:.*[-_.:+]nightly|[-_:+](?:dev|main)[-_]|[-_:+]v?[0-9.]+(?=\.dev))"
     found = re.search(main, image) if source.official_image else None
     if found and (day := _day_in(image[found.end() :])):
-        return Claim(day=day, is_plain=True)
+        return ReleaseClaim(day=day, is_plain=True)
     # The tags of Dynamo's images are Dynamo's own versions.
     named = re.search(rf"(?:^|[/#+_-]){re.escape(source.name)}[:+_-]v(\d+\.\d+\.\d+)", image)
-    return Claim(named[1]) if named and not tag and "dynamo" not in image else None
+    return ReleaseClaim(named[1]) if named and not tag and "dynamo" not in image else None
 
 
-def _claimed(catalogue: Catalogue, claim: Claim) -> Release | None:
+def _claimed(catalogue: Catalogue, claim: ReleaseClaim) -> Release | None:
     if claim.day:
         bits = catalogue.around_day(claim.day)
         return Release(catalogue, bits, f"nightly of {claim.day}", is_between=True) if bits else None

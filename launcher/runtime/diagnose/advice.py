@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from launcher.runtime.diagnose import Phase
 from launcher.runtime.diagnose.parts import Part, engine_in, package_of, parts_at, switched_on, title_of
-from launcher.runtime.diagnose.settings import Setting, Settings
+from launcher.runtime.diagnose.settings import RecipeSetting, Settings
 from launcher.runtime.diagnose.signature import Signature
 from launcher.runtime.diagnose.signatures.effects import UNKNOWN
 from launcher.values import Value
@@ -35,17 +35,19 @@ class Scene(Value):
     phase: Phase | None = None
 
 
-class Advice(NamedTuple):
+class CauseAdvice(NamedTuple):
     fix: str
     #: The part of the engine that failed, if that is known; and the recipe's settings that the fix or the error names.
     part: str
-    settings: list[Setting]
+    settings: list[RecipeSetting]
 
 
-def advise(signature: Signature, fix: str, scene: Scene, settings: Settings | None) -> Advice:
+def advise(signature: Signature, fix: str, scene: Scene, settings: Settings | None) -> CauseAdvice:
     """`fix` is the signature's own for this failure."""
     if misfit := _dynamo_misfit(scene):
-        return Advice(misfit, "Dynamo's worker", settings.named(["dynamo.*", "model.container"]) if settings else [])
+        return CauseAdvice(
+            misfit, "Dynamo's worker", settings.named(["dynamo.*", "model.container"]) if settings else []
+        )
     parts = parts_at(scene.frames, scene.said, settings) if signature is UNKNOWN or signature.depends_on_part else []
     # A signature says more than that a part which always runs was running.
     parts = [part for part in parts if part.switches or signature is UNKNOWN][:_MOST_PARTS]
@@ -58,15 +60,15 @@ def advise(signature: Signature, fix: str, scene: Scene, settings: Settings | No
     steps += [*_for_any_bug(scene, parts, settings)] * (fix == UNKNOWN.fix) + last
     fix, title = "; or ".join(dict.fromkeys(steps)), parts[0].title if parts else ""
     if not settings:
-        return Advice(fix, title, [])
+        return CauseAdvice(fix, title, [])
     fix = settings.without_followed(fix) or _FOLLOWED
     whose = settings.of("") if "both roles" in fix or signature.concerns_workers else settings
     named = dict.fromkeys((*quoted, *whose.mentioned_in(f"{fix} {scene.said[0]}")))
-    return Advice(fix, title, list(named)[:_MOST_LINES])
+    return CauseAdvice(fix, title, list(named)[:_MOST_LINES])
 
 
 def _from_the_error(
-    signature: Signature, scene: Scene, quoted: list[Setting], settings: Settings | None
+    signature: Signature, scene: Scene, quoted: list[RecipeSetting], settings: Settings | None
 ) -> Iterator[str]:
     for sentence in scene.suggestions if signature.consequence or signature.general else ():
         if not (settings and settings.follow(sentence)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from launcher.runtime.diagnose.settings import Setting, Settings
+from launcher.runtime.diagnose.settings import RecipeSetting, Settings
 from launcher.runtime.diagnose.signature import matches
 from launcher.values import Value
 
@@ -249,7 +249,7 @@ def parts_at(frames: Sequence[str], said: Sequence[str], settings: Settings | No
     return list(dict.fromkeys([*found, *(part for text in said[1:] for part in named_in(text))]))
 
 
-def switched_on(frames: Sequence[str], settings: Settings) -> list[Setting]:
+def switched_on(frames: Sequence[str], settings: Settings) -> list[RecipeSetting]:
     """Return a flag for each optional part that the recipe turns on."""
     flags = (settings.named(part.switches.split()) for part in _parts_of(frames, settings))
     return list(dict.fromkeys(one for own in flags for one in own[:1] if one.value != "1"))
@@ -261,7 +261,7 @@ def _parts_of(frames: Sequence[str], settings: Settings | None) -> list[Part]:
     return [part for part in table if not part.is_off(settings)]
 
 
-def _part_named_by(flag: Setting) -> Part | None:
+def _part_named_by(flag: RecipeSetting) -> Part | None:
     """Engines name a feature's files and functions after its flag, so a part need not be in the tables."""
     stem = _AFFIXES.sub("", flag.name)
     if flag.name.startswith(("disable-", "no-")) or not re.fullmatch(r"[a-z0-9]+(?:-[a-z0-9]+)+|[a-z]{7,}", stem):

@@ -28,7 +28,7 @@ _LABELS = ("served-model-name", "model-path", "tokenizer-path", "model")
 _PAIR = ("prefill", "decode")
 
 
-class Setting(NamedTuple):
+class RecipeSetting(NamedTuple):
     #: Its path in schema 2, such as `roles.decode.args.page_size`; and its plain name there, such as `page-size`.
     key: str
     name: str
@@ -48,7 +48,7 @@ class Settings(Value):
     """All that a recipe sets. A flag that is false is not set."""
 
     file: str
-    entries: tuple[Setting, ...]
+    entries: tuple[RecipeSetting, ...]
     #: Whose process has failed. With none, all settings count.
     owner: str = ""
 
@@ -61,7 +61,7 @@ class Settings(Value):
         if not text:
             return None
         file, entries = json.loads(text)
-        return Settings(file, tuple(Setting(*entry) for entry in entries))
+        return Settings(file, tuple(RecipeSetting(*entry) for entry in entries))
 
     def of(self, owner: str) -> Settings:
         """A process that has no settings of its own, such as etcd, may have failed through anyone's."""
@@ -69,7 +69,7 @@ class Settings(Value):
         return replace(self, owner=owner if is_own else "")
 
     @property
-    def own(self) -> list[Setting]:
+    def own(self) -> list[RecipeSetting]:
         return [one for one in self.entries if not self.owner or one.owner in ("", self.owner)]
 
     @property
@@ -77,13 +77,13 @@ class Settings(Value):
         """Whether what is not here is not set. The engine may read more from a file."""
         return not self.named(["config", "extra-llm-api-options"])
 
-    def named(self, patterns: Iterable[str]) -> list[Setting]:
+    def named(self, patterns: Iterable[str]) -> list[RecipeSetting]:
         return [one for pattern in patterns for one in self.own if fnmatchcase(one.name, pattern)]
 
-    def mentioned_in(self, text: str) -> list[Setting]:
+    def mentioned_in(self, text: str) -> list[RecipeSetting]:
         return self.named(dict.fromkeys(_names_in(text)))
 
-    def quoted_by(self, error: str) -> list[Setting]:
+    def quoted_by(self, error: str) -> list[RecipeSetting]:
         """Return the flags and variables that an error names, or whose value it holds if that is no ordinary word."""
         words = set(re.findall(r"[\w/-]+", error)) | set(re.findall(r"[\w/.:-]*\w", error))
         own = [one for one in self.own if one.is_of_a_program and one.name not in _LABELS]
