@@ -1,16 +1,12 @@
-"""Real SGLang on a CPU outlives nodes. `make faults` has every role behind each router, and times them."""
+"""Real SGLang on a CPU outlives nodes behind its own router. `make faults` has every role, and Dynamo too."""
 
 import pytest
 
 from tests.support import sglang
 from tests.support.losses import Traffic, node_of
-from tests.support.sglang_losses import lose_nodes, recipe_for
+from tests.support.sglang_losses import recipe_for
 
 pytestmark = pytest.mark.sglang
-
-
-def test_a_decode_worker_that_has_moved_gives_the_right_answer_behind_dynamo(login, lab):
-    lose_nodes(login, lab, "dynamo", decode="kill")
 
 
 def test_sglangs_router_learns_of_a_moved_worker_and_starts_again_without_a_lost_one(login, lab):
@@ -18,7 +14,7 @@ def test_sglangs_router_learns_of_a_moved_worker_and_starts_again_without_a_lost
     (run,) = login.launch(recipe, "--serve-only")
     run.await_event("serving", 900)
     kept = run.pid("prefill-0"), run.pid("router-0")
-    with Traffic(login, run, sglang.QUESTION, pause=1.5, patience=60) as traffic:
+    with Traffic(login, run, sglang.QUESTION, pause=3, patience=60) as traffic:
         lab.hang(node_of(run, "decode-0"))
         run.await_event("healed", 900)
         # No spare is left, so only the worker that has moved can answer.

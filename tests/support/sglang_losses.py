@@ -1,4 +1,4 @@
-"""Real SGLang on a CPU loses nodes under steady traffic. The tests run some of these trials, and `make faults` all."""
+"""Real SGLang on a CPU loses nodes under steady traffic. These trials take long, so `make faults` runs them."""
 
 import time
 from typing import NamedTuple

@@ -104,6 +104,13 @@ MESSAGES = [
     ("kv_transfer_failed", "BOOTSTRAP_TIMEOUT", "[10:00:00] Request 7 timed out after 300.0s in KVPoll.Bootstrapping"),
     ("prefill_decode_mismatch", "same attention TP", "ValueError: does not support TP-mismatched (prefill_tp_size=4)"),
     ("unknown", "read the log", "ValueError: DSA tail src segment 4 exceeds ring size 2"),
+    # NCCL and the SGLang router
+    (
+        "nvls_unavailable",
+        "NCCL_NVLS_ENABLE=0",
+        "n1:7:7 [0] transport/nvls.cc:244 NCCL WARN Cuda failure 2 'out of memory'",
+    ),
+    ("router_no_workers", "circuit", RUST + "No available decode workers (all circuits open or unhealthy)"),
     # Dynamo
     ("nats_payload_limit", "max_payload_mb", RUST + "NATS request payload exceeds server max_payload; rejecting"),
     ("open_files_limit", "ulimit -n", RUST + "The process reached its file-descriptor limit."),
